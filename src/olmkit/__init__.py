@@ -1,0 +1,1 @@
+"""Install, test and debug Kubernetes operators that ship through OLM."""

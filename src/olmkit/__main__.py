@@ -1,0 +1,3 @@
+from olmkit.cli.main import main
+
+main()

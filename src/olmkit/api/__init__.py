@@ -1,0 +1,1 @@
+"""OLM's API: its kinds, labels and rules, with no I/O."""

@@ -1,0 +1,1 @@
+"""Operator bundles and package folders."""

@@ -1,0 +1,1 @@
+"""File-based catalogs and their upgrade graphs."""

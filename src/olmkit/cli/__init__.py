@@ -1,0 +1,1 @@
+"""Argument parsing and rendering. Nothing else in olmkit prints."""

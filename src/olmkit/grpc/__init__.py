@@ -1,0 +1,1 @@
+"""The registry gRPC API, server and client."""

@@ -1,0 +1,1 @@
+"""The lifecycle of an operator, on either OLM."""

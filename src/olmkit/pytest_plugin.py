@@ -1,0 +1,1 @@
+"""Fixtures for testing an operator with pytest."""

@@ -1,0 +1,1 @@
+"""What OLM would install: constraints and the search over them."""
