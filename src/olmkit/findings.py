@@ -1,0 +1,58 @@
+"""The one shape in which every command reports a problem."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Severity = Literal["error", "warning", "info"]
+
+_RANK = {"error": 0, "warning": 1, "info": 2}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A problem, what shows it and what cures it. `olmkit explain` describes each `id`."""
+
+    id: str
+    severity: Severity
+    message: str
+    object: str | None = None
+    """`Kind/namespace/name`, the namespace empty for a cluster-scoped kind."""
+    evidence: Sequence[str] = ()
+    remedy: str = ""
+    file: str | None = None
+    line: int | None = None
+    symptoms: Sequence[str] = ()
+    """What else looks broken because of this."""
+
+    def __post_init__(self) -> None:
+        # Tuples keep a finding hashable, so that repeats can be dropped.
+        object.__setattr__(self, "evidence", tuple(self.evidence))
+        object.__setattr__(self, "symptoms", tuple(self.symptoms))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "severity": self.severity,
+            "object": self.object,
+            "message": self.message,
+            "evidence": list(self.evidence),
+            "remedy": self.remedy,
+            "file": self.file,
+            "line": self.line,
+            "symptoms": list(self.symptoms),
+        }
+
+
+def has_errors(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def by_severity(findings: Iterable[Finding]) -> list[Finding]:
+    """Errors first, without repeats, and otherwise in the order given."""
+    return sorted(dict.fromkeys(findings), key=lambda finding: _RANK[finding.severity])
+
+
+def location(file: str | None, line: int | None) -> str:
+    """`file:line`, as editors and terminals link it."""
+    return f"{file}:{line}" if file and line else file or ""

@@ -1,0 +1,121 @@
+"""Streams of YAML or JSON documents. Every failure names the file, the line and the cause."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+import yaml
+
+from olmkit import files
+from olmkit.errors import InputError
+from olmkit.yamlio import limits
+from olmkit.yamlio.builder import Builder
+from olmkit.yamlio.document import Document, Source
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+_BLANK = re.compile(r"[ \t\r\n]*")
+
+
+def load(path: Path, *, limit: int = files.MAX_FILE_BYTES) -> list[Document]:
+    return parse(files.read(path, limit=limit), file=str(path))
+
+
+def parse(data: bytes | str, *, file: str) -> list[Document]:
+    """The documents that are not empty. `file` names the data in errors."""
+    text = data if isinstance(data, str) else _decode(data, file)
+    if not text.startswith(("{", "["), _skip_blanks(text, 0)):
+        return _parse_yaml(text, file)
+    try:
+        return list(_parse_json(text, file))
+    except json.JSONDecodeError as error:
+        try:
+            return _parse_yaml(text, file)  # YAML's flow style starts as JSON does
+        except InputError:
+            raise InputError(f"invalid JSON: {error.msg}", file=file, line=error.lineno) from None
+
+
+def load_objects(documents: Iterable[Document]) -> Iterator[Document]:
+    """The Kubernetes objects in a stream, with each `List` and JSON array opened."""
+    for document in documents:
+        value = document.value
+        if isinstance(value, list):
+            yield from load_objects(document.child(index) for index in range(len(value)))
+        elif not isinstance(value, dict) or not isinstance(value.get("kind"), str):
+            raise document.error("not a Kubernetes object: it has no kind")
+        elif value["kind"].endswith("List") and isinstance(value.get("items", ""), list | None):
+            items = value["items"] or []
+            for item in items:
+                # The API server leaves the type off the items of a typed list.
+                if isinstance(item, dict) and value["kind"] != "List":
+                    item.setdefault("apiVersion", value.get("apiVersion"))
+                    item.setdefault("kind", value["kind"].removesuffix("List"))
+            yield from load_objects(document.child("items", index) for index in range(len(items)))
+        else:
+            yield document
+
+
+def _decode(data: bytes, file: str) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError("not UTF-8 text; save it as UTF-8", file=file, line=line) from None
+
+
+def _skip_blanks(text: str, start: int) -> int:
+    match = _BLANK.match(text, start)
+    return match.end() if match else start
+
+
+def _parse_json(text: str, file: str) -> Iterator[Document]:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not a number that Kubernetes can hold")
+
+    decoder = json.JSONDecoder(parse_constant=refuse)
+    line, counted, end = 1, 0, 0
+    while (start := _skip_blanks(text, end)) < len(text):
+        line += text.count("\n", counted, start)
+        counted = start
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError:
+            raise
+        except RecursionError:
+            raise InputError(limits.TOO_DEEP, file=file, line=line) from None
+        except ValueError as error:
+            raise InputError(str(error), file=file, line=line) from None
+        if limits.too_deep(value):
+            raise InputError(limits.TOO_DEEP, file=file, line=line)
+        if value is not None:
+            yield Document(
+                value, file, line, Source(text[start:end], first_line=line, is_json=True)
+            )
+
+
+def _parse_yaml(text: str, file: str) -> list[Document]:
+    source = Source(text)
+    try:
+        return [
+            Document(value, file, line, source, position)
+            for position, (value, line) in enumerate(Builder(text, file).documents())
+            if value is not None
+        ]
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, file) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise InputError(f"invalid YAML: {error.reason}", file=file, line=line) from None
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> InputError:
+    """The parser's complaint, without the text around it, which may hold a secret."""
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    cause = f"invalid YAML: {error.problem}"
+    if error.context_mark and error.context_mark.line + 1 != line:
+        cause += f" {error.context} from line {error.context_mark.line + 1}"
+    if re.match(" *\t", "".join(text.split("\n", line)[line - 1 : line])):
+        cause += "; indent with spaces, not tabs"
+    return InputError(cause, file=file, line=line)
