@@ -1,0 +1,122 @@
+"""kubeconfig files, found and merged as kubectl does it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from olmkit import yamlio
+from olmkit.errors import InputError
+from olmkit.objects import Object
+
+_SECTIONS = {"clusters": "cluster", "contexts": "context", "users": "user"}
+_PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    """One context. `cluster` and `user` hold kubeconfig's fields, with paths made absolute."""
+
+    cluster: Object = field(repr=False)
+    user: Object = field(repr=False)
+    namespace: str = "default"
+    context: str = ""
+
+    @property
+    def server(self) -> str:
+        server = str(self.cluster["server"]).rstrip("/")
+        return server if "://" in server else f"https://{server}"
+
+    def to_kubeconfig(self) -> Object:
+        name = self.context or "olmkit"
+        context = {"cluster": name, "user": name, "namespace": self.namespace}
+        return {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "clusters": [{"name": name, "cluster": self.cluster}],
+            "contexts": [{"name": name, "context": context}],
+            "users": [{"name": name, "user": self.user}],
+        }
+
+
+def load_config(
+    kubeconfig: str | os.PathLike[str] | None = None,
+    context: str | None = None,
+    namespace: str | None = None,
+) -> Config:
+    """The named file, else those in KUBECONFIG, else ~/.kube/config, else the pod's account."""
+    candidates = [Path(kubeconfig)] if kubeconfig else _default_paths()
+    paths = [path for path in candidates if kubeconfig or path.exists()]
+    if not paths:
+        if "KUBERNETES_SERVICE_HOST" in os.environ and not context and _POD_ACCOUNT.exists():
+            return _in_cluster(namespace)
+        raise InputError(
+            f"no kubeconfig at {', '.join(map(str, candidates))}; "
+            "pass --kubeconfig, or start a cluster with `olmkit sandbox up`"
+        )
+    current, entries = _merge(paths)
+    where = os.pathsep.join(map(str, paths))
+
+    def entry(section: str, name: str) -> Object:
+        if name not in entries[section]:
+            known = ", ".join(entries[section]) or "none"
+            cause = f"no {_SECTIONS[section]} named {name!r} (there are: {known})"
+            raise InputError(cause, file=where)
+        return entries[section][name]
+
+    name = context or current
+    if not name:
+        raise InputError("no current-context is set; pass --context", file=where)
+    chosen = entry("contexts", name)
+    cluster = entry("clusters", str(chosen.get("cluster", "")))
+    if not cluster.get("server"):
+        raise InputError(f"the cluster of context {name!r} has no server", file=where)
+    user = entry("users", str(chosen["user"])) if chosen.get("user") else {}
+    return Config(cluster, user, namespace or str(chosen.get("namespace") or "default"), name)
+
+
+def _default_paths() -> list[Path]:
+    listed = [Path(path) for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
+    return listed or [Path.home() / ".kube" / "config"]
+
+
+def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, Object]]]:
+    """The current context and the named entries. The first file to set a thing wins."""
+    current = ""
+    entries: dict[str, dict[str, Object]] = {section: {} for section in _SECTIONS}
+    for path in paths:
+        for document in yamlio.load(path)[:1]:
+            if not isinstance(document.value, dict):
+                raise document.error("not a kubeconfig: expected a mapping")
+            current = current or str(document.value.get("current-context") or "")
+            for section, key in _SECTIONS.items():
+                items = document.value.get(section) or []
+                if not isinstance(items, list):
+                    raise document.error(f"{section} must be a list", section)
+                for index, item in enumerate(items):
+                    if not isinstance(item, dict) or not isinstance(item.get(key) or {}, dict):
+                        raise document.error(f"expected a name and a {key}", section, index)
+                    entry = _anchored(item.get(key) or {}, path.absolute().parent)
+                    entries[section].setdefault(str(item.get("name", "")), entry)
+    return current, entries
+
+
+def _anchored(entry: Object, folder: Path) -> Object:
+    """Relative paths are relative to the file that holds them."""
+    entry = entry | {key: str(folder / str(entry[key])) for key in _PATH_FIELDS if entry.get(key)}
+    plugin = entry.get("exec")
+    if isinstance(plugin, dict) and os.sep in str(plugin.get("command", "")):
+        entry["exec"] = plugin | {"command": str(folder / plugin["command"])}
+    return entry
+
+
+def _in_cluster(namespace: str | None) -> Config:
+    host = os.environ["KUBERNETES_SERVICE_HOST"]
+    host = f"[{host}]" if ":" in host else host
+    cluster = {
+        "server": f"https://{host}:{os.environ.get('KUBERNETES_SERVICE_PORT', '443')}",
+        "certificate-authority": str(_POD_ACCOUNT / "ca.crt"),
+    }
+    user = {"tokenFile": str(_POD_ACCOUNT / "token")}
+    return Config(cluster, user, namespace or (_POD_ACCOUNT / "namespace").read_text().strip())
