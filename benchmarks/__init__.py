@@ -1,0 +1,1 @@
+"""olmkit's speed, beside the tools that it replaces. Run `python -m benchmarks`."""

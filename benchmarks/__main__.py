@@ -1,0 +1,51 @@
+"""Runs each `bench_*` function of each module here, and prints a Markdown table.
+
+Arguments choose benchmarks by a part of `module.function`.
+"""
+
+import importlib
+import pkgutil
+import sys
+
+import benchmarks
+from benchmarks.harness import MissingError, Row
+
+
+def discover():
+    for module in pkgutil.iter_modules(benchmarks.__path__):
+        if module.name != "__main__":
+            members = vars(importlib.import_module(f"benchmarks.{module.name}"))
+            for name, function in members.items():
+                if name.startswith("bench_"):
+                    yield f"{module.name}.{name}", function
+
+
+def cells(row: Row):
+    def figure(value):
+        return f"{value:.0f} {row.unit}" if value >= 100 else f"{value:.3g} {row.unit}"
+
+    peer = "" if row.peer_value is None else f"{row.peer}: {figure(row.peer_value)}"
+    target = verdict = ""
+    if row.limit is not None:
+        target, verdict = f"≤ {figure(row.limit)}", "met" if row.value <= row.limit else "missed"
+    elif row.ratio is not None:
+        target, verdict = f"≤ {row.ratio:.2g}x", f"needs {row.peer}"
+        if row.peer_value is not None:
+            ratio = row.value / row.peer_value
+            verdict = f"{'met' if ratio <= row.ratio else 'missed'} ({ratio:.2g}x)"
+    return row.name, figure(row.value), peer, target, verdict
+
+
+def main():
+    print("| Measure | olmkit | Beside | Target | Result |\n|---|---|---|---|---|")
+    for name, function in discover():
+        if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
+            continue
+        try:
+            for row in function():
+                print(f"| {' | '.join(cells(row))} |", flush=True)
+        except MissingError as missing:
+            print(f"skipped {name}: {missing}", file=sys.stderr)
+
+
+main()

@@ -1,0 +1,115 @@
+"""The entry point: finds the command, and turns its failures into messages and exit statuses."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+# A command's module loads only when it runs, which keeps `--help` and completion instant.
+_COMMANDS = {
+    "Test": {
+        "test": ("test:test", "Lint, install, upgrade and uninstall an operator."),
+        "sandbox": ("sandbox:sandbox", "Manage local control planes."),
+    },
+    "Operate": {
+        "olm": ("olm:olm", "Install, upgrade, inspect and remove OLM itself."),
+        "run": ("run:run", "Run a bundle folder or image on a cluster."),
+        "install": ("operators:install", "Install an operator from the cluster's catalogs."),
+        "upgrade": ("operators:upgrade", "Upgrade an operator along its channel."),
+        "list": ("operators:list_", "List installed or available operators."),
+        "approve": ("operators:approve", "Review and approve a waiting plan."),
+        "cleanup": ("cleanup:cleanup", "Remove an operator and what OLM leaves behind."),
+        "engine": ("engine:engine", "Run the built-in OLM against a cluster."),
+    },
+    "Debug": {
+        "doctor": ("doctor:doctor", "Name the cause of a stuck install."),
+        "resolve": ("resolve:resolve", "Show what OLM would install, offline."),
+        "explain": ("explain:explain", "Describe a finding id."),
+    },
+    "Publish": {
+        "init": ("init:init", "Write the packaging for an operator."),
+        "bundle": ("bundle:bundle", "Validate, compare, generate and push bundles."),
+        "catalog": ("catalog:catalog", "Build, edit, check, serve and push catalogs."),
+    },
+    "Other": {
+        "cache": ("cache:cache", "Show or clear the downloads."),
+        "completion": ("about:completion", "Print a shell's completion script."),
+        "version": ("about:version", "Print the version."),
+    },
+}
+_TARGETS = {name: entry for section in _COMMANDS.values() for name, entry in section.items()}
+
+
+def _be_verbose(context: click.Context, _: click.Parameter, value: bool) -> None:
+    if value:
+        context.meta["verbose"] = True
+
+
+_verbose = click.option(
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    is_eager=True,
+    callback=_be_verbose,
+    help="Show a traceback on failure.",
+)
+
+
+def _add_verbose(command: click.Command) -> None:
+    if all(parameter.name != "verbose" for parameter in command.params):
+        _verbose(command)
+    for child in getattr(command, "commands", {}).values():
+        _add_verbose(child)
+
+
+class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_TARGETS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _TARGETS:
+            return None
+        module, _, attribute = _TARGETS[cmd_name][0].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"olmkit.cli.{module}"), attribute)
+        _add_verbose(command)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(10), text) for name, (_, text) in commands.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+        except BrokenPipeError:
+            # The reader has what it wanted. Python would complain again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(141)
+        except Exception as error:
+            from olmkit.cli.failure import report_failure
+
+            ctx.exit(report_failure(error, ctx))
+
+
+@click.group(
+    cls=_Root,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="\b\nExamples:\n  olmkit test ./bundle\n  olmkit olm install\n  olmkit doctor",
+)
+@click.version_option(package_name="olmkit", message="olmkit %(version)s")
+@_verbose
+def olmkit() -> None:
+    """Install, test and debug Kubernetes operators that ship through OLM."""
+
+
+def main() -> None:
+    as_plugin = "kubectl-olmkit" in sys.argv[0]
+    olmkit(prog_name="kubectl olmkit" if as_plugin else "olmkit")
