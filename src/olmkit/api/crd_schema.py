@@ -5,8 +5,6 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-import jsonschema_rs
-
 from olmkit.objects import Object
 
 _FAULTS_SHOWN = 5
@@ -22,6 +20,8 @@ _FORMATS = ("date-time", "ipv4", "ipv6")  # those that Kubernetes and JSON Schem
 
 def checker(schema: Object) -> Callable[[Object], list[str]]:
     """A function that gives a resource's first faults. They omit values, which may be secret."""
+    import jsonschema_rs
+
     try:
         validator = jsonschema_rs.Draft4Validator(_translate(schema), mask="the value")
     except ValueError:
@@ -57,6 +57,8 @@ def _translate(schema: Any) -> Any:
 
 def _drop_unsupported(schema: Object) -> None:
     """Remove what Kubernetes accepts and the validator would refuse the whole schema for."""
+    import jsonschema_rs
+
     if schema.get("format") not in _FORMATS:
         schema.pop("format", None)
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
