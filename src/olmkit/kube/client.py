@@ -14,7 +14,7 @@ from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.kube.config import Config, load_config
 from olmkit.kube.errors import ApiError, NotFoundError, NotServedError
-from olmkit.kube.transport import JSON, Query, Transport
+from olmkit.kube.transport import APPLY, JSON, Query, Transport
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of
 
 T = TypeVar("T")
@@ -197,9 +197,7 @@ class Client:
         path = self.path(await self.kind_of(obj), name_of(obj), namespace_of(obj), subresource)
         query = self._writing(dry_run) | {"force": "true"}
         try:
-            return await self.request(
-                "PATCH", path, query=query, body=obj, content_type="application/apply-patch+yaml"
-            )
+            return await self.request("PATCH", path, query=query, body=obj, content_type=APPLY)
         except ApiError as error:
             if error.status != 415:
                 raise

@@ -1,5 +1,6 @@
 """Requests to an API server. Every retry is settled here."""
 
+import re
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -17,11 +18,14 @@ from olmkit.kube.credentials import Credentials, Identity
 from olmkit.objects import dig
 
 JSON = "application/json"
+APPLY = "application/apply-patch+yaml"
 Query = Mapping[str, str | int | None]
 
 _FIRST_CONTACT_PATIENCE = 1.0
 # Server-side apply reports an object that does not fit its schema as a 500.
 _LASTING_FAULTS = ("failed to create typed", "failed to create manager", "request is too large")
+# JSON may hold these characters as they are. YAML refuses them, or takes them for line breaks.
+_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 
 
 class Transport:
@@ -58,7 +62,7 @@ class Transport:
         accept: str = JSON,
     ) -> bytes:
         """The body of a successful answer. Passing faults are retried for `patience` seconds."""
-        data = None if body is None else msgspec.json.encode(body)
+        data = None if body is None else _encode(body, content_type)
         # If the answer to this is lost, a second try could make a second object.
         repeatable = method != "POST" or not dig(body, "metadata", "generateName")
         backoff = http.Backoff(patience)
@@ -180,6 +184,13 @@ class Transport:
         return errors.ApiError(reply.status, message, body)
 
 
+def _encode(body: Any, content_type: str) -> bytes:
+    data = msgspec.json.encode(body)
+    if content_type == APPLY:
+        return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
+    return data
+
+
 def is_passing(error: errors.ApiError) -> bool:
     """Whether the same request may well succeed later."""
     lasting = any(fault in str(error) for fault in _LASTING_FAULTS)
@@ -187,6 +198,9 @@ def is_passing(error: errors.ApiError) -> bool:
 
 
 def retry_after(error: errors.ApiError) -> str:
+    """The pause that the server asks for, unless it only needs a moment to start a new kind."""
+    if "storage is (re)initializing" in str(error):
+        return ""
     return str(dig(error.body, "details", "retryAfterSeconds", default=""))
 
 
