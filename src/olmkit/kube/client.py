@@ -91,7 +91,7 @@ class Client:
 
     async def version(self) -> str:
         """The server's version, such as `1.34.3` or `1.30.4-eks-a737599`."""
-        return str((await self.request("GET", "/version"))["gitVersion"]).removeprefix("v")
+        return str((await self.request("GET", "/version")).get("gitVersion", "")).removeprefix("v")
 
     async def discover(self, api_version: str) -> list[Kind]:
         """The kinds that the cluster serves in this group and version right now."""
@@ -182,7 +182,10 @@ class Client:
                 return items, dig(page, "metadata", "resourceVersion", default="")
 
     async def create(self, obj: Object, *, dry_run: bool = False, strict: bool = False) -> Object:
-        """With `strict`, unknown fields are refused instead of dropped."""
+        """With `strict`, unknown fields are refused instead of dropped.
+
+        A conflict can be with this very call, if the answer to its first try was lost.
+        """
         path = collection(await self.kind_of(obj), namespace_of(obj) or self.namespace)
         query = self._writing(dry_run) | {"fieldValidation": "Strict" if strict else None}
         return await self.request("POST", path, query=query, body=obj)
@@ -194,14 +197,16 @@ class Client:
 
     async def apply(self, obj: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
         """Server-side apply, taking over contested fields; on older clusters, `put`."""
-        path = self.path(await self.kind_of(obj), name_of(obj), namespace_of(obj), subresource)
+        kind = await self.kind_of(obj)
+        path = self.path(kind, name_of(obj), namespace_of(obj), subresource)
         query = self._writing(dry_run) | {"force": "true"}
         try:
             return await self.request("PATCH", path, query=query, body=obj, content_type=APPLY)
         except ApiError as error:
             if error.status != 415:
                 raise
-        return await self.put(obj, subresource=subresource, dry_run=dry_run)
+        live = await self.get(kind, name_of(obj), namespace_of(obj)) or {}
+        return await self.put(_over(live, obj), subresource=subresource, dry_run=dry_run)
 
     async def put(self, obj: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
         """Create an object or replace it whole. Unlike `apply`, it tolerates unknown fields."""
@@ -309,6 +314,15 @@ def typed(obj: Object, kind: Kind) -> Object:
     """Items of a list, and bare metadata, arrive without their own type."""
     obj["apiVersion"], obj["kind"] = kind.api_version, kind.name
     return obj
+
+
+def _over(live: Object, obj: Object) -> Object:
+    """`obj`, with the labels, annotations and top-level fields that others gave to `live`."""
+    marks = {
+        key: dig(live, "metadata", key, default={}) | dig(obj, "metadata", key, default={})
+        for key in ("labels", "annotations")
+    }
+    return live | obj | {"metadata": obj["metadata"] | marks}
 
 
 def _root(api_version: str) -> str:

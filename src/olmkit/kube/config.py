@@ -1,16 +1,53 @@
 """kubeconfig files, found and merged as kubectl does it."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from olmkit import yamlio
 from olmkit.errors import InputError
 from olmkit.objects import Object
 
-_SECTIONS = {"clusters": "cluster", "contexts": "context", "users": "user"}
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+def _shape(*required: str, texts: str, **others: Any) -> Any:
+    """A mapping's fields and their types, for msgspec. Only the required may be null."""
+    optional = dict.fromkeys(texts.split(), str) | others
+    fields: list[Any] = [(name, str) for name in required]
+    fields += [(name.replace("-", "_"), kind | None, None) for name, kind in optional.items()]
+    return msgspec.defstruct("Shape", fields, rename=lambda name: name.replace("_", "-"))
+
+
+_PLUGIN = _shape(
+    "apiVersion",
+    "command",
+    texts="installHint interactiveMode",
+    args=list[str],
+    env=list[_shape("name", "value", texts="")],  # type: ignore[misc]
+    provideClusterInfo=bool,
+)
+_SHAPES = {
+    "context": _shape(texts="cluster user namespace"),
+    "cluster": _shape(
+        "server",
+        texts="certificate-authority certificate-authority-data proxy-url tls-server-name",
+        insecure_skip_tls_verify=bool,
+        extensions=list[Object],
+    ),
+    "user": _shape(
+        texts="client-certificate client-certificate-data client-key client-key-data "
+        "token tokenFile username password",
+        as_groups=list[str],
+        as_user_extra=dict[str, list[str]],
+        exec=_PLUGIN,
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,22 +95,19 @@ def load_config(
     current, entries = _merge(paths)
     where = os.pathsep.join(map(str, paths))
 
-    def entry(section: str, name: str) -> Object:
-        if name not in entries[section]:
-            known = ", ".join(entries[section]) or "none"
-            cause = f"no {_SECTIONS[section]} named {name!r} (there are: {known})"
-            raise InputError(cause, file=where)
-        return entries[section][name]
+    def entry(what: str, name: str) -> Object:
+        if name not in entries[what]:
+            known = ", ".join(entries[what]) or "none"
+            raise InputError(f"no {what} named {name!r} (there are: {known})", file=where)
+        return _read_entry(entries[what][name], what)
 
     name = context or current
     if not name:
         raise InputError("no current-context is set; pass --context", file=where)
-    chosen = entry("contexts", name)
-    cluster = entry("clusters", str(chosen.get("cluster", "")))
-    if not cluster.get("server"):
-        raise InputError(f"the cluster of context {name!r} has no server", file=where)
-    user = entry("users", str(chosen["user"])) if chosen.get("user") else {}
-    return Config(cluster, user, namespace or str(chosen.get("namespace") or "default"), name)
+    chosen = entry("context", name)
+    cluster = entry("cluster", chosen.get("cluster") or "")
+    user = entry("user", chosen["user"]) if chosen.get("user") in entries["user"] else {}
+    return Config(cluster, user, namespace or chosen.get("namespace") or "default", name)
 
 
 def _default_paths() -> list[Path]:
@@ -81,32 +115,42 @@ def _default_paths() -> list[Path]:
     return listed or [Path.home() / ".kube" / "config"]
 
 
-def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, Object]]]:
+def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, yamlio.Document]]]:
     """The current context and the named entries. The first file to set a thing wins."""
     current = ""
-    entries: dict[str, dict[str, Object]] = {section: {} for section in _SECTIONS}
+    entries: dict[str, dict[str, yamlio.Document]] = {what: {} for what in _SHAPES}
     for path in paths:
         for document in yamlio.load(path)[:1]:
             if not isinstance(document.value, dict):
                 raise document.error("not a kubeconfig: expected a mapping")
             current = current or str(document.value.get("current-context") or "")
-            for section, key in _SECTIONS.items():
+            for what, named in entries.items():
+                section = f"{what}s"
                 items = document.value.get(section) or []
                 if not isinstance(items, list):
                     raise document.error(f"{section} must be a list", section)
                 for index, item in enumerate(items):
-                    if not isinstance(item, dict) or not isinstance(item.get(key) or {}, dict):
-                        raise document.error(f"expected a name and a {key}", section, index)
-                    entry = _anchored(item.get(key) or {}, path.absolute().parent)
-                    entries[section].setdefault(str(item.get("name", "")), entry)
+                    if not isinstance(item, dict):
+                        raise document.error(f"expected a name and a {what}", section, index)
+                    named.setdefault(str(item.get("name", "")), document.child(section, index))
     return current, entries
+
+
+def _read_entry(item: yamlio.Document, what: str) -> Object:
+    entry = item.value.get(what) or {}
+    try:
+        msgspec.convert(entry, _SHAPES[what])
+    except msgspec.ValidationError as error:
+        keys = re.findall(r"\.([\w-]+)", str(error).partition(" - at ")[2])
+        raise item.error(f"{what} {item.value.get('name')!r}: {error}", what, *keys) from None
+    return _anchored(entry, Path(item.file).absolute().parent)
 
 
 def _anchored(entry: Object, folder: Path) -> Object:
     """Relative paths are relative to the file that holds them."""
-    entry = entry | {key: str(folder / str(entry[key])) for key in _PATH_FIELDS if entry.get(key)}
+    entry = entry | {key: str(folder / entry[key]) for key in _PATH_FIELDS if entry.get(key)}
     plugin = entry.get("exec")
-    if isinstance(plugin, dict) and os.sep in str(plugin.get("command", "")):
+    if plugin and os.sep in plugin["command"]:
         entry["exec"] = plugin | {"command": str(folder / plugin["command"])}
     return entry
 

@@ -2,20 +2,19 @@
 
 import asyncio
 import base64
-import binascii
 import ssl
 import tempfile
 from dataclasses import dataclass, field
-from datetime import datetime
 from math import inf
 from pathlib import Path
 from time import time
+from urllib.parse import quote
 
 from olmkit import files
 from olmkit.errors import InputError
 from olmkit.kube.config import Config
-from olmkit.kube.errors import ClusterError
-from olmkit.objects import Object
+from olmkit.kube.plugin import run_plugin
+from olmkit.objects import Object, dig
 
 _REREAD_SECONDS = 60
 
@@ -43,7 +42,7 @@ class Credentials:
         """Forget what the server refused. True if loading again could give something new."""
         if self._identity is refused:
             self._identity = None
-        return any(self._config.user.get(key) for key in ("exec", "tokenFile", "auth-provider"))
+        return any(self._config.user.get(key) for key in ("exec", "tokenFile"))
 
     async def _load(self) -> Identity:
         user = self._config.user
@@ -58,30 +57,47 @@ class Credentials:
             pair = f"{user['username']}:{user.get('password', '')}"
             authorization = f"Basic {base64.b64encode(pair.encode()).decode()}"
         elif user.get("auth-provider"):
-            authorization, expires = await _provider_token(self._config), time() + _REREAD_SECONDS
-        elif user.get("exec"):
-            issued = await _run_plugin(user["exec"])
-            authorization = f"Bearer {issued['token']}" if issued.get("token") else ""
-            certificate = issued.get("clientCertificateData", "").encode() or certificate
-            key = issued.get("clientKeyData", "").encode() or key
-            if issued.get("expirationTimestamp"):
-                expires = datetime.fromisoformat(issued["expirationTimestamp"]).timestamp()
+            authorization = f"Bearer {_provider_token(user['auth-provider'])}"
+        elif user.get("exec") and not certificate:
+            issued = await run_plugin(user["exec"], _with_authority(self._config.cluster))
+            authorization = issued.token and f"Bearer {issued.token}"
+            certificate = issued.client_certificate_data.encode()
+            key = issued.client_key_data.encode()
+            if issued.expiration_timestamp:
+                expires = issued.expiration_timestamp.timestamp()
         headers = [("Authorization", authorization)] if authorization else []
-        tls = _tls(self._config, certificate, key)
-        return Identity(tls, headers + _impersonation(user), expires)
+        headers += _impersonation(user)
+        if not all(value.isprintable() for _, value in headers):
+            context = self._config.context
+            raise InputError(f"the token or user of context {context!r} has a control character")
+        return Identity(_tls(self._config, certificate, key), headers, expires)
+
+
+def _provider_token(provider: Object) -> str:
+    """Refreshing is left to kubectl: it would spend the refresh token that kubectl has stored."""
+    if token := dig(provider, "config", "id-token") or dig(provider, "config", "access-token"):
+        return str(token)
+    raise InputError("the kubeconfig's auth-provider has no token yet; run any kubectl command")
 
 
 def _impersonation(user: Object) -> list[tuple[str, str]]:
     headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
     headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+    for key, values in (user.get("as-user-extra") or {}).items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
     return [(name, str(value)) for name, value in headers if value]
+
+
+def _with_authority(cluster: Object) -> Object:
+    authority = base64.b64encode(_pem(cluster, "certificate-authority")).decode()
+    return cluster | {"certificate-authority-data": authority}
 
 
 def _pem(entry: Object, key: str) -> bytes:
     if data := entry.get(f"{key}-data"):
         try:
             return base64.b64decode(str(data))
-        except binascii.Error:
+        except ValueError:
             raise InputError(f"the kubeconfig's {key}-data is not base64") from None
     return files.read(Path(entry[key])) if entry.get(key) else b""
 
@@ -104,37 +120,7 @@ def _tls(config: Config, certificate: bytes, key: bytes) -> ssl.SSLContext:
                 pair = Path(folder, "pair.pem")
                 pair.write_bytes(certificate + b"\n" + key)
                 context.load_cert_chain(pair, password="")
-    except ssl.SSLError as error:
+    except (ssl.SSLError, ValueError) as error:
         cause = f"context {config.context!r} has a certificate or key that cannot be used: {error}"
         raise InputError(cause) from None
     return context
-
-
-# The client library takes most of a second to import, so only these two load it.
-
-
-async def _run_plugin(plugin: Object) -> Object:
-    from kubernetes_asyncio.config import ConfigException
-    from kubernetes_asyncio.config.exec_provider import ExecProvider
-    from kubernetes_asyncio.config.kube_config import ConfigNode
-
-    try:
-        issued: Object = await ExecProvider(ConfigNode("exec", plugin)).run()
-    except (ConfigException, OSError) as error:
-        hint = plugin.get("installHint", "") if isinstance(error, FileNotFoundError) else ""
-        message = f"the credential plugin {plugin.get('command')} failed: {error}\n{hint}"
-        raise ClusterError(message.strip()) from error
-    return issued
-
-
-async def _provider_token(config: Config) -> str:
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import ConfigException
-    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
-
-    loaded = Configuration()
-    try:
-        await KubeConfigLoader(config.to_kubeconfig()).load_and_set(loaded)
-    except (ConfigException, OSError, ValueError) as error:
-        raise ClusterError(f"the kubeconfig's auth-provider failed: {error}") from error
-    return str(loaded.api_key.get("BearerToken", ""))

@@ -1,9 +1,8 @@
 """Requests to an API server. Every retry is settled here."""
 
 import re
-import urllib.request
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import aiohttp
@@ -15,6 +14,7 @@ from olmkit.errors import InputError
 from olmkit.kube import errors
 from olmkit.kube.config import Config
 from olmkit.kube.credentials import Credentials, Identity
+from olmkit.kube.proxy import is_loopback, proxy_for
 from olmkit.objects import dig
 
 JSON = "application/json"
@@ -22,6 +22,7 @@ APPLY = "application/apply-patch+yaml"
 Query = Mapping[str, str | int | None]
 
 _FIRST_CONTACT_PATIENCE = 1.0
+_NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 # Server-side apply reports an object that does not fit its schema as a 500.
 _LASTING_FAULTS = ("failed to create typed", "failed to create manager", "request is too large")
 # JSON may hold these characters as they are. YAML refuses them, or takes them for line breaks.
@@ -33,11 +34,8 @@ class Transport:
         self.config = config
         self.last_error: errors.ClusterError | None = None
         """The latest failure that led to a retry, for a wait to show if it runs out of time."""
-        try:
-            self._server = URL(config.server)
-        except ValueError:
-            raise InputError(f"the server of context {config.context!r} is not a URL") from None
-        self._proxy = _proxy_for(config, self._server)
+        self._server = _server_url(config)
+        self._proxy = proxy_for(self._server, config.cluster.get("proxy-url"))
         self._credentials = Credentials(config)
         self._session = http.session(trust_env=False)  # trusting it would send ~/.netrc
         self._reached = False
@@ -45,7 +43,7 @@ class Transport:
     @property
     def address(self) -> str:
         """The server's URL, fit to be shown."""
-        return str(self._server.with_user(None))
+        return str(self._server)
 
     async def close(self) -> None:
         await self._session.close()
@@ -65,27 +63,21 @@ class Transport:
         data = None if body is None else _encode(body, content_type)
         # If the answer to this is lost, a second try could make a second object.
         repeatable = method != "POST" or not dig(body, "metadata", "generateName")
+        headers = {"Accept": accept, "Content-Type": content_type}
         backoff = http.Backoff(patience)
-        first_contact = http.Backoff(_FIRST_CONTACT_PATIENCE)
+        first_contact = http.Backoff(min(patience, _FIRST_CONTACT_PATIENCE))
         while True:
             try:
-                headers = {"Accept": accept, "Content-Type": content_type}
-                async with self.open(
-                    method, path, query=query, data=data, headers=headers
-                ) as reply:
+                attempt = self.open(method, path, query=query, data=data, headers=headers)
+                async with attempt as reply:
                     return await reply.read()
             except errors.UnreachableError as error:
-                # A server that was never there is a wrong address more often than a restart.
-                absent = not self._reached and isinstance(
-                    error.__cause__, aiohttp.ClientConnectorError
-                )
-                lasting = isinstance(error.__cause__, aiohttp.ClientSSLError)
+                if not is_passing(error) or not repeatable:
+                    raise
                 self.last_error = error
-                if (
-                    lasting
-                    or not repeatable
-                    or not await (first_contact if absent else backoff).pause()
-                ):
+                # A server that was never there is a wrong address more often than a restart.
+                absent = not self._reached and isinstance(error.__cause__, _NO_CONNECTION)
+                if not await (first_contact if absent else backoff).pause():
                     raise
             except errors.ApiError as error:
                 if not is_passing(error) or not (repeatable or error.status == 429):
@@ -140,8 +132,9 @@ class Transport:
         return URL(str(self._server).rstrip("/") + path, encoded=True).with_query(given)
 
     def _options(self, identity: Identity, headers: Mapping[str, str]) -> dict[str, Any]:
+        private = self._server.scheme == "https" or (is_loopback(self._server) and not self._proxy)
         options = {
-            "headers": [*headers.items(), *identity.headers],
+            "headers": [*headers.items(), *(identity.headers if private else ())],
             "ssl": identity.tls,
             "proxy": self._proxy,
         }
@@ -150,8 +143,9 @@ class Transport:
         return options
 
     def _unreachable(self, error: BaseException) -> errors.UnreachableError:
+        route = f" through the proxy {self._proxy.with_user(None)}" if self._proxy else ""
         return errors.UnreachableError(
-            f"cannot reach the cluster at {self.address}: {http.describe(error)}"
+            f"cannot reach the cluster at {self.address}{route}: {http.describe(error)}"
         )
 
     def _refusal(self, reply: aiohttp.ClientResponse, content: bytes) -> errors.ApiError:
@@ -184,6 +178,14 @@ class Transport:
         return errors.ApiError(reply.status, message, body)
 
 
+def _server_url(config: Config) -> URL:
+    with suppress(ValueError):
+        url = URL(config.server)
+        if url.host and url.port and url.scheme in ("http", "https"):
+            return url.with_user(None).with_query(None).with_fragment(None)
+    raise InputError(f"the server of context {config.context!r} is not an HTTP or HTTPS URL")
+
+
 def _encode(body: Any, content_type: str) -> bytes:
     data = msgspec.json.encode(body)
     if content_type == APPLY:
@@ -191,8 +193,12 @@ def _encode(body: Any, content_type: str) -> bytes:
     return data
 
 
-def is_passing(error: errors.ApiError) -> bool:
+def is_passing(error: errors.ClusterError) -> bool:
     """Whether the same request may well succeed later."""
+    if not isinstance(error, errors.ApiError):
+        if isinstance(cause := error.__cause__, aiohttp.ClientResponseError):
+            return cause.status in http.RETRIED_STATUSES  # a proxy's answer, or not HTTP at all
+        return not isinstance(cause, aiohttp.ClientSSLError)
     lasting = any(fault in str(error) for fault in _LASTING_FAULTS)
     return error.status in http.RETRIED_STATUSES and not lasting
 
@@ -202,15 +208,3 @@ def retry_after(error: errors.ApiError) -> str:
     if "storage is (re)initializing" in str(error):
         return ""
     return str(dig(error.body, "details", "retryAfterSeconds", default=""))
-
-
-def _proxy_for(config: Config, server: URL) -> str | None:
-    """The cluster's `proxy-url`, else the environment's. Like Go, it never proxies loopback."""
-    proxy: str | None = config.cluster.get("proxy-url")
-    host = server.host or ""
-    local = host in ("localhost", "::1") or host.startswith("127.")
-    if not proxy and not local and not urllib.request.proxy_bypass(host):
-        proxy = urllib.request.getproxies().get(server.scheme)
-    if proxy and proxy.startswith("socks"):
-        raise InputError("SOCKS proxies are not supported; use an HTTP proxy or `kubectl proxy`")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy or None

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from math import inf
+from time import monotonic
 
 import msgspec
 
@@ -19,6 +20,8 @@ OnChange = Callable[[Object | None, Object | None], None]
 
 # The server ends each watch before the transport takes its silence for a dead connection.
 _WATCH_SECONDS = 60
+# A watch that lasted this long was sound, so its end is not one more failure in a row.
+_SETTLED_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Mirror:
         self._query = selecting(selection.labels, selection.fields)
         self._objects: dict[tuple[str, str], Object] = {}
         self._version = ""
+        self._opened = inf
 
     def __iter__(self) -> Iterator[Object]:
         return iter(list(self._objects.values()))
@@ -72,12 +76,12 @@ class Mirror:
                 await self._follow()
             except NotServedError:
                 self._replace([])
-                await idle.pause()
             except ApiError as error:
                 if error.status != 403 or not self.selection.optional:
                     raise
                 self.synced.set()
                 await asyncio.Future()
+            await idle.pause()
 
     async def _list(self) -> None:
         chosen = self.selection
@@ -105,10 +109,9 @@ class Mirror:
 
     async def _follow(self) -> None:
         """Watch until only a new list can say what happened."""
-        clock = asyncio.get_running_loop().time
         backoff = http.Backoff(self._client.patience)
         while True:
-            began, wait = clock(), None
+            wait, self._opened = None, inf
             try:
                 await self._stream()
             except UnreachableError as error:
@@ -119,7 +122,7 @@ class Mirror:
                 if not is_passing(error):
                     raise
                 wait = retry_after(error)
-            if clock() - began > 1:
+            if monotonic() - self._opened > _SETTLED_SECONDS:
                 backoff = http.Backoff(self._client.patience)
             elif not await backoff.pause(wait):
                 return  # the list will fail with the reason, or find the server well again
@@ -136,6 +139,7 @@ class Mirror:
         path = collection(chosen.kind, chosen.namespace)
         headers = {"Accept": accepting(chosen.metadata_only)}
         async with self._client.transport.open("GET", path, query=query, headers=headers) as reply:
+            self._opened = monotonic()
             # Split by hand: an event for a CRD is longer than aiohttp lets a line be.
             pending = bytearray()
             async for chunk in reply.content.iter_any():
@@ -143,9 +147,13 @@ class Mirror:
                 if b"\n" in chunk:
                     *lines, pending = pending.split(b"\n")
                     for line in filter(None, lines):
-                        self._handle(msgspec.json.decode(line))
+                        self._handle(line)
 
-    def _handle(self, event: Object) -> None:
+    def _handle(self, line: bytearray) -> None:
+        try:
+            event = msgspec.json.decode(line)
+        except msgspec.DecodeError:
+            raise ApiError(502, "a proxy broke into the watch") from None
         obj = event["object"]
         if event["type"] == "ERROR":
             raise ApiError(obj.get("code", 500), obj.get("message", "the watch failed"), obj)
