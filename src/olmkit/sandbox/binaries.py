@@ -1,0 +1,77 @@
+"""Finding etcd and the Kubernetes servers: in a named folder, in the cache, or by download."""
+
+import asyncio
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from olmkit import files
+from olmkit.errors import InputError, OlmkitError
+from olmkit.sandbox.releases import ETCD, KUBERNETES, Release, Version, dotted
+
+DEFAULT_VERSION = (1, 34)
+OLDEST_VERSION = (1, 17)
+_ETCD_VERSION = (3,)
+
+
+@dataclass(frozen=True, slots=True)
+class Binaries:
+    version: Version
+    """Of Kubernetes."""
+    etcd: Path
+    apiserver: Path
+    controller_manager: Path
+
+
+async def find(k8s_version: str | None, folder: str | os.PathLike[str] | None) -> Binaries:
+    """The binaries in `folder` or OLMKIT_BINARIES if either is set, else conda-forge's."""
+    if os.name != "posix":
+        raise OlmkitError(f"the sandbox does not run on {sys.platform}; use WSL, or --kubeconfig")
+    wanted = parse_version(k8s_version) if k8s_version else ()
+    if folder := folder or os.environ.get("OLMKIT_BINARIES"):
+        return await _in_folder(Path(folder).absolute(), wanted)
+    cache = files.cache_dir().absolute() / "binaries"
+    releases = Release(KUBERNETES, wanted or DEFAULT_VERSION), Release(ETCD, _ETCD_VERSION)
+    if not all(release.cached(cache) for release in releases):
+        from olmkit.sandbox.download import download  # a cached start is spared this import
+
+        await download(releases, cache, oldest=OLDEST_VERSION)
+    kubernetes, etcd = (release.cached(cache) or release for release in releases)
+    return Binaries(kubernetes.version, *etcd.paths(cache), *kubernetes.paths(cache))
+
+
+def parse_version(text: str) -> Version:
+    if not (match := re.fullmatch(r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)", text.strip(), re.ASCII)):
+        raise InputError(
+            f"{text!r} is not a Kubernetes version; write one like {dotted(DEFAULT_VERSION)}"
+        )
+    return tuple(map(int, match[1].split(".")))
+
+
+async def _in_folder(folder: Path, wanted: Version) -> Binaries:
+    paths = [folder / name for name in (*ETCD.programs, *KUBERNETES.programs)]
+    if missing := [path.name for path in paths if not os.access(path, os.X_OK)]:
+        raise InputError(f"has no executable {', '.join(missing)}", file=folder)
+    etcd, apiserver, controller_manager = paths
+    version = await _version_of(apiserver)
+    if version[: len(wanted)] != wanted:
+        raise InputError(f"holds Kubernetes {dotted(version)}, not {dotted(wanted)}", file=folder)
+    if version < OLDEST_VERSION:
+        cause = f"holds Kubernetes {dotted(version)}; the sandbox needs {dotted(OLDEST_VERSION)}+"
+        raise InputError(cause, file=folder)
+    return Binaries(version, etcd, apiserver, controller_manager)
+
+
+async def _version_of(apiserver: Path) -> Version:
+    try:
+        process = await asyncio.create_subprocess_exec(
+            apiserver, "--version", stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
+        )
+    except OSError as error:
+        raise InputError(f"cannot be run here: {error.strerror}", file=apiserver) from error
+    answer, _ = await process.communicate()
+    if not (match := re.search(rb"Kubernetes v(\d+)\.(\d+)\.(\d+)", answer)):
+        raise InputError("--version does not print a Kubernetes version", file=apiserver)
+    return tuple(map(int, match.groups()))

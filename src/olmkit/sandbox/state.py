@@ -1,0 +1,127 @@
+"""Each sandbox's private folder, and how one process knows of another's sandboxes.
+
+A sandbox lives for as long as its owner holds the lock in its folder. The kernel drops that lock
+when the owner dies, so a folder whose lock is free is stale, however the owner ended.
+"""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+
+from olmkit import files
+from olmkit.errors import InputError, OlmkitError
+from olmkit.kube.config import Config, load_config
+from olmkit.sandbox import flags
+
+_FORMAT = 1
+_RECORD, _LOCK = "sandbox.json", "owner.lock"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+
+
+@dataclass(frozen=True, slots=True)
+class Sandbox:
+    """A running sandbox."""
+
+    name: str
+    kubernetes: str
+    """The full version, such as `1.34.3`."""
+    bare: bool
+    """Whether it runs without the built-in OLM."""
+    pid: int
+    """Of the process that owns it."""
+    folder: Path
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.folder / flags.KUBECONFIG
+
+    @property
+    def config(self) -> Config:
+        return load_config(self.kubeconfig)
+
+    @property
+    def audit_log(self) -> Path:
+        """The requests of ServiceAccounts, if the sandbox was started with `audit`."""
+        return self.folder / flags.AUDIT_LOG
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "kubeconfig": str(self.kubeconfig),
+            "kubernetes": self.kubernetes,
+            "bare": self.bare,
+            "pid": self.pid,
+        }
+
+
+class NameTakenError(OlmkitError):
+    """A sandbox of that name is running or starting."""
+
+
+def folder_of(name: str) -> Path:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name!r} cannot name a sandbox: use up to 63 letters, digits, . _ or -")
+    return _root() / name
+
+
+@contextmanager
+def claim(name: str) -> Iterator[Path]:
+    """An empty folder that only this user can enter, and that is ours until the block ends."""
+    folder = folder_of(name)
+    lock = filelock.FileLock(folder / _LOCK, thread_local=False)
+    with _registry():
+        if folder.exists():
+            raise NameTakenError(f"a sandbox named {name} exists already")
+        folder.mkdir(mode=0o700)
+        lock.acquire()
+    try:
+        yield folder
+    finally:
+        with _registry():
+            shutil.rmtree(folder, ignore_errors=True)
+            lock.release()
+
+
+def publish(box: Sandbox) -> None:
+    """Let other processes see that the sandbox is ready."""
+    files.write(box.folder / _RECORD, msgspec.json.encode({"format": _FORMAT, **box.to_json()}))
+
+
+def running() -> list[Sandbox]:
+    """This user's sandboxes that are ready, by name."""
+    with _registry():
+        return [_read(record) for record in sorted(_root().glob(f"*/{_RECORD}"))]
+
+
+def _root() -> Path:
+    return files.state_dir().absolute() / "sandboxes"
+
+
+@contextmanager
+def _registry() -> Iterator[None]:
+    """The sole right to add and remove folders. On entry, the stale ones are gone."""
+    _root().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with filelock.FileLock(_root() / ".lock"):
+        for lock in _root().glob(f"*/{_LOCK}"):
+            try:
+                with filelock.FileLock(lock, blocking=False):
+                    shutil.rmtree(lock.parent, ignore_errors=True)
+            except filelock.Timeout:
+                continue
+        yield
+
+
+def _read(record: Path) -> Sandbox:
+    fields = msgspec.json.decode(files.read(record))
+    if fields["format"] > _FORMAT:
+        raise InputError("was written by a newer olmkit; use that one", file=record)
+    return Sandbox(
+        fields["name"], fields["kubernetes"], fields["bare"], fields["pid"], record.parent
+    )
