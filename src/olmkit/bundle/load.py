@@ -1,0 +1,151 @@
+"""Loading a bundle from its folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from olmkit import files, yamlio
+from olmkit.bundle.fields import shape_of
+from olmkit.bundle.metadata import read_metadata
+from olmkit.bundle.model import CSV_KIND, Bundle, Metadata
+from olmkit.bundle.problems import Problems
+from olmkit.bundle.shapes import conform
+from olmkit.errors import InputError
+from olmkit.findings import Finding
+from olmkit.objects import dig, name_of
+from olmkit.semver import Version
+from olmkit.yamlio import Document
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether the folder is meant as a bundle, even an incomplete one."""
+    return (path / "manifests").is_dir() or (path / "metadata" / "annotations.yaml").is_file()
+
+
+def require_folder(path: Path) -> None:
+    if not path.is_dir():
+        raise InputError("not a folder" if path.exists() else "no such folder", file=path)
+
+
+def load_bundle(path: Path, *, metadata: Metadata | None = None) -> Bundle:
+    """The bundle in a folder, or an InputError whose findings hold all that is wrong with it.
+
+    With `metadata`, the folder holds the manifests themselves, as in the package-manifest format.
+    """
+    problems = Problems()
+    bundle = _read(path, metadata, problems)
+    if bundle is None or problems.fatal:
+        raise problems.error()
+    return bundle
+
+
+def inspect_bundle(
+    path: Path, *, metadata: Metadata | None = None
+) -> tuple[Bundle | None, list[Finding]]:
+    """As much of a bundle as can be read, for linting, and what is wrong with its files.
+
+    Broken files and wrongly typed fields are left out of it. With no CSV there is no bundle.
+    """
+    problems = Problems()
+    return _read(path, metadata, problems), problems.findings
+
+
+def load_csv(folder: Path) -> tuple[Document, Version]:
+    """Only the CSV among a folder's manifests. CRDs, which are far larger, stay unparsed."""
+    problems = Problems()
+    likely_first = sorted(folder.glob("[!.]*"), key=lambda path: not _named_as_csv(path))
+    for path in filter(Path.is_file, likely_first):
+        if _named_as_csv(path) or CSV_KIND.encode() in files.read(path).replace(b"\0", b""):
+            manifest = _read_manifest(path, problems)
+            if manifest and manifest.value["kind"] == CSV_KIND:
+                version = _identify(manifest, problems)
+                if version is None:
+                    raise problems.error()
+                return manifest, version
+    if not problems.fatal:
+        _refuse_no_csv(folder, problems)
+    raise problems.error()
+
+
+def _named_as_csv(path: Path) -> bool:
+    return "clusterserviceversion" in path.name.lower() or ".csv." in path.name
+
+
+def _read(path: Path, metadata: Metadata | None, problems: Problems) -> Bundle | None:
+    require_folder(path)
+    folder = path if metadata else path / "manifests"
+    manifests = list(_read_manifests(folder, problems))
+    csvs = [manifest for manifest in manifests if manifest.value["kind"] == CSV_KIND]
+    if not csvs and not problems.fatal:
+        _refuse_no_csv(folder, problems)
+    for extra in csvs[1:]:
+        cause = f"a second ClusterServiceVersion, after the one in {Path(csvs[0].file).name}"
+        problems.refuse(extra.error(cause), "Give each version a bundle folder of its own.")
+        manifests.remove(extra)
+    metadata = metadata or read_metadata(path / "metadata", problems)
+    if not csvs:
+        return None
+    version = _identify(csvs[0], problems) or Version(0, 0, 0)
+    return Bundle(path, csvs[0], tuple(manifests), metadata, version, tuple(problems.findings))
+
+
+def _refuse_no_csv(folder: Path, problems: Problems) -> None:
+    cause = "no ClusterServiceVersion in this folder" if folder.is_dir() else "no such folder"
+    remedy = "A bundle keeps one ClusterServiceVersion and its CRDs in manifests/."
+    problems.refuse(InputError(cause, file=folder), remedy)
+
+
+def _identify(csv: Document, problems: Problems) -> Version | None:
+    """The version of a CSV that has both a name and a version."""
+    text = dig(csv.value, "spec", "version", default="")
+    if not name_of(csv.value):
+        error = csv.error("the ClusterServiceVersion has no metadata.name", "metadata", "name")
+    elif not text:
+        error = csv.error("the ClusterServiceVersion has no spec.version", "spec", "version")
+    else:
+        try:
+            return Version.parse(text)
+        except ValueError as mistake:
+            error = csv.error(f"spec.version: {mistake}", "spec", "version")
+    # A wrongly typed field has been removed, and reported already.
+    if all((known.file, known.line) != (error.file, error.line) for known in problems.fatal):
+        problems.refuse(error)
+    return None
+
+
+def _read_manifests(folder: Path, problems: Problems) -> Iterator[Document]:
+    for path in sorted(folder.glob("*")):
+        if path.name.startswith("."):
+            problems.note(InputError("a hidden file, which OLM ignores", file=path), "Remove it.")
+        elif not path.is_file():
+            cause = "not a file; OLM reads only the files directly in this folder"
+            problems.note(InputError(cause, file=path), "Move its manifests up, or remove it.")
+        elif manifest := _read_manifest(path, problems):
+            yield manifest
+
+
+def _read_manifest(path: Path, problems: Problems) -> Document | None:
+    """A file's first document, which is the only one that OLM installs."""
+    try:
+        documents = yamlio.load(path)
+    except InputError as error:
+        if path.suffix.lower() in yamlio.SUFFIXES:
+            problems.refuse(error)
+            return None
+        documents = []
+    kind = dig(documents[0].value, "kind") if documents else None
+    if not kind or not isinstance(kind, str):
+        line = documents[0].line if documents else None
+        cause = "not a Kubernetes object, so OLM ignores it: it has no kind"
+        problems.note(
+            InputError(cause, file=path, line=line), "Give it a kind, or remove the file."
+        )
+        return None
+    for extra in documents[1:]:
+        cause = "OLM reads only the first document of a file, and ignores this one"
+        if kind == dig(extra.value, "kind") == CSV_KIND:
+            problems.refuse(extra.error("a second ClusterServiceVersion in this file"))
+        else:
+            problems.note(extra.error(cause), "Move it to a file of its own.", "warning")
+    for mistake in conform(documents[0], shape_of(kind)):
+        problems.refuse(mistake)
+    return documents[0]

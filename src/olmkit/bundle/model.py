@@ -1,0 +1,109 @@
+"""One version of an operator, as its folder or image holds it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from olmkit.findings import Finding
+from olmkit.objects import Object, annotations_of, dig, name_of
+from olmkit.semver import Version
+from olmkit.yamlio import Document
+
+CSV_KIND = "ClusterServiceVersion"
+CRD_KIND = "CustomResourceDefinition"
+
+MEDIATYPE = "operators.operatorframework.io.bundle.mediatype.v1"
+MANIFESTS = "operators.operatorframework.io.bundle.manifests.v1"
+METADATA = "operators.operatorframework.io.bundle.metadata.v1"
+PACKAGE = "operators.operatorframework.io.bundle.package.v1"
+CHANNELS = "operators.operatorframework.io.bundle.channels.v1"
+DEFAULT_CHANNEL = "operators.operatorframework.io.bundle.channel.default.v1"
+
+
+class Entry(NamedTuple):
+    """A bundle's place in a channel: its name, and the versions that upgrade to it."""
+
+    name: str
+    replaces: str = ""
+    skips: tuple[str, ...] = ()
+    skip_range: str = ""
+
+    @classmethod
+    def of_csv(cls, csv: Object) -> "Entry":
+        return cls(
+            name_of(csv),
+            dig(csv, "spec", "replaces", default=""),
+            tuple(filter(None, dig(csv, "spec", "skips", default=()))),
+            annotations_of(csv).get("olm.skipRange", ""),
+        )
+
+    def to_json(self) -> Object:
+        """As an `olm.channel` lists it."""
+        edges = {"replaces": self.replaces, "skips": list(self.skips), "skipRange": self.skip_range}
+        return {"name": self.name} | {key: value for key, value in edges.items() if value}
+
+
+@dataclass(frozen=True, slots=True)
+class Metadata:
+    """What a bundle says about itself, outside its manifests."""
+
+    package: str = ""
+    channels: tuple[str, ...] = ()
+    default_channel: str = ""
+    annotations: Document | None = None
+    """A mapping of strings. The package-manifest format has none."""
+    dependencies: tuple[Document, ...] = ()
+    """Each a mapping with a `type` and a `value`, as are the properties."""
+    properties: tuple[Document, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Bundle:
+    """The fields listed in `fields.py` are either absent or of the right type, and never null."""
+
+    path: Path
+    csv_document: Document = field(repr=False)
+    manifests: tuple[Document, ...] = field(repr=False)
+    """What OLM installs, the CSV included, in the order of the files' names."""
+    metadata: Metadata = field(repr=False)
+    version: Version
+    problems: tuple[Finding, ...] = field(default=(), repr=False)
+    """What the loader passed over."""
+    image: str = ""
+
+    @property
+    def csv(self) -> Object:
+        csv: Object = self.csv_document.value
+        return csv
+
+    @property
+    def name(self) -> str:
+        return name_of(self.csv)
+
+    @property
+    def package(self) -> str:
+        return self.metadata.package
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        return self.metadata.channels
+
+    @property
+    def entry(self) -> Entry:
+        """The edges that the CSV itself declares."""
+        return Entry.of_csv(self.csv)
+
+    @property
+    def objects(self) -> list[Object]:
+        return [manifest.value for manifest in self.manifests]
+
+    @property
+    def crds(self) -> list[Document]:
+        return [manifest for manifest in self.manifests if manifest.value["kind"] == CRD_KIND]
+
+    def find(self, kind: str, name: str) -> Document | None:
+        """A manifest, which knows its file and lines."""
+        for manifest in self.manifests:
+            if manifest.value["kind"] == kind and name_of(manifest.value) == name:
+                return manifest
+        return None
