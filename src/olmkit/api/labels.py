@@ -8,6 +8,7 @@ OWNER_KIND = "olm.owner.kind"
 OWNER_NAMESPACE = "olm.owner.namespace"
 COPIED_FROM = "olm.copiedFrom"
 CATALOG_SOURCE = "olm.catalogSource"
+COMPONENT_PREFIX = "operators.coreos.com/"
 
 OPERATOR_GROUP = "olm.operatorGroup"
 OPERATOR_NAMESPACE = "olm.operatorNamespace"
@@ -15,6 +16,12 @@ TARGET_NAMESPACES = "olm.targetNamespaces"
 PROVIDED_APIS = "olm.providedAPIs"
 SKIP_RANGE = "olm.skipRange"
 PROPERTIES = "operatorframework.io/properties"
+GENERATED_BY = "olm.generated-by"
+
+ENGINE = "olmkit.engine"
+"""On OLMConfig `cluster`, when the built-in OLM serves the cluster. It holds a format version."""
+WEBHOOK_ADDRESS = "olmkit.webhook-address"
+"""On a Deployment: the `HOST[:PORT]` to which the built-in OLM sends that operator's webhooks."""
 
 NOT_A_COPY = f"!{COPIED_FROM}"
 """A label selector that leaves out the copies of CSVs."""
@@ -31,4 +38,9 @@ def is_copy(csv: Object) -> bool:
 
 def component_label(package: str, namespace: str) -> str:
     """The label on everything that belongs to the Operator `<package>.<namespace>`."""
-    return "operators.coreos.com/" + f"{package}.{namespace}"[:63].rstrip("._-")
+    return COMPONENT_PREFIX + f"{package}.{namespace}"[:63].rstrip("._-")
+
+
+def components_of(obj: Object) -> dict[str, str]:
+    """The object's labels that tie it to an Operator."""
+    return {key: "" for key in labels_of(obj) if key.startswith(COMPONENT_PREFIX)}

@@ -1,1 +1,1 @@
-"""The built-in OLM."""
+"""The built-in OLM: controllers for OLM's own API. `run.py` lists them."""
