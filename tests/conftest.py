@@ -11,6 +11,7 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.config import load_config
 from olmkit.sandbox.background import in_thread
+from olmkit.sandbox.health import until_usable
 
 pytest_plugins = ["pytester"]
 
@@ -73,5 +74,6 @@ async def namespace(client):
     """The name of a new namespace. Its deletion is started afterwards, but not waited for."""
     name = f"test-{secrets.token_hex(4)}"
     await client.create(kinds.NAMESPACE.new(name))
+    await until_usable(client, name)
     yield name
     await client.delete(kinds.NAMESPACE, name)

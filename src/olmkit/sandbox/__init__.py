@@ -1,6 +1,11 @@
-"""A real Kubernetes control plane with a simulated node, on loopback and without privileges."""
+"""A real Kubernetes control plane with a simulated node, on loopback and without privileges.
+
+Importing this loads no HTTP client, so that the servers can boot while the rest of olmkit loads.
+"""
 
 from olmkit.sandbox.cluster import start
-from olmkit.sandbox.state import Sandbox
+from olmkit.sandbox.detached import down, up
+from olmkit.sandbox.inputs import missing_inputs
+from olmkit.sandbox.state import Sandbox, running
 
-__all__ = ["Sandbox", "start"]
+__all__ = ["Sandbox", "down", "missing_inputs", "running", "start", "up"]

@@ -1,13 +1,29 @@
-"""An event loop in a thread, for code that is not asynchronous or that has a loop of its own."""
+"""Keeping work going for the length of a block: on the caller's event loop, or in a thread."""
 
 import asyncio
 import threading
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
-from typing import TypeVar
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+@asynccontextmanager
+async def alongside(*jobs: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """Run `jobs` until the block ends. The first failure cancels the rest, and is raised as is."""
+    failure = None
+    try:
+        async with asyncio.TaskGroup() as group:
+            running = [group.create_task(job) for job in jobs]
+            yield
+            for task in running:
+                task.cancel()
+    except BaseExceptionGroup as failures:
+        failure = failures.exceptions[0]
+    if failure:
+        raise failure
 
 
 @contextmanager

@@ -2,18 +2,27 @@
 
 from olmkit.sandbox.releases import Version
 
-SERVICE_RANGE, API_SERVICE_IP = "10.96.0.0/16", "10.96.0.1"
 KUBECONFIG = "kubeconfig"
 AUTHORITY = "ca.crt"
 SERVING_PAIR = "apiserver.pem"
 ACCOUNT_KEY = "service-accounts.key"
 TOKENS = "tokens.csv"
+FRONT_PROXY_AUTHORITY, FRONT_PROXY_PAIR = "front-proxy-ca.crt", "front-proxy.pem"
+FRONT_PROXY_USER = "front-proxy-client"
 AUDIT_POLICY, AUDIT_LOG = "audit-policy.json", "audit.log"
+
+AUDITED = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+}
+
+GO_RUNTIME = {"GOGC": "400"}
 
 # A socket in the private folder keeps other local users out of etcd. etcd wants its name to look
 # like host:port, and a relative name escapes the limit of about 100 bytes on a socket's path.
-ETCD_SOCKET = "etcd:0"
-_ETCD, _ETCD_PEER = f"unix://{ETCD_SOCKET}", "unix://etcd-peer:0"
+_ETCD, _ETCD_PEER = "unix://etcd:0", "unix://etcd-peer:0"
 
 # Those that need no real node, storage or cloud.
 _CONTROLLERS = (
@@ -65,7 +74,7 @@ def apiserver(version: Version, port: int, *, audit: bool) -> list[str]:
         insecure_port=0 if version < (1, 20) else None,
         advertise_address="127.0.0.1",
         endpoint_reconciler_type="none",  # Endpoints refuse a loopback address
-        service_cluster_ip_range=SERVICE_RANGE,
+        service_cluster_ip_range="10.96.0.0/16",
         tls_cert_file=SERVING_PAIR,
         tls_private_key_file=SERVING_PAIR,
         client_ca_file=AUTHORITY,
@@ -73,9 +82,18 @@ def apiserver(version: Version, port: int, *, audit: bool) -> list[str]:
         anonymous_auth=False,
         authorization_mode="RBAC",
         service_account_issuer="https://kubernetes.default.svc",
+        api_audiences="https://kubernetes.default.svc",
         service_account_key_file=ACCOUNT_KEY,
         service_account_signing_key_file=ACCOUNT_KEY,
+        proxy_client_cert_file=FRONT_PROXY_PAIR,
+        proxy_client_key_file=FRONT_PROXY_PAIR,
+        requestheader_client_ca_file=FRONT_PROXY_AUTHORITY,
+        requestheader_allowed_names=FRONT_PROXY_USER,
+        requestheader_username_headers="X-Remote-User",
+        requestheader_group_headers="X-Remote-Group",
+        requestheader_extra_headers_prefix="X-Remote-Extra-",
         allow_privileged=True,
+        disable_admission_plugins="TaintNodesByCondition",  # nothing here would lift its taint
         audit_policy_file=AUDIT_POLICY if audit else None,
         audit_log_path=AUDIT_LOG if audit else None,
         profiling=False,

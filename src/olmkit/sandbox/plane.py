@@ -1,70 +1,80 @@
 """Starting etcd, the API server and the controller manager, and noticing when one of them dies."""
 
-import base64
-import secrets
+import asyncio
 import socket
 from pathlib import Path
+from typing import NoReturn
 
-from olmkit import files, http, yamlio
+import msgspec
+
+from olmkit import files
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
-from olmkit.kube.client import Client
-from olmkit.kube.config import Config
-from olmkit.kube.errors import ClusterError
-from olmkit.sandbox import flags, pki
+from olmkit.sandbox import flags
 from olmkit.sandbox.binaries import Binaries
+from olmkit.sandbox.credentials import Credentials
 from olmkit.sandbox.processes import Child, ProcessGroup
-
-_START_SECONDS = 180
-_PORT_TRIES = 5
 
 
 class ControlPlane:
+    """The three servers. Each `start_` method returns as soon as its processes exist."""
+
     def __init__(self, binaries: Binaries, folder: Path, group: ProcessGroup) -> None:
-        self.authority = pki.KeyPair.authority("olmkit-sandbox")
+        self.credentials = Credentials(folder)
         self._binaries = binaries
         self._folder = folder
         self._group = group
-        self._token = secrets.token_urlsafe(32)
+        self._ended: asyncio.Queue[Child] = asyncio.Queue()
+        self._watchers: list[asyncio.Task[str]] = []
 
-    async def start(self, *, audit: bool) -> Config:
+    async def start_etcd(self) -> None:
         await self._spawn(self._binaries.etcd, flags.etcd())
-        serving = self.authority.issue("kube-apiserver", hosts=("localhost",), ips=("127.0.0.1",))
-        self._write(flags.AUTHORITY, self.authority.certificate_pem)
-        self._write(flags.SERVING_PAIR, serving.pem)
-        self._write(flags.ACCOUNT_KEY, pki.key_pem(pki.new_key()))
-        self._write(flags.TOKENS, f"{self._token},admin,admin,system:masters\n")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        authority = base64.b64encode(self.authority.certificate_pem).decode()
-        cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority-data": authority}
-        config = Config(cluster, {"token": self._token}, context=f"olmkit-{self._folder.name}")
-        self._write(flags.KUBECONFIG, yamlio.dump(config.to_kubeconfig()))
-        version = self._binaries.version
-        await self._spawn(self._binaries.apiserver, flags.apiserver(version, port, audit=audit))
-        backoff = http.Backoff(_START_SECONDS, longest=0.05)
-        async with Client(config, patience=0) as client:
-            while True:
-                for child in self._group.children:
-                    if child.process.returncode is not None:
-                        raise await _death(child)
-                try:
-                    await client.text("/readyz")
-                    break
-                except ClusterError:
-                    if not await backoff.pause():
-                        raise
-        await self._spawn(self._binaries.controller_manager, flags.controller_manager(version))
-        return config
 
-    def _write(self, name: str, content: bytes | str) -> None:
-        files.write(self._folder / name, content, private=True)
+    async def start_apiserver(self, port: int, *, proxy_port: int, audit: bool) -> None:
+        if audit:
+            files.write(self._folder / flags.AUDIT_POLICY, msgspec.json.encode(flags.AUDITED))
+        arguments = flags.apiserver(self._binaries.version, port, audit=audit)
+        await self._spawn(
+            self._binaries.apiserver,
+            arguments,
+            HTTPS_PROXY=f"http://127.0.0.1:{proxy_port}",
+            SSL_CERT_FILE=flags.AUTHORITY,
+        )
 
-    async def _spawn(self, program: Path, arguments: list[str]) -> Child:
-        log = self._folder / f"{program.name}.log"
-        return await self._group.spawn([program, *arguments], log=log, env={}, cwd=self._folder)
+    async def start_controllers(self) -> None:
+        arguments = flags.controller_manager(self._binaries.version)
+        await self._spawn(self._binaries.controller_manager, arguments)
+
+    async def watch(self) -> NoReturn:
+        """Raise, with the reason, when a server ends."""
+        child = await self._ended.get()
+        log = child.tail()
+        message = f"the sandbox's {child.name} {await child.ended()}"
+        finding = Finding("sandbox-died", "error", message, evidence=log, remedy=_remedy(log))
+        taken = any("address already in use" in line for line in log)
+        raise (PortTakenError if taken else OlmkitError).of(finding)
+
+    async def _spawn(self, program: Path, arguments: list[str], **env: str) -> None:
+        child = await self._group.spawn(
+            [program, *arguments],
+            log=self._folder / f"{program.name}.log",
+            env=flags.GO_RUNTIME | env,
+            cwd=self._folder,
+        )
+        self._watchers.append(asyncio.create_task(child.ended()))
+        self._watchers[-1].add_done_callback(lambda _: self._ended.put_nowait(child))
 
 
-async def _death(child: Child) -> OlmkitError:
-    message = f"the sandbox's {child.name} {await child.ended()}"
-    return OlmkitError.of(Finding("sandbox-died", "error", message, evidence=child.tail()))
+class PortTakenError(OlmkitError):
+    """Another program took the port between our choosing it and the server's binding it."""
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _remedy(log: list[str]) -> str:
+    if any("no space left on device" in line or "quota exceeded" in line for line in log):
+        return f"Make room in {files.state_dir()}, or point OLMKIT_STATE_DIR at another disk."
+    return "Run the command again. If the server was killed, check that memory did not run out."

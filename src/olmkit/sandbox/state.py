@@ -7,7 +7,7 @@ when the owner dies, so a folder whose lock is free is stale, however the owner 
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,16 +65,10 @@ class NameTakenError(OlmkitError):
     """A sandbox of that name is running or starting."""
 
 
-def folder_of(name: str) -> Path:
-    if not _NAME.fullmatch(name):
-        raise InputError(f"{name!r} cannot name a sandbox: use up to 63 letters, digits, . _ or -")
-    return _root() / name
-
-
 @contextmanager
 def claim(name: str) -> Iterator[Path]:
     """An empty folder that only this user can enter, and that is ours until the block ends."""
-    folder = folder_of(name)
+    folder = _folder_of(name)
     lock = filelock.FileLock(folder / _LOCK, thread_local=False)
     with _registry():
         if folder.exists():
@@ -90,14 +84,26 @@ def claim(name: str) -> Iterator[Path]:
 
 
 def publish(box: Sandbox) -> None:
-    """Let other processes see that the sandbox is ready."""
+    """Let other commands see the sandbox, and stop it."""
     files.write(box.folder / _RECORD, msgspec.json.encode({"format": _FORMAT, **box.to_json()}))
 
 
 def running() -> list[Sandbox]:
-    """This user's sandboxes that are ready, by name."""
+    """This user's detached sandboxes, by name."""
     with _registry():
         return [_read(record) for record in sorted(_root().glob(f"*/{_RECORD}"))]
+
+
+def is_starting(name: str) -> bool:
+    folder = _folder_of(name)
+    with _registry():
+        return folder.exists() and not (folder / _RECORD).exists()
+
+
+def _folder_of(name: str) -> Path:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name!r} cannot name a sandbox: use up to 63 letters, digits, . _ or -")
+    return _root() / name
 
 
 def _root() -> Path:
@@ -109,12 +115,9 @@ def _registry() -> Iterator[None]:
     """The sole right to add and remove folders. On entry, the stale ones are gone."""
     _root().mkdir(mode=0o700, parents=True, exist_ok=True)
     with filelock.FileLock(_root() / ".lock"):
-        for lock in _root().glob(f"*/{_LOCK}"):
-            try:
-                with filelock.FileLock(lock, blocking=False):
-                    shutil.rmtree(lock.parent, ignore_errors=True)
-            except filelock.Timeout:
-                continue
+        for folder in filter(Path.is_dir, _root().iterdir()):
+            with suppress(filelock.Timeout), filelock.FileLock(folder / _LOCK, blocking=False):
+                shutil.rmtree(folder, ignore_errors=True)
         yield
 
 

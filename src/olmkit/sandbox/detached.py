@@ -1,0 +1,143 @@
+"""Sandboxes that outlive the command, each owned by a process of its own (see `daemon`)."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from olmkit import events, files
+from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import Finding
+from olmkit.sandbox import state
+from olmkit.sandbox.binaries import find, parse_version
+from olmkit.sandbox.releases import dotted, numbers
+
+DEFAULT_NAME = "default"
+_STOP_SECONDS = 10
+
+
+class Order(msgspec.Struct):
+    """What a daemon is to start."""
+
+    name: str
+    k8s_version: str
+    bare: bool
+    binaries: str | None
+    audit: bool
+
+
+class Outcome(msgspec.Struct):
+    """How a daemon's start went."""
+
+    error: str = ""
+    findings: list[Finding] = []
+
+
+async def up(
+    name: str = DEFAULT_NAME,
+    k8s_version: str | None = None,
+    *,
+    bare: bool = False,
+    binaries: str | os.PathLike[str] | None = None,
+    audit: bool = False,
+) -> state.Sandbox:
+    """Start a sandbox that runs until `down`. One that runs already, as asked, is returned."""
+    wanted = parse_version(k8s_version) if k8s_version else ()
+    if not await _settled(name):
+        found = await find(k8s_version, binaries)
+        folder = os.fspath(binaries) if binaries else None
+        order = Order(name, dotted(found.version), bare, folder, audit)
+        with events.task(f"Starting Kubernetes {order.k8s_version}"):
+            await _launch(order)
+    if not (box := await _settled(name)):
+        raise OlmkitError(f"sandbox {name} stopped as soon as it had started; see {_log(name)}")
+    if box.bare != bare or numbers(box.kubernetes)[: len(wanted)] != wanted:
+        raise InputError(
+            f"sandbox {name} is running Kubernetes {box.kubernetes} "
+            f"{'without' if box.bare else 'with'} OLM; choose another --name, "
+            f"or stop it with `olmkit sandbox down --name {name}`"
+        )
+    return box
+
+
+async def down(name: str = DEFAULT_NAME) -> bool:
+    """Stop a sandbox and delete its data. False if it was not running."""
+    if box := await _settled(name):
+        for ending in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(ProcessLookupError):
+                os.kill(box.pid, ending)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_STOP_SECONDS):
+                    await _until(lambda: box not in state.running())
+                    break
+    _log(name).unlink(missing_ok=True)
+    return box is not None
+
+
+def last_words() -> dict[str, str]:
+    """Why sandboxes stopped by themselves, by name. The next `up` or `down` forgets it."""
+    alive = {box.name for box in state.running()}
+    logs = (log for log in sorted(_logs().glob("*.log")) if log.stem not in alive)
+    words = {log.stem: log.read_text(errors="replace").strip() for log in logs}
+    return {name: text for name, text in words.items() if text}
+
+
+async def _settled(name: str) -> state.Sandbox | None:
+    """The sandbox of that name. If another command is starting it, once that has ended."""
+    if state.is_starting(name):
+        with events.task(f"Waiting for another command to start sandbox {name}"):
+            await _until(lambda: not state.is_starting(name))
+    return next((box for box in state.running() if box.name == name), None)
+
+
+async def _until(done: Callable[[], bool]) -> None:
+    while not done():  # noqa: ASYNC110 - another process's lock cannot be watched
+        await asyncio.sleep(0.02)
+
+
+async def _launch(order: Order) -> None:
+    """Start a daemon and wait for its word. If our pipes close first, it gives up."""
+    _logs().mkdir(mode=0o700, parents=True, exist_ok=True)
+    # -P, or a file in the current folder could be imported in place of a module.
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "olmkit.sandbox.daemon",
+        msgspec.json.encode(order).decode(),
+    ]
+    with _log(order.name).open("wb") as log:
+        # Not asyncio's, which kills its processes when the loop closes.
+        daemon = subprocess.Popen(  # noqa: ASYNC220
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        )
+    assert daemon.stdin
+    assert daemon.stdout
+    with daemon.stdin:
+        answer = await asyncio.to_thread(daemon.stdout.readline)
+    daemon.stdout.close()
+    threading.Thread(target=daemon.wait, daemon=True).start()  # or it would linger as a zombie
+    if not answer:
+        raise OlmkitError(f"the process of sandbox {order.name} ended; see {_log(order.name)}")
+    outcome = msgspec.json.decode(answer, type=Outcome)
+    if outcome.error:
+        raise OlmkitError(outcome.error, findings=outcome.findings)
+
+
+def _logs() -> Path:
+    return files.state_dir().absolute() / "logs"
+
+
+def _log(name: str) -> Path:
+    return _logs() / f"{name}.log"
