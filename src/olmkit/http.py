@@ -2,9 +2,11 @@
 
 import asyncio
 import random
+import urllib.request
 from time import monotonic
 
 import aiohttp
+from yarl import URL
 
 from olmkit.errors import OlmkitError
 
@@ -22,6 +24,15 @@ def session(*, trust_env: bool = True) -> aiohttp.ClientSession:
         cookie_jar=aiohttp.DummyCookieJar(),
         trust_env=trust_env,
     )
+
+
+def proxy_for(url: URL) -> str | None:
+    """The proxy that the environment names. As in Go, loopback is never proxied."""
+    host = url.host or ""
+    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
+        return None
+    proxy = urllib.request.getproxies().get(url.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 class Backoff:

@@ -1,0 +1,179 @@
+"""Pulling an image's files, and pushing files as an image, with no container engine."""
+
+import asyncio
+import hashlib
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from olmkit import events, files, tasks
+from olmkit.errors import InputError
+from olmkit.objects import Object, dig
+from olmkit.oci import layers
+from olmkit.oci import manifest as manifests
+from olmkit.oci.failures import RegistryError
+from olmkit.oci.manifest import Descriptor, Manifest
+from olmkit.oci.reference import Reference
+from olmkit.oci.registry import MAX_MANIFEST_BYTES, Registries
+
+_DOCKER_LAYER = "application/vnd.docker.image.rootfs.diff.tar.gzip"
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """One platform's image, without its layers' content."""
+
+    reference: Reference
+    digest: str
+    """Of what the reference names, which may be an index."""
+    config: Object
+    layers: Sequence[Descriptor]
+    platforms: Sequence[str]
+    """All that the reference offers, such as `linux/arm64`."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dig(self.config, "config", "Labels") or {}
+
+
+async def inspect(registries: Registries, image: str) -> Image:
+    reference = Reference.parse(image)
+    manifest, digest = await registries.manifest(reference)
+    # Build attestations sit in an index as images of the platform unknown/unknown.
+    offered = {
+        str(item.platform): item
+        for item in reversed(manifest.manifests or ())
+        if item.platform and item.platform.os != "unknown"
+    }
+    if manifest.manifests:
+        chosen = offered.get(registries.options.platform) or manifest.manifests[0]
+        manifest, _ = await registries.manifest(reference.pinned(chosen.digest))
+    if manifest.config is None or manifest.config.size > MAX_MANIFEST_BYTES:
+        raise RegistryError(f"{reference} is not an image in the OCI or Docker schema 2 format")
+    try:
+        config = msgspec.json.decode(
+            (await registries.blob(reference, manifest.config)).read_bytes(), type=Object
+        )
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise RegistryError(
+            f"{reference} has a configuration that cannot be read: {error}"
+        ) from None
+    platforms = sorted(offered) or [f"{config.get('os')}/{config.get('architecture')}"]
+    return Image(reference, digest, config, manifest.layers or (), platforms)
+
+
+async def pull(
+    registries: Registries,
+    image: Image,
+    *,
+    only: Sequence[str] = (),
+    limit: int = layers.MAX_UNPACKED_BYTES,
+) -> Path:
+    """The image's root, with the paths under `only` or all, as a folder of the cache.
+
+    The folder appears whole or not at all. Do not change it.
+    """
+    key = msgspec.json.encode([[layer.digest for layer in image.layers], only])
+    root = files.cache_dir() / "images" / hashlib.sha256(key).hexdigest()[:32]
+    if root.exists():
+        return root
+    size = sum(layer.size for layer in image.layers)
+    if size > limit:
+        raise RegistryError(f"{image.reference} is larger than the limit of {limit >> 20} MiB")
+    with events.task(f"Pulling {image.reference}", total=size, unit="bytes") as task:
+        downloads = (
+            registries.blob(image.reference, layer, advance=task.advance) for layer in image.layers
+        )
+        blobs = await tasks.gather(*downloads, limit=4)
+        try:
+            await asyncio.to_thread(_unpack_whole, blobs, root, only, limit)
+        except RegistryError as error:
+            raise RegistryError(f"{image.reference}: {error}") from None
+    return root
+
+
+def _unpack_whole(blobs: Sequence[Path], root: Path, only: Sequence[str], limit: int) -> None:
+    root.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=root.parent, prefix=".") as scratch:
+        draft = Path(scratch, "root")
+        draft.mkdir()
+        layers.unpack(blobs, draft, only=only, limit=limit)
+        try:
+            draft.rename(root)
+        except OSError:
+            if not root.exists():  # else another process has just finished the same work
+                raise
+
+
+async def push(
+    registries: Registries,
+    image: str,
+    contents: Mapping[str, bytes | Path],
+    *,
+    labels: Mapping[str, str],
+    base: Image | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Reference:
+    """Push `contents`, keyed by relative path, as one layer on `base` or on nothing.
+
+    `settings` override the image's run configuration, such as `Cmd`. The same input gives the
+    same digest, by which the returned reference is pinned.
+    """
+    reference = Reference.parse(image)
+    if reference.digest:
+        raise InputError(f"{image}: push to a tag; the digest follows from the content")
+    inherited = list(base.layers) if base else []
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "layer")
+        layer, diff_id = await asyncio.to_thread(layers.pack, contents, archive)
+        start = base.config if base else _empty_config(registries.options.platform)
+        content = msgspec.json.encode(
+            _extended(start, diff_id, labels, settings or {}), order="sorted"
+        )
+        config = manifests.describe(manifests.CONFIG, content)
+        blobs = [*inherited, layer, config]
+        own: dict[str, bytes | Path] = {layer.digest: archive, config.digest: content}
+
+        with events.task(
+            f"Pushing {reference}", total=sum(b.size for b in blobs), unit="bytes"
+        ) as task:
+            for blob in blobs:
+                if not await registries.has_blob(reference, blob):
+                    source = own.get(blob.digest) or await registries.blob(
+                        base.reference if base else reference, blob
+                    )
+                    await registries.put_blob(reference, blob, source)
+                task.advance(blob.size)
+    stack = [*map(_as_oci, inherited), layer]
+    return reference.pinned(
+        await registries.put_manifest(reference, Manifest(2, manifests.IMAGE, config, stack))
+    )
+
+
+def _empty_config(platform: str) -> Object:
+    system, _, architecture = platform.partition("/")
+    return {"os": system, "architecture": architecture, "history": []}
+
+
+def _extended(
+    config: Object, diff_id: str, labels: Mapping[str, str], settings: Mapping[str, object]
+) -> Object:
+    merged_labels = {**dig(config, "config", "Labels", default={}), **labels}
+    extended = config | {
+        "config": {**dig(config, "config", default={}), **settings, "Labels": merged_labels},
+        "rootfs": {
+            "type": "layers",
+            "diff_ids": [*dig(config, "rootfs", "diff_ids", default=()), diff_id],
+        },
+    }
+    if config.get("history") is not None:  # where there is one, it must cover every layer
+        extended["history"] = [*config["history"], {"created_by": "olmkit"}]
+    return extended
+
+
+def _as_oci(layer: Descriptor) -> Descriptor:
+    media_type = manifests.GZIP_LAYER if layer.media_type == _DOCKER_LAYER else layer.media_type
+    return Descriptor(media_type, layer.digest, layer.size)

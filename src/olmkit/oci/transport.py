@@ -1,0 +1,225 @@
+"""Authenticated requests to registries. Each way to fail becomes a finding that says which."""
+
+import re
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from olmkit import http
+from olmkit.errors import InputError
+from olmkit.objects import dig
+from olmkit.oci.failures import RegistryError, access_error
+from olmkit.oci.logins import Login, auth_files, find_login
+from olmkit.oci.options import RegistryOptions
+from olmkit.oci.reference import DOCKER_HUB, Reference
+
+_PATIENCE = 5
+_CERTIFICATE_FOLDERS = (
+    "~/.config/containers/certs.d",
+    "/etc/containers/certs.d",
+    "/etc/docker/certs.d",
+)
+
+
+class Transport:
+    def __init__(self, options: RegistryOptions) -> None:
+        self.options = options
+        self._session = http.session(trust_env=False)  # trusting it would send ~/.netrc
+        self._tls: dict[str, ssl.SSLContext] = {}
+        self._logins: dict[str, Login | None] = {}
+        self._authorizations: dict[str, str] = {}
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def url(self, reference: Reference, path: str) -> URL:
+        host = "registry-1.docker.io" if reference.host == DOCKER_HUB else reference.host
+        scheme = "http" if self.options.use_http else "https"
+        try:
+            return URL(f"{scheme}://{host}/v2/{reference.repository}/{path}")
+        except ValueError as error:
+            raise InputError(f"{reference}: {error}") from None
+
+    @asynccontextmanager
+    async def request(
+        self,
+        reference: Reference,
+        method: str,
+        url: URL,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | Path | None = None,
+        missing_ok: bool = False,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful answer.
+
+        Credentials go to the registry's own origin alone, and aiohttp drops them on a redirect
+        that leaves it.
+        """
+        home = self.url(reference, "").origin()
+        backoff, challenged = http.Backoff(_PATIENCE), False
+        while True:
+            async with AsyncExitStack() as stack:
+                sent = dict(headers or {})
+                if url.origin() == home and reference.name in self._authorizations:
+                    sent["Authorization"] = self._authorizations[reference.name]
+                data = stack.enter_context(body.open("rb")) if isinstance(body, Path) else body
+                try:
+                    reply = await stack.enter_async_context(
+                        self._send(reference, method, url, headers=sent, data=data)
+                    )
+                    if reply.status == 401 and reply.url.origin() == home and not challenged:
+                        challenged = True
+                        await self._authorize(
+                            reference, reply, pushing=method not in ("GET", "HEAD")
+                        )
+                        continue
+                except (aiohttp.ClientError, TimeoutError) as error:
+                    if _is_passing(error) and await backoff.pause():
+                        continue
+                    raise self._unreachable(reference, error) from error
+                try:
+                    if reply.status < 300 or (missing_ok and reply.status == 404):
+                        yield reply
+                        return
+                    wait = reply.headers.get("Retry-After")
+                    if reply.status not in http.RETRIED_STATUSES or not await backoff.pause(wait):
+                        raise await self._refusal(reference, reply)
+                except (aiohttp.ClientError, TimeoutError) as error:
+                    raise self._unreachable(reference, error) from error
+
+    def _send(self, reference: Reference, method: str, url: URL, **options: Any) -> Any:
+        tls = False if self.options.skip_tls_verify else self._trust(reference.host)
+        return self._session.request(method, url, ssl=tls, proxy=http.proxy_for(url), **options)
+
+    def _trust(self, host: str) -> ssl.SSLContext:
+        if host not in self._tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            context.load_default_certs()
+            folders = (Path(folder, host).expanduser() for folder in _CERTIFICATE_FOLDERS)
+            found = [file for folder in folders for file in sorted(folder.glob("*.crt"))]
+            for file in filter(None, (self.options.ca_file, *found)):
+                try:
+                    context.load_verify_locations(file)
+                except OSError as error:
+                    raise InputError(f"not PEM certificates: {error.strerror}", file=file) from None
+            self._tls[host] = context
+        return self._tls[host]
+
+    async def _authorize(
+        self, reference: Reference, refusal: aiohttp.ClientResponse, *, pushing: bool
+    ) -> None:
+        if reference.name not in self._logins:
+            self._logins[reference.name] = await find_login(reference, self.options.pull_secrets)
+        login = self._logins[reference.name]
+        scheme, _, rest = refusal.headers.get("WWW-Authenticate", "").partition(" ")
+        if scheme.lower() == "bearer":
+            pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^,\s]*))', rest)
+            challenge = {key.lower(): quoted or bare for key, quoted, bare in pairs}
+            token = await self._token(
+                reference, challenge, login, "pull,push" if pushing else "pull"
+            )
+            self._authorizations[reference.name] = f"Bearer {token}"
+        elif login:
+            self._authorizations[reference.name] = login.basic
+
+    async def _token(
+        self, reference: Reference, challenge: dict[str, str], login: Login | None, actions: str
+    ) -> str:
+        realm = URL(challenge.get("realm", ""))
+        if realm.scheme != "https" and not (self.options.use_http or self.options.skip_tls_verify):
+            problem = "the registry's token service does not use HTTPS"
+            raise access_error(
+                reference, problem, "Pass --skip-tls-verify if you trust the network."
+            )
+        asked = {
+            "service": challenge.get("service", ""),
+            "scope": f"repository:{reference.repository}:{actions}",
+        }
+        if login and login.is_refresh_token:
+            grant = {
+                "grant_type": "refresh_token",
+                "refresh_token": login.secret,
+                "client_id": "olmkit",
+            }
+            request = self._send(
+                reference, "POST", realm, data=asked | grant, allow_redirects=False
+            )
+        else:
+            headers = {"Authorization": login.basic} if login else {}
+            request = self._send(reference, "GET", realm.update_query(asked), headers=headers)
+        async with request as reply:
+            if reply.status >= 300:
+                raise await self._refusal(reference, reply)
+            answer = await _json(reply)
+        return str(dig(answer, "token") or dig(answer, "access_token", default=""))
+
+    async def _refusal(self, reference: Reference, reply: aiohttp.ClientResponse) -> RegistryError:
+        text = await reply.content.read(1 << 16)
+        said = f"HTTP {reply.status} {_complaint(text) or reply.reason}"
+        log_in = f"podman login {reference.host}  # or docker login, or set REGISTRY_AUTH_FILE"
+        login = self._logins.get(reference.name)
+        if reply.status in (401, 403) and login:
+            problem = f"the registry refused the credentials from {login.origin} for this image"
+            return access_error(reference, problem, log_in, said)
+        if reply.status in (401, 403):
+            looked = f"no login for {reference.host} in {', '.join(map(str, auth_files()))}"
+            problem = "the registry wants credentials, or has no such repository"
+            return access_error(reference, problem, log_in, said, looked)
+        if reply.status == 404:
+            remedy = "Check the name and the tag, and that the image was pushed."
+            return access_error(reference, "the registry has no such image", remedy, said)
+        if reply.status == 400 and b"HTTPS" in text:
+            return access_error(
+                reference, "the registry uses TLS, not plain HTTP", "Leave out --use-http.", said
+            )
+        remedy = (
+            "Try again later."
+            if reply.status in http.RETRIED_STATUSES
+            else "See the registry's log."
+        )
+        return access_error(reference, "the registry refused the request", remedy, said)
+
+    def _unreachable(self, reference: Reference, error: BaseException) -> RegistryError:
+        said = http.describe(error)
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            remedy = "Name its authority's certificate with --ca-file, or pass --skip-tls-verify."
+            return access_error(
+                reference, "the registry's TLS certificate is not trusted", remedy, said
+            )
+        if isinstance(error, aiohttp.ClientSSLError) and re.search(
+            "WRONG_VERSION|RECORD_LAYER|PACKET_LENGTH", said
+        ):
+            return access_error(
+                reference, "the registry speaks plain HTTP, not TLS", "Pass --use-http.", said
+            )
+        remedy = "Check the host name, the network and HTTPS_PROXY, or use --image-mirror."
+        return access_error(reference, f"cannot reach the registry: {said}", remedy)
+
+
+def _is_passing(error: BaseException) -> bool:
+    """A connection that broke, as against one that could never be made."""
+    never_made = isinstance(error, aiohttp.ClientConnectorError | TimeoutError)
+    return isinstance(error, http.DROPPED) and not never_made
+
+
+async def _json(reply: aiohttp.ClientResponse) -> Any:
+    try:
+        return msgspec.json.decode(await http.read_body(reply, limit=1 << 20, what="a token"))
+    except msgspec.DecodeError:
+        return None
+
+
+def _complaint(body: bytes) -> str:
+    try:
+        errors = msgspec.json.decode(body)["errors"]
+        return "; ".join(f"{error['code']}: {error['message']}" for error in errors)[:300]
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return ""

@@ -1,0 +1,140 @@
+"""Against a real registry, with TLS and a password."""
+
+import json
+import subprocess
+
+import pytest
+
+from olmkit.oci import image
+from olmkit.oci.failures import RegistryError
+from olmkit.oci.options import RegistryOptions
+from olmkit.oci.registry import Registries
+from tests.registry import PASSWORD, needs_registry, running_registry, write_auth_file
+from tests.support import needs_program
+
+pytestmark = needs_registry
+
+FILES = {"manifests/a.yaml": b"a: 1\n", "metadata/b.yaml": b"b: 2\n"}
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    with running_registry(tmp_path_factory.mktemp("secure"), secure=True) as registry:
+        yield registry
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    with running_registry(tmp_path_factory.mktemp("plain")) as registry:
+        yield registry
+
+
+@pytest.fixture
+async def registries(secure, monkeypatch):
+    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(secure.auth_file))
+    async with Registries(RegistryOptions(ca_file=secure.ca_file)) as client:
+        yield client
+
+
+async def files_of(registries, reference, **options):
+    root = await image.pull(registries, await image.inspect(registries, str(reference)), **options)
+    return {str(p.relative_to(root)): p.read_bytes() for p in root.rglob("*") if p.is_file()}
+
+
+async def failure(reference, **options):
+    async with Registries(RegistryOptions(**options)) as client:
+        with pytest.raises(RegistryError) as caught:
+            await files_of(client, reference)
+    [finding] = caught.value.findings
+    assert finding.id == "registry-access"
+    return finding
+
+
+def skopeo(secure, *arguments):
+    prefixes = ["--src-", "--dest-"] if arguments[0] == "copy" else ["--"]
+    access = [f"{prefix}cert-dir={secure.ca_file.parent}" for prefix in prefixes]
+    command = ["skopeo", arguments[0], "--authfile", secure.auth_file, *access, *arguments[1:]]
+    return subprocess.run(command, check=True, capture_output=True).stdout
+
+
+async def test_what_is_pushed_is_pulled_and_has_a_reproducible_digest(registries, secure):
+    first = await image.push(registries, f"{secure.host}/team/one:1", FILES, labels={"a": "b"})
+    reordered = dict(reversed(FILES.items()))
+    again = await image.push(registries, f"{secure.host}/team/two:1", reordered, labels={"a": "b"})
+    assert first.digest == again.digest
+    assert await files_of(registries, first) == FILES
+    assert list(await files_of(registries, first, only=["/metadata"])) == ["metadata/b.yaml"]
+
+
+async def test_an_image_on_a_base_keeps_its_layers_and_settings(registries, secure):
+    settings = {"User": "1001", "Cmd": ["old"]}
+    await image.push(registries, f"{secure.host}/base", FILES, labels={"a": "b"}, settings=settings)
+    base = await image.inspect(registries, f"{secure.host}/base")
+    top = await image.push(
+        registries,
+        f"{secure.host}/top",
+        {"c": b"3"},
+        labels={"c": "d"},
+        base=base,
+        settings={"Cmd": ["new"]},
+    )
+    assert await files_of(registries, top) == FILES | {"c": b"3"}
+    assert (await image.inspect(registries, str(top))).config["config"] == {
+        "User": "1001",
+        "Cmd": ["new"],
+        "Labels": {"a": "b", "c": "d"},
+    }
+
+
+@needs_program("skopeo")
+async def test_skopeo_reads_our_image_and_we_read_its_zstd_copy(registries, secure, tmp_path):
+    pushed = await image.push(
+        registries, f"{secure.host}/ours:1", {"z": b"z" * 999}, labels={"a": "b"}
+    )
+    seen = json.loads(skopeo(secure, "inspect", f"docker://{secure.host}/ours:1"))
+    assert (seen["Digest"], seen["Labels"]) == (pushed.digest, {"a": "b"})
+    zstd = ["--dest-compress", "--dest-compress-format=zstd"]
+    skopeo(secure, "copy", *zstd, f"docker://{pushed}", f"oci:{tmp_path}/layout")
+    skopeo(
+        secure,
+        "copy",
+        "--preserve-digests",
+        f"oci:{tmp_path}/layout",
+        f"docker://{secure.host}/zstd",
+    )
+    copy = await image.inspect(registries, f"{secure.host}/zstd")
+    assert copy.layers[0].media_type.endswith("zstd")
+    assert await files_of(registries, copy.reference) == {"z": b"z" * 999}
+
+
+async def test_each_way_to_fail_is_named(secure, plain, tmp_path):
+    name, trusted = f"{secure.host}/absent:1", {"ca_file": secure.ca_file}
+    assert "--ca-file" in (await failure(name)).remedy
+    assert "wants credentials" in (await failure(name, **trusted)).message
+    assert "wants credentials" in (await failure(name, skip_tls_verify=True)).message
+    assert "uses TLS" in (await failure(name, use_http=True)).message
+    assert (await failure(f"{plain.host}/absent:1")).remedy == "Pass --use-http."
+
+    write_auth_file(tmp_path / "auth.json", secure.host, password="wrong horse")
+    refused = await failure(name, **trusted)
+    assert "refused the credentials" in refused.message
+    assert "horse" not in str(refused)
+    write_auth_file(tmp_path / "auth.json", secure.host, password=PASSWORD)
+    assert "no such image" in (await failure(name, **trusted)).message
+
+
+async def test_a_mirror_stands_in_for_the_named_registry(plain, secure):
+    options = RegistryOptions(use_http=True, mirrors={f"{secure.host}/team": f"{plain.host}/copy"})
+    async with Registries(options) as client:
+        await image.push(client, f"{plain.host}/copy/app:1", FILES, labels={})
+        assert await files_of(client, f"{secure.host}/team/app:1") == FILES
+
+
+async def test_a_damaged_blob_is_refused_and_not_cached(plain, tmp_path):
+    async with Registries(RegistryOptions(use_http=True)) as client:
+        pushed = await image.push(client, f"{plain.host}/damaged", {"only": b"here"}, labels={})
+        digest = (await image.inspect(client, str(pushed))).layers[0].digest.removeprefix("sha256:")
+    [stored] = plain.storage.rglob(f"blobs/sha256/*/{digest}/data")
+    stored.write_bytes(stored.read_bytes()[::-1])
+    assert "does not match the digest" in (await failure(pushed, use_http=True)).message
+    assert not list(tmp_path.rglob(digest))
