@@ -71,3 +71,9 @@ def test_a_rule_passes_over_properties_of_another_shape():
 )
 def test_an_invalid_requirement_prevents_resolution(requirement, complaint):
     assert complaint in answer(catalog_blobs("app", properties=[requirement])).error
+
+
+def test_a_rule_can_compare_versions():
+    older = 'properties.exists(p, semver_compare(p.value.version, "1.0") < 0)'
+    app = catalog_blobs("app", properties=[rule(older)])
+    assert answer(app, catalog_blobs("db", "0.9.0", "1.0.0")).install == ["app.v1.0.0", "db.v0.9.0"]

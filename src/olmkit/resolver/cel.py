@@ -28,11 +28,15 @@ def compile_rule(rule: str) -> Callable[[Sequence[Object]], bool]:
 
 @cache
 def _environment() -> cel.Env:
-    anything = cel.Type.DYN
-    compare = cel.Overload("semver_compare", cel.Type.INT, [anything, anything], impl=_compare)
+    scalars = cel.Type.STRING, cel.Type.DOUBLE, cel.Type.INT
+    overloads = [
+        cel.Overload(f"compare_{a.name()}_{b.name()}", cel.Type.INT, [a, b], impl=_compare)
+        for a in scalars
+        for b in scalars
+    ]
     return cel.NewEnv(
-        variables={"properties": cel.Type.List(cel.Type.Map(cel.Type.STRING, anything))},
-        functions=[cel.FunctionDecl("semver_compare", [compare])],
+        variables={"properties": cel.Type.List(cel.Type.Map(cel.Type.STRING, cel.Type.DYN))},
+        functions=[cel.FunctionDecl("semver_compare", overloads)],
     )
 
 

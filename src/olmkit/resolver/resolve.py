@@ -90,10 +90,11 @@ def resolve(
     outcome = solve(len(problem.offers), list(problem.constraints))
     if outcome.conflict:
         return Resolution(conflict=reasons.merged(problem.constraints[c] for c in outcome.conflict))
-    choices = []
+    choices, installed = [], {entry.name for entry in problem.installed.entries}
     for variable in outcome.selected:
         source, entry = problem.offers[variable - 1]
-        if source is not problem.installed:
+        # An entry whose skipRange covers its own version is chosen as an upgrade of itself.
+        if entry.name not in installed:
             wanting = tuple(
                 name for name, options in problem.candidates.items() if variable in options
             )
