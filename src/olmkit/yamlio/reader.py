@@ -1,10 +1,10 @@
 """Streams of YAML or JSON documents. Every failure names the file, the line and the cause."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NoReturn
 
 import yaml
 
@@ -16,6 +16,7 @@ from olmkit.yamlio.document import Document, Source
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BLANK = re.compile(r"[ \t\r\n]*")
 
 
@@ -71,10 +72,7 @@ def _skip_blanks(text: str, start: int) -> int:
 
 
 def _parse_json(text: str, file: str) -> Iterator[Document]:
-    def refuse(constant: str) -> NoReturn:
-        raise ValueError(f"{constant} is not a number that Kubernetes can hold")
-
-    decoder = json.JSONDecoder(parse_constant=refuse)
+    decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
     line, counted, end = 1, 0, 0
     while (start := _skip_blanks(text, end)) < len(text):
         line += text.count("\n", counted, start)
@@ -89,10 +87,21 @@ def _parse_json(text: str, file: str) -> Iterator[Document]:
             raise InputError(str(error), file=file, line=line) from None
         if limits.too_deep(value):
             raise InputError(limits.TOO_DEEP, file=file, line=line)
+        if _SURROGATE.search(text, start, end):
+            # Half a pair can never be encoded again. Go reads it as U+FFFD.
+            value = json.loads(
+                re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False))
+            )
         if value is not None:
             yield Document(
                 value, file, line, Source(text[start:end], first_line=line, is_json=True)
             )
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a number that Kubernetes can hold")
+    return number
 
 
 def _parse_yaml(text: str, file: str) -> list[Document]:
