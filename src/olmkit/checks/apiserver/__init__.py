@@ -1,0 +1,1 @@
+"""What the API server would refuse, worked out with no cluster. Each check yields `Refusal`s."""

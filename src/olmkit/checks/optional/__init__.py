@@ -1,0 +1,1 @@
+"""The rules that run only when `--select-optional` chooses their suite."""

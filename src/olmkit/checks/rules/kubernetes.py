@@ -1,0 +1,132 @@
+"""The Kubernetes versions that the bundle can be installed on."""
+
+from collections.abc import Iterator
+
+from olmkit.bundle.model import CRD_KIND
+from olmkit.checks.node import Node
+from olmkit.checks.subject import Rules, Subject
+from olmkit.findings import Finding
+from olmkit.semver import Version
+
+rule = Rules()
+
+# The minor version that stopped serving each API; and, if others outlived them, which kinds.
+_REMOVED = {
+    "extensions/v1beta1": (22, ""),
+    "apps/v1beta1": (16, ""),
+    "apps/v1beta2": (16, ""),
+    "admissionregistration.k8s.io/v1beta1": (
+        22,
+        "MutatingWebhookConfiguration ValidatingWebhookConfiguration",
+    ),
+    "apiextensions.k8s.io/v1beta1": (22, ""),
+    "apiregistration.k8s.io/v1beta1": (22, ""),
+    "authentication.k8s.io/v1beta1": (22, "TokenReview"),
+    "authorization.k8s.io/v1beta1": (22, ""),
+    "certificates.k8s.io/v1beta1": (22, "CertificateSigningRequest"),
+    "coordination.k8s.io/v1beta1": (22, "Lease"),
+    "networking.k8s.io/v1beta1": (22, "Ingress IngressClass"),
+    "rbac.authorization.k8s.io/v1beta1": (22, ""),
+    "scheduling.k8s.io/v1beta1": (22, ""),
+    "storage.k8s.io/v1beta1": (22, "CSIDriver CSINode StorageClass VolumeAttachment"),
+    "autoscaling/v2beta1": (25, ""),
+    "batch/v1beta1": (25, ""),
+    "discovery.k8s.io/v1beta1": (25, ""),
+    "events.k8s.io/v1beta1": (25, ""),
+    "node.k8s.io/v1beta1": (25, ""),
+    "policy/v1beta1": (25, ""),
+    "autoscaling/v2beta2": (26, ""),
+    "flowcontrol.apiserver.k8s.io/v1beta1": (26, ""),
+    "flowcontrol.apiserver.k8s.io/v1beta2": (29, ""),
+    "flowcontrol.apiserver.k8s.io/v1beta3": (32, ""),
+}
+# OLM creates these as v1, whatever their manifests say.
+_REWRITTEN = "rbac.authorization.k8s.io/"
+
+
+@rule
+def minimum_version_is_stated(subject: Subject) -> Iterator[Finding]:
+    node = subject.csv.at("spec", "minKubeVersion")
+    remedy = "Set it to the oldest version that you test on, such as 1.28.0."
+    if not node.text().strip():
+        message = "spec.minKubeVersion is not set, so OLM installs on any Kubernetes version"
+        yield node.warning("min-kube-version-missing", message, remedy)
+        return
+    try:
+        Version.parse(node.value)
+    except ValueError as error:
+        yield node.error("csv-invalid", f"spec.minKubeVersion: {error}", remedy)
+
+
+@rule
+def minimum_version_is_met(subject: Subject) -> Iterator[Finding]:
+    target, minimum = subject.kubernetes, _minimum(subject)
+    if target and minimum and (minimum.major, minimum.minor) > (target.major, target.minor):
+        yield subject.csv.at("spec", "minKubeVersion").error(
+            "csv-requirements-not-met",
+            f"the CSV needs Kubernetes {minimum}, and the target is {target.major}.{target.minor}",
+            "Use a newer cluster, or lower spec.minKubeVersion.",
+        )
+
+
+@rule
+def apis_are_still_served(subject: Subject) -> Iterator[Finding]:
+    for nodes, minor, is_reached in removed_apis(subject):
+        if is_reached and not nodes[0].text().startswith(_REWRITTEN):
+            is_crd = nodes[0].document.value["kind"] == CRD_KIND
+            for node in nodes:
+                id_ = "crd-rejected" if is_crd else "bundle-api-missing"
+                yield node.error(id_, *removal(node, minor))
+        else:
+            others = [f"also {node.document.file}" for node in nodes[1:]]
+            yield nodes[0].warning("api-removed", *removal(nodes[0], minor), others)
+
+
+@rule
+def native_apis_are_still_served(subject: Subject) -> Iterator[Finding]:
+    for api in subject.csv.each("spec", "nativeAPIs"):
+        api_version = f"{api.text('group')}/{api.text('version')}"
+        if minor := _removed_in(api_version, api.text("kind")):
+            message = f"the CSV requires {api_version} {api.text('kind')}, removed in 1.{minor}"
+            remedy = "Require the API's current version."
+            if _is_reached(subject, minor):
+                yield api.error("csv-requirements-not-met", message, remedy)
+            else:
+                yield api.warning("api-removed", message, remedy)
+
+
+def removed_apis(subject: Subject) -> Iterator[tuple[list[Node], int, bool]]:
+    """The `apiVersion`s of each removed kind, when it went, and whether the target is past that."""
+    alike: dict[tuple[str, str], list[Node]] = {}
+    for manifest in subject.manifests:
+        key = manifest.text("apiVersion"), manifest.text("kind")
+        alike.setdefault(key, []).append(manifest.at("apiVersion"))
+    for key, nodes in alike.items():
+        if minor := _removed_in(*key):
+            yield nodes, minor, _is_reached(subject, minor)
+
+
+def removal(api_version: Node, minor: int) -> tuple[str, str]:
+    """The message and the remedy for a manifest in a removed API version."""
+    kind = api_version.document.value["kind"]
+    return (
+        f"{api_version.value} {kind} is no longer served, from Kubernetes 1.{minor} on",
+        "Move to the current version: https://kubernetes.io/docs/reference/using-api/deprecation-guide/",
+    )
+
+
+def _removed_in(api_version: str, kind: str) -> int | None:
+    minor, kinds = _REMOVED.get(api_version, (None, ""))
+    return minor if not kinds or kind in kinds.split() else None
+
+
+def _is_reached(subject: Subject, minor: int) -> bool:
+    versions = filter(None, (subject.kubernetes, _minimum(subject)))
+    return any((version.major, version.minor) >= (1, minor) for version in versions)
+
+
+def _minimum(subject: Subject) -> Version | None:
+    try:
+        return Version.parse_tolerant(subject.csv.text("spec", "minKubeVersion"))
+    except ValueError:
+        return None

@@ -1,0 +1,106 @@
+"""What a rule looks at, and how rules are collected."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from olmkit.bundle.model import CRD_KIND, CSV_KIND, Bundle
+from olmkit.checks import shape, shapes
+from olmkit.checks.node import Node
+from olmkit.findings import Finding
+from olmkit.semver import Version
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    node: Node
+    flaws: list[shape.Flaw]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A bundle as Go would decode it: every field that a rule reads is absent or rightly typed."""
+
+    bundle: Bundle
+    kubernetes: Version | None = None
+    """The version that the bundle is meant for, if the user named one."""
+    values: Mapping[str, str] = field(default_factory=dict)
+    """The `--optional-values`."""
+
+    @cached_property
+    def decoded(self) -> list[Manifest]:
+        manifests = []
+        for document in self.bundle.manifests:
+            flaws: list[shape.Flaw] = []
+            record = shapes.shape_of(document.value.get("apiVersion"), document.value["kind"])
+            value = shape.conform(document.value, record, flaws)
+            manifests.append(Manifest(Node(value, document), flaws))
+        return manifests
+
+    @cached_property
+    def manifests(self) -> list[Node]:
+        return [manifest.node for manifest in self.decoded]
+
+    def of_kind(self, *kinds: str) -> list[Node]:
+        return [manifest for manifest in self.manifests if manifest.get("kind") in kinds]
+
+    @cached_property
+    def csv(self) -> Node:
+        return self.of_kind(CSV_KIND)[0]
+
+    @property
+    def crds(self) -> list[Node]:
+        return self.of_kind(CRD_KIND)
+
+    @property
+    def extras(self) -> list[Node]:
+        """The manifests other than the CSV and the CRDs."""
+        return [node for node in self.manifests if node.get("kind") not in (CSV_KIND, CRD_KIND)]
+
+    @property
+    def annotations(self) -> Node:
+        return self.csv.at("metadata", "annotations")
+
+    @property
+    def deployments(self) -> list[Node]:
+        return self.csv.each("spec", "install", "spec", "deployments")
+
+    @property
+    def pods(self) -> list[Node]:
+        return [deployment.at("spec", "template", "spec") for deployment in self.deployments]
+
+    @property
+    def permissions(self) -> list[Node]:
+        """The items of `permissions` and of `clusterPermissions`."""
+        strategy = self.csv.at("spec", "install", "spec")
+        return strategy.each("permissions") + strategy.each("clusterPermissions")
+
+    @property
+    def webhooks(self) -> list[Node]:
+        return self.csv.each("spec", "webhookdefinitions")
+
+    @property
+    def owned_crds(self) -> list[Node]:
+        return self.csv.each("spec", "customresourcedefinitions", "owned")
+
+    @property
+    def owned_api_services(self) -> list[Node]:
+        return self.csv.each("spec", "apiservicedefinitions", "owned")
+
+
+Rule = Callable[[Subject], Iterable[Finding]]
+
+
+class Rules:
+    """The rules of one topic. Decorate a function with it to add a rule."""
+
+    def __init__(self) -> None:
+        self._rules: list[Rule] = []
+
+    def __call__(self, rule: Rule) -> Rule:
+        self._rules.append(rule)
+        return rule
+
+    def check(self, subject: Subject) -> Iterator[Finding]:
+        for rule in self._rules:
+            yield from rule(subject)
