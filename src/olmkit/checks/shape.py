@@ -112,7 +112,9 @@ def nearest_home(shape: Any, stray: Steps) -> str | None:
     here = ["[]" if isinstance(step, int) else step for step in stray[:-1]]
 
     def distance(place: list[str]) -> int:
-        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(here, place, strict=False))))
+        shared = len(
+            list(takewhile(lambda pair: pair[0] == pair[1], zip(here, place, strict=False)))
+        )
         return sum(step != "[]" for step in (*here[shared:], *place[shared:]))
 
     places = (place for place, record in _records(shape, []) if stray[-1] in record.fields)

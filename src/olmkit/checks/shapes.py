@@ -71,7 +71,11 @@ _CONTAINER = Record(
     **alike(_PROBE, "livenessProbe readinessProbe startupProbe"),
     **alike([_OPEN], "volumeDevices resizePolicy restartPolicyRules"),
 )
-_FILES: dict[str, Any] = {"defaultMode": int, "optional": bool, "items": [Record("key path", mode=int)]}
+_FILES: dict[str, Any] = {
+    "defaultMode": int,
+    "optional": bool,
+    "items": [Record("key path", mode=int)],
+}
 _VOLUME = Record(
     "name",
     secret=Record("secretName", **_FILES),
