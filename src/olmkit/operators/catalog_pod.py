@@ -1,0 +1,135 @@
+"""The objects that serve a stored catalog to upstream OLM."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from olmkit.catalog import configmaps
+from olmkit.kube import kinds
+from olmkit.objects import Object, annotations_of, name_of
+from olmkit.operators import marks
+
+DEFAULT_IMAGE = "quay.io/operator-framework/opm:latest"
+PORT = 50051
+SDK_IMAGE = "operators.operatorframework.io/index-image"
+"""operator-sdk's annotation on its CatalogSources."""
+
+_UNPACK = "cat /parts/* | gzip -d > /work/catalog.json"
+_SERVE = f"exec opm serve /work -p {PORT}"
+_OPENSHIFT_UIDS = "openshift.io/sa.scc.uid-range"
+
+
+@dataclass(frozen=True, slots=True)
+class PodOptions:
+    """How to run the catalog's pod. What is left out is as it was for the last catalog."""
+
+    image: str | None = None
+    """It needs `opm`, `sh` and, without a `decompression_image`, `gzip`."""
+    decompression_image: str | None = None
+    service_account: str | None = None
+    pull_secret: str | None = None
+    security_context: str | None = None
+    """`restricted`, or `legacy` for none at all."""
+
+    @classmethod
+    def of(cls, source: Object | None) -> Self:
+        """The options that a CatalogSource of olmkit's or operator-sdk's was made with."""
+        annotations = annotations_of(source or {})
+        try:
+            return cls(**json.loads(annotations[marks.POD_OPTIONS]))
+        except (KeyError, TypeError, ValueError):
+            return cls(image=annotations.get(SDK_IMAGE))
+
+    def over(self, older: "PodOptions") -> Self:
+        return type(self)(**older.given() | self.given())
+
+    def given(self) -> dict[str, str]:
+        return {key: value for key, value in asdict(self).items() if value}
+
+
+def server_objects(
+    name: str, namespace: Object, parts: list[str], labels: dict[str, str], options: PodOptions
+) -> list[Object]:
+    """A Deployment, so that an evicted pod comes back, and a Service, so that its address stays."""
+    where, own = name_of(namespace), {marks.SERVER: name}
+    metadata = {"labels": labels | own}
+    template = {"metadata": metadata, "spec": _pod(namespace, parts, options)}
+    return [
+        kinds.DEPLOYMENT.new(
+            name,
+            where,
+            metadata=metadata,
+            spec={"replicas": 1, "selector": {"matchLabels": own}, "template": template},
+        ),
+        kinds.SERVICE.new(
+            name,
+            where,
+            metadata=metadata,
+            spec={"selector": own, "ports": [{"name": "grpc", "port": PORT, "protocol": "TCP"}]},
+        ),
+    ]
+
+
+def network_policy(name: str, namespace: str, labels: dict[str, str]) -> Object:
+    """Lets OLM in where a namespace denies all traffic, as OLM does for its own catalog pods."""
+    own = {marks.SERVER: name}
+    spec = {
+        "podSelector": {"matchLabels": own},
+        "ingress": [{"ports": [{"port": PORT, "protocol": "TCP"}]}],
+    }
+    return kinds.NETWORK_POLICY.new(name, namespace, metadata={"labels": labels | own}, spec=spec)
+
+
+def _pod(namespace: Object, parts: list[str], options: PodOptions) -> Object:
+    script = _SERVE if options.decompression_image else f"{_UNPACK} && {_SERVE}"
+    server = _container("registry", options.image or DEFAULT_IMAGE, script, options) | {
+        "ports": [{"name": "grpc", "containerPort": PORT, "protocol": "TCP"}],
+        "readinessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 1},
+    }
+    sources = [
+        {"configMap": {"name": part, "items": [{"key": configmaps.KEY, "path": f"{index:04}"}]}}
+        for index, part in enumerate(parts)
+    ]
+    pod: Object = {
+        "containers": [server],
+        "volumes": [
+            {"name": "parts", "projected": {"sources": sources}},
+            {"name": "work", "emptyDir": {}},
+            {"name": "tmp", "emptyDir": {}},
+        ],
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": 1,
+    }
+    if options.decompression_image:
+        pod["initContainers"] = [
+            _container("unpack", options.decompression_image, _UNPACK, options)
+        ]
+    if options.service_account:
+        pod["serviceAccountName"] = options.service_account
+    if options.pull_secret:
+        pod["imagePullSecrets"] = [{"name": options.pull_secret}]
+    if options.security_context != "legacy":
+        # opm's image runs as root unless told otherwise. OpenShift insists on choosing the user.
+        user = {} if _OPENSHIFT_UIDS in annotations_of(namespace) else {"runAsUser": 1001}
+        profile = {"type": "RuntimeDefault"}
+        pod["securityContext"] = {"runAsNonRoot": True, "seccompProfile": profile, **user}
+    return pod
+
+
+def _container(name: str, image: str, script: str, options: PodOptions) -> Object:
+    container: Object = {
+        "name": name,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["sh", "-c", script],
+        "resources": {"requests": {"cpu": "10m", "memory": "50Mi"}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": it, "mountPath": f"/{it}"} for it in ("parts", "work", "tmp")],
+    }
+    if options.security_context != "legacy":
+        container["securityContext"] = {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+        }
+    return container

@@ -1,0 +1,173 @@
+"""What belongs to an operator and may be deleted with it. Every rule needs evidence."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from olmkit.api import csv as csvs
+from olmkit.api import kinds, labels
+from olmkit.kube.kinds import CRD
+from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, namespace_of, ref
+from olmkit.operators import catalog_pod, marks, serving, state
+from olmkit.operators.state import Operator
+
+_SDK_GROUP = "operator-sdk-og"
+_NOT_LEFT_BY_A_PLAN = (kinds.CSV.name, kinds.SUBSCRIPTION.name, CRD.name)
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    object: str
+    reason: str
+
+
+class Planned(NamedTuple):
+    """An object that a plan wrote."""
+
+    group: str
+    kind: str
+    name: str
+
+
+def csv_names(operator: Operator) -> set[str]:
+    """Every version that the namespace still shows a trace of."""
+    names = set(map(name_of, operator.csvs))
+    for subscription in operator.subscriptions:
+        names |= {state.current_csv(subscription), state.installed_csv(subscription)}
+    taken = set(map(name_of, operator.other_csvs)) | {*map(state.current_csv, operator.neighbours)}
+    planned = {name for plan in operator.plans for name in state.planned_csvs(plan)}
+    names |= {name for name in planned - taken if state.package_in_name(name) == operator.package}
+    return names - {""}
+
+
+def own_plans(operator: Operator, names: Collection[str]) -> list[Object]:
+    """A plan that holds another operator too is that one's record as well."""
+    return [
+        plan
+        for plan in operator.plans
+        if state.planned_csvs(plan) and all(name in names for name in state.planned_csvs(plan))
+    ]
+
+
+def written(plans: Iterable[Object]) -> Iterator[tuple[Planned, Object]]:
+    """What the plans have written, each with its step."""
+    for step in (step for plan in plans for step in state.steps(plan)):
+        if step.get("status") in ("Created", "Present", "WaitingForApi"):
+            resource = step.get("resource") or {}
+            kind = resource.get("kind", "").replace("BundleSecret", "Secret")
+            yield Planned(resource.get("group", ""), kind, resource.get("name", "")), step
+
+
+def bundle_objects(operator: Operator, names: Collection[str]) -> dict[Planned, list[Object]]:
+    """The steps that wrote each of the bundles' other objects."""
+    found: dict[Planned, list[Object]] = {}
+    for planned, step in written(operator.plans):
+        if step.get("resolving") in names and planned.kind not in _NOT_LEFT_BY_A_PLAN:
+            found.setdefault(planned, []).append(step)
+    return found
+
+
+def reason_to_keep_written(
+    obj: Object, steps: Sequence[Object], operator: Operator, users: Collection[str]
+) -> str | None:
+    """`users` are other installed CSVs whose plans wrote the same object."""
+    if users:
+        return f"{min(users)} uses it too"
+    # Only the last five plans remain, so the step that created the object may be gone.
+    subscribed = min(map(_created, operator.subscriptions), default="~")
+    if all(step["status"] == "Present" for step in steps) and _created(obj) <= subscribed:
+        return "it existed before the operator"
+    return None
+
+
+def is_owned(obj: Object, operator: Operator, names: Collection[str]) -> bool:
+    """Whether OLM marked the object as made for the operator's CSVs, and for nothing else."""
+
+    def is_ours(csv: str) -> bool:
+        is_gone = csv not in map(name_of, operator.other_csvs)
+        return csv in names or (is_gone and state.package_in_name(csv) == operator.package)
+
+    if obj["kind"] == "ServiceAccount" and name_of(obj) == "default":
+        return False
+    owners = dig(obj, "metadata", "ownerReferences", default=())
+    if owners and namespace_of(obj) == operator.namespace:
+        kinds_ = (kinds.CSV.name, kinds.OPERATOR_CONDITION.name)  # the two share a name
+        return all(owner["kind"] in kinds_ and is_ours(owner["name"]) for owner in owners)
+    marked = labels_of(obj)
+    owner = marked.get(labels.OWNER, "")
+    return labels.owned_by(owner, operator.namespace).items() <= marked.items() and is_ours(owner)
+
+
+def is_dependent(obj: Object, owners: Collection[str]) -> bool:
+    """Whether the garbage collector will take the object once those uids are gone."""
+    references = dig(obj, "metadata", "ownerReferences", default=())
+    return bool(references) and all(reference["uid"] in owners for reference in references)
+
+
+def left_by_label(operator: Operator) -> str:
+    component = labels.component_label(operator.package, operator.namespace)
+    return f"{marks.LEFT_BY}/{component.partition('/')[2]}"
+
+
+def owned_crds(operator: Operator, names: Collection[str], crds: Iterable[Object]) -> list[Object]:
+    """Those that its CSVs own, or owned, and those that a failed plan had already created."""
+    owned = {crd.get("name") for csv in operator.csvs for crd in csvs.crds(csv, "owned")}
+    required = {crd.get("name") for csv in operator.csvs for crd in csvs.crds(csv, "required")}
+    created = {
+        planned.name
+        for planned, step in written(operator.plans)
+        if planned.kind == CRD.name and step.get("resolving") in names
+        if step["status"] != "Present"
+    }
+    traces = {labels.component_label(operator.package, operator.namespace), left_by_label(operator)}
+    return [
+        crd
+        for crd in crds
+        if name_of(crd) in owned or name_of(crd) in created or traces & labels_of(crd).keys()
+        if name_of(crd) not in required - owned
+    ]
+
+
+def reason_to_keep_crd(crd: Object, other_csvs: Iterable[Object]) -> str | None:
+    if name_of(crd).partition(".")[2] == kinds.GROUP:
+        return "it is part of OLM"
+    for csv in other_csvs:
+        for relation, verb in (("owned", "owns"), ("required", "requires")):
+            listed = dig(csv, "spec", "customresourcedefinitions", relation, default=())
+            if any(item.get("name") == name_of(crd) for item in listed):
+                return f"{ref(csv)} {verb} it"
+    return None
+
+
+def is_own_catalog(source: Object, operator: Operator) -> bool:
+    """Whether olmkit or operator-sdk made the catalog for this operator."""
+    if serving.is_ours(source):
+        used = (operator.namespace, name_of(source)) in map(
+            state.catalog_of, operator.subscriptions
+        )
+        return used or name_of(source) == serving.source_name(operator.package)
+    # The sdk also annotates other people's catalogs, when it upgrades from them.
+    return (
+        name_of(source) == f"{operator.package}-catalog"
+        and dig(source, "spec", "publisher") == "operator-sdk"
+        and catalog_pod.SDK_IMAGE in annotations_of(source)
+    )
+
+
+def reason_to_keep_catalog(source: Object, other_subscriptions: Iterable[Object]) -> str | None:
+    for subscription in other_subscriptions:
+        if state.catalog_of(subscription) == (namespace_of(source), name_of(source)):
+            return f"{ref(subscription)} uses it"
+    return None
+
+
+def reason_to_keep_group(group: Object, operator: Operator) -> str | None:
+    if marks.MANAGED not in labels_of(group) and name_of(group) != _SDK_GROUP:
+        return "neither olmkit nor operator-sdk made it"
+    if others := operator.neighbours or operator.other_csvs:
+        return f"{ref(others[0])} needs it"
+    return None
+
+
+def _created(obj: Object) -> str:
+    return str(dig(obj, "metadata", "creationTimestamp", default=""))

@@ -1,0 +1,160 @@
+"""Putting a catalog of ours on a cluster.
+
+Each content gets ConfigMaps, a pod and an address of its own. The CatalogSource is written only
+once they work, because an unreachable catalog stops OLM in the whole namespace.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from olmkit import events, tasks
+from olmkit.api.kinds import CATALOG_SOURCE, OLM_CONFIG
+from olmkit.catalog import configmaps
+from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.wait import Deadline, wait
+from olmkit.errors import OlmkitError
+from olmkit.kube import kinds, readiness
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ForbiddenError
+from olmkit.kube.watch import Selection, watching
+from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, owner_reference, ref
+from olmkit.operators import catalog_pod, deletion, marks
+from olmkit.operators.catalog_pod import PodOptions
+from olmkit.operators.state import uid_of
+
+_LONGEST_SLUG = 45  # with the prefix and a digest, a Service's 63 characters
+
+
+@dataclass(frozen=True, slots=True)
+class Staged:
+    """A catalog that works, and that OLM does not know yet."""
+
+    source: Object
+    parts: list[Object]
+    scope: Scope
+
+
+def source_name(package: str) -> str:
+    slug = re.sub("[^a-z0-9]+", "-", package.lower()).strip("-")
+    if slug != package or len(slug) > _LONGEST_SLUG:
+        digest = hashlib.sha256(package.encode(errors="replace")).hexdigest()
+        slug = f"{slug[: _LONGEST_SLUG - 9]}-{digest[:8]}"
+    return f"olmkit-{slug}"
+
+
+def is_ours(source: Object) -> bool:
+    return configmaps.FORMAT in annotations_of(source)
+
+
+async def needs_pod(client: Client) -> bool:
+    """False on the built-in OLM, which reads the ConfigMaps itself."""
+    with suppress(ForbiddenError):
+        config = await client.get(OLM_CONFIG, "cluster", metadata_only=True)
+        return marks.ENGINE not in annotations_of(config or {})
+    return True
+
+
+async def read_source(client: Client, package: str, namespace: str) -> Object | None:
+    """Our CatalogSource for the package. It raises if that is not one that we may rewrite."""
+    source = await client.get(CATALOG_SOURCE, source_name(package), namespace)
+    if source and not configmaps.part_names(source):
+        raise OlmkitError(f"{ref(source)} has the name that olmkit needs, but is not olmkit's")
+    return source
+
+
+async def read_blobs(client: Client, source: Object) -> list[Object]:
+    names, namespace = configmaps.part_names(source), namespace_of(source)
+    parts = await tasks.gather(*(client.get(kinds.CONFIG_MAP, name, namespace) for name in names))
+    return configmaps.unpack([part for part in parts if part])
+
+
+async def stage(
+    client: Client,
+    blobs: Iterable[Object],
+    package: str,
+    namespace: Object,
+    pod: PodOptions | None,
+    deadline: Deadline,
+) -> Staged:
+    """Store the catalog and, given options for one, wait until its pod serves it."""
+    name, where = source_name(package), name_of(namespace)
+    labels, scope = {configmaps.SOURCE: name, marks.PACKAGE: package}, Scope(where, package)
+    packed = configmaps.pack(blobs, name, where)
+    server = f"{name}-{packed.digest}"
+    parts = await tasks.gather(*map(client.apply, packed.config_maps))
+    spec: Object = {
+        "sourceType": "grpc",
+        "address": f"{server}.{where}.svc:{catalog_pod.PORT}",
+        "displayName": package,
+        "publisher": "olmkit",
+    }
+    annotations = dict(packed.annotations)
+    if pod:
+        annotations[marks.POD_OPTIONS] = json.dumps(pod.given())
+        spec |= {"secrets": [pod.pull_secret]} if pod.pull_secret else {}
+        objects = catalog_pod.server_objects(server, namespace, [*map(name_of, parts)], labels, pod)
+        parts += await tasks.gather(*map(client.apply, objects))
+        with suppress(ForbiddenError):  # most namespaces need none
+            parts.append(await client.apply(catalog_pod.network_policy(server, where, labels)))
+        await _await_pod(client, server, scope, deadline)
+    metadata = {"labels": labels, "annotations": annotations}
+    return Staged(CATALOG_SOURCE.new(name, where, metadata=metadata, spec=spec), parts, scope)
+
+
+async def publish(client: Client, staged: Staged, deadline: Deadline) -> None:
+    """Point the CatalogSource at the staged catalog, and retire those before it."""
+    with events.task("Connect OLM to the catalog") as task:
+        source = await client.apply(staged.source)
+        name, where = name_of(source), namespace_of(source)
+        await tasks.gather(*(_adopt(client, part, source) for part in staged.parts))
+        async with watching(client, Selection.named(CATALOG_SOURCE, name, where)) as view:
+
+            def pending() -> str | None:
+                live = view.get(CATALOG_SOURCE, name, where) or {}
+                if dig(live, "status", "connectionState", "address") != source["spec"]["address"]:
+                    return f"OLM has not seen CatalogSource {name} yet"
+                awaited = readiness.pending(live)
+                return awaited and f"CatalogSource {name} {awaited}"
+
+            await wait(client, view, pending, scope=staged.scope, deadline=deadline, task=task)
+        used = set(map(uid_of, staged.parts))
+        for part in await list_parts(client, name, where):
+            if uid_of(part) not in used:
+                await deletion.delete(client, part)
+
+
+async def list_parts(client: Client, source: str, namespace: str) -> list[Object]:
+    """All that was ever staged for a CatalogSource, even by a run that was killed."""
+    parts: list[Object] = []
+    for kind in (kinds.DEPLOYMENT, kinds.SERVICE, kinds.NETWORK_POLICY, kinds.CONFIG_MAP):
+        with suppress(ForbiddenError):
+            labels = {configmaps.SOURCE: source}
+            parts += await client.list(kind, namespace, labels=labels, metadata_only=True)
+    return parts
+
+
+async def _await_pod(client: Client, name: str, scope: Scope, deadline: Deadline) -> None:
+    selection = Selection.named(kinds.DEPLOYMENT, name, scope.namespace)
+    with events.task("Start the catalog's pod") as task:
+        async with watching(client, selection) as view:
+
+            def pending() -> str | None:
+                found = view.all()
+                awaited = readiness.pending(found[0]) if found else "does not exist"
+                return awaited and f"Deployment {name} {awaited}"
+
+            await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
+
+
+async def _adopt(client: Client, part: Object, source: Object) -> None:
+    """Whoever deletes the CatalogSource, with any tool, deletes its parts too."""
+    owners = [owner_reference(source)]
+    if [it["uid"] for it in dig(part, "metadata", "ownerReferences", default=())] != [
+        uid_of(source)
+    ]:
+        address = await client.kind_of(part), name_of(part), namespace_of(part)
+        await client.patch(*address, patch={"metadata": {"ownerReferences": owners}})

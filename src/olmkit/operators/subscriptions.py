@@ -1,0 +1,103 @@
+"""Writing Subscriptions: whole ones of our own, and as little as possible of other people's."""
+
+import json
+import shlex
+from collections.abc import Iterator
+
+from olmkit.api.kinds import SUBSCRIPTION
+from olmkit.findings import Finding
+from olmkit.kube.client import Client
+from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, namespace_of, ref
+from olmkit.operators import marks, serving, state
+from olmkit.operators.state import Operator
+
+
+def new(
+    operator: Operator, catalog: tuple[str, str], channel: str, csv: str | None, *, manual: bool
+) -> Object:
+    spec = {
+        "name": operator.package,
+        "sourceNamespace": catalog[0],
+        "source": catalog[1],
+        "channel": channel,
+        "installPlanApproval": "Manual" if manual else "Automatic",
+    }
+    name = serving.source_name(operator.package)
+    if name.removeprefix("olmkit-") not in map(name_of, operator.neighbours):
+        name = name.removeprefix("olmkit-")
+    return SUBSCRIPTION.new(
+        name,
+        operator.namespace,
+        metadata={"labels": {marks.PACKAGE: operator.package}},
+        spec=spec | ({"startingCSV": csv} if csv else {}),
+    )
+
+
+def repointing(subscription: Object, wanted: Object, *, afresh: bool) -> Object:
+    """The patch that gives a Subscription the catalog and channel of `wanted`; empty if it has."""
+    fields = ["source", "sourceNamespace"]
+    fields += ["channel"] if dig(subscription, "spec", "channel") else []
+    # OLM reads startingCSV only while nothing is installed.
+    fields += ["startingCSV"] if afresh and dig(subscription, "spec", "startingCSV") else []
+    spec = {
+        field: wanted["spec"][field]
+        for field in fields
+        if wanted["spec"][field] != dig(subscription, "spec", field)
+    }
+    if state.catalog_of(subscription) == state.catalog_of(wanted):
+        return {"spec": spec} if spec else {}
+    origin = "/".join(state.catalog_of(subscription))
+    return {"metadata": {"annotations": {marks.ORIGIN: origin}}, "spec": spec}
+
+
+async def patch(client: Client, subscription: Object, change: Object) -> Object:
+    if not change:
+        return subscription
+    address = SUBSCRIPTION, name_of(subscription), namespace_of(subscription)
+    return await client.patch(*address, patch=change)
+
+
+def runs_a_bundle(subscription: Object) -> bool:
+    """Whether olmkit made this Subscription, for a catalog of its own."""
+    ours = namespace_of(subscription), serving.source_name(state.subscribed(subscription))
+    return (
+        state.catalog_of(subscription) == ours
+        and marks.PACKAGE in labels_of(subscription)
+        and marks.ORIGIN not in annotations_of(subscription)
+    )
+
+
+def way_back(subscription: Object) -> Iterator[Finding]:
+    """How to undo a repointing, for as long as it lasts."""
+    origin = annotations_of(subscription).get(marks.ORIGIN)
+    if not origin or origin == "/".join(state.catalog_of(subscription)):
+        return
+    namespace, _, source = origin.partition("/")
+    change = {
+        "metadata": {"annotations": {marks.ORIGIN: None}},
+        "spec": {"source": source, "sourceNamespace": namespace},
+    }
+    command = ["kubectl", "patch", SUBSCRIPTION.resource, name_of(subscription)]
+    command += ["-n", namespace_of(subscription), "--type=merge", "-p", json.dumps(change)]
+    yield Finding(
+        "subscription-repointed",
+        "info",
+        f"the Subscription now reads olmkit's catalog, and gets no upgrades from {origin} "
+        "until it is pointed back",
+        object=ref(subscription),
+        remedy=shlex.join(command),
+    )
+
+
+def freezing(operator: Operator) -> Iterator[Finding]:
+    """What a Manual Subscription for this operator does to the others in its namespace."""
+    if automatic := [sub for sub in operator.neighbours if not state.is_manual(sub)]:
+        packages = ", ".join(sorted(map(state.subscribed, automatic)))
+        yield Finding(
+            "namespace-made-manual",
+            "warning",
+            f"pinning {operator.package} makes all of namespace {operator.namespace} Manual: "
+            f"upgrades of {packages} will wait for approval too",
+            object=f"Namespace//{operator.namespace}",
+            remedy="Give a pinned operator a namespace of its own.",
+        )

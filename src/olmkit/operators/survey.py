@@ -1,0 +1,220 @@
+"""Finding all that an operator has on a cluster. It only reads; `removal` has the rules."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from olmkit import events, tasks
+from olmkit.api import crd_upgrade, labels
+from olmkit.api import kinds as olm
+from olmkit.kube import kinds
+from olmkit.kube.client import Client, Labels
+from olmkit.kube.errors import ForbiddenError, NotServedError
+from olmkit.objects import Kind, Object, dig, name_of, namespace_of, ref
+from olmkit.operators import removal, serving, state
+from olmkit.operators.removal import Kept, Planned
+from olmkit.operators.state import Operator, uid_of
+
+_IN_THE_NAMESPACE = (
+    kinds.DEPLOYMENT,
+    kinds.SERVICE,
+    kinds.SECRET,
+    kinds.CONFIG_MAP,
+    kinds.SERVICE_ACCOUNT,
+    kinds.ROLE,
+    kinds.ROLE_BINDING,
+    olm.OPERATOR_CONDITION,
+)
+_ANYWHERE = (
+    kinds.VALIDATING_WEBHOOKS,
+    kinds.MUTATING_WEBHOOKS,
+    kinds.API_SERVICE,
+    kinds.CLUSTER_ROLE,
+    kinds.CLUSTER_ROLE_BINDING,
+    kinds.ROLE,
+    kinds.ROLE_BINDING,
+)
+
+
+@dataclass(slots=True)
+class Survey:
+    """What goes, by stage, and what stays."""
+
+    operator: Operator
+    names: set[str]
+    operands: list[Object] = field(default_factory=list)
+    crds: list[Object] = field(default_factory=list)
+    written: list[Object] = field(default_factory=list)
+    """What the bundles brought and OLM leaves behind. Only the plans remember it."""
+    owned: list[Object] = field(default_factory=list)
+    """What was made for the CSVs."""
+    scaffolding: list[Object] = field(default_factory=list)
+    """Catalogs and the OperatorGroup."""
+    kept_crds: list[Object] = field(default_factory=list)
+    kept: list[Kept] = field(default_factory=list)
+
+    @property
+    def plans(self) -> list[Object]:
+        return removal.own_plans(self.operator, self.names)
+
+    def everything(self) -> list[Object]:
+        """In the order of deletion."""
+        operator = self.operator
+        stages = [self.operands, self.crds, self.written, operator.subscriptions, self.plans]
+        stages += [operator.csvs, self.owned, self.scaffolding]
+        return list({uid_of(obj): obj for stage in stages for obj in stage}.values())
+
+    def admit(self, obj: Object, stage: list[Object], reason_to_keep: str | None) -> bool:
+        if reason_to_keep:
+            self.kept.append(Kept(ref(obj), reason_to_keep))
+        else:
+            stage.append(obj)
+        return not reason_to_keep
+
+
+async def survey(
+    client: Client, package: str, namespace: str, *, delete_crds: bool, delete_groups: bool
+) -> Survey:
+    operator = await Operator.read(client, package, namespace)
+    found = Survey(operator, removal.csv_names(operator))
+    found.owned = await owned_objects(client, operator, found.names)
+    await tasks.gather(
+        _crds(client, found, delete_crds), _written(client, found), _catalogs(client, found)
+    )
+    await _groups(client, found, delete_groups)
+    found.kept.sort(key=lambda kept: kept.object)
+    return found
+
+
+async def owned_objects(client: Client, operator: Operator, names: Collection[str]) -> list[Object]:
+    where = operator.namespace
+    marked = {labels.OWNER_NAMESPACE: where, labels.OWNER_KIND: olm.CSV.name}
+    copies, *lists = await tasks.gather(
+        _readable(client, olm.CSV, None, {labels.COPIED_FROM: where}),
+        *(_readable(client, kind, where) for kind in _IN_THE_NAMESPACE),
+        *(_readable(client, kind, None, marked) for kind in _ANYWHERE),
+    )
+    owned = [obj for some in lists for obj in some if removal.is_owned(obj, operator, names)]
+    return [copy for copy in copies if name_of(copy) in names] + _distinct(owned)
+
+
+async def _crds(client: Client, found: Survey, delete: bool) -> None:
+    crds = removal.owned_crds(found.operator, found.names, await _readable(client, kinds.CRD))
+    # Unlike the other lists, this one must not fail quietly: it protects other people's data.
+    others = await _other_csvs(client, found.operator) if crds and delete else []
+    for crd in crds:
+        reason = removal.reason_to_keep_crd(crd, others) if delete else "no --delete-crds"
+        if not found.admit(crd, found.crds, reason):
+            found.kept_crds.append(crd)
+    if found.crds:
+        lists = await tasks.gather(*(_operands(client, crd) for crd in found.crds), limit=4)
+        found.operands = [operand for some in lists for operand in some]
+        roles, uids = await _readable(client, kinds.CLUSTER_ROLE), set(map(uid_of, found.crds))
+        found.owned += (role for role in roles if removal.is_dependent(role, uids))
+
+
+async def _operands(client: Client, crd: Object) -> list[Object]:
+    served = crd_upgrade.served_kinds(await client.get(kinds.CRD, name_of(crd)) or {})
+    return await client.list(served[0], metadata_only=True) if served else []
+
+
+async def _other_csvs(client: Client, operator: Operator) -> list[Object]:
+    own = set(map(uid_of, operator.csvs))
+    everywhere = await client.list(olm.CSV, labels=labels.NOT_A_COPY)
+    return [csv for csv in everywhere if uid_of(csv) not in own]
+
+
+async def _written(client: Client, found: Survey) -> None:
+    operator, owned = found.operator, {(obj["kind"], name_of(obj)) for obj in found.owned}
+    steps = removal.bundle_objects(operator, found.names)
+    steps = {it: some for it, some in steps.items() if (it.kind, it.name) not in owned}
+    live = await tasks.gather(*(_get(client, it, steps[it][-1], operator) for it in steps))
+    if not any(live):
+        return
+    everywhere = any(obj and not namespace_of(obj) for obj in live)
+    plans = await client.list(olm.INSTALL_PLAN) if everywhere else operator.plans
+    others = await _other_csvs(client, operator) if everywhere else operator.other_csvs
+    for planned, obj in zip(steps, live, strict=True):
+        if obj:
+            users = _users(planned, namespace_of(obj), plans, others)
+            reason = removal.reason_to_keep_written(obj, steps[planned], operator, users)
+            found.admit(obj, found.written, reason)
+
+
+def _users(
+    planned: Planned, namespace: str, plans: Sequence[Object], csvs: Sequence[Object]
+) -> set[str]:
+    installed = {(namespace_of(csv), name_of(csv)): ref(csv) for csv in csvs}
+    return {
+        installed[key]
+        for plan in plans
+        if namespace in ("", namespace_of(plan))
+        for other, step in removal.written([plan])
+        if other == planned and (key := (namespace_of(plan), step.get("resolving"))) in installed
+    }
+
+
+async def _get(client: Client, planned: Planned, step: Object, operator: Operator) -> Object | None:
+    api_version = f"{planned.group}/{dig(step, 'resource', 'version')}".lstrip("/")
+    try:
+        kind = await client.kind_of({"apiVersion": api_version, "kind": planned.kind})
+    except NotServedError:
+        return None
+    return await client.get(kind, planned.name, operator.namespace, metadata_only=True)
+
+
+async def _catalogs(client: Client, found: Survey) -> None:
+    operator, where = found.operator, found.operator.namespace
+    present = await client.list(olm.CATALOG_SOURCE, where)
+    own = [source for source in present if removal.is_own_catalog(source, operator)]
+    users = operator.neighbours
+    if own:  # in OLM's global namespace, a catalog can have users anywhere
+        elsewhere = await _readable(client, olm.SUBSCRIPTION, metadata_only=False)
+        users = users + [sub for sub in elsewhere if namespace_of(sub) != where]
+    for source in own:
+        if found.admit(source, found.scaffolding, removal.reason_to_keep_catalog(source, users)):
+            found.scaffolding += await _parts(client, source)
+    if serving.source_name(operator.package) not in map(name_of, present):
+        strays = serving.list_parts(client, serving.source_name(operator.package), where)
+        found.scaffolding += await strays
+    for catalog in set(map(state.catalog_of, operator.subscriptions)):
+        if catalog not in [(where, name_of(source)) for source in own]:
+            found.kept.append(Kept("/".join(("CatalogSource", *catalog)), "it is a shared catalog"))
+
+
+async def _parts(client: Client, source: Object) -> list[Object]:
+    where = namespace_of(source)
+    if serving.is_ours(source):
+        return await serving.list_parts(client, name_of(source), where)
+    lists = [await _readable(client, kind, where) for kind in (kinds.POD, kinds.CONFIG_MAP)]
+    return [obj for some in lists for obj in some if removal.is_dependent(obj, [uid_of(source)])]
+
+
+async def _groups(client: Client, found: Survey, delete: bool) -> None:
+    where = found.operator.namespace
+    for group in await client.list(olm.OPERATOR_GROUP, where):
+        reason = removal.reason_to_keep_group(group, found.operator)
+        if found.admit(
+            group, found.scaffolding, reason or (None if delete else "asked to keep it")
+        ):
+            marked = labels.owned_by(name_of(group), where) | {labels.OWNER_KIND: group["kind"]}
+            found.scaffolding += await _readable(client, kinds.CLUSTER_ROLE, None, marked)
+
+
+async def _readable(
+    client: Client,
+    kind: Kind,
+    namespace: str | None = None,
+    selector: Labels = None,
+    *,
+    metadata_only: bool = True,
+) -> list[Object]:
+    """A user who may not list a kind can still remove the rest."""
+    try:
+        return await client.list(kind, namespace, labels=selector, metadata_only=metadata_only)
+    except ForbiddenError:
+        events.note(f"Not allowed to list {kind.resource}, so some may be left")
+        return []
+
+
+def _distinct(objects: Iterable[Object]) -> list[Object]:
+    return list({uid_of(obj): obj for obj in objects}.values())
