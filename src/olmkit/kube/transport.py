@@ -19,7 +19,7 @@ from olmkit.objects import dig
 
 JSON = "application/json"
 APPLY = "application/apply-patch+yaml"
-Query = Mapping[str, str | int | None]
+Query = Mapping[str, str | int | list[str] | None]
 
 _FIRST_CONTACT_PATIENCE = 1.0
 _NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)

@@ -1,0 +1,157 @@
+"""What there is of OLM on a cluster, judged from the objects alone."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from olmkit.api import csv, labels
+from olmkit.api import kinds as olm
+from olmkit.kube import kinds, readiness
+from olmkit.objects import Object, annotations_of, dig, labels_of, name_of
+from olmkit.olm import inventory, ownership
+from olmkit.olm.inventory import DIGEST, Item
+from olmkit.olm.record import Record
+from olmkit.olm.release import version_of
+from olmkit.semver import Version
+
+State = Literal["absent", "partial", "unhealthy", "healthy"]
+Provider = Literal["upstream", "platform", "built-in"]
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One of OLM's objects. `pending` says what it lacks to be ready."""
+
+    item: Item
+    live: Object | None
+    pending: str | None
+
+    @property
+    def is_vital(self) -> bool:
+        """OLM is healthy without its default catalog, though no Subscription resolves."""
+        return self.item.kind != olm.CATALOG_SOURCE
+
+
+@dataclass(frozen=True)
+class Installation:
+    namespace: str
+    record: Record | None
+    found: Mapping[Item, Object]
+    """Every object that has one of OLM's names, whoever it belongs to."""
+
+    @cached_property
+    def ownership(self) -> dict[str, bool]:
+        return ownership.judge(self.found.values(), self.record.ownership if self.record else {})
+
+    @cached_property
+    def owned(self) -> dict[Item, Object]:
+        """What is OLM's. The rest is never changed or deleted."""
+        known = inventory.known(self.namespace)
+        return {
+            item: obj
+            for item, obj in self.found.items()
+            if self.ownership.get(
+                obj["metadata"]["uid"], item in known or DIGEST in annotations_of(obj)
+            )
+        }
+
+    @property
+    def namespaces(self) -> list[str]:
+        """Those that came with OLM, and go with it."""
+        return [item.name for item in self.owned if item.kind == kinds.NAMESPACE]
+
+    @cached_property
+    def intent(self) -> Record | None:
+        """The record, unless another tool has since removed all that olmkit applied."""
+        applied = any(DIGEST in annotations_of(obj) for obj in self.found.values())
+        return self.record if applied and self.record and self.record.inventory else None
+
+    @cached_property
+    def provider(self) -> Provider:
+        if self.namespace == inventory.PLATFORM_NAMESPACE:
+            return "platform"
+        marked = (labels_of(obj) | annotations_of(obj) for obj in self.found.values())
+        has_pods = Item(kinds.DEPLOYMENT, inventory.OLM_OPERATOR, self.namespace) in self.found
+        if not has_pods and any(labels.ENGINE in marks for marks in marked):
+            return "built-in"
+        return "upstream"
+
+    @cached_property
+    def version(self) -> Version | None:
+        """The version on the cluster, or the one that is on its way if none shows yet."""
+        shown = version_of(self.owned.values())
+        return shown or (Version.parse(self.intent.version) if self.intent else None)
+
+    @cached_property
+    def versions(self) -> list[Version]:
+        """Oldest first. An interrupted upgrade has two."""
+        versions = {self.version} if self.version else set()
+        if self.intent and any(map(self._is_outdated, self.intent.inventory)):
+            versions.add(Version.parse(self.intent.version))
+        return sorted(versions)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        if not self.owned:
+            return []
+        expected = list(self._expected())
+        items = [*expected, *(item for item in self.owned if item not in expected)]
+        parts = [Part(item, self.found.get(item), self._pending(item)) for item in items]
+        return [part for part in parts if part.live or part.is_vital]
+
+    @cached_property
+    def state(self) -> State:
+        vital = [part for part in self.parts if part.is_vital]
+        if not vital:
+            return "absent"
+        if any(part.live is None for part in vital):
+            return "partial"
+        return "unhealthy" if any(part.pending for part in vital) else "healthy"
+
+    def _expected(self) -> Iterator[Item]:
+        if self.provider == "built-in":
+            yield from inventory.api(None) + inventory.groups(self.namespace)
+            return
+        if self.intent:
+            yield from self.intent.inventory
+        else:
+            yield from inventory.api(self.version)
+            if self.namespace == inventory.DEFAULT_NAMESPACE:  # elsewhere, the names vary
+                yield from inventory.groups(self.namespace) + inventory.access(self.namespace)
+            yield from inventory.workloads(self.namespace)
+
+    @property
+    def _package_server(self) -> Object:
+        return self.found.get(Item(olm.CSV, inventory.PACKAGE_SERVER, self.namespace), {})
+
+    def _is_outdated(self, item: Item) -> bool:
+        live = self.owned.get(item)
+        return bool(live and item.digest and annotations_of(live).get(DIGEST) != item.digest)
+
+    def _pending(self, item: Item) -> str | None:
+        live = self.found.get(item)
+        if live is None:
+            return "is missing"
+        if self.intent and self._is_outdated(item):
+            return f"is not yet that of v{self.intent.version}"
+        if self.intent and item in self.intent.dropped:
+            return f"is not part of v{self.intent.version}"
+        if item.kind == kinds.DEPLOYMENT:
+            if dig(live, "spec", "replicas") == 0:
+                return "is scaled to zero"
+            # A CSV stays Succeeded for a moment after its spec has changed.
+            for wanted in csv.deployments(self._package_server):
+                if wanted.get("name") == name_of(live) and _images(wanted) != _images(live):
+                    return "does not have its CSV's image yet"
+        return readiness.pending(live)
+
+    def seeing(self, items: Iterable[Item], objects: Mapping[Item, Object]) -> "Installation":
+        """The same installation, after another look at `items` has found `objects`."""
+        looked_at = set(items)
+        others = {item: obj for item, obj in self.found.items() if item not in looked_at}
+        return Installation(self.namespace, self.record, {**others, **objects})
+
+
+def _images(deployment: Object) -> list[str | None]:
+    return [container.get("image") for container in csv.containers(deployment)]

@@ -1,0 +1,113 @@
+"""The reasons not to begin. Each raises before anything has been written."""
+
+from collections.abc import Iterator, Sequence
+
+from olmkit.api import crd_upgrade
+from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import Finding
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.olm import permissions, record
+from olmkit.olm.installation import Installation
+from olmkit.olm.plan import Change
+from olmkit.olm.release import Release
+from olmkit.semver import Version
+
+_AUTHENTICATION_READER = "extension-apiserver-authentication-reader"
+
+
+def refuse_platform(installation: Installation) -> None:
+    if installation.provider == "platform":
+        raise _refusal(
+            "olm-platform-owned",
+            "this cluster's OLM is part of OpenShift, which installs and upgrades it",
+            "Use it as it is: `olmkit olm status` shows its health.",
+            about=f"Namespace//{installation.namespace}",
+        )
+
+
+def built_in(what: str) -> OlmkitError:
+    return _refusal(
+        "olm-built-in",
+        f"this cluster has olmkit's built-in OLM, which {what}",
+        "For upstream OLM, start from `olmkit sandbox up --bare`, "
+        "or stop `olmkit engine` and run `olmkit olm uninstall --force`.",
+        about="OLMConfig//cluster",
+    )
+
+
+def refuse_other_namespace(installation: Installation, release: Release, asked: str | None) -> None:
+    if asked and asked != release.namespace:
+        raise InputError(f"the manifests put OLM in namespace {release.namespace}, not in {asked}")
+    if installation.owned and installation.namespace != release.namespace:
+        raise OlmkitError(
+            f"OLM is in namespace {installation.namespace}, "
+            f"but the manifests would put another in {release.namespace}"
+        )
+
+
+def version_mismatch(installation: Installation, expected: Version | None) -> Finding | None:
+    others = [version for version in installation.versions if version != expected]
+    if not expected or not others:
+        return None
+    flag = " --allow-downgrade" if others[-1] > expected else ""
+    return Finding(
+        "olm-version-mismatch",
+        "error",
+        f"the cluster has OLM v{others[-1]}, not v{expected}",
+        remedy=f"To replace it: olmkit olm upgrade --version v{expected}{flag}\n"
+        f"To go on with it, pass --version v{others[-1]}",
+    )
+
+
+def refuse_downgrade(installation: Installation, release: Release) -> None:
+    if installation.versions and (newest := installation.versions[-1]) > release.version:
+        raise _refusal(
+            "olm-downgrade",
+            f"v{release.version} is older than the cluster's OLM, v{newest}",
+            "Pass --allow-downgrade. Fields that the older CRDs lack will be lost.",
+        )
+
+
+async def check_changes(client: Client, changes: Sequence[Change]) -> None:
+    await permissions.require(client, _needs(changes), to="install OLM")
+    if unsafe := list(_unsafe_crds(changes)):
+        raise OlmkitError("the release would strand stored objects", findings=unsafe)
+    if not await client.get(kinds.ROLE, _AUTHENTICATION_READER, "kube-system"):
+        raise _refusal(
+            "rbac-disabled",
+            "RBAC seems to be off, and packageserver cannot start without this Role",
+            "Turn RBAC on: `microk8s enable rbac`, or add it to the API server's "
+            "--authorization-mode.",
+            about=f"Role/kube-system/{_AUTHENTICATION_READER}",
+        )
+
+
+def _needs(changes: Sequence[Change]) -> Iterator[permissions.Need]:
+    verbs = {"create": ("create", "patch"), "update": ("patch",), "delete": ("delete",)}
+    for change in (Change("create", record.ADDRESS), *changes):
+        kind, namespace = change.item.kind, change.item.namespace
+        yield from ((verb, kind, namespace) for verb in verbs[change.action])
+        # OLM's role allows everything, and granting more than one has takes a right of its own.
+        if kind == kinds.CLUSTER_ROLE:
+            yield "escalate", kind, ""
+        elif kind == kinds.CLUSTER_ROLE_BINDING:
+            yield "bind", kinds.CLUSTER_ROLE, ""
+
+
+def _unsafe_crds(changes: Sequence[Change]) -> Iterator[Finding]:
+    for change in changes:
+        if change.item.kind == kinds.CRD and change.live and change.wanted:
+            for version in crd_upgrade.dropped_versions(change.live, change.wanted):
+                yield Finding(
+                    "crd-upgrade-unsafe",
+                    "error",
+                    f"the release drops version {version}, in which objects may still be stored",
+                    change.item.ref,
+                    remedy="Rewrite those objects in a version that the release has, "
+                    f"then remove {version} from the CRD's status.storedVersions.",
+                )
+
+
+def _refusal(id_: str, message: str, remedy: str, *, about: str | None = None) -> OlmkitError:
+    return OlmkitError.of(Finding(id_, "error", message, about, remedy=remedy))

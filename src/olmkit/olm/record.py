@@ -1,0 +1,53 @@
+"""What olmkit writes down before it changes anything.
+
+The record lives in kube-system, because it must be there before OLM's namespace and after it.
+"""
+
+from typing import Annotated
+
+import msgspec
+
+from olmkit.errors import OlmkitError
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.objects import dig
+from olmkit.olm.inventory import Item
+
+FORMAT = 1
+ADDRESS = Item(kinds.CONFIG_MAP, "olmkit-olm", "kube-system")
+
+_KEY = "record.json"
+
+
+class Record(msgspec.Struct, rename="camel"):
+    namespace: str
+    version: Annotated[str, msgspec.Meta(pattern=r"^(\d+\.\d+\.\d+.*)?$")] = ""
+    inventory: tuple[Item, ...] = ()
+    """The release's objects."""
+    dropped: tuple[Item, ...] = ()
+    """Objects of an earlier release that are to go."""
+    ownership: dict[str, bool] = msgspec.field(default_factory=dict)
+    """By UID, whether a namespace or policy came with OLM. The evidence may not last."""
+    image_mirrors: dict[str, str] = msgspec.field(default_factory=dict)
+    default_catalog: bool = True
+
+
+async def read(client: Client) -> Record | None:
+    stored = await client.get(ADDRESS.kind, ADDRESS.name, ADDRESS.namespace)
+    if stored is None:
+        return None
+    found = dig(stored, "data", "format", default="")
+    if found.isdecimal() and int(found) > FORMAT:
+        raise OlmkitError("a newer olmkit manages this cluster's OLM; upgrade olmkit")
+    try:
+        return msgspec.json.decode(dig(stored, "data", _KEY, default=""), type=Record)
+    except msgspec.DecodeError as error:
+        raise OlmkitError(
+            f"the record of OLM's installation is damaged ({error}); olmkit can do without it: "
+            f"kubectl delete configmap {ADDRESS.name} -n {ADDRESS.namespace}"
+        ) from None
+
+
+async def write(client: Client, record: Record) -> None:
+    data = {"format": str(FORMAT), _KEY: msgspec.json.encode(record).decode()}
+    await client.apply(ADDRESS.kind.new(ADDRESS.name, ADDRESS.namespace, data=data))

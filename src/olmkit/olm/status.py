@@ -1,0 +1,94 @@
+"""`olmkit olm status`: what there is of OLM, in any state and with no download."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from olmkit.diagnosis.wait import Deadline
+from olmkit.findings import Finding, by_severity
+from olmkit.kube.client import Client
+from olmkit.olm import preflight, waits
+from olmkit.olm.default_catalog import check_default_catalog
+from olmkit.olm.installation import Installation, Part, Provider, State
+from olmkit.olm.source import parse_version
+from olmkit.olm.survey import survey
+from olmkit.semver import Version
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    state: State
+    version: Version | None
+    namespace: str
+    provider: Provider
+    parts: tuple[Part, ...]
+    findings: tuple[Finding, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        present = self.state != "absent"
+        return {
+            "state": self.state,
+            "version": self.version and str(self.version),
+            "namespace": self.namespace if present else None,
+            "provider": self.provider if present else None,
+            "objects": [
+                {
+                    "object": part.item.ref,
+                    "kind": part.item.kind.name,
+                    "namespace": part.item.namespace or None,
+                    "name": part.item.name,
+                    "exists": part.live is not None,
+                    "ready": part.pending is None,
+                    "message": part.pending,
+                }
+                for part in self.parts
+            ],
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+async def status(
+    client: Client,
+    *,
+    namespace: str | None = None,
+    version: str | None = None,
+    timeout: float = 120,
+) -> Status:
+    """With `version`, another one on the cluster is an error finding."""
+    expected = parse_version(version)
+    async with waits.limited(client, Deadline(timeout)) as client:
+        installation = await survey(client, namespace)
+        findings = [*_incomplete(installation), *await check_default_catalog(client, installation)]
+    if mismatch := preflight.version_mismatch(installation, expected):
+        findings.append(mismatch)
+    return Status(
+        installation.state,
+        installation.version,
+        installation.namespace,
+        installation.provider,
+        tuple(installation.parts),
+        tuple(by_severity(findings)),
+    )
+
+
+def _incomplete(installation: Installation) -> Iterator[Finding]:
+    missing = [f"{part.item.ref} is missing" for part in installation.parts if part.live is None]
+    if len(installation.versions) > 1 and installation.intent:
+        target = installation.intent.version
+        yield Finding(
+            "olm-half-installed",
+            "error",
+            f"an upgrade to v{target} stopped midway",
+            evidence=missing,
+            remedy=f"To finish it: olmkit olm upgrade --version v{target}",
+        )
+    elif missing:
+        flag = f" --version v{installation.version}" if installation.version else ""
+        yield Finding(
+            "olm-half-installed",
+            "error",
+            f"{len(missing)} of OLM's {len(installation.parts)} objects are missing",
+            evidence=missing,
+            remedy=f"To finish the install: olmkit olm install{flag}\n"
+            "To remove what is there: olmkit olm uninstall",
+        )

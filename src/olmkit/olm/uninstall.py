@@ -1,0 +1,173 @@
+"""`olmkit olm uninstall`: removing OLM without its help, since it may be dead."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from olmkit import events, tasks
+from olmkit.diagnosis.wait import Deadline
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.objects import name_of, namespace_of, ref
+from olmkit.olm import inventory, permissions, preflight, record, removal, waits
+from olmkit.olm.census import take_census
+from olmkit.olm.footprint import Footprint
+from olmkit.olm.installation import Installation
+from olmkit.olm.operands import remove_operands
+from olmkit.olm.source import parse_version
+from olmkit.olm.survey import look, survey
+from olmkit.semver import Version
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    version: Version | None
+    removed: tuple[str, ...]
+    """Not counting what goes with a namespace, a CRD or an owner."""
+    lost: tuple[str, ...] = ()
+    """Operators, and other people's objects."""
+    kept_namespaces: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    dry_run: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": self.version and str(self.version),
+            "dryRun": self.dry_run,
+            "changes": [{"action": "delete", "object": name} for name in self.removed],
+            "lost": list(self.lost),
+            "keptNamespaces": list(self.kept_namespaces),
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+async def uninstall(
+    client: Client,
+    *,
+    namespace: str | None = None,
+    version: str | None = None,
+    force: bool = False,
+    dry_run: bool = False,
+    timeout: float = 120,
+) -> Removal:
+    """Without `force` it stops if anything but OLM would be lost. `version` is only a guard."""
+    deadline, expected = Deadline(timeout), parse_version(version)
+    async with waits.limited(client, deadline) as client:
+        installation = await survey(client, namespace)
+        preflight.refuse_platform(installation)
+        if installation.state == "absent":
+            return await _tidy(client, dry_run=dry_run)
+        if installation.provider == "built-in" and not force:
+            raise preflight.built_in("goes with `olmkit sandbox down`")
+        if mismatch := preflight.version_mismatch(installation, expected):
+            raise OlmkitError.of(mismatch)
+        await permissions.require(client, _needs(installation), to="uninstall OLM")
+
+        footprint = await take_census(client, installation)
+        result = _summary(footprint)
+        if dry_run:
+            return replace(result, dry_run=True, findings=tuple(_losses(footprint)))
+        if result.lost and not force:
+            raise OlmkitError("nothing was removed; pass --force", findings=_losses(footprint))
+        findings = await _remove(client, footprint, deadline)
+        await _tidy(client, dry_run=False)
+    return replace(result, findings=tuple(findings))
+
+
+async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> list[Finding]:
+    installation = footprint.installation
+    owned = [(item.kind, obj) for item, obj in installation.owned.items()]
+    intent = installation.record or record.Record(installation.namespace)
+    intent.ownership = installation.ownership
+    await record.write(client, intent)
+
+    with events.task("Stopping OLM"):
+        # Without its binding OLM can put nothing back, however long its pods take to go.
+        for kind in (kinds.CLUSTER_ROLE_BINDING, kinds.DEPLOYMENT):
+            await removal.delete_all(client, (found for found in owned if found[0] == kind))
+        # A webhook that is dead, or says no, would keep operands from going.
+        admission = (found for found in footprint.backed if found[0] != kinds.API_SERVICE)
+        await removal.delete_all(client, admission)
+
+    findings = await remove_operands(client, footprint, deadline) if footprint.operands else []
+
+    with events.task("Removing OLM") as task:
+        if footprint.operators:  # OLM may have been busy with them until it was stopped
+            footprint = await take_census(client, installation)
+        await removal.stop_converting(client, footprint.converted)
+        await removal.delete_all(client, footprint.backed)
+        await removal.release_csvs(client, footprint.csvs)
+        # From here nothing holds the namespaces up, and Kubernetes takes 5 s to start on them.
+        await removal.delete_all(client, (found for found in owned if found[0] == kinds.NAMESPACE))
+        await _sweep(client, footprint)
+        await removal.delete_all(client, (found for found in owned if found[0] != kinds.CRD))
+        await removal.delete_all(client, (found for found in owned if found[0] == kinds.CRD))
+        remaining = await look(client, installation.owned)
+        await waits.until_gone(client, remaining, deadline=deadline, task=task)
+    return findings
+
+
+async def _sweep(client: Client, footprint: Footprint) -> None:
+    """Pods go first and by name even in the namespaces that go, or those would wait for them."""
+    outside = (
+        (kind, obj)
+        for kind, obj in footprint.made_by_olm
+        if namespace_of(obj) not in footprint.namespaces or kind in (kinds.DEPLOYMENT, kinds.POD)
+    )
+    await tasks.gather(removal.delete_all(client, outside), removal.unlabel_namespaces(client))
+
+
+async def _tidy(client: Client, *, dry_run: bool) -> Removal:
+    """Remove what may remain when OLM is gone, the record last."""
+    found = await look(client, [*inventory.REMNANTS, record.ADDRESS])
+    if not dry_run:
+        for item in found:
+            await client.delete(item.kind, item.name, item.namespace)
+    return Removal(None, tuple(item.ref for item in found), dry_run=dry_run)
+
+
+def _needs(installation: Installation) -> Iterator[permissions.Need]:
+    yield from (
+        (verb, record.ADDRESS.kind, record.ADDRESS.namespace) for verb in ("create", "patch")
+    )
+    for item in (*installation.owned, *inventory.REMNANTS, record.ADDRESS):
+        yield "delete", item.kind, item.namespace
+
+
+def _summary(footprint: Footprint) -> Removal:
+    installation = footprint.installation
+    made = (obj for _, obj in footprint.backed + footprint.made_by_olm)
+    removed = [
+        *(item.ref for item in installation.owned),
+        *(ref(obj) for obj in made if namespace_of(obj) not in footprint.namespaces),
+    ]
+    namespaces = (
+        name_of(obj) for obj in installation.found.values() if kinds.NAMESPACE.matches(obj)
+    )
+    return Removal(
+        installation.version,
+        tuple(dict.fromkeys(removed)),
+        lost=(*footprint.lost_operators(), *footprint.lost_objects()),
+        kept_namespaces=tuple(name for name in namespaces if name not in footprint.namespaces),
+    )
+
+
+def _losses(footprint: Footprint) -> Iterator[Finding]:
+    if operators := footprint.lost_operators():
+        yield Finding(
+            "olm-in-use",
+            "error",
+            "these operators would go with OLM; their CRDs and other namespaces' resources stay",
+            evidence=operators,
+            remedy="Remove each with `olmkit cleanup`, or pass --force.",
+        )
+    if objects := footprint.lost_objects():
+        yield Finding(
+            "olm-in-use",
+            "error",
+            f"these would go with the namespaces {' and '.join(footprint.namespaces)}",
+            evidence=objects,
+            remedy="Move them elsewhere, or pass --force.",
+        )
