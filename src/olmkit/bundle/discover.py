@@ -1,18 +1,23 @@
 """Finding packages under a path, in either format, while reading as little as possible."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TypeVar
 
 from olmkit import yamlio
 from olmkit.bundle import legacy
-from olmkit.bundle.edges import MODES, Release
-from olmkit.bundle.load import is_bundle, load_csv, require_folder
+from olmkit.bundle.edges import MODES
+from olmkit.bundle.load import is_bundle, is_legacy_version, load_bundle, load_csv, require_folder
 from olmkit.bundle.metadata import read_metadata
 from olmkit.bundle.model import Entry, Metadata
-from olmkit.bundle.package import Package
+from olmkit.bundle.package import Package, Release
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
 from olmkit.objects import dig
+from olmkit.semver import Version
+from olmkit.yamlio import Document
+
+T = TypeVar("T")
 
 _EXPECTED = (
     "expected a bundle (manifests/ and metadata/), a package (a folder for each version), "
@@ -23,6 +28,13 @@ _EXPECTED = (
 def find_packages(path: Path) -> list[Path]:
     """The paths for `load_package`: `path` if it is a bundle or a package, else those in it."""
     require_folder(path)
+    if found := operators_in(path):
+        return found
+    raise InputError(f"no operator here: {_EXPECTED}", file=path)
+
+
+def operators_in(path: Path) -> list[Path]:
+    """As `find_packages`, but empty for a folder that holds something else."""
     if _is_whole_bundle(path):
         return [path]
     children = _subfolders(path)
@@ -34,35 +46,43 @@ def find_packages(path: Path) -> list[Path]:
         return [path]
     if bundles or packages:
         return sorted(bundles + packages)
-    if is_bundle(path):
-        return [path]
-    raise InputError(f"no operator here: {_EXPECTED}", file=path)
+    return [path] if is_bundle(path) or is_legacy_version(path) else []
 
 
 def load_package(path: Path) -> Package:
     """A package folder, or a lone bundle as a package of one. Only CSVs and metadata are parsed."""
     require_folder(path)
-    bundles = [] if _is_whole_bundle(path) else list(filter(is_bundle, _subfolders(path)))
-    document = None if bundles or is_bundle(path) else legacy.package_file(path)
-    folders = legacy.version_folders(path) if document else bundles or [path]
-    releases, names, unreadable = [], {}, {}
-    for folder in folders:
-        try:
-            release, name = _read_release(folder, has_metadata=document is None)
-            releases.append(release)
-            names[folder] = name
-        except InputError as error:
-            unreadable[folder] = error
+    unreadable: dict[Path, InputError] = {}
+    if bundles := [] if _is_whole_bundle(path) else list(filter(is_bundle, _subfolders(path))):
+        releases = _read_each(bundles, _read_release, unreadable)
+    elif not is_bundle(path) and (document := legacy.package_file(path)):
+        releases = _read_legacy(path, document, unreadable)
+    elif is_legacy_version(path):
+        bundle = load_bundle(path)
+        releases = [Release.of(path, bundle.csv, bundle.version, bundle.metadata)]
+    else:
+        releases = [_read_release(path)]
     if not releases:
         raise next(iter(unreadable.values()), InputError(f"no versions: {_EXPECTED}", file=path))
-    releases.sort(key=lambda release: (release.version, release.version.build, release.name))
-    if document:
-        name, releases = legacy.assign_channels(document, releases, unreadable)
-    else:
-        name = names[releases[-1].path]
-    _set_aside_strays(name, releases, names, unreadable)
-    kept = tuple(release for release in releases if release.path not in unreadable)
-    return Package(name, path, kept, update_graph(path), unreadable)
+    return assemble(path, releases, update_graph(path), unreadable)
+
+
+def assemble(
+    path: Path, releases: Iterable[Release], mode: str, unreadable: dict[Path, InputError]
+) -> Package:
+    """The newest release's package. Strays and repeats are added to `unreadable`."""
+    ranked = sorted(releases, key=lambda release: release.rank)
+    name = ranked[-1].package
+    kept: dict[str, Release] = {}
+    for release in ranked:
+        if release.package != name:
+            cause = f"belongs to package {release.package}, but the newest version to {name}"
+        elif (first := kept.setdefault(release.name, release)) is not release:
+            cause = f"its ClusterServiceVersion is {release.name}, as is the one in {first.path}"
+        else:
+            continue
+        unreadable[release.path] = InputError(cause, file=release.path)
+    return Package(name, path, tuple(kept.values()), mode, unreadable)
 
 
 def update_graph(path: Path) -> str:
@@ -77,30 +97,39 @@ def update_graph(path: Path) -> str:
     return mode
 
 
-def _read_release(folder: Path, *, has_metadata: bool) -> tuple[Release, str]:
-    """A release, and the package that it claims."""
-    csv, version = load_csv(folder / "manifests" if has_metadata else folder)
+def _read_each(
+    folders: list[Path], read: Callable[[Path], T], unreadable: dict[Path, InputError]
+) -> list[T]:
+    results = []
+    for folder in folders:
+        try:
+            results.append(read(folder))
+        except InputError as error:
+            unreadable[folder] = error
+    return results
+
+
+def _read_release(folder: Path) -> Release:
     problems = Problems()
-    metadata = read_metadata(folder / "metadata", problems) if has_metadata else Metadata()
+    csv, version = load_csv(folder / "manifests")
+    metadata = read_metadata(folder / "metadata", problems)
     if problems.fatal:
         raise problems.error()
-    release = Release(folder, version, Entry.of_csv(csv.value), metadata.channels)
-    return replace(release, default_channel=metadata.default_channel), metadata.package
+    return Release.of(folder, csv.value, version, metadata)
 
 
-def _set_aside_strays(
-    name: str, releases: list[Release], names: dict[Path, str], unreadable: dict[Path, InputError]
-) -> None:
-    """Mark the folders of another package, and those that repeat a CSV's name."""
-    seen: dict[str, Path] = {}
-    for release in reversed(releases):
-        if names[release.path] not in ("", name):
-            cause = f"belongs to package {names[release.path]}, but the newest version to {name}"
-        elif (first := seen.setdefault(release.name, release.path)) != release.path:
-            cause = f"its ClusterServiceVersion has the same name as {first.name}'s: {release.name}"
-        else:
-            continue
-        unreadable[release.path] = InputError(cause, file=release.path)
+def _read_legacy(path: Path, package: Document, unreadable: dict[Path, InputError]) -> list[Release]:
+    def read(folder: Path) -> Release:
+        csv, version = load_csv(folder)
+        return Release.of(folder, csv.value, version, Metadata())
+
+    found = _read_each(legacy.version_folders(path), read, unreadable)
+    try:
+        metadata = legacy.metadata_by_name(package, [release.entry for release in found])
+    except InputError as error:
+        # A `currentCSV` that seems absent is most likely in the folder that cannot be read.
+        raise next(iter(unreadable.values()), error) from None
+    return [release.described_by(metadata[release.name]) for release in found]
 
 
 def _subfolders(path: Path) -> list[Path]:
@@ -117,7 +146,7 @@ def _is_project(path: Path, children: list[Path]) -> bool:
 
 
 def _is_package(path: Path) -> bool:
-    if (path / "ci.yaml").is_file() or any(map(is_bundle, _subfolders(path))):
+    if any(map(is_bundle, _subfolders(path))):
         return True
     try:
         return legacy.package_file(path) is not None

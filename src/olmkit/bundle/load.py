@@ -1,12 +1,14 @@
 """Loading a bundle from its folder."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from olmkit import files, yamlio
+from olmkit.bundle import legacy
 from olmkit.bundle.fields import shape_of
 from olmkit.bundle.metadata import read_metadata
-from olmkit.bundle.model import CSV_KIND, Bundle, Metadata
+from olmkit.bundle.model import CSV_KIND, Bundle, Entry, Metadata
 from olmkit.bundle.problems import Problems
 from olmkit.bundle.shapes import conform
 from olmkit.errors import InputError
@@ -21,6 +23,11 @@ def is_bundle(path: Path) -> bool:
     return (path / "manifests").is_dir() or (path / "metadata" / "annotations.yaml").is_file()
 
 
+def is_legacy_version(path: Path) -> bool:
+    """Whether the folder holds one version of a package in the package-manifest format."""
+    return not is_bundle(path) and legacy.package_file(path.resolve().parent) is not None
+
+
 def require_folder(path: Path) -> None:
     if not path.is_dir():
         raise InputError("not a folder" if path.exists() else "no such folder", file=path)
@@ -29,7 +36,8 @@ def require_folder(path: Path) -> None:
 def load_bundle(path: Path, *, metadata: Metadata | None = None) -> Bundle:
     """The bundle in a folder, or an InputError whose findings hold all that is wrong with it.
 
-    With `metadata`, the folder holds the manifests themselves, as in the package-manifest format.
+    A version folder of the package-manifest format is a bundle too. Its `metadata` is worked out
+    from the package file, unless the caller has it already.
     """
     problems = Problems()
     bundle = _read(path, metadata, problems)
@@ -72,6 +80,8 @@ def _named_as_csv(path: Path) -> bool:
 
 def _read(path: Path, metadata: Metadata | None, problems: Problems) -> Bundle | None:
     require_folder(path)
+    if metadata is None and is_legacy_version(path):
+        metadata = _legacy_metadata(path)
     folder = path if metadata else path / "manifests"
     manifests = list(_read_manifests(folder, problems))
     csvs = [manifest for manifest in manifests if manifest.value["kind"] == CSV_KIND]
@@ -86,6 +96,17 @@ def _read(path: Path, metadata: Metadata | None, problems: Problems) -> Bundle |
         return None
     version = _identify(csvs[0], problems) or Version(0, 0, 0)
     return Bundle(path, csvs[0], tuple(manifests), metadata, version, tuple(problems.findings))
+
+
+def _legacy_metadata(path: Path) -> Metadata | None:
+    parent, entries = path.resolve().parent, {}
+    for folder in legacy.version_folders(parent):
+        with suppress(InputError):  # reported when that folder is read
+            entries[folder] = Entry.of_csv(load_csv(folder)[0].value)
+    package = legacy.package_file(parent)
+    if package is None or path.resolve() not in entries:
+        return Metadata()
+    return legacy.metadata_by_name(package, list(entries.values()))[entries[path.resolve()].name]
 
 
 def _refuse_no_csv(folder: Path, problems: Problems) -> None:

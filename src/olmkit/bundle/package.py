@@ -1,12 +1,60 @@
 """All the versions of one operator, and how they upgrade to each other."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from olmkit.bundle.edges import Release, channel_entries, upgrades
-from olmkit.bundle.model import Entry
+from olmkit.bundle.edges import link, upgrades
+from olmkit.bundle.load import load_bundle
+from olmkit.bundle.model import Bundle, Entry, Metadata
 from olmkit.errors import InputError
+from olmkit.objects import Object, dig
 from olmkit.semver import Version
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """What the upgrade graph needs to know about a bundle, which stays on disk until `load`."""
+
+    path: Path
+    version: Version
+    entry: Entry
+    """The edges that the CSV itself declares."""
+    revision: str = ""
+    """The CSV's `spec.release`, which tells repackagings of one version apart."""
+    package: str = ""
+    channels: tuple[str, ...] = ()
+    default_channel: str = ""
+    metadata: Metadata | None = field(default=None, repr=False)
+    """Set in the package-manifest format, whose folders have none of their own."""
+    image: str = ""
+
+    @classmethod
+    def of(cls, path: Path, csv: Object, version: Version, metadata: Metadata) -> "Release":
+        revision = dig(csv, "spec", "release", default="")
+        return cls(path, version, Entry.of_csv(csv), revision).described_by(metadata)
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def rank(self) -> tuple[Version, str, str]:
+        """A total order, even among versions that differ only in build metadata."""
+        padded = re.sub("[0-9]+", lambda run: run[0].zfill(20), self.version.build or self.revision)
+        return self.version, padded, self.name
+
+    def described_by(self, metadata: Metadata) -> "Release":
+        return replace(
+            self,
+            package=metadata.package,
+            channels=metadata.channels,
+            default_channel=metadata.default_channel,
+            metadata=None if metadata.annotations else metadata,
+        )
+
+    def load(self) -> Bundle:
+        return replace(load_bundle(self.path, metadata=self.metadata), image=self.image)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +81,8 @@ class Package:
 
     def entries(self, channel: str) -> list[Entry]:
         """The channel's members, oldest first, with the edges that the mode gives them."""
-        members = [release for release in self.releases if channel in release.channels]
-        return channel_entries(members, self.mode)
+        members = (release for release in self.releases if channel in release.channels)
+        return link(((member.entry, member.version) for member in members), self.mode)
 
     def entry(self, release: Release, channel: str) -> Entry:
         found = (entry for entry in self.entries(channel) if entry.name == release.name)
@@ -82,7 +130,9 @@ class Package:
             for channel, entry in entries.items()
             if channel in old.channels and upgrades(entry, old.name, old.version)
         ]
-        replaced = (old for old, entry in edges if entry.replaces == old.name)
+        # A version that its author skips is a faulty one, which few clusters run.
+        by_hand = self.mode == "replaces"
+        replaced = (old for old, entry in edges if by_hand and entry.replaces == old.name)
         return next(replaced, edges[0][0] if edges else None)
 
 

@@ -1,7 +1,7 @@
 """Checking the types of a document's fields once, so that later code can rely on them.
 
-A shape is `str`, `bool`, `int`, `dict`, `list`, `[shape]` for a list, `{"key": shape}` for a
-mapping whose other keys are free, or `{str: shape}` for a mapping whose values are all alike.
+A shape is a type (`object` for any), `[shape]` for a list, `{"key": shape}` for a mapping whose
+other keys are free, or `{str: shape}` for a mapping whose values are all alike.
 """
 
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def _repair(parent: Any, shape: Shape, path: FieldPath) -> Iterator[tuple[FieldP
     for key, inner in children:
         value = parent[key]
         expected = inner if type(inner) is type else type(inner)
-        if type(value) is expected:
+        if type(value) is expected or expected is object:
             if inner is not expected:
                 yield from _repair(value, inner, (*path, key))
             continue

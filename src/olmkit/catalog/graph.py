@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from olmkit.bundle.edges import replaced_chain, upgrades
 from olmkit.bundle.model import Entry
-from olmkit.semver import Version
+from olmkit.semver import Range, Version
 
 
 def heads(entries: Sequence[Entry]) -> list[Entry]:
@@ -35,3 +35,13 @@ def upgrade_path(
             return path
         path.append(order[limit])
         name, version = order[limit].name, versions.get(order[limit].name)
+
+
+def range_error(entry: Entry) -> str | None:
+    """Why the entry's `skipRange` cannot be parsed, if it cannot."""
+    try:
+        if entry.skip_range:
+            Range.parse(entry.skip_range)
+    except ValueError as error:
+        return str(error)
+    return None

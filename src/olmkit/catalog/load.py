@@ -8,7 +8,6 @@ from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog
 from olmkit.errors import InputError
-from olmkit.findings import Finding
 from olmkit.yamlio import Document
 
 IGNORE_FILE = ".indexignore"
@@ -21,16 +20,18 @@ _Rule = Callable[[Path], bool | None]
 def load_catalog(path: Path) -> Catalog:
     """The catalog at a path, or an InputError whose findings name all that cannot be read."""
     problems = Problems("catalog-invalid")
-    documents = list(_read(path, problems))
+    documents = list(read_blobs(path, problems))
     if problems.fatal:
         raise problems.error()
     return Catalog(documents)
 
 
-def inspect_catalog(path: Path) -> tuple[Catalog, list[Finding]]:
-    """As much of a catalog as can be read, and what is wrong with the rest."""
-    problems = Problems("catalog-invalid")
-    return Catalog(_read(path, problems)), problems.findings
+def read_blobs(root: Path, problems: Problems) -> Iterator[Document]:
+    """The blobs that can be read. What is wrong with the rest goes to `problems`."""
+    for path in catalog_files(root):
+        with problems.collecting():
+            documents = yamlio.load(path, limit=MAX_FILE_BYTES)
+            yield from (item for item in documents if schemas.admit(item, problems))
 
 
 def catalog_files(root: Path) -> list[Path]:
@@ -38,13 +39,6 @@ def catalog_files(root: Path) -> list[Path]:
     if not root.exists():
         raise InputError("no such file or folder", file=root)
     return list(_walk(root, ())) if root.is_dir() else [root]
-
-
-def _read(root: Path, problems: Problems) -> Iterator[Document]:
-    for path in catalog_files(root):
-        with problems.collecting():
-            documents = yamlio.load(path, limit=MAX_FILE_BYTES)
-            yield from (item for item in documents if schemas.admit(item, problems))
 
 
 def _walk(folder: Path, rules: Sequence[_Rule]) -> Iterator[Path]:

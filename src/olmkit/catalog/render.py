@@ -1,15 +1,16 @@
-"""A bundle as an `olm.bundle` blob, the same as opm renders it."""
+"""Making catalog blobs, the same as opm renders them."""
 
 import base64
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from olmkit.api import csv as csvs
 from olmkit.api.csv import Api
-from olmkit.bundle.model import CRD_KIND, Bundle
+from olmkit.bundle.model import CRD_KIND, Bundle, Entry
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.objects import Object, annotations_of, dig
@@ -22,24 +23,40 @@ def render_bundle(bundle: Bundle, *, image: str | None = None) -> Object:
     """The blob, with every manifest inline. `image` overrides the bundle's own."""
     image = bundle.image if image is None else image
     _require_owned_crds(bundle)
-    properties = sorted(
-        _properties(bundle), key=lambda item: (item["type"], compact(item["value"]))
-    )
+    properties = in_order(_properties(bundle))
     return {
         "schema": schemas.BUNDLE,
         "name": bundle.name,
         "package": bundle.package,
         "image": image,
         "properties": properties + object_properties(map(manifest_json, bundle.objects)),
-        "relatedImages": related_images(bundle.csv, image),
+        "relatedImages": related_images(bundle.csv, _images(bundle.csv, image)),
     }
 
 
-def compact(value: Any) -> bytes:
-    return msgspec.json.encode(value)
+def in_order(properties: Iterable[Object]) -> list[Object]:
+    """By type, then by the value's text, and without repeats."""
+    keyed = {(item["type"], manifest_json(item["value"])): item for item in properties}
+    return [keyed[key] for key in sorted(keyed)]
 
 
-def manifest_json(obj: Object) -> bytes:
+def gvk_property(type_: str, api: Api) -> Object:
+    return {"type": type_, "value": {"group": api.group, "kind": api.kind, "version": api.version}}
+
+
+def requirement(dependency: Document) -> Object:
+    """The property that an item of dependencies.yaml becomes."""
+    match dependency.value.get("type"):
+        case "olm.gvk":
+            return gvk_property("olm.gvk.required", _api(dependency))
+        case "olm.package":
+            name, versions = _strings(dependency, "packageName", "version")
+            value = {"packageName": name, "versionRange": versions}
+            return {"type": "olm.package.required", "value": value}
+    return _property(dependency)
+
+
+def manifest_json(obj: Any) -> bytes:
     """Byte for byte what Go writes, so that catalogs do not change when their tool does."""
     data = msgspec.json.encode(obj, order="sorted")
     for char, escape in _GO_ESCAPES:
@@ -52,18 +69,31 @@ def object_properties(manifests: Iterable[bytes]) -> list[Object]:
     return [{"type": schemas.OBJECT, "value": {"data": data}} for data in encoded]
 
 
-def related_images(csv: Object, image: str) -> list[Object]:
+def related_images(csv: Object, used: Iterable[str]) -> list[Object]:
+    """The CSV's own list, and without names those of `used` that it lacks."""
     declared = [
         {"name": item.get("name", ""), "image": item.get("image", "")}
         for item in dig(csv, "spec", "relatedImages", default=())
     ]
-    used = {image} if image else set()
-    if dig(csv, "spec", "install", "strategy") == "deployment":
-        pods = map(csvs.containers, csvs.deployments(csv))
-        used |= {container.get("image", "") for pod in pods for container in pod}
-    unnamed = used - {item["image"] for item in declared}
+    unnamed = set(used) - {item["image"] for item in declared}
     everything = declared + [{"name": "", "image": name} for name in unnamed]
     return sorted(everything, key=lambda item: item["image"])
+
+
+def package_blob(name: str, default_channel: str, csv: Object | None = None) -> Object:
+    """An `olm.package`, with the icon of the CSV at the head of its default channel."""
+    blob: Object = {"schema": schemas.PACKAGE, "name": name, "defaultChannel": default_channel}
+    for icon in dig(csv, "spec", "icon", default=[])[:1]:
+        with suppress(ValueError):
+            if data := base64.b64decode("".join(icon.get("base64data", "").split()), validate=True):
+                encoded = base64.b64encode(data).decode()
+                blob["icon"] = {"base64data": encoded, "mediatype": icon.get("mediatype", "")}
+    return blob
+
+
+def channel_blob(package: str, name: str, entries: Iterable[Entry]) -> Object:
+    listed = [entry.to_json() for entry in entries]
+    return {"schema": schemas.CHANNEL, "name": name, "package": package, "entries": listed}
 
 
 def crd_apis(objects: Iterable[Object]) -> Iterator[Api]:
@@ -72,6 +102,14 @@ def crd_apis(objects: Iterable[Object]) -> Iterator[Api]:
         versions = [version.get("name", "") for version in spec.get("versions", ())]
         for version in filter(None, [*versions, spec.get("version")]):
             yield Api(spec.get("group", ""), version, dig(spec, "names", "kind", default=""))
+
+
+def _images(csv: Object, own: str) -> Iterator[str]:
+    if own:
+        yield own
+    if dig(csv, "spec", "install", "strategy") == "deployment":
+        for deployment in csvs.deployments(csv):
+            yield from (container.get("image", "") for container in csvs.containers(deployment))
 
 
 def _require_owned_crds(bundle: Bundle) -> None:
@@ -92,31 +130,20 @@ def _require_owned_crds(bundle: Bundle) -> None:
 
 
 def _properties(bundle: Bundle) -> Iterator[Object]:
-    csv = bundle.csv
-    provided = {*crd_apis(bundle.objects), *csvs.apis(csv, "owned")}
-    required = set(csvs.apis(csv, "required"))
     identity = {"packageName": bundle.package, "version": str(bundle.version)}
-    if release := dig(csv, "spec", "release"):
+    if release := dig(bundle.csv, "spec", "release"):
         identity["release"] = release
-    declared = {compact(item.value): item for item in _declared_properties(bundle)}
-    for item in declared.values():
+    yield {"type": "olm.package", "value": identity}
+    for api in (*crd_apis(bundle.objects), *csvs.apis(bundle.csv, "owned")):
+        yield gvk_property("olm.gvk", api)
+    for api in csvs.apis(bundle.csv, "required"):
+        yield gvk_property("olm.gvk.required", api)
+    yield from map(requirement, bundle.metadata.dependencies)
+    for item in _declared_properties(bundle):
         if item.value.get("type") == "olm.gvk":
-            provided.add(Api(*_strings(item, "group", "version", "kind")))
+            yield gvk_property("olm.gvk", _api(item))
         elif item.value.get("type") != "olm.package":
             yield _property(item)
-    for item in bundle.metadata.dependencies:
-        if item.value.get("type") == "olm.gvk":
-            required.add(Api(*_strings(item, "group", "version", "kind")))
-        elif item.value.get("type") == "olm.package":
-            name, versions = _strings(item, "packageName", "version")
-            value = {"packageName": name, "versionRange": versions}
-            yield {"type": "olm.package.required", "value": value}
-        else:
-            yield _property(item)
-    yield {"type": "olm.package", "value": identity}
-    for type_, apis in (("olm.gvk", provided), ("olm.gvk.required", required)):
-        for group, version, kind in apis:
-            yield {"type": type_, "value": {"group": group, "kind": kind, "version": version}}
 
 
 def _declared_properties(bundle: Bundle) -> Iterator[Document]:
@@ -133,6 +160,10 @@ def _declared_properties(bundle: Bundle) -> Iterator[Document]:
 
 def _property(item: Document) -> Object:
     return {"type": item.value.get("type", ""), "value": item.value.get("value")}
+
+
+def _api(item: Document) -> Api:
+    return Api(*_strings(item, "group", "version", "kind"))
 
 
 def _strings(item: Document, *keys: str) -> list[str]:

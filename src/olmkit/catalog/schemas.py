@@ -1,10 +1,10 @@
 """The kinds of blob in a file-based catalog, and their shapes."""
 
-from typing import Final
+from typing import Any, Final
 
 from olmkit.bundle.problems import Problems
 from olmkit.bundle.shapes import Shape, conform
-from olmkit.objects import Object
+from olmkit.objects import Object, dig
 from olmkit.yamlio import Document
 
 PACKAGE: Final = "olm.package"
@@ -17,7 +17,7 @@ OBJECT: Final = "olm.bundle.object"
 CSV_METADATA: Final = "olm.csv.metadata"
 
 _ANY: Shape = {"name": str, "package": str}
-_NAMED: Shape = {**_ANY, "properties": [{"type": str}]}
+_NAMED: Shape = {**_ANY, "properties": [{"type": str, "value": object}]}
 KNOWN: dict[str, Shape] = {
     PACKAGE: {
         **_NAMED,
@@ -41,13 +41,31 @@ def package_of(blob: Object) -> str:
     return str(blob.get("name" if blob["schema"] == PACKAGE else "package", ""))
 
 
+def fold_keys(value: Any, shape: Shape) -> None:
+    """Respell keys that differ from the shape's only in case, as Go's JSON reader takes them."""
+    if type(value) is list and type(shape) is list:
+        for item in value:
+            fold_keys(item, shape[0])
+    elif type(value) is dict and type(shape) is dict:
+        for key in value.keys() - shape.keys():
+            for known in shape.keys() - value.keys():
+                if known.lower() == key.lower():
+                    value[known] = value.pop(key)
+        for key, inner in shape.items():
+            if type(inner) is not type:
+                fold_keys(value.get(key), inner)
+
+
 def admit(document: Document, problems: Problems) -> bool:
     """Whether the document is a blob. Its wrongly typed fields are reported and removed."""
-    schema = document.value.get("schema") if isinstance(document.value, dict) else None
+    fold_keys(document.value, {"schema": str})
+    schema = dig(document.value, "schema")
     if not schema or not isinstance(schema, str):
         remedy = "If the file is no part of the catalog, list it in an .indexignore file."
         problems.refuse(document.error("not a catalog object: it has no schema"), remedy)
         return False
-    for mistake in conform(document, KNOWN.get(schema, _ANY)):
+    shape = KNOWN.get(schema, _ANY)
+    fold_keys(document.value, shape)
+    for mistake in conform(document, shape):
         problems.refuse(mistake)
     return True

@@ -1,0 +1,101 @@
+"""Valid channels from a package's versions, with no upgrade that their authors did not declare."""
+
+from olmkit.bundle.edges import replaced_chain, upgrades
+from olmkit.bundle.model import Entry
+from olmkit.bundle.package import Package, Release
+from olmkit.catalog import graph
+from olmkit.findings import Finding
+
+
+def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Finding]]:
+    """Each channel's entries, oldest first, and a warning about versions that they leave out."""
+    if package.mode != "replaces":
+        channels = {name: package.entries(name) for name in package.channels}
+    else:
+        channels = {name: _follow_edges(package, name) for name in package.channels}
+    findings = []
+    for name, entries in channels.items():
+        kept = {entry.name for entry in entries}
+        members = (release for release in package.releases if name in release.channels)
+        if lost := [release for release in members if release.name not in kept]:
+            findings.append(_left_out(name, entries, lost))
+    findings += (_in_no_channel(release) for release in package.releases if not release.channels)
+    return channels, findings
+
+
+def _follow_edges(package: Package, channel: str) -> list[Entry]:
+    """As in opm, a channel takes in what its head replaces, whichever channels that names."""
+    members = [release for release in package.releases if channel in release.channels]
+    declared = {release.name: _usable(release.entry) for release in package.releases}
+    head = (graph.heads([declared[member.name] for member in members]) or [members[-1].entry])[-1]
+    chain = replaced_chain(head.name, declared.values())
+    on_chain = {entry.name for entry in chain}
+    if chain[-1].replaces in on_chain:
+        chain[-1] = chain[-1]._replace(replaces="")
+    chain = _without_stranding_skips(chain)
+    skipped = {name for entry in chain for name in entry.skips}
+    for member in members:
+        if member.name not in on_chain and member.name not in skipped:
+            skipped |= _skip_by_range(chain, member)
+    walked = on_chain - skipped
+    entries = {name: _harmless(declared[name], head, walked) for name in skipped & declared.keys()}
+    entries |= {entry.name: entry for entry in chain}
+    return [entries[release.name] for release in package.releases if release.name in entries]
+
+
+def _usable(entry: Entry) -> Entry:
+    """The entry without what OLM ignores in a CSV, but opm refuses in a catalog."""
+    return entry._replace(skip_range=entry.skip_range if graph.range_error(entry) is None else "")
+
+
+def _without_stranding_skips(chain: list[Entry]) -> list[Entry]:
+    """OLM's walk ends at a skipped entry, so only the chain's unbroken tail may stay skipped."""
+    skipped = {name for entry in chain for name in entry.skips}
+    end = len(chain)
+    while end > 1 and chain[end - 1].name in skipped:
+        end -= 1
+    walked = {entry.name for entry in chain[:end]}
+    return [
+        entry._replace(skips=tuple(name for name in entry.skips if name not in walked))
+        for entry in chain
+    ]
+
+
+def _harmless(skipped: Entry, head: Entry, walked: set[str]) -> Entry:
+    """A skipped entry without the edges that would unseat the head or cut the walk short."""
+    return skipped._replace(
+        replaces="" if skipped.replaces == head.name else skipped.replaces,
+        skips=tuple(name for name in skipped.skips if name not in walked),
+    )
+
+
+def _skip_by_range(chain: list[Entry], member: Release) -> set[str]:
+    """Spell out a `skipRange` edge, which OLM follows but opm's validation does not count."""
+    for index, entry in enumerate(chain):
+        if upgrades(entry, member.name, member.version) and entry.skip_range:
+            chain[index] = entry._replace(skips=(*entry.skips, member.name))
+            return {member.name}
+    return set()
+
+
+def _left_out(channel: str, entries: list[Entry], lost: list[Release]) -> Finding:
+    versions = ", ".join(str(release.version) for release in lost)
+    head = graph.heads(entries)[0].name
+    return Finding(
+        "no-upgrade-edge",
+        "warning",
+        f"channel {channel} leaves out {versions}: no upgrade leads from there to {head}",
+        remedy=f"Name {lost[-1].name} in a newer CSV's spec.replaces or spec.skips, "
+        "or set `updateGraph: semver-mode` in ci.yaml.",
+        file=str(lost[-1].path),
+    )
+
+
+def _in_no_channel(release: Release) -> Finding:
+    return Finding(
+        "no-upgrade-edge",
+        "warning",
+        f"{release.name} is in no channel",
+        remedy="Name a channel in its annotations, or let a version that has one replace it.",
+        file=str(release.path),
+    )

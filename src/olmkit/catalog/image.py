@@ -1,0 +1,84 @@
+"""Catalog images: finding the catalog in one, and pushing one that a CatalogSource can run."""
+
+import asyncio
+import posixpath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from olmkit import tasks
+from olmkit.bundle import model
+from olmkit.bundle.image import unpack_bundle
+from olmkit.catalog import schemas, write
+from olmkit.catalog.model import Catalog
+from olmkit.errors import InputError
+from olmkit.oci import image as images
+from olmkit.oci.options import RegistryOptions
+from olmkit.oci.reference import Reference
+from olmkit.oci.registry import Registries
+
+CONFIGS_LABEL = "operators.operatorframework.io.index.configs.v1"
+DATABASE_LABEL = "operators.operatorframework.io.index.database.v1"
+
+
+async def pull_content(registries: Registries, reference: str) -> Path:
+    """What the image's labels point at, in the cache: a catalog, a SQLite index or a bundle."""
+    image = await images.inspect(registries, reference)
+    where = image.labels.get(DATABASE_LABEL) or image.labels.get(CONFIGS_LABEL)
+    if where is None and model.PACKAGE in image.labels:
+        return await unpack_bundle(registries, image)
+    if where is None:
+        raise InputError(
+            f"{reference} is neither a catalog nor a bundle: "
+            f"it has no label {CONFIGS_LABEL} or {model.PACKAGE}"
+        )
+    inside = posixpath.normpath(f"/{where}").lstrip("/")
+    path = await images.pull(registries, image, only=[inside] if inside else ()) / inside
+    if not path.exists():
+        raise InputError(f"{reference} has no /{inside}, where its label says its catalog is")
+    return path
+
+
+def pull_all(references: Sequence[str], options: RegistryOptions | None) -> dict[str, Path]:
+    async def pull() -> list[Path]:
+        async with Registries(options) as registries:
+            jobs = (pull_content(registries, reference) for reference in references)
+            return await tasks.gather(*jobs, limit=8)
+
+    return dict(zip(references, asyncio.run(pull()), strict=True))
+
+
+async def push_catalog(
+    registries: Registries,
+    catalog: Catalog,
+    reference: str,
+    *,
+    base: str,
+    labels: Mapping[str, str] | None = None,
+) -> Reference:
+    """Push a valid catalog as /configs on a base that has opm, or on `scratch`."""
+    Reference.parse(reference)
+    start = None if base == "scratch" else await images.inspect(registries, base)
+    if start and DATABASE_LABEL in start.labels:
+        raise InputError(f"{base} holds a SQLite index, which would hide the new catalog")
+    # The whiteout hides the catalog of a base that has one.
+    contents = {"configs/.wh..wh..opq": b""} if start and CONFIGS_LABEL in start.labels else {}
+    # A cache would have to come from the base's own opm, so the pod builds one as it starts.
+    command = {"Entrypoint": ["/bin/opm"], "Cmd": ["serve", "/configs"]}
+    return await images.push(
+        registries,
+        reference,
+        contents | _files(catalog),
+        labels={**(labels or {}), CONFIGS_LABEL: "/configs"},
+        base=start,
+        settings=command if start else None,
+    )
+
+
+def _files(catalog: Catalog) -> dict[str, bytes]:
+    """JSON, which opm loads faster than YAML, in a file for each package."""
+    parts: dict[str, list[bytes]] = {}
+    for blob in sorted(catalog.blobs, key=write.position):
+        package = schemas.package_of(blob)
+        folder = f"configs/{package}" if package in catalog.packages else "configs"
+        parts.setdefault(f"{folder}/catalog.json", []).append(write.encode(blob, "json"))
+    return {name: b"".join(encoded) for name, encoded in parts.items()}

@@ -1,0 +1,79 @@
+"""A channel's entries after one is added or removed, such that every version can still upgrade."""
+
+from collections.abc import Mapping, Sequence
+
+from olmkit.bundle.edges import upgrades
+from olmkit.bundle.model import Entry
+from olmkit.catalog import graph
+from olmkit.semver import Version
+
+Versions = Mapping[str, Version]
+
+
+def with_entry(entries: Sequence[Entry], new: Entry, versions: Versions, mode: str) -> list[Entry]:
+    heads = graph.heads(entries)
+    if len(heads) != 1:
+        return [*entries, new]
+    if mode != "replaces":
+        return _by_version(entries, new, graph.chain(heads[0], entries), versions, mode)
+    head = heads[0].name
+    by_range_alone = head not in (new.replaces, *new.skips)
+    if by_range_alone and upgrades(new, head, versions.get(head)):
+        # OLM follows a skipRange, but only `replaces` and `skips` settle which entry is the head.
+        skips = (*new.skips, head) if new.replaces else new.skips
+        new = new._replace(replaces=new.replaces or head, skips=skips)
+    return [*entries, new]
+
+
+def without_entry(entries: Sequence[Entry], name: str, versions: Versions) -> list[Entry]:
+    """Its successors take over its edges, and skip it, for the clusters that still run it."""
+    gone = next(entry for entry in entries if entry.name == name)
+    rest = [_inherit(entry, gone) for entry in entries if entry.name != name]
+    heads = sorted(graph.heads(rest), key=lambda head: versions.get(head.name, Version(0, 0, 0)))
+    if len(heads) < 2 or graph.heads(entries) != [gone]:
+        return rest
+    # The head has gone, and the highest of those that only it led from takes its place.
+    *others, heir = heads
+    names = [other.name for other in others]
+    replaces = gone.replaces if gone.replaces in names else heir.replaces
+    skips = _unique(*heir.skips, heir.replaces, *names, but=replaces)
+    return [heir._replace(replaces=replaces, skips=skips) if e is heir else e for e in rest]
+
+
+def _inherit(entry: Entry, gone: Entry) -> Entry:
+    if gone.name != entry.replaces and gone.name not in entry.skips:
+        return entry
+    replaces = gone.replaces if entry.replaces == gone.name else entry.replaces
+    skips = _unique(*entry.skips, gone.name, *gone.skips, but=replaces)
+    skip_range = entry.skip_range or (gone.skip_range if entry.replaces == gone.name else "")
+    return Entry(entry.name, replaces, skips, skip_range)
+
+
+def _by_version(
+    entries: Sequence[Entry], new: Entry, chain: list[Entry], versions: Versions, mode: str
+) -> list[Entry]:
+    """Put the entry into the `replaces` chain, between its neighbours by version."""
+    version = versions[new.name]
+    higher = [entry for entry in chain if versions.get(entry.name, version) > version]
+    above = higher[-1] if higher else None
+    below = next((entry for entry in chain if versions.get(entry.name, version) < version), None)
+
+    def shares_minor(entry: Entry) -> bool:
+        other = versions[entry.name]
+        same = (other.major, other.minor) == (version.major, version.minor)
+        return same and mode == "semver-skippatch"
+
+    new = Entry(new.name, below.name if below else "", (), new.skip_range)
+    if above and shares_minor(above):
+        relinked = above._replace(skips=(*above.skips, new.name))
+        return [*(relinked if entry is above else entry for entry in entries), new]
+    if below and shares_minor(below):
+        new = new._replace(replaces=below.replaces, skips=(*below.skips, below.name))
+    if above is None:
+        return [*entries, new]
+    new = new if below else new._replace(replaces=above.replaces)
+    return [*(e._replace(replaces=new.name) if e is above else e for e in entries), new]
+
+
+def _unique(*names: str, but: str) -> tuple[str, ...]:
+    return tuple(name for name in dict.fromkeys(names) if name and name != but)

@@ -1,0 +1,184 @@
+"""opm's rules for the blobs of one package. Each yields its faults, with where they are."""
+
+import base64
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from olmkit.bundle.shapes import FieldPath, Shape, conform
+from olmkit.catalog import schemas
+from olmkit.catalog.model import CatalogBundle, CatalogPackage, suggest
+from olmkit.errors import InputError
+from olmkit.findings import Severity
+from olmkit.objects import dig
+from olmkit.oci.reference import Reference
+from olmkit.semver import Range, Version
+from olmkit.yamlio import Document
+
+
+class Fault(NamedTuple):
+    message: str
+    path: FieldPath = ()
+    remedy: str = ""
+    id: str = "catalog-invalid"
+    severity: Severity = "error"
+
+
+_DNS_LABEL = re.compile("[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
+_GVK: Shape = {"group": str, "kind": str, "version": str}
+_VALUES: dict[str, Shape] = {
+    "olm.package": {"packageName": str, "version": str, "release": str},
+    "olm.package.required": {"packageName": str, "versionRange": str},
+    "olm.gvk": _GVK,
+    "olm.gvk.required": _GVK,
+    "olm.channel": {"channelName": str, "priority": int},
+    schemas.OBJECT: {"data": str},
+    schemas.CSV_METADATA: {
+        **dict.fromkeys(("description", "displayName", "maturity", "minKubeVersion"), str),
+        "annotations": {str: str},
+        "labels": {str: str},
+        "keywords": [str],
+        "installModes": [{"type": str, "supported": bool}],
+        "links": [dict],
+        "maintainers": [dict],
+        "provider": dict,
+        "apiServiceDefinitions": {"owned": [dict], "required": [dict]},
+        "crdDescriptions": {"owned": [dict], "required": [dict]},
+    },
+}
+_MAX_RELEASE_LENGTH = 20
+
+
+def name_fault(name: str) -> str | None:
+    if _DNS_LABEL.fullmatch(name):
+        return None
+    return f"the package name {name!r} is not up to 63 lower-case letters, digits and inner dashes"
+
+
+def package_faults(package: CatalogPackage, document: Document) -> Iterator[Fault]:
+    if fault := name_fault(package.name):
+        yield Fault(fault, ("name",))
+    if not package.channels:
+        yield Fault(f"package {package.name} has no channel", (), "Add an olm.channel for it.")
+    default = package.default_channel
+    remedy = f"Set defaultChannel to one of: {', '.join(sorted(package.channels))}."
+    if not default:
+        message = f"package {package.name} has no default channel"
+    elif default not in package.channels:
+        message = f"the default channel of {package.name}, {default}, does not exist"
+        message += suggest(default, package.channels)
+    elif not package.channels[default].entries:
+        message = f"the default channel of {package.name}, {default}, holds no bundle"
+    else:
+        message = ""
+    if message:
+        remedy = remedy if package.channels else ""
+        yield Fault(message, ("defaultChannel",), remedy, "default-channel-invalid")
+    if not _is_base64(dig(document.value, "icon", "base64data", default="")):
+        yield Fault(f"the icon of {package.name} is not base64", ("icon", "base64data"))
+
+
+def bundle_faults(bundle: CatalogBundle) -> Iterator[Fault]:
+    """What is wrong with a bundle taken alone."""
+    if not bundle.name:
+        yield Fault("the bundle has no name")
+    faults = list(_property_faults(bundle))
+    yield from faults
+    if not any(fault.severity == "error" for fault in faults):
+        yield from _identity_faults(bundle)
+    if not bundle.image and not bundle.values(schemas.OBJECT):
+        remedy = "Set its image, or render the bundle again."
+        yield Fault(f"{bundle.name} has neither an image nor inline manifests", ("image",), remedy)
+    related = enumerate(bundle.document.value.get("relatedImages", ()))
+    images: list[tuple[str, FieldPath]] = [(bundle.image, ("image",))]
+    images += ((item.get("image"), ("relatedImages", index, "image")) for index, item in related)
+    for image, path in images:
+        try:
+            if image:
+                Reference.parse(image)
+        except InputError as error:
+            yield Fault(f"{bundle.name}: {error}", path)
+
+
+def deprecation_faults(package: CatalogPackage, document: Document) -> Iterator[Fault]:
+    known = {schemas.CHANNEL: package.channels, schemas.BUNDLE: package.bundles}
+    seen = set()
+    for index, entry in enumerate(document.value.get("entries", ())):
+        schema, name = (dig(entry, "reference", key, default="") for key in ("schema", "name"))
+        where = ("entries", index, "reference")
+        if (schema, name) in seen:
+            yield Fault(f"{name or package.name} is deprecated twice", where)
+        elif schema == schemas.PACKAGE and name:
+            yield Fault("a reference to the package takes no name", (*where, "name"), "Remove it.")
+        elif schema != schemas.PACKAGE and schema not in known:
+            message = "a reference's schema must be olm.package, olm.channel or olm.bundle"
+            yield Fault(message, (*where, "schema"))
+        elif schema in known and name not in known[schema]:
+            message = f"{package.name} has no {schema} named {name!r} to deprecate"
+            yield Fault(message + suggest(name, known[schema]), (*where, "name"))
+        if not entry.get("message"):
+            message = f"the deprecation of {name or package.name} has no message"
+            yield Fault(message, ("entries", index))
+        seen.add((schema, name))
+
+
+def _property_faults(bundle: CatalogBundle) -> Iterator[Fault]:
+    for index, item in enumerate(bundle.properties):
+        type_, where = item.get("type", ""), ("properties", index)
+        if "value" not in item:
+            yield Fault(f"{bundle.name}: the property {type_} has no value", where)
+        elif type_ in _VALUES:
+            mistakes = conform(bundle.document.child(*where), {"value": _VALUES[type_]})
+            yield from (Fault(f"{bundle.name}: {type_}: {one.cause}", where) for one in mistakes)
+            if mistakes:
+                continue
+        if type_ == schemas.OBJECT and not _is_base64(dig(item, "value", "data", default="")):
+            yield Fault(f"{bundle.name}: an inline manifest is not base64", where)
+        elif type_ == "olm.package.required":
+            try:
+                Range.parse(dig(item, "value", "versionRange", default=""))
+            except ValueError as error:
+                # opm accepts it, but then OLM resolves nothing in a namespace that meets it.
+                yield Fault(f"{bundle.name}: versionRange: {error}", where, severity="warning")
+
+
+def _identity_faults(bundle: CatalogBundle) -> Iterator[Fault]:
+    found = [i for i, item in enumerate(bundle.properties) if item.get("type") == "olm.package"]
+    if len(found) != 1:
+        message = f"{bundle.name} must have one olm.package property, and has {len(found)}"
+        yield Fault(message, ("properties", *found[1:2]))
+        return
+    where = ("properties", found[0], "value")
+    name, version, release = (
+        dig(bundle.properties[found[0]], "value", key, default="")
+        for key in ("packageName", "version", "release")
+    )
+    if name != bundle.package:
+        message = f"{bundle.name} is in package {bundle.package}, but its property says {name!r}"
+        yield Fault(message, (*where, "packageName"))
+    if bundle.version is None:
+        message = f"{bundle.name}: {version!r} is not a semantic version such as 1.2.3"
+        yield Fault(message, (*where, "version"))
+    elif release and (fault := _release_fault(bundle, bundle.version, release)):
+        yield Fault(f"{bundle.name}: {fault}", (*where, "release"))
+
+
+def _release_fault(bundle: CatalogBundle, version: Version, release: str) -> str | None:
+    try:
+        well_formed = not Version.parse(f"0.0.0-{release}").build
+    except ValueError:
+        well_formed = False
+    if not well_formed or len(release) > _MAX_RELEASE_LENGTH:
+        return f"the release {release!r} is not a semver prerelease of up to 20 characters"
+    if version.build:
+        return "a version with a release cannot have build metadata"
+    name = f"{bundle.package}-v{version}-{release}"
+    return None if bundle.name == name else f"with a release, its name must be {name}"
+
+
+def _is_base64(text: str) -> bool:
+    try:
+        base64.b64decode(text.replace("\n", "").replace("\r", ""), validate=True)
+    except ValueError:
+        return False
+    return True

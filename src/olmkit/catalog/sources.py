@@ -1,0 +1,175 @@
+"""Any reference as a Catalog: a catalog, an operator, a SQLite index, a template, or an image.
+
+A reference is a path if one exists, and else an image. Paths import no network stack.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from olmkit import files, yamlio
+from olmkit.bundle.discover import load_package, operators_in
+from olmkit.bundle.load import is_bundle, is_legacy_version, load_bundle
+from olmkit.bundle.model import Bundle
+from olmkit.bundle.problems import Problems
+from olmkit.catalog import load, schemas, sqlite, templates
+from olmkit.catalog.migrate import to_csv_metadata
+from olmkit.catalog.model import Catalog
+from olmkit.catalog.options import PLAIN, RenderOptions
+from olmkit.catalog.packages import package_blobs
+from olmkit.errors import InputError
+from olmkit.findings import Finding
+from olmkit.objects import Object
+from olmkit.oci.options import RegistryOptions
+from olmkit.oci.reference import is_reference
+from olmkit.yamlio import Document
+
+if TYPE_CHECKING:
+    from olmkit.oci.registry import Registries
+
+
+def open_catalog(reference: str, registry: RegistryOptions | None = None) -> Catalog:
+    """The catalog behind a reference. An operator's folder or image gets channels, as in `build`.
+
+    It blocks, and may run an event loop of its own: inside one, use `fetch_catalog`.
+    """
+    reader = _Reader(registry)
+    return reader.finish(list(reader.read(reference)))
+
+
+async def fetch_catalog(registries: "Registries", reference: str) -> Catalog:
+    """`open_catalog` for asyncio."""
+    import asyncio
+
+    if is_image(reference):
+        return await pull_catalog(registries, reference)
+    return await asyncio.to_thread(open_catalog, reference, registries.options)
+
+
+async def pull_catalog(registries: "Registries", image: str) -> Catalog:
+    """`fetch_catalog` for a reference from a cluster, which must never name a local path."""
+    import asyncio
+
+    from olmkit.catalog.image import pull_content
+
+    reader = _Reader(registries.options)
+    path = await pull_content(registries, image)
+    return await asyncio.to_thread(lambda: reader.finish(list(reader.read_path(path, image))))
+
+
+def inspect_catalog(
+    reference: str, registry: RegistryOptions | None = None
+) -> tuple[Catalog, list[Finding]]:
+    """As much of a catalog as can be read, and what is wrong with the rest."""
+    reader = _Reader(registry)
+    return Catalog(reader.read(reference)), reader.problems.findings
+
+
+def render(
+    references: Sequence[str],
+    registry: RegistryOptions | None = None,
+    options: RenderOptions = PLAIN,
+) -> list[Object]:
+    """The blobs of all the references. As in opm, a bundle gives only its `olm.bundle`."""
+    reader = _Reader(registry, options, bare_bundles=True)
+    located = zip(references, locate(references, registry), strict=True)
+    documents = [item for name, path in located for item in reader.read_path(path, name)]
+    catalog = reader.finish(documents)
+    if options.csv_metadata:
+        for package in catalog.packages.values():
+            for bundle in package.bundles.values():
+                bundle.document.value.update(to_csv_metadata(bundle.document.value, bundle.csv()))
+    return catalog.blobs
+
+
+def open_bundles(references: Sequence[str], registry: RegistryOptions | None) -> list[Bundle]:
+    located = zip(references, locate(references, registry), strict=True)
+    return [replace(load_bundle(path), image=_image_of(name)) for name, path in located]
+
+
+def is_image(reference: str) -> bool:
+    """A mistyped path must not go to a registry, so an image needs a tag, a digest or a host."""
+    first, slash, _ = reference.partition("/")
+    has_host = bool(slash) and ("." in first.strip(".") or first == "localhost")
+    return (has_host or ":" in reference) and not Path(reference).exists()
+
+
+def locate(references: Sequence[str], registry: RegistryOptions | None) -> list[Path]:
+    """Where each reference's content is on disk, after pulling the images among them."""
+    images = [name for name in dict.fromkeys(references) if is_image(name)]
+    for name in references:
+        if name != "-" and not Path(name).exists() and not (name in images and is_reference(name)):
+            raise InputError("no such file or folder, and not the name of an image", file=name)
+    pulled: dict[str, Path] = {}
+    if images:
+        from olmkit.catalog.image import pull_all
+
+        pulled = pull_all(images, registry)
+    return [pulled.get(name) or Path(name) for name in references]
+
+
+def _image_of(reference: str) -> str:
+    return reference if is_image(reference) else ""
+
+
+@dataclass(slots=True)
+class _Reader:
+    registry: RegistryOptions | None
+    options: RenderOptions = PLAIN
+    bare_bundles: bool = False
+    problems: Problems = field(default_factory=lambda: Problems("catalog-invalid"))
+
+    def finish(self, documents: list[Document]) -> Catalog:
+        if self.problems.fatal:
+            raise self.problems.error()
+        return Catalog(documents)
+
+    def read(self, reference: str) -> Iterator[Document]:
+        return self.read_path(locate([reference], self.registry)[0], reference)
+
+    def read_path(self, path: Path, reference: str) -> Iterator[Document]:
+        image = "" if path == Path(reference) else reference
+        if path.is_file() and sqlite.is_sqlite(path):
+            yield from (Document(blob, reference, 0) for blob in sqlite.sqlite_blobs(path))
+        elif not path.is_dir():
+            yield from self._read_file(path)
+        elif folders := operators_in(path):
+            for folder in folders:
+                blobs = self._operator(folder, image)
+                yield from (Document(blob, image or str(folder), 0) for blob in blobs)
+        else:
+            yield from load.read_blobs(path, self.problems)
+
+    def _operator(self, folder: Path, image: str) -> Iterator[Object]:
+        if self.bare_bundles and (is_bundle(folder) or is_legacy_version(folder)):
+            yield self.options.render(replace(load_bundle(folder), image=image))
+            return
+        with self.problems.collecting():
+            package = load_package(folder)
+            for error in package.unreadable.values():
+                self.problems.refuse(error)
+            releases = tuple(replace(release, image=image) for release in package.releases)
+            yield from package_blobs(replace(package, releases=releases), self.options)
+
+    def _read_file(self, path: Path) -> Iterator[Document]:
+        documents: list[Document] = []
+        with self.problems.collecting():
+            if path == Path("-"):
+                data = files.read_stream(sys.stdin.buffer, name="stdin", limit=load.MAX_FILE_BYTES)
+                documents = yamlio.parse(data, file="stdin")
+            else:
+                documents = yamlio.load(path, limit=load.MAX_FILE_BYTES)
+        for document in documents:
+            if template := templates.as_template(document):
+                yield from self._expand(template, path.parent)
+            elif schemas.admit(document, self.problems):
+                yield document
+
+    def _expand(self, template: Document, folder: Path) -> Iterator[Document]:
+        """Besides images, a template may name bundle folders, relative to itself."""
+        names = templates.images_in(template)
+        references = [str(folder / name) if (folder / name).is_dir() else name for name in names]
+        bundles = dict(zip(names, open_bundles(references, self.registry), strict=True))
+        return templates.expand(template, bundles, self.options)

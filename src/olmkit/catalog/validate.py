@@ -1,0 +1,121 @@
+"""Checking a whole catalog: all that opm refuses, at once, each with its file and line."""
+
+from collections.abc import Iterable, Iterator
+
+from olmkit.catalog import graph, schemas
+from olmkit.catalog.channel_rules import channel_faults
+from olmkit.catalog.model import Catalog, CatalogPackage, suggest
+from olmkit.catalog.rules import Fault, bundle_faults, deprecation_faults, package_faults
+from olmkit.findings import Finding, location
+from olmkit.objects import dig
+from olmkit.semver import Range
+from olmkit.yamlio import Document
+
+
+def validate_catalog(catalog: Catalog) -> list[Finding]:
+    findings = list(_repeats(catalog))
+    declared = [name for name, package in catalog.packages.items() if package.document]
+    for package in catalog.packages.values():
+        if package.document:
+            findings += validate_package(package)
+    for document in catalog.documents:
+        if document.value["schema"] not in schemas.KNOWN:
+            continue
+        package = catalog.packages[schemas.package_of(document.value)]
+        if package.document is None:
+            findings += _located(document, [_orphan(document, declared)])
+        elif document.value["schema"] == schemas.DEPRECATIONS:
+            findings += _located(document, deprecation_faults(package, document))
+    return findings
+
+
+def validate_package(package: CatalogPackage) -> Iterator[Finding]:
+    if package.document:
+        yield from _located(package.document, package_faults(package, package.document))
+    for channel in package.channels.values():
+        yield from _located(channel.document, channel_faults(package, channel))
+    listed = {entry.name for channel in package.channels.values() for entry in channel.entries}
+    versions: dict[str, str] = {}
+    for bundle in package.bundles.values():
+        faults = list(bundle_faults(bundle))
+        if bundle.name not in listed:
+            remedy = "List it in a channel's entries, or remove it."
+            faults.append(Fault(f"{bundle.name} is in no channel", ("name",), remedy))
+        if bundle.version:
+            release = dig(bundle.values("olm.package")[0], "release")
+            version = f"{bundle.version}-{release}" if release else str(bundle.version)
+            if (first := versions.setdefault(version, bundle.name)) != bundle.name:
+                message = f"{bundle.name} and {first} have the same version, {version}"
+                faults.append(Fault(message, ("name",)))
+        yield from _located(bundle.document, faults)
+
+
+def unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
+    """Warnings about channel heads that need another catalog to install. opm has no such rule."""
+    bundles = [item for package in catalog.packages.values() for item in package.bundles.values()]
+    provided = {_gvk(value) for bundle in bundles for value in bundle.values("olm.gvk")}
+    for package in catalog.packages.values():
+        heads = (head for item in package.channels.values() for head in graph.heads(item.entries))
+        reported = set()
+        for bundle in filter(None, (package.bundles.get(head.name) for head in heads)):
+            for index, item in enumerate(bundle.properties):
+                need = _unmet(item.get("type", ""), item.get("value"), provided, catalog)
+                if need and need not in reported:
+                    reported.add(need)
+                    fault = Fault(
+                        f"{bundle.name} requires {need}, which this catalog does not provide",
+                        ("properties", index),
+                        "Add a provider, unless the clusters get one from another catalog.",
+                        "dependency-unsatisfiable",
+                        "warning",
+                    )
+                    yield from _located(bundle.document, [fault])
+
+
+def _unmet(type_: str, value: object, provided: set[str], catalog: Catalog) -> str | None:
+    if type_ == "olm.gvk.required" and _gvk(value) not in provided:
+        return f"the API {_gvk(value)}"
+    if type_ != "olm.package.required":
+        return None
+    name = str(dig(value, "packageName"))
+    try:
+        wanted = Range.parse(str(dig(value, "versionRange")))
+    except ValueError:
+        return None
+    offered = catalog.packages[name].bundles.values() if name in catalog.packages else ()
+    met = any(bundle.version and bundle.version in wanted for bundle in offered)
+    return None if met else f"the package {name} {wanted}"
+
+
+def _gvk(value: object) -> str:
+    return f"{dig(value, 'kind')} ({dig(value, 'group')}/{dig(value, 'version')})"
+
+
+def _repeats(catalog: Catalog) -> Iterator[Finding]:
+    seen: dict[tuple[str, str, str], Document] = {}
+    for document in catalog.documents:
+        schema, package = document.value["schema"], schemas.package_of(document.value)
+        name = "" if schema == schemas.DEPRECATIONS else document.value.get("name", "")
+        first = seen.setdefault((schema, package, name), document)
+        if first is not document and schema in schemas.KNOWN:
+            message = f"a second {schema} {name or f'for {package}'}"
+            if place := location(first.file, first.line):
+                message += f"; the first is at {place}"
+            yield from _located(document, [Fault(message, (), "Remove one of them.")])
+
+
+def _orphan(document: Document, declared: list[str]) -> Fault:
+    blob = document.value
+    what = f"{blob['schema']} {blob.get('name', '')}".strip()
+    if not (package := blob.get("package")):
+        return Fault(f"{what} names no package")
+    message = f"{what} is of the package {package}, which has no olm.package"
+    return Fault(message + suggest(package, declared), ("package",))
+
+
+def _located(document: Document, faults: Iterable[Fault]) -> Iterator[Finding]:
+    for fault in faults:
+        file, line = document.file or None, document.line_of(*fault.path) or None
+        yield Finding(
+            fault.id, fault.severity, fault.message, remedy=fault.remedy, file=file, line=line
+        )
