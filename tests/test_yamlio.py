@@ -98,7 +98,8 @@ def test_a_value_knows_its_line_and_spelling(text):
 
 
 def test_lists_are_opened():
-    text = "kind: PodList\napiVersion: v1\nitems:\n- metadata: {}\n---\n- kind: List\n  items: [{kind: A}]"
+    text = "kind: PodList\napiVersion: v1\nitems:\n- metadata: {}\n"
+    text += "---\n- kind: List\n  items: [{kind: A}]"
     objects = list(yamlio.load_objects(yamlio.parse(text, file="f")))
     assert [(item.value["kind"], item.line_of()) for item in objects] == [("Pod", 4), ("A", 7)]
 

@@ -1,8 +1,12 @@
 """Resolving from files: a few cluster objects, and catalogs that stand in for their sources."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from olmkit import yamlio
 from olmkit.api.kinds import CATALOG_SOURCE, CSV, OPERATOR_GROUP, SUBSCRIPTION
+from olmkit.bundle.fields import shape_of
+from olmkit.bundle.shapes import Shape, conform
 from olmkit.catalog.model import Catalog
 from olmkit.errors import InputError
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of
@@ -11,6 +15,30 @@ from olmkit.resolver.sources import Source
 
 GLOBAL_NAMESPACES = ("olm", "openshift-marketplace")
 EXCLUDE_GLOBAL = "olm.operatorframework.io/exclude-global-namespace-resolution"
+
+_METADATA: Shape = {"name": str, "namespace": str, "annotations": {str: str}}
+_SHAPES: dict[str, Shape] = {
+    CATALOG_SOURCE.name: {"metadata": _METADATA, "spec": {"priority": int}},
+    CSV.name: shape_of(CSV.name) | {"metadata": _METADATA},
+    OPERATOR_GROUP.name: {"metadata": _METADATA},
+    SUBSCRIPTION.name: {
+        "metadata": _METADATA,
+        "spec": dict.fromkeys(("name", "channel", "source", "sourceNamespace", "startingCSV"), str),
+        "status": {"installedCSV": str},
+    },
+}
+
+
+def read_objects(path: Path) -> list[Object]:
+    """The objects in a file that bear on resolution, their fields of the right types."""
+    documents = yamlio.load_objects(yamlio.load_argument(path))
+    relevant = [document for document in documents if document.value["kind"] in _SHAPES]
+    for document in relevant:
+        if faults := conform(document, _SHAPES[document.value["kind"]] | {"apiVersion": str}):
+            raise faults[0]
+        if "apiVersion" not in document.value:
+            raise document.error("apiVersion is missing")
+    return [document.value for document in relevant]
 
 
 def resolve_objects(
@@ -50,8 +78,6 @@ def resolve_objects(
             raise InputError(
                 f"CatalogSource {home}/{name} has no content; pass --catalog {name}=DIR"
             )
-        if not isinstance(priority, int):
-            raise InputError(f"the priority of CatalogSource {home}/{name} is not a whole number")
         sources.append(Source.of(catalogs[name], name, home, priority=priority))
     return resolve(namespace, sources, subscriptions, [obj for obj in local if CSV.matches(obj)])
 

@@ -1,7 +1,16 @@
 """YAML and JSON as Kubernetes reads them, with the line of every value at hand."""
 
 from olmkit.yamlio.document import Document
-from olmkit.yamlio.reader import SUFFIXES, load, load_objects, parse
+from olmkit.yamlio.reader import SUFFIXES, load, load_argument, load_objects, parse
 from olmkit.yamlio.writer import dump, dump_all
 
-__all__ = ["SUFFIXES", "Document", "dump", "dump_all", "load", "load_objects", "parse"]
+__all__ = [
+    "SUFFIXES",
+    "Document",
+    "dump",
+    "dump_all",
+    "load",
+    "load_argument",
+    "load_objects",
+    "parse",
+]

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -22,6 +23,13 @@ _BLANK = re.compile(r"[ \t\r\n]*")
 
 def load(path: Path, *, limit: int = files.MAX_FILE_BYTES) -> list[Document]:
     return parse(files.read(path, limit=limit), file=str(path))
+
+
+def load_argument(path: Path, *, limit: int = files.MAX_FILE_BYTES) -> list[Document]:
+    """A file that the user named, where `-` is the standard input."""
+    if path != Path("-"):
+        return load(path, limit=limit)
+    return parse(files.read_stream(sys.stdin.buffer, name="stdin", limit=limit), file="stdin")
 
 
 def parse(data: bytes | str, *, file: str) -> list[Document]:
