@@ -3,12 +3,13 @@
 Arguments choose benchmarks by a part of `module.function`.
 """
 
+import compileall
 import importlib
 import pkgutil
 import sys
 
 import benchmarks
-from benchmarks.harness import MissingError, Row
+from benchmarks.harness import ROOT, MissingError, Row
 
 
 def discover():
@@ -37,6 +38,7 @@ def cells(row: Row):
 
 
 def main():
+    compileall.compile_dir(ROOT / "src", quiet=1)  # as an installed package is
     print("| Measure | olmkit | Beside | Target | Result |\n|---|---|---|---|---|")
     for name, function in discover():
         if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):

@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns its failures into messages and exit statuses."""
 
+import gc
 import importlib
 import os
 import sys
@@ -111,5 +112,7 @@ def olmkit() -> None:
 
 
 def main() -> None:
+    # Manifests are millions of containers with no cycles, which the default would scan often.
+    gc.set_threshold(100_000)
     as_plugin = "kubectl-olmkit" in sys.argv[0]
     olmkit(prog_name="kubectl olmkit" if as_plugin else "olmkit")
