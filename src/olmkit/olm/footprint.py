@@ -65,6 +65,14 @@ class Footprint:
         """Deleted by name: once OLM's CRDs are gone, the garbage collector could not."""
         return [(kind, obj) for kind, obj in self.others if _is_made_by_olm(kind, obj)]
 
+    @property
+    def group_roles(self) -> list[Found]:
+        return [
+            (kind, obj)
+            for kind, obj in self.made_by_olm
+            if labels_of(obj).get(labels.OWNER_KIND) == olm.OPERATOR_GROUP.name
+        ]
+
     @cached_property
     def backed(self) -> list[Found]:
         """Webhooks and APIServices that would be left with no backend, whoever made them."""

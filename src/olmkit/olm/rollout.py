@@ -16,6 +16,7 @@ from olmkit.olm import inventory, plan, takeover, waits
 from olmkit.olm.installation import Installation
 from olmkit.olm.inventory import Item
 from olmkit.olm.plan import Change
+from olmkit.olm.probing import hastening_probes
 from olmkit.olm.record import Record
 
 
@@ -52,10 +53,11 @@ async def until_healthy(
         return f"{first.item.kind.name} {first.item.name} {first.pending}" if first else None
 
     with events.task("Waiting for OLM") as task:
-        scope = Scope(home, olm=True)
-        found = await waits.until(
-            client, watched, pending, scope=scope, deadline=deadline, task=task
-        )
+        async with hastening_probes(client, home):
+            scope = Scope(home, olm=True)
+            found = await waits.until(
+                client, watched, pending, scope=scope, deadline=deadline, task=task
+            )
     return installation.seeing(watched, found)
 
 

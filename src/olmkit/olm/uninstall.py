@@ -94,8 +94,10 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
     findings = await remove_operands(client, footprint, deadline) if footprint.operands else []
 
     with events.task("Removing OLM") as task:
-        if footprint.operators:  # OLM may have been busy with them until it was stopped
-            footprint = await take_census(client, installation)
+        if footprint.operators or installation.state != "healthy":
+            footprint = await take_census(client, installation)  # OLM was busy until just now
+        # These go before the roles that they aggregate, or Kubernetes would write them back.
+        await removal.delete_all(client, footprint.group_roles)
         await removal.stop_converting(client, footprint.converted)
         await removal.delete_all(client, footprint.backed)
         await removal.release_csvs(client, footprint.csvs)
@@ -110,7 +112,7 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
 
 
 async def _sweep(client: Client, footprint: Footprint) -> None:
-    """Pods go first and by name even in the namespaces that go, or those would wait for them."""
+    """Pods are stopped now even in the namespaces that go, which would wait for them later."""
     outside = (
         (kind, obj)
         for kind, obj in footprint.made_by_olm
