@@ -9,12 +9,11 @@ from olmkit.bundle import legacy
 from olmkit.bundle.edges import MODES
 from olmkit.bundle.load import is_bundle, is_legacy_version, load_bundle, load_csv, require_folder
 from olmkit.bundle.metadata import read_metadata
-from olmkit.bundle.model import Entry, Metadata
+from olmkit.bundle.model import Metadata
 from olmkit.bundle.package import Package, Release
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
 from olmkit.objects import dig
-from olmkit.semver import Version
 from olmkit.yamlio import Document
 
 T = TypeVar("T")
@@ -118,7 +117,9 @@ def _read_release(folder: Path) -> Release:
     return Release.of(folder, csv.value, version, metadata)
 
 
-def _read_legacy(path: Path, package: Document, unreadable: dict[Path, InputError]) -> list[Release]:
+def _read_legacy(
+    path: Path, package: Document, unreadable: dict[Path, InputError]
+) -> list[Release]:
     def read(folder: Path) -> Release:
         csv, version = load_csv(folder)
         return Release.of(folder, csv.value, version, Metadata())

@@ -128,7 +128,9 @@ def _render(release: Release, format_: write.Format, options: RenderOptions) -> 
     return write.encode(blob, format_)
 
 
-def _counted(items: Iterable[bytes | InputError], task: events.Task) -> Iterator[bytes | InputError]:
+def _counted(
+    items: Iterable[bytes | InputError], task: events.Task
+) -> Iterator[bytes | InputError]:
     for item in items:
         task.advance()
         yield item

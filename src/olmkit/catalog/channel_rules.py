@@ -48,7 +48,9 @@ def _graph_faults(
     if not heads:
         loop = " -> ".join(_cycle(entries))
         message = f"{label} has no head, as its edges form a cycle: {loop}"
-        yield Fault(message, ("entries",), "Remove the edge that points at a newer version.", _GRAPH)
+        yield Fault(
+            message, ("entries",), "Remove the edge that points at a newer version.", _GRAPH
+        )
     elif len(heads) > 1:
         yield from _several_heads(package, label, entries, heads, places)
     else:

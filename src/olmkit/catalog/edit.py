@@ -1,4 +1,4 @@
-"""Adding to a catalog folder and removing from it. Either the result is valid or nothing changes."""
+"""Adding to a catalog folder and removing from it. The result is valid, or nothing changes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -68,7 +68,9 @@ def remove(
     for name, owner in [(name, _owner(draft, name)) for name in names]:
         package = draft.package(owner)
         for channel in set(channels) - package.channels.keys():
-            raise InputError(f"{owner} has no channel {channel}{suggest(channel, package.channels)}")
+            raise InputError(
+                f"{owner} has no channel {channel}{suggest(channel, package.channels)}"
+            )
         for channel in channels or package.channels:
             entries = package.channels[channel].entries
             if name == owner:
@@ -83,7 +85,12 @@ def remove(
 
 
 def _put_bundle(
-    draft: Draft, package: CatalogPackage, bundle: Bundle, options: RenderOptions, *, overwrite: bool
+    draft: Draft,
+    package: CatalogPackage,
+    bundle: Bundle,
+    options: RenderOptions,
+    *,
+    overwrite: bool,
 ) -> None:
     summarised = any(other.values(schemas.CSV_METADATA) for other in package.bundles.values())
     blob = replace(options, csv_metadata=options.csv_metadata or summarised).render(bundle)
@@ -138,9 +145,8 @@ def _tidy(draft: Draft, package: CatalogPackage, suspects: set[str], default_cha
 
 
 def _still_applies(deprecation: Object, package: CatalogPackage) -> bool:
-    known = {schemas.CHANNEL: package.channels, schemas.BUNDLE: package.bundles}
     schema, name = (dig(deprecation, "reference", key) for key in ("schema", "name"))
-    return schema not in known or name in known[schema]
+    return schema == schemas.PACKAGE or name in package.names(schema)
 
 
 def _owner(draft: Draft, name: str) -> str:

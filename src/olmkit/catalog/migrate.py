@@ -6,7 +6,13 @@ from olmkit.catalog import schemas
 from olmkit.objects import Object, dig
 
 # Go writes the fields marked `!` even when they are empty, and drops those that it does not know.
-_DESCRIPTOR = {"!path": "", "displayName": "", "description": "", "x-descriptors": [], "value": None}
+_DESCRIPTOR: Object = {
+    "!path": "",
+    "displayName": "",
+    "description": "",
+    "x-descriptors": [],
+    "value": None,
+}
 _CRD = {
     "!name": "",
     "!version": "",

@@ -1,7 +1,7 @@
 """A file-based catalog: its blobs as they were read, and an index of them by package."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -77,6 +77,10 @@ class CatalogPackage:
     """Messages by schema and name. The package's own is under `("olm.package", "")`."""
     document: Document | None = field(default=None, repr=False)
     """The `olm.package`, which an invalid catalog may lack."""
+
+    def names(self, schema: str) -> Collection[str]:
+        """Those of its channels or of its bundles."""
+        return self.channels if schema == schemas.CHANNEL else self.bundles
 
 
 class Catalog:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from olmkit import files, yamlio
+from olmkit.bundle.problems import Problems
 from olmkit.catalog import load, schemas, write
 from olmkit.catalog.splice import Splice, is_block, lines_of, splices
-from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError, OlmkitError
 from olmkit.objects import Object
 from olmkit.yamlio import Document

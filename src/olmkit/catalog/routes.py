@@ -6,7 +6,7 @@ from typing import Literal
 from olmkit.bundle.edges import upgrades
 from olmkit.bundle.model import Entry
 from olmkit.catalog import graph, schemas
-from olmkit.catalog.model import CatalogPackage, Channel, suggest
+from olmkit.catalog.model import Catalog, CatalogPackage, Channel, suggest
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.objects import Object
@@ -57,11 +57,13 @@ class ChannelGraph:
 
     def edges(self) -> list[Edge]:
         """All of them, those from versions outside the channel included."""
-        edges = []
+        edges: list[Edge] = []
         for node in self.nodes.values():
             entry = node.entry
             ranged = self.nodes.values() if entry.skip_range else ()
-            olds = [old.entry.name for old in ranged if upgrades(entry, old.entry.name, old.version)]
+            olds = [
+                old.entry.name for old in ranged if upgrades(entry, old.entry.name, old.version)
+            ]
             named = filter(None, dict.fromkeys((entry.replaces, *entry.skips, *olds)))
             edges += (_edge(old, entry) for old in named)
         return edges
@@ -75,7 +77,9 @@ class ChannelGraph:
             raise OlmkitError.of(Finding("catalog-graph-invalid", "error", message, remedy=remedy))
         name, version = self._identify(start)
         versions = {key: node.version for key, node in self.nodes.items()}
-        steps = graph.upgrade_path(name, version, graph.chain(heads[0], self.channel.entries), versions)
+        steps = graph.upgrade_path(
+            name, version, graph.chain(heads[0], self.channel.entries), versions
+        )
         if not steps and name != heads[0].name:
             message = f"nothing in channel {self.channel.name} upgrades from {start}"
             remedy = f"Let {heads[0].name} skip it, or cover it with a skipRange."
@@ -113,6 +117,24 @@ class ChannelGraph:
             if name in named:
                 return name, None
             raise InputError(f"{error}{suggest(start, self.package.bundles)}") from None
+
+
+def select_graphs(
+    catalog: Catalog, package: str | None, channel: str | None, *, only_one: bool = False
+) -> list[ChannelGraph]:
+    """The channels asked for, each package's default first. `only_one` settles for the default."""
+    packages = [catalog.package(package)] if package else list(catalog.packages.values())
+    if channel and len(packages) > 1:
+        packages = [item for item in packages if channel in item.channels]
+    if not any(item.channels for item in packages):
+        raise InputError(f"the catalog has no channel {channel or 'to draw'}")
+    if only_one and len(packages) > 1:
+        raise InputError(f"name one of the catalog's {len(packages)} packages")
+    graphs = []
+    for item in sorted(packages, key=lambda item: item.name):
+        names = sorted(item.channels, key=lambda name: (name != item.default_channel, name))
+        graphs += [ChannelGraph(item, name) for name in ([channel] if channel else names)]
+    return graphs[:1] if only_one else graphs
 
 
 def _edge(old: str, new: Entry) -> Edge:

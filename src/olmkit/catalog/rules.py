@@ -101,7 +101,6 @@ def bundle_faults(bundle: CatalogBundle) -> Iterator[Fault]:
 
 
 def deprecation_faults(package: CatalogPackage, document: Document) -> Iterator[Fault]:
-    known = {schemas.CHANNEL: package.channels, schemas.BUNDLE: package.bundles}
     seen = set()
     for index, entry in enumerate(document.value.get("entries", ())):
         schema, name = (dig(entry, "reference", key, default="") for key in ("schema", "name"))
@@ -110,12 +109,12 @@ def deprecation_faults(package: CatalogPackage, document: Document) -> Iterator[
             yield Fault(f"{name or package.name} is deprecated twice", where)
         elif schema == schemas.PACKAGE and name:
             yield Fault("a reference to the package takes no name", (*where, "name"), "Remove it.")
-        elif schema != schemas.PACKAGE and schema not in known:
+        elif schema not in (schemas.PACKAGE, schemas.CHANNEL, schemas.BUNDLE):
             message = "a reference's schema must be olm.package, olm.channel or olm.bundle"
             yield Fault(message, (*where, "schema"))
-        elif schema in known and name not in known[schema]:
+        elif schema != schemas.PACKAGE and name not in package.names(schema):
             message = f"{package.name} has no {schema} named {name!r} to deprecate"
-            yield Fault(message + suggest(name, known[schema]), (*where, "name"))
+            yield Fault(message + suggest(name, package.names(schema)), (*where, "name"))
         if not entry.get("message"):
             message = f"the deprecation of {name or package.name} has no message"
             yield Fault(message, ("entries", index))

@@ -103,7 +103,10 @@ class _Index:
                 link = rows.get(link["replaces"])
         channels: dict[tuple[str, str], dict[str, Entry]] = defaultdict(dict)
         for id_, row in rows.items():
-            held, name = channels[row["package_name"], row["channel_name"]], row["operatorbundle_name"]
+            held, name = (
+                channels[row["package_name"], row["channel_name"]],
+                row["operatorbundle_name"],
+            )
             entry = held.setdefault(name, Entry(name))
             if older := dig(rows.get(row["replaces"]), "operatorbundle_name"):
                 if id_ in on_chain:
@@ -122,9 +125,9 @@ class _Index:
             conform(item, shape_of(item.value["kind"]))
         csv: Object = next((item.value for item in objects if item.value["kind"] == CSV_KIND), {})
         properties = [_parsed(item) for item in self._properties[name]]
-        for item in map(_parsed, self._dependencies[name]):
-            if item["type"] in ("olm.gvk", "olm.package"):
-                properties.append(render.requirement(Document(item, self._file)))
+        for need in map(_parsed, self._dependencies[name]):
+            if need["type"] in ("olm.gvk", "olm.package"):
+                properties.append(render.requirement(Document(need, self._file)))
         if "properties" not in self._tables:
             provided = [*render.crd_apis(item.value for item in objects), *csvs.apis(csv, "owned")]
             properties += (render.gvk_property("olm.gvk", api) for api in provided)

@@ -126,7 +126,9 @@ def _streams(template: Document) -> list[str]:
     preferred = template.value.get("defaultChannelTypePreference") or streams[-1]
     if preferred not in streams:
         cause = f"the default channel cannot be of type {preferred}: the template makes only "
-        raise template.error(f"{cause}{' and '.join(streams)} channels", "defaultChannelTypePreference")
+        raise template.error(
+            f"{cause}{' and '.join(streams)} channels", "defaultChannelTypePreference"
+        )
     return sorted(streams, key=lambda name: name == preferred)
 
 

@@ -1,15 +1,52 @@
 """Checking a whole catalog: all that opm refuses, at once, each with its file and line."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from olmkit.catalog import graph, schemas
 from olmkit.catalog.channel_rules import channel_faults
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
 from olmkit.catalog.rules import Fault, bundle_faults, deprecation_faults, package_faults
-from olmkit.findings import Finding, location
-from olmkit.objects import dig
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding, by_severity, has_errors, location
+from olmkit.objects import Object, dig
 from olmkit.semver import Range
 from olmkit.yamlio import Document
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    findings: list[Finding]
+    packages: int
+    bundles: int
+
+    @property
+    def passed(self) -> bool:
+        return not has_errors(self.findings)
+
+    def to_json(self) -> Object:
+        return {
+            "passed": self.passed,
+            "packages": self.packages,
+            "bundles": self.bundles,
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def report_on(catalog: Catalog, unreadable: Iterable[Finding] = ()) -> Report:
+    """Errors for all that opm refuses, and warnings for what it accepts but OLM may not install."""
+    findings = [*unreadable, *validate_catalog(catalog), *_unmet_requirements(catalog)]
+    if not catalog.packages and not findings:
+        findings.append(Finding("catalog-invalid", "warning", "the catalog holds no package"))
+    bundles = sum(len(package.bundles) for package in catalog.packages.values())
+    return Report(by_severity(findings), len(catalog.packages), bundles)
+
+
+def require_valid(catalog: Catalog) -> Catalog:
+    errors = [finding for finding in validate_catalog(catalog) if finding.severity == "error"]
+    if errors:
+        raise OlmkitError("the catalog is invalid, so OLM could not use it", findings=errors)
+    return catalog
 
 
 def validate_catalog(catalog: Catalog) -> list[Finding]:
@@ -17,7 +54,7 @@ def validate_catalog(catalog: Catalog) -> list[Finding]:
     declared = [name for name, package in catalog.packages.items() if package.document]
     for package in catalog.packages.values():
         if package.document:
-            findings += validate_package(package)
+            findings += _package_findings(package)
     for document in catalog.documents:
         if document.value["schema"] not in schemas.KNOWN:
             continue
@@ -29,7 +66,7 @@ def validate_catalog(catalog: Catalog) -> list[Finding]:
     return findings
 
 
-def validate_package(package: CatalogPackage) -> Iterator[Finding]:
+def _package_findings(package: CatalogPackage) -> Iterator[Finding]:
     if package.document:
         yield from _located(package.document, package_faults(package, package.document))
     for channel in package.channels.values():
@@ -50,7 +87,7 @@ def validate_package(package: CatalogPackage) -> Iterator[Finding]:
         yield from _located(bundle.document, faults)
 
 
-def unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
+def _unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
     """Warnings about channel heads that need another catalog to install. opm has no such rule."""
     bundles = [item for package in catalog.packages.values() for item in package.bundles.values()]
     provided = {_gvk(value) for bundle in bundles for value in bundle.values("olm.gvk")}

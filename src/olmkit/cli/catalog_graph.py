@@ -1,15 +1,26 @@
 """Drawing upgrade graphs, for a terminal and as Mermaid."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from olmkit.catalog.routes import ChannelGraph, Edge, Node
-from olmkit.cli.output import plain, style
-
-Routes = Mapping[ChannelGraph, Sequence[Edge]]
+from olmkit.cli.output import echo, plain, print_json, style
 
 
-def terminal_lines(graph: ChannelGraph, route: Sequence[Edge] | None) -> Iterator[str]:
+def print_graphs(
+    graphs: Sequence[ChannelGraph], route: Sequence[Edge] | None, format_: str
+) -> None:
+    """A `route` leads through the only graph."""
+    if format_ == "json":
+        path = None if route is None else [edge.to_json() for edge in route]
+        print_json({"channels": [graph.to_json() for graph in graphs], "path": path})
+    elif format_ == "mermaid":
+        echo("\n".join(_mermaid_lines(graphs, route or ())))
+    else:
+        echo("\n\n".join("\n".join(_terminal_lines(graph, route)) for graph in graphs))
+
+
+def _terminal_lines(graph: ChannelGraph, route: Sequence[Edge] | None) -> Iterator[str]:
     """The `replaces` chain from the head down, with skipped versions hanging off it."""
     default = " (default)" if graph.is_default else ""
     yield style(f"{graph.package.name}, channel {graph.channel.name}{default}", "bold")
@@ -37,14 +48,14 @@ def terminal_lines(graph: ChannelGraph, route: Sequence[Edge] | None) -> Iterato
         yield from () if route else ["That is the head: there is nothing to upgrade to."]
 
 
-def mermaid_lines(graphs: Sequence[ChannelGraph], routes: Routes) -> Iterator[str]:
+def _mermaid_lines(graphs: Sequence[ChannelGraph], route: Sequence[Edge]) -> Iterator[str]:
     yield "graph LR"
     yield "  classDef head stroke-width:3px"
     yield "  classDef skipped stroke-dasharray:4 3"
     yield "  classDef absent opacity:0.5"
     for number, graph in enumerate(graphs):
         edges = graph.edges()
-        edges += (edge for edge in routes.get(graph, ()) if edge not in edges)
+        edges += (edge for edge in route if edge not in edges)
         names = dict.fromkeys([*graph.nodes, *(edge.old for edge in edges)])
         ids = {name: f"c{number}n{index}" for index, name in enumerate(names)}
         yield f"  subgraph c{number}[{_quoted(f'{graph.package.name} / {graph.channel.name}')}]"
@@ -54,7 +65,7 @@ def mermaid_lines(graphs: Sequence[ChannelGraph], routes: Routes) -> Iterator[st
             yield f"    {id_}[{_quoted(name)}]{class_}"
         for edge in edges:
             arrow = "-->" if edge.kind == "replaces" else "-.->"
-            arrow = "==>" if edge in routes.get(graph, ()) else arrow
+            arrow = "==>" if edge in route else arrow
             yield f"    {ids[edge.old]} {arrow}|{edge.kind}| {ids[edge.new]}"
         yield "  end"
 
