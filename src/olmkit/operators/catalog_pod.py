@@ -54,6 +54,12 @@ def server_objects(
     where, own = name_of(namespace), {marks.SERVER: name}
     metadata = {"labels": labels | own}
     template = {"metadata": metadata, "spec": _pod(namespace, parts, options)}
+    service = {
+        "selector": own,
+        "ports": [{"name": "grpc", "port": PORT, "protocol": "TCP"}],
+        # The route is then in place when the pod is ready, and OLM's first attempt connects.
+        "publishNotReadyAddresses": True,
+    }
     return [
         kinds.DEPLOYMENT.new(
             name,
@@ -61,12 +67,7 @@ def server_objects(
             metadata=metadata,
             spec={"replicas": 1, "selector": {"matchLabels": own}, "template": template},
         ),
-        kinds.SERVICE.new(
-            name,
-            where,
-            metadata=metadata,
-            spec={"selector": own, "ports": [{"name": "grpc", "port": PORT, "protocol": "TCP"}]},
-        ),
+        kinds.SERVICE.new(name, where, metadata=metadata, spec=service),
     ]
 
 

@@ -106,9 +106,9 @@ async def _remove_operator(client: Client, found: Survey, deadline: Deadline) ->
             *(it for it in operator.other_csvs if name_of(it) in found.names),
         ]
         await deletion.delete_and_wait(client, versions, scope, deadline, task)
+        await _delete(client, found.scaffolding)
         owned = await owned_objects(client, operator, found.names)
         await _delete(client, list({ref(obj): obj for obj in found.owned + owned}.values()))
-        await _delete(client, found.scaffolding)
         await tasks.gather(*(_release(client, crd, operator) for crd in found.kept_crds))
         if record := await _operator_record(client, package, operator.namespace):
             with suppress(ForbiddenError):

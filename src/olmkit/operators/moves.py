@@ -74,6 +74,8 @@ def next_move(operator: Operator, goal: Goal) -> Move:
     current, installed = state.current_csv(subscription), state.installed_csv(subscription)
     latest = state.newest(operator.csvs)
     if latest and name_of(latest) not in (current, installed):
+        if any(_is_live(plan, subscription, goal) for plan in operator.plans_with(name_of(latest))):
+            return Wait(f"the Subscription has not recorded {name_of(latest)} yet")
         return _reset(operator, current)
     if latest and goal.csv in (None, name_of(latest)):
         return _settle(operator, latest, installed) or Done()

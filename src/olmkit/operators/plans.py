@@ -1,14 +1,41 @@
-"""Approving an InstallPlan. OLM makes one for a whole namespace, so it may hold other operators."""
+"""InstallPlans. OLM makes one for a whole namespace, so it may hold other operators too."""
 
 import shlex
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from olmkit.api import kinds
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
+from olmkit.kube.errors import NotServedError
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
 from olmkit.operators import marks, state
 from olmkit.operators.state import Operator
+
+
+class Planned(NamedTuple):
+    """The object that a step writes."""
+
+    group: str
+    kind: str
+    name: str
+
+    @classmethod
+    def of(cls, step: Object) -> "Planned":
+        resource = step.get("resource") or {}
+        kind = resource.get("kind", "").replace("BundleSecret", "Secret")
+        return cls(resource.get("group", ""), kind, resource.get("name", ""))
+
+
+async def read_written(client: Client, step: Object, namespace: str) -> Object | None:
+    """The metadata of a step's object, if that exists."""
+    planned = Planned.of(step)
+    api_version = f"{planned.group}/{dig(step, 'resource', 'version')}".lstrip("/")
+    try:
+        kind = await client.kind_of({"apiVersion": api_version, "kind": planned.kind})
+    except NotServedError:
+        return None
+    return await client.get(kind, planned.name, namespace, metadata_only=True)
 
 
 def pinned_csvs(plan: Object, operator: Operator) -> dict[str, str]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds, labels
 from olmkit.kube.kinds import CRD
 from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, namespace_of, ref
 from olmkit.operators import catalog_pod, marks, serving, state
+from olmkit.operators.plans import Planned
 from olmkit.operators.state import Operator
 
 _SDK_GROUP = "operator-sdk-og"
@@ -19,14 +19,6 @@ _NOT_LEFT_BY_A_PLAN = (kinds.CSV.name, kinds.SUBSCRIPTION.name, CRD.name)
 class Kept:
     object: str
     reason: str
-
-
-class Planned(NamedTuple):
-    """An object that a plan wrote."""
-
-    group: str
-    kind: str
-    name: str
 
 
 def csv_names(operator: Operator) -> set[str]:
@@ -53,9 +45,7 @@ def written(plans: Iterable[Object]) -> Iterator[tuple[Planned, Object]]:
     """What the plans have written, each with its step."""
     for step in (step for plan in plans for step in state.steps(plan)):
         if step.get("status") in ("Created", "Present", "WaitingForApi"):
-            resource = step.get("resource") or {}
-            kind = resource.get("kind", "").replace("BundleSecret", "Secret")
-            yield Planned(resource.get("group", ""), kind, resource.get("name", "")), step
+            yield Planned.of(step), step
 
 
 def bundle_objects(operator: Operator, names: Collection[str]) -> dict[Planned, list[Object]]:

@@ -75,6 +75,13 @@ class Operator:
         holding = [plan for plan in self.plans if csv in planned_csvs(plan)]
         return sorted(holding, key=lambda plan: -dig(plan, "spec", "generation", default=0))
 
+    def waiting_plan(self) -> Object | None:
+        """The plan for the next version, if it waits for approval."""
+        current = current_csv(next(iter(self.subscriptions), None))
+        plan = None if self.csv(current) else next(iter(self.plans_with(current)), None)
+        is_waiting = dig(plan, "status", "phase") == "RequiresApproval"
+        return plan if is_waiting and not dig(plan, "spec", "approved") else None
+
     def plan_failed(self, csv: Object) -> bool:
         """Whether the plan that made this CSV gave up before the CSV could succeed."""
         latest = next(iter(self.plans_with(name_of(csv))), None)

@@ -8,10 +8,11 @@ from olmkit.api import crd_upgrade, labels
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.kube.client import Client, Labels
-from olmkit.kube.errors import ForbiddenError, NotServedError
-from olmkit.objects import Kind, Object, dig, name_of, namespace_of, ref
+from olmkit.kube.errors import ForbiddenError
+from olmkit.objects import Kind, Object, name_of, namespace_of, ref
 from olmkit.operators import removal, serving, state
-from olmkit.operators.removal import Kept, Planned
+from olmkit.operators.plans import Planned, read_written
+from olmkit.operators.removal import Kept
 from olmkit.operators.state import Operator, uid_of
 
 _IN_THE_NAMESPACE = (
@@ -127,7 +128,9 @@ async def _written(client: Client, found: Survey) -> None:
     operator, owned = found.operator, {(obj["kind"], name_of(obj)) for obj in found.owned}
     steps = removal.bundle_objects(operator, found.names)
     steps = {it: some for it, some in steps.items() if (it.kind, it.name) not in owned}
-    live = await tasks.gather(*(_get(client, it, steps[it][-1], operator) for it in steps))
+    live = await tasks.gather(
+        *(read_written(client, some[-1], operator.namespace) for some in steps.values())
+    )
     if not any(live):
         return
     everywhere = any(obj and not namespace_of(obj) for obj in live)
@@ -151,15 +154,6 @@ def _users(
         for other, step in removal.written([plan])
         if other == planned and (key := (namespace_of(plan), step.get("resolving"))) in installed
     }
-
-
-async def _get(client: Client, planned: Planned, step: Object, operator: Operator) -> Object | None:
-    api_version = f"{planned.group}/{dig(step, 'resource', 'version')}".lstrip("/")
-    try:
-        kind = await client.kind_of({"apiVersion": api_version, "kind": planned.kind})
-    except NotServedError:
-        return None
-    return await client.get(kind, planned.name, operator.namespace, metadata_only=True)
 
 
 async def _catalogs(client: Client, found: Survey) -> None:

@@ -1,0 +1,209 @@
+"""`olmkit install`, `upgrade`, `list` and `approve`: operators from the cluster's catalogs."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from olmkit.cli import outcome, output
+from olmkit.cli.options import cluster_options, examples, output_option
+from olmkit.objects import name_of
+
+if TYPE_CHECKING:
+    from olmkit.operators.groups import InstallMode
+    from olmkit.operators.listing import Available, Installed
+    from olmkit.operators.review import Review
+
+
+@click.command(
+    epilog=examples(
+        "olmkit install widget -n shop",
+        "olmkit install widget -n shop --channel stable --version 1.2.0",
+    )
+)
+@click.argument("package")
+@click.option("--channel", metavar="NAME", help="The channel to follow, if not the default.")
+@click.option("--version", metavar="VERSION", help="Install this version, and stay on it.")
+@click.option("--catalog", metavar="[NAMESPACE/]NAME", help="The CatalogSource, if several fit.")
+@outcome.install_mode_option
+@cluster_options(timeout="5m")
+@output_option()
+def install(
+    package: str,
+    channel: str | None,
+    version: str | None,
+    catalog: str | None,
+    install_mode: "InstallMode | None",
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+    timeout: float,
+    output_format: str,
+) -> None:
+    """Install an operator from the cluster's catalogs, with its namespace and OperatorGroup."""
+    from olmkit.diagnosis.wait import Deadline
+    from olmkit.operators.packages import Wish
+    from olmkit.operators.subscribe import install_package
+
+    wish = Wish(package, catalog, channel, version)
+    result = outcome.on_cluster(
+        kubeconfig,
+        context,
+        namespace,
+        lambda client: install_package(
+            client, wish, client.namespace, deadline=Deadline(timeout), mode=install_mode
+        ),
+    )
+    outcome.show(result, output_format)
+
+
+@click.command(
+    epilog=examples("olmkit upgrade widget -n shop", "olmkit upgrade widget -n shop --to 1.3.0")
+)
+@click.argument("package")
+@click.option("--to", metavar="VERSION", help="Stop at this version, and stay on it.")
+@click.option("--channel", metavar="NAME", help="Switch to this channel first.")
+@cluster_options(timeout="10m")
+@output_option()
+def upgrade(
+    package: str,
+    to: str | None,
+    channel: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+    timeout: float,
+    output_format: str,
+) -> None:
+    """Upgrade an operator along its channel, one plan after another. A failed plan is retried."""
+    from olmkit.diagnosis.wait import Deadline
+    from olmkit.operators.subscribe import upgrade_package
+
+    result = outcome.on_cluster(
+        kubeconfig,
+        context,
+        namespace,
+        lambda client: upgrade_package(
+            client, package, client.namespace, deadline=Deadline(timeout), to=to, channel=channel
+        ),
+    )
+    outcome.show(result, output_format)
+
+
+@click.command("list", epilog=examples("olmkit list -A", "olmkit list --available -n shop"))
+@click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
+@click.option("--available", is_flag=True, help="List what the catalogs offer instead.")
+@cluster_options()
+@output_option()
+def list_(
+    all_namespaces: bool,
+    available: bool,
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+    timeout: float,
+    output_format: str,
+) -> None:
+    """List the installed operators, with their health and waiting upgrades."""
+    from olmkit.kube.client import Client
+    from olmkit.operators import listing
+
+    async def report(client: Client) -> "list[Available] | list[Installed]":
+        read = listing.list_available if available else listing.list_installed
+        hurried = client.using(patience=min(timeout, client.patience))
+        return await read(hurried, None if all_namespaces else client.namespace)
+
+    rows = outcome.on_cluster(kubeconfig, context, namespace, report)
+    if output_format == "json":
+        output.print_json({"packages" if available else "operators": [it.to_json() for it in rows]})
+    elif not rows:
+        output.echo("No packages." if available else "No operators.", err=True)
+    else:
+        _print_available([row for row in rows if isinstance(row, listing.Available)])
+        _print_installed([row for row in rows if isinstance(row, listing.Installed)])
+
+
+@click.command(
+    epilog=examples("olmkit approve widget -n shop --dry-run", "olmkit approve widget -n shop")
+)
+@click.argument("package")
+@click.option("--dry-run", is_flag=True, help="Only show what the plan changes.")
+@click.option("-y", "--yes", is_flag=True, help="On a terminal, do not ask.")
+@cluster_options(timeout="5m")
+@output_option()
+def approve(
+    package: str,
+    dry_run: bool,
+    yes: bool,
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+    timeout: float,
+    output_format: str,
+) -> None:
+    """Show what an operator's waiting plan changes, approve it, and wait until it runs."""
+    from olmkit.diagnosis.wait import Deadline
+    from olmkit.operators import review
+
+    cluster = kubeconfig, context, namespace
+    reviewed = outcome.on_cluster(
+        *cluster, lambda client: review.review(client, package, client.namespace)
+    )
+    document = reviewed.to_json() | {"approved": False}
+    if output_format == "text":
+        _print_review(reviewed)
+        asks = reviewed.plan and not (dry_run or yes) and sys.stdin.isatty()
+        if asks and not click.confirm("Approve it?", err=True):
+            return
+    if not dry_run and (reviewed.plan or reviewed.is_under_way):
+        result = outcome.on_cluster(
+            *cluster, lambda client: review.approve(client, reviewed, deadline=Deadline(timeout))
+        )
+        document |= result.to_json() | {"approved": bool(reviewed.plan)}
+        if output_format == "text":
+            outcome.print_verdict(result)
+    if output_format == "json":
+        output.print_json(document)
+
+
+def _print_review(reviewed: "Review") -> None:
+    if not reviewed.plan:
+        output.echo(output.plain(f"No plan of {reviewed.operator.package} waits for approval."))
+        return
+    output.echo(output.style(f"InstallPlan {name_of(reviewed.plan)}", "bold"))
+    for change in reviewed.changes:
+        output.echo(output.plain(f"  {change.action} {change.kind} {change.name}"))
+        for detail in change.details:
+            output.echo(output.plain(f"    {detail}"))
+    output.print_findings(reviewed.findings)
+
+
+def _print_available(packages: "list[Available]") -> None:
+    if packages:
+        rows = (
+            (it.package, it.version, ",".join(channel.name for channel in it.channels), it.catalog)
+            for it in packages
+        )
+        output.print_table(("PACKAGE", "VERSION", "CHANNELS", "CATALOG"), rows)
+
+
+def _print_installed(operators: "list[Installed]") -> None:
+    if operators:
+        rows = list(map(_cells, operators))
+        output.print_table(list(rows[0]), ([cell or "-" for cell in row.values()] for row in rows))
+    for it in operators:
+        if it.problem:
+            output.echo(output.plain(f"{it.namespace}/{it.package}: {it.problem}"))
+
+
+def _cells(operator: "Installed") -> dict[str, str | None]:
+    return {
+        "NAMESPACE": operator.namespace,
+        "PACKAGE": operator.package,
+        "VERSION": operator.version,
+        "HEALTH": "healthy" if operator.healthy else "unhealthy",
+        "UPGRADE": operator.upgrade,
+        "APPROVAL": "pinned" if operator.pinned else operator.approval,
+        "CHANNEL": operator.channel,
+        "CATALOG": operator.catalog,
+    }

@@ -1,0 +1,165 @@
+"""Installing and upgrading operators from the cluster's own catalogs."""
+
+import shlex
+from dataclasses import replace
+
+from olmkit.api.csv import INSTALL_MODES
+from olmkit.api.kinds import OPERATOR_GROUP
+from olmkit.diagnosis.wait import Deadline
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
+from olmkit.kube.client import Client
+from olmkit.objects import Object, dig, labels_of, name_of, ref
+from olmkit.operators import groups, marks, packages, state, subscriptions
+from olmkit.operators.follow import delete_csvs, follow
+from olmkit.operators.groups import InstallMode
+from olmkit.operators.moves import Goal, spent_plans
+from olmkit.operators.outcome import Outcome, collecting
+from olmkit.operators.packages import Channel, Wish
+from olmkit.operators.state import Operator
+
+_PIN = {
+    "metadata": {"annotations": {marks.PINNED: "true"}},
+    "spec": {"installPlanApproval": "Manual"},
+}
+
+
+async def install_package(
+    client: Client,
+    wish: Wish,
+    namespace: str,
+    *,
+    deadline: Deadline,
+    mode: InstallMode | None = None,
+) -> Outcome:
+    """Subscribe to a package. With a version, the operator stays on exactly that one."""
+    await state.require_olm(client)
+    before = await Operator.read(client, wish.package, namespace)
+    subscription = before.subscription
+    if before.csvs or (subscription and marks.PACKAGE not in labels_of(subscription)):
+        csv = _require_granted(before, wish)
+        if wish.version:
+            await subscriptions.patch(client, state.require_subscription(before), _PIN)
+        changes = False
+    else:
+        channel = await packages.find(client, wish, namespace, deadline)
+        csv = channel.csv_of(wish.version) if wish.version else None
+        await _subscribe(client, before, channel, csv, mode)
+        changes = True
+    goal = Goal(csv, stale=spent_plans(before, catalog_changes=changes))
+    with collecting(*subscriptions.freezing(before) if wish.version else ()) as warnings:
+        return await _reach(client, before, goal, deadline, warnings)
+
+
+async def upgrade_package(
+    client: Client,
+    package: str,
+    namespace: str,
+    *,
+    deadline: Deadline,
+    to: str | None = None,
+    channel: str | None = None,
+) -> Outcome:
+    """Approve one upgrade after another, as far as `to` or else the head of the channel."""
+    await state.require_olm(client)
+    before = await Operator.read(client, package, namespace)
+    subscription = state.require_subscription(before)
+    followed = dig(subscription, "spec", "channel") or None
+    wish = Wish(package, "/".join(state.catalog_of(subscription)), channel or followed, to)
+    found = await packages.find(client, wish, namespace, deadline)
+    goal = _goal(before, found, to)
+    change: Object = {}
+    with collecting(*subscriptions.way_back(subscription)) as warnings:
+        if to and goal.csv != found.head and not state.is_manual(subscription):
+            change = _PIN
+            warnings += subscriptions.freezing(before)
+        if switches := channel not in (None, followed):
+            change = change | {"spec": change.get("spec", {}) | {"channel": channel}}
+        await subscriptions.patch(client, subscription, change)
+        goal = replace(goal, stale=spent_plans(before, catalog_changes=switches))
+        return await _reach(client, before, goal, deadline, warnings)
+
+
+async def _reach(
+    client: Client, before: Operator, goal: Goal, deadline: Deadline, warnings: list[Finding]
+) -> Outcome:
+    """A plan that failed is final, and its CSV blocks the next: deleting that is the retry."""
+    await delete_csvs(client, before, list(filter(before.plan_failed, before.csvs)), deadline)
+    after = await follow(client, before, goal, deadline=deadline, warnings=warnings)
+    return Outcome.between(before, after, warnings)
+
+
+async def _subscribe(
+    client: Client, operator: Operator, channel: Channel, csv: str | None, mode: InstallMode | None
+) -> None:
+    where = operator.namespace
+    exists = await groups.read_namespace(client, where)
+    await groups.require_targets(client, mode, where)
+    # The catalog describes only the head, so for another version the user has the last word.
+    modes = INSTALL_MODES if mode and csv not in (None, channel.head) else channel.modes
+    group = groups.choose(
+        operator, await client.list(OPERATOR_GROUP, where), modes or INSTALL_MODES, mode
+    )
+    if not exists:
+        await groups.create_namespace(client, where)
+    if group:
+        await client.apply(group)
+    subscription = subscriptions.new(operator, channel.catalog, channel.name, csv, manual=bool(csv))
+    subscription["metadata"] |= _PIN["metadata"] if csv else {}
+    await client.apply(subscription)
+
+
+def _require_granted(operator: Operator, wish: Wish) -> str | None:
+    """The CSV of the wished version, provided that what is there is what was wished for."""
+    subscription, latest = operator.subscription, state.newest(operator.csvs) or {}
+    where = [operator.package, "-n", operator.namespace]
+    cleanup = shlex.join(["olmkit", "cleanup", *where])
+    if not subscription:
+        message = f"{name_of(latest)} is installed with no Subscription, and would block a new one"
+        raise OlmkitError.of(Finding("orphaned-csv", "error", message, ref(latest), remedy=cleanup))
+    catalog, channel = state.catalog_of(subscription), dig(subscription, "spec", "channel")
+    version = dig(latest, "spec", "version", default="no version")
+    differences = {
+        f"from catalog {'/'.join(catalog)}": not wish.admits(catalog),
+        f"from channel {channel}": wish.channel not in (None, channel),
+        f"at {version}": wish.version not in (None, version, f"v{version}", name_of(latest)),
+    }
+    if facts := [fact for fact, differs in differences.items() if differs]:
+        flags = [*("--to", wish.version)] if wish.version else []
+        flags += ["--channel", wish.channel] if wish.channel else []
+        finding = Finding(
+            "operator-already-installed",
+            "error",
+            f"{operator.package} is already installed {', '.join(facts)}",
+            object=ref(subscription),
+            remedy=f"{shlex.join(['olmkit', 'upgrade', *where, *flags])}\n"
+            f"or, to start afresh: {cleanup}",
+        )
+        raise OlmkitError.of(finding)
+    return name_of(latest) if wish.version else None
+
+
+def _goal(operator: Operator, channel: Channel, to: str | None) -> Goal:
+    target = (channel.csv_of(to) if to else None) or channel.head
+    current = state.current_csv(operator.subscription)
+    if not to and current not in ("", *channel.versions) and not operator.csv(current):
+        target = current  # OLM sees a catalog's update before its package server does
+    version = channel.version_of(target)
+    running = state.newest([csv for csv in operator.csvs if not operator.plan_failed(csv)])
+    installed = state.version_of(running) if running else None
+    if running and version and installed and version < installed:
+        if not to:
+            return Goal(name_of(running))
+        message = f"{target} is older than the installed {name_of(running)}"
+        remedy = (
+            "OLM only upgrades. For a bundle, `olmkit run bundle-upgrade` has --allow-downgrade."
+        )
+        raise OlmkitError.of(
+            Finding("downgrade-refused", "error", message, ref(running), remedy=remedy)
+        )
+    if not to:
+        return Goal(target, {current, *channel.versions})
+    older = (
+        it for it in channel.versions if version and (channel.version_of(it) or version) < version
+    )
+    return Goal(target, set(older))
