@@ -32,6 +32,11 @@ def api_services(csv: Object, relation: Relation) -> list[Object]:
     return dig(csv, "spec", "apiservicedefinitions", relation) or []
 
 
+def api_service_name(api: Object) -> str:
+    """The name of the APIService for an item of `api_services`."""
+    return f"{api.get('version', '')}.{api.get('group', '')}"
+
+
 def apis(csv: Object, relation: Relation) -> list[Api]:
     """The APIs of the CRDs and APIServices that the CSV owns or requires."""
     described = [(str(crd.get("name", "")).partition(".")[2], crd) for crd in crds(csv, relation)]

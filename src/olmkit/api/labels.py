@@ -20,8 +20,6 @@ GENERATED_BY = "olm.generated-by"
 
 ENGINE = "olmkit.engine"
 """On OLMConfig `cluster`, when the built-in OLM serves the cluster. It holds a format version."""
-WEBHOOK_ADDRESS = "olmkit.webhook-address"
-"""On a Deployment: the `HOST[:PORT]` to which the built-in OLM sends that operator's webhooks."""
 
 NOT_A_COPY = f"!{COPIED_FROM}"
 """A label selector that leaves out the copies of CSVs."""

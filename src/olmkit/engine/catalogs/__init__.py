@@ -1,0 +1,1 @@
+"""CatalogSources: reading their content, and the bundles in them."""

@@ -1,0 +1,1 @@
+"""ClusterServiceVersions: their phases, and the objects that run an operator."""

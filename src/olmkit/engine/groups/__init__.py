@@ -1,0 +1,1 @@
+"""OperatorGroups: their targets, their roles and the APIs that they provide."""

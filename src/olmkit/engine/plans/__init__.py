@@ -1,0 +1,1 @@
+"""InstallPlans: turning bundles into steps, and applying them."""

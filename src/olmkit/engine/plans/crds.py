@@ -1,0 +1,65 @@
+"""A plan's step for a CRD."""
+
+from olmkit import events
+from olmkit.api import crd_upgrade, labels
+from olmkit.api import csv as csvs
+from olmkit.engine import marks
+from olmkit.engine.controller import Engine
+from olmkit.errors import OlmkitError
+from olmkit.kube import kinds
+from olmkit.kube.errors import ApiError, ConflictError
+from olmkit.objects import Object, annotations_of, is_terminating, labels_of, name_of
+
+
+async def apply(engine: Engine, manifest: Object, csv: Object) -> str:
+    """Create the CRD, or replace it if that is safe. The answer is the step's status."""
+    name = name_of(manifest)
+    await engine.client.kind_of(manifest)
+    cached = engine.cache.get(kinds.CRD, name)
+    if cached is None:
+        try:
+            await engine.writer.create(_marked(engine, manifest, csv, {}))
+        except ConflictError:
+            pass
+        else:
+            return "WaitingForApi"
+    live = await engine.client.get(kinds.CRD, name)
+    if live is None or is_terminating(live):
+        return "NotPresent"
+    await _check_upgrade(engine, live, manifest)
+    replacement = _marked(engine, manifest, csv, live)
+    replacement["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
+    try:
+        await engine.writer.update(replacement)
+    except ApiError as error:
+        error.args = (f'error updating CRD "{name}": {error}',)
+        raise
+    return "Present"
+
+
+def _marked(engine: Engine, manifest: Object, csv: Object, live: Object) -> Object:
+    """The manifest, with the marks of this CSV and of the others that still share the CRD."""
+    sharers = {
+        key: value
+        for key, value in annotations_of(live).items()
+        if key.startswith(marks.ALONGSIDE) and engine.csv(value.partition("/")[::2])
+    }
+    owned = any(crd["name"] == name_of(manifest) for crd in csvs.crds(csv, "owned"))
+    components = labels.components_of(live) | (labels.components_of(csv) if owned else {})
+    metadata = {
+        "name": name_of(manifest),
+        "labels": labels_of(manifest) | components | marks.MANAGED,
+        "annotations": annotations_of(manifest) | sharers | marks.alongside(csv),
+    }
+    return manifest | {"metadata": metadata}
+
+
+async def _check_upgrade(engine: Engine, live: Object, new: Object) -> None:
+    resources = {}
+    for kind in crd_upgrade.kinds_to_check(live, new):
+        resources[kind] = await engine.client.using(patience=5).list(kind)
+    # Without resources, only the stored versions can object.
+    for objection in crd_upgrade.objections(live, new, {k: v for k, v in resources.items() if v}):
+        if objection.blocking:
+            raise OlmkitError(objection.message)
+        events.note(f"trusting the new conversion webhook, although: {objection.message}")

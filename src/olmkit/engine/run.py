@@ -1,0 +1,127 @@
+"""Running the engine: what it watches, and the controllers that act on that."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from math import inf
+
+from olmkit import events, http, tasks
+from olmkit.api import kinds as olm
+from olmkit.engine import components, marks
+from olmkit.engine.catalogs.controller import CATALOGS
+from olmkit.engine.catalogs.library import Library
+from olmkit.engine.catalogs.reading import Reader
+from olmkit.engine.controller import Engine
+from olmkit.engine.csvs import api_roles, conditions, reach
+from olmkit.engine.csvs.controller import PHASES
+from olmkit.engine.groups import controllers as groups
+from olmkit.engine.plans.controller import PLANS
+from olmkit.engine.runtime.cache import Cache
+from olmkit.engine.runtime.queue import Queue
+from olmkit.engine.runtime.writer import Writer
+from olmkit.engine.subscriptions.controller import SUBSCRIPTIONS
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ClusterError
+from olmkit.kube.watch import Mirror, Selection
+from olmkit.objects import Object
+from olmkit.oci.options import RegistryOptions
+
+_CONTROLLERS = (
+    CATALOGS,
+    groups.STATUS,
+    groups.PROVIDED_APIS,
+    groups.ROLES,
+    groups.NAMESPACES,
+    SUBSCRIPTIONS,
+    PLANS,
+    PHASES,
+    conditions.CONDITIONS,
+    reach.REACH,
+    reach.CONFIG,
+    api_roles.API_ROLES,
+    components.ADOPTION,
+    components.OPERATORS,
+)
+
+_WATCHED = (
+    *map(Selection, olm.CUSTOM_KINDS),
+    *map(Selection, (kinds.API_SERVICE, kinds.CRD, kinds.NAMESPACE, kinds.SERVICE_ACCOUNT)),
+    *map(
+        Selection, (kinds.CLUSTER_ROLE, kinds.CLUSTER_ROLE_BINDING, kinds.ROLE, kinds.ROLE_BINDING)
+    ),
+    Selection(kinds.CONFIG_MAP, metadata_only=True),
+    *(
+        Selection(kind, labels=marks.MANAGED)
+        for kind in (
+            kinds.DEPLOYMENT,
+            kinds.MUTATING_WEBHOOKS,
+            kinds.SECRET,
+            kinds.SERVICE,
+            kinds.VALIDATING_WEBHOOKS,
+        )
+    ),
+)
+
+
+@asynccontextmanager
+async def running(
+    client: Client, *, sandbox: bool = False, registry: RegistryOptions | None = None
+) -> AsyncIterator[None]:
+    """Serve OLM's API for the length of the block. `setup.install_api` must have run.
+
+    A sandbox's API server can reach this process, so there it serves PackageManifests too.
+    """
+    client = client.using(manager="olmkit-engine")
+    queues: list[Queue] = []
+
+    def dispatch(before: Object | None, after: Object | None) -> None:
+        for obj in filter(None, (before, after)):
+            for controller, queue in zip(_CONTROLLERS, queues, strict=False):
+                for kind, trigger in controller.triggers.items():
+                    for key in trigger(engine, obj) if kind.name == obj["kind"] else ():
+                        queue.add(key, controller.delay)
+
+    cache = Cache(dispatch)
+    writer = Writer(client, cache, (selection.kind for selection in _WATCHED))
+    catalogs = Library(cache, Reader(client, registry or RegistryOptions(), sandbox=sandbox))
+    engine = Engine(client, cache, writer, catalogs, await client.version())
+    queues += (Queue(each.name, partial(each.reconcile, engine)) for each in _CONTROLLERS)
+
+    async with AsyncExitStack() as stack:
+        background: list[asyncio.Task[None]] = []
+        stack.push_async_callback(_stop, background)
+        mirrors = [Mirror(client, selection, cache.observe) for selection in _WATCHED]
+        background += (asyncio.create_task(_follow(mirror)) for mirror in mirrors)
+        await tasks.gather(*map(_listed, mirrors, background), limit=len(mirrors))
+        for controller, queue in zip(_CONTROLLERS, queues, strict=True):
+            background += (asyncio.create_task(queue.work()) for _ in range(controller.workers))
+        yield
+
+
+async def _follow(mirror: Mirror) -> None:
+    """Once it has listed, a watch outlasts any outage of the API server."""
+    backoff = http.Backoff(inf, longest=10)
+    while True:
+        try:
+            await mirror.run()
+        except ClusterError as error:
+            if not mirror.synced.is_set():
+                raise
+            if mirror.selection.kind == olm.CSV:  # one voice for all of them
+                events.note(f"waiting for the cluster: {error}")
+            await backoff.pause()
+
+
+async def _listed(mirror: Mirror, following: asyncio.Task[None]) -> None:
+    following.add_done_callback(lambda _: mirror.synced.set())
+    await mirror.synced.wait()
+    if following.done():
+        following.result()
+
+
+async def _stop(background: list[asyncio.Task[None]]) -> None:
+    for task in background:
+        task.cancel()
+    await asyncio.gather(*background, return_exceptions=True)

@@ -1,0 +1,89 @@
+"""A queue of keys to reconcile. Every retry is settled here."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from olmkit import events
+from olmkit.engine.runtime.cache import Key
+from olmkit.errors import OlmkitError
+from olmkit.kube.errors import ApiError, ClusterError, ConflictError, NotFoundError
+from olmkit.kube.transport import is_passing
+
+_FIRST_RETRY = 0.02
+_LONGEST_RETRY = 30.0
+_QUIET_RACES = 6
+
+_log = logging.getLogger(__name__)
+
+
+def is_lasting(error: OlmkitError) -> bool:
+    """Whether the object is at fault, so that the same write would fail again."""
+    if isinstance(error, ApiError):
+        return not (isinstance(error, ConflictError) or is_passing(error))
+    return not isinstance(error, ClusterError)
+
+
+class Queue:
+    """Runs `reconcile` for each key added: never twice at once, and again if added meanwhile.
+
+    A reconciler returns None, or the seconds after which it wants to run again. One that raises
+    is retried with a growing delay.
+    """
+
+    def __init__(self, name: str, reconcile: Callable[[Key], Awaitable[float | None]]) -> None:
+        self._name = name
+        self._reconcile = reconcile
+        self._ready: asyncio.Queue[Key] = asyncio.Queue()
+        self._due: set[Key] = set()
+        self._running: set[Key] = set()
+        self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._failures: dict[Key, int] = {}
+
+    def add(self, key: Key, delay: float = 0) -> None:
+        """Of several delays for one key, the one that ends first holds."""
+        if key in self._due:
+            return
+        loop = asyncio.get_running_loop()
+        if timer := self._timers.get(key):
+            if delay and timer.when() <= loop.time() + delay:
+                return
+            self._timers.pop(key).cancel()
+        if delay:
+            self._timers[key] = loop.call_later(delay, self.add, key)
+            return
+        self._due.add(key)
+        if key not in self._running:
+            self._ready.put_nowait(key)
+
+    async def work(self) -> None:
+        """One worker. It ends only when cancelled."""
+        while True:
+            key = await self._ready.get()
+            self._due.remove(key)
+            self._running.add(key)
+            delay = await self._attempt(key)
+            self._running.remove(key)
+            if key in self._due:
+                self._ready.put_nowait(key)
+            elif delay is not None:
+                self.add(key, max(delay, _FIRST_RETRY))
+
+    async def _attempt(self, key: Key) -> float | None:
+        try:
+            delay = await self._reconcile(key)
+        except Exception as error:  # one bad object must not stop the others
+            failures = self._failures[key] = self._failures.get(key, 0) + 1
+            self._report(key, error, failures)
+            return min(_FIRST_RETRY * 2.0 ** min(failures - 1, 20), _LONGEST_RETRY)
+        self._failures.pop(key, None)
+        return delay
+
+    def _report(self, key: Key, error: Exception, failures: int) -> None:
+        """Say it once. Losing a race is routine, and worth a word only if it goes on."""
+        subject = f"{self._name} {'/'.join(filter(None, key))}"
+        _log.debug("%s failed", subject, exc_info=error)
+        race = isinstance(error, ConflictError | NotFoundError) or "being terminated" in str(error)
+        if failures == (_QUIET_RACES if race else 1):
+            cause = error if isinstance(error, OlmkitError) else repr(error)
+            events.note(f"retrying {subject}: {cause}")

@@ -1,0 +1,100 @@
+"""The engine's writes. None is sent when the cache shows that it would change nothing."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from olmkit.api import kinds as olm
+from olmkit.engine.runtime.cache import Cache, uid_of
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ConflictError
+from olmkit.objects import Kind, Object, is_terminating, name_of, namespace_of
+
+
+class Writer:
+    def __init__(self, client: Client, cache: Cache, cached: Iterable[Kind]) -> None:
+        self.client = client
+        self._cache = cache
+        self._cached = {(kind.api_version, kind.name): kind for kind in cached}
+
+    def using(self, client: Client) -> "Writer":
+        return Writer(client, self._cache, self._cached.values())
+
+    def has(self, wanted: Object) -> bool:
+        """Whether `ensure` would find nothing to do."""
+        kind = self._cached[wanted["apiVersion"], wanted["kind"]]
+        return satisfies(self._cache.get(kind, name_of(wanted), namespace_of(wanted)), wanted)
+
+    async def create(self, obj: Object) -> Object:
+        if any(kind.matches(obj) for kind in olm.CUSTOM_KINDS):
+            # The API server delays a POST by 2 s while the kind is new, but not an apply.
+            return self._remember(await self.client.apply(obj))
+        return self._remember(await self.client.create(obj))
+
+    async def update(self, obj: Object) -> Object:
+        return self._remember(await self.client.update(obj))
+
+    async def ensure(self, wanted: Object) -> Object:
+        """Create the object, or bring the fields that `wanted` sets into line."""
+        if live := self._cache.get(*await self._address(wanted)):
+            return live if satisfies(live, wanted) else await self.update(_merged(live, wanted))
+        try:
+            return await self.create(wanted)
+        except ConflictError:
+            return await self.overwrite(wanted)
+
+    async def overwrite(self, wanted: Object) -> Object:
+        """Update an object that exists, but may not be in the cache."""
+        if live := await self.client.get(*await self._address(wanted)):
+            return await self.update(_merged(live, wanted))
+        return await self.create(wanted)
+
+    async def patch(self, obj: Object, patch: Object, *, if_unchanged: bool = False) -> Object:
+        if if_unchanged:
+            version = {"resourceVersion": obj["metadata"]["resourceVersion"]}
+            patch = patch | {"metadata": patch.get("metadata", {}) | version}
+        return self._remember(await self.client.patch(*await self._address(obj), patch=patch))
+
+    async def set_status(self, obj: Object, status: Object) -> Object:
+        """Replace the status, leaving out empty fields. It conflicts if `obj` is out of date."""
+        status = {key: value for key, value in status.items() if value not in (None, "", [])}
+        if status == (obj.get("status") or {}):
+            return obj
+        written = await self.client.update(obj | {"status": status}, subresource="status")
+        return self._remember(written)
+
+    async def delete(self, obj: Object) -> None:
+        if not is_terminating(obj):
+            await self.client.delete(*await self._address(obj), uid=uid_of(obj))
+
+    async def _address(self, obj: Object) -> tuple[Kind, str, str]:
+        kind = self._cached.get((obj["apiVersion"], obj["kind"])) or await self.client.kind_of(obj)
+        return kind, name_of(obj), namespace_of(obj)
+
+    def _remember(self, obj: Object) -> Object:
+        # ConfigMaps are cached without their content.
+        if (obj["apiVersion"], obj["kind"]) in self._cached and not kinds.CONFIG_MAP.matches(obj):
+            self._cache.assume(obj)
+        return obj
+
+
+def satisfies(live: Any, wanted: Any) -> bool:
+    """Whether `live` has all that `wanted` sets. The server adds defaults and drops empties."""
+    if isinstance(wanted, dict):
+        fields = live if isinstance(live, dict) else {}
+        return all(satisfies(fields.get(key), value) for key, value in wanted.items())
+    if isinstance(wanted, list):
+        items = live or []
+        return len(items) == len(wanted) and all(map(satisfies, items, wanted))
+    return not live if wanted is None else bool(live == wanted)
+
+
+def _merged(live: Object, wanted: Object) -> Object:
+    """Other people's labels and annotations survive, as do a Service's address and conditions."""
+    metadata = live["metadata"] | wanted["metadata"]
+    for field in ("labels", "annotations"):
+        metadata[field] = live["metadata"].get(field, {}) | wanted["metadata"].get(field, {})
+    merged = live | wanted | {"metadata": metadata}
+    if kinds.SERVICE.matches(live) or olm.OPERATOR_CONDITION.matches(live):
+        merged["spec"] = live["spec"] | wanted["spec"]
+    return merged

@@ -1,0 +1,1 @@
+"""Subscriptions: resolving a namespace into an InstallPlan, and reporting on it."""

@@ -1,0 +1,240 @@
+"""Resolves each namespace's Subscriptions together, and keeps their status."""
+
+from collections.abc import Iterable, Sequence
+
+from olmkit import tasks
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.api import labels
+from olmkit.engine import marks
+from olmkit.engine.catalogs.library import NotLoadedError
+from olmkit.engine.controller import Controller, Engine, its_namespace
+from olmkit.engine.csvs import lineage
+from olmkit.engine.groups import rules
+from olmkit.engine.plans import steps
+from olmkit.engine.runtime.cache import Key, key_of
+from olmkit.engine.setup import GLOBAL_NAMESPACE
+from olmkit.engine.subscriptions import planning, status
+from olmkit.errors import OlmkitError
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    dig,
+    is_terminating,
+    name_of,
+    namespace_of,
+    timestamp,
+)
+from olmkit.resolver.offline import EXCLUDE_GLOBAL
+from olmkit.resolver.resolve import Choice, Resolution, resolve
+
+_UNPACK_RETRY_SECONDS = 15
+
+
+async def _reconcile(engine: Engine, key: Key) -> float | None:
+    if not engine.cache.all(olm.SUBSCRIPTION, key[1]) or engine.is_closing(key[1]):
+        return None
+    return await _Namespace(engine, key[1]).reconcile()
+
+
+class _Namespace:
+    """One pass. Statuses change in `self.statuses`, and `_save` writes those that differ."""
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self.engine = engine
+        self.name = name
+        self.group = engine.group(name)
+        self.fails_forward = rules.fails_forward(self.group or {})
+        self.subscriptions = {
+            name_of(each): each for each in engine.cache.all(olm.SUBSCRIPTION, name)
+        }
+        self.statuses = {name: self._progress(each) for name, each in self.subscriptions.items()}
+
+    async def reconcile(self) -> float | None:
+        if not self._may_resolve():
+            await self._save(None)
+            return None
+        try:
+            resolution = await self._resolve()
+        except NotLoadedError:
+            await self._save(None)
+            return None
+        if not resolution.satisfiable:
+            reason = "ErrorPreventedResolution" if resolution.error else "ConstraintsNotSatisfiable"
+            await self._save(
+                [marks.condition("ResolutionFailed", True, reason, resolution.message)]
+            )
+        elif moved := self._moved(resolution.choices):
+            return await self._plan(resolution.choices, moved)
+        else:
+            await self._save([])
+        return None
+
+    def _progress(self, subscription: Object) -> Object:
+        current = subscription.get("status", {})
+        maker = annotations_of(subscription).get(labels.GENERATED_BY, "")
+        plan = self.engine.cache.get(olm.INSTALL_PLAN, maker, self.name)
+        if plan and not current:
+            current = status.linked(current, plan, subscription["spec"].get("startingCSV", ""))
+        csv = self.engine.cache.get(olm.CSV, current.get("currentCSV", ""), self.name)
+        return status.progressed(current, csv, self._plan_of(current), self.fails_forward)
+
+    def _plan_of(self, current: Object) -> Object | None:
+        name = dig(current, "installPlanRef", "name", default="")
+        return self.engine.cache.get(olm.INSTALL_PLAN, name, self.name)
+
+    def _may_resolve(self) -> bool:
+        """Halfway through a plan or a replacement, the resolver would see a passing conflict."""
+        waiting = (
+            status.awaits_plan(each) and not planning.is_draft(self._plan_of(each))
+            for each in self.statuses.values()
+        )
+        if self.group is None or all(waiting):
+            return False
+        if any(map(steps.is_running, self.engine.cache.all(olm.INSTALL_PLAN, self.name))):
+            return False
+        installed = self.engine.csvs(self.name)
+        names = set(map(name_of, installed))
+        return not any(
+            dig(csv, "spec", "replaces") in names and _is_on_its_way(csv) for csv in installed
+        )
+
+    def _visible(self) -> list[str]:
+        hidden = annotations_of(self.group or {}).get(EXCLUDE_GLOBAL) == "true"
+        return sorted({self.name} if hidden else {self.name, GLOBAL_NAMESPACE})
+
+    def _sources(self) -> list[Object]:
+        cache = self.engine.cache
+        return sorted(
+            (s for each in self._visible() for s in cache.all(olm.CATALOG_SOURCE, each)), key=key_of
+        )
+
+    async def _resolve(self) -> Resolution:
+        resolution = self._solve()
+        if not resolution.satisfiable:
+            # A catalog written just before the Subscription may not have reached the cache.
+            for namespace in self._visible():
+                for source in await self.engine.client.list(olm.CATALOG_SOURCE, namespace):
+                    self.engine.cache.assume(source)
+            resolution = self._solve()
+        return resolution
+
+    def _solve(self) -> Resolution:
+        try:
+            sources = [self.engine.catalogs.source(key_of(each)) for each in self._sources()]
+        except OlmkitError as error:
+            return Resolution(error=str(error))
+        installed = [csv for csv in self.engine.csvs(self.name) if not is_terminating(csv)]
+        if self.fails_forward:
+            installed = [csv for csv in installed if not _is_failed_past(csv, installed)]
+        subscriptions = [
+            each | {"status": self.statuses[name]} for name, each in self.subscriptions.items()
+        ]
+        return resolve(self.name, sources, subscriptions, installed)
+
+    def _moved(self, choices: Sequence[Choice]) -> dict[str, str]:
+        """The Subscriptions that get a new CSV, with its name. Without any, no plan is made."""
+        return {
+            name: choice.entry.name
+            for choice in choices
+            for name in choice.subscriptions
+            if self.statuses[name].get("currentCSV") != choice.entry.name
+            or not self.statuses[name].get("installPlanRef")
+            or planning.is_draft(self._plan_of(self.statuses[name]))
+        }
+
+    async def _plan(self, choices: Sequence[Choice], moved: dict[str, str]) -> float | None:
+        engine = self.engine
+        retrying = any(
+            item["type"] == "BundleUnpackFailed"
+            for each in self.statuses.values()
+            for item in each.get("conditions", ())
+        )
+        if not retrying and any(
+            engine.catalogs.must_pull(planning.lookup(engine, c)) for c in choices
+        ):
+            await self._save([marks.condition("BundleUnpacking", True, "UnpackingInProgress")])
+        try:
+            planned = await planning.plan_steps(engine, self.name, choices)
+        except NotLoadedError:
+            return None
+        except OlmkitError as error:
+            message = f"Bundle unpacking failed - {error}"
+            await self._save(
+                [marks.condition("BundleUnpackFailed", True, "BundleUnpackFailed", message)]
+            )
+            return _UNPACK_RETRY_SECONDS
+        plan = await planning.draft(engine, list(self.subscriptions.values()), choices)
+        for name, csv_name in moved.items():
+            self.statuses[name] = status.linked(self.statuses[name], plan, csv_name)
+        await self._save([])
+        await planning.publish(engine, plan, planned)
+        return None
+
+    async def _save(self, outcome: list[Object] | None) -> None:
+        """`outcome` holds the conditions of a resolution. With None, those of the last one stay."""
+        await tasks.gather(*(self._save_one(name, outcome) for name in self.subscriptions))
+
+    async def _save_one(self, name: str, outcome: list[Object] | None) -> None:
+        subscription, current, now = self.subscriptions[name], self.statuses[name], timestamp()
+        if outcome is None:
+            kept = current.get("conditions", ())
+            outcome = [item for item in kept if item["type"] in status.RESOLUTION_CONDITIONS]
+        sources = self._sources()
+        conditions = [
+            status.catalog_condition(subscription, sources),
+            *outcome,
+            *status.plan_conditions(current, self._plan_of(current)),
+            *self._deprecations(subscription, current),
+        ]
+        current = current | {
+            "catalogHealth": status.catalog_health(sources, current, now),
+            "conditions": marks.stamped(conditions, subscription, now),
+        }
+        written = await self.engine.writer.set_status(
+            subscription, marks.dated(current, subscription, now)
+        )
+        self.subscriptions[name], self.statuses[name] = written, written["status"]
+
+    def _deprecations(self, subscription: Object, current: Object) -> Iterable[Object]:
+        spec = subscription["spec"]
+        try:
+            package = self.engine.catalogs.package(
+                (spec["sourceNamespace"], spec["source"]), spec["name"]
+            )
+        except (NotLoadedError, OlmkitError):
+            return [
+                item
+                for item in current.get("conditions", ())
+                if item["type"].endswith("Deprecated")
+            ]
+        return status.deprecations(subscription, current, package)
+
+
+def _is_on_its_way(csv: Object) -> bool:
+    if csvs.phase(csv) == "Pending":
+        return bool(csv["status"].get("reason") == "RequirementsUnknown")
+    return csvs.phase(csv) != "Failed"
+
+
+def _is_failed_past(csv: Object, installed: list[Object]) -> bool:
+    later = lineage.successors(csv, installed)
+    return csvs.phase(csv) == "Replacing" and bool(later) and csvs.phase(later[-1]) == "Failed"
+
+
+def _seeing(engine: Engine, source: Object) -> Iterable[Key]:
+    if namespace_of(source) != GLOBAL_NAMESPACE:
+        return its_namespace(engine, source)
+    return {("", namespace_of(each)) for each in engine.cache.all(olm.SUBSCRIPTION)}
+
+
+SUBSCRIPTIONS = Controller(
+    "Subscriptions in",
+    _reconcile,
+    {
+        olm.CATALOG_SOURCE: _seeing,
+        **dict.fromkeys(
+            (olm.CSV, olm.INSTALL_PLAN, olm.OPERATOR_GROUP, olm.SUBSCRIPTION), its_namespace
+        ),
+    },
+)

@@ -1,0 +1,95 @@
+"""Turning what the resolver chose into an InstallPlan."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from olmkit.api import kinds as olm
+from olmkit.api import labels
+from olmkit.engine import marks
+from olmkit.engine.controller import Engine
+from olmkit.engine.plans import steps
+from olmkit.engine.plans.controller import started
+from olmkit.engine.runtime.cache import uid_of
+from olmkit.objects import Object, dig, name_of, namespace_of, owner_reference
+from olmkit.resolver.resolve import Choice
+
+_PLANS_KEPT = 5
+
+
+def lookup(engine: Engine, choice: Choice) -> steps.Lookup:
+    entry, catalog = choice.entry, (choice.source.namespace, choice.source.name)
+    return steps.Lookup(
+        entry.name,
+        entry.package,
+        engine.catalogs.package(catalog, entry.package).bundles[entry.name].image,
+        catalog,
+        choice.replaces,
+        msgspec.json.encode({"properties": entry.properties}).decode(),
+    )
+
+
+async def plan_steps(engine: Engine, namespace: str, choices: Sequence[Choice]) -> Object:
+    """The part of a plan's status that says what it will do. It pulls the bundles."""
+    planned: dict[tuple[str, ...], Object] = {}
+    lookups = [lookup(engine, choice) for choice in choices]
+    for choice, found in zip(choices, lookups, strict=True):
+        manifests = steps.manifests(found, await engine.catalogs.objects(found), namespace)
+        if not choice.subscriptions:
+            manifests.append(steps.subscription(found, choice.entry.channel))
+        for obj in manifests:
+            planned[found.name, *steps.identity(obj)] = steps.step(found, obj)
+    return {
+        "catalogSources": sorted({found.catalog[1] for found in lookups}),
+        "bundleLookups": [found.to_json() for found in lookups],
+        "plan": steps.ordered(planned.values()),
+    }
+
+
+def is_draft(plan: Object | None) -> bool:
+    """A plan is a draft until it has a status, which it gets once its Subscriptions name it.
+
+    If the engine is killed before that, the next resolution takes the draft over.
+    """
+    return (
+        plan is not None and not steps.phase(plan) and bool(marks.owner_uids(plan, "Subscription"))
+    )
+
+
+async def draft(engine: Engine, subscriptions: list[Object], choices: Sequence[Choice]) -> Object:
+    namespace = namespace_of(subscriptions[0])
+    plans = engine.cache.all(olm.INSTALL_PLAN, namespace)
+    used = [_generation(plan) for plan in plans]
+    used += (dig(each, "status", "installPlanGeneration", default=0) for each in subscriptions)
+    generation = max(used) + 1
+    name = marks.generated_name("install-", [generation, sorted(map(uid_of, subscriptions))])
+    if unfinished := next(filter(is_draft, plans), None):
+        name, generation = name_of(unfinished), _generation(unfinished)
+    manual = any(each["spec"].get("installPlanApproval") == "Manual" for each in subscriptions)
+    components = (labels.component_label(choice.entry.package, namespace) for choice in choices)
+    metadata = {
+        "labels": dict.fromkeys(components, ""),
+        "ownerReferences": list(map(owner_reference, subscriptions)),
+    }
+    spec = {
+        "approval": "Manual" if manual else "Automatic",
+        "approved": not manual,
+        "clusterServiceVersionNames": [choice.entry.name for choice in choices],
+        "generation": generation,
+    }
+    return await engine.writer.ensure(
+        olm.INSTALL_PLAN.new(name, namespace, metadata=metadata, spec=spec)
+    )
+
+
+async def publish(engine: Engine, plan: Object, status: Object) -> None:
+    if plan["spec"]["approved"]:
+        status = started(engine, status, namespace_of(plan))
+    await engine.writer.set_status(plan, {"phase": "RequiresApproval"} | status)
+    plans = sorted(engine.cache.all(olm.INSTALL_PLAN, namespace_of(plan)), key=_generation)
+    for old in plans[:-_PLANS_KEPT]:
+        await engine.writer.delete(old)
+
+
+def _generation(plan: Object) -> int:
+    return int(plan["spec"].get("generation", 0))

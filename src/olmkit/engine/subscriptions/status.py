@@ -1,0 +1,118 @@
+"""What a Subscription's status says, given its plan, its CSV and the catalogs it can see."""
+
+from collections.abc import Iterable, Iterator
+
+from olmkit.api import csv as csvs
+from olmkit.catalog import schemas
+from olmkit.catalog.model import CatalogPackage
+from olmkit.engine import marks
+from olmkit.engine.plans import steps
+from olmkit.engine.runtime.cache import key_of, uid_of
+from olmkit.objects import Object, condition, dig, name_of
+
+RESOLUTION_CONDITIONS = ("ResolutionFailed", "BundleUnpacking", "BundleUnpackFailed")
+
+
+def linked(status: Object, plan: Object, csv_name: str) -> Object:
+    """The status of a Subscription that now waits for a plan to install this CSV."""
+    legacy = {"apiVersion": plan["apiVersion"], "kind": plan["kind"], "name": name_of(plan)}
+    return status | {
+        "currentCSV": csv_name,
+        "state": "UpgradePending",
+        "installPlanRef": marks.reference(plan),
+        "installplan": legacy | {"uuid": uid_of(plan)},
+        "installPlanGeneration": plan["spec"].get("generation"),
+    }
+
+
+def progressed(
+    status: Object, csv: Object | None, plan: Object | None, fails_forward: bool
+) -> Object:
+    """`csv` is the one that `currentCSV` names. It counts as installed in any phase."""
+    if not status.get("currentCSV"):
+        return status
+    failed = csvs.phase(csv or {}) == "Failed" or steps.phase(plan or {}) == "Failed"
+    if csv is None:
+        return status | {"state": "UpgradeFailed" if fails_forward and failed else "UpgradePending"}
+    state = "UpgradeFailed" if fails_forward and failed else "AtLatestKnown"
+    return status | {"state": state, "installedCSV": name_of(csv)}
+
+
+def awaits_plan(status: Object) -> bool:
+    return bool(status.get("installPlanRef")) and status.get("state") == "UpgradePending"
+
+
+def plan_conditions(status: Object, plan: Object | None) -> Iterator[Object]:
+    if not status.get("installPlanRef"):
+        return
+    if plan is None:
+        if awaits_plan(status):
+            yield marks.condition("InstallPlanMissing", True, "ReferencedInstallPlanNotFound")
+        return
+    installed = condition(plan, "Installed")
+    if steps.phase(plan) == "Failed":
+        reason = installed.get("reason", "InstallPlanFailed")
+        yield marks.condition("InstallPlanFailed", True, reason, installed.get("message", ""))
+    elif steps.phase(plan) != "Complete":
+        reason = steps.phase(plan) or "InstallPlanNotYetReconciled"
+        message = dig(plan, "status", "message", default="")
+        yield marks.condition("InstallPlanPending", True, reason, message)
+
+
+def _is_healthy(source: Object) -> bool:
+    return bool(
+        dig(source, "status", "connectionState", "lastObservedState") != "TRANSIENT_FAILURE"
+    )
+
+
+def catalog_health(sources: Iterable[Object], status: Object, now: str) -> list[Object]:
+    since = {
+        (dig(old, "catalogSourceRef", "uid"), old.get("healthy")): old.get("lastUpdated")
+        for old in status.get("catalogHealth", ())
+    }
+    return [
+        {
+            "catalogSourceRef": marks.reference(source),
+            "healthy": _is_healthy(source),
+            "lastUpdated": since.get((uid_of(source), _is_healthy(source)), now),
+        }
+        for source in sources
+    ]
+
+
+def catalog_condition(subscription: Object, sources: list[Object]) -> Object:
+    def unhealthy(holds: bool, reason: str, message: str) -> Object:
+        return marks.condition("CatalogSourcesUnhealthy", holds, reason, message)
+
+    if not sources:
+        message = "dependency resolution requires at least one catalogsource"
+        return unhealthy(True, "NoCatalogSourcesFound", message)
+    target = subscription["spec"]["sourceNamespace"], subscription["spec"]["source"]
+    source = next((each for each in sources if key_of(each) == target), None)
+    if source is None or not _is_healthy(source):
+        message = (
+            f"targeted catalogsource {'/'.join(target)} {'unhealthy' if source else 'missing'}"
+        )
+    elif not all(map(_is_healthy, sources)):
+        message = "one or more visible catalogsources are unhealthy"
+    else:
+        return unhealthy(
+            False, "AllCatalogSourcesHealthy", "all available catalogsources are healthy"
+        )
+    return unhealthy(True, "UnhealthyCatalogSourceFound", message)
+
+
+def deprecations(subscription: Object, status: Object, package: CatalogPackage) -> Iterator[Object]:
+    channel = subscription["spec"].get("channel") or package.default_channel
+    subjects = {
+        "PackageDeprecated": (schemas.PACKAGE, "", package.name),
+        "ChannelDeprecated": (schemas.CHANNEL, channel, channel),
+        "BundleDeprecated": (schemas.BUNDLE, *[status.get("installedCSV", "")] * 2),
+    }
+    messages = []
+    for type_, (schema, key, name) in subjects.items():
+        if text := package.deprecations.get((schema, key)):
+            messages.append(f"{schema}/{name}: {text}")
+            yield marks.condition(type_, True, "", messages[-1])
+    if messages:
+        yield marks.condition("Deprecated", True, "", "; ".join(messages))
