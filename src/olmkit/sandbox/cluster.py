@@ -1,4 +1,8 @@
-"""A whole sandbox, for the length of a block."""
+"""A whole sandbox, for the length of a block.
+
+The order of things here is the speed of `olmkit test`. The API server needs a second to boot and
+then idles for another before it calls itself ready, so everything that can be done meanwhile is.
+"""
 
 import os
 import secrets
@@ -25,46 +29,48 @@ async def start(
     bare: bool = False,
     binaries: str | os.PathLike[str] | None = None,
     audit: bool = False,
+    eager: bool = False,
     name: str | None = None,
 ) -> AsyncIterator[state.Sandbox]:
     """A sandbox that ends with the block. Unless `bare`, the built-in OLM runs on it.
 
-    Its node and its OLM share the caller's event loop. If a server dies, the block is cancelled
-    and an OlmkitError says why.
+    With `eager`, the block begins as soon as requests are served; the default roles and
+    Kubernetes' controllers follow within seconds. The node and OLM share the caller's event loop.
+    If a server dies, the block is cancelled and an OlmkitError says why.
     """
     found = await find(k8s_version, binaries)
     name = name or f"temp-{secrets.token_hex(4)}"
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(state.claim(name))
         box = state.Sandbox(name, dotted(found.version), bare, os.getpid(), folder)
-        plane = ControlPlane(found, folder, await stack.enter_async_context(process_group()))
+        group = await stack.enter_async_context(process_group())
         proxy = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        plane = ControlPlane(found, folder, group, proxy_port=proxy.getsockname()[1], audit=audit)
         with events.task(f"Starting Kubernetes {box.kubernetes}"):
-            config = await _boot(plane, proxy.getsockname()[1], audit=audit)
+            config = await _boot(plane, box)
         await stack.enter_async_context(alongside(plane.watch()))
 
         from olmkit.sandbox.residents import residents
 
-        await stack.enter_async_context(residents(box, config, plane, proxy))
+        await stack.enter_async_context(residents(box, config, plane, proxy, eager=eager))
         yield box
 
 
-async def _boot(plane: ControlPlane, proxy_port: int, *, audit: bool) -> Config:
-    """Start etcd and the API server, and wait until it takes requests."""
+async def _boot(plane: ControlPlane, box: state.Sandbox) -> Config:
+    """Start etcd and the API server, and wait until requests are served."""
     await plane.start_etcd()
     tries = 0
     while True:
-        port, tries = free_port(), tries + 1
-        config = plane.credentials.write_kubeconfig(port)
-        await plane.start_apiserver(port, proxy_port=proxy_port, audit=audit)
+        tries += 1
+        config = await plane.start_apiserver(free_port())
 
-        # Only now, so that Python loads them while the servers boot.
-        import olmkit.sandbox.residents  # noqa: F401
-        from olmkit.sandbox.health import until_serving
+        # Loaded while the servers boot, and `residents` with them.
+        from olmkit.sandbox import health, residents, seed  # noqa: F401
 
         try:
             async with alongside(plane.watch()):
-                await until_serving(config)
+                await seed.plant(box)
+                await health.until_serving(config)
             return config
         except PortTakenError:
             if tries == _PORT_TRIES:

@@ -20,11 +20,6 @@ async def _own(order: Order) -> None:
     loop.add_signal_handler(signal.SIGTERM, task.cancel)
     loop.add_reader(sys.stdin, _abandon, task)
     async with start(**msgspec.structs.asdict(order)) as box:
-        from olmkit.kube.client import Client  # as `start` does, only once the servers are booting
-        from olmkit.sandbox.health import until_usable
-
-        async with Client(box.config) as client:
-            await until_usable(client, "default")
         loop.remove_reader(sys.stdin)
         state.publish(box)
         _report(Outcome())

@@ -18,11 +18,15 @@ AUDITED = {
     "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
 }
 
-GO_RUNTIME = {"GOGC": "400"}
+# Memory for speed: collecting garbage at the default rate takes a fifth of the servers' CPU.
+GO_RUNTIME = {"GOGC": "400", "GOMEMLIMIT": "2GiB"}
 
 # A socket in the private folder keeps other local users out of etcd. etcd wants its name to look
 # like host:port, and a relative name escapes the limit of about 100 bytes on a socket's path.
-_ETCD, _ETCD_PEER = "unix://etcd:0", "unix://etcd-peer:0"
+ETCD_SOCKET = "etcd:0"
+_ETCD, _ETCD_PEER = f"unix://{ETCD_SOCKET}", "unix://etcd-peer:0"
+
+_NEWEST_TRIED = (1, 34)
 
 # Those that need no real node, storage or cloud.
 _CONTROLLERS = (
@@ -60,7 +64,7 @@ def etcd() -> list[str]:
         heartbeat_interval=10,
         election_timeout=50,
         unsafe_no_fsync=True,
-        enable_grpc_gateway=False,
+        max_txn_ops=1024,  # room for the seed
         logger="zap",
         log_level="error",
     )
@@ -97,6 +101,12 @@ def apiserver(version: Version, port: int, *, audit: bool) -> list[str]:
         audit_policy_file=AUDIT_POLICY if audit else None,
         audit_log_path=AUDIT_LOG if audit else None,
         profiling=False,
+        # A cache for each kind costs more than its few watchers save, and while the cache of a
+        # new CRD fills, requests are told to come back in a second.
+        watch_cache=False,
+        enable_priority_and_fairness=False if version >= (1, 20) else None,
+        etcd_count_metric_poll_period=0,
+        feature_gates=_gates_off(version, APIResponseCompression=(1, 17)),
     )
 
 
@@ -111,7 +121,14 @@ def controller_manager(version: Version) -> list[str]:
         service_account_private_key_file=ACCOUNT_KEY,
         kube_api_qps=2000,
         kube_api_burst=4000,
+        feature_gates=_gates_off(version, WatchListClient=(1, 32)),  # etcd 3.4 cannot serve it
     )
+
+
+def _gates_off(version: Version, **since: Version) -> str | None:
+    """A server refuses a gate that it does not know, so an untried version keeps its defaults."""
+    known = (gate for gate, first in since.items() if first <= version[:2] <= _NEWEST_TRIED)
+    return ",".join(f"{gate}=false" for gate in known) or None
 
 
 def _arguments(**flags: str | int | None) -> list[str]:

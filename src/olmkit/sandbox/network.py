@@ -77,13 +77,13 @@ class Network:
         """Webhooks are called by the Service's name, and aggregated APIs by its address."""
         match host.split("."):
             case [name, namespace, "svc", *_]:
-                found = await self._client.get(kinds.SERVICE, name, namespace)
-            case _:
-                services = await self._client.list(kinds.SERVICE)
-                found = next((s for s in services if dig(s, "spec", "clusterIP") == host), None)
-        if not found:
-            raise OlmkitError(f"the sandbox reaches only its Services and 127.0.0.1, not {host}")
-        return found
+                if service := await self._client.get(kinds.SERVICE, name, namespace):
+                    return service
+                raise OlmkitError(f'service "{name}" not found')  # Kubernetes' own words
+        for service in await self._client.list(kinds.SERVICE):
+            if dig(service, "spec", "clusterIP") == host:
+                return service
+        raise OlmkitError(f"the sandbox reaches only its Services and 127.0.0.1, not {host}")
 
     async def _routed_port(self, service: Object, port: int, route: str) -> int:
         if route == "targetPort":

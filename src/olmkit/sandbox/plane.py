@@ -10,6 +10,7 @@ import msgspec
 from olmkit import files
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.kube.config import Config
 from olmkit.sandbox import flags
 from olmkit.sandbox.binaries import Binaries
 from olmkit.sandbox.credentials import Credentials
@@ -19,27 +20,35 @@ from olmkit.sandbox.processes import Child, ProcessGroup
 class ControlPlane:
     """The three servers. Each `start_` method returns as soon as its processes exist."""
 
-    def __init__(self, binaries: Binaries, folder: Path, group: ProcessGroup) -> None:
-        self.credentials = Credentials(folder)
+    def __init__(
+        self, binaries: Binaries, folder: Path, group: ProcessGroup, *, proxy_port: int, audit: bool
+    ) -> None:
         self._binaries = binaries
         self._folder = folder
         self._group = group
+        self._proxy_port = proxy_port
+        self._audit = audit
         self._ended: asyncio.Queue[Child] = asyncio.Queue()
         self._watchers: list[asyncio.Task[str]] = []
 
     async def start_etcd(self) -> None:
-        await self._spawn(self._binaries.etcd, flags.etcd())
+        etcd = await self._spawn(self._binaries.etcd, flags.etcd())
+        self.credentials = Credentials(self._folder)
+        # An API server that finds no socket sleeps a second before it tries again.
+        listening = (self._folder / flags.ETCD_SOCKET).exists
+        while not listening() and etcd.process.returncode is None:  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
 
-    async def start_apiserver(self, port: int, *, proxy_port: int, audit: bool) -> None:
-        if audit:
+    async def start_apiserver(self, port: int) -> Config:
+        if self._audit:
             files.write(self._folder / flags.AUDIT_POLICY, msgspec.json.encode(flags.AUDITED))
-        arguments = flags.apiserver(self._binaries.version, port, audit=audit)
         await self._spawn(
             self._binaries.apiserver,
-            arguments,
-            HTTPS_PROXY=f"http://127.0.0.1:{proxy_port}",
+            flags.apiserver(self._binaries.version, port, audit=self._audit),
+            HTTPS_PROXY=f"http://127.0.0.1:{self._proxy_port}",
             SSL_CERT_FILE=flags.AUTHORITY,
         )
+        return self.credentials.write_kubeconfig(port)
 
     async def start_controllers(self) -> None:
         arguments = flags.controller_manager(self._binaries.version)
@@ -54,7 +63,7 @@ class ControlPlane:
         taken = any("address already in use" in line for line in log)
         raise (PortTakenError if taken else OlmkitError).of(finding)
 
-    async def _spawn(self, program: Path, arguments: list[str], **env: str) -> None:
+    async def _spawn(self, program: Path, arguments: list[str], **env: str) -> Child:
         child = await self._group.spawn(
             [program, *arguments],
             log=self._folder / f"{program.name}.log",
@@ -63,6 +72,7 @@ class ControlPlane:
         )
         self._watchers.append(asyncio.create_task(child.ended()))
         self._watchers[-1].add_done_callback(lambda _: self._ended.put_nowait(child))
+        return child
 
 
 class PortTakenError(OlmkitError):

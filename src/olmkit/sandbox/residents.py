@@ -1,12 +1,15 @@
 """What joins an API server once it serves: the controllers, the node, the network and OLM."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from olmkit import events
+from olmkit.engine.setup import install_api
 from olmkit.kube.client import Client
 from olmkit.kube.config import Config
+from olmkit.sandbox import health, seed
 from olmkit.sandbox.background import alongside
 from olmkit.sandbox.network import Network
 from olmkit.sandbox.node import Node
@@ -16,22 +19,31 @@ from olmkit.sandbox.state import Sandbox
 
 @asynccontextmanager
 async def residents(
-    box: Sandbox, config: Config, plane: ControlPlane, proxy: socket.socket
+    box: Sandbox, config: Config, plane: ControlPlane, proxy: socket.socket, *, eager: bool
 ) -> AsyncIterator[None]:
+    kinds_known = asyncio.Event()
+
+    async def start_controllers() -> None:
+        # Started any sooner, the controller manager would sleep a second before it asked again.
+        await health.until_ready(config)
+        await seed.harvest(box)
+        await kinds_known.wait()  # its garbage collector looks for new kinds only every 30 s
+        await plane.start_controllers()
+
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client(config))
         node = Node(client.using(manager="kubelet"), box.kubernetes)
         network = Network(client, plane.credentials.authority, box.folder)
-        await stack.enter_async_context(alongside(node.run(), network.serve(proxy)))
-        if box.bare:
-            await plane.start_controllers()
-        else:
+        jobs = start_controllers(), node.run(), network.serve(proxy)
+        await stack.enter_async_context(alongside(*jobs))
+        if not box.bare:
             from olmkit.engine.run import running
-            from olmkit.engine.setup import install_api
 
             with events.task("Starting the built-in OLM"):
                 await install_api(client)
-                # After OLM's CRDs: the garbage collector looks for new kinds only every 30 s.
-                await plane.start_controllers()
                 await stack.enter_async_context(running(client, sandbox=True))
+        kinds_known.set()
+        if not eager:
+            with events.task("Starting the controllers"):
+                await health.until_usable(client, "default")
         yield

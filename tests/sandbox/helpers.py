@@ -1,0 +1,62 @@
+"""Objects to run in a sandbox, and ways to see what is left of one."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from olmkit.kube import kinds, readiness
+from olmkit.kube.watch import Selection, watching
+from olmkit.objects import name_of, namespace_of
+
+
+def pod_spec(**container):
+    return {"containers": [{"name": "main", "image": "example.com/main:1", **container}]}
+
+
+def workload(kind, name, namespace, **spec):
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": pod_spec()}
+    spec = {"selector": {"matchLabels": labels}, "template": template, **spec}
+    return kind.new(name, namespace, spec=spec)
+
+
+async def until(client, obj, holds):
+    """Wait until the object, or None in its absence, passes `holds`; and return it."""
+    kind, name, namespace = await client.kind_of(obj), name_of(obj), namespace_of(obj)
+    selection = Selection.named(kind, name, namespace or None)
+    async with asyncio.timeout(120), watching(client, selection) as view:
+        await view.until(lambda: holds(view.get(kind, name, namespace)))
+        return view.get(kind, name, namespace)
+
+
+async def ready(client, obj):
+    await client.put(obj)
+    return await until(client, obj, lambda live: live and not readiness.pending(live))
+
+
+async def gone(client, obj):
+    await until(client, obj, lambda live: live is None)
+
+
+async def add_service(client, name, namespace, *, annotations=None, target=8443):
+    spec = {"selector": {"app": name}, "ports": [{"port": 443, "targetPort": target}]}
+    metadata = {"annotations": annotations or {}}
+    await client.create(kinds.SERVICE.new(name, namespace, metadata=metadata, spec=spec))
+
+
+def servers_under(state):
+    """By name, the ids of the processes that work in a folder under `state`."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "cwd").readlink().is_relative_to(state):
+                found[(process / "exe").readlink().name] = int(process.name)
+    return found
+
+
+def eventually(holds, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not holds():
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
