@@ -54,12 +54,7 @@ def server_objects(
     where, own = name_of(namespace), {marks.SERVER: name}
     metadata = {"labels": labels | own}
     template = {"metadata": metadata, "spec": _pod(namespace, parts, options)}
-    service = {
-        "selector": own,
-        "ports": [{"name": "grpc", "port": PORT, "protocol": "TCP"}],
-        # The route is then in place when the pod is ready, and OLM's first attempt connects.
-        "publishNotReadyAddresses": True,
-    }
+    service = {"selector": own, "ports": [{"name": "grpc", "port": PORT, "protocol": "TCP"}]}
     return [
         kinds.DEPLOYMENT.new(
             name,

@@ -106,20 +106,20 @@ async def deploy(
         is_there = before.csv(bundle.name) in remaining
         if not is_there and not state.is_manual(before.subscription or wanted):
             await withheld.supply(client, [bundle.name])  # OLM will not wait for us
-        await serving.publish(client, staged, deadline)
-        if subscription := before.subscription:
-            change = subscriptions.repointing(subscription, wanted, afresh=not remaining)
-            warnings += subscriptions.way_back(
-                await subscriptions.patch(client, subscription, change)
+        async with serving.published(client, staged, deadline):
+            if subscription := before.subscription:
+                change = subscriptions.repointing(subscription, wanted, afresh=not remaining)
+                warnings += subscriptions.way_back(
+                    await subscriptions.patch(client, subscription, change)
+                )
+            await delete_csvs(client, before, doomed, deadline)
+            if not subscription:
+                await client.apply(wanted)
+            goal = Goal(bundle.name, stale=spent_plans(before, catalog_changes=True))
+            supply = partial(withheld.supply, client)
+            after = await follow(
+                client, before, goal, deadline=deadline, warnings=warnings, before_approval=supply
             )
-        await delete_csvs(client, before, doomed, deadline)
-        if not subscription:
-            await client.apply(wanted)
-        goal = Goal(bundle.name, stale=spent_plans(before, catalog_changes=True))
-        supply = partial(withheld.supply, client)
-        after = await follow(
-            client, before, goal, deadline=deadline, warnings=warnings, before_approval=supply
-        )
     return Outcome.between(before, after, [locate(warning, bundles) for warning in warnings])
 
 

@@ -7,8 +7,8 @@ once they work, because an unreachable catalog stops OLM in the whole namespace.
 import hashlib
 import json
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from olmkit import events, tasks
@@ -19,7 +19,7 @@ from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
-from olmkit.kube.errors import ForbiddenError
+from olmkit.kube.errors import ClusterError, ForbiddenError
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, owner_reference, ref
 from olmkit.operators import catalog_pod, deletion, marks
@@ -34,6 +34,8 @@ class Staged:
     """A catalog that works, and that OLM does not know yet."""
 
     source: Object
+    shortcut: str
+    """The address to begin with. A new Service is routed a second late, and OLM then backs off."""
     parts: list[Object]
     scope: Scope
 
@@ -86,12 +88,9 @@ async def stage(
     packed = configmaps.pack(blobs, name, where)
     server = f"{name}-{packed.digest}"
     parts = await tasks.gather(*map(client.apply, packed.config_maps))
-    spec: Object = {
-        "sourceType": "grpc",
-        "address": f"{server}.{where}.svc:{catalog_pod.PORT}",
-        "displayName": package,
-        "publisher": "olmkit",
-    }
+    address = shortcut = f"{server}.{where}.svc:{catalog_pod.PORT}"
+    spec: Object = {"sourceType": "grpc", "address": address}
+    spec |= {"displayName": package, "publisher": "olmkit"}
     annotations = dict(packed.annotations)
     if pod:
         annotations[marks.POD_OPTIONS] = json.dumps(pod.given())
@@ -100,31 +99,27 @@ async def stage(
         parts += await tasks.gather(*map(client.apply, objects))
         with suppress(ForbiddenError):  # most namespaces need none
             parts.append(await client.apply(catalog_pod.network_policy(server, where, labels)))
-        await _await_pod(client, server, scope, deadline)
+        ip = await _await_pod(client, server, scope, deadline)
+        if ip and dig(await client.get(CATALOG_SOURCE, name, where), "spec", "address") != address:
+            shortcut = f"[{ip}]:{catalog_pod.PORT}" if ":" in ip else f"{ip}:{catalog_pod.PORT}"
     metadata = {"labels": labels, "annotations": annotations}
-    return Staged(CATALOG_SOURCE.new(name, where, metadata=metadata, spec=spec), parts, scope)
+    source = CATALOG_SOURCE.new(name, where, metadata=metadata, spec=spec)
+    return Staged(source, shortcut, parts, scope)
 
 
-async def publish(client: Client, staged: Staged, deadline: Deadline) -> None:
-    """Point the CatalogSource at the staged catalog, and retire those before it."""
-    with events.task("Connect OLM to the catalog") as task:
-        source = await client.apply(staged.source)
-        name, where = name_of(source), namespace_of(source)
-        await tasks.gather(*(_adopt(client, part, source) for part in staged.parts))
-        async with watching(client, Selection.named(CATALOG_SOURCE, name, where)) as view:
-
-            def pending() -> str | None:
-                live = view.get(CATALOG_SOURCE, name, where) or {}
-                if dig(live, "status", "connectionState", "address") != source["spec"]["address"]:
-                    return f"OLM has not seen CatalogSource {name} yet"
-                awaited = readiness.pending(live)
-                return awaited and f"CatalogSource {name} {awaited}"
-
-            await wait(client, view, pending, scope=staged.scope, deadline=deadline, task=task)
-        used = set(map(uid_of, staged.parts))
-        for part in await list_parts(client, name, where):
-            if uid_of(part) not in used:
-                await deletion.delete(client, part)
+@asynccontextmanager
+async def published(client: Client, staged: Staged, deadline: Deadline) -> AsyncIterator[None]:
+    """OLM reads the staged catalog from entry on. Exit retires those before it."""
+    first = staged.source | {"spec": staged.source["spec"] | {"address": staged.shortcut}}
+    source = await client.apply(first)
+    try:
+        await _await_connection(client, source, staged.scope, deadline)
+        yield
+    except BaseException:
+        with suppress(ClusterError):  # the first failure says more, and a rerun settles too
+            await _settle(client.using(patience=0), staged, source)
+        raise
+    await _settle(client, staged, source)
 
 
 async def list_parts(client: Client, source: str, namespace: str) -> list[Object]:
@@ -137,24 +132,55 @@ async def list_parts(client: Client, source: str, namespace: str) -> list[Object
     return parts
 
 
-async def _await_pod(client: Client, name: str, scope: Scope, deadline: Deadline) -> None:
-    selection = Selection.named(kinds.DEPLOYMENT, name, scope.namespace)
+async def _await_pod(client: Client, name: str, scope: Scope, deadline: Deadline) -> str:
+    """The IP of the server's pod, once that is ready."""
+    selection = Selection(kinds.POD, scope.namespace, {marks.SERVER: name})
     with events.task("Start the catalog's pod") as task:
         async with watching(client, selection) as view:
 
             def pending() -> str | None:
-                found = view.all()
-                awaited = readiness.pending(found[0]) if found else "does not exist"
-                return awaited and f"Deployment {name} {awaited}"
+                awaited = [readiness.pending(pod) for pod in view.all()] or ["does not exist yet"]
+                return f"the pod of Deployment {name} {awaited[-1]}" if all(awaited) else None
+
+            await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
+            ready = next(pod for pod in view.all() if not readiness.pending(pod))
+            return str(dig(ready, "status", "podIP", default=""))
+
+
+async def _await_connection(
+    client: Client, source: Object, scope: Scope, deadline: Deadline
+) -> None:
+    name, where = name_of(source), namespace_of(source)
+    with events.task("Connect OLM to the catalog") as task:
+        async with watching(client, Selection.named(CATALOG_SOURCE, name, where)) as view:
+
+            def pending() -> str | None:
+                live = view.get(CATALOG_SOURCE, name, where) or {}
+                if dig(live, "status", "connectionState", "address") != source["spec"]["address"]:
+                    return f"OLM has not seen CatalogSource {name} yet"
+                awaited = readiness.pending(live)
+                return awaited and f"CatalogSource {name} {awaited}"
 
             await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
 
 
+async def _settle(client: Client, staged: Staged, source: Object) -> None:
+    """Give the CatalogSource its lasting address and its parts, and delete all older parts."""
+    if staged.shortcut != staged.source["spec"]["address"]:
+        await client.apply(staged.source)
+    used = set(map(uid_of, staged.parts))
+    parts = await list_parts(client, name_of(source), namespace_of(source))
+    await tasks.gather(
+        *(_adopt(client, part, source) for part in parts if uid_of(part) in used),
+        *(deletion.delete(client, part) for part in parts if uid_of(part) not in used),
+    )
+
+
 async def _adopt(client: Client, part: Object, source: Object) -> None:
     """Whoever deletes the CatalogSource, with any tool, deletes its parts too."""
-    owners = [owner_reference(source)]
-    if [it["uid"] for it in dig(part, "metadata", "ownerReferences", default=())] != [
-        uid_of(source)
-    ]:
+    owners = dig(part, "metadata", "ownerReferences", default=())
+    if [owner["uid"] for owner in owners] != [uid_of(source)]:
         address = await client.kind_of(part), name_of(part), namespace_of(part)
-        await client.patch(*address, patch={"metadata": {"ownerReferences": owners}})
+        await client.patch(
+            *address, patch={"metadata": {"ownerReferences": [owner_reference(source)]}}
+        )
