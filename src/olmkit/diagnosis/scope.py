@@ -14,3 +14,13 @@ class Scope:
     package: str | None = None
     olm: bool = False
     """Only OLM's own installation, which is in `namespace` if that is given."""
+
+    def overlaps(self, other: "Scope") -> bool:
+        if self.olm or other.olm:
+            return self.olm == other.olm or Scope() in (self, other)
+        pairs = ((self.namespace, other.namespace), (self.package, other.package))
+        return all(None in pair or pair[0] == pair[1] for pair in pairs)
+
+
+CLUSTER = Scope()
+OLM_ITSELF = Scope(olm=True)

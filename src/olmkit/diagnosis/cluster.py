@@ -1,0 +1,316 @@
+"""The links between objects: from a Subscription to its catalog, plan, CSV and pods."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.api import labels
+from olmkit.catalog import configmaps
+from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.snapshot import Snapshot
+from olmkit.kube import kinds
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    condition,
+    dig,
+    is_terminating,
+    labels_of,
+    name_of,
+    namespace_of,
+    selects,
+)
+
+OLM_NAMESPACE = "olm"
+OPENSHIFT_OLM_NAMESPACE = "openshift-operator-lifecycle-manager"
+OPENSHIFT_CATALOG_NAMESPACE = "openshift-marketplace"
+OLM_DEPLOYMENTS = ("olm-operator", "catalog-operator")
+PACKAGE_SERVER = "packageserver"
+PACKAGE_API = "v1.packages.operators.coreos.com"
+CATALOG_PACKAGE = "olmkit.package"
+"""The label by which a catalog that olmkit serves names the package that it is for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Install:
+    """A Subscription, and what OLM has made of it."""
+
+    subscription: Object
+    csv: Object | None
+    """The newest that exists."""
+    catalog: Object | None
+
+    @property
+    def namespace(self) -> str:
+        return namespace_of(self.subscription)
+
+    @property
+    def package(self) -> str:
+        return self.spec("name")
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.namespace, self.package)
+
+    @property
+    def source(self) -> tuple[str, str]:
+        """The namespace and name of its catalog."""
+        return self.spec("sourceNamespace"), self.spec("source")
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it runs, with no other version on the way."""
+        if not self.csv or csvs.phase(self.csv) != "Succeeded":
+            return False
+        return self.status("currentCSV") in ("", name_of(self.csv))
+
+    @property
+    def needs_resolver(self) -> bool:
+        """Whether its next step is a new plan, and not one that it has already."""
+        return self.is_settled or not self.status("currentCSV")
+
+    def spec(self, key: str) -> str:
+        return str(dig(self.subscription, "spec", key, default=""))
+
+    def status(self, key: str) -> str:
+        return str(dig(self.subscription, "status", key, default=""))
+
+    def complaint(self, type_: str) -> Object:
+        """The Subscription's condition of that type if it is true, else an empty dict."""
+        found = condition(self.subscription, type_)
+        return found if found.get("status") == "True" else {}
+
+
+class Cluster:
+    """What rules are given: a snapshot, its links, and the scope of the question."""
+
+    def __init__(self, snapshot: Snapshot, scope: Scope) -> None:
+        self.snapshot = snapshot
+        self.scope = scope
+
+    @cached_property
+    def is_builtin(self) -> bool:
+        """Whether olmkit's engine is the OLM here. It has no pods and no packageserver."""
+        return labels.ENGINE in annotations_of(self.snapshot.get(olm.OLM_CONFIG, "cluster") or {})
+
+    @cached_property
+    def olm_namespace(self) -> str:
+        deployments = self.snapshot.all(kinds.DEPLOYMENT)
+        for obj in (*deployments, *self.snapshot.all(olm.CSV)):
+            if name_of(obj) in (*OLM_DEPLOYMENTS, PACKAGE_SERVER) and not _is_operand(obj):
+                return namespace_of(obj)
+        if self.snapshot.get(kinds.NAMESPACE, OPENSHIFT_OLM_NAMESPACE):
+            return OPENSHIFT_OLM_NAMESPACE
+        return (self.scope.olm and self.scope.namespace) or OLM_NAMESPACE
+
+    @cached_property
+    def global_namespaces(self) -> set[str]:
+        """Where the catalogs that every namespace sees are, or may be."""
+        operator = self.snapshot.get(kinds.DEPLOYMENT, "catalog-operator", self.olm_namespace)
+        arguments = [
+            word for item in csvs.containers(operator or {}) for word in item.get("args", ())
+        ]
+        words = [part for word in arguments for part in word.split("=", 1)]
+        named = {value for flag, value in pairwise(words) if flag in ("-namespace", "--namespace")}
+        if named and "$" not in "".join(named):
+            return named
+        watched = {
+            dig(health, "catalogSourceRef", "namespace")
+            for install in self.installs
+            for health in dig(install.subscription, "status", "catalogHealth", default=())
+            if dig(health, "catalogSourceRef", "namespace") != install.namespace
+        }
+        return watched - {None} or {OLM_NAMESPACE, OPENSHIFT_CATALOG_NAMESPACE}
+
+    @cached_property
+    def installs(self) -> list[Install]:
+        return [self._install(item) for item in self.live(self.snapshot.all(olm.SUBSCRIPTION))]
+
+    @cached_property
+    def by_namespace(self) -> dict[str, list[Install]]:
+        grouped = defaultdict(list)
+        for install in self.installs:
+            grouped[install.namespace].append(install)
+        return dict(grouped)
+
+    @cached_property
+    def csvs(self) -> list[Object]:
+        """The operators' CSVs, which OLM's own is not among."""
+        every = self.live(self.snapshot.all(olm.CSV))
+        own = (self.olm_namespace, PACKAGE_SERVER)
+        return [csv for csv in every if (namespace_of(csv), name_of(csv)) != own]
+
+    def live(self, objects: Iterable[Object]) -> list[Object]:
+        """Those that are not on their way out, alone or with their namespace."""
+        return [
+            obj
+            for obj in objects
+            if not is_terminating(obj)
+            and not is_terminating(self.snapshot.get(kinds.NAMESPACE, namespace_of(obj)) or {})
+        ]
+
+    def sees(self, install: Install, catalog_namespace: str) -> bool:
+        """Whether the resolver consults that namespace's catalogs for this install."""
+        if catalog_namespace == install.namespace:
+            return True
+        groups = self.snapshot.all(olm.OPERATOR_GROUP, install.namespace)
+        opt_out = "olm.operatorframework.io/exclude-global-namespace-resolution"
+        opted_out = any(annotations_of(group).get(opt_out) == "true" for group in groups)
+        return catalog_namespace in self.global_namespaces and not opted_out
+
+    def resolving(self, namespace: str) -> list[Scope]:
+        """The operators that a failure to resolve this namespace holds up."""
+        return [item.scope for item in self.by_namespace.get(namespace, ()) if item.needs_resolver]
+
+    def lineage(self, csv: Object) -> list[Object]:
+        """A CSV and those that it is replacing, newest first."""
+        line = [csv]
+        while older := self.snapshot.get(
+            olm.CSV, dig(line[-1], "spec", "replaces", default=""), namespace_of(csv)
+        ):
+            if any(older is item for item in line):
+                break
+            line.append(older)
+        return line
+
+    def install_of(self, csv: Object) -> Install | None:
+        return self._owners.get((namespace_of(csv), name_of(csv)))
+
+    def reach_of(self, csv: Object) -> list[Scope]:
+        """The CSV's operator, and those that were planned with it or need its APIs and wait."""
+        namespace, install = namespace_of(csv), self.install_of(csv)
+        own = install.scope if install else Scope(namespace, package_of(csv))
+        provided = set(csvs.apis(csv, "owned"))
+        plan_name = annotations_of(install.subscription if install else {}).get(labels.GENERATED_BY)
+        plan = self.snapshot.get(olm.INSTALL_PLAN, plan_name or "", namespace)
+        return [own] + [
+            other.scope
+            for other in self.by_namespace.get(namespace, ())
+            if other.status("currentCSV") in planned(plan or {})
+            or (not other.is_settled and provided & set(csvs.apis(other.csv or {}, "required")))
+        ]
+
+    def plan_for(self, csv_name: str, namespace: str) -> Object | None:
+        """The newest plan that installs a CSV. `installPlanRef` can name another version's."""
+        return self._plans.get((namespace, csv_name))
+
+    def deployments(self, csv: Object) -> list[Object]:
+        names = (item.get("name", "") for item in csvs.deployments(csv))
+        found = (self.snapshot.get(kinds.DEPLOYMENT, name, namespace_of(csv)) for name in names)
+        return list(filter(None, found))
+
+    def pods(self, workload: Object) -> list[Object]:
+        """The pods of a Deployment or Job that are not being deleted, newest first."""
+        selector = dig(workload, "spec", "selector")
+        pods = self.snapshot.all(kinds.POD, namespace_of(workload)) if selector else []
+        chosen = (pod for pod in pods if selects(selector, labels_of(pod)) and _of(pod, workload))
+        return sorted((pod for pod in chosen if not is_terminating(pod)), key=self.snapshot.age)
+
+    def catalog_deployments(self, catalog: Object) -> list[Object]:
+        """Those by which olmkit serves the catalog."""
+        nearby = self.live(self.snapshot.all(kinds.DEPLOYMENT, namespace_of(catalog)))
+        return [obj for obj in nearby if labels_of(obj).get(configmaps.SOURCE) == name_of(catalog)]
+
+    def catalog_pods(self, catalog: Object) -> list[Object]:
+        """The pods that OLM made for a catalog, or that its address leads to."""
+        host = dig(catalog, "spec", "address", default="").rpartition(":")[0]
+        name, _, domain = host.partition(".")
+        namespace = domain.partition(".")[0] or namespace_of(catalog)
+        selector = dig(self.snapshot.get(kinds.SERVICE, name, namespace), "spec", "selector")
+        behind = self.snapshot.all(kinds.POD, namespace) if selector else []
+        pods = [pod for pod in behind if selects({"matchLabels": selector}, labels_of(pod))] or [
+            pod
+            for pod in self.snapshot.all(kinds.POD, namespace_of(catalog))
+            if labels_of(pod).get(labels.CATALOG_SOURCE) == name_of(catalog)
+            or ("CatalogSource", name_of(catalog)) in _owners(pod)
+        ]
+        return [pod for pod in pods if not is_terminating(pod)]
+
+    def warnings(self, obj: Object) -> list[Object]:
+        """The Warning events about this very object, newest first."""
+        uid = dig(obj, "metadata", "uid")
+        found = self._events.get((obj["kind"], namespace_of(obj), name_of(obj)), [])
+        return [item for item in found if not uid or item["involvedObject"].get("uid", uid) == uid]
+
+    def offer(self, source: tuple[str, str], package: str) -> Object | None:
+        """The status of a catalog's PackageManifest for a package."""
+        return self.offers.get(source, {}).get(package)
+
+    @cached_property
+    def offers(self) -> dict[tuple[str, str], dict[str, Object]]:
+        found: dict[tuple[str, str], dict[str, Object]] = defaultdict(dict)
+        for manifest in self.snapshot.all(olm.PACKAGE_MANIFEST):
+            status = manifest.get("status", {})
+            source = status.get("catalogSourceNamespace", ""), status.get("catalogSource", "")
+            found[source][name_of(manifest)] = status
+        return dict(found)
+
+    def _install(self, subscription: Object) -> Install:
+        namespace, spec = namespace_of(subscription), subscription.get("spec", {})
+        names = (
+            dig(subscription, "status", key, default="") for key in ("currentCSV", "installedCSV")
+        )
+        csv = next(
+            filter(None, (self.snapshot.get(olm.CSV, name, namespace) for name in names)), None
+        )
+        source = spec.get("source", ""), spec.get("sourceNamespace", "")
+        return Install(subscription, csv, self.snapshot.get(olm.CATALOG_SOURCE, *source))
+
+    @cached_property
+    def _owners(self) -> dict[tuple[str, str], Install]:
+        lines = ((item, self.lineage(item.csv)) for item in self.installs if item.csv)
+        return {(item.namespace, name_of(csv)): item for item, line in lines for csv in line}
+
+    @cached_property
+    def _plans(self) -> dict[tuple[str, str], Object]:
+        def recency(plan: Object) -> tuple[float, int]:
+            return -self.snapshot.age(plan), dig(plan, "spec", "generation", default=0)
+
+        plans = sorted(self.live(self.snapshot.all(olm.INSTALL_PLAN)), key=recency)
+        return {(namespace_of(plan), name): plan for plan in plans for name in planned(plan)}
+
+    @cached_property
+    def _events(self) -> dict[tuple[str, str, str], list[Object]]:
+        def age(event: Object) -> float:
+            return self.snapshot.since(event.get("lastTimestamp") or event.get("eventTime"))
+
+        found = defaultdict(list)
+        for event in sorted(self.snapshot.all(kinds.EVENT), key=age):
+            if event.get("type") == "Warning" and (about := event.get("involvedObject")):
+                found[about.get("kind"), about.get("namespace"), about.get("name")].append(event)
+        return dict(found)
+
+
+def planned(plan: Object) -> list[str]:
+    names: list[str] = dig(plan, "spec", "clusterServiceVersionNames", default=[])
+    return names
+
+
+def package_of(csv: Object) -> str:
+    """The package of a CSV that has no Subscription to say so."""
+    suffix = f".{namespace_of(csv)}"
+    for label in labels.components_of(csv):
+        if label.endswith(suffix):
+            return label.removeprefix(labels.COMPONENT_PREFIX).removesuffix(suffix)
+    return name_of(csv).partition(".")[0]
+
+
+def _owners(obj: Object) -> list[tuple[str, str]]:
+    references = dig(obj, "metadata", "ownerReferences", default=())
+    return [(owner.get("kind", ""), owner.get("name", "")) for owner in references]
+
+
+def _of(pod: Object, workload: Object) -> bool:
+    """Operators in one namespace often share a selector such as `control-plane`."""
+    owners = _owners(pod)
+    names = (name if kind == "Job" else name.rpartition("-")[0] for kind, name in owners)
+    return not owners or name_of(workload) in names
+
+
+def _is_operand(obj: Object) -> bool:
+    """Whether an operator's object merely shares a name with one of OLM's."""
+    return labels_of(obj).get(labels.OWNER, PACKAGE_SERVER) != PACKAGE_SERVER

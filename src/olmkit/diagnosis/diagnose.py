@@ -1,0 +1,150 @@
+"""From a snapshot to its root causes, each with its symptoms."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+from olmkit.api import kinds as olm
+from olmkit.diagnosis.cause import Cause, listing
+from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.rules import RULES
+from olmkit.diagnosis.scope import CLUSTER, Scope
+from olmkit.diagnosis.snapshot import Snapshot
+from olmkit.diagnosis.tree import Node, state_of, trees
+from olmkit.findings import Finding, by_severity, has_errors
+from olmkit.objects import Object, ref
+
+_MOST_SYMPTOMS = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    findings: list[Finding]
+    """Root causes first."""
+    trees: list[Node]
+    """One for each operator in scope."""
+
+    @property
+    def healthy(self) -> bool:
+        return not has_errors(self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "healthy": self.healthy,
+            "findings": [finding.to_json() for finding in self.findings],
+            "operators": [tree.to_json() for tree in self.trees],
+        }
+
+
+def diagnose(snapshot: Snapshot, scope: Scope = CLUSTER) -> Report:
+    cluster = Cluster(snapshot, scope)
+    causes = root_causes(cluster)
+    findings = [as_finding(cluster, cause) for cause in causes]
+    operators = trees(cluster, causes)
+    if scope.package and not operators and not causes:
+        findings.append(_not_installed(scope))
+    return Report(by_severity(findings + _unseen(snapshot)), operators)
+
+
+def root_causes(cluster: Cluster) -> list[Cause]:
+    """The causes in scope that no other cause explains."""
+    found = [cause for rule in RULES for cause in rule(cluster)]
+    roots = _without_symptoms([cause for cause in found if not cause.is_guess])
+    explained = {ref(obj) for root in roots for obj in root.explains}
+    held_up = {scope for root in roots if _holds_up(root) for scope in root.reach}
+    for guess in (cause for cause in found if cause.is_guess):
+        wider = (wide for scope in guess.reach for wide in (scope, Scope(scope.namespace), CLUSTER))
+        if ref(guess.subject) not in explained and held_up.isdisjoint(wider):
+            roots.append(guess)
+            held_up.update(guess.reach if _holds_up(guess) else ())
+    return [root for root in roots if any(map(cluster.scope.overlaps, root.reach))]
+
+
+def as_finding(cluster: Cluster, cause: Cause) -> Finding:
+    symptoms = list(dict.fromkeys(_symptoms(cluster, cause)))
+    if len(symptoms) > _MOST_SYMPTOMS:
+        symptoms[_MOST_SYMPTOMS:] = [f"and {len(symptoms) - _MOST_SYMPTOMS} more"]
+    return Finding(
+        cause.id,
+        cause.severity,
+        cause.message,
+        ref(cause.subject),
+        list(dict.fromkeys(cause.evidence)),
+        "\n".join(cause.remedy),
+        symptoms=symptoms if _holds_up(cause) else (),
+    )
+
+
+def _holds_up(cause: Cause) -> bool:
+    return cause.severity != "info"
+
+
+def _without_symptoms(causes: list[Cause]) -> list[Cause]:
+    """Fold each cause that another explains into that one, which then reaches as far."""
+    explainers = defaultdict(list)
+    for index, cause in enumerate(causes):
+        for obj in cause.explains if _holds_up(cause) else ():
+            explainers[ref(obj)].append(index)
+    roots = dict(enumerate(causes))
+    # From the last rule up, so that of two causes that explain each other the earlier one stays.
+    for index in reversed(range(len(causes))):
+        symptom = roots[index]
+        rivals = (
+            other for other in explainers[ref(symptom.subject)] if other in roots and other != index
+        )
+        outranking = (
+            other for other in rivals if roots[other].severity in ("error", symptom.severity)
+        )
+        if (found := next(outranking, None)) is not None:
+            root = roots[found]
+            roots[found] = replace(
+                root,
+                reach=[*root.reach, *symptom.reach],
+                explains=[*root.explains, *symptom.explains],
+            )
+            del roots[index]
+    return list(roots.values())
+
+
+def _symptoms(cluster: Cluster, cause: Cause) -> list[str]:
+    """What is unwell among the objects that the cause explains, and in the installs it holds up."""
+    objects: list[Object] = list(cause.explains)
+    for scope in dict.fromkeys(cause.reach):
+        near = (
+            cluster.by_namespace.get(scope.namespace, []) if scope.namespace else cluster.installs
+        )
+        for install in near:
+            if scope.overlaps(install.scope) and not scope.olm:
+                objects += [install.subscription, *([install.csv] if install.csv else [])]
+    states = ((obj, state_of(obj)) for obj in objects if ref(obj) != ref(cause.subject))
+    return [
+        f"{ref(obj)}: {state.text}"
+        for obj, state in states
+        if not state.is_well and ("status" in obj or olm.SUBSCRIPTION.matches(obj))
+    ]
+
+
+def _unseen(snapshot: Snapshot) -> list[Finding]:
+    if not snapshot.gaps:
+        return []
+    reasons = {gap.what: gap.why for gap in reversed(snapshot.gaps)}
+    names = list(dict.fromkeys(gap.what for gap in snapshot.gaps))
+    return [
+        Finding(
+            "snapshot-incomplete",
+            "info",
+            f"Not seen, or seen only in part: {listing(names, 12)}. A cause there would be missed.",
+            evidence=[f"{name}: {reasons[name]}" for name in names[:12]],
+            remedy="# Run doctor with permission to read these, or on a dump that has them.",
+        )
+    ]
+
+
+def _not_installed(scope: Scope) -> Finding:
+    where = f"in namespace {scope.namespace}" if scope.namespace else "in any namespace"
+    return Finding(
+        "operator-not-found",
+        "info",
+        f"No Subscription or CSV of package {scope.package} was seen {where}.",
+        remedy=f"kubectl get {olm.SUBSCRIPTION.resource} --all-namespaces",
+    )

@@ -1,0 +1,195 @@
+"""The fields that a snapshot keeps, as shapes of `bundle.shapes`. All others are dropped.
+
+What is not listed cannot reach a dump, so Secret data, manifests inside plans and the specs of
+custom resources never do. To read another field in a rule, add it here.
+"""
+
+from typing import Any
+
+from olmkit.api import kinds as olm
+from olmkit.bundle.shapes import Shape
+from olmkit.kube import kinds
+from olmkit.objects import Object, group_of
+
+
+def _text(*names: str) -> dict[str, Shape]:
+    return dict.fromkeys(names, str)
+
+
+_LABELS = {str: str}
+_REFERENCE = _text("apiVersion", "kind", "name", "namespace", "uid")
+_TIMES = _text("lastTransitionTime", "lastUpdateTime", "lastHeartbeatTime")
+_VERDICT = _text("phase", "reason", "message") | _TIMES
+_CONDITIONS = [_VERDICT | _text("type", "status") | {"observedGeneration": int}]
+_STATUS = _VERDICT | {"conditions": _CONDITIONS}
+_SELECTOR = {
+    "matchLabels": _LABELS,
+    "matchExpressions": [_text("key", "operator") | {"values": [str]}],
+}
+_SERVICE = _text("name", "namespace") | {"port": int}
+_ENVIRONMENT = {
+    "env": [_text("name", "value") | {"valueFrom": dict}],
+    "resources": {"limits": dict, "requests": dict},
+}
+
+_CONTAINERS = [_text("name", "image") | _ENVIRONMENT | {"args": [str]}]
+_POD_SPEC = _text("nodeName", "serviceAccountName") | {
+    "containers": _CONTAINERS,
+    "initContainers": _CONTAINERS,
+    "imagePullSecrets": [{"name": str}],
+    "nodeSelector": _LABELS,
+}
+_RUN = _text("reason", "message", "startedAt", "finishedAt") | {"exitCode": int}
+_STATE = {"waiting": _RUN, "running": _RUN, "terminated": _RUN}
+_CONTAINER_STATUSES = [
+    _text("name", "image")
+    | {"ready": bool, "restartCount": int, "state": _STATE, "lastState": _STATE}
+]
+_WORKLOAD_SPEC = {"replicas": int, "selector": _SELECTOR, "template": {"spec": _POD_SPEC}}
+_COUNTS = ("observedGeneration", "replicas", "updatedReplicas", "availableReplicas", "failed")
+_WORKLOAD = {"spec": _WORKLOAD_SPEC, "status": _STATUS | dict.fromkeys(_COUNTS, int)}
+
+_API = _text("name", "group", "version", "kind")
+_APIS = {"owned": [_API], "required": [_API]}
+_DESCRIPTION = _text("version", "minKubeVersion") | {
+    "customresourcedefinitions": _APIS,
+    "apiservicedefinitions": _APIS,
+    "installModes": [{"type": str, "supported": bool}],
+}
+_REQUIREMENT = _API | _text("status", "message")
+
+_METADATA = _text("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp") | {
+    "generation": int,
+    "labels": _LABELS,
+    "annotations": _LABELS,
+    "finalizers": [str],
+    "ownerReferences": [_REFERENCE],
+}
+_ANY = _text("apiVersion", "kind") | {"metadata": _METADATA}
+
+_BODIES: dict[Any, dict[str, Shape]] = {
+    kinds.API_SERVICE: {"spec": {"service": _SERVICE, "caBundle": str}, "status": _STATUS},
+    kinds.CRD: {
+        "spec": {
+            "group": str,
+            "names": _text("kind", "plural"),
+            "versions": [{"name": str, "served": bool, "storage": bool}],
+            "conversion": {"strategy": str, "webhook": {"clientConfig": {"service": _SERVICE}}},
+        },
+        "status": _STATUS | {"storedVersions": [str]},
+    },
+    kinds.DEPLOYMENT: _WORKLOAD,
+    kinds.EVENT: _text("type", "reason", "message", "firstTimestamp", "lastTimestamp", "eventTime")
+    | {"involvedObject": _REFERENCE, "count": int},
+    kinds.JOB: _WORKLOAD,
+    kinds.NAMESPACE: {"status": _STATUS},
+    kinds.NODE: {"status": _STATUS},
+    kinds.POD: {
+        "spec": _POD_SPEC,
+        "status": _STATUS
+        | {
+            "podIP": str,
+            "containerStatuses": _CONTAINER_STATUSES,
+            "initContainerStatuses": _CONTAINER_STATUSES,
+        },
+    },
+    kinds.REPLICA_SET: {"status": _STATUS},
+    kinds.SERVICE: {"spec": {"selector": _LABELS, "clusterIP": str}},
+    olm.CATALOG_SOURCE: {
+        "spec": _text("sourceType", "image", "address", "configMap")
+        | {"secrets": [str], "grpcPodConfig": {"securityContextConfig": str}},
+        "status": _VERDICT
+        | {"connectionState": _text("address", "lastObservedState", "lastConnect")},
+    },
+    olm.CSV: {
+        "spec": _DESCRIPTION
+        | {
+            "replaces": str,
+            "install": {"spec": {"deployments": [{"name": str, "spec": _WORKLOAD_SPEC}]}},
+        },
+        "status": _STATUS
+        | {
+            "certsRotateAt": str,
+            "requirementStatus": [_REQUIREMENT | {"dependents": [_REQUIREMENT]}],
+        },
+    },
+    olm.INSTALL_PLAN: {
+        "spec": {
+            "clusterServiceVersionNames": [str],
+            "approval": str,
+            "approved": bool,
+            "generation": int,
+        },
+        "status": _STATUS
+        | {
+            "plan": [_text("resolving", "status") | {"resource": _API}],
+            "bundleLookups": [{"path": str, "conditions": _CONDITIONS}],
+        },
+    },
+    olm.OPERATOR: {"status": {"components": {"refs": [_REFERENCE]}}},
+    olm.OPERATOR_CONDITION: {
+        "spec": {"conditions": _CONDITIONS, "overrides": _CONDITIONS},
+        "status": _STATUS,
+    },
+    olm.OPERATOR_GROUP: {
+        "spec": {"targetNamespaces": [str], "selector": _SELECTOR, "serviceAccountName": str},
+        "status": _STATUS | {"namespaces": [str]},
+    },
+    olm.PACKAGE_MANIFEST: {
+        "status": _text("catalogSource", "catalogSourceNamespace", "defaultChannel")
+        | {
+            "channels": [
+                _text("name", "currentCSV")
+                | {
+                    "currentCSVDesc": _DESCRIPTION | {"annotations": _LABELS},
+                    # The edges and requirements are there only where `offers` read the catalog.
+                    "entries": [
+                        _text("name", "version", "replaces", "skipRange")
+                        | {"skips": [str], "requires": [str]}
+                    ],
+                }
+            ]
+        }
+    },
+    olm.SUBSCRIPTION: {
+        "spec": _text("name", "channel", "source", "sourceNamespace", "startingCSV")
+        | {"installPlanApproval": str, "config": _ENVIRONMENT | {"nodeSelector": _LABELS}},
+        "status": _STATUS
+        | _text("state", "currentCSV", "installedCSV", "lastUpdated")
+        | {"installPlanRef": _REFERENCE, "catalogHealth": [{"catalogSourceRef": _REFERENCE}]},
+    },
+}
+_SHAPES = {(kind.group, kind.name): _ANY | body for kind, body in _BODIES.items()}
+
+# Other annotations hold whole manifests and examples, with whatever secrets those have.
+_ANNOTATION_PREFIXES = ("olm.", "olmkit.", "operatorframework.io/installed-alongside-")
+_FREE_FORM_ANNOTATIONS = ("olm.examples", "olm.properties")
+
+
+def shape_of(obj: Object) -> Shape:
+    return _SHAPES.get((group_of(str(obj.get("apiVersion") or "")), obj["kind"]), _ANY)
+
+
+def trimmed(obj: Object) -> Object:
+    """A copy of a well-typed object with only the listed fields, and no nulls."""
+    kept: Object = _keep(obj, shape_of(obj))
+    return kept
+
+
+def _keep(value: Any, shape: Shape) -> Any:
+    if type(shape) is list:
+        return [_keep(item, shape[0]) for item in value if item is not None]
+    if type(shape) is not dict or str in shape:
+        return value
+    kept = {
+        key: _keep(item, shape[key])
+        for key, item in value.items()
+        if key in shape and item is not None
+    }
+    if "annotations" in kept:
+        kept["annotations"] = {
+            key: text
+            for key, text in kept["annotations"].items()
+            if key.startswith(_ANNOTATION_PREFIXES) and key not in _FREE_FORM_ANNOTATIONS
+        }
+    return kept

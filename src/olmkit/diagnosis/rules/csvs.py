@@ -1,0 +1,189 @@
+"""CSVs that OLM cannot install: a requirement is missing, or an object of theirs is refused."""
+
+import json
+from collections.abc import Iterator
+
+from olmkit.api import csv as csvs
+from olmkit.api import labels
+from olmkit.diagnosis import refusals, remedy
+from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_condition
+from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.remedy import command, comment, kubectl
+from olmkit.kube import kinds, readiness
+from olmkit.objects import Object, dig, name_of, namespace_of
+
+_INVALID = ("InvalidInstallStrategy", "InvalidInstallModes", "InvalidWebhookDescription")
+_REFUSED = ("InstallComponentFailed", "InstallComponentFailedNoRetry", "APIServiceInstallFailed")
+_UNMET = ("NotPresent", "PresentNotSatisfied", "PresentNotAvailable")
+
+
+def install_refused(cluster: Cluster) -> Iterator[Cause]:
+    for csv in cluster.csvs:
+        failure = _standing_failure(csv)
+        said, reason = failure.get("message", ""), failure.get("reason")
+        if reason not in (*_INVALID, *_REFUSED):
+            continue
+        id_ = "bundle-invalid" if reason in _INVALID else refusals.classify(said)
+        message = f"OLM cannot install {name_of(csv)} as it is written."
+        steps = [comment("Correct the bundle, and publish it again.")]
+        if id_ == "immutable-selector":
+            changed = _changed_selectors(cluster, csv)
+            if not changed and cluster.snapshot.covers(kinds.DEPLOYMENT, namespace_of(csv)):
+                continue
+            names = listing(map(name_of, changed)) or "that it takes over"
+            message = (
+                f"{name_of(csv)} changes the selector of Deployment {names}, which is immutable."
+            )
+            doomed = changed or [kinds.DEPLOYMENT.new("DEPLOYMENT", namespace_of(csv))]
+            steps = [
+                comment("OLM then creates it anew:"),
+                *(kubectl("delete", obj) for obj in doomed),
+            ]
+        elif id_ not in ("bundle-invalid", "crd-rejected"):
+            id_, message = "csv-failed", f"OLM cannot create an object of {name_of(csv)}."
+            steps = [comment("Cure what the evidence names. OLM tries again by itself.")]
+        is_passing = id_ == "csv-failed" and reason != "InstallComponentFailedNoRetry"
+        yield Cause(
+            id_,
+            csv,
+            message,
+            [quote_condition(csv, failure)],
+            steps,
+            cluster.reach_of(csv),
+            explains=cluster.lineage(csv),
+            lasting_after=None if is_passing else SETTLED,
+        )
+
+
+def requirements_not_met(cluster: Cluster) -> Iterator[Cause]:
+    for csv in cluster.csvs:
+        if dig(csv, "status", "reason") != "RequirementsNotMet":
+            continue
+        statuses = dig(csv, "status", "requirementStatus", default=())
+        unmet = [
+            item
+            for item in statuses
+            if item.get("status") in _UNMET and not _is_met(cluster, csv, item)
+        ]
+        # No plan can bring a newer Kubernetes, so that is the cause whatever else is missing.
+        too_old = [item for item in unmet if item.get("kind") == "ClusterServiceVersion"]
+        plan = cluster.plan_for(name_of(csv), namespace_of(csv))
+        if not unmet or (plan and dig(plan, "status", "phase") != "Complete" and not too_old):
+            continue
+        unmet = too_old or unmet
+        is_final = too_old or any(_is_native(item) for item in unmet) or cluster.is_builtin
+        yield Cause(
+            "csv-requirements-not-met",
+            csv,
+            f"{name_of(csv)} needs {listing(_describe(csv, item) for item in unmet)}.",
+            [line for item in unmet[:5] for line in _evidence(csv, item)],
+            list(dict.fromkeys(line for item in unmet[:5] for line in _provide(csv, item))),
+            cluster.reach_of(csv),
+            explains=[*cluster.lineage(csv), *cluster.deployments(csv)],
+            lasting_after=None
+            if any(map(_is_api_service, unmet))
+            else SETTLED
+            if is_final
+            else SLOW,
+        )
+
+
+def _standing_failure(csv: Object) -> Object:
+    """A CSV that cannot be installed cycles through Failed, Pending and InstallReady."""
+    for entry in (csv.get("status", {}), *reversed(dig(csv, "status", "conditions", default=()))):
+        if entry.get("phase") == "Failed":
+            return dict(entry)
+        if (
+            entry.get("phase") not in ("Pending", "InstallReady")
+            or entry.get("reason") == "RequirementsNotMet"
+        ):
+            break
+    return {}
+
+
+def _changed_selectors(cluster: Cluster, csv: Object) -> list[Object]:
+    wanted = {item.get("name"): dig(item, "spec", "selector") for item in csvs.deployments(csv)}
+    found = cluster.deployments(csv)
+    return [obj for obj in found if dig(obj, "spec", "selector") != wanted[name_of(obj)]]
+
+
+def _is_met(cluster: Cluster, csv: Object, item: Object) -> bool:
+    """Whether what OLM found absent has been created since it looked."""
+    name, snapshot = item.get("name", ""), cluster.snapshot
+    if item.get("kind") == kinds.SERVICE_ACCOUNT.name and item["status"] == "NotPresent":
+        return bool(snapshot.get(kinds.SERVICE_ACCOUNT, name, namespace_of(csv)))
+    crd = snapshot.get(kinds.CRD, name) if item.get("message") == "CRD is not present" else None
+    return crd is not None and not readiness.pending(crd)
+
+
+def _is_native(item: Object) -> bool:
+    return not item.get("name") or "Native API" in item.get("message", "")
+
+
+def _is_api_service(item: Object) -> bool:
+    """Another operator, installed with this one, may be about to provide it."""
+    return item.get("kind") == kinds.API_SERVICE.name and not _is_native(item)
+
+
+def _describe(csv: Object, item: Object) -> str:
+    kind, name = item.get("kind"), item.get("name")
+    if kind == "ClusterServiceVersion":
+        return (
+            f"Kubernetes {dig(csv, 'spec', 'minKubeVersion', default='newer than this')} or later"
+        )
+    if _is_native(item):
+        return (
+            f"the API {kind} in {'/'.join(filter(None, (item.get('group'), item.get('version'))))}"
+        )
+    return f"more permissions for {kind} {name}" if _unmet_rules(item) else f"{kind} {name}"
+
+
+def _unmet_rules(item: Object) -> list[str]:
+    rules = item.get("dependents", ())
+    return [rule.get("message", "") for rule in rules if rule.get("status") == "NotSatisfied"]
+
+
+def _evidence(csv: Object, item: Object) -> list[str]:
+    what = f"{item.get('kind')} {item.get('name', '')}".strip()
+    first = quote(csv, f"{what} is {item['status']}", item.get("message"))
+    return [first, *(quote(csv, "not satisfied", rule) for rule in _unmet_rules(item)[:3])]
+
+
+def _provide(csv: Object, item: Object) -> list[str]:
+    kind, name, namespace = item.get("kind"), item.get("name", ""), namespace_of(csv)
+    if kind == "ClusterServiceVersion":
+        return [
+            comment("Upgrade the cluster, or install a version of the operator that supports it.")
+        ]
+    if kind == kinds.SERVICE_ACCOUNT.name and item["status"] == "NotPresent":
+        return [command("kubectl", "-n", namespace, "create", "serviceaccount", name)]
+    if rules := _unmet_rules(item):
+        return [comment("Grant the account what the CSV asks for:"), *_grant(csv, name, rules)]
+    return [comment(f"Install what provides {_describe(csv, item)}.")]
+
+
+def _grant(csv: Object, account: str, unmet: list[str]) -> Iterator[str]:
+    """OLM reports each rule as `namespaced rule:JSON` or `cluster rule:JSON`."""
+    name, namespace = f"{name_of(csv)}-{account}-restored", namespace_of(csv)
+    scopes = (
+        ("namespaced rule:", kinds.ROLE, kinds.ROLE_BINDING),
+        ("cluster rule:", kinds.CLUSTER_ROLE, kinds.CLUSTER_ROLE_BINDING),
+    )
+    for prefix, role, binding in scopes:
+        try:
+            rules = [
+                json.loads(text.removeprefix(prefix)) for text in unmet if text.startswith(prefix)
+            ]
+        except ValueError:
+            continue
+        if rules:
+            # OLM's caches see only objects with this label.
+            metadata = {"labels": {labels.MANAGED: "true"}}
+            reference = {"apiGroup": role.group, "kind": role.name, "name": name}
+            subject = {"kind": kinds.SERVICE_ACCOUNT.name, "name": account, "namespace": namespace}
+            yield remedy.create(role.new(name, namespace, metadata=metadata, rules=rules))
+            yield remedy.create(
+                binding.new(
+                    name, namespace, metadata=metadata, roleRef=reference, subjects=[subject]
+                )
+            )

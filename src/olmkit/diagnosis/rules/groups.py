@@ -1,0 +1,181 @@
+"""OperatorGroups: how many a namespace has, what they target, and where they overlap."""
+
+from collections.abc import Iterator
+
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.api import labels
+from olmkit.diagnosis import remedy
+from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
+from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
+from olmkit.diagnosis.remedy import comment, kubectl
+from olmkit.diagnosis.scope import OLM_ITSELF, Scope
+from olmkit.kube import kinds
+from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
+
+_CONFLICTS = (
+    "InterOperatorGroupOwnerConflict",
+    "OwnerConflict",
+    "CannotModifyStaticOperatorGroupProvidedAPIs",
+)
+
+
+def group_count(cluster: Cluster) -> Iterator[Cause]:
+    snapshot = cluster.snapshot
+    occupants = cluster.live(snapshot.all(olm.CSV) + snapshot.all(olm.OPERATOR_GROUP))
+    for name in sorted({*cluster.by_namespace, *map(namespace_of, occupants)}):
+        groups = cluster.live(snapshot.all(olm.OPERATOR_GROUP, name))
+        members = snapshot.all(olm.CSV, name)
+        reasons = {dig(csv, "status", "reason") for csv in members if csvs.phase(csv) == "Failed"}
+        is_known = snapshot.covers(olm.OPERATOR_GROUP, name)
+        has_none = not groups if is_known else "NoOperatorGroup" in reasons
+        has_many = len(groups) > 1 if is_known else "TooManyOperatorGroups" in reasons
+        holds_olm = any(name_of(csv) == PACKAGE_SERVER for csv in members)
+        if not has_many and (not has_none or holds_olm):
+            continue
+        namespace = snapshot.get(kinds.NAMESPACE, name) or kinds.NAMESPACE.new(name)
+        evidence = [quote(group, f"targets {_describe(_targets(group))}") for group in groups]
+        evidence += [quote_status(csv) for csv in members if csvs.phase(csv) == "Failed"][:1]
+        yield Cause(
+            "multiple-operatorgroups" if has_many else "no-operatorgroup",
+            namespace,
+            f"Namespace {name} has {'several OperatorGroups' if has_many else 'no OperatorGroup'}, "
+            "and OLM installs only where there is exactly one.",
+            evidence if groups else [quote(namespace, "no OperatorGroup found"), *evidence],
+            _keep_one(cluster, name, groups) if has_many else _create_one(cluster, name),
+            [Scope(name), *([OLM_ITSELF] if holds_olm else [])],
+            "error" if members or name in cluster.by_namespace else "info",
+            explains=[*members, *snapshot.all(olm.INSTALL_PLAN, name)],
+            lasting_after=SETTLED,
+        )
+
+
+def mode_unsupported(cluster: Cluster) -> Iterator[Cause]:
+    for csv in _failed(cluster, "UnsupportedOperatorGroup", "NoTargetNamespaces"):
+        namespace, supported = namespace_of(csv), csvs.supported_modes(csv)
+        group = _group_of(cluster, csv)
+        targets = _targets(group) if "spec" in group or "status" in group else None
+        if targets and set(csvs.modes_needed(namespace, targets)) <= set(supported):
+            continue  # the group has been corrected, and the CSV will follow
+        suitable = _suitable_targets(namespace, supported)
+        steps = [comment("No OperatorGroup can suit this CSV. Publish it with an install mode.")]
+        if supported:
+            spec = {"targetNamespaces": suitable or None, "selector": None}
+            steps = [remedy.patch(group, spec=spec)]
+        if len(cluster.by_namespace.get(namespace, ())) > 1:
+            note = "This changes the namespace's other operators too. Or give this one its own."
+            steps.insert(0, comment(note))
+        aim = "targets other namespaces" if targets is None else f"targets {_describe(targets)}"
+        yield Cause(
+            "install-mode-unsupported",
+            csv,
+            f"OperatorGroup {name_of(group)} {aim}, and {name_of(csv)} supports "
+            f"{'only ' + listing(supported) if supported else 'no install mode'}.",
+            [quote_status(csv)],
+            steps,
+            cluster.reach_of(csv),
+            explains=cluster.lineage(csv),
+            lasting_after=SETTLED if targets else SLOW,
+        )
+
+
+def owner_conflict(cluster: Cluster) -> Iterator[Cause]:
+    for csv in _failed(cluster, *_CONFLICTS):
+        provided = set(csvs.apis(csv, "owned"))
+        rivals = [
+            other
+            for other in cluster.csvs
+            if provided & set(csvs.apis(other, "owned"))
+            and dig(other, "status", "reason") not in _CONFLICTS
+            and _overlap(cluster, csv, other)
+        ]
+        shared = provided & {api for other in rivals for api in csvs.apis(other, "owned")}
+        install = cluster.install_of(csv)
+        doomed = [install.subscription, csv] if install else [csv]
+        yield Cause(
+            "api-owner-conflict",
+            csv,
+            f"{name_of(csv)} provides {listing(sorted(map(str, shared or provided)), 3)} to "
+            f"namespaces that {listing(map(ref, rivals), 3) or 'another OperatorGroup'} serves.",
+            [
+                quote_status(csv),
+                *(
+                    quote(group, f"targets {_describe(_targets(group))}")
+                    for member in (csv, *rivals)
+                    if "status" in (group := _group_of(cluster, member))
+                ),
+            ],
+            [
+                comment(
+                    "Give the groups targets that do not overlap, or remove this second install:"
+                ),
+                *(kubectl("delete", obj) for obj in doomed),
+            ],
+            cluster.reach_of(csv),
+            explains=[*cluster.lineage(csv), *cluster.deployments(csv)],
+            # Without a rival in sight, OLM may just be releasing the API of a removed operator.
+            lasting_after=SETTLED if rivals else SLOW,
+        )
+
+
+def _failed(cluster: Cluster, *reasons: str) -> list[Object]:
+    failed = (csv for csv in cluster.csvs if csvs.phase(csv) == "Failed")
+    return [csv for csv in failed if dig(csv, "status", "reason") in reasons]
+
+
+def _group_of(cluster: Cluster, csv: Object) -> Object:
+    groups = cluster.snapshot.all(olm.OPERATOR_GROUP, namespace_of(csv))
+    name = annotations_of(csv).get(labels.OPERATOR_GROUP, "GROUP")
+    return groups[0] if groups else olm.OPERATOR_GROUP.new(name, namespace_of(csv))
+
+
+def _targets(group: Object) -> list[str]:
+    """As `status.namespaces` has them, but from the spec where that says enough."""
+    if listed := dig(group, "spec", "targetNamespaces"):
+        return list(listed)
+    return dig(group, "status", "namespaces") or [] if dig(group, "spec", "selector") else [""]
+
+
+def _describe(targets: list[str]) -> str:
+    return "all namespaces" if targets == [""] else listing(targets) or "no namespace"
+
+
+def _overlap(cluster: Cluster, csv: Object, other: Object) -> bool:
+    ours, theirs = ({namespace_of(c), *_targets(_group_of(cluster, c))} for c in (csv, other))
+    return "" in ours | theirs or bool(ours & theirs)
+
+
+def _suitable_targets(namespace: str, supported: list[str]) -> list[str]:
+    """The narrowest targets that the modes allow; none means all namespaces."""
+    if "OwnNamespace" in supported or not supported:
+        return [namespace]
+    if "AllNamespaces" in supported:
+        return []
+    return ["NAMESPACE"] if "SingleNamespace" in supported else ["NAMESPACE1", "NAMESPACE2"]
+
+
+def _create_one(cluster: Cluster, namespace: str) -> list[str]:
+    """A group that suits every operator that waits here, as far as their modes are known."""
+    described = list(cluster.snapshot.all(olm.CSV, namespace))
+    for install in cluster.by_namespace.get(namespace, ()):
+        offer = cluster.offer(install.source, install.package) or {}
+        wanted = install.spec("channel") or offer.get("defaultChannel")
+        channels = (item for item in offer.get("channels", ()) if item.get("name") == wanted)
+        described += ({"spec": item.get("currentCSVDesc")} for item in channels)
+    known = [modes for modes in map(csvs.supported_modes, described) if modes]
+    common = [mode for mode in csvs.INSTALL_MODES if all(mode in modes for modes in known)]
+    targets = _suitable_targets(namespace, common)
+    spec = {"targetNamespaces": targets} if targets else {}
+    return [remedy.create(olm.OPERATOR_GROUP.new(namespace, namespace, spec=spec))]
+
+
+def _keep_one(cluster: Cluster, namespace: str, groups: list[Object]) -> list[str]:
+    if not groups:
+        return [remedy.command("kubectl", "-n", namespace, "get", "operatorgroups")]
+
+    def claim(group: Object) -> tuple[bool, float]:
+        return bool(annotations_of(group).get(labels.PROVIDED_APIS)), cluster.snapshot.age(group)
+
+    kept = max(groups, key=claim)
+    deletions = (kubectl("delete", group) for group in groups if group is not kept)
+    return [comment(f"Keep one, such as {name_of(kept)}:"), *deletions]

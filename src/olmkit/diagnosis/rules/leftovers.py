@@ -1,0 +1,132 @@
+"""Objects that have outlived their operator."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.api import labels
+from olmkit.diagnosis.cause import Cause, quote
+from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
+from olmkit.diagnosis.remedy import comment, kubectl
+from olmkit.diagnosis.scope import Scope
+from olmkit.kube import kinds
+from olmkit.objects import Object, dig, is_terminating, labels_of, name_of, namespace_of, ref
+
+KINDS = (
+    kinds.CRD,
+    kinds.API_SERVICE,
+    kinds.MUTATING_WEBHOOKS,
+    kinds.VALIDATING_WEBHOOKS,
+    kinds.CLUSTER_ROLE_BINDING,
+    kinds.CLUSTER_ROLE,
+)
+"""The cluster-scoped kinds, which garbage collection cannot tie to a CSV."""
+
+
+def leftovers(cluster: Cluster) -> Iterator[Cause]:
+    snapshot = cluster.snapshot
+    marked = _marked(cluster)
+    needed = {
+        crd.get("name")
+        for csv in snapshot.all(olm.CSV)
+        for crd in csvs.crds(csv, "owned") + csvs.crds(csv, "required")
+    }
+    for (package, namespace), objects in sorted(marked.items()):
+        remaining = [
+            obj
+            for obj in objects.values()
+            if not kinds.CRD.matches(obj) or name_of(obj) not in needed
+        ]
+        if not remaining or not _is_gone(cluster, package, namespace):
+            continue
+        crds = [obj for obj in remaining if kinds.CRD.matches(obj)]
+        others = [obj for obj in remaining if not kinds.CRD.matches(obj)]
+        steps = [kubectl("delete", obj) for obj in others]
+        if crds:
+            steps.append(comment("Deleting a CRD deletes every resource of its kind:"))
+            steps += (kubectl("delete", crd) for crd in crds)
+        if operator := snapshot.get(olm.OPERATOR, f"{package}.{namespace}"):
+            steps.append(kubectl("delete", operator))
+        yield Cause(
+            "uninstall-leftovers",
+            (crds + others)[0],
+            f"Operator {package} is gone from namespace {namespace}, and has left objects behind.",
+            [quote(obj, _mark(obj) or "listed by the Operator") for obj in (crds + others)[:10]],
+            steps,
+            [Scope(namespace, package)],
+            "warning",
+        )
+
+
+def _marked(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
+    """The objects that carry an operator's mark, by its package and namespace."""
+    found: dict[tuple[str, str], dict[str, Object]] = defaultdict(dict)
+    objects = [
+        obj for kind in KINDS for obj in cluster.snapshot.all(kind) if not is_terminating(obj)
+    ]
+    for obj in objects:
+        for label in labels.components_of(obj):
+            found[_split(label.removeprefix(labels.COMPONENT_PREFIX))][ref(obj)] = obj
+    for operator in cluster.snapshot.all(olm.OPERATOR):
+        for part in dig(operator, "status", "components", "refs", default=()):
+            obj = {
+                "apiVersion": part.get("apiVersion", ""),
+                "kind": part.get("kind", ""),
+                "metadata": part,
+            }
+            is_gone = kinds.CRD.matches(obj) and cluster.snapshot.lacks(kinds.CRD, name_of(obj))
+            if not is_gone and not olm.INSTALL_PLAN.matches(obj):
+                found[_split(name_of(operator))].setdefault(ref(obj), obj)
+    for obj in objects:
+        marks = labels_of(obj)
+        package = marks.get(labels.OWNER, "").partition(".")[0]
+        if labels.components_of(obj) or package in ("", PACKAGE_SERVER):
+            continue
+        if marks.get(labels.OWNER_KIND) == olm.CSV.name and labels.OWNER_NAMESPACE in marks:
+            if cluster.snapshot.lacks(olm.CSV, marks[labels.OWNER], marks[labels.OWNER_NAMESPACE]):
+                found[package, marks[labels.OWNER_NAMESPACE]][ref(obj)] = obj
+        elif labels.OWNER_KIND not in marks and package not in _running(cluster):
+            # A bundle's own objects name their CSV, but not its namespace.
+            for key in [key for key in found if key[0] == package][:1]:
+                found[key][ref(obj)] = obj
+    return found
+
+
+def _split(operator: str) -> tuple[str, str]:
+    package, _, namespace = operator.rpartition(".")
+    return package, namespace
+
+
+def _running(cluster: Cluster) -> set[str]:
+    return {name_of(csv).partition(".")[0] for csv in cluster.csvs}
+
+
+def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
+    snapshot = cluster.snapshot
+    label = labels.component_label(package, namespace)
+    if not (
+        package
+        and snapshot.covers(olm.CSV, namespace)
+        and snapshot.covers(olm.SUBSCRIPTION, namespace)
+    ):
+        return False
+    # A long label is cut short, and then does not end in the namespace.
+    is_whole = len(f"{package}.{namespace}") < 62
+    holders = (
+        obj
+        for kind in (olm.CSV, olm.SUBSCRIPTION)
+        for obj in snapshot.all(kind, namespace if is_whole else None)
+    )
+    return not is_terminating(snapshot.get(kinds.NAMESPACE, namespace) or {}) and not any(
+        label in labels_of(obj)
+        or label == labels.component_label(dig(obj, "spec", "name", default=""), namespace_of(obj))
+        or name_of(obj).partition(".")[0] == package
+        for obj in holders
+    )
+
+
+def _mark(obj: Object) -> str:
+    owner = labels_of(obj).get(labels.OWNER)
+    marks = [*labels.components_of(obj), *([f"{labels.OWNER}={owner}"] if owner else [])]
+    return f"labelled {marks[0]}" if marks else ""

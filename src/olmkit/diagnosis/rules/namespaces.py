@@ -1,0 +1,93 @@
+"""Namespaces that cannot finish deleting."""
+
+import re
+from collections.abc import Iterator
+
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.diagnosis.cause import Cause, listing, quote, quote_condition
+from olmkit.diagnosis.cluster import OLM_DEPLOYMENTS, PACKAGE_API, PACKAGE_SERVER, Cluster
+from olmkit.diagnosis.remedy import command, comment, kubectl
+from olmkit.diagnosis.scope import OLM_ITSELF, Scope
+from olmkit.kube import kinds
+from olmkit.objects import Object, condition, condition_holds, dig, is_terminating, name_of
+
+_DELETION_SECONDS = 120
+"""How long a deletion may take while whoever must act on it is still there."""
+_REMAINING = re.compile(r"(\S+?)\.? has \d+ resource instances")
+_GROUP_VERSION = re.compile(r"(?<![\w./-])([a-z0-9][a-z0-9.-]*)/(v\d\w*): ")
+_NO_FINALIZERS = '{"metadata":{"finalizers":null}}'
+
+
+def stuck_terminating(cluster: Cluster) -> Iterator[Cause]:
+    for namespace in filter(is_terminating, cluster.snapshot.all(kinds.NAMESPACE)):
+        name = name_of(namespace)
+        conditions = dig(namespace, "status", "conditions", default=())
+        evidence = [quote_condition(namespace, c) for c in conditions if c.get("status") == "True"]
+        waited = cluster.snapshot.since(dig(namespace, "metadata", "deletionTimestamp"))
+        dead, held = _dead_apis(cluster, namespace), _held_resources(namespace)
+        abandoned = [resource for resource in held if _is_abandoned(cluster, resource)]
+        if not dead and not abandoned and waited < _DELETION_SECONDS:
+            continue
+        reasons, remedy = [], []
+        if dead:
+            reasons.append(f"APIService {listing(map(name_of, dead))} does not answer")
+            remedy.append(comment("Repair the APIService or, if its server is gone for good:"))
+            remedy += (kubectl("delete", api) for api in dead)
+        if held:
+            reasons.append(f"nothing removes the finalizers of its {listing(abandoned or held)}")
+            remedy.append(comment("Run their operator again, or skip its cleanup:"))
+            remedy += (_release(resource, name) for resource in abandoned or held)
+        is_olms = name == cluster.olm_namespace
+        yield Cause(
+            "namespace-stuck-terminating",
+            namespace,
+            f"Namespace {name} cannot finish deleting: {'; '.join(reasons) or 'content remains'}.",
+            evidence or [quote(namespace, "Terminating")],
+            remedy or [kubectl("describe", namespace)],
+            [Scope(name), *([OLM_ITSELF] if is_olms else [])],
+            explains=_olm_parts(name)
+            if is_olms
+            else [api for api in dead if name_of(api) != PACKAGE_API],
+        )
+
+
+def _dead_apis(cluster: Cluster, namespace: Object) -> list[Object]:
+    if not condition_holds(namespace, "NamespaceDeletionDiscoveryFailure"):
+        return []
+    said = condition(namespace, "NamespaceDeletionDiscoveryFailure").get("message", "")
+    names = [f"{version}.{group}" for group, version in _GROUP_VERSION.findall(said)]
+    apis = [cluster.snapshot.get(kinds.API_SERVICE, n) or kinds.API_SERVICE.new(n) for n in names]
+    return [api for api in apis if not condition_holds(api, "Available")]
+
+
+def _held_resources(namespace: Object) -> list[str]:
+    if not condition_holds(namespace, "NamespaceFinalizersRemaining"):
+        return []
+    return _REMAINING.findall(condition(namespace, "NamespaceContentRemaining").get("message", ""))
+
+
+def _is_abandoned(cluster: Cluster, resource: str) -> bool:
+    """Whether a resource is custom, and no running operator owns it."""
+    group = resource.partition(".")[2]
+    if group == olm.GROUP:
+        operator = (kinds.DEPLOYMENT, "olm-operator", cluster.olm_namespace)
+        return not cluster.is_builtin and cluster.snapshot.lacks(*operator)
+    running = (csv for csv in cluster.csvs if csvs.phase(csv) == "Succeeded")
+    owned = (crd.get("name") for csv in running for crd in csvs.crds(csv, "owned"))
+    return "." in group and not group.endswith(".k8s.io") and resource not in owned
+
+
+def _release(resource: str, namespace: str) -> str:
+    kubectl_here = ("kubectl", "-n", namespace)
+    names = command(*kubectl_here, "get", resource, "-o", "name")
+    return f"{command(*kubectl_here, 'patch', '--type=merge', '-p', _NO_FINALIZERS)} $({names})"
+
+
+def _olm_parts(namespace: str) -> list[Object]:
+    """Deleting OLM's own namespace takes these away, and then hangs on the APIService."""
+    return [
+        kinds.API_SERVICE.new(PACKAGE_API),
+        olm.CSV.new(PACKAGE_SERVER, namespace),
+        *(kinds.DEPLOYMENT.new(name, namespace) for name in OLM_DEPLOYMENTS),
+    ]

@@ -1,0 +1,256 @@
+"""InstallPlans that failed, went missing, or wait for approval."""
+
+import re
+from collections.abc import Iterator
+
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.diagnosis import refusals, remedy
+from olmkit.diagnosis.cause import AT_ONCE, SETTLED, SLOW, Cause, listing, quote, quote_condition
+from olmkit.diagnosis.cluster import Cluster, Install, planned
+from olmkit.diagnosis.remedy import command, comment
+from olmkit.diagnosis.scope import Scope
+from olmkit.kube import kinds
+from olmkit.objects import Object, condition, dig, name_of, namespace_of
+
+_DONE = ("Created", "Present", "WaitingForApi")
+_STORED_VERSION = re.compile(r"removes version (\S+) that is listed as a stored version")
+_PUBLISH = "Correct the bundle and publish it again. `olmkit test` shows the refusal beforehand."
+
+
+def plan_failed(cluster: Cluster) -> Iterator[Cause]:
+    for plan in current(cluster):
+        said, step = complaint(plan), _stuck_step(plan)
+        if not said:
+            said, step = _unaccepted_crd(cluster, plan)
+        if not said:
+            continue
+        id_ = _classify(said, step)
+        message, steps = _advice(id_, said, step)
+        has_recovered = _has_recovered(cluster, plan, id_, step)
+        yield Cause(
+            id_,
+            plan,
+            message
+            + (" The operator has since come up without the plan." if has_recovered else ""),
+            [quote(plan, dig(plan, "status", "phase"), said)],
+            steps + retry(cluster, plan),
+            reach_of(cluster, plan),
+            "info" if has_recovered else "error",
+            explains=() if has_recovered else stranded(cluster, plan),
+            lasting_after=AT_ONCE if has_failed(plan) else _retry_patience(plan, id_, step),
+        )
+
+
+def plan_missing(cluster: Cluster) -> Iterator[Cause]:
+    for install in cluster.installs:
+        name = dig(install.subscription, "status", "installPlanRef", "name")
+        wanted = install.status("currentCSV")
+        is_gone = name and cluster.snapshot.lacks(olm.INSTALL_PLAN, name, install.namespace)
+        is_awaited = cluster.snapshot.lacks(olm.CSV, wanted, install.namespace)
+        if is_gone and is_awaited and (missing := install.complaint("InstallPlanMissing")):
+            yield Cause(
+                "install-plan-missing",
+                install.subscription,
+                f"The plan for {wanted} was deleted before it ran, and OLM does not make another.",
+                [quote_condition(install.subscription, missing)],
+                [
+                    remedy.rewind(
+                        install.subscription, name_of(install.csv) if install.csv else None
+                    )
+                ],
+                [install.scope],
+                lasting_after=SLOW,
+            )
+
+
+def approval_pending(cluster: Cluster) -> Iterator[Cause]:
+    for plan in current(cluster):
+        is_waiting = dig(plan, "status", "phase") == "RequiresApproval"
+        namespace = namespace_of(plan)
+        absent = [
+            name for name in planned(plan) if not cluster.snapshot.get(olm.CSV, name, namespace)
+        ]
+        if not is_waiting or dig(plan, "spec", "approved") or not absent:
+            continue
+        manual = [
+            item
+            for item in cluster.by_namespace.get(namespace, ())
+            if item.spec("installPlanApproval") == "Manual"
+        ]
+        is_inherited = manual and not set(manual) & set(_installs(cluster, plan))
+        why = (
+            f" It is Manual because {manual[0].package}'s Subscription is." if is_inherited else ""
+        )
+        yield Cause(
+            "approval-pending",
+            plan,
+            f"The plan for {listing(absent)} waits for approval.{why}",
+            [
+                quote(plan, "RequiresApproval"),
+                *(quote(item.subscription, "installPlanApproval", "Manual") for item in manual[:3]),
+            ],
+            [remedy.patch(plan, spec={"approved": True})],
+            reach_of(cluster, plan),
+            "warning",
+        )
+
+
+def current(cluster: Cluster) -> list[Object]:
+    """The unfinished plans that something still waits for. Old ones stay around."""
+    wanted = [(item.namespace, item.status("currentCSV")) for item in cluster.installs]
+    wanted += [
+        (namespace_of(csv), name_of(csv))
+        for csv in cluster.csvs
+        if csvs.phase(csv) in ("", "Pending") and cluster.install_of(csv)
+    ]
+    found = [cluster.plan_for(name, namespace) for namespace, name in wanted]
+    # A dump of plans alone says nothing of who waits for them.
+    found += [
+        plan
+        for plan in cluster.snapshot.all(olm.INSTALL_PLAN)
+        if not cluster.snapshot.covers(olm.SUBSCRIPTION, namespace_of(plan))
+        and any(cluster.plan_for(name, namespace_of(plan)) is plan for name in planned(plan))
+    ]
+    unique = {id(plan): plan for plan in found if plan}
+    return [plan for plan in unique.values() if dig(plan, "status", "phase") != "Complete"]
+
+
+def has_failed(plan: Object) -> bool:
+    return bool(dig(plan, "status", "phase") == "Failed")
+
+
+def complaint(plan: Object) -> str:
+    """Why a plan failed, or why OLM is trying it again."""
+    installed = condition(plan, "Installed")
+    failure = installed.get("message") if installed.get("status") == "False" else ""
+    said = dig(plan, "status", "message") or failure or ("failed" if has_failed(plan) else "")
+    return str(said).removeprefix("retrying execution due to error: ")
+
+
+def reach_of(cluster: Cluster, plan: Object) -> list[Scope]:
+    scopes = [item.scope for item in _installs(cluster, plan)]
+    return scopes or [Scope(namespace_of(plan), name.partition(".")[0]) for name in planned(plan)]
+
+
+def stranded(cluster: Cluster, plan: Object) -> list[Object]:
+    """The plan's CSVs that wait for the rest of it, and those that they replace."""
+    return [item for csv in _pending_csvs(cluster, plan) for item in cluster.lineage(csv)]
+
+
+def retry(cluster: Cluster, plan: Object) -> list[str]:
+    """The steps that replace a failed plan. One that still runs needs none."""
+    if not has_failed(plan):
+        return []
+    steps = [comment("Then have OLM plan again:"), remedy.kubectl("delete", plan)]
+    pending = _pending_csvs(cluster, plan)
+    steps += (remedy.kubectl("delete", csv) for csv in pending)
+    for install in _installs(cluster, plan):
+        line = cluster.lineage(install.csv) if install.csv else []
+        kept = [name_of(csv) for csv in line if not any(csv is doomed for doomed in pending)]
+        steps.append(remedy.rewind(install.subscription, kept[0] if kept else None))
+    return steps
+
+
+def _installs(cluster: Cluster, plan: Object) -> list[Install]:
+    names = set(planned(plan))
+    return [
+        item
+        for item in cluster.by_namespace.get(namespace_of(plan), ())
+        if item.status("currentCSV") in names
+        or (item.csv and names & set(map(name_of, cluster.lineage(item.csv))))
+    ]
+
+
+def _csvs(cluster: Cluster, plan: Object) -> list[Object | None]:
+    return [cluster.snapshot.get(olm.CSV, name, namespace_of(plan)) for name in planned(plan)]
+
+
+def _pending_csvs(cluster: Cluster, plan: Object) -> list[Object]:
+    return [csv for csv in _csvs(cluster, plan) if csv and csvs.phase(csv) in ("", "Pending")]
+
+
+def _stuck_step(plan: Object) -> Object:
+    """The resource of the first step that has not been done."""
+    steps = dig(plan, "status", "plan", default=())
+    return next((step.get("resource", {}) for step in steps if step.get("status") not in _DONE), {})
+
+
+def _unaccepted_crd(cluster: Cluster, plan: Object) -> tuple[str, Object]:
+    """A CRD whose names another has taken is never established, and the plan waits in silence."""
+    for step in dig(plan, "status", "plan", default=()):
+        resource = step.get("resource", {})
+        crd = cluster.snapshot.get(kinds.CRD, resource.get("name", "")) or {}
+        accepted = condition(crd, "NamesAccepted")
+        if step.get("status") == "WaitingForApi" and accepted.get("status") == "False":
+            return f"its names are not accepted: {accepted.get('message')}", resource
+    return "", {}
+
+
+def _classify(said: str, step: Object) -> str:
+    id_ = refusals.classify(said)
+    is_passing = re.search(r"forbidden|has been modified|timeout|refused|attenuated", said, re.I)
+    if step.get("kind") == kinds.CRD.name and id_ in (None, "bundle-invalid") and not is_passing:
+        is_about_crd = id_ is None or step.get("name", "") in said
+        return "crd-rejected" if is_about_crd else "bundle-invalid"
+    if id_ == "bundle-api-missing" and step.get("kind") == kinds.CRD.name and "Kind=" not in said:
+        return "crd-rejected"
+    return id_ or "install-plan-failed"
+
+
+def _advice(id_: str, said: str, step: Object) -> tuple[str, list[str]]:
+    name = step.get("name", "")
+    what = f"{step['kind']} {name}" if "kind" in step else "one of the bundle's objects"
+    if id_ == "crd-rejected" and "apiextensions.k8s.io/v1beta1" in said:
+        message = (
+            f"{what} is written in apiextensions.k8s.io/v1beta1, which Kubernetes 1.22 removed."
+        )
+        return message, [comment("Publish the bundle with its CRDs in apiextensions.k8s.io/v1.")]
+    if id_ == "crd-upgrade-unsafe" and (dropped := _STORED_VERSION.search(said)):
+        crd, stored = kinds.CRD.new(name or "CRD"), '{"status":{"storedVersions":["VERSION"]}}'
+        return f"The new {what} drops version {dropped[1]}, in which resources may be stored.", [
+            comment(
+                f"Publish a bundle that keeps {dropped[1]}. Or make another VERSION the stored one,"
+            ),
+            comment("rewrite every resource, and record that:"),
+            remedy.kubectl("patch", crd, "--subresource=status", "--type=merge", "-p", stored),
+        ]
+    if id_ == "crd-upgrade-unsafe":
+        return f"Existing resources do not fit the new {what}.", [
+            comment("Publish a bundle whose schema accepts them, or correct them:"),
+            command("kubectl", "get", name or "CRD", "--all-namespaces"),
+        ]
+    if id_ == "bundle-api-missing":
+        api = "/".join(filter(None, (step.get("group"), step.get("version")))) or "its API"
+        return f"The bundle holds {what}, and the cluster does not serve that kind in {api}.", [
+            comment(f"Install what provides {api}, or publish the bundle without that manifest.")
+        ]
+    if "is forbidden" in said and id_ == "install-plan-failed":
+        return f"OLM is not allowed to create {what}.", [
+            comment("Grant what the evidence names to the OperatorGroup's service account.")
+        ]
+    if id_ == "install-plan-failed":
+        return f"The plan stopped at {what}.", [comment("Cure what the evidence names.")]
+    return f"The cluster refuses {what}.", [comment(_PUBLISH)]
+
+
+def _retry_patience(plan: Object, id_: str, step: Object) -> float | None:
+    """Upstream tries a step for a minute before it gives up, however hopeless the error."""
+    if id_ == "bundle-api-missing":
+        resources = (item.get("resource", {}) for item in dig(plan, "status", "plan", default=()))
+        defined = (item.get("name", "") for item in resources if item.get("kind") == kinds.CRD.name)
+        is_coming = any(name.partition(".")[2] == step.get("group") for name in defined)
+        return None if is_coming else SETTLED
+    return None if id_ in ("install-plan-failed", "dead-conversion-webhook") else AT_ONCE
+
+
+def _has_recovered(cluster: Cluster, plan: Object, id_: str, step: Object) -> bool:
+    """Whether someone has done by hand what a failed plan could not. It stays Failed for ever."""
+    since, members = cluster.snapshot.since, _csvs(cluster, plan)
+    if not has_failed(plan) or not all(csv and csvs.phase(csv) == "Succeeded" for csv in members):
+        return False
+    if id_ == "bundle-api-missing":
+        groups = {name_of(crd).partition(".")[2] for crd in cluster.snapshot.all(kinds.CRD)}
+        return step.get("group") in groups
+    failed = since(condition(plan, "Installed").get("lastTransitionTime"))
+    return all(failed - since(dig(csv, "status", "lastTransitionTime")) > 5 for csv in members)

@@ -1,0 +1,124 @@
+"""Operators whose pods cannot run."""
+
+import re
+from collections.abc import Iterator
+
+from olmkit.api import csv as csvs
+from olmkit.diagnosis import cures, pods, remedy
+from olmkit.diagnosis.cause import Cause, quote_status
+from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.pods import Fault, Trouble
+from olmkit.diagnosis.remedy import comment, kubectl
+from olmkit.kube import kinds
+from olmkit.objects import Object, dig, name_of, namespace_of
+
+_UNREADY = "operator-pod-unready"
+
+
+def pod_unready(cluster: Cluster) -> Iterator[Cause]:
+    for csv in cluster.csvs:
+        if csvs.phase(csv) in ("Replacing", "Deleting"):
+            continue  # its successor answers for the Deployments
+        troubled = [
+            (deployment, trouble)
+            for deployment in cluster.deployments(csv)
+            if (trouble := pods.deployment_trouble(cluster, deployment))
+        ]
+        for deployment, trouble in troubled:
+            # An upgrade takes a Deployment over only as it installs, and may well cure it.
+            is_ours = (
+                csvs.phase(csv) not in ("", "Pending", "InstallReady")
+                or len(cluster.lineage(csv)) == 1
+            )
+            is_observed = dig(deployment, "status", "observedGeneration") == dig(
+                deployment, "metadata", "generation"
+            )
+            yield Cause(
+                trouble.id(_UNREADY),
+                deployment,
+                f"The pod of {name_of(csv)} {trouble.fault.value}.",
+                trouble.evidence,
+                _cure(cluster, csv, deployment, trouble),
+                cluster.reach_of(csv),
+                explains=_converted_by(cluster, csv),
+                lasting_after=trouble.lasting_after if is_ours and is_observed else None,
+            )
+        said = dig(csv, "status", "message", default="")
+        if not cluster.snapshot.covers(kinds.POD, namespace_of(csv)) and not troubled:
+            has_given_up = csvs.phase(csv) == "Failed" and (
+                "deployment" in said or "timeout" in said
+            )
+            if has_given_up and dig(csv, "status", "reason") in (
+                "InstallCheckFailed",
+                "ComponentUnhealthy",
+            ):
+                look = remedy.command("kubectl", "-n", namespace_of(csv), "describe", "pods")
+                message = f"The Deployment of {name_of(csv)} is not available."
+                yield Cause(
+                    _UNREADY, csv, message, [quote_status(csv)], [look], cluster.reach_of(csv)
+                )
+
+
+def _converted_by(cluster: Cluster, csv: Object) -> list[Object]:
+    """The CRDs that convert through a Service which only lacks this pod."""
+    owned = (
+        cluster.snapshot.get(kinds.CRD, crd.get("name", "")) for crd in csvs.crds(csv, "owned")
+    )
+    path = ("spec", "conversion", "webhook", "clientConfig", "service", "name")
+    return [
+        crd
+        for crd in filter(None, owned)
+        if cluster.snapshot.get(kinds.SERVICE, dig(crd, *path, default=""), namespace_of(csv))
+    ]
+
+
+def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -> list[str]:
+    """OLM undoes edits to a Deployment, so changes go to the Subscription or the CSV."""
+    steps, install = cures.cure(trouble, namespace_of(csv)), cluster.install_of(csv)
+    pod_spec = dig(deployment, "spec", "template", "spec", default={})
+    config = dig(install.subscription, "spec", "config", default={}) if install else {}
+    if trouble.fault is Fault.MEMORY and install:
+        containers = [c for c in csvs.containers(deployment) if c.get("name") == trouble.container]
+        resources = dig(containers[0], "resources", default={}) if containers else {}
+        limit = {"memory": _larger(str(dig(resources, "limits", "memory", default="")))}
+        raised = resources | {"limits": resources.get("limits", {}) | limit}
+        return [remedy.patch(install.subscription, spec={"config": {"resources": raised}})]
+    if trouble.fault is Fault.UNSCHEDULABLE and install:
+        field = "resources" if "Insufficient" in trouble.said else "nodeSelector"
+        if field in config:
+            drop = remedy.patch(install.subscription, spec={"config": {field: None}})
+            return [comment(f"No node suits the {field} that the Subscription sets:"), drop]
+        steps.append(comment("The Subscription's spec.config overrides all three."))
+    if cures.needs_credentials(trouble) and trouble.pod:
+        account = kinds.SERVICE_ACCOUNT.new(
+            pod_spec.get("serviceAccountName", "default"), namespace_of(csv)
+        )
+        secrets = [
+            *dig(trouble.pod, "spec", "imagePullSecrets", default=()),
+            {"name": cures.PULL_SECRET},
+        ]
+        steps += [remedy.patch(account, imagePullSecrets=secrets), kubectl("delete", trouble.pod)]
+    if trouble.fault in (Fault.IMAGE, Fault.IMAGE_NAME, Fault.ARCHITECTURE):
+        for path in _image_paths(csv, deployment, trouble.container):
+            steps += [
+                comment("To run another image for now:"),
+                remedy.json_patch(csv, path, "IMAGE"),
+            ]
+    return steps
+
+
+def _image_paths(csv: Object, deployment: Object, container: str) -> Iterator[str]:
+    for index, item in enumerate(csvs.deployments(csv)):
+        for field in ("initContainers", "containers"):
+            listed = dig(item, "spec", "template", "spec", field, default=())
+            for position, found in enumerate(listed):
+                if (item.get("name"), found.get("name")) == (name_of(deployment), container):
+                    template = f"/spec/install/spec/deployments/{index}/spec/template"
+                    yield f"{template}/spec/{field}/{position}/image"
+
+
+def _larger(limit: str) -> str:
+    """Twice a memory limit, and no less than a small operator needs."""
+    match = re.fullmatch(r"(\d{1,6})([MG])i?", limit)
+    mebibytes = int(match[1]) * (1024 if match[2] == "G" else 1) if match else 0
+    return f"{max(2 * mebibytes, 512)}Mi"

@@ -1,0 +1,82 @@
+"""A cluster at one moment, and how much of it is known."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from math import inf
+
+from olmkit.objects import Kind, Object, dig, group_of, name_of, namespace_of
+
+EVERYWHERE = ""
+"""The namespace of cluster-scoped objects, and in `Snapshot.listed` all namespaces."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Something that could not be read."""
+
+    what: str
+    """A kind's resource name, or a file."""
+    why: str
+    namespace: str = EVERYWHERE
+
+
+@dataclass
+class Snapshot:
+    """Objects hold only the fields that `fields.py` lists."""
+
+    now: datetime
+    listed: set[tuple[str, str]] = field(default_factory=set)
+    """The resource names and namespaces that were read in full."""
+    gaps: list[Gap] = field(default_factory=list)
+    logs: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The last lines that pods wrote, by namespace and name."""
+    _objects: dict[tuple[str, str], dict[str, dict[str, Object]]] = field(
+        default_factory=lambda: defaultdict(dict), repr=False
+    )
+
+    def add(self, objects: Iterable[Object]) -> None:
+        for obj in objects:
+            kind = self._objects[group_of(obj.get("apiVersion", "")), obj["kind"]]
+            # PackageManifests share a name when several catalogs have the package.
+            catalog = dig(obj, "status", "catalogSource")
+            name = f"{catalog}/{name_of(obj)}" if catalog else name_of(obj)
+            kind.setdefault(namespace_of(obj), {})[name] = obj
+
+    def all(self, kind: Kind, namespace: str | None = None) -> list[Object]:
+        spaces = self._objects.get((kind.group, kind.name), {})
+        if namespace is not None:
+            return list(spaces.get(namespace, {}).values())
+        return [obj for space in sorted(spaces) for obj in spaces[space].values()]
+
+    def get(self, kind: Kind, name: str, namespace: str = EVERYWHERE) -> Object | None:
+        return self._objects.get((kind.group, kind.name), {}).get(namespace, {}).get(name)
+
+    def everything(self) -> list[Object]:
+        spaces = (space for kind in self._objects.values() for space in kind.values())
+        return [obj for space in spaces for obj in space.values()]
+
+    def covers(self, kind: Kind, namespace: str = EVERYWHERE) -> bool:
+        """Whether every such object is known. Only then does absence prove anything."""
+        return any((kind.resource, space) in self.listed for space in (namespace, EVERYWHERE))
+
+    def lacks(self, kind: Kind, name: str, namespace: str = EVERYWHERE) -> bool:
+        """Whether the object is known not to exist."""
+        return self.covers(kind, namespace) and not self.get(kind, name, namespace)
+
+    def since(self, stamp: str | None) -> float:
+        """The seconds from a timestamp to the snapshot. An unknown time is long ago."""
+        then = moment(stamp)
+        return (self.now - then).total_seconds() if then else inf
+
+    def age(self, obj: Object) -> float:
+        return self.since(dig(obj, "metadata", "creationTimestamp"))
+
+
+def moment(stamp: str | None) -> datetime | None:
+    try:
+        parsed = datetime.fromisoformat(stamp or "")
+    except ValueError:
+        return None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)

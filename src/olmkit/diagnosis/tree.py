@@ -1,0 +1,122 @@
+"""Each operator as a short tree, from its Subscription to its pods."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from olmkit.diagnosis.cause import Cause
+from olmkit.diagnosis.cluster import Cluster, Install
+from olmkit.diagnosis.scope import Scope
+from olmkit.findings import Severity
+from olmkit.kube import kinds, readiness
+from olmkit.objects import Object, dig, is_terminating, ref
+
+_MOST_PODS = 3
+# A Subscription's other conditions are true when something is wrong.
+_HARMLESS = ("Deprecated", "CatalogSourcesUnhealthy")
+
+
+class State(NamedTuple):
+    text: str
+    is_well: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    object: str
+    state: State
+    cause: tuple[str, Severity] | None
+    """The id and severity of the finding about this object: the broken link."""
+    children: Sequence["Node"]
+
+    @property
+    def is_well(self) -> bool:
+        return self.state.is_well and not self.cause and all(node.is_well for node in self.children)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "object": self.object,
+            "state": self.state.text,
+            "cause": self.cause[0] if self.cause else None,
+            "children": [node.to_json() for node in self.children],
+        }
+
+
+def trees(cluster: Cluster, causes: list[Cause]) -> list[Node]:
+    grower = _Grower(cluster, [cause for cause in causes if cause.severity != "info"])
+    installs = (item for item in cluster.installs if item.scope.overlaps(cluster.scope))
+    alone = (
+        csv
+        for csv in cluster.csvs
+        if not cluster.install_of(csv) and cluster.reach_of(csv)[0].overlaps(cluster.scope)
+    )
+    return [*map(grower.install, installs), *map(grower.csv, alone)]
+
+
+def state_of(obj: Object) -> State:
+    """An object's state in a few words."""
+    status, kind = obj.get("status", {}), obj["kind"]
+    conditions = status.get("conditions", ())
+    true = [item.get("type", "") for item in conditions if item.get("status") == "True"]
+    if is_terminating(obj):
+        return State("Terminating", False)
+    if kind == "Subscription":
+        complaints = [name for name in true if not name.endswith(_HARMLESS)]
+        text = ", ".join(filter(None, (status.get("state"), *complaints))) or "not resolved"
+        return State(text, text == "AtLatestKnown")
+    pending = readiness.pending(obj)
+    if kind in ("ClusterServiceVersion", "InstallPlan"):
+        words = (status.get("phase", "no phase"), status.get("reason") if pending else None)
+        return State(", ".join(filter(None, words)), not pending)
+    if kind == "CatalogSource":
+        text = dig(status, "connectionState", "lastObservedState", default="no connection")
+        return State(text, text in ("READY", "IDLE"))
+    if kind in ("Pod", "Deployment", "Job", "APIService"):
+        return State((pending or "ready").partition(":")[0].removeprefix("is "), not pending)
+    return State("", True)
+
+
+class _Grower:
+    def __init__(self, cluster: Cluster, causes: list[Cause]) -> None:
+        self._cluster = cluster
+        self._marks = {ref(cause.subject): (cause.id, cause.severity) for cause in reversed(causes)}
+        self._holding: dict[Scope, list[Cause]] = {}
+        for cause in causes:
+            for scope in set(cause.reach):
+                self._holding.setdefault(scope, []).append(cause)
+
+    def install(self, install: Install) -> Node:
+        cluster, children = self._cluster, []
+        if install.catalog:
+            children.append(self._branch(install.catalog))
+        if plan := cluster.plan_for(install.status("currentCSV"), install.namespace):
+            children.append(self._node(plan))
+        if install.csv:
+            children.append(self.csv(install.csv))
+        # A cause off the chain, such as another catalog or the namespace, hangs from the top.
+        shown = {ref(install.subscription), *_objects(children)}
+        for scope in (install.scope, Scope(install.namespace), Scope()):
+            for cause in self._holding.get(scope, ()):
+                if ref(cause.subject) not in shown:
+                    shown.add(ref(cause.subject))
+                    children.append(self._branch(cause.subject))
+        return self._node(install.subscription, children)
+
+    def csv(self, csv: Object) -> Node:
+        return self._node(csv, [self._branch(item) for item in self._cluster.deployments(csv)])
+
+    def _branch(self, obj: Object) -> Node:
+        """An object with its pods."""
+        pods: list[Object] = []
+        if obj["kind"] in (kinds.DEPLOYMENT.name, kinds.JOB.name):
+            pods = self._cluster.pods(obj)
+        elif obj["kind"] == "CatalogSource" and ref(obj) in self._marks:
+            pods = self._cluster.catalog_pods(obj)
+        return self._node(obj, [self._node(pod) for pod in pods[:_MOST_PODS]])
+
+    def _node(self, obj: Object, children: Sequence[Node] = ()) -> Node:
+        return Node(ref(obj), state_of(obj), self._marks.get(ref(obj)), children)
+
+
+def _objects(nodes: Sequence[Node]) -> list[str]:
+    return [name for node in nodes for name in (node.object, *_objects(node.children))]
