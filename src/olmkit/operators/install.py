@@ -106,7 +106,7 @@ async def deploy(
         is_there = before.csv(bundle.name) in remaining
         if not is_there and not state.is_manual(before.subscription or wanted):
             await withheld.supply(client, [bundle.name])  # OLM will not wait for us
-        async with serving.published(client, staged, deadline):
+        async with serving.published(client, staged, bundle.name, deadline):
             if subscription := before.subscription:
                 change = subscriptions.repointing(subscription, wanted, afresh=not remaining)
                 warnings += subscriptions.way_back(

@@ -4,6 +4,7 @@ Each content gets ConfigMaps, a pod and an address of its own. The CatalogSource
 once they work, because an unreachable catalog stops OLM in the whole namespace.
 """
 
+import asyncio
 import hashlib
 import json
 import re
@@ -12,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from olmkit import events, tasks
-from olmkit.api.kinds import CATALOG_SOURCE, OLM_CONFIG
+from olmkit.api.kinds import CATALOG_SOURCE, CSV, OLM_CONFIG
 from olmkit.catalog import configmaps
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, wait
@@ -38,6 +39,10 @@ class Staged:
     """The address to begin with. A new Service is routed a second late, and OLM then backs off."""
     parts: list[Object]
     scope: Scope
+
+    @property
+    def takes_shortcut(self) -> bool:
+        return bool(self.shortcut != self.source["spec"]["address"])
 
 
 def source_name(package: str) -> str:
@@ -108,18 +113,27 @@ async def stage(
 
 
 @asynccontextmanager
-async def published(client: Client, staged: Staged, deadline: Deadline) -> AsyncIterator[None]:
+async def published(
+    client: Client, staged: Staged, csv: str, deadline: Deadline
+) -> AsyncIterator[None]:
     """OLM reads the staged catalog from entry on. Exit retires those before it."""
     first = staged.source | {"spec": staged.source["spec"] | {"address": staged.shortcut}}
     source = await client.apply(first)
+    with events.task("Connect OLM to the catalog") as task:
+        await _await_connection(client, first, staged.scope, deadline, task)
+    early = asyncio.create_task(_leave_shortcut(client, staged, csv))
     try:
-        await _await_connection(client, source, staged.scope, deadline)
         yield
     except BaseException:
         with suppress(ClusterError):  # the first failure says more, and a rerun settles too
             await _settle(client.using(patience=0), staged, source)
         raise
+    finally:
+        early.cancel()
+        await asyncio.wait([early])
     await _settle(client, staged, source)
+    if staged.takes_shortcut:
+        await _await_connection(client, staged.source, staged.scope, deadline)
 
 
 async def list_parts(client: Client, source: str, namespace: str) -> list[Object]:
@@ -148,25 +162,38 @@ async def _await_pod(client: Client, name: str, scope: Scope, deadline: Deadline
 
 
 async def _await_connection(
-    client: Client, source: Object, scope: Scope, deadline: Deadline
+    client: Client,
+    source: Object,
+    scope: Scope,
+    deadline: Deadline,
+    task: events.Task | None = None,
 ) -> None:
     name, where = name_of(source), namespace_of(source)
-    with events.task("Connect OLM to the catalog") as task:
-        async with watching(client, Selection.named(CATALOG_SOURCE, name, where)) as view:
+    async with watching(client, Selection.named(CATALOG_SOURCE, name, where)) as view:
 
-            def pending() -> str | None:
-                live = view.get(CATALOG_SOURCE, name, where) or {}
-                if dig(live, "status", "connectionState", "address") != source["spec"]["address"]:
-                    return f"OLM has not seen CatalogSource {name} yet"
-                awaited = readiness.pending(live)
-                return awaited and f"CatalogSource {name} {awaited}"
+        def pending() -> str | None:
+            live = view.get(CATALOG_SOURCE, name, where) or {}
+            if dig(live, "status", "connectionState", "address") != source["spec"]["address"]:
+                return f"OLM has not seen CatalogSource {name} yet"
+            awaited = readiness.pending(live)
+            return awaited and f"CatalogSource {name} {awaited}"
 
-            await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
+        await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
+
+
+async def _leave_shortcut(client: Client, staged: Staged, csv: str) -> None:
+    """Once the CSV exists OLM has read the catalog, and can reconnect while the operator starts."""
+    if staged.takes_shortcut:
+        selection = Selection.named(CSV, csv, staged.scope.namespace, metadata_only=True)
+        with suppress(ClusterError):  # `_settle` does it again
+            async with watching(client, selection) as view:
+                await view.until(view.all)
+            await client.apply(staged.source)
 
 
 async def _settle(client: Client, staged: Staged, source: Object) -> None:
     """Give the CatalogSource its lasting address and its parts, and delete all older parts."""
-    if staged.shortcut != staged.source["spec"]["address"]:
+    if staged.takes_shortcut:
         await client.apply(staged.source)
     used = set(map(uid_of, staged.parts))
     parts = await list_parts(client, name_of(source), namespace_of(source))
