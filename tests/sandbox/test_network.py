@@ -7,10 +7,10 @@ import pytest
 from aiohttp import web
 
 from olmkit import http
+from olmkit.engine import pki
 from olmkit.kube import kinds
 from olmkit.kube.errors import ApiError
 from olmkit.objects import Kind
-from olmkit.sandbox import pki
 from olmkit.sandbox.network import LOCAL_PORT
 from tests.sandbox.helpers import add_service, gone, ready, workload
 

@@ -5,8 +5,9 @@ import secrets
 from pathlib import Path
 
 from olmkit import files, yamlio
+from olmkit.engine import pki
 from olmkit.kube.config import Config
-from olmkit.sandbox import flags, pki
+from olmkit.sandbox import flags
 
 
 class Credentials:

@@ -10,11 +10,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from olmkit.engine.pki import KeyPair
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of
-from olmkit.sandbox.pki import KeyPair
 
 if TYPE_CHECKING:
     from olmkit.sandbox.standin import StandIn

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from olmkit import events
+from olmkit.engine.run import running
 from olmkit.engine.setup import install_api
 from olmkit.kube.client import Client
 from olmkit.kube.config import Config
@@ -37,8 +38,6 @@ async def residents(
         jobs = start_controllers(), node.run(), network.serve(proxy)
         await stack.enter_async_context(alongside(*jobs))
         if not box.bare:
-            from olmkit.engine.run import running
-
             with events.task("Starting the built-in OLM"):
                 await install_api(client)
                 await stack.enter_async_context(running(client, sandbox=True))

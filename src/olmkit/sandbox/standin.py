@@ -17,10 +17,10 @@ from cryptography import x509
 from olmkit import files
 from olmkit.api import labels
 from olmkit.api.kinds import CSV
+from olmkit.engine.pki import KeyPair
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Object, dig, labels_of, name_of, namespace_of
-from olmkit.sandbox.pki import KeyPair
 
 
 class StandIn:
