@@ -59,6 +59,7 @@ class FaultProxy:
     def __init__(self, upstream):
         self.requests = []
         self.injected = Counter()
+        self.retry_after = 0
         self._upstream = upstream
         self._prefix = f"/{secrets.token_hex(8)}"  # it adds credentials, so its address is secret
         self._rules = []
@@ -182,7 +183,7 @@ class FaultProxy:
         if fault == "reset":
             return _drop(incoming)
         if fault and fault != "lost-answer":
-            return _refusal(404 if fault == "stale-discovery" else int(fault))
+            return _refusal(404 if fault == "stale-discovery" else int(fault), self.retry_after)
         if request.is_watch:
             return _drop(incoming) if fault else await self._stream(incoming)
         # A write that was let through completes, even if its sender has gone.
@@ -236,8 +237,8 @@ def _drop(incoming):
     return web.Response()
 
 
-def _refusal(status):
+def _refusal(status, retry_after):
     message = "the server could not find the requested resource" if status == 404 else "injected"
     body = {"kind": "Status", "status": "Failure", "code": status, "message": message}
-    headers = {"Retry-After": "0"} if status == 429 else {}
+    headers = {"Retry-After": str(retry_after)} if status == 429 else {}
     return web.json_response(body, status=status, headers=headers)

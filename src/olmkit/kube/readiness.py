@@ -23,7 +23,13 @@ def _awaiting(obj: Object, type_: str, otherwise: str) -> str | None:
 def _crd(crd: Object) -> str | None:
     if condition(crd, "NamesAccepted").get("status") == "False":
         return _awaiting(crd, "NamesAccepted", "has names that are not accepted")
-    return _awaiting(crd, "Established", "is not established")
+    return None if condition_holds(crd, "Established") else "is not established"
+
+
+def _job(job: Object) -> str | None:
+    if condition_holds(job, "Failed"):
+        return f"has failed: {condition(job, 'Failed').get('message')}"
+    return _awaiting(job, "Complete", "is not complete")
 
 
 def _deployment(deployment: Object) -> str | None:
@@ -77,6 +83,6 @@ _RULES: dict[str, Callable[[Object], str | None]] = {
     "CustomResourceDefinition": _crd,
     "Deployment": _deployment,
     "InstallPlan": _phase("Complete"),
-    "Job": lambda obj: _awaiting(obj, "Complete", "is not complete"),
+    "Job": _job,
     "Pod": _pod,
 }

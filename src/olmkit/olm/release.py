@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from olmkit import yamlio
 from olmkit.api import kinds as olm
+from olmkit.bundle.shapes import conform
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, ref
@@ -16,6 +17,17 @@ from olmkit.semver import Version
 FILES = ("crds.yaml", "olm.yaml")
 
 _IMAGE_FIELDS = ("image", "command", "args", "value")
+# What olmkit itself reads. The API server judges the rest.
+_POD = {"template": {"spec": {"containers": [dict], "initContainers": [dict]}}}
+_OBJECT = {
+    "apiVersion": str,
+    "metadata": {"name": str, "namespace": str, "labels": {str: str}, "annotations": {str: str}},
+}
+_SPECS = {
+    kinds.CRD.name: {"group": str, "names": {"kind": str, "plural": str}, "versions": [dict]},
+    kinds.DEPLOYMENT.name: _POD,
+    olm.CSV.name: {"install": {"spec": {"deployments": [{"spec": _POD}]}}},
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,15 +101,9 @@ def _is_olm_operator(obj: Object) -> bool:
 
 
 def _checked(document: yamlio.Document) -> yamlio.Document:
-    """Check what olmkit itself reads. The API server judges the rest."""
-    for path in (("apiVersion",), ("metadata", "name")):
-        if not isinstance(text := dig(document.value, *path), str) or not text:
-            raise document.error(f"{'.'.join(path)} must be a string", *path)
-    for path in (("metadata", "labels"), ("metadata", "annotations"), ("spec",)):
-        if not isinstance(dig(document.value, *path, default={}), dict):
-            raise document.error(f"{'.'.join(path)} must be a mapping", *path)
-    if kinds.CRD.matches(document.value):
-        versions = dig(document.value, "spec", "versions", default=[])
-        if not isinstance(versions, list) or not all(isinstance(v, dict) for v in versions):
-            raise document.error("spec.versions must be a list of mappings", "spec", "versions")
+    shape = _OBJECT | {"spec": _SPECS.get(document.value["kind"], dict)}
+    if errors := conform(document, shape):
+        raise errors[0]
+    if not document.value.get("apiVersion") or not name_of(document.value):
+        raise document.error("an object needs an apiVersion and a metadata.name")
     return document

@@ -63,7 +63,7 @@ async def _published(version: Version | None, deadline: Deadline) -> Release:
 
 
 def _cache(version: Version) -> Path:
-    return files.cache_dir() / "olm" / f"v{version}"
+    return files.cache_dir() / "releases" / f"v{version}"
 
 
 def _read(folder: Path) -> Release:
