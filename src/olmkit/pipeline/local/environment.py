@@ -1,0 +1,98 @@
+"""The environment that a kubelet would give a container, for a process on this machine."""
+
+import base64
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+
+from olmkit.objects import Object, dig
+
+LOOPBACK = "127.0.0.1"
+
+Sources = Mapping[tuple[str, str], Object]
+"""A namespace's ConfigMaps and Secrets, by kind and name."""
+
+_REFERENCES = {"configMap": "ConfigMap", "secret": "Secret"}
+_BINARY = {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGTPE")}
+_DECIMAL = {letter: Decimal(1000) ** (power - 3) for power, letter in enumerate("num kMGTPE")}
+
+
+def merge(inherited: Mapping[str, str], declared: Mapping[str, str]) -> dict[str, str]:
+    """The container's variables over this machine's, except those that find local programs.
+
+    Where olmkit itself runs in a pod, the operator must not find that pod's cluster.
+    """
+    hidden = ("KUBERNETES_SERVICE_", "KUBERNETES_PORT", "KUBERNETES_MASTER")
+    local = {name: value for name, value in inherited.items() if not name.startswith(hidden)}
+    return (
+        local | dict(declared) | {name: local[name] for name in ("PATH", "HOME") if name in local}
+    )
+
+
+def declared(pod: Object, container: Object, sources: Sources) -> dict[str, str]:
+    """The container's variables. One whose source does not exist is left unset."""
+    variables: dict[str, str] = {}
+    for item in container.get("envFrom") or ():
+        for field, kind in _REFERENCES.items():
+            data = _data(sources, kind, dig(item, f"{field}Ref", "name"))
+            variables |= {item.get("prefix", "") + key: value for key, value in data.items()}
+    for item in container.get("env") or ():
+        if not item.get("valueFrom"):
+            variables[item["name"]] = _expand(item.get("value", ""), variables)
+        elif (value := _look_up(item["valueFrom"], pod, container, sources)) is not None:
+            variables[item["name"]] = value
+    # No environment can hold a NUL, which a binary Secret may.
+    return {name: value for name, value in variables.items() if "\0" not in value}
+
+
+def _expand(text: str, variables: Mapping[str, str]) -> str:
+    """`$(NAME)` is an earlier variable if there is one, and `$$` is a dollar."""
+    return re.sub(
+        r"\$\$|\$\(([^)]*)\)",
+        lambda match: "$" if match[0] == "$$" else variables.get(match[1], match[0]),
+        text,
+    )
+
+
+def _look_up(origin: Object, pod: Object, container: Object, sources: Sources) -> str | None:
+    if path := dig(origin, "fieldRef", "fieldPath"):
+        return _field(pod, path)
+    if reference := origin.get("resourceFieldRef"):
+        named = {item["name"]: item for item in pod["spec"]["containers"]}
+        return _resource(named.get(reference.get("containerName"), container), reference)
+    for field, kind in _REFERENCES.items():
+        if reference := origin.get(f"{field}KeyRef"):
+            return _data(sources, kind, reference.get("name")).get(reference["key"])
+    return None
+
+
+def _field(pod: Object, path: str) -> str:
+    if path.startswith(("status.podIP", "status.hostIP")):
+        return LOOPBACK
+    fields, _, key = path.removesuffix("']").partition("['")
+    return str(dig(pod, *fields.split("."), *filter(None, [key]), default=""))
+
+
+def _resource(container: Object, reference: Object) -> str | None:
+    """A request or a limit, in units of the divisor. With no limit, the machine is the limit."""
+    bound, _, name = reference["resource"].partition(".")
+    amount = dig(container, "resources", bound, name, default="0" if bound == "requests" else None)
+    if amount is None:
+        return None
+    return str(math.ceil(_quantity(amount) / (_quantity(reference.get("divisor", "1")) or 1)))
+
+
+def _quantity(text: str) -> Decimal:
+    """A quantity as the API server writes it."""
+    number = text.rstrip("numkKMGTPEi")
+    return Decimal(number) * (_BINARY | _DECIMAL).get(text.removeprefix(number), 1)
+
+
+def _data(sources: Sources, kind: str, name: str | None) -> dict[str, str]:
+    data: dict[str, str] = dig(sources.get((kind, name or "")), "data", default={})
+    if kind == "ConfigMap":
+        return data
+    return {
+        key: base64.b64decode(text).decode(errors="surrogateescape") for key, text in data.items()
+    }

@@ -1,0 +1,103 @@
+"""From the requests that the API server forbade to the rules that the CSV lacks."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from olmkit.api import csv as csvs
+from olmkit.findings import Finding
+from olmkit.objects import Object, dig
+from olmkit.yamlio import Document
+
+Section = Literal["permissions", "clusterPermissions"]
+
+# How the API server lists what a new role would grant beyond its author's own rules.
+_NOT_HELD = re.compile(r"\{APIGroups:\[(.*?)\], Resources:\[(.*?)\],.*? Verbs:\[(.*?)\]\}")
+
+
+class AuditTrail:
+    """One ServiceAccount's requests, from now on."""
+
+    def __init__(self, log: Path, namespace: str, account: str) -> None:
+        self.requests = 0
+        self.forbidden: list[Object] = []
+        self._log = log
+        self._user = f"system:serviceaccount:{namespace}:{account}"
+        self._offset = log.stat().st_size if log.exists() else 0
+
+    def catch_up(self) -> None:
+        if not self._log.exists():
+            return
+        with self._log.open("rb") as stream:
+            stream.seek(self._offset)
+            for line in stream:
+                if not line.endswith(b"\n"):
+                    return
+                self._offset += len(line)
+                event = json.loads(line)
+                if dig(event, "user", "username") == self._user:
+                    self.requests += 1
+                    if dig(event, "responseStatus", "code") == 403:
+                        self.forbidden.append(event)
+
+
+class _Target(NamedTuple):
+    """What one rule is about. A URL outside the resources, such as /metrics, has no group."""
+
+    section: Section
+    group: str | None
+    resource: str
+
+
+def missing_rules(
+    forbidden: Iterable[Object], csv: Document, account: str, namespaces: Collection[str]
+) -> list[Finding]:
+    """A finding for each resource. `namespaces` are those in which `permissions` apply."""
+    needs: dict[_Target, dict[str, str]] = {}
+    for event in forbidden:
+        for target, verb in _needs(event, namespaces):
+            request = f"{event['verb']} {event['requestURI'].partition('?')[0]}: 403 Forbidden"
+            needs.setdefault(target, {}).setdefault(verb, request)
+    return [_finding(target, requests, csv, account) for target, requests in needs.items()]
+
+
+def _needs(event: Object, namespaces: Collection[str]) -> Iterator[tuple[_Target, str]]:
+    """What would have let a request through. No rule overrides a quota or a webhook."""
+    subject = event.get("objectRef") or {}
+    local = subject.get("namespace") in namespaces and subject.get("resource") != "namespaces"
+    section: Section = "permissions" if local else "clusterPermissions"
+    if dig(event, "annotations", "authorization.k8s.io/decision") != "forbid":
+        for listed in _NOT_HELD.findall(dig(event, "responseStatus", "message", default="")):
+            groups, resources, verbs = (re.findall(r'"(.*?)"', part) for part in listed)
+            targets = [_Target(section, group, name) for group in groups for name in resources]
+            yield from ((target, verb) for target in targets for verb in verbs)
+    elif subject:
+        resource = "/".join(filter(None, (subject["resource"], subject.get("subresource"))))
+        yield _Target(section, subject.get("apiGroup", ""), resource), event["verb"]
+    else:
+        yield _Target(section, None, event["requestURI"].partition("?")[0]), event["verb"]
+
+
+def _finding(target: _Target, requests: dict[str, str], csv: Document, account: str) -> Finding:
+    verbs = sorted(requests)
+    if target.group is None:
+        rule = {"nonResourceURLs": [target.resource], "verbs": verbs}
+    else:
+        rule = {"apiGroups": [target.group], "resources": [target.resource], "verbs": verbs}
+    written = "\n  ".join(f"{key}: {json.dumps(values)}" for key, values in rule.items())
+    accounts = [
+        item.get("serviceAccountName") for item in csvs.permissions(csv.value, target.section)
+    ]
+    place = (accounts.index(account), "rules") if account in accounts else ()
+    group = f" in {target.group}" if target.group else ""
+    return Finding(
+        "operator-forbidden",
+        "error",
+        f"ServiceAccount {account} may not {' or '.join(verbs)} {target.resource}{group}",
+        evidence=list(dict.fromkeys(requests.values())),
+        remedy=f"Add this to the rules of {account} in the CSV's {target.section}:\n- {written}",
+        file=csv.file,
+        line=csv.line_of("spec", "install", "spec", target.section, *place),
+    )

@@ -1,0 +1,40 @@
+"""Progress as one line for each package: its step and, when that stalls, what it waits for."""
+
+import asyncio
+import contextvars
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from olmkit import events
+
+# Most waits are over sooner, and a log of them would bury the one that matters.
+_WORTH_TELLING_SECONDS = 1.5
+
+
+@contextmanager
+def narrating(task: events.Task, step: str) -> Iterator[None]:
+    """Fold the events of the enclosed work into `task`."""
+    outside, loop = contextvars.copy_context(), asyncio.get_running_loop()
+    timers: list[asyncio.TimerHandle] = []
+
+    def forget() -> None:
+        while timers:
+            timers.pop().cancel()
+
+    def narrate(event: events.Event) -> None:
+        match event:
+            case events.Waiting(_, text) | events.Started(events.Task(title=text)):
+                forget()
+                line = f"{step}: {text}"
+                timers.append(
+                    loop.call_later(_WORTH_TELLING_SECONDS, task.waiting, line, context=outside)
+                )
+            case events.Suspected():
+                outside.run(events.emit, event)
+
+    task.waiting(step)
+    try:
+        with events.listen(narrate):
+            yield
+    finally:
+        forget()

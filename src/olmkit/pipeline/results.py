@@ -1,0 +1,125 @@
+"""What a test found. `to_json` is the contract of `olmkit test -o json`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from olmkit.findings import Finding
+
+Status = Literal["passed", "failed", "skipped"]
+Pods = Literal["simulated", "real"]
+
+
+@dataclass(frozen=True, slots=True)
+class StepResult:
+    name: str
+    status: Status
+    summary: str = ""
+    """What the step did, or why it was skipped."""
+    findings: Sequence[Finding] = ()
+    seconds: float = 0
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "status": self.status,
+            "seconds": round(self.seconds, 3),
+            "summary": self.summary,
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """What `--keep` left running. On the user's cluster there is only the namespace."""
+
+    namespace: str
+    sandbox: str | None
+    kubeconfig: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class PackageResult:
+    """One package on one version of Kubernetes."""
+
+    package: str
+    version: str | None
+    """None if the package could not be read."""
+    kubernetes: str
+    pods: Pods
+    steps: Sequence[StepResult]
+    ran: str | None = None
+    """The Deployment whose code ran as a local process."""
+    dump: str | None = None
+    """The folder that holds the cluster's state at the first failure."""
+    kept: Kept | None = None
+
+    @property
+    def passed(self) -> bool:
+        return all(step.status != "failed" for step in self.steps)
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for step in self.steps for finding in step.findings]
+
+    @property
+    def title(self) -> str:
+        name = f"{self.package} {self.version}" if self.version else self.package
+        return f"{name} on Kubernetes {self.kubernetes}" if self.kubernetes else name
+
+    def step(self, name: str) -> StepResult:
+        return {step.name: step for step in self.steps}[name]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "package": self.package,
+            "version": self.version,
+            "kubernetes": self.kubernetes,
+            "pods": self.pods,
+            "passed": self.passed,
+            "steps": [step.to_json() for step in self.steps],
+            "ran": self.ran,
+            "dump": self.dump,
+            "kept": self.kept and asdict(self.kept),
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    results: Sequence[PackageResult]
+    seconds: float = 0
+
+    @property
+    def passed(self) -> bool:
+        return all(result.passed for result in self.results)
+
+    @property
+    def is_unreadable(self) -> bool:
+        """Whether nothing could be tested, for faults in the files."""
+        return all(
+            not result.version and result.findings[0].id == "bundle-invalid"
+            for result in self.results
+        )
+
+    @property
+    def caveat(self) -> str:
+        """What the verdicts do not cover, if anything."""
+        if ran := sorted({result.ran for result in self.results if result.ran}):
+            return (
+                f"The code of {', '.join(ran)} ran as a local process, with its own permissions. "
+                "Pods were simulated: no image was pulled."
+            )
+        if any(result.pods == "simulated" and result.version for result in self.results):
+            return "Pods were simulated: no image was pulled, and no operator code ran."
+        return ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "passed": self.passed,
+            "seconds": round(self.seconds, 3),
+            "results": [result.to_json() for result in self.results],
+        }

@@ -1,0 +1,110 @@
+"""Testing many packages: a few sites at once, each taking the next package when it is free."""
+
+import asyncio
+import importlib
+import os
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from olmkit import tasks
+from olmkit.bundle.discover import find_packages
+from olmkit.catalog.sources import is_image
+from olmkit.errors import InputError
+from olmkit.oci.reference import is_reference
+from olmkit.pipeline.options import Options
+from olmkit.pipeline.results import PackageResult, Report
+from olmkit.pipeline.selection import Changes, Source
+from olmkit.pipeline.site import Site
+
+if TYPE_CHECKING:
+    from olmkit.pipeline.trial import Inputs
+
+MAX_KEPT_SANDBOXES = 4
+_MOST_DEFAULT_JOBS = 4  # they share one Python process
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    source: Source
+    k8s_version: str | None
+
+
+async def run_tests(paths: Sequence[str | os.PathLike[str]], options: Options) -> Report:
+    """Test each package that the paths name: bundles, packages, folders of packages or images."""
+    began = monotonic()
+    sources = _sources(paths)
+    versions: list[str | None] = list(dict.fromkeys(options.k8s_versions)) or [None]
+    jobs = [_Job(source, version) for source in _chosen(sources, options) for version in versions]
+    if options.keep and not options.names_a_cluster and len(jobs) > MAX_KEPT_SANDBOXES:
+        raise InputError(f"--keep leaves a sandbox for each test, and at most {MAX_KEPT_SANDBOXES}")
+    queue = deque(sorted(jobs, key=lambda job: versions.index(job.k8s_version)))
+    results: dict[_Job, PackageResult] = {}
+    inputs = asyncio.ensure_future(_read_inputs(options, sources))
+    lanes = [_lane(queue, options, inputs, results) for _ in range(_lane_count(options, jobs))]
+    await tasks.gather(*lanes, inputs, limit=len(lanes) + 1)
+    return Report([results[job] for job in jobs], monotonic() - began)
+
+
+def _sources(paths: Sequence[str | os.PathLike[str]]) -> list[Source]:
+    found: dict[Source, Source] = {}
+    for path in paths:
+        if isinstance(path, str) and is_image(path) and is_reference(path):
+            found[path] = path
+        else:
+            found |= {folder.resolve(): folder for folder in find_packages(Path(path))}
+    return list(found.values())
+
+
+def _chosen(sources: Sequence[Source], options: Options) -> Sequence[Source]:
+    if (options.version or options.from_version) and len(sources) > 1:
+        raise InputError(f"--version and --from need one package, and there are {len(sources)}")
+    if options.changed_since:
+        changes = Changes(options.changed_since)
+        sources = [it for it in sources if not isinstance(it, Path) or changes.touch(it)]
+    return options.shard.of(sources) if options.shard else sources
+
+
+def _lane_count(options: Options, jobs: Sequence[_Job]) -> int:
+    """On the user's cluster packages take turns, since two may bring the same CRD."""
+    default = min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)
+    return min(1 if options.names_a_cluster else options.jobs or default, len(jobs))
+
+
+async def _read_inputs(options: Options, sources: Sequence[Source]) -> "Inputs":
+    # In a thread, so that the control planes start meanwhile.
+    await asyncio.to_thread(importlib.import_module, "olmkit.pipeline.conduct")
+    from olmkit.pipeline.trial import Inputs
+
+    return await Inputs.read(options, sources)
+
+
+async def _lane(
+    queue: deque[_Job],
+    options: Options,
+    inputs: "asyncio.Future[Inputs]",
+    results: dict[_Job, PackageResult],
+) -> None:
+    """Work through the queue. A site is replaced when it cannot be restored."""
+    while queue:
+        job = queue.popleft()
+        site = Site(options, job.k8s_version)
+        try:
+            shared = await inputs
+            from olmkit.pipeline.conduct import Conductor
+
+            conductor = Conductor(shared, site)
+            while True:
+                results[job] = await conductor.test(job.source)
+                if not (_fits(queue, site) and await conductor.restore() and _fits(queue, site)):
+                    break
+                job = queue.popleft()
+        finally:
+            await site.close()
+
+
+def _fits(queue: deque[_Job], site: Site) -> bool:
+    return bool(queue) and queue[0].k8s_version == site.k8s_version

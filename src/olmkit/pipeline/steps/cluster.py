@@ -1,0 +1,34 @@
+"""`cluster` and `olm`: an API server that answers, and an OLM on it."""
+
+from olmkit.api.kinds import OLM_CONFIG
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
+from olmkit.olm import install as installer
+from olmkit.olm.survey import survey
+from olmkit.pipeline.trial import Trial
+
+
+async def cluster(trial: Trial) -> str:
+    trial.cluster = await trial.site.cluster()
+    return "a sandbox" if trial.cluster.box else f"context {trial.client.config.context}"
+
+
+async def olm(trial: Trial) -> str:
+    options, client = trial.options, trial.client
+    if trial.cluster.box:
+        if not options.keep:  # nobody will look at the copies, which are large
+            features = {"features": {"disableCopiedCSVs": True}}
+            await client.patch(OLM_CONFIG, "cluster", patch={"spec": features})
+        return "built-in"
+    installation = await survey(client, None)
+    if installation.state in ("absent", "partial") and options.wants_olm:
+        wanted = installer.Options(
+            version=options.olm_version, manifests=options.olm_manifests, timeout=options.timeout
+        )
+        trial.findings += (await installer.install(client, wanted)).findings
+        return f"installed {(await survey(client, None)).version}"
+    if installation.state == "absent":
+        remedy = "Pass --install-olm, or run `olmkit olm install` first."
+        message = "this cluster has no OLM"
+        raise OlmkitError.of(Finding("olm-not-installed", "error", message, remedy=remedy))
+    return " ".join(map(str, filter(None, (installation.provider, installation.version))))

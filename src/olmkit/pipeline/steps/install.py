@@ -1,0 +1,112 @@
+"""`install`: a fresh install, until the CSV has succeeded."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from olmkit import events, sandbox
+from olmkit.api import csv as csvs
+from olmkit.bundle.model import Bundle
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
+from olmkit.kube.kinds import CRD
+from olmkit.objects import Object, name_of, ref
+from olmkit.operators import install as operators
+from olmkit.operators.groups import InstallMode
+from olmkit.operators.install import Offer
+from olmkit.pipeline.trial import Trial
+from olmkit.pipeline.workspace import Workspace
+
+_PREFERRED_MODES = ("OwnNamespace", "AllNamespaces", "SingleNamespace", "MultiNamespace")
+_UNNAMED_TARGETS = {"SingleNamespace": "a", "MultiNamespace": "ab"}
+
+
+async def install(trial: Trial) -> str:
+    mode = await prepare(trial, [trial.offer])
+    trial.findings += await deploy(trial, trial.offer)
+    if trial.cluster.box:
+        trial.findings += await sandbox.missing_inputs(trial.client, trial.namespace)
+    return f"{trial.offer.bundle.name}, {mode.type}"
+
+
+async def prepare(trial: Trial, offers: Sequence[Offer]) -> InstallMode:
+    """A workspace with no operator in it, in which the offers can be installed in turn."""
+    workspace = trial.workspace or await _open_workspace(trial)
+    await trial.remove_operators()
+    if not trial.cluster.box:
+        names = {name for offer in offers for name in _crd_names(offer)}
+        if foreign := await workspace.foreign_crds(sorted(names)):
+            raise OlmkitError.of(_not_ours(foreign))
+    await workspace.provide(trial.inputs.prerequisites, trial.deadline)
+    bundles = [bundle for offer in offers for bundle in (offer.bundle, *offer.sources)]
+    mode = mode_for(trial.options.install_mode, bundles, workspace.namespace)
+    trial.targets = mode.targets(workspace.namespace)
+    await workspace.watch(trial.targets, trial.deadline)
+    return mode
+
+
+async def deploy(trial: Trial, offer: Offer) -> Sequence[Finding]:
+    """Publish the offer's catalog, and follow OLM to its bundle: from nothing, or by an edge."""
+    trial.has_operators = True
+    try:
+        outcome = await operators.install(
+            trial.client, offer, trial.namespace, deadline=trial.deadline
+        )
+    except OlmkitError as error:
+        obstacles = trial.obstacles[offer.bundle.name]
+        error.findings = tuple(_advised(finding, obstacles) for finding in error.findings)
+        raise
+    return outcome.findings
+
+
+def mode_for(asked: str | None, bundles: Sequence[Bundle], namespace: str) -> InstallMode:
+    """The mode asked for, else one that the first bundle and most of the others support."""
+    supported = [csvs.supported_modes(bundle.csv) for bundle in bundles]
+    chosen = asked or max(
+        _PREFERRED_MODES,
+        key=lambda mode: (mode in supported[0], sum(mode in modes for modes in supported)),
+    )
+    if suffixes := _UNNAMED_TARGETS.get(chosen):
+        return InstallMode(chosen, tuple(f"{namespace[:61]}-{suffix}" for suffix in suffixes))
+    return InstallMode.parse(chosen)
+
+
+async def _open_workspace(trial: Trial) -> Workspace:
+    package = trial.subject.package.name
+    for stale in [] if trial.cluster.box else await Workspace.abandoned(trial.client, package):
+        events.note(f"Clearing namespace {stale.namespace}, left by an earlier test of {package}")
+        await stale.remove_operators(trial.deadline)
+        await stale.close(trial.deadline)
+    trial.workspace = await Workspace.open(trial.client, package, trial.options.namespace)
+    return trial.workspace
+
+
+def _crd_names(offer: Offer) -> list[str]:
+    bundles = [it for package in offer.catalog.packages.values() for it in package.bundles.values()]
+    return [name_of(obj) for it in bundles for obj in it.objects() if obj["kind"] == CRD.name]
+
+
+def _not_ours(crds: Sequence[Object]) -> Finding:
+    command = shlex.join(["kubectl", "delete", "crd", *map(name_of, crds)])
+    return Finding(
+        "crd-already-exists",
+        "error",
+        f"the cluster already has {', '.join(map(name_of, crds))}, "
+        "which this test would overwrite and then delete",
+        object=ref(crds[0]),
+        remedy=f"Use another cluster, or a sandbox. If its resources can all be lost: {command}",
+    )
+
+
+def _advised(finding: Finding, obstacles: Sequence[str]) -> Finding:
+    """A remedy for a cluster's administrator is not always the one for an operator's author."""
+    match finding.id:
+        case "dependency-unsatisfiable":
+            remedy = "Name a catalog that provides it with --catalog, or test its folder too."
+            return replace(finding, evidence=obstacles or finding.evidence, remedy=remedy)
+        case "install-mode-unsupported":
+            return replace(finding, remedy="Name a supported mode with --install-mode.")
+        case "bundle-api-missing":
+            remedy = "If users' clusters have that API, supply its CRD with --apply FILE."
+            return replace(finding, remedy=f"{finding.remedy}\n{remedy}".strip())
+    return finding
