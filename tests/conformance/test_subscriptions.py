@@ -1,8 +1,11 @@
 """From a Subscription to a plan."""
 
+from contextlib import suppress
+
 from olmkit.api import kinds as olm
 from olmkit.api import labels
 from olmkit.kube import kinds
+from olmkit.kube.errors import ApiError
 from olmkit.objects import annotations_of, condition, dig, labels_of, name_of
 from tests import builders
 from tests.conformance.world import bundle
@@ -196,3 +199,19 @@ async def test_the_operator_resource_lists_what_was_installed(world):
     await world.delete(olm.OPERATOR, name)
     uid = operator["metadata"]["uid"]
     await world.until(olm.OPERATOR, name, lambda again: again["metadata"]["uid"] != uid)
+
+
+async def test_a_catalogs_packages_are_listed_as_manifests(world):
+    await world.publish(bundle(world.csv()), bundle(world.csv("1.1.0", replaces="1.0.0")))
+    own = {"catalog": "catalog", "catalog-namespace": world.namespace}
+
+    async def listed():
+        with suppress(ApiError):  # the aggregated API may still be starting
+            return await world.client.list(olm.PACKAGE_MANIFEST, world.namespace, labels=own)
+
+    await world.eventually(listed)
+    [channel] = (await world.get(olm.PACKAGE_MANIFEST, world.package))["status"]["channels"]
+    assert channel["currentCSV"] == world.name("1.1.0")
+    assert channel["currentCSVDesc"]["installModes"] == world.csv()["spec"]["installModes"]
+    assert [entry["version"] for entry in channel["entries"]] == ["1.1.0", "1.0.0"]
+    assert await world.get(olm.PACKAGE_MANIFEST, world.package, "default") is None

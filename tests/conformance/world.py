@@ -15,7 +15,7 @@ from olmkit.kube.watch import Selection, watching
 from olmkit.objects import condition, dig, name_of, namespace_of
 from tests import builders
 
-PATIENCE = 150
+PATIENCE = 100
 
 
 def bundle(csv, *objects, properties=()):

@@ -21,6 +21,7 @@ from olmkit.engine.runtime.cache import Cache
 from olmkit.engine.runtime.queue import Queue
 from olmkit.engine.runtime.writer import Writer
 from olmkit.engine.subscriptions.controller import SUBSCRIPTIONS
+from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ClusterError
@@ -97,7 +98,18 @@ async def running(
         await tasks.gather(*map(_listed, mirrors, background), limit=len(mirrors))
         for controller, queue in zip(_CONTROLLERS, queues, strict=True):
             background += (asyncio.create_task(queue.work()) for _ in range(controller.workers))
+        if sandbox:
+            background.append(asyncio.create_task(_serve_packages(engine)))
         yield
+
+
+async def _serve_packages(engine: Engine) -> None:
+    from olmkit.engine.packages.server import serve  # only a sandbox needs a web server
+
+    try:
+        await serve(engine)
+    except OlmkitError as error:
+        events.note(f"packagemanifests are not served: {error}")
 
 
 async def _follow(mirror: Mirror) -> None:

@@ -1,0 +1,36 @@
+"""`olmkit engine`."""
+
+import click
+
+from olmkit.cli import progress
+from olmkit.cli.options import cluster_options, examples
+from olmkit.cli.registry import registry_options
+from olmkit.oci.options import RegistryOptions
+
+
+@click.command(
+    epilog=examples("olmkit engine --context kind-kind", "olmkit engine --use-http"),
+)
+@cluster_options()
+@registry_options
+def engine(
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+    timeout: float,
+    registry: RegistryOptions,
+) -> None:
+    """Run the built-in OLM against a cluster, until interrupted.
+
+    It installs OLM's CRDs, then serves every namespace from this machine. Installed operators
+    keep running when it stops. It is meant for development clusters: in production, run
+    upstream's OLM (`olmkit olm install`).
+    """
+    from olmkit.engine.standalone import serve
+    from olmkit.kube.client import connect
+
+    async def run() -> None:
+        async with connect(kubeconfig, context, namespace) as client:
+            await serve(client, registry, timeout=timeout)
+
+    progress.run(run())

@@ -1,0 +1,1 @@
+"""PackageManifests: the catalogs' packages, as an aggregated API."""

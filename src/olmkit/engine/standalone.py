@@ -1,0 +1,73 @@
+"""The engine as a process of its own, serving a cluster that has no OLM."""
+
+import asyncio
+
+from olmkit import events, tasks
+from olmkit.api import kinds as olm
+from olmkit.engine.lease import Lease
+from olmkit.engine.run import running
+from olmkit.engine.setup import GLOBAL_NAMESPACE, install_api
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.kube.watch import Selection, View, watching
+from olmkit.objects import Object, dig, ref
+from olmkit.oci.options import RegistryOptions
+
+_RIVALS = (
+    Selection(kinds.DEPLOYMENT, labels="app in (olm-operator,catalog-operator)"),
+    Selection.named(kinds.API_SERVICE, f"v1.{olm.PACKAGE_MANIFEST.group}"),
+)
+
+
+async def serve(client: Client, registry: RegistryOptions, *, timeout: float) -> None:
+    """Run until cancelled, or until another OLM appears. `timeout` bounds the start."""
+    lease = Lease(client)
+    async with watching(client, *_RIVALS) as rivals:
+        _refuse_rivals(rivals)
+        try:
+            async with asyncio.timeout(timeout):
+                await client.apply(kinds.NAMESPACE.new(GLOBAL_NAMESPACE))
+                await lease.acquire()
+        except TimeoutError:
+            raise OlmkitError("timed out while waiting for the engine's Lease") from None
+        try:
+            await tasks.gather(lease.keep(), _watch_rivals(rivals), _run(client, registry, timeout))
+        finally:
+            await lease.release()
+
+
+async def _run(client: Client, registry: RegistryOptions, timeout: float) -> None:
+    try:
+        with events.task("Installing OLM's API"):
+            await asyncio.wait_for(install_api(client), timeout)
+    except TimeoutError:
+        raise OlmkitError("timed out while waiting for OLM's CRDs to be established") from None
+    async with running(client, registry=registry):
+        events.note(f"Serving {client.transport.address}. Press Ctrl-C to stop.")
+        await asyncio.Future()
+
+
+async def _watch_rivals(rivals: View) -> None:
+    async for _ in rivals.changes():
+        _refuse_rivals(rivals)
+
+
+def _refuse_rivals(rivals: View) -> None:
+    """Two sets of controllers would undo each other's work."""
+    if found := [obj for obj in rivals.all() if _is_active(obj)]:
+        finding = Finding(
+            "another-olm-running",
+            "error",
+            "this cluster has an OLM already, and the engine does not run beside one",
+            object=ref(found[0]),
+            evidence=[f"{ref(obj)} exists" for obj in found],
+            remedy="Use that OLM, or remove it with `olmkit olm uninstall`. A sandbox has the "
+            "engine built in, unless it was started with --bare.",
+        )
+        raise OlmkitError.of(finding)
+
+
+def _is_active(obj: Object) -> bool:
+    return kinds.API_SERVICE.matches(obj) or dig(obj, "spec", "replicas") != 0
