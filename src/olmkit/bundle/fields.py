@@ -1,133 +1,265 @@
-"""The shapes of a bundle's manifests, as far as olmkit reads them. OLM refuses other types."""
+"""The shapes of a bundle's manifests. OLM refuses other types, and drops other fields.
 
-from olmkit.bundle.shapes import Shape
+`needs` lists only fields that Go writes back as null, which the API server then refuses.
+"""
 
-_STRINGS: Shape = {str: str}
-_METADATA: Shape = {"name": str, "namespace": str, "labels": _STRINGS, "annotations": _STRINGS}
-_SELECTOR: Shape = {
-    "matchLabels": _STRINGS,
-    "matchExpressions": [{"key": str, "operator": str, "values": [str]}],
+from olmkit.bundle.shapes import Record, Shape, alike
+from olmkit.objects import Object
+
+_TEXTS = {str: str}
+_INT_OR_STRING = (int, str)
+_SELECTOR = Record(matchLabels=_TEXTS, matchExpressions=[Record("key operator", values=[str])])
+_METADATA = Record(
+    "name generateName namespace selfLink uid resourceVersion creationTimestamp",
+    generation=int,
+    finalizers=[str],
+    **alike(_TEXTS, "labels annotations"),
+    **alike(object, "ownerReferences managedFields"),
+)
+_RULE = Record(**alike([str], "apiGroups resources resourceNames nonResourceURLs verbs"))
+
+# Pods
+
+_QUANTITIES = {str: (str, int, float)}
+_RESOURCES = Record(limits=_QUANTITIES, requests=_QUANTITIES, claims=object)
+_PROBE = Record(
+    httpGet=Record("host path scheme", port=_INT_OR_STRING, httpHeaders=[Record("name value")]),
+    tcpSocket=Record("host", port=_INT_OR_STRING),
+    grpc=Record("service", port=int),
+    exec=Record(command=[str]),
+    **alike(int, "initialDelaySeconds timeoutSeconds periodSeconds terminationGracePeriodSeconds"),
+    **alike(int, "successThreshold failureThreshold"),
+)
+_SECURITY: dict[str, Shape] = {
+    "runAsNonRoot": bool,
+    **alike(int, "runAsUser runAsGroup"),
+    **alike(dict, "seLinuxOptions seccompProfile appArmorProfile windowsOptions"),
 }
-_RULE: Shape = {
-    "apiGroups": [str],
-    "apiVersions": [str],
-    "resources": [str],
-    "resourceNames": [str],
-    "nonResourceURLs": [str],
-    "verbs": [str],
-}
-_SOURCE: Shape = {"name": str, "key": str, "optional": bool}
-_CONTAINER: Shape = {
-    "name": str,
-    "image": str,
-    "command": [str],
-    "args": [str],
-    "env": [
-        {
-            "name": str,
-            "value": str,
-            "valueFrom": {"secretKeyRef": _SOURCE, "configMapKeyRef": _SOURCE},
-        }
+_SOURCE = Record("name key", optional=bool)
+_CONTAINER = Record(
+    "name image imagePullPolicy workingDir restartPolicy "
+    "terminationMessagePath terminationMessagePolicy",
+    env=[
+        Record(
+            "name value",
+            valueFrom=Record(
+                fieldRef=Record("apiVersion fieldPath"),
+                **alike(_SOURCE, "secretKeyRef configMapKeyRef"),
+                **alike(dict, "resourceFieldRef fileKeyRef"),
+            ),
+        )
     ],
-    "envFrom": [{"secretRef": _SOURCE, "configMapRef": _SOURCE}],
-    "ports": [{"name": str, "containerPort": int}],
-    "resources": {"requests": dict, "limits": dict},
-    "securityContext": dict,
-    "volumeMounts": [{"name": str, "mountPath": str}],
+    envFrom=[Record("prefix", secretRef=_SOURCE, configMapRef=_SOURCE)],
+    ports=[Record("name protocol hostIP", containerPort=int, hostPort=int)],
+    volumeMounts=[
+        Record(
+            "name mountPath subPath subPathExpr mountPropagation recursiveReadOnly", readOnly=bool
+        )
+    ],
+    resources=_RESOURCES,
+    securityContext=Record(
+        "procMount",
+        capabilities=Record(add=[str], drop=[str]),
+        **alike(bool, "privileged allowPrivilegeEscalation readOnlyRootFilesystem"),
+        **_SECURITY,
+    ),
+    lifecycle=dict,
+    **alike([str], "command args"),
+    **alike(bool, "stdin stdinOnce tty"),
+    **alike(_PROBE, "livenessProbe readinessProbe startupProbe"),
+    **alike([dict], "volumeDevices resizePolicy restartPolicyRules"),
+)
+_FILES: dict[str, Shape] = {
+    "defaultMode": int,
+    "optional": bool,
+    "items": [Record("key path", mode=int)],
 }
-_POD: Shape = {
-    "serviceAccountName": str,
-    "containers": [_CONTAINER],
-    "initContainers": [_CONTAINER],
-    "volumes": [{"name": str, "secret": {"secretName": str}, "configMap": _SOURCE}],
-    "affinity": dict,
-    "nodeSelector": _STRINGS,
-    "securityContext": dict,
-    "tolerations": [dict],
+_VOLUME = Record(
+    "name",
+    secret=Record("secretName", **_FILES),
+    configMap=Record("name", **_FILES),
+    **alike(dict, "emptyDir hostPath projected downwardAPI persistentVolumeClaim ephemeral csi"),
+    **alike(dict, "image nfs iscsi fc rbd cephfs cinder glusterfs flexVolume flocker gitRepo"),
+    **alike(dict, "awsElasticBlockStore azureDisk azureFile gcePersistentDisk vsphereVolume"),
+    **alike(dict, "photonPersistentDisk portworxVolume quobyte scaleIO storageos"),
+)
+_POD = Record(
+    "serviceAccountName serviceAccount restartPolicy dnsPolicy hostname hostnameOverride subdomain "
+    "nodeName schedulerName priorityClassName preemptionPolicy runtimeClassName",
+    needs="containers",
+    volumes=[_VOLUME],
+    imagePullSecrets=[Record("name")],
+    tolerations=[Record("key operator value effect", tolerationSeconds=int)],
+    nodeSelector=_TEXTS,
+    resources=_RESOURCES,
+    affinity=Record(**alike(dict, "nodeAffinity podAffinity podAntiAffinity")),
+    securityContext=Record(
+        "fsGroupChangePolicy seLinuxChangePolicy supplementalGroupsPolicy",
+        fsGroup=int,
+        supplementalGroups=[int],
+        sysctls=[Record("name value")],
+        **_SECURITY,
+    ),
+    **alike([_CONTAINER], "containers initContainers"),
+    **alike(int, "terminationGracePeriodSeconds activeDeadlineSeconds priority"),
+    **alike(bool, "automountServiceAccountToken enableServiceLinks shareProcessNamespace"),
+    **alike(bool, "hostNetwork hostPID hostIPC hostUsers setHostnameAsFQDN"),
+    **alike(dict, "dnsConfig os overhead schedulingGroup"),
+    **alike([dict], "hostAliases readinessGates resourceClaims schedulingGates"),
+    **alike([dict], "topologySpreadConstraints ephemeralContainers"),
+)
+_DEPLOYMENT_SPEC = Record(
+    needs="selector template",
+    selector=_SELECTOR,
+    template=Record(needs="spec", metadata=_METADATA, spec=_POD),
+    strategy=Record(
+        "type", rollingUpdate=Record(maxSurge=_INT_OR_STRING, maxUnavailable=_INT_OR_STRING)
+    ),
+    paused=bool,
+    **alike(int, "replicas minReadySeconds revisionHistoryLimit progressDeadlineSeconds"),
+)
+
+# ClusterServiceVersion
+
+_DESCRIPTOR = Record("path displayName description", value=object, **alike([str], "x-descriptors"))
+_DESCRIBED = {
+    "resources": [Record("name kind version")],
+    **alike([_DESCRIPTOR], "specDescriptors statusDescriptors actionDescriptors"),
 }
-_DEPLOYMENT: Shape = {
-    "name": str,
-    "label": _STRINGS,
-    "spec": {
-        "replicas": int,
-        "selector": _SELECTOR,
-        "template": {"metadata": _METADATA, "spec": _POD},
-    },
+# Go has no `group` here, but many CSVs repeat it from the name, which does no harm.
+_OWNED_CRD = Record("name group version kind displayName description", **_DESCRIBED)
+_OWNED_API = Record(
+    "name group version kind displayName description deploymentName",
+    containerPort=int,
+    **_DESCRIBED,
+)
+_PERMISSION = Record("serviceAccountName", needs="rules", rules=[Record(needs="verbs", **_RULE)])
+_WEBHOOK = Record(
+    "type generateName deploymentName webhookPath sideEffects "
+    "failurePolicy matchPolicy reinvocationPolicy",
+    needs="admissionReviewVersions sideEffects",
+    targetPort=_INT_OR_STRING,
+    objectSelector=_SELECTOR,
+    rules=[Record("scope", **alike([str], "apiGroups apiVersions operations resources"))],
+    **alike(int, "containerPort timeoutSeconds"),
+    **alike([str], "admissionReviewVersions conversionCRDs"),
+)
+_STRATEGY = Record(
+    needs="deployments",
+    deployments=[Record("name", needs="spec", label=_TEXTS, spec=_DEPLOYMENT_SPEC)],
+    **alike([_PERMISSION], "permissions clusterPermissions"),
+)
+_CSV_SPEC = Record(
+    "version release displayName description maturity replaces minKubeVersion",
+    install=Record("strategy", needs="spec", spec=_STRATEGY),
+    installModes=[Record("type", supported=bool)],
+    customresourcedefinitions=Record(owned=[_OWNED_CRD], required=[_OWNED_CRD]),
+    apiservicedefinitions=Record(owned=[_OWNED_API], required=[_OWNED_API]),
+    webhookdefinitions=[_WEBHOOK],
+    nativeAPIs=[Record("group version kind")],
+    relatedImages=[Record("name image")],
+    provider=Record("name url"),
+    links=[Record("name url")],
+    maintainers=[Record("name email")],
+    icon=[Record("base64data mediatype")],
+    cleanup=Record(enabled=bool),
+    selector=_SELECTOR,
+    **alike([str], "keywords skips"),
+    **alike(_TEXTS, "labels annotations"),
+)
+
+# CustomResourceDefinition
+
+SCHEMA = Record(
+    "type format title description pattern id $schema $ref "
+    "x-kubernetes-list-type x-kubernetes-map-type",
+    **alike(object, "default example externalDocs dependencies additionalItems"),
+    **alike([str], "required x-kubernetes-list-map-keys"),
+    **alike(float, "minimum maximum multipleOf"),
+    **alike(int, "minLength maxLength minItems maxItems minProperties maxProperties"),
+    **alike(bool, "nullable uniqueItems exclusiveMinimum exclusiveMaximum"),
+    **alike(bool, "x-kubernetes-preserve-unknown-fields x-kubernetes-embedded-resource"),
+    **alike(bool, "x-kubernetes-int-or-string"),
+)
+"""An `openAPIV3Schema`. Schemas are most of a bundle, so only the validator looks inside."""
+
+SCHEMA |= {
+    "not": SCHEMA,
+    "enum": list,
+    "items": (SCHEMA, [SCHEMA]),
+    "additionalProperties": (SCHEMA, bool),
+    "x-kubernetes-validations": [
+        Record("rule message messageExpression reason fieldPath", optionalOldSelf=bool)
+    ],
+    **alike([SCHEMA], "allOf anyOf oneOf"),
+    **alike({str: SCHEMA}, "properties patternProperties definitions"),
 }
-_PERMISSION: Shape = {"serviceAccountName": str, "rules": [_RULE]}
-_API: Shape = {
-    **dict.fromkeys(("name", "group", "version", "kind", "deploymentName"), str),
-    "displayName": str,
-    "description": str,
-    "containerPort": int,
-}
-_APIS: Shape = {"owned": [_API], "required": [_API]}
-_WEBHOOK: Shape = {
-    **dict.fromkeys(("type", "generateName", "deploymentName", "webhookPath", "sideEffects"), str),
-    "containerPort": int,
-    "admissionReviewVersions": [str],
-    "conversionCRDs": [str],
-    "objectSelector": _SELECTOR,
-    "rules": [{**_RULE, "operations": [str]}],
-}
-_OBJECT: Shape = {"apiVersion": str, "metadata": _METADATA}
-_CSV: Shape = {
-    **_OBJECT,
-    "spec": {
-        **dict.fromkeys(("version", "release", "replaces", "minKubeVersion"), str),
-        **dict.fromkeys(("displayName", "description", "maturity"), str),
-        "skips": [str],
-        "keywords": [str],
-        "labels": _STRINGS,
-        "annotations": _STRINGS,
-        "provider": {"name": str, "url": str},
-        "maintainers": [{"name": str, "email": str}],
-        "links": [{"name": str, "url": str}],
-        "icon": [{"base64data": str, "mediatype": str}],
-        "installModes": [{"type": str, "supported": bool}],
-        "relatedImages": [{"name": str, "image": str}],
-        "nativeAPIs": [_API],
-        "customresourcedefinitions": _APIS,
-        "apiservicedefinitions": _APIS,
-        "webhookdefinitions": [_WEBHOOK],
-        "install": {
-            "strategy": str,
-            "spec": {
-                "deployments": [_DEPLOYMENT],
-                "permissions": [_PERMISSION],
-                "clusterPermissions": [_PERMISSION],
-            },
-        },
-    },
-}
-_VALIDATION: Shape = {"openAPIV3Schema": dict}
-_CRD: Shape = {
-    **_OBJECT,
-    "spec": {
-        "group": str,
-        "scope": str,
-        "version": str,
-        "names": {"kind": str, "plural": str, "singular": str, "shortNames": [str]},
-        "versions": [{"name": str, "served": bool, "storage": bool, "schema": _VALIDATION}],
-        "validation": _VALIDATION,
-        "conversion": {"strategy": str, "webhook": dict},
-    },
-}
-_ROLE: Shape = {**_OBJECT, "rules": [_RULE]}
-_BINDING: Shape = {
-    **_OBJECT,
-    "roleRef": {"kind": str, "name": str},
-    "subjects": [{"kind": str, "name": str, "namespace": str}],
-}
-_BY_KIND = {
-    "ClusterServiceVersion": _CSV,
-    "CustomResourceDefinition": _CRD,
-    "Role": _ROLE,
-    "ClusterRole": _ROLE,
+_VALIDATION = Record(openAPIV3Schema=dict)
+_CLIENT = Record("url caBundle", service=Record("namespace name path", port=int))
+
+
+def _served(path_key: str) -> dict[str, Shape]:
+    scale = Record("specReplicasPath statusReplicasPath labelSelectorPath")
+    column = Record(f"name type format description {path_key}", priority=int)
+    return {
+        "subresources": Record(status=Record(), scale=scale),
+        "additionalPrinterColumns": [column],
+        "selectableFields": [Record("jsonPath")],
+    }
+
+
+def _crd_spec(path_key: str, **fields: Shape) -> Record:
+    flags = alike(bool, "served storage deprecated")
+    version = Record("name deprecationWarning", schema=_VALIDATION, **flags, **_served(path_key))
+    names = Record("plural singular kind listKind", shortNames=[str], categories=[str])
+    return Record(
+        "group scope", names=names, versions=[version], preserveUnknownFields=bool, **fields
+    )
+
+
+_CRD_SPEC = _crd_spec(
+    "jsonPath",
+    conversion=Record(
+        "strategy", webhook=Record(clientConfig=_CLIENT, conversionReviewVersions=[str])
+    ),
+)
+_BETA_CRD_SPEC = _crd_spec(
+    "JSONPath",
+    version=str,
+    validation=_VALIDATION,
+    conversion=Record("strategy", webhookClientConfig=_CLIENT, conversionReviewVersions=[str]),
+    **_served("JSONPath"),
+)
+
+
+def _kind(**fields: Shape) -> Record:
+    return Record("apiVersion kind", metadata=_METADATA, status=object, **fields)
+
+
+_BINDING = _kind(
+    roleRef=Record("apiGroup kind name"), subjects=[Record("apiGroup kind name namespace")]
+)
+_SERVICE_PORT = Record(
+    "name protocol appProtocol", port=int, nodePort=int, targetPort=_INT_OR_STRING
+)
+_KINDS = {
+    "ClusterServiceVersion": _kind(spec=_CSV_SPEC),
+    "CustomResourceDefinition": _kind(spec=_CRD_SPEC),
+    "Role": _kind(rules=[_RULE]),
+    "ClusterRole": _kind(rules=[_RULE], aggregationRule=dict),
     "RoleBinding": _BINDING,
     "ClusterRoleBinding": _BINDING,
+    "ConfigMap": _kind(data=_TEXTS, binaryData=_TEXTS, immutable=bool),
+    "Secret": _kind(type=str, data=_TEXTS, stringData=_TEXTS, immutable=bool),
+    "Service": _kind(
+        spec={"type": str, "clusterIP": str, "ports": [_SERVICE_PORT], "selector": _TEXTS}
+    ),
 }
+_BETA_CRD = _kind(spec=_BETA_CRD_SPEC)
+_OTHER = {"apiVersion": str, "metadata": _METADATA}
 
 
-def shape_of(kind: str) -> Shape:
-    return _BY_KIND.get(kind, _OBJECT)
+def shape_of(manifest: Object) -> Shape:
+    shape = _KINDS.get(manifest["kind"], _OTHER)
+    is_beta = manifest.get("apiVersion") == "apiextensions.k8s.io/v1beta1"
+    return _BETA_CRD if is_beta and manifest["kind"] == "CustomResourceDefinition" else shape

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from olmkit.bundle.shapes import FieldPath, dotted
 from olmkit.findings import Finding, Severity
 from olmkit.objects import ref
 from olmkit.yamlio import Document
-
-Steps = tuple[str | int, ...]
 
 _SHOWN = 5
 
@@ -18,7 +17,7 @@ class Node:
     value: Any
     """None where the manifest has nothing."""
     document: Document
-    path: Steps = ()
+    path: FieldPath = ()
 
     def get(self, *steps: str | int) -> Any:
         value = self.value
@@ -104,7 +103,3 @@ def abridged(lines: Sequence[str]) -> Sequence[str]:
     return (
         lines if len(lines) <= _SHOWN + 1 else [*lines[:_SHOWN], f"and {len(lines) - _SHOWN} more"]
     )
-
-
-def dotted(path: Steps) -> str:
-    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path).removeprefix(".")

@@ -1,20 +1,23 @@
 """What a rule looks at, and how rules are collected."""
 
+import marshal
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from olmkit.bundle import fields
 from olmkit.bundle.model import CRD_KIND, CSV_KIND, Bundle
-from olmkit.checks import shape, shapes
+from olmkit.bundle.shapes import Flaw, decode
 from olmkit.checks.node import Node
 from olmkit.findings import Finding
 from olmkit.semver import Version
+from olmkit.yamlio import Document
 
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
     node: Node
-    flaws: list[shape.Flaw]
+    flaws: list[Flaw]
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,7 @@ class Subject:
 
     @cached_property
     def decoded(self) -> list[Manifest]:
-        manifests = []
-        for document in self.bundle.manifests:
-            flaws: list[shape.Flaw] = []
-            record = shapes.shape_of(document.value.get("apiVersion"), document.value["kind"])
-            value = shape.conform(document.value, record, flaws)
-            manifests.append(Manifest(Node(value, document), flaws))
-        return manifests
+        return list(map(_decode, self.bundle.manifests))
 
     @cached_property
     def manifests(self) -> list[Node]:
@@ -86,6 +83,18 @@ class Subject:
     @property
     def owned_api_services(self) -> list[Node]:
         return self.csv.each("spec", "apiservicedefinitions", "owned")
+
+
+def _decode(document: Document) -> Manifest:
+    value = marshal.loads(marshal.dumps(document.value, 2))  # a deep copy, and a fast one
+    flaws = decode(value, fields.shape_of(value))
+    node = Node(value, document)
+    if value["kind"] == CRD_KIND:
+        versions = (version.at("schema") for version in node.each("spec", "versions"))
+        for holder in (node.at("spec", "validation"), *versions):
+            if (schema := holder.at("openAPIV3Schema")).value:
+                flaws += decode(schema.value, fields.SCHEMA, schema.path)
+    return Manifest(node, flaws)
 
 
 Rule = Callable[[Subject], Iterable[Finding]]

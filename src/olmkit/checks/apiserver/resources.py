@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from olmkit.api import crd_schema
-from olmkit.checks.node import Steps, dotted
+from olmkit.bundle.shapes import FieldPath, dotted
 from olmkit.objects import Object
 
 IMPLICIT_FIELDS = {"apiVersion": "string", "kind": "string", "metadata": "object"}
@@ -33,7 +33,13 @@ class _Walk:
         self.pruned: list[str] = []
 
     def store(
-        self, value: Any, schema: Object, visited: Object, path: Steps, *, is_resource: bool = False
+        self,
+        value: Any,
+        schema: Object,
+        visited: Object,
+        path: FieldPath,
+        *,
+        is_resource: bool = False,
     ) -> Any:
         """The value as it would be stored.
 
@@ -76,7 +82,8 @@ class _Walk:
             for key, item in value.items()
             if item is not None or properties.get(key, {}).get("nullable")
         }
-        return {key: s["default"] for key, s in properties.items() if "default" in s} | given
+        defaults = {key: field.get("default") for key, field in properties.items()}
+        return {key: default for key, default in defaults.items() if default is not None} | given
 
 
 def field_at(schema: Object, path: str) -> Object | None:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from olmkit.bundle.shapes import FieldPath
 from olmkit.checks.apiserver import cel, lists, names, patterns, resources
-from olmkit.checks.node import Node, Refusal, Steps
+from olmkit.checks.node import Node, Refusal
 from olmkit.objects import Object
 
 _INT_OR_STRING = "x-kubernetes-int-or-string"
@@ -61,7 +62,7 @@ def refusals(root: Node, *, beta: bool, prunes: bool, has_status: bool) -> Itera
 def _collect(
     root: Node,
     schema: Any,
-    path: Steps,
+    path: FieldPath,
     sites: list[_Site],
     *,
     in_junctor: bool,
@@ -144,7 +145,7 @@ def _keywords(node: Node, *, beta: bool) -> Iterator[Refusal]:
         yield node.at("items"), "must be one schema, not a list"
     if schema.get(_PRESERVE) is False:
         yield node.at(_PRESERVE), "must be true or absent"
-    if beta and "default" in schema:
+    if beta and schema.get("default") is not None:
         yield node.at("default"), "cannot be set in a v1beta1 CRD; use apiextensions.k8s.io/v1"
 
 
@@ -170,7 +171,7 @@ def _only_restricts(node: Node) -> Iterator[Refusal]:
     reason = "is not allowed inside allOf, anyOf, oneOf or not, for the schema to be structural"
     for child in node.each():
         shapes = child.key in _NOT_IN_A_JUNCTOR or child.key.startswith("x-kubernetes-")
-        if shapes and (child.value or child.key == "default"):
+        if shapes and (child.value or (child.key == "default" and child.value is not None)):
             yield child, reason
     if node.get("properties", "metadata") is not None:
         yield node.at("properties", "metadata"), reason

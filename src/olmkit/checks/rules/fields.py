@@ -2,24 +2,32 @@
 
 from collections.abc import Iterator
 
-from olmkit.checks import shape, shapes
+from olmkit.bundle import fields
+from olmkit.bundle.model import CSV_KIND
+from olmkit.bundle.shapes import Flaw, Record, Shape, complaint
 from olmkit.checks.node import Node, also
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
 
 rule = Rules()
 
-_ANNOTATIONS = {"skiprange": "olm.skipRange", "olm.skiprange": "olm.skipRange"} | {
+_ANNOTATIONS = {"skiprange": "olm.skipRange"} | {
     name.lower(): name
-    for name in ("alm-examples", "capabilities", "categories", "containerImage", "createdAt")
+    for name in (
+        *("olm.skipRange", "alm-examples", "capabilities", "categories"),
+        *("containerImage", "createdAt", "repository", "support"),
+    )
 }
+_NEARBY_LEVELS = 2
 
 
 @rule
 def fields_have_their_types(subject: Subject) -> Iterator[Finding]:
+    """The loader has reported most of these already. What is left is inside CRDs' schemas."""
     for node, flaw, others in _flaws(subject, "type"):
-        remedy = "Write it in quotes." if flaw.detail == "a string" else "Correct the value."
-        yield node.error("bundle-invalid", f"{node.where} must be {flaw.detail}", remedy, others)
+        message = complaint(node.document, flaw)
+        id_ = "crd-rejected" if "openAPIV3Schema" in node.path else "bundle-invalid"
+        yield node.error(id_, message, "Correct the value.", others)
 
 
 @rule
@@ -31,37 +39,57 @@ def required_fields_are_present(subject: Subject) -> Iterator[Finding]:
 @rule
 def fields_are_known(subject: Subject) -> Iterator[Finding]:
     for node, flaw, others in _flaws(subject, "unknown"):
-        message = f"{node.where} is not a field there, so OLM drops it"
-        yield node.warning("field-unknown", message, _advice(node, flaw), others)
+        message = f"{node.where} is not a field, so OLM drops it"
+        yield node.warning("field-unknown", message, _advice(node, flaw.expected), others)
     for node, flaw, others in _flaws(subject, "case"):
         message = f"{node.where} is in the wrong case, which only some tools forgive"
-        yield node.warning("field-unknown", message, f"Write {flaw.detail}.", others)
+        yield node.warning("field-unknown", message, f"Write {flaw.expected}.", others)
 
 
-def _flaws(subject: Subject, kind: str) -> Iterator[tuple[Node, shape.Flaw, list[str]]]:
+def _flaws(subject: Subject, kind: str) -> Iterator[tuple[Node, Flaw, list[str]]]:
     """The first of each mistake in each manifest, and where else it is made."""
     for manifest in subject.decoded:
-        alike: dict[object, list[shape.Flaw]] = {}
+        alike: dict[object, list[Flaw]] = {}
         for flaw in manifest.flaws:
             if flaw.kind == kind:
-                alike.setdefault((flaw.path[-1], flaw.detail, flaw.record), []).append(flaw)
+                alike.setdefault((flaw.path[-1], id(flaw.expected)), []).append(flaw)
         for first, *others in alike.values():
             nodes = (manifest.node.at(*flaw.path) for flaw in others)
             yield manifest.node.at(*first.path), first, also(nodes)
 
 
-def _advice(node: Node, flaw: shape.Flaw) -> str:
+def _advice(stray: Node, siblings: Record) -> str:
     import difflib
 
-    kind = node.document.value["kind"]
-    if kind == "ClusterServiceVersion" and (name := _ANNOTATIONS.get(node.key.lower())):
-        return f"Move it to metadata.annotations, as {name}."
-    siblings = flaw.record.fields if flaw.record else ()
-    if close := difflib.get_close_matches(node.key, siblings, n=1, cutoff=0.8):
+    manifest = stray.document.value
+    annotation = _ANNOTATIONS.get(stray.key.lower())
+    if annotation and manifest["kind"] == CSV_KIND and len(stray.path) <= 2:
+        return f"Move it to metadata.annotations, as {annotation}."
+    if close := difflib.get_close_matches(stray.key, siblings, n=1, cutoff=0.8):
         return f"Did you mean {close[0]}?"
-    if "openAPIV3Schema" in node.path:
+    if "openAPIV3Schema" in stray.path:
         return "If it is a field of the resource, move it under `properties`; else remove it."
-    home = shape.nearest_home(
-        shapes.shape_of(node.document.value.get("apiVersion"), kind), flaw.path
+    here = [step for step in stray.path[:-1] if isinstance(step, str)]
+    homes = sorted(
+        (_levels_between(here, home), ".".join(home))
+        for home in _homes(stray.key, fields.shape_of(manifest), [])
     )
-    return f"Move it to {home}, or remove it." if home else "Remove it."
+    if homes and homes[0][0] <= _NEARBY_LEVELS:
+        return f"Move it to {homes[0][1] or 'the top level'}, or remove it."
+    return "Remove it."
+
+
+def _homes(key: str, shape: Shape, place: list[str]) -> Iterator[list[str]]:
+    """The places that have a field of this name."""
+    if isinstance(shape, list):
+        yield from _homes(key, shape[0], place)
+    elif isinstance(shape, Record):
+        if key in shape:
+            yield place
+        for name, field in shape.items():
+            yield from _homes(key, field, [*place, name])
+
+
+def _levels_between(one: list[str], other: list[str]) -> int:
+    shared = max(n for n in range(min(len(one), len(other)) + 1) if one[:n] == other[:n])
+    return len(one) + len(other) - 2 * shared
