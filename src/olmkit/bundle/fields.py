@@ -4,7 +4,6 @@
 """
 
 from olmkit.bundle.shapes import Record, Shape, alike
-from olmkit.objects import Object
 
 _TEXTS = {str: str}
 _INT_OR_STRING = (int, str)
@@ -242,9 +241,17 @@ _BINDING = _kind(
 _SERVICE_PORT = Record(
     "name protocol appProtocol", port=int, nodePort=int, targetPort=_INT_OR_STRING
 )
+_ADMISSION = {
+    **{key: _WEBHOOK[key] for key in ("rules", "objectSelector", "admissionReviewVersions")},
+    "name": str,
+    "clientConfig": _CLIENT,
+}
 _KINDS = {
     "ClusterServiceVersion": _kind(spec=_CSV_SPEC),
     "CustomResourceDefinition": _kind(spec=_CRD_SPEC),
+    "Deployment": _kind(spec=_DEPLOYMENT_SPEC),
+    "ValidatingWebhookConfiguration": _kind(webhooks=[_ADMISSION]),
+    "MutatingWebhookConfiguration": _kind(webhooks=[_ADMISSION]),
     "Role": _kind(rules=[_RULE]),
     "ClusterRole": _kind(rules=[_RULE], aggregationRule=dict),
     "RoleBinding": _BINDING,
@@ -259,7 +266,7 @@ _BETA_CRD = _kind(spec=_BETA_CRD_SPEC)
 _OTHER = {"apiVersion": str, "metadata": _METADATA}
 
 
-def shape_of(manifest: Object) -> Shape:
-    shape = _KINDS.get(manifest["kind"], _OTHER)
-    is_beta = manifest.get("apiVersion") == "apiextensions.k8s.io/v1beta1"
-    return _BETA_CRD if is_beta and manifest["kind"] == "CustomResourceDefinition" else shape
+def shape_of(kind: str, api_version: object = None) -> Shape:
+    if (kind, api_version) == ("CustomResourceDefinition", "apiextensions.k8s.io/v1beta1"):
+        return _BETA_CRD
+    return _KINDS.get(kind, _OTHER)

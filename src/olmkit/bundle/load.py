@@ -167,6 +167,6 @@ def _read_manifest(path: Path, problems: Problems) -> Document | None:
             problems.refuse(extra.error("a second ClusterServiceVersion in this file"))
         else:
             problems.note(extra.error(cause), "Move it to a file of its own.", "warning")
-    for mistake in conform(documents[0], shape_of(documents[0].value)):
+    for mistake in conform(documents[0], shape_of(kind, documents[0].value.get("apiVersion"))):
         problems.refuse(mistake)
     return documents[0]

@@ -38,8 +38,9 @@ class Node:
     def each(self, *steps: str | int) -> list["Node"]:
         """The items of a list, or the values of a map."""
         parent = self.at(*steps)
-        keys = range(len(parent.value)) if isinstance(parent.value, list) else parent.value or ()
-        return [parent.at(key) for key in keys]
+        if isinstance(parent.value, list):
+            return [parent.at(index) for index in range(len(parent.value))]
+        return [parent.at(key) for key in parent.value] if isinstance(parent.value, dict) else []
 
     @property
     def key(self) -> str:
@@ -58,7 +59,7 @@ class Node:
             severity,
             message,
             object=ref(root) if isinstance(root, dict) and "kind" in root else None,
-            evidence=abridged(evidence),
+            evidence=evidence,
             remedy=remedy,
             file=self.document.file,
             line=self.document.line_of(*self.path),
@@ -85,8 +86,8 @@ def refused(id_: str, refusals: Iterable[Refusal], remedy: str) -> Iterator[Find
         yield first.error(id_, f"{first.where} {reason}", remedy, also(others))
 
 
-def also(others: Iterable[Node]) -> list[str]:
-    return [f"also {node.where}" for node in others]
+def also(others: Iterable[Node]) -> Sequence[str]:
+    return abridged([f"also {node.where}" for node in others])
 
 
 def repeated(nodes: Iterable[Node]) -> Iterator[Node]:

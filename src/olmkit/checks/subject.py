@@ -4,14 +4,19 @@ import marshal
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Generic, ParamSpec
 
 from olmkit.bundle import fields
-from olmkit.bundle.model import CRD_KIND, CSV_KIND, Bundle
+from olmkit.bundle.model import CHANNELS, CRD_KIND, CSV_KIND, Bundle
 from olmkit.bundle.shapes import Flaw, decode
+from olmkit.checks.apiserver.deployment import containers
 from olmkit.checks.node import Node
 from olmkit.findings import Finding
+from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 from olmkit.yamlio import Document
+
+P = ParamSpec("P")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,7 @@ class Subject:
     """The version that the bundle is meant for, if the user named one."""
     values: Mapping[str, str] = field(default_factory=dict)
     """The `--optional-values`."""
+    registry: RegistryOptions | None = None
 
     @cached_property
     def decoded(self) -> list[Manifest]:
@@ -59,12 +65,24 @@ class Subject:
         return self.csv.at("metadata", "annotations")
 
     @property
+    def channels(self) -> Node:
+        """Where the channels are listed. The package-manifest format has no such place."""
+        document = self.bundle.metadata.annotations
+        return Node(document.value, document).at(CHANNELS) if document else self.csv
+
+    @property
     def deployments(self) -> list[Node]:
         return self.csv.each("spec", "install", "spec", "deployments")
 
     @property
     def pods(self) -> list[Node]:
         return [deployment.at("spec", "template", "spec") for deployment in self.deployments]
+
+    @property
+    def images(self) -> list[Node]:
+        """Those of the containers, then the related ones."""
+        users = [container for pod in self.pods for container in containers(pod)]
+        return [item.at("image") for item in users + self.csv.each("spec", "relatedImages")]
 
     @property
     def permissions(self) -> list[Node]:
@@ -87,7 +105,7 @@ class Subject:
 
 def _decode(document: Document) -> Manifest:
     value = marshal.loads(marshal.dumps(document.value, 2))  # a deep copy, and a fast one
-    flaws = decode(value, fields.shape_of(value))
+    flaws = decode(value, fields.shape_of(value["kind"], value.get("apiVersion")))
     node = Node(value, document)
     if value["kind"] == CRD_KIND:
         versions = (version.at("schema") for version in node.each("spec", "versions"))
@@ -97,19 +115,23 @@ def _decode(document: Document) -> Manifest:
     return Manifest(node, flaws)
 
 
-Rule = Callable[[Subject], Iterable[Finding]]
-
-
-class Rules:
+class _Collection(Generic[P]):
     """The rules of one topic. Decorate a function with it to add a rule."""
 
     def __init__(self) -> None:
-        self._rules: list[Rule] = []
+        self._rules: list[Callable[P, Iterable[Finding]]] = []
 
-    def __call__(self, rule: Rule) -> Rule:
+    def __call__(self, rule: Callable[P, Iterable[Finding]]) -> None:
         self._rules.append(rule)
-        return rule
 
-    def check(self, subject: Subject) -> Iterator[Finding]:
+    def check(self, *subjects: P.args, **options: P.kwargs) -> Iterator[Finding]:
         for rule in self._rules:
-            yield from rule(subject)
+            yield from rule(*subjects, **options)
+
+
+class Rules(_Collection[[Subject]]):
+    """Rules about one bundle."""
+
+
+class PairRules(_Collection[[Subject, Subject]]):
+    """Rules about an old bundle and a new one."""

@@ -1,47 +1,91 @@
-"""Checking a bundle against the rules."""
+"""Checking bundles against the rules."""
 
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from olmkit.bundle.load import inspect_bundle
 from olmkit.bundle.model import Bundle
+from olmkit.checks import suites
+from olmkit.checks.report import Report
 from olmkit.checks.rules import (
     crds,
     csv,
     deployments,
     examples,
     fields,
+    images,
     kubernetes,
     manifests,
     metadata,
     rbac,
     webhooks,
 )
-from olmkit.checks.subject import Subject
+from olmkit.checks.sources import bundle_folders, local_folder, relocated
+from olmkit.checks.subject import Rules, Subject
 from olmkit.errors import InputError
 from olmkit.findings import Finding, by_severity
+from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 
 _TOPICS = (
-    metadata,
-    fields,
-    csv,
-    crds,
-    examples,
-    deployments,
-    webhooks,
-    rbac,
-    manifests,
-    kubernetes,
+    *(metadata, fields, csv, kubernetes, crds, examples),
+    *(deployments, images, webhooks, rbac, manifests),
 )
 
 
 def validate_bundle(bundle: Bundle, *, k8s_version: str | None = None) -> list[Finding]:
-    """All that is wrong with a bundle, what its loader passed over included. Errors come first.
+    """What the default rules and the loader find in a bundle, errors first. It needs no network.
 
     With `k8s_version`, what that version of Kubernetes would refuse is an error.
     """
-    subject = Subject(bundle, _target(k8s_version))
-    findings = list(bundle.problems)
-    for topic in _TOPICS:
-        findings += topic.rule.check(subject)
-    return by_severity(findings)
+    return by_severity(_check(Subject(bundle, _target(k8s_version)), ()))
+
+
+def validate(
+    *references: str | Path,
+    k8s_version: str | None = None,
+    select: str = "",
+    values: Mapping[str, str] | None = None,
+    external: Sequence[str] = (),
+    ignore: Collection[str] = (),
+    strict: bool = False,
+    registry: RegistryOptions | None = None,
+) -> Report:
+    """Check bundle folders, bundle images, and every version in package folders.
+
+    `select` is a label selector for the optional suites, and `values` are their settings.
+    `external` names programs to run on each bundle. It blocks while it asks a registry.
+    """
+    values = values or {}
+    target, optional = _target(k8s_version or values.get("k8s-version")), suites.select(select)
+
+    def examine(folder: Path) -> Iterator[Finding]:
+        bundle, problems = inspect_bundle(folder)
+        yield from (
+            _check(Subject(bundle, target, values, registry), optional) if bundle else problems
+        )
+        for program in external:
+            from olmkit.checks.external import run_validator
+
+            yield from run_validator(program, folder)
+
+    found = {
+        str(folder) if Path(reference).exists() else str(reference): folder
+        for reference in references
+        for folder in bundle_folders(local_folder(reference, registry))
+    }
+    findings = (
+        relocated(finding, folder, name)
+        for name, folder in found.items()
+        for finding in examine(folder)
+    )
+    return Report.of(findings, found, ignore=ignore, strict=strict)
+
+
+def _check(subject: Subject, optional: Sequence[Rules]) -> Iterator[Finding]:
+    yield from subject.bundle.problems
+    for rules in (*(topic.rule for topic in _TOPICS), *optional):
+        yield from rules.check(subject)
 
 
 def _target(text: str | None) -> Version | None:

@@ -14,6 +14,7 @@ _STEP = r"\.([^.\[\]]+)|\['([^']*)'\]"
 
 
 class Admission(NamedTuple):
+    stored: Any
     faults: list[str]
     """Why the API server would refuse the value. CEL rules are not evaluated."""
     pruned: list[str]
@@ -24,7 +25,7 @@ def admit(value: Any, schema: Object, *, is_resource: bool, defaults: bool = Tru
     walk = _Walk(defaults)
     visited: Object = {}
     stored = walk.store(value, schema, visited, (), is_resource=is_resource)
-    return Admission(crd_schema.checker(visited)(stored), walk.pruned)
+    return Admission(stored, crd_schema.checker(visited)(stored), walk.pruned)
 
 
 class _Walk:

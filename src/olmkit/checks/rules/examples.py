@@ -7,7 +7,7 @@ from olmkit.api import crd_upgrade
 from olmkit.api.csv import Api, apis
 from olmkit.checks.apiserver import crd as server
 from olmkit.checks.apiserver import resources
-from olmkit.checks.node import Node
+from olmkit.checks.node import Node, abridged
 from olmkit.checks.rules.crds import defined_apis
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
@@ -89,12 +89,12 @@ def examples_fit_their_schemas(subject: Subject) -> Iterator[Finding]:
         schema = dig(crd_upgrade.versions(crd.value)[api.version], "schema", "openAPIV3Schema")
         # The API server ignores the status of a new resource, and most CRDs ask it to.
         created = {key: value for key, value in example.items() if key != "status"}
-        faults, pruned = resources.admit(created, schema or {}, is_resource=True)
+        _, faults, pruned = resources.admit(created, schema or {}, is_resource=True)
         faults += [f"{field}: not in the schema" for field in pruned if server.prunes(crd)]
         if faults and schema:
             yield annotation(subject).warning(
                 "example-mismatch",
                 f"the example {api.kind} {name_of(example)!r} does not fit its CRD's schema",
                 "Correct the example or the schema.",
-                faults,
+                abridged(faults),
             )

@@ -1,6 +1,6 @@
 """Fields that are misspelt, misplaced, missing or of the wrong type."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from olmkit.bundle import fields
 from olmkit.bundle.model import CSV_KIND
@@ -46,7 +46,7 @@ def fields_are_known(subject: Subject) -> Iterator[Finding]:
         yield node.warning("field-unknown", message, f"Write {flaw.expected}.", others)
 
 
-def _flaws(subject: Subject, kind: str) -> Iterator[tuple[Node, Flaw, list[str]]]:
+def _flaws(subject: Subject, kind: str) -> Iterator[tuple[Node, Flaw, Sequence[str]]]:
     """The first of each mistake in each manifest, and where else it is made."""
     for manifest in subject.decoded:
         alike: dict[object, list[Flaw]] = {}
@@ -72,7 +72,9 @@ def _advice(stray: Node, siblings: Record) -> str:
     here = [step for step in stray.path[:-1] if isinstance(step, str)]
     homes = sorted(
         (_levels_between(here, home), ".".join(home))
-        for home in _homes(stray.key, fields.shape_of(manifest), [])
+        for home in _homes(
+            stray.key, fields.shape_of(manifest["kind"], manifest.get("apiVersion")), []
+        )
     )
     if homes and homes[0][0] <= _NEARBY_LEVELS:
         return f"Move it to {homes[0][1] or 'the top level'}, or remove it."

@@ -1,9 +1,10 @@
 """The Kubernetes versions that the bundle can be installed on."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from olmkit.bundle.model import CRD_KIND
-from olmkit.checks.node import Node
+from olmkit.checks.node import Node, abridged
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
 from olmkit.semver import Version
@@ -40,8 +41,29 @@ _REMOVED = {
     "flowcontrol.apiserver.k8s.io/v1beta2": (29, ""),
     "flowcontrol.apiserver.k8s.io/v1beta3": (32, ""),
 }
-# OLM creates these as v1, whatever their manifests say.
-_REWRITTEN = "rbac.authorization.k8s.io/"
+MIGRATE = "Migrate it: https://kubernetes.io/docs/reference/using-api/deprecation-guide/"
+
+
+class Removal(NamedTuple):
+    """A kind that the bundle holds in an API version which Kubernetes has removed."""
+
+    api_version: str
+    kind: str
+    minor: int
+    is_reached: bool
+    """Whether the target version, or the CSV's own minimum, is one without it."""
+    nodes: list[Node]
+
+    @property
+    def is_rewritten(self) -> bool:
+        """OLM creates RBAC as v1, whatever the manifest says."""
+        return self.api_version.startswith("rbac.")
+
+    @property
+    def message(self) -> str:
+        return (
+            f"{self.api_version} {self.kind} is no longer served from Kubernetes 1.{self.minor} on"
+        )
 
 
 @rule
@@ -71,15 +93,14 @@ def minimum_version_is_met(subject: Subject) -> Iterator[Finding]:
 
 @rule
 def apis_are_still_served(subject: Subject) -> Iterator[Finding]:
-    for nodes, minor, is_reached in removed_apis(subject):
-        if is_reached and not nodes[0].text().startswith(_REWRITTEN):
-            is_crd = nodes[0].document.value["kind"] == CRD_KIND
-            for node in nodes:
-                id_ = "crd-rejected" if is_crd else "bundle-api-missing"
-                yield node.error(id_, *removal(node, minor))
+    for removal in removals(subject):
+        first, *others = removal.nodes
+        if removal.is_reached and not removal.is_rewritten:
+            id_ = "crd-rejected" if removal.kind == CRD_KIND else "bundle-api-missing"
+            yield from (node.error(id_, removal.message, MIGRATE) for node in removal.nodes)
         else:
-            others = [f"also {node.document.file}" for node in nodes[1:]]
-            yield nodes[0].warning("api-removed", *removal(nodes[0], minor), others)
+            files = [f"also {node.document.file}" for node in others]
+            yield first.warning("api-removed", removal.message, MIGRATE, abridged(files))
 
 
 @rule
@@ -95,24 +116,14 @@ def native_apis_are_still_served(subject: Subject) -> Iterator[Finding]:
                 yield api.warning("api-removed", message, remedy)
 
 
-def removed_apis(subject: Subject) -> Iterator[tuple[list[Node], int, bool]]:
-    """The `apiVersion`s of each removed kind, when it went, and whether the target is past that."""
+def removals(subject: Subject) -> Iterator[Removal]:
     alike: dict[tuple[str, str], list[Node]] = {}
     for manifest in subject.manifests:
         key = manifest.text("apiVersion"), manifest.text("kind")
         alike.setdefault(key, []).append(manifest.at("apiVersion"))
-    for key, nodes in alike.items():
-        if minor := _removed_in(*key):
-            yield nodes, minor, _is_reached(subject, minor)
-
-
-def removal(api_version: Node, minor: int) -> tuple[str, str]:
-    """The message and the remedy for a manifest in a removed API version."""
-    kind = api_version.document.value["kind"]
-    return (
-        f"{api_version.value} {kind} is no longer served, from Kubernetes 1.{minor} on",
-        "Move to the current version: https://kubernetes.io/docs/reference/using-api/deprecation-guide/",
-    )
+    for (api_version, kind), nodes in alike.items():
+        if minor := _removed_in(api_version, kind):
+            yield Removal(api_version, kind, minor, _is_reached(subject, minor), nodes)
 
 
 def _removed_in(api_version: str, kind: str) -> int | None:

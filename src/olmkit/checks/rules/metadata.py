@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator
 
-from olmkit.bundle import model
-from olmkit.checks.node import Node
+from olmkit.bundle import legacy, model
+from olmkit.bundle.load import is_legacy_version
+from olmkit.checks.node import Node, repeated
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
 from olmkit.semver import Range, Version
@@ -56,6 +57,22 @@ def default_channel_is_a_channel(subject: Subject) -> Iterator[Finding]:
             f"the default channel is {default.value}, but this bundle is only in {channels}",
             f"Check that another version is in {default.value}; a catalog is refused otherwise.",
         )
+
+
+@rule
+def package_file_has_a_default_channel(subject: Subject) -> Iterator[Finding]:
+    """The package-manifest format keeps the channels in a file beside the version folders."""
+    path = subject.bundle.path
+    if not (is_legacy_version(path) and (document := legacy.package_file(path.resolve().parent))):
+        return
+    package = Node(document.value, document)
+    channels = [channel.at("name") for channel in package.each("channels")]
+    for name in repeated(channels):
+        yield name.error("bundle-invalid", f"the channel {name.value} is repeated", "Remove one.")
+    default, known = package.at("defaultChannel"), [name.value for name in channels]
+    if default.value not in known and (default.value or len(known) > 1):
+        remedy = f"Set it to one of {', '.join(map(str, known))}."
+        yield default.error("default-channel-invalid", "defaultChannel names no channel", remedy)
 
 
 @rule

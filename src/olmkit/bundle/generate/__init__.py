@@ -1,0 +1,1 @@
+"""Making a bundle from plain manifests, as `operator-sdk generate bundle` does."""

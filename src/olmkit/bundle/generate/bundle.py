@@ -1,0 +1,191 @@
+"""From plain manifests and a base CSV to the files of a bundle."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from olmkit import yamlio
+from olmkit.bundle import kinds
+from olmkit.bundle.discover import load_package
+from olmkit.bundle.generate import csv as csvs
+from olmkit.bundle.generate import images, layout
+from olmkit.bundle.generate.inputs import Inputs, collect, require_distinct
+from olmkit.bundle.generate.plan import Generated
+from olmkit.bundle.metadata import read_metadata
+from olmkit.bundle.model import CSV_KIND, DEFAULT_CHANNEL, Metadata
+from olmkit.bundle.problems import Problems
+from olmkit.errors import InputError
+from olmkit.findings import Finding
+from olmkit.objects import Object, dig, group_of, name_of
+from olmkit.oci.options import RegistryOptions
+from olmkit.semver import Version
+from olmkit.yamlio import Document
+
+BASE_SUFFIX = ".clusterserviceversion.yaml"
+_NOT_NEEDED = {
+    "Namespace": "whoever installs the operator chooses its namespace",
+    "Kustomization": "it is not an object of a cluster",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """The flags of `olmkit bundle generate`. What is empty comes from the base or the last run."""
+
+    package: str = ""
+    version: str = ""
+    replaces: str = ""
+    """The previous release: a version, a CSV's name, or a bundle's or the package's folder."""
+    channels: Sequence[str] = ()
+    default_channel: str = ""
+    extra_service_accounts: Sequence[str] = ()
+    project: Path = Path()
+    """Where the PROJECT file is, and bundle.Dockerfile goes."""
+    kustomize_dir: Path = Path("config/manifests")
+    output_dir: Path = Path("bundle")
+    manifests: bool = True
+    metadata: bool = True
+    overwrite: bool = True
+    use_image_digests: bool = False
+    registry: RegistryOptions | None = None
+
+
+def generate_bundle(documents: Iterable[Document], settings: Settings) -> Generated:
+    """The same input always gives the same bytes. Nothing is written until `Generated.write`."""
+    inputs, folder = collect(documents), settings.output_dir
+    existing = read_metadata(folder / "metadata", Problems())
+    package = settings.package or _package_name(inputs, existing, settings)
+    check_package_name(package)
+    made: dict[Path, str] = {}
+    if settings.manifests:
+        made |= _manifest_files(inputs, package, settings)
+        inputs.findings += _stale_files(folder / "manifests", made)
+    if settings.metadata and (settings.overwrite or not existing.annotations):
+        scorecard = folder / layout.SCORECARD
+        labels = _labels(package, existing, settings, scorecard in made or scorecard.is_file())
+        made |= layout.metadata_files(folder, labels, settings.project / "bundle.Dockerfile")
+    return Generated(made, inputs.findings)
+
+
+def check_package_name(package: str) -> None:
+    if not re.fullmatch("[a-z0-9]([-.a-z0-9]*[a-z0-9])?", package):
+        raise InputError(f"{package!r} is not a package name: use a-z, 0-9 and inner '-' or '.'")
+
+
+def _package_name(inputs: Inputs, existing: Metadata, settings: Settings) -> str:
+    project = settings.project / "PROJECT"
+    names = [dig(d.value, "projectName") for d in yamlio.load(project)] if project.is_file() else []
+    names += [existing.package]
+    names += [re.split(r"\.v?\d", name_of(csv.value))[0] for csv in inputs.of_kind(CSV_KIND)]
+    if len(bases := list((settings.kustomize_dir / "bases").glob(f"*{BASE_SUFFIX}"))) == 1:
+        names.append(bases[0].name.removesuffix(BASE_SUFFIX))
+    if not any(names):
+        raise InputError("name the package with --package")
+    return str(next(filter(None, names)))
+
+
+def _manifest_files(inputs: Inputs, package: str, settings: Settings) -> dict[Path, str]:
+    if not inputs.documents:
+        raise InputError("the input holds no manifests", findings=inputs.findings)
+    base = _base(inputs, package, settings)
+    _identify(base, package, settings)
+    csvs.fill(base, inputs, settings.extra_service_accounts)
+    if settings.use_image_digests:
+        images.pin_images(base.value, settings.registry or RegistryOptions())
+    tests = inputs.take(d for d in inputs.of_kind("Configuration") if _is_scorecard(d.value))
+    made = {settings.output_dir / layout.SCORECARD: tests[0].value} if tests else {}
+    for document in (base, *_extras(inputs)):
+        path = settings.output_dir / "manifests" / layout.file_name(document.value, package)
+        if made.setdefault(path, document.value) is not document.value:
+            raise document.error(f"another manifest would also be written to {path.name}")
+    return {path: yamlio.dump(obj, sort_keys=True) for path, obj in made.items()}
+
+
+def _base(inputs: Inputs, package: str, settings: Settings) -> Document:
+    """The CSV among the inputs, else the one in the kustomize folder, else a new one."""
+    found = inputs.take(inputs.of_kind(CSV_KIND))
+    file = settings.kustomize_dir / "bases" / f"{package}{BASE_SUFFIX}"
+    if not found and file.is_file():
+        found = collect(yamlio.load(file)).of_kind(CSV_KIND)
+        if not found:
+            raise InputError("holds no ClusterServiceVersion", file=file)
+    found.sort(key=lambda csv: not name_of(csv.value).startswith(f"{package}."))
+    for other in found[1:]:
+        inputs.leave_out(other, f"a bundle has one CSV, and {name_of(found[0].value)} is the base")
+    return found[0] if found else Document(csvs.new_base(package), str(file))
+
+
+def _identify(base: Document, package: str, settings: Settings) -> None:
+    """Set the name, the version and the edge."""
+    metadata, spec = base.value.setdefault("metadata", {}), base.value.setdefault("spec", {})
+    try:
+        version = Version.parse(settings.version or spec.get("version") or "0.0.0")
+    except ValueError as error:
+        if settings.version:
+            raise InputError(f"--version: {error}") from None
+        raise base.error(f"spec.version: {error}", "spec", "version") from None
+    spec["version"] = str(version)
+    if settings.version or not metadata.get("name"):
+        release = spec.get("release")
+        metadata["name"] = f"{package}-v{version}-{release}" if release else _name(package, version)
+    if settings.replaces:
+        spec["replaces"] = _previous(package, version, settings)
+
+
+def _name(package: str, version: Version) -> str:
+    return f"{package}.v{version}".replace("+", "-").lower()  # a name cannot hold a plus
+
+
+def _previous(package: str, version: Version, settings: Settings) -> str:
+    given = settings.replaces
+    if "/" in given or Path(given).is_dir():
+        releases = load_package(Path(given)).releases
+        if not (older := [release for release in releases if release.version < version]):
+            raise InputError(f"holds no release older than {version}", file=given)
+        return older[-1].name
+    try:
+        return _name(package, Version.parse(given.removeprefix("v")))
+    except ValueError:
+        return given
+
+
+def _extras(inputs: Inputs) -> list[Document]:
+    """What remains of the inputs and can be a manifest of the bundle."""
+    extras = inputs.take(d for d in inputs.documents if d.value["kind"] in kinds.SUPPORTED)
+    require_distinct(extras)
+    for document in extras:
+        document.value["metadata"].pop("namespace", None)
+    for document in inputs.documents:
+        kind, group = document.value["kind"], group_of(document.value.get("apiVersion", ""))
+        reason = "OLM issues webhooks' certificates" if group == "cert-manager.io" else None
+        if reason := reason or _NOT_NEEDED.get(kind):
+            inputs.leave_out(document, f"the {kind} is not needed: {reason}", severity="info")
+        else:
+            message = f"OLM does not install a {kind} from a bundle"
+            inputs.leave_out(document, message, "Let the operator create it, or tell users to.")
+    return extras
+
+
+def _is_scorecard(obj: Object) -> bool:
+    return group_of(obj.get("apiVersion", "")) == "scorecard.operatorframework.io"
+
+
+def _stale_files(folder: Path, made: dict[Path, str]) -> Iterator[Finding]:
+    """They may be hand-written, so they are named and not deleted."""
+    message = "this file does not come from the input, but is part of the bundle"
+    remedy = "Delete it, if it is left from an earlier run."
+    for path in sorted(set(folder.glob("[!.]*")) - made.keys()):
+        yield Finding("file-not-generated", "warning", message, remedy=remedy, file=str(path))
+
+
+def _labels(
+    package: str, existing: Metadata, settings: Settings, scorecard: bool
+) -> dict[str, str]:
+    """The annotations, with those that were added by hand."""
+    channels = settings.channels or existing.channels or ["alpha"]
+    still_fits = existing.default_channel in channels or not settings.channels
+    default = settings.default_channel or (existing.default_channel if still_fits else "")
+    labels = layout.annotations(package, channels, default, scorecard=scorecard)
+    written = existing.annotations.value if existing.annotations else {}
+    return labels | {k: v for k, v in written.items() if k not in labels and k != DEFAULT_CHANNEL}

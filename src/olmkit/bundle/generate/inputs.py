@@ -1,0 +1,107 @@
+"""The plain manifests that a bundle is made from, and the record of what is left out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from olmkit import yamlio
+from olmkit.bundle.fields import shape_of
+from olmkit.bundle.problems import Problems
+from olmkit.bundle.shapes import conform
+from olmkit.findings import Finding, Severity
+from olmkit.objects import Object, dig, group_of, name_of, ref
+from olmkit.yamlio import Document
+
+# What a cluster adds to an object, as in the output of `kubectl get -o yaml`.
+_SERVER_FIELDS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+@dataclass(slots=True)
+class Inputs:
+    """Each step takes the objects that it turns into part of the CSV."""
+
+    documents: list[Document] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def of_kind(self, *kinds: str) -> list[Document]:
+        return [document for document in self.documents if document.value["kind"] in kinds]
+
+    def take(self, documents: Iterable[Document]) -> list[Document]:
+        taken = list(documents)
+        identities = set(map(id, taken))
+        self.documents = [document for document in self.documents if id(document) not in identities]
+        return taken
+
+    def leave_out(
+        self, document: Document, message: str, remedy: str = "", severity: Severity = "warning"
+    ) -> None:
+        name = ref(document.value) if dig(document.value, "kind") else None
+        self.findings.append(
+            Finding("left-out", severity, message, name, (), remedy, document.file, document.line)
+        )
+
+
+def read_folders(folders: Sequence[Path], *, skip: Path) -> list[Document]:
+    """Every YAML and JSON file below the folders, except hidden ones and an earlier output."""
+    documents, output = [], skip.resolve()
+    for folder in folders:
+        for path in sorted(folder.rglob("*")) if folder.is_dir() else [folder]:
+            is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+            is_output = output != folder.resolve() and output in path.resolve().parents
+            is_manifest = path.suffix.lower() in yamlio.SUFFIXES and not path.is_dir()
+            if path == folder or (is_manifest and not is_hidden and not is_output):
+                documents += yamlio.load(path)
+    return documents
+
+
+def collect(documents: Iterable[Document]) -> Inputs:
+    """The objects among the documents, each once, and rightly typed. Their values are changed."""
+    inputs, problems = Inputs(), Problems()
+    seen: dict[tuple[str, str, str, str], Document] = {}
+    for document in _objects(documents, inputs):
+        obj = document.value
+        for mistake in conform(document, shape_of(obj["kind"], obj.get("apiVersion"))):
+            problems.refuse(mistake)
+        _strip(obj)
+        key = (
+            obj.get("apiVersion", ""),
+            obj["kind"],
+            name_of(obj),
+            dig(obj, "metadata", "namespace"),
+        )
+        if key not in seen or seen[key].value != obj:
+            inputs.documents.append(document)
+        seen.setdefault(key, document)
+    if problems.fatal:
+        raise problems.error()
+    return inputs
+
+
+def require_distinct(documents: Iterable[Document]) -> None:
+    """OLM installs everything into one namespace, where two of a kind cannot share a name."""
+    seen: dict[tuple[str, str, str], Document] = {}
+    for document in documents:
+        kind, name = document.value["kind"], name_of(document.value)
+        if not name:
+            raise document.error(f"the {kind} has no metadata.name", "metadata")
+        group = group_of(document.value.get("apiVersion", ""))
+        if (first := seen.setdefault((group, kind, name), document)) is not document:
+            raise document.error(f"another {kind} named {name} is at {first.file}:{first.line}")
+
+
+def _objects(documents: Iterable[Document], inputs: Inputs) -> Iterator[Document]:
+    for document in documents:
+        items = document.value if isinstance(document.value, list) else [document.value]
+        if all(isinstance(dig(item, "kind"), str) for item in items):
+            yield from yamlio.load_objects([document])
+        else:
+            inputs.leave_out(document, "this is not a Kubernetes object: it has no kind")
+
+
+def _strip(obj: Object) -> None:
+    obj.pop("status", None)
+    metadata = obj.get("metadata", {})
+    for key in _SERVER_FIELDS:
+        metadata.pop(key, None)
+    metadata.get("annotations", {}).pop(_LAST_APPLIED, None)

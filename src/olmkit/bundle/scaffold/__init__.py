@@ -1,0 +1,110 @@
+"""The first packaging of an operator: a base CSV, a bundle and a CI workflow."""
+
+import re
+from collections.abc import Sequence
+from importlib import metadata, resources
+from pathlib import Path
+from string import Template
+
+from olmkit import yamlio
+from olmkit.api.csv import containers
+from olmkit.bundle.generate.bundle import BASE_SUFFIX, Settings, check_package_name, generate_bundle
+from olmkit.bundle.generate.csv import new_base
+from olmkit.bundle.generate.inputs import collect
+from olmkit.bundle.generate.plan import Generated
+from olmkit.bundle.model import CRD_KIND, CSV_KIND
+from olmkit.errors import InputError
+from olmkit.objects import Object, dig
+from olmkit.oci.reference import Reference
+from olmkit.yamlio import Document
+
+PLACEHOLDER_IMAGE = "registry.k8s.io/pause:3.10"
+_STARTER = ("crd.yaml", "operator.yaml", "rbac.yaml", "sample.yaml")
+
+
+def scaffold(
+    folder: Path,
+    manifests: Sequence[Document] | None = None,
+    *,
+    package: str = "",
+    version: str = "0.1.0",
+    image: str = PLACEHOLDER_IMAGE,
+) -> Generated:
+    """The files to add to a project. Without `manifests`, starter ones in deploy/ are among them.
+
+    It refuses if one of the files exists with other content, so no work is ever overwritten.
+    """
+    package = package or re.sub("[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")
+    check_package_name(package)
+    made: dict[Path, str | bytes] = {}
+    if manifests is None:
+        Reference.parse(image)
+        made |= {folder / "deploy" / name: _render(name, package, image) for name in _STARTER}
+        manifests = [d for path, text in made.items() for d in yamlio.parse(text, file=str(path))]
+    inputs = collect(manifests)
+    settings = Settings(
+        package=package,
+        version=version,
+        channels=["stable"],
+        default_channel="stable",
+        project=folder,
+        kustomize_dir=folder / "config" / "manifests",
+        output_dir=folder / "bundle",
+    )
+    if not inputs.of_kind("Deployment", CSV_KIND):
+        raise InputError("the manifests hold no Deployment, so there is no operator to package")
+    base = settings.kustomize_dir / "bases" / f"{package}{BASE_SUFFIX}"
+    if not inputs.of_kind(CSV_KIND):
+        text = _base(package, [document.value for document in inputs.documents])
+        if not base.is_file():
+            made[base] = text
+            inputs.documents += yamlio.parse(text, file=str(base))
+    bundle = generate_bundle(inputs.documents, settings)
+    made |= bundle.files
+    made[folder / ".github" / "workflows" / "olmkit.yaml"] = _render(
+        "workflow.yaml", package, image
+    )
+    generated = Generated(made, [*inputs.findings, *bundle.findings])
+    for path in filter(Path.exists, generated.changed()):
+        advice = "update a bundle with `olmkit bundle generate`, or remove the file"
+        raise InputError(f"exists already, with other content; {advice}", file=path)
+    return generated
+
+
+def _base(package: str, objects: Sequence[Object]) -> str:
+    csv = new_base(package, _install_modes(objects))
+    csv["spec"]["minKubeVersion"] = "1.21.0"
+    if any(obj.get("apiVersion") == "apiextensions.k8s.io/v1beta1" for obj in objects):
+        csv["spec"]["minKubeVersion"] = "1.16.0"
+    return _render("base-header.yaml", package, "") + yamlio.dump(csv)
+
+
+def _install_modes(objects: Sequence[Object]) -> list[str]:
+    """The modes that the manifests are evidently built for."""
+    conversions = (
+        dig(o, "spec", "conversion", "strategy") for o in objects if o["kind"] == CRD_KIND
+    )
+    if "Webhook" in conversions:
+        return ["AllNamespaces"]
+    pods = (c for obj in objects if obj["kind"] == "Deployment" for c in containers(obj))
+    if any(
+        v.get("name") == "WATCH_NAMESPACE" for container in pods for v in container.get("env", ())
+    ):
+        return ["AllNamespaces", "OwnNamespace", "SingleNamespace"]
+    is_wide = any(obj["kind"] == "ClusterRoleBinding" for obj in objects)
+    return ["AllNamespaces" if is_wide else "OwnNamespace"]
+
+
+def _render(name: str, package: str, image: str) -> str:
+    words = re.findall("[a-z][a-z0-9]*", package.removesuffix("-operator")) or ["sample"]
+    kind = "".join(map(str.capitalize, words))
+    singular = kind.lower()
+    template = (resources.files(__name__) / "templates" / name).read_text(encoding="utf-8")
+    return Template(template).substitute(
+        package=package,
+        kind=kind,
+        singular=singular,
+        plural=singular + ("es" if singular.endswith(("s", "x", "ch", "sh")) else "s"),
+        image=image,
+        olmkit=metadata.version("olmkit"),
+    )

@@ -1,0 +1,6 @@
+apiVersion: $package.example.com/v1alpha1
+kind: "$kind"
+metadata:
+  name: sample
+spec:
+  replicas: 1

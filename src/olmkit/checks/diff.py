@@ -1,0 +1,36 @@
+"""Comparing two bundles: will the upgrade work, and what does it change?"""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from olmkit.bundle.load import load_bundle
+from olmkit.bundle.model import Bundle
+from olmkit.checks.report import Report
+from olmkit.checks.sources import local_folder, relocated
+from olmkit.checks.subject import Subject
+from olmkit.checks.upgrade import crds, edges, operator
+from olmkit.findings import Finding, by_severity
+from olmkit.oci.options import RegistryOptions
+
+
+def diff_bundles(old: Bundle, new: Bundle) -> list[Finding]:
+    """An error stops the upgrade, a warning may, and an info is a change to know of."""
+    pair = Subject(old), Subject(new)
+    return by_severity(
+        item for topic in (edges, crds, operator) for item in topic.rule.check(*pair)
+    )
+
+
+def diff(
+    old: str | Path,
+    new: str | Path,
+    *,
+    ignore: Collection[str] = (),
+    strict: bool = False,
+    registry: RegistryOptions | None = None,
+) -> Report:
+    """Compare two bundle folders or images. It blocks while it asks a registry."""
+    before, after = local_folder(old, registry), local_folder(new, registry)
+    findings = diff_bundles(load_bundle(before), load_bundle(after))
+    named = (relocated(finding, after, new) for finding in findings)
+    return Report.of(named, (str(old), str(new)), ignore=ignore, strict=strict)

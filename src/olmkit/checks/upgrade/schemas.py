@@ -1,0 +1,69 @@
+"""The ways in which a new schema accepts or keeps less than the old one."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from olmkit.checks.node import Node
+from olmkit.objects import Object
+
+_PRESERVE = "x-kubernetes-preserve-unknown-fields"
+_LOWER = ("minimum", "minLength", "minItems", "minProperties")
+_UPPER = ("maximum", "maxLength", "maxItems", "maxProperties")
+_OPAQUE = ("pattern", "multipleOf", "exclusiveMinimum", "exclusiveMaximum", "oneOf", "not")
+
+
+class Change(NamedTuple):
+    node: Node
+    text: str
+    is_removal: bool = False
+    is_certain: bool = False
+    """Whether every resource with a spec is affected, and not only those that use the field."""
+
+
+def changes(old: Object, new: Node, *, prunes: bool, field: str = "") -> Iterator[Change]:
+    if new.value is None or old == new.value:
+        return
+    for key, text in _stricter(old, new.value):
+        yield Change(new.at(key), f"{field or 'the resource'}: {text}")
+    was = old.get("properties", {})
+    for name in new.each("required"):
+        if name.value not in old.get("required", ()) and "default" not in was.get(name.value, ()):
+            impossible = prunes and bool(was) and name.value not in was and not old.get(_PRESERVE)
+            text = f"{field}.{name.value}: is now required"
+            yield Change(name, text, is_certain=impossible and field == ".spec")
+    for name, schema in was.items():
+        child = new.at("properties", name)
+        if child.value is not None:
+            yield from changes(schema, child, prunes=prunes, field=f"{field}.{name}")
+        elif prunes and not _keeps(new.value, name, is_root=not field):
+            yield Change(child, f"{field}.{name}", is_removal=True)
+    for key, suffix in (("items", "[]"), ("additionalProperties", ".*")):
+        if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
+            yield from changes(old[key], new.at(key), prunes=prunes, field=field + suffix)
+    if prunes and old.get(_PRESERVE) and not _keeps(new.value, "", is_root=False):
+        yield Change(new, f"{field}.*, since {_PRESERVE} is gone", is_removal=True)
+
+
+def _keeps(schema: Object, name: str, *, is_root: bool) -> bool:
+    implicit = is_root and name in ("apiVersion", "kind", "metadata")
+    return implicit or bool(schema.get(_PRESERVE) or schema.get("additionalProperties"))
+
+
+def _stricter(old: Object, new: Object) -> Iterator[tuple[str, str]]:
+    """Keywords of one schema that became stricter, each with what to say about it."""
+    before, after = old.get("type"), new.get("type")
+    if after and before != after and (before, after) != ("integer", "number"):
+        yield "type", f"the type changes from {before or 'any'} to {after}"
+    if new.get("enum") and not old.get("enum"):
+        yield "enum", "is now limited to a list of values"
+    elif new.get("enum") and (lost := [item for item in old["enum"] if item not in new["enum"]]):
+        yield "enum", f"no longer allows {', '.join(map(str, lost))}"
+    for key in (key for key in _LOWER + _UPPER if key in new):
+        bound = old.get(key, 0 if key in _LOWER[1:] else None)
+        if bound is None or (new[key] > bound if key in _LOWER else new[key] < bound):
+            yield key, f"{key} is now {new[key]}"
+    for key in _OPAQUE:
+        if new.get(key) and new[key] != old.get(key):
+            yield key, f"{key} is {'different' if key in old else 'new'}"
+    if old.get("nullable") and not new.get("nullable"):
+        yield "nullable", "can no longer be null"

@@ -1,0 +1,185 @@
+"""`olmkit bundle`: validate, diff and push."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from olmkit.cli import output, progress
+from olmkit.cli.bundle_generate import generate
+from olmkit.cli.options import examples, output_option, together
+from olmkit.cli.registry import registry_options
+from olmkit.oci.options import RegistryOptions
+
+if TYPE_CHECKING:
+    from olmkit.checks.report import Report
+
+
+@click.group(epilog=examples("olmkit bundle validate ./bundle", "olmkit bundle diff 1.0.0 1.1.0"))
+def bundle() -> None:
+    """Validate, compare, generate and push bundles."""
+
+
+bundle.add_command(generate)
+
+
+def _finding_ids(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    ids = [id_.strip() for value in values for id_ in value.split(",")]
+    if ids:
+        from olmkit.ids import explanations
+
+        for id_ in set(ids) - explanations().keys():
+            raise click.BadParameter(f"no finding has the id {id_!r}; `olmkit explain` lists them")
+    return ids
+
+
+def _pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = [pair.partition("=") for value in values for pair in value.split(",")]
+    if not all(sign for _, sign, _ in pairs):
+        raise click.BadParameter("write it as KEY=VALUE, such as k8s-version=1.34")
+    return {key: value for key, _, value in pairs}
+
+
+_verdict_options: Callable[[Callable[..., Any]], Callable[..., Any]] = together(
+    click.option(
+        "--ignore",
+        multiple=True,
+        metavar="ID",
+        callback=_finding_ids,
+        help="Drop findings with this id. Repeatable.",
+    ),
+    click.option("--strict", is_flag=True, help="Fail on warnings too."),
+)
+
+
+@bundle.command(
+    epilog=examples(
+        "olmkit bundle validate ./bundle",
+        "olmkit bundle validate ./bundle --k8s-version 1.34 --strict",
+        "olmkit bundle validate ./bundle --select-optional suite=operatorframework",
+        "olmkit bundle validate quay.io/example/widget-bundle:v1.0.0 -o json",
+    )
+)
+@click.argument("references", nargs=-1, metavar="REF...")
+@click.option("--k8s-version", metavar="VERSION", help="Fail on APIs that this version lacks.")
+@_verdict_options
+@click.option("--select-optional", metavar="SELECTOR", default="", help="Also run these suites.")
+@click.option("--list-optional", is_flag=True, help="List the optional suites, and stop.")
+@click.option(
+    "--optional-values",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_pairs,
+    help="Settings for the suites: k8s-version, index-path.",
+)
+@click.option("--alpha-select-external", metavar="A:B", default="", help="Also run these programs.")
+@click.option(
+    "-b",
+    "--image-builder",
+    type=click.Choice(["docker", "podman", "none"]),
+    expose_value=False,
+    help="Ignored: images are pulled with no container engine.",
+)
+@registry_options
+@output_option("json-alpha1")
+def validate(
+    references: tuple[str, ...],
+    select_optional: str,
+    list_optional: bool,
+    optional_values: dict[str, str],
+    alpha_select_external: str,
+    output_format: str,
+    **options: Any,
+) -> None:
+    """Find what upstream's validators, OLM or the API server would refuse.
+
+    REF is a bundle's folder or image, or a package folder, whose every version is checked.
+    """
+    from olmkit.checks import suites
+    from olmkit.checks import validate as checks
+
+    if list_optional:
+        rows = (
+            (s.name, ",".join(map("=".join, s.labels.items())), s.description)
+            for s in suites.SUITES
+        )
+        output.print_table(("NAME", "LABELS", "DESCRIPTION"), rows)
+        return
+    if not references:
+        raise click.UsageError("Name a bundle's folder or image.")
+    with _progress_of_pulls(*references):
+        report = checks.validate(
+            *references,
+            select=select_optional,
+            values=optional_values,
+            external=list(filter(None, alpha_select_external.split(os.pathsep))),
+            **options,
+        )
+    what = report.bundles[0] if len(report.bundles) == 1 else f"{len(report.bundles)} bundles"
+    _finish(report, what, output_format)
+
+
+@bundle.command(
+    epilog=examples(
+        "olmkit bundle diff widget/1.0.0 widget/1.1.0",
+        "olmkit bundle diff quay.io/example/widget-bundle:v1.0.0 ./bundle --strict",
+    )
+)
+@click.argument("old")
+@click.argument("new")
+@_verdict_options
+@registry_options
+@output_option()
+def diff(old: str, new: str, output_format: str, **options: Any) -> None:
+    """Tell whether OLD can be upgraded to NEW, and what that changes.
+
+    Each is a bundle's folder or image.
+    """
+    from olmkit.checks import diff as checks
+
+    with _progress_of_pulls(old, new):
+        report = checks.diff(old, new, **options)
+    _finish(report, f"{old} to {new}", output_format)
+
+
+@bundle.command(epilog=examples("olmkit bundle push ./bundle quay.io/example/widget-bundle:v1.0.0"))
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("image", metavar="REF")
+@registry_options
+@output_option()
+def push(folder: Path, image: str, registry: RegistryOptions, output_format: str) -> None:
+    """Push a bundle as an image, with no container engine.
+
+    It prints the image pinned by digest. The same files always give the same digest.
+    """
+    from olmkit.bundle.push import push_bundle
+
+    pinned = progress.run(push_bundle(folder, image, registry))
+    if output_format == "json":
+        output.print_json({"image": str(pinned), "digest": pinned.digest})
+    else:
+        output.echo(str(pinned))
+
+
+def _progress_of_pulls(*references: str) -> AbstractContextManager[None]:
+    """Folders are checked in less time than the live view takes to load."""
+    is_local = all(Path(reference).exists() for reference in references)
+    return nullcontext() if is_local else progress.showing_progress()
+
+
+def _finish(report: "Report", what: str, output_format: str) -> None:
+    if output_format == "text":
+        output.print_findings(report.findings)
+        verdict = (
+            output.style("passed", "good") if report.passed else output.style("failed", "error")
+        )
+        severities = [finding.severity for finding in report.findings]
+        counts = (output.count(severities.count(name), name) for name in ("error", "warning"))
+        output.echo(f"{output.plain(what)}: {verdict}, with {' and '.join(counts)}")
+    else:
+        output.print_json(report.to_json() if output_format == "json" else report.to_sdk_json())
+    if not report.passed:
+        raise click.exceptions.Exit(1)
