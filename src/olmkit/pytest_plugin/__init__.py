@@ -1,0 +1,98 @@
+"""Fixtures for testing operators with pytest.
+
+pytest loads this wherever olmkit is installed, so it imports nothing until a fixture is used.
+"""
+
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from olmkit.pytest_plugin.cluster import Cluster
+    from olmkit.pytest_plugin.namespace import Namespace, Operator
+
+_SETTINGS = {
+    "bundle": ("DIR", "the bundle that olmkit_operator installs"),
+    "k8s_version": ("VERSION", "the sandbox's Kubernetes version"),
+    "timeout": ("DURATION", "how long each helper waits (default: 2m)"),
+}
+_NAMESPACE = pytest.StashKey["Namespace"]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("olmkit")
+    for name, (metavar, text) in _SETTINGS.items():
+        group.addoption(f"--olmkit-{name.replace('_', '-')}", metavar=metavar, help=text)
+        parser.addini(f"olmkit_{name}", text)
+    # Not settings: only the person who runs the tests may point them at a real cluster.
+    group.addoption("--olmkit-kubeconfig", metavar="FILE", help="use this cluster, not a sandbox")
+    group.addoption("--olmkit-context", metavar="NAME", help="use this context, not a sandbox")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "olmkit_bundle(path, install_mode=None): what olmkit_operator installs"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Add doctor's findings to a failure, while the test's objects still exist."""
+    report = yield
+    if report.failed and _NAMESPACE in item.stash:
+        report.sections.append(("olmkit doctor", item.stash[_NAMESPACE].describe()))
+    return report
+
+
+@pytest.fixture(scope="session")
+def olmkit_cluster(pytestconfig: pytest.Config) -> Iterator["Cluster"]:
+    """A sandbox with the built-in OLM, or the cluster that --olmkit-kubeconfig names."""
+    from olmkit.duration import parse_duration
+    from olmkit.pytest_plugin.cluster import open_cluster
+
+    kubeconfig = pytestconfig.getoption("olmkit_kubeconfig")
+    with open_cluster(
+        kubeconfig=kubeconfig and pytestconfig.invocation_params.dir / kubeconfig,
+        context=pytestconfig.getoption("olmkit_context"),
+        k8s_version=_setting(pytestconfig, "olmkit_k8s_version"),
+        timeout=parse_duration(_setting(pytestconfig, "olmkit_timeout") or "2m"),
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def olmkit_namespace(
+    request: pytest.FixtureRequest, olmkit_cluster: "Cluster"
+) -> Iterator["Namespace"]:
+    """A new namespace, with helpers to apply, wait and install. It is cleaned up afterwards."""
+    from olmkit.pytest_plugin.namespace import Namespace
+
+    with Namespace(olmkit_cluster, request.config.rootpath) as namespace:
+        request.node.stash[_NAMESPACE] = namespace
+        yield namespace
+        del request.node.stash[_NAMESPACE]
+
+
+@pytest.fixture
+def olmkit_operator(request: pytest.FixtureRequest, olmkit_namespace: "Namespace") -> "Operator":
+    """The bundle of the olmkit_bundle marker or setting, installed in olmkit_namespace."""
+    __tracebackhide__ = True
+    if marker := request.node.get_closest_marker("olmkit_bundle"):
+        return olmkit_namespace.install(*marker.args, **marker.kwargs)
+    if given := request.config.getoption("olmkit_bundle"):
+        return olmkit_namespace.install(request.config.invocation_params.dir / Path(given))
+    if configured := request.config.getini("olmkit_bundle"):
+        return olmkit_namespace.install(configured)
+    pytest.fail(
+        "olmkit_operator needs a bundle: mark the test with @pytest.mark.olmkit_bundle(PATH), "
+        "pass --olmkit-bundle, or set olmkit_bundle in pytest's configuration",
+        pytrace=False,
+    )
+
+
+def _setting(config: pytest.Config, name: str) -> str | None:
+    return str(config.getoption(name) or config.getini(name)) or None
