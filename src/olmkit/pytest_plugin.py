@@ -1,1 +1,0 @@
-"""Fixtures for testing an operator with pytest."""
