@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pytest
+from olmkit.sandbox.pki import KeyPair
 from yarl import URL
 
 from olmkit.errors import InputError
@@ -16,7 +17,6 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ClusterError, ForbiddenError, UnreachableError
 from olmkit.kube.watch import Selection, watching
-from olmkit.sandbox.pki import KeyPair
 
 API_VERSION = "client.authentication.k8s.io/v1"
 PLUGIN = """

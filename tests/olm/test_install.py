@@ -1,0 +1,272 @@
+"""Install, upgrade and status. No OLM runs on a sandbox, so `succeed` plays its part."""
+
+import asyncio
+from dataclasses import replace
+from math import inf
+
+import pytest
+
+from olmkit.api import kinds as olm
+from olmkit.errors import InputError, OlmkitError
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.kube.watch import Selection, watching
+from olmkit.objects import annotations_of, dig, labels_of
+from olmkit.olm import record
+from olmkit.olm.default_catalog import judge
+from olmkit.olm.install import install, upgrade
+from olmkit.olm.status import status
+from olmkit.olm.uninstall import uninstall
+from tests import builders
+from tests.olm import releases
+from tests.olm.releases import NEW, OLD, create_as_operator_sdk, succeed
+from tests.support import olmkit, olmkit_json
+
+pytestmark = pytest.mark.usefixtures("borrowed_namespaces")
+
+CATALOG = "CatalogSource/olm/operatorhubio-catalog"
+
+
+def changes(outcome):
+    return {change.item.ref: change.action for change in outcome.changes}
+
+
+async def refusal(operation):
+    with pytest.raises(OlmkitError) as raised:
+        await operation
+    return raised.value.findings[0]
+
+
+async def container(client, name="olm-operator"):
+    deployment = await client.get(kinds.DEPLOYMENT, name, "olm")
+    return deployment["spec"]["template"]["spec"]["containers"][0]
+
+
+async def healthy(client, options):
+    await succeed(client)
+    return await install(client, replace(options, wait=True))
+
+
+async def test_install_writes_its_record_first_and_waits_for_olm(proxy, client, options):
+    async with Client(proxy.config) as proxied, watching(client, Selection(olm.CSV)) as view:
+        installing = asyncio.create_task(install(proxied, options(wait=True)))
+        await view.until(view.all)
+        assert (await status(client)).state == "unhealthy"
+        assert not installing.done()
+        await succeed(client)
+        outcome = await installing
+        assert (outcome.state, str(outcome.version)) == ("healthy", NEW)
+        assert proxy.writes[0].path.endswith("/kube-system/configmaps/olmkit-olm")
+
+        proxy.requests.clear()
+        assert changes(await install(proxied, options(wait=True))) == {}
+        assert proxy.writes == []
+
+
+async def test_a_dry_run_lists_the_changes_and_makes_none(proxy, options):
+    async with Client(proxy.config) as client:
+        planned = changes(await install(client, options(OLD, dry_run=True)))
+        assert proxy.writes == []
+        assert planned == changes(await install(client, options(OLD)))
+        assert planned.keys() == releases.refs(OLD) - {"Namespace//olm", "Namespace//operators"}
+        assert changes(await upgrade(client, options(NEW, dry_run=True))) == {
+            "NetworkPolicy/olm/bundle-unpack-egress": "create",
+            "Deployment/olm/olm-operator": "update",
+            "Deployment/olm/catalog-operator": "update",
+            "ClusterServiceVersion/olm/packageserver": "update",
+            "NetworkPolicy/olm/packageserver": "delete",
+        }
+        assert str((await status(client)).version) == OLD
+
+
+async def test_edits_are_undone_only_to_repair(client, options):
+    await install(client, options())
+    await client.patch(kinds.DEPLOYMENT, "olm-operator", "olm", patch={"spec": {"replicas": 2}})
+    async with watching(client, Selection(kinds.DEPLOYMENT, "olm")) as view:
+        await view.until(
+            lambda: sum(dig(d, "status", "readyReplicas", default=0) for d in view.all()) == 3
+        )
+    assert changes(await healthy(client, options())) == {}
+
+    await client.patch(kinds.DEPLOYMENT, "olm-operator", "olm", patch={"spec": {"replicas": 0}})
+    assert (await status(client)).state == "unhealthy"
+    await client.delete(kinds.CLUSTER_ROLE, "aggregate-olm-view")
+    broken = await status(client)
+    assert (broken.state, broken.findings[0].id) == ("partial", "olm-half-installed")
+    assert changes(await install(client, options())) == {
+        "Deployment/olm/olm-operator": "update",
+        "ClusterRole//aggregate-olm-view": "create",
+    }
+
+
+@pytest.mark.parametrize("stop_before", ["installplans.operators.coreos.com", "catalog-operator"])
+async def test_operator_sdks_interrupted_install_is_finished_or_removed(
+    client, options, stop_before
+):
+    await create_as_operator_sdk(client, NEW, stop_before=stop_before)
+    assert (await status(client)).state == "partial"
+    await uninstall(client)
+    assert (await status(client)).state == "absent"
+    await create_as_operator_sdk(client, NEW, stop_before=stop_before)
+    await install(client, options())
+    assert (await healthy(client, options())).state == "healthy"
+
+
+async def test_another_tools_healthy_olm_is_left_alone(client, options):
+    await create_as_operator_sdk(client, NEW)
+    await succeed(client)
+    async with watching(client, Selection(kinds.DEPLOYMENT, "olm")) as view:
+        await view.until(lambda: all(dig(d, "status", "readyReplicas") for d in view.all()))
+    assert changes(await install(client, options())) == {}
+    assert changes(await install(client, options(default_catalog=False))) == {CATALOG: "delete"}
+    assert changes(await install(client, options())) == {}
+    assert (await status(client)).state == "healthy"
+
+
+@pytest.mark.parametrize("installer", ["olmkit", "operator-sdk"])
+async def test_upgrade_drops_what_the_release_dropped_and_nothing_else(client, options, installer):
+    if installer == "olmkit":
+        await install(client, options(OLD, more=[kinds.CONFIG_MAP.new("retired", "olm")]))
+    else:
+        await create_as_operator_sdk(client, OLD)
+    theirs = {"metadata": {"annotations": {"team": "a"}}, "spec": {"minReadySeconds": 1}}
+    await client.using(manager="tuner").patch(kinds.DEPLOYMENT, "olm-operator", "olm", patch=theirs)
+    operator = await client.apply(olm.CSV.new("widget.v1", "operators", spec={}))
+
+    outcome = await upgrade(client, options(NEW))
+
+    assert (str(outcome.previous), str((await status(client)).version)) == (OLD, NEW)
+    assert "env" not in await container(client)
+    deployment = await client.get(kinds.DEPLOYMENT, "olm-operator", "olm")
+    assert deployment["spec"]["strategy"] == {"type": "Recreate"}
+    assert (annotations_of(deployment)["team"], deployment["spec"]["minReadySeconds"]) == ("a", 1)
+    assert "operator-sdk" not in str(deployment["metadata"]["managedFields"])
+    assert await client.get(kinds.NETWORK_POLICY, "packageserver", "olm") is None
+    assert await client.get(kinds.CONFIG_MAP, "retired", "olm") is None
+    assert await client.get(olm.CSV, "widget.v1", "operators") == operator
+
+
+async def test_a_crd_that_a_release_dropped_stays_until_uninstall(client, options):
+    retired = builders.crd("Relic", olm.GROUP)
+    await install(client, options(OLD, definitions=[*releases.crds(), retired]))
+    await upgrade(client, options(NEW))
+    assert await client.get(kinds.CRD, retired["metadata"]["name"])
+    await uninstall(client)
+    assert await client.get(kinds.CRD, retired["metadata"]["name"]) is None
+
+
+async def test_versions_change_only_on_purpose(client, options):
+    with pytest.raises(OlmkitError, match="no OLM to upgrade"):
+        await upgrade(client, options(NEW))
+    await install(client, options(NEW))
+    mismatch = await refusal(install(client, options(OLD)))
+    assert f"olmkit olm upgrade --version v{OLD} --allow-downgrade" in mismatch.remedy
+    assert (await refusal(uninstall(client, version=OLD))).id == "olm-version-mismatch"
+    assert (await refusal(upgrade(client, options(OLD)))).id == "olm-downgrade"
+    await upgrade(client, options(OLD), allow_downgrade=True)
+    assert str((await status(client)).version) == OLD
+
+
+async def test_upgrade_stops_before_it_strands_stored_objects(client, options):
+    await install(client, options(OLD))
+    moved = [*releases.crds(), builders.crd("InstallPlan", olm.GROUP, ["v9"])]
+    finding = await refusal(upgrade(client, options(NEW, definitions=moved)))
+    assert finding.id == "crd-upgrade-unsafe"
+    assert (await record.read(client)).version == OLD
+
+
+async def test_mirrors_and_the_catalog_choice_are_remembered(client, options):
+    with pytest.raises(InputError, match="no image of the release is under imgs"):
+        await install(client, options(OLD, image_mirrors={"imgs": "mirror.test"}))
+    mirrors = {"images.test": "mirror.test"}
+    await install(client, options(OLD, image_mirrors=mirrors, default_catalog=False))
+    await upgrade(client, options(NEW))
+    assert (await container(client))["image"] == f"mirror.test/olm/olm:v{NEW}"
+    assert await client.list(olm.CATALOG_SOURCE) == []
+    assert changes(await install(client, options(default_catalog=True))) == {CATALOG: "create"}
+
+
+async def test_what_was_there_before_olm_is_never_changed_or_deleted(client, options):
+    theirs = kinds.NETWORK_POLICY.new("default-allow-all", "operators", spec={"podSelector": {}})
+    before = await client.create(theirs)
+    await install(client, options(more=[theirs | {"spec": {"podSelector": {}, "ingress": [{}]}}]))
+    assert (await uninstall(client)).kept_namespaces == ("olm", "operators")
+    assert await client.get(kinds.NETWORK_POLICY, "default-allow-all", "operators") == before
+    assert len(labels_of(await client.get(kinds.NAMESPACE, "operators"))) == 1
+    await client.delete(kinds.NETWORK_POLICY, "default-allow-all", "operators")
+
+
+async def test_missing_permissions_are_listed_before_any_write(target, client, options):
+    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "create", "patch"]}]
+    role = {"apiGroup": kinds.CLUSTER_ROLE.group, "kind": "ClusterRole", "name": "writer"}
+    subjects = [{"kind": "User", "name": "ann"}]
+    await client.apply(kinds.CLUSTER_ROLE.new("writer", rules=rules))
+    await client.apply(kinds.CLUSTER_ROLE_BINDING.new("writer", roleRef=role, subjects=subjects))
+    for user, lacking in (("bob", "cannot get"), ("ann", "may not escalate clusterroles")):
+        async with Client(replace(target.config, user=target.config.user | {"as": user})) as lowly:
+            finding = await refusal(install(lowly, options()))
+        assert finding.id == "olm-permission-denied"
+        assert lacking in str(finding.evidence)
+    assert await record.read(client) is None
+
+
+async def test_a_cluster_without_rbac_is_refused(proxy, options):
+    proxy.inject("404", when=lambda request: request.path.endswith("authentication-reader"))
+    async with Client(proxy.config) as client:
+        assert (await refusal(install(client, options()))).id == "rbac-disabled"
+    assert proxy.writes == []
+
+
+async def test_a_lasting_fault_is_shown_when_time_runs_out(proxy, options):
+    proxy.inject(
+        "503", times=inf, when=lambda request: "/clusterroles/" in request.path and request.is_write
+    )
+    async with Client(proxy.config) as client:
+        with pytest.raises(OlmkitError, match=r"cannot create ClusterRole .*: injected"):
+            await install(client, options(timeout=1))
+
+
+async def test_a_wait_that_times_out_says_what_it_waited_for(client, options):
+    await install(client, options())
+    with pytest.raises(OlmkitError, match=r"packageserver has not been seen|Deployment"):
+        await install(client, options(wait=True, timeout=0.5))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"), [({"format": "2"}, "a newer olmkit"), ({"record.json": "{"}, "damaged")]
+)
+async def test_a_record_that_cannot_be_read_stops_every_command(client, options, data, message):
+    await client.apply(kinds.CONFIG_MAP.new("olmkit-olm", "kube-system", data=data))
+    for operation in (status(client), install(client, options()), uninstall(client)):
+        with pytest.raises(OlmkitError, match=message):
+            await operation
+    await client.delete(kinds.CONFIG_MAP, "olmkit-olm", "kube-system")
+
+
+@pytest.mark.parametrize(
+    ("reason", "severity"), [("ContainerCreating", "info"), ("ImagePullBackOff", "warning")]
+)
+def test_the_default_catalog_warns_only_of_real_trouble(reason, severity):
+    containers = [{"state": {"waiting": {"reason": reason}}}]
+    pod = kinds.POD.new("catalog", "olm", status={"containerStatuses": containers})
+    finding = judge(releases.objects(NEW)[-1], [pod])
+    assert finding.severity == severity
+    assert "--no-default-catalog" in finding.remedy
+
+
+async def test_the_commands_as_a_script_uses_them(target, client, options):
+    env = {"KUBECONFIG": target.kubeconfig}
+    absent = olmkit_json("olm", "status", env=env, expect=1)
+    assert (absent["state"], absent["version"], absent["objects"]) == ("absent", None, [])
+    release = ("--manifests", options().manifests, "--version", f"v{NEW}", "--timeout", "2m0s")
+    assert "is applied" in olmkit("olm", "install", *release, "--no-wait", env=env).stdout
+    await healthy(client, options())
+    down = {"status": {"connectionState": {"lastObservedState": "TRANSIENT_FAILURE"}}}
+    await client.patch(olm.CATALOG_SOURCE, "operatorhubio-catalog", "olm", patch=down)
+
+    shown = olmkit("olm", "status", "--olm-namespace", "olm", "--version", NEW, env=env).stdout
+    assert f"OLM v{NEW} is healthy" in shown
+    assert "will block every Subscription" in shown
+    wrong = olmkit("olm", "uninstall", "--olm-namespace", "other", env=env, expect=2)
+    assert "OLM is in namespace olm" in wrong.stderr
+    assert olmkit_json("olm", "uninstall", env=env)["version"] == NEW
