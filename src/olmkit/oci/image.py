@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from olmkit import events, files, tasks
+from olmkit import cache, events, tasks
 from olmkit.errors import InputError
 from olmkit.objects import Object, dig
 from olmkit.oci import layers
@@ -77,7 +77,7 @@ async def pull(
     The folder appears whole or not at all. Do not change it.
     """
     key = msgspec.json.encode([[layer.digest for layer in image.layers], only])
-    root = files.cache_dir() / "images" / hashlib.sha256(key).hexdigest()[:32]
+    root = cache.folder("images") / hashlib.sha256(key).hexdigest()[:32]
     if root.exists():
         return root
     size = sum(layer.size for layer in image.layers)

@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 from yarl import URL
 
-from olmkit import files, http
+from olmkit import cache, files, http
 from olmkit.oci import manifest as manifests
 from olmkit.oci.failures import RegistryError, access_error
 from olmkit.oci.manifest import Descriptor, Manifest
@@ -61,7 +61,7 @@ class Registries:
     ) -> Path:
         """The blob's file in the cache. Only a whole, verified blob ever has that name."""
         algorithm, _, expected = blob.digest.partition(":")
-        path = files.cache_dir() / "blobs" / algorithm / expected
+        path = cache.folder("blobs") / algorithm / expected
         if path.exists() and path.stat().st_size == blob.size:
             advance(blob.size)
             return path

@@ -1,0 +1,260 @@
+"""The library for asyncio. `olmkit` has a blocking twin of each function.
+
+A verdict, good or bad, is returned. `InputError` means that an argument or a file cannot be used,
+and `OlmkitError` that the work could not be done. Durations are in seconds.
+"""
+
+import asyncio
+import os
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from olmkit.errors import InputError
+from olmkit.oci.options import RegistryOptions
+
+if TYPE_CHECKING:
+    from olmkit.checks.report import Report as Validation
+    from olmkit.diagnosis.diagnose import Report as Diagnosis
+    from olmkit.kube.client import Client
+    from olmkit.olm.install import Outcome as OlmChange
+    from olmkit.olm.status import Status as OlmStatus
+    from olmkit.olm.uninstall import Removal as OlmRemoval
+    from olmkit.pipeline.results import Report
+    from olmkit.resolver.resolve import Resolution
+
+__all__ = [
+    "diagnose",
+    "install_olm",
+    "olm_status",
+    "resolve",
+    "test",
+    "uninstall_olm",
+    "upgrade_olm",
+    "validate",
+]
+
+_Path = str | os.PathLike[str]
+
+
+async def test(
+    *paths: _Path,
+    version: str | None = None,
+    from_version: str | None = None,
+    k8s_versions: Sequence[str] = (),
+    skip: Collection[str] = (),
+    install_mode: str | None = None,
+    apply: Sequence[_Path] = (),
+    catalogs: Sequence[_Path] = (),
+    run: str | None = None,
+    run_for: float = 5,
+    create_examples: bool = False,
+    jobs: int | None = None,
+    kubeconfig: _Path | None = None,
+    context: str | None = None,
+    registry: RegistryOptions | None = None,
+    timeout: float = 120,
+) -> "Report":
+    """Lint, install, upgrade and uninstall operators, as `olmkit test` does.
+
+    It starts a sandbox unless `kubeconfig` or `context` names a cluster.
+    """
+    from olmkit.pipeline.options import Options
+    from olmkit.pipeline.runner import run_tests
+
+    _require_lists(k8s_versions=k8s_versions, skip=skip, apply=apply, catalogs=catalogs)
+    options = Options(
+        version=version,
+        from_version=from_version,
+        k8s_versions=k8s_versions,
+        skip=skip,
+        install_mode=install_mode,
+        apply=[Path(path) for path in apply],
+        catalogs=[os.fspath(catalog) for catalog in catalogs],
+        run=run,
+        run_for=run_for,
+        create_examples=create_examples,
+        jobs=jobs,
+        kubeconfig=os.fspath(kubeconfig) if kubeconfig else None,
+        context=context,
+        registry=registry or RegistryOptions(),
+        timeout=timeout,
+    )
+    return await run_tests(_some(paths), options)
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # or pytest would collect it where imported
+
+
+async def validate(
+    *bundles: _Path,
+    k8s_version: str | None = None,
+    select_optional: str = "",
+    ignore: Collection[str] = (),
+    strict: bool = False,
+    registry: RegistryOptions | None = None,
+) -> "Validation":
+    """Check bundle folders, package folders or images, as `olmkit bundle validate` does."""
+    from olmkit.checks import validate as checks
+
+    _require_lists(ignore=ignore)
+    return await asyncio.to_thread(
+        checks.validate,
+        *map(os.fspath, _some(bundles)),
+        k8s_version=k8s_version,
+        select=select_optional,
+        ignore=ignore,
+        strict=strict,
+        registry=registry,
+    )
+
+
+async def resolve(
+    *packages: str,
+    catalogs: Mapping[str, _Path],
+    files: Sequence[_Path] = (),
+    channel: str = "",
+    namespace: str | None = None,
+    registry: RegistryOptions | None = None,
+) -> "Resolution":
+    """What OLM would install for `packages` and the Subscriptions in `files`, with no cluster.
+
+    `catalogs` maps the name of each CatalogSource to a folder, a file or an image.
+    """
+    from olmkit.catalog.sources import open_catalog
+    from olmkit.resolver import offline
+
+    def work() -> "Resolution":
+        opened = {name: open_catalog(os.fspath(ref), registry) for name, ref in catalogs.items()}
+        objects = [obj for path in files for obj in offline.read_objects(Path(path))]
+        objects += (offline.subscription_to(name, opened, channel=channel) for name in packages)
+        return offline.resolve_objects(opened, objects, namespace=namespace)
+
+    _require_lists(files=files)
+    return await asyncio.to_thread(work)
+
+
+async def diagnose(
+    package: str | None = None,
+    *,
+    namespace: str | None = None,
+    dump: _Path | None = None,
+    kubeconfig: _Path | None = None,
+    context: str | None = None,
+    timeout: float = 120,
+) -> "Diagnosis":
+    """Name what is stuck, as `olmkit doctor` does: on a cluster, or in `dump`. It only reads."""
+    from olmkit.diagnosis import diagnose as rules
+    from olmkit.diagnosis.collect import collect
+    from olmkit.diagnosis.dump import read_dump
+    from olmkit.diagnosis.scope import Scope
+
+    scope = Scope(namespace, package)
+    if dump:
+        return rules.diagnose(await asyncio.to_thread(read_dump, Path(dump)), scope)
+    async with _connect(kubeconfig, context) as client:
+        return rules.diagnose(await collect(client, scope, timeout=timeout), scope)
+
+
+async def install_olm(
+    version: str | None = None,
+    *,
+    manifests: _Path | None = None,
+    image_mirrors: Mapping[str, str] | None = None,
+    default_catalog: bool | None = None,
+    wait: bool = True,
+    dry_run: bool = False,
+    kubeconfig: _Path | None = None,
+    context: str | None = None,
+    timeout: float = 120,
+) -> "OlmChange":
+    """Install upstream OLM, or finish an install that was interrupted."""
+    from olmkit.olm.install import Options, install
+
+    options = Options(
+        version=version,
+        manifests=manifests,
+        image_mirrors=image_mirrors,
+        default_catalog=default_catalog,
+        wait=wait,
+        dry_run=dry_run,
+        timeout=timeout,
+    )
+    async with _connect(kubeconfig, context) as client:
+        return await install(client, options)
+
+
+async def upgrade_olm(
+    version: str | None = None,
+    *,
+    allow_downgrade: bool = False,
+    manifests: _Path | None = None,
+    image_mirrors: Mapping[str, str] | None = None,
+    default_catalog: bool | None = None,
+    wait: bool = True,
+    dry_run: bool = False,
+    kubeconfig: _Path | None = None,
+    context: str | None = None,
+    timeout: float = 120,
+) -> "OlmChange":
+    """Replace upstream OLM with another release. Installed operators keep running."""
+    from olmkit.olm.install import Options, upgrade
+
+    options = Options(
+        version=version,
+        manifests=manifests,
+        image_mirrors=image_mirrors,
+        default_catalog=default_catalog,
+        wait=wait,
+        dry_run=dry_run,
+        timeout=timeout,
+    )
+    async with _connect(kubeconfig, context) as client:
+        return await upgrade(client, options, allow_downgrade=allow_downgrade)
+
+
+async def olm_status(
+    *, kubeconfig: _Path | None = None, context: str | None = None, timeout: float = 120
+) -> "OlmStatus":
+    """OLM's version and state, however far its install got."""
+    from olmkit.olm.status import status
+
+    async with _connect(kubeconfig, context) as client:
+        return await status(client, timeout=timeout)
+
+
+async def uninstall_olm(
+    *,
+    force: bool = False,
+    dry_run: bool = False,
+    kubeconfig: _Path | None = None,
+    context: str | None = None,
+    timeout: float = 120,
+) -> "OlmRemoval":
+    """Remove OLM. Without `force` it raises if an operator or a workload would be lost."""
+    from olmkit.olm.uninstall import uninstall
+
+    async with _connect(kubeconfig, context) as client:
+        return await uninstall(client, force=force, dry_run=dry_run, timeout=timeout)
+
+
+def _connect(
+    kubeconfig: _Path | None, context: str | None
+) -> AbstractAsyncContextManager["Client"]:
+    from olmkit.kube.client import connect
+
+    return connect(kubeconfig, context)
+
+
+def _some(paths: Sequence[_Path]) -> Sequence[_Path]:
+    if not paths:
+        raise InputError("name at least one folder or image")
+    return paths
+
+
+def _require_lists(**arguments: object) -> None:
+    """A string satisfies `Sequence[str]`, and would be taken letter by letter."""
+    for name, value in arguments.items():
+        if isinstance(value, str):
+            raise TypeError(f"{name} takes a list, such as [{value!r}]")
