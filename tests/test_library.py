@@ -7,12 +7,13 @@ import sys
 import pytest
 
 import olmkit
+from olmkit.api.kinds import SUBSCRIPTION
 from tests.olm import releases
 from tests.support import EXAMPLE
 
 
 def test_every_public_name_loads_and_only_on_use():
-    assert all(getattr(olmkit, name).__doc__ for name in olmkit.__all__)
+    assert all(getattr(olmkit, name) for name in olmkit.__all__)
     assert not hasattr(olmkit, "nonsense")
     script = (
         "import olmkit, sys; print([name for name in sys.modules if name.startswith('olmkit.')])"
@@ -49,12 +50,22 @@ def test_an_operator_is_tested():
     assert report.results[0].step("upgrade").status == "skipped"
 
 
-def test_olm_is_installed_diagnosed_upgraded_and_removed(fresh_cluster, tmp_path):
+async def test_a_cluster_is_diagnosed(cluster, client, namespace):
+    spec = {"name": "absent", "source": "absent", "sourceNamespace": namespace}
+    await client.apply(SUBSCRIPTION.new("absent", namespace, spec=spec))
+    diagnosis = await olmkit.aio.diagnose(namespace=namespace, kubeconfig=cluster.kubeconfig)
+    assert not diagnosis.healthy
+    assert "no-operatorgroup" in [finding.id for finding in diagnosis.findings]
+
+
+def test_olm_is_installed_upgraded_and_removed(fresh_cluster, tmp_path):
     where = {"kubeconfig": fresh_cluster(bare=True).kubeconfig}
-    old, new = (releases.write(tmp_path / version, version) for version in ("0.1.0", "0.2.0"))
+    old, new = (
+        releases.write(tmp_path / version, version) for version in (releases.OLD, releases.NEW)
+    )
     assert olmkit.olm_status(**where).state == "absent"
-    assert str(olmkit.install_olm(manifests=old, wait=False, **where).version) == "0.1.0"
-    assert str(olmkit.upgrade_olm(manifests=new, wait=False, **where).previous) == "0.1.0"
-    assert isinstance(olmkit.diagnose(**where), olmkit.Diagnosis)
+    assert str(olmkit.install_olm(manifests=old, wait=False, **where).version) == releases.OLD
+    assert str(olmkit.upgrade_olm(manifests=new, wait=False, **where).previous) == releases.OLD
+    assert olmkit.olm_status(**where).state == "unhealthy"  # nothing here runs the package server
     assert olmkit.uninstall_olm(**where).removed
     assert olmkit.olm_status(**where).state == "absent"

@@ -58,7 +58,7 @@ def test_help_and_local_lint_import_no_network_stack():
         "from olmkit.cli.main import olmkit as o\n"
         "[o.get_command(None, name) for name in o.list_commands(None)]"
     )
-    assert "olmkit.cli.test" in imported("-c", "import olmkit.cli.test")
+    assert "aiohttp" in imported("-c", "import olmkit.http")
     assert imported("-c", load_all).isdisjoint(NETWORK_STACK)
     assert imported("-m", "olmkit", "bundle", "validate", EXAMPLE).isdisjoint(NETWORK_STACK)
 
@@ -97,7 +97,7 @@ def test_a_traceback_needs_verbose(tmp_path):
 def test_completion_completes_a_subcommand():
     script = olmkit("completion", "bash").stdout
     script += (
-        '\nCOMP_WORDS=(olmkit olm un) COMP_CWORD=2 _olmkit_completion olmkit; echo "$COMPREPLY"'
+        '\nCOMP_WORDS=(olmkit olm un); COMP_CWORD=2; _olmkit_completion olmkit; echo "$COMPREPLY"'
     )
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     assert subprocess.check_output(["bash", "-c", script], env=env, text=True) == "uninstall\n"
