@@ -1,5 +1,6 @@
 """Finding packages under a path, in either format, while reading as little as possible."""
 
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -53,7 +54,9 @@ def load_package(path: Path) -> Package:
     require_folder(path)
     unreadable: dict[Path, InputError] = {}
     if bundles := [] if _is_whole_bundle(path) else list(filter(is_bundle, _subfolders(path))):
-        releases = _read_each(bundles, _read_release, unreadable)
+        # A version that is laid out wrongly must not go unnoticed.
+        others = filter(_named_as_version, legacy.version_folders(path))
+        releases = _read_each(sorted({*bundles, *others}), _read_release, unreadable)
     elif not is_bundle(path) and (document := legacy.package_file(path)):
         releases = _read_legacy(path, document, unreadable)
     elif is_legacy_version(path):
@@ -112,8 +115,7 @@ def _read_release(folder: Path) -> Release:
     problems = Problems()
     csv, version = load_csv(folder / "manifests")
     metadata = read_metadata(folder / "metadata", problems)
-    if problems.fatal:
-        raise problems.error()
+    problems.check()
     return Release.of(folder, csv.value, version, metadata)
 
 
@@ -137,6 +139,10 @@ def _subfolders(path: Path) -> list[Path]:
     return sorted(child for child in path.glob("[!.]*") if child.is_dir())
 
 
+def _named_as_version(path: Path) -> bool:
+    return re.match(r"v?[0-9]+\.[0-9]", path.name) is not None
+
+
 def _is_whole_bundle(path: Path) -> bool:
     return (path / "manifests").is_dir() and (path / "metadata").is_dir()
 
@@ -157,7 +163,7 @@ def _is_package(path: Path) -> bool:
 
 def _of_one_package(bundles: list[Path]) -> bool:
     """Whether sibling bundles are versions of one operator, rather than one each of several."""
-    if any(bundle.name.removeprefix("v")[:1].isdigit() for bundle in bundles):
+    if any(map(_named_as_version, bundles)):
         return True
     names = {read_metadata(bundle / "metadata", Problems()).package for bundle in bundles}
     return len(names - {""}) <= 1

@@ -1,5 +1,6 @@
 """Loading a bundle from its folder."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,10 @@ from olmkit.objects import dig, name_of
 from olmkit.semver import Version
 from olmkit.yamlio import Document
 
+_MAX_CSV_BYTES = 16 << 20
+# Go splits a stream at each `---` before it parses, so comments above one count as a document.
+_EMPTY_START = re.compile(r"(?:[ \t\r]*(?:#.*)?\n|%.*\n|---[ \t\r]*(?:#.*)?\n)+(?=---)")
+
 
 def is_bundle(path: Path) -> bool:
     """Whether the folder is meant as a bundle, even an incomplete one."""
@@ -25,7 +30,9 @@ def is_bundle(path: Path) -> bool:
 
 def is_legacy_version(path: Path) -> bool:
     """Whether the folder holds one version of a package in the package-manifest format."""
-    return not is_bundle(path) and legacy.package_file(path.resolve().parent) is not None
+    if is_bundle(path) or not any(_may_hold_csv(path)):
+        return False
+    return legacy.package_file(path.resolve().parent) is not None
 
 
 def require_folder(path: Path) -> None:
@@ -60,22 +67,27 @@ def inspect_bundle(
 def load_csv(folder: Path) -> tuple[Document, Version]:
     """Only the CSV among a folder's manifests. CRDs, which are far larger, stay unparsed."""
     problems = Problems()
-    likely_first = sorted(folder.glob("[!.]*"), key=lambda path: not _named_as_csv(path))
-    for path in filter(Path.is_file, likely_first):
-        if _named_as_csv(path) or CSV_KIND.encode() in files.read(path).replace(b"\0", b""):
-            manifest = _read_manifest(path, problems)
-            if manifest and manifest.value["kind"] == CSV_KIND:
-                version = _identify(manifest, problems)
-                if version is None:
-                    raise problems.error()
-                return manifest, version
+    for path in _may_hold_csv(folder):
+        manifest = _read_manifest(path, problems)
+        if manifest and manifest.value["kind"] == CSV_KIND:
+            version = _identify(manifest, problems)
+            if version is None:
+                raise problems.error()
+            return manifest, version
     if not problems.fatal:
         _refuse_no_csv(folder, problems)
     raise problems.error()
 
 
-def _named_as_csv(path: Path) -> bool:
-    return "clusterserviceversion" in path.name.lower() or ".csv." in path.name
+def _may_hold_csv(folder: Path) -> Iterator[Path]:
+    """The files named like a CSV's, and then those that mention the kind, in any encoding."""
+    paths = sorted(filter(Path.is_file, folder.glob("[!.]*")))
+    named = [path for path in paths if CSV_KIND.lower() in path.name.lower()]
+    yield from named
+    for path in paths:
+        is_small = path not in named and path.stat().st_size <= _MAX_CSV_BYTES
+        if is_small and CSV_KIND.encode() in files.read(path).replace(b"\0", b""):
+            yield path
 
 
 def _read(path: Path, metadata: Metadata | None, problems: Problems) -> Bundle | None:
@@ -161,6 +173,10 @@ def _read_manifest(path: Path, problems: Problems) -> Document | None:
             InputError(cause, file=path, line=line), "Give it a kind, or remove the file."
         )
         return None
+    if documents[0].source and (empty := _EMPTY_START.match(documents[0].source.text)):
+        cause = "OLM ignores this file: it reads only the empty document that ends at this ---"
+        line = empty[0].count("\n") + 1
+        problems.note(InputError(cause, file=path, line=line), "Remove this line.")
     for extra in documents[1:]:
         cause = "OLM reads only the first document of a file, and ignores this one"
         if kind == dig(extra.value, "kind") == CSV_KIND:

@@ -36,6 +36,14 @@ class Problems:
         except InputError as error:
             self.refuse(error)
 
+    def absorb(self, other: "Problems") -> None:
+        self.findings += other.findings
+        self.fatal += other.fatal
+
+    def check(self) -> None:
+        if self.fatal:
+            raise self.error()
+
     def error(self) -> InputError:
         """The first refusal, carrying every finding."""
         first = self.fatal[0]
