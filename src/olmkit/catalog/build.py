@@ -13,10 +13,9 @@ from olmkit.bundle.package import Package, Release
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import write
 from olmkit.catalog.channels import plan_channels
-from olmkit.catalog.model import Catalog
 from olmkit.catalog.options import PLAIN, RenderOptions
-from olmkit.catalog.packages import header_blobs, listed
-from olmkit.catalog.rules import bundle_faults, name_fault
+from olmkit.catalog.packages import bundle_blob, header_blobs, listed
+from olmkit.catalog.rules import name_fault
 from olmkit.catalog.workers import Workers
 from olmkit.errors import InputError
 from olmkit.findings import Finding, has_errors
@@ -24,6 +23,8 @@ from olmkit.objects import Object
 
 # Starting worker processes takes as long as rendering about this many bundles.
 _WORTH_WORKERS = 40
+
+_Rendered = tuple[bytes | None, Problems]
 
 
 @dataclass(slots=True)
@@ -67,7 +68,8 @@ def build_catalog(
         if not packages:
             raise problems.error()
         releases = [release for package in packages for release in _by_name(package)]
-        rendered = workers.map(partial(_render, format_=format_, options=options), releases)
+        render = partial(_render, format_=format_, options=options)
+        rendered = workers.map(render, releases, ahead=4 * jobs)
         with events.task("Building the catalog", total=len(releases)) as task:
             for package in packages:
                 own = _counted(islice(rendered, len(package.releases)), task)
@@ -79,7 +81,7 @@ def build_catalog(
 
 def _read_packages(folders: list[Path], workers: Workers, problems: Problems) -> Iterator[Package]:
     with events.task("Reading packages", total=len(folders)) as task:
-        for package in workers.map(_try_package, folders):
+        for package in workers.map(_try_package, folders, ahead=len(folders)):
             task.advance()
             if isinstance(package, InputError):
                 problems.refuse(package)
@@ -116,21 +118,14 @@ def _by_name(package: Package) -> list[Release]:
     return sorted(package.releases, key=lambda release: release.name)
 
 
-def _render(release: Release, format_: write.Format, options: RenderOptions) -> bytes | InputError:
-    try:
-        bundle = release.load()
-        blob = options.render(bundle)
-    except InputError as error:
-        return error
-    rendered = Catalog.of([blob]).packages[bundle.package].bundles[bundle.name]
-    for fault in bundle_faults(rendered):
-        return InputError(fault.message, file=bundle.csv_document.file)
-    return write.encode(blob, format_)
+def _render(release: Release, format_: write.Format, options: RenderOptions) -> _Rendered:
+    problems = Problems()
+    with problems.collecting():
+        return write.encode(bundle_blob(release, options, problems), format_), problems
+    return None, problems
 
 
-def _counted(
-    items: Iterable[bytes | InputError], task: events.Task
-) -> Iterator[bytes | InputError]:
+def _counted(items: Iterable[_Rendered], task: events.Task) -> Iterator[_Rendered]:
     for item in items:
         task.advance()
         yield item
@@ -138,7 +133,7 @@ def _counted(
 
 def _write_package(
     package: Package,
-    rendered: Iterable[bytes | InputError],
+    rendered: Iterable[_Rendered],
     target: Path,
     format_: write.Format,
     problems: Problems,
@@ -149,10 +144,9 @@ def _write_package(
     target.parent.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=target.parent.parent) as spool:
         spans: dict[str, tuple[int, int]] = {}
-        for release, data in zip(_by_name(package), rendered, strict=True):
-            if isinstance(data, InputError):
-                problems.refuse(data)
-            else:
+        for release, (data, found) in zip(_by_name(package), rendered, strict=True):
+            problems.absorb(found)
+            if data:
                 spans[release.name] = spool.tell(), spool.write(data)
         package = replace(package, releases=_distinct(package, set(spans), problems))
         channels, warnings = plan_channels(package)

@@ -103,11 +103,10 @@ def _walk_faults(
     if last.replaces in walked:
         loop = " -> ".join([*walked[walked.index(last.replaces) :], last.replaces])
         yield Fault(f"{label} has a cycle: {loop}", where, "Remove this edge.", _GRAPH)
-    reached = {*walked, *(name for entry in entries for name in entry.skips)}
-    if stranded := [entry.name for entry in entries if entry.name not in reached]:
+    if stranded := [entry.name for entry in graph.stranded(head, entries)]:
         message = f"{label} strands {_listed(stranded)}: no upgrade leads from there to the head"
         remedy = f"Let an entry that is not skipped replace or skip {stranded[-1]}."
-        if last.replaces in reached and last.replaces not in walked:
+        if last.replaces in places and last.replaces not in walked:
             message += f", as OLM's walk ends at {last.replaces}, which is skipped"
         yield Fault(message, ("entries", places[stranded[-1]]), remedy, _GRAPH)
 

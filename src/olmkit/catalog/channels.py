@@ -10,7 +10,7 @@ from olmkit.findings import Finding
 def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Finding]]:
     """Each channel's entries, oldest first, and a warning about versions that they leave out."""
     if package.mode != "replaces":
-        channels = {name: package.entries(name) for name in package.channels}
+        channels = {name: list(map(_usable, package.entries(name))) for name in package.channels}
     else:
         channels = {name: _follow_edges(package, name) for name in package.channels}
     findings = []
@@ -20,6 +20,7 @@ def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Findin
         if lost := [release for release in members if release.name not in kept]:
             findings.append(_left_out(name, entries, lost))
     findings += (_in_no_channel(release) for release in package.releases if not release.channels)
+    findings += filter(None, map(_bad_range, package.releases))
     return channels, findings
 
 
@@ -89,6 +90,13 @@ def _left_out(channel: str, entries: list[Entry], lost: list[Release]) -> Findin
         "or set `updateGraph: semver-mode` in ci.yaml.",
         file=str(lost[-1].path),
     )
+
+
+def _bad_range(release: Release) -> Finding | None:
+    if error := graph.range_error(release.entry):
+        message = f"the olm.skipRange of {release.name} is left out: {error}"
+        return Finding("no-upgrade-edge", "warning", message, file=str(release.path))
+    return None
 
 
 def _in_no_channel(release: Release) -> Finding:

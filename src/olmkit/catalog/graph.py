@@ -19,6 +19,13 @@ def chain(head: Entry, entries: Sequence[Entry]) -> list[Entry]:
     return replaced_chain(head.name, (entry for entry in entries if entry.name not in skipped))
 
 
+def stranded(head: Entry, entries: Sequence[Entry]) -> list[Entry]:
+    """The entries that are neither on the head's chain nor skipped."""
+    reached = {entry.name for entry in chain(head, entries)}
+    reached.update(name for entry in entries for name in entry.skips)
+    return [entry for entry in entries if entry.name not in reached]
+
+
 def upgrade_path(
     name: str, version: Version | None, order: Sequence[Entry], versions: dict[str, Version | None]
 ) -> list[Entry]:

@@ -7,11 +7,13 @@ from olmkit import files, yamlio
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog
+from olmkit.catalog.workers import Workers
 from olmkit.errors import InputError
 from olmkit.yamlio import Document
 
 IGNORE_FILE = ".indexignore"
 MAX_FILE_BYTES = 1 << 30
+_WORTH_WORKERS = 2 << 20
 
 # Whether one ignore file excludes a path, or None where it says nothing about it.
 _Rule = Callable[[Path], bool | None]
@@ -21,17 +23,26 @@ def load_catalog(path: Path) -> Catalog:
     """The catalog at a path, or an InputError whose findings name all that cannot be read."""
     problems = Problems("catalog-invalid")
     documents = list(read_blobs(path, problems))
-    if problems.fatal:
-        raise problems.error()
+    problems.check()
     return Catalog(documents)
 
 
-def read_blobs(root: Path, problems: Problems) -> Iterator[Document]:
+def read_blobs(root: Path, problems: Problems, *, jobs: int = 1) -> Iterator[Document]:
     """The blobs that can be read. What is wrong with the rest goes to `problems`."""
-    for path in catalog_files(root):
-        with problems.collecting():
-            documents = yamlio.load(path, limit=MAX_FILE_BYTES)
-            yield from (item for item in documents if schemas.admit(item, problems))
+    paths = catalog_files(root)
+    yaml_sizes = [path.stat().st_size for path in paths if path.suffix != ".json"]
+    shareable = sum(yaml_sizes) - max(yaml_sizes, default=0)
+    with Workers(jobs if shareable > _WORTH_WORKERS else 1) as workers:
+        for documents, found in workers.map(_read_file, paths, ahead=len(paths)):
+            problems.absorb(found)
+            yield from documents
+
+
+def _read_file(path: Path) -> tuple[list[Document], Problems]:
+    problems, documents = Problems("catalog-invalid"), []
+    with problems.collecting():
+        documents = yamlio.load(path, limit=MAX_FILE_BYTES)
+    return [item for item in documents if schemas.admit(item, problems)], problems
 
 
 def catalog_files(root: Path) -> list[Path]:

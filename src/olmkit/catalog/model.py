@@ -90,10 +90,8 @@ class Catalog:
     """
 
     def __init__(self, documents: Iterable[Document] = ()) -> None:
-        problems = Problems("catalog-invalid")
-        self.documents = [item for item in documents if schemas.admit(item, problems)]
-        if problems.fatal:
-            raise problems.error()
+        """The documents have passed `schemas.admit`."""
+        self.documents = list(documents)
         self.packages: dict[str, CatalogPackage] = {}
         for document in self.documents:
             if document.value["schema"] in schemas.KNOWN:
@@ -102,7 +100,11 @@ class Catalog:
     @classmethod
     def of(cls, blobs: Iterable[Object], *, source: str = "") -> "Catalog":
         """A catalog of blobs that come from no file. `source` names them in errors."""
-        return cls(Document(blob, source, 0) for blob in blobs)
+        problems = Problems("catalog-invalid")
+        documents = (Document(blob, source, 0) for blob in blobs)
+        catalog = cls(document for document in documents if schemas.admit(document, problems))
+        problems.check()
+        return catalog
 
     @property
     def blobs(self) -> list[Object]:

@@ -6,26 +6,52 @@ from dataclasses import replace
 from olmkit.bundle.load import load_csv
 from olmkit.bundle.model import Entry
 from olmkit.bundle.package import Package, Release
+from olmkit.bundle.problems import Problems
 from olmkit.catalog import graph
 from olmkit.catalog.channels import plan_channels
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.options import PLAIN, RenderOptions
 from olmkit.catalog.render import channel_blob, package_blob
+from olmkit.catalog.rules import bundle_faults
+from olmkit.errors import InputError
 from olmkit.objects import Object
+from olmkit.oci.reference import is_reference
 
 
 def catalog_of(package: Package, releases: Iterable[Release] | None = None) -> Catalog:
     """A valid catalog of a package, or of some of its releases, with their manifests inline."""
     if releases is not None:
         package = replace(package, releases=tuple(sorted(releases, key=lambda item: item.rank)))
-    return Catalog.of(package_blobs(package), source=str(package.path))
+    problems = Problems()
+    catalog = Catalog.of(package_blobs(package, PLAIN, problems), source=str(package.path))
+    problems.check()
+    return catalog
 
 
-def package_blobs(package: Package, options: RenderOptions = PLAIN) -> Iterator[Object]:
-    channels, _ = plan_channels(package)
+def package_blobs(package: Package, options: RenderOptions, problems: Problems) -> Iterator[Object]:
+    channels, warnings = plan_channels(package)
+    problems.findings += warnings
     yield from header_blobs(package, channels)
     for release in listed(package, channels):
-        yield options.render(release.load())
+        with problems.collecting():
+            yield bundle_blob(release, options, problems)
+
+
+def bundle_blob(release: Release, options: RenderOptions, problems: Problems) -> Object:
+    """A blob that opm accepts, or an InputError."""
+    bundle = release.load()
+    blob, csv = options.render(bundle), bundle.csv_document
+    # The list serves only mirroring, so a bad item costs less than the bundle would.
+    for item in list(blob["relatedImages"]):
+        if item["image"] and item["image"] != blob["image"] and not is_reference(item["image"]):
+            blob["relatedImages"].remove(item)
+            cause = f"{item['image']!r} is not an image reference, so relatedImages leaves it out"
+            problems.note(csv.error(cause, "spec", "relatedImages"), severity="warning")
+    for fault in bundle_faults(Catalog.of([blob]).packages[bundle.package].bundles[bundle.name]):
+        if fault.severity == "error":
+            raise InputError(fault.message, file=bundle.path)
+        problems.note(InputError(fault.message, file=bundle.path), severity=fault.severity)
+    return blob
 
 
 def header_blobs(package: Package, channels: dict[str, list[Entry]]) -> Iterator[Object]:

@@ -15,7 +15,7 @@ def with_entry(entries: Sequence[Entry], new: Entry, versions: Versions, mode: s
     if len(heads) != 1:
         return [*entries, new]
     if mode != "replaces":
-        return _by_version(entries, new, graph.chain(heads[0], entries), versions, mode)
+        return _by_version(entries, new, heads[0], versions, mode)
     head = heads[0].name
     by_range_alone = head not in (new.replaces, *new.skips)
     if by_range_alone and upgrades(new, head, versions.get(head)):
@@ -30,14 +30,16 @@ def without_entry(entries: Sequence[Entry], name: str, versions: Versions) -> li
     gone = next(entry for entry in entries if entry.name == name)
     rest = [_inherit(entry, gone) for entry in entries if entry.name != name]
     heads = sorted(graph.heads(rest), key=lambda head: versions.get(head.name, Version(0, 0, 0)))
-    if len(heads) < 2 or graph.heads(entries) != [gone]:
+    if not heads or graph.heads(entries) != [gone]:
         return rest
-    # The head has gone, and the highest of those that only it led from takes its place.
-    *others, heir = heads
-    names = [other.name for other in others]
-    replaces = gone.replaces if gone.replaces in names else heir.replaces
-    skips = _unique(*heir.skips, heir.replaces, *names, but=replaces)
-    return [heir._replace(replaces=replaces, skips=skips) if e is heir else e for e in rest]
+    # The head has gone. The highest entry takes its place, and gathers what only it led from.
+    heir = heads[-1]
+    walked = {entry.name for entry in graph.chain(heir, rest)}
+    if gone.replaces not in walked and any(entry.name == gone.replaces for entry in rest):
+        heir = heir._replace(replaces=gone.replaces, skips=_unique(*heir.skips, but=gone.replaces))
+    rest = [heir if entry.name == heir.name else entry for entry in rest]
+    skips = (*heir.skips, *(entry.name for entry in graph.stranded(heir, rest)))
+    return [heir._replace(skips=skips) if entry is heir else entry for entry in rest]
 
 
 def _inherit(entry: Entry, gone: Entry) -> Entry:
@@ -50,9 +52,12 @@ def _inherit(entry: Entry, gone: Entry) -> Entry:
 
 
 def _by_version(
-    entries: Sequence[Entry], new: Entry, chain: list[Entry], versions: Versions, mode: str
+    entries: Sequence[Entry], new: Entry, head: Entry, versions: Versions, mode: str
 ) -> list[Entry]:
     """Put the entry into the `replaces` chain, between its neighbours by version."""
+    # A version that comes back after its removal is still skipped, which would end the walk at it.
+    entries = [entry._replace(skips=_unique(*entry.skips, but=new.name)) for entry in entries]
+    chain = graph.chain(next(entry for entry in entries if entry.name == head.name), entries)
     version = versions[new.name]
     higher = [entry for entry in chain if versions.get(entry.name, version) > version]
     above = higher[-1] if higher else None

@@ -125,8 +125,7 @@ def _require_owned_crds(bundle: Bundle) -> None:
             where = ("spec", "customresourcedefinitions", "owned", index)
             remedy = "Add the CRD's manifest, or correct the name, kind and version here."
             problems.refuse(bundle.csv_document.error(cause, *where), remedy)
-    if problems.fatal:
-        raise problems.error()
+    problems.check()
 
 
 def _properties(bundle: Bundle) -> Iterator[Object]:

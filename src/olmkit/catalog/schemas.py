@@ -1,6 +1,12 @@
 """The kinds of blob in a file-based catalog, and their shapes."""
 
+from contextlib import suppress
+from functools import reduce
+from operator import or_
+from types import GenericAlias
 from typing import Any, Final
+
+import msgspec
 
 from olmkit.bundle.problems import Problems
 from olmkit.bundle.shapes import Shape, conform
@@ -37,6 +43,20 @@ KNOWN: dict[str, Shape] = {
 }
 
 
+def _as_type(shape: Shape, tag: str | None = None) -> Any:
+    if type(shape) is list:
+        return GenericAlias(list, _as_type(shape[0]))
+    if type(shape) is not dict:
+        return shape
+    fields = [(key, _as_type(inner), None) for key, inner in shape.items()]
+    tag_field = "schema" if tag else None
+    return msgspec.defstruct("_", fields, tag=tag, tag_field=tag_field, forbid_unknown_fields=True)
+
+
+# Nearly every blob needs no repair, which msgspec can tell ten times faster than a walk in Python.
+_FLAWLESS = reduce(or_, (_as_type(shape, schema) for schema, shape in KNOWN.items()))
+
+
 def package_of(blob: Object) -> str:
     return str(blob.get("name" if blob["schema"] == PACKAGE else "package", ""))
 
@@ -58,6 +78,9 @@ def fold_keys(value: Any, shape: Shape) -> None:
 
 def admit(document: Document, problems: Problems) -> bool:
     """Whether the document is a blob. Its wrongly typed fields are reported and removed."""
+    with suppress(msgspec.ValidationError):
+        msgspec.convert(document.value, _FLAWLESS)
+        return True
     fold_keys(document.value, {"schema": str})
     schema = dig(document.value, "schema")
     if not schema or not isinstance(schema, str):

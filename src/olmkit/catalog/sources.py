@@ -3,13 +3,12 @@
 A reference is a path if one exists, and else an image. Paths import no network stack.
 """
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from olmkit import files, yamlio
+from olmkit import yamlio
 from olmkit.bundle.discover import load_package, operators_in
 from olmkit.bundle.load import is_bundle, is_legacy_version, load_bundle
 from olmkit.bundle.model import Bundle
@@ -30,13 +29,16 @@ if TYPE_CHECKING:
     from olmkit.oci.registry import Registries
 
 
-def open_catalog(reference: str, registry: RegistryOptions | None = None) -> Catalog:
+def open_catalog(
+    reference: str, registry: RegistryOptions | None = None, *, jobs: int = 1
+) -> Catalog:
     """The catalog behind a reference. An operator's folder or image gets channels, as in `build`.
 
-    It blocks, and may run an event loop of its own: inside one, use `fetch_catalog`.
+    It blocks, and may run an event loop of its own: inside one, use `fetch_catalog`. `jobs` is
+    the number of processes that may parse a large folder.
     """
-    reader = _Reader(registry)
-    return reader.finish(list(reader.read(reference)))
+    reader = _Reader(registry, jobs)
+    return reader.finish(reader.read(reference))
 
 
 async def fetch_catalog(registries: "Registries", reference: str) -> Catalog:
@@ -56,14 +58,14 @@ async def pull_catalog(registries: "Registries", image: str) -> Catalog:
 
     reader = _Reader(registries.options)
     path = await pull_content(registries, image)
-    return await asyncio.to_thread(lambda: reader.finish(list(reader.read_path(path, image))))
+    return await asyncio.to_thread(lambda: reader.finish(reader.read_path(path, image)))
 
 
 def inspect_catalog(
-    reference: str, registry: RegistryOptions | None = None
+    reference: str, registry: RegistryOptions | None = None, *, jobs: int = 1
 ) -> tuple[Catalog, list[Finding]]:
     """As much of a catalog as can be read, and what is wrong with the rest."""
-    reader = _Reader(registry)
+    reader = _Reader(registry, jobs)
     return Catalog(reader.read(reference)), reader.problems.findings
 
 
@@ -71,9 +73,11 @@ def render(
     references: Sequence[str],
     registry: RegistryOptions | None = None,
     options: RenderOptions = PLAIN,
+    *,
+    jobs: int = 1,
 ) -> list[Object]:
     """The blobs of all the references. As in opm, a bundle gives only its `olm.bundle`."""
-    reader = _Reader(registry, options, bare_bundles=True)
+    reader = _Reader(registry, jobs, options, bare_bundles=True)
     located = zip(references, locate(references, registry), strict=True)
     documents = [item for name, path in located for item in reader.read_path(path, name)]
     catalog = reader.finish(documents)
@@ -117,14 +121,15 @@ def _image_of(reference: str) -> str:
 @dataclass(slots=True)
 class _Reader:
     registry: RegistryOptions | None
+    jobs: int = 1
     options: RenderOptions = PLAIN
     bare_bundles: bool = False
     problems: Problems = field(default_factory=lambda: Problems("catalog-invalid"))
 
-    def finish(self, documents: list[Document]) -> Catalog:
-        if self.problems.fatal:
-            raise self.problems.error()
-        return Catalog(documents)
+    def finish(self, documents: Iterable[Document]) -> Catalog:
+        catalog = Catalog(documents)
+        self.problems.check()
+        return catalog
 
     def read(self, reference: str) -> Iterator[Document]:
         return self.read_path(locate([reference], self.registry)[0], reference)
@@ -132,15 +137,15 @@ class _Reader:
     def read_path(self, path: Path, reference: str) -> Iterator[Document]:
         image = "" if path == Path(reference) else reference
         if path.is_file() and sqlite.is_sqlite(path):
-            yield from (Document(blob, reference, 0) for blob in sqlite.sqlite_blobs(path))
+            yield from Catalog.of(sqlite.sqlite_blobs(path), source=reference).documents
         elif not path.is_dir():
             yield from self._read_file(path)
-        elif folders := operators_in(path):
+        elif not (path / load.IGNORE_FILE).exists() and (folders := operators_in(path)):
             for folder in folders:
                 blobs = self._operator(folder, image)
-                yield from (Document(blob, image or str(folder), 0) for blob in blobs)
+                yield from Catalog.of(blobs, source=image or str(folder)).documents
         else:
-            yield from load.read_blobs(path, self.problems)
+            yield from load.read_blobs(path, self.problems, jobs=self.jobs)
 
     def _operator(self, folder: Path, image: str) -> Iterator[Object]:
         if self.bare_bundles and (is_bundle(folder) or is_legacy_version(folder)):
@@ -151,16 +156,14 @@ class _Reader:
             for error in package.unreadable.values():
                 self.problems.refuse(error)
             releases = tuple(replace(release, image=image) for release in package.releases)
-            yield from package_blobs(replace(package, releases=releases), self.options)
+            yield from package_blobs(
+                replace(package, releases=releases), self.options, self.problems
+            )
 
     def _read_file(self, path: Path) -> Iterator[Document]:
         documents: list[Document] = []
         with self.problems.collecting():
-            if path == Path("-"):
-                data = files.read_stream(sys.stdin.buffer, name="stdin", limit=load.MAX_FILE_BYTES)
-                documents = yamlio.parse(data, file="stdin")
-            else:
-                documents = yamlio.load(path, limit=load.MAX_FILE_BYTES)
+            documents = yamlio.load_argument(path, limit=load.MAX_FILE_BYTES)
         for document in documents:
             if template := templates.as_template(document):
                 yield from self._expand(template, path.parent)

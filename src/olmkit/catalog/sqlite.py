@@ -20,6 +20,8 @@ from olmkit.yamlio import Document
 
 Row = dict[str, Any]
 
+_RELATIONS: dict[str, csvs.Relation] = {"olm.gvk": "owned", "olm.gvk.required": "required"}
+
 
 def is_sqlite(path: Path) -> bool:
     with path.open("rb") as stream:
@@ -48,6 +50,10 @@ class _Index:
         self._properties = self._by_bundle("properties")
         self._dependencies = self._by_bundle("dependencies")
         self._related = self._by_bundle("related_image")
+        self._apis = {
+            "olm.gvk": self._by_bundle("api_provider"),
+            "olm.gvk.required": self._by_bundle("api_requirer"),
+        }
 
     def blobs(self) -> Iterator[Object]:
         channels = self._channels()
@@ -88,7 +94,7 @@ class _Index:
     def _by_bundle(self, table: str) -> defaultdict[str, list[Row]]:
         grouped = defaultdict(list)
         for row in self._rows(table):
-            grouped[row["operatorbundle_name"]].append(row)
+            grouped[row.get("operatorbundle_name", "")].append(row)
         return grouped
 
     def _channels(self) -> dict[tuple[str, str], dict[str, Entry]]:
@@ -129,10 +135,7 @@ class _Index:
             if need["type"] in ("olm.gvk", "olm.package"):
                 properties.append(render.requirement(Document(need, self._file)))
         if "properties" not in self._tables:
-            provided = [*render.crd_apis(item.value for item in objects), *csvs.apis(csv, "owned")]
-            properties += (render.gvk_property("olm.gvk", api) for api in provided)
-            required = csvs.apis(csv, "required")
-            properties += (render.gvk_property("olm.gvk.required", api) for api in required)
+            properties += self._api_properties(name, csv)
         if not any(item["type"] == "olm.package" for item in properties):
             version = row.get("version") or dig(csv, "spec", "version", default="")
             value = {"packageName": package, "version": version}
@@ -148,6 +151,13 @@ class _Index:
             ),
         }
         return blob, csv
+
+    def _api_properties(self, name: str, csv: Object) -> Iterator[Object]:
+        for type_, relation in _RELATIONS.items():
+            rows = self._apis[type_][name]
+            listed = [csvs.Api(row["group_name"], row["version"], row["kind"]) for row in rows]
+            for api in listed or csvs.apis(csv, relation):
+                yield render.gvk_property(type_, api)
 
 
 def _parsed(row: Row) -> Object:

@@ -7,7 +7,7 @@ from olmkit.bundle.model import Bundle, Entry
 from olmkit.bundle.problems import Problems
 from olmkit.bundle.shapes import Shape, conform
 from olmkit.catalog import schemas
-from olmkit.catalog.model import suggest
+from olmkit.catalog.model import Catalog, suggest
 from olmkit.catalog.options import RenderOptions
 from olmkit.catalog.render import channel_blob, package_blob
 from olmkit.objects import Object, dig
@@ -47,8 +47,7 @@ def as_template(document: Document) -> Document | None:
         problems.refuse(document.error(f"unknown key {key}{suggest(key, _SHAPES[SEMVER])}", key))
     for entry in _entries(document):
         schemas.admit(entry, problems)
-    if problems.fatal:
-        raise problems.error()
+    problems.check()
     return document
 
 
@@ -72,7 +71,7 @@ def expand(
     if template.value["schema"] == SEMVER:
         made += _semver_blobs(template, bundles)
     yield from (item for item in _entries(template) if item.value["schema"] != schemas.BUNDLE)
-    yield from (Document(blob, template.file, 0) for blob in made)
+    yield from Catalog.of(made, source=template.file).documents
 
 
 def _entries(template: Document) -> Iterator[Document]:

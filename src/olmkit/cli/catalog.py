@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from olmkit.cli import catalog_edit, output, progress
-from olmkit.cli.catalog_options import render_options
+from olmkit.cli.catalog_options import JOBS, render_options
 from olmkit.cli.options import examples, output_option
 from olmkit.cli.registry import registry_options
 
@@ -64,7 +64,7 @@ def render(
     from olmkit.catalog import sources, write
 
     with progress.showing_progress():
-        blobs = sources.render(references, registry, options)
+        blobs = sources.render(references, registry, options, jobs=JOBS)
     sys.stdout.buffer.writelines(write.stream(blobs, format_))
     sys.stdout.buffer.flush()
 
@@ -81,7 +81,7 @@ def validate(reference: str, output_format: str, registry: "RegistryOptions") ->
     from olmkit.catalog.validate import report_on
 
     with progress.showing_progress():
-        report = report_on(*inspect_catalog(reference, registry))
+        report = report_on(*inspect_catalog(reference, registry, jobs=JOBS))
     if output_format == "json":
         output.print_json(report.to_json())
     else:
@@ -120,7 +120,7 @@ def graph(
     from olmkit.cli.catalog_graph import print_graphs
 
     with progress.showing_progress():
-        loaded = open_catalog(reference, registry)
+        loaded = open_catalog(reference, registry, jobs=JOBS)
     graphs = select_graphs(loaded, package or named, channel, only_one=start is not None)
     print_graphs(graphs, None if start is None else graphs[0].route(start), output_format)
 
@@ -217,4 +217,4 @@ def _open_valid(reference: str, registry: "RegistryOptions") -> "Catalog":
     from olmkit.catalog.validate import require_valid
 
     with progress.showing_progress():
-        return require_valid(open_catalog(reference, registry))
+        return require_valid(open_catalog(reference, registry, jobs=JOBS))

@@ -1,6 +1,5 @@
 """The catalog commands that write a catalog folder."""
 
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from olmkit.cli import output, progress
-from olmkit.cli.catalog_options import render_options
+from olmkit.cli.catalog_options import JOBS, render_options
 from olmkit.cli.options import examples, output_option
 from olmkit.cli.registry import registry_options
 from olmkit.findings import Finding, has_errors
@@ -47,7 +46,7 @@ _default_channel = click.option(
     "-j",
     "--jobs",
     type=click.IntRange(1, 64),
-    default=min(os.cpu_count() or 1, 4),
+    default=JOBS,
     metavar="N",
     help="How many processes parse bundles. Default: one for each core, up to 4.",
 )

@@ -1,12 +1,16 @@
 """The options of the catalog commands that render bundles."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from olmkit.cli.options import together
+
+JOBS = min(os.cpu_count() or 1, 4)
+"""How many processes parse YAML. Each holds a bundle or a file in memory."""
 
 _TO_CSV_METADATA = "bundle-object-to-csv-metadata"
 

@@ -1,0 +1,136 @@
+import random
+from pathlib import Path
+
+import pytest
+
+from olmkit.bundle.edges import MODES, upgrades
+from olmkit.bundle.model import Entry
+from olmkit.bundle.package import Package, Release
+from olmkit.catalog.build import build_catalog
+from olmkit.catalog.channels import plan_channels
+from olmkit.catalog.load import load_catalog
+from olmkit.catalog.model import Catalog
+from olmkit.catalog.validate import validate_catalog
+from olmkit.semver import Version
+from tests.builders import catalog_blobs, crd, csv, write_bundle, write_package
+from tests.bundle.test_package import write_legacy
+from tests.catalog.support import edges, opm
+from tests.support import SHARED, needs_program, needs_shared, olmkit, olmkit_json
+
+
+def built(tmp_path, *paths, **options):
+    result = build_catalog(paths, tmp_path / "catalog", **options)
+    catalog = load_catalog(tmp_path / "catalog")
+    assert validate_catalog(catalog) == []
+    return catalog, result.findings
+
+
+@pytest.mark.parametrize(
+    ("update_graph", "expected"),
+    [
+        (None, "1.0.0 1.1.0<1.0.0 1.1.1<1.1.0 2.0.0<1.1.1"),
+        ("semver-mode", "1.0.0 1.1.0<1.0.0 1.1.1<1.1.0 2.0.0<1.1.1"),
+        ("semver-skippatch", "1.0.0 1.1.0<1.0.0 1.1.1<1.0.0!1.1.0 2.0.0<1.1.1"),
+    ],
+)
+def test_edges_follow_the_update_graph(tmp_path, update_graph, expected):
+    versions = ("1.0.0", "1.1.0", "1.1.1", "2.0.0")
+    package = write_package(tmp_path / "widget", *versions, update_graph=update_graph)
+    catalog, findings = built(tmp_path, package, format_="yaml")
+    assert (edges(catalog), findings) == (expected, [])
+
+
+def test_package_manifests_build_too(tmp_path):
+    catalog, _ = built(tmp_path, write_legacy(tmp_path / "old"))
+    assert (edges(catalog), edges(catalog, channel="fast")) == ("1.0.0", "1.0.0 1.1.0<1.0.0")
+
+
+def test_a_version_with_no_way_up_is_left_out_with_a_warning(tmp_path):
+    first = write_bundle(tmp_path / "a", csv(version="1.0.0"))
+    second = write_bundle(tmp_path / "b", csv(version="1.1.0"))
+    third = write_bundle(tmp_path / "c", csv(version="1.2.0", skip_range=">=1.1.0 <1.2.0"))
+    catalog, [finding] = built(tmp_path, first, second, third)
+    assert edges(catalog) == "1.1.0 1.2.0!1.1.0"
+    assert (finding.id, finding.severity, finding.file) == (
+        "no-upgrade-edge",
+        "warning",
+        str(first),
+    )
+
+
+def test_what_is_broken_does_not_hide_the_rest(tmp_path):
+    hub = tmp_path / "hub"
+    write_package(hub / "widget", "1.0.0", "1.2.0", update_graph="semver-mode")
+    write_bundle(hub / "widget" / "1.1.0", csv(version="1.1.0", owns=[crd()]))
+    write_package(hub / "gadget", "1.0.0", update_graph="sideways")
+    write_bundle(hub / "escape" / "1.0.0", csv("escape"), package="../escape")
+    report = olmkit_json("catalog", "build", hub, "--output-dir", tmp_path / "catalog", expect=1)
+    assert report["packages"] == [{"name": "widget", "bundles": 2}]
+    culprits = [Path(item["file"]).relative_to(hub).parts[0] for item in report["findings"]]
+    assert culprits == ["escape", "gadget", "widget"]
+    assert edges(load_catalog(tmp_path / "catalog")) == "1.0.0 1.2.0<1.0.0"
+
+
+def test_a_bad_related_image_is_left_out_but_not_its_bundle(tmp_path):
+    related = [{"name": "shim", "image": "oci://quay.io/acme/shim:1"}]
+    catalog, [finding] = built(tmp_path, write_bundle(tmp_path / "b", csv(relatedImages=related)))
+    assert (edges(catalog), finding.severity, "oci://" in finding.message) == (
+        "1.0.0",
+        "warning",
+        True,
+    )
+
+
+def test_worker_processes_write_the_same_bytes(tmp_path):
+    package = write_package(tmp_path / "widget", *(f"1.{minor}.0" for minor in range(40)))
+    build_catalog([package], tmp_path / "one")
+    shown = olmkit("catalog", "build", package, "--output-dir", tmp_path / "two", "-j", "2").stdout
+    assert shown.endswith("1 package, 40 bundles\n")
+    one, two = (tmp_path / name / "widget" / "catalog.json" for name in ("one", "two"))
+    assert one.read_bytes() == two.read_bytes()
+
+
+def test_a_rebuild_in_another_format_does_not_repeat_the_package(tmp_path):
+    package = write_package(tmp_path / "widget", "1.0.0")
+    built(tmp_path, package)
+    _, [finding] = built(tmp_path, package, format_="yaml")
+    assert "would repeat it" in finding.message
+
+
+def test_any_edges_give_a_valid_channel_with_no_invented_upgrade():
+    chance = random.Random(2)
+    versions = ["1.0.0", "1.0.1", "1.1.0", "1.1.1", "2.0.0"]
+    names = [f"widget.v{version}" for version in versions]
+    for _ in range(1500):
+        releases = {
+            name: Release(
+                Path(version),
+                Version.parse(version),
+                Entry(
+                    name,
+                    chance.choice(["", "gone", *names, *names[index - 1 : index] * 6]),
+                    tuple(chance.sample(names, chance.choice([0, 0, 1, 2]))),
+                    chance.choice(["", "", f"<{version}", "junk"]),
+                ),
+                channels=("stable",) if index == 4 or chance.random() < 0.8 else (),
+            )
+            for index, (name, version) in enumerate(zip(names, versions, strict=True))
+        }
+        mode = chance.choice(["replaces", *MODES])
+        package = Package("widget", Path(), tuple(releases.values()), mode)
+        entries = plan_channels(package)[0]["stable"]
+        blobs = catalog_blobs("widget", *(str(releases[entry.name].version) for entry in entries))
+        blobs[1]["entries"] = [entry.to_json() for entry in entries]
+        assert validate_catalog(Catalog.of(blobs)) == [], package.releases
+        for entry in entries if mode == "replaces" else ():
+            for old in releases.keys() & {entry.replaces, *entry.skips} - {entry.name}:
+                assert upgrades(releases[entry.name].entry, old, releases[old].version)
+
+
+@needs_shared
+@needs_program("opm")
+@pytest.mark.slow
+def test_opm_accepts_a_catalog_of_real_packages(tmp_path):
+    catalog, findings = built(tmp_path, SHARED / "corpus", SHARED / "submariner" / "current")
+    assert (len(catalog.packages), findings) == (91, [])
+    opm("validate", tmp_path / "catalog")

@@ -1,0 +1,142 @@
+"""The catalog commands against a real registry, and `serve` as a process."""
+
+import asyncio
+import json
+import signal
+import subprocess
+
+import pytest
+
+from olmkit.bundle import model
+from olmkit.catalog.image import CONFIGS_LABEL, DATABASE_LABEL
+from olmkit.catalog.load import load_catalog
+from olmkit.grpc.client import fetch_catalog
+from olmkit.oci import image as images
+from olmkit.oci.options import RegistryOptions
+from olmkit.oci.registry import Registries
+from tests.builders import catalog_blobs, write_package, write_yaml
+from tests.catalog.support import blobs_of, edges, opm, parsed
+from tests.registry import needs_registry, running_registry
+from tests.support import SHARED, command, needs_program, needs_shared, olmkit
+
+VERSIONS = ("1.0.0", "1.0.1", "1.1.0", "1.1.1", "1.2.0", "2.0.0", "2.0.1")
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    with running_registry(tmp_path_factory.mktemp("registry")) as registry:
+        yield registry.host
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("OLMKIT_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def push(reference, contents, labels):
+    async def send():
+        async with Registries(RegistryOptions(use_http=True)) as registries:
+            await images.push(registries, reference, contents, labels=labels)
+
+    asyncio.run(send())
+    return reference
+
+
+@pytest.fixture(scope="module")
+def bundles(host, tmp_path_factory):
+    package = write_package(tmp_path_factory.mktemp("bundles") / "widget", *VERSIONS)
+    return [
+        push(
+            f"{host}/widget:{version}",
+            {f"{p.parent.name}/{p.name}": p for p in package.glob(f"{version}/*/*")},
+            {model.PACKAGE: "widget"},
+        )
+        for version in VERSIONS
+    ]
+
+
+def catalog(*arguments, **options):
+    return olmkit("catalog", *arguments, "--use-http", **options)
+
+
+@needs_registry
+def test_bundle_images_are_added_under_their_names(tmp_path, bundles):
+    catalog("add", tmp_path / "catalog", *bundles[:2], "--migrate")
+    added = load_catalog(tmp_path / "catalog")
+    assert edges(added) == "1.0.0 1.0.1<1.0.0"
+    assert [item.image for item in added.packages["widget"].bundles.values()] == bundles[:2]
+
+
+@needs_registry
+@needs_program("skopeo")
+def test_a_pushed_catalog_runs_opm_and_replaces_that_of_its_base(tmp_path, host):
+    contents = {"bin/opm": b"", "configs/old/catalog.json": b'{"schema": "acme.old"}'}
+    base = push(f"{host}/base:1", contents, {CONFIGS_LABEL: "/configs"})
+    source = write_yaml(tmp_path / "catalog.yaml", *catalog_blobs())
+    arguments = ("push", source, f"{host}/catalog:1", "--base-image", base, "-l", "team=a")
+    pinned = catalog(*arguments).stdout.strip()
+    assert parsed(catalog("render", pinned).stdout) == catalog_blobs()
+    inspect = ["skopeo", "inspect", "--config", "--tls-verify=false", f"docker://{pinned}"]
+    assert json.loads(subprocess.check_output(inspect))["config"] == {
+        "Entrypoint": ["/bin/opm"],
+        "Cmd": ["serve", "/configs"],
+        "Labels": {CONFIGS_LABEL: "/configs", "team": "a"},
+    }
+
+
+@needs_registry
+def test_an_image_of_something_else_is_refused(host):
+    other = push(f"{host}/other:1", {"file": b""}, {})
+    assert "neither a catalog nor a bundle" in catalog("render", other, expect=2).stderr
+
+
+@needs_registry
+@needs_shared
+def test_a_sqlite_image_is_rendered(host):
+    folder = SHARED / "catalogs" / "sqlite"
+    labels = {DATABASE_LABEL: "/database/index.db", CONFIGS_LABEL: "/configs"}
+    index = push(f"{host}/index:1", {"database/index.db": folder / "index.db"}, labels)
+    assert catalog("render", index).stdout == (folder / "rendered-by-opm.json").read_text()
+
+
+@needs_registry
+@needs_program("opm")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"generateMajorChannels": True},
+        {"generateMajorChannels": True, "generateMinorChannels": True},
+        {
+            "generateMajorChannels": True,
+            "generateMinorChannels": True,
+            "defaultChannelTypePreference": "major",
+        },
+    ],
+)
+def test_templates_of_images_render_as_in_opm(tmp_path, bundles, settings):
+    listed = [{"image": image} for image in bundles]
+    tiers = {"candidate": listed, "fast": listed[1:5], "stable": listed[::2]}
+    template = {"schema": "olm.semver", **settings}
+    template |= {name: {"bundles": members} for name, members in tiers.items()}
+    path = write_yaml(tmp_path / "template.yaml", template)
+    assert catalog("render", path).stdout == opm("alpha", "render-template", path, "--use-http")
+
+
+def test_an_invalid_catalog_is_neither_served_nor_pushed(tmp_path):
+    path = write_yaml(tmp_path / "catalog.yaml", *blobs_of("1.0.0 2.0.0"))
+    for arguments in (["serve", path, "--cache-only"], ["push", path, "127.0.0.1:1/unused:1"]):
+        assert "catalog-graph-invalid" in catalog(*arguments, expect=1).stderr
+
+
+def test_serve_answers_until_it_is_stopped(tmp_path):
+    package = write_package(tmp_path / "widget", "1.0.0", "1.1.0")
+    serve = command("catalog", "serve", package, "--host", "127.0.0.1", "-p", "0")
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stdout.readline().split()[-1]
+            assert edges(asyncio.run(fetch_catalog(address))) == "1.0.0 1.1.0<1.0.0"
+        finally:
+            server.send_signal(signal.SIGTERM)
+    assert server.returncode == 130
