@@ -50,7 +50,8 @@ def position(blob: Object) -> tuple[bool, str, int, str]:
 def encode(blob: Object, format_: Format) -> bytes:
     """Unlike opm, this keeps the fields that it does not know."""
     if format_ == "yaml":
-        return b"---\n" + yamlio.dump(_tidy(blob, lambda value: value), sort_keys=True).encode()
+        text = yamlio.dump(_tidy(blob, lambda value: value), sort_keys=True, width=80)
+        return f"---\n{text}".encode()
     compact = msgspec.json.encode(_tidy(blob, _sorted_json))
     return msgspec.json.format(compact, indent=4) + b"\n"
 
