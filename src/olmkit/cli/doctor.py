@@ -35,8 +35,8 @@ _MOST_HEALTHY_TREES = 3
 @click.option(
     "--from",
     "source",
-    type=click.Path(path_type=Path),
-    help="Read a dump, kubectl's YAML or JSON, or a must-gather, instead of a cluster.",
+    type=click.Path(path_type=Path, allow_dash=True),
+    help="Read a dump, a must-gather, or kubectl's YAML or JSON (- for stdin), not a cluster.",
 )
 @click.option(
     "--dump",

@@ -1,5 +1,6 @@
 """The links between objects: from a Subscription to its catalog, plan, CSV and pods."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -72,6 +73,11 @@ class Install:
     def needs_resolver(self) -> bool:
         """Whether its next step is a new plan, and not one that it has already."""
         return self.is_settled or not self.status("currentCSV")
+
+    @property
+    def is_unpacking(self) -> bool:
+        """Whether it waits for a bundle image, or has given up on one."""
+        return bool(self.complaint("BundleUnpacking") or self.complaint("BundleUnpackFailed"))
 
     def spec(self, key: str) -> str:
         return str(dig(self.subscription, "spec", key, default=""))
@@ -180,19 +186,28 @@ class Cluster:
     def install_of(self, csv: Object) -> Install | None:
         return self._owners.get((namespace_of(csv), name_of(csv)))
 
+    def scope_of(self, csv: Object) -> Scope:
+        install = self.install_of(csv)
+        return install.scope if install else Scope(namespace_of(csv), _package_of(csv))
+
     def reach_of(self, csv: Object) -> list[Scope]:
-        """The CSV's operator, and those that were planned with it or need its APIs and wait."""
+        """The operators that a stuck CSV holds up: its own, and those that wait for it."""
         namespace, install = namespace_of(csv), self.install_of(csv)
-        own = install.scope if install else Scope(namespace, package_of(csv))
         provided = set(csvs.apis(csv, "owned"))
-        plan_name = annotations_of(install.subscription if install else {}).get(labels.GENERATED_BY)
-        plan = self.snapshot.get(olm.INSTALL_PLAN, plan_name or "", namespace)
-        return [own] + [
-            other.scope
-            for other in self.by_namespace.get(namespace, ())
-            if other.status("currentCSV") in planned(plan or {})
-            or (not other.is_settled and provided & set(csvs.apis(other.csv or {}, "required")))
-        ]
+        origin = annotations_of(install.subscription if install else {}).get(labels.GENERATED_BY)
+        together = planned(self.snapshot.get(olm.INSTALL_PLAN, origin or "", namespace) or {})
+        mention = re.compile(rf"/{re.escape(name_of(csv))}(?![\w.-])")
+
+        def waits(other: Install) -> bool:
+            if other.needs_resolver:
+                # While two versions of one operator exist, nothing in the namespace resolves.
+                said = other.complaint("ResolutionFailed").get("message", "")
+                return len(self.lineage(csv)) > 1 and bool(mention.search(said))
+            required = set(csvs.apis(other.csv or {}, "required"))
+            return other.status("currentCSV") in together or bool(provided & required)
+
+        near = self.by_namespace.get(namespace, ())
+        return [self.scope_of(csv), *(other.scope for other in near if waits(other))]
 
     def plan_for(self, csv_name: str, namespace: str) -> Object | None:
         """The newest plan that installs a CSV. `installPlanRef` can name another version's."""
@@ -239,6 +254,12 @@ class Cluster:
     def offer(self, source: tuple[str, str], package: str) -> Object | None:
         """The status of a catalog's PackageManifest for a package."""
         return self.offers.get(source, {}).get(package)
+
+    def channel(self, install: Install) -> Object:
+        """The channel that an install follows, as its PackageManifest has it, or an empty dict."""
+        offer = self.offer(install.source, install.package) or {}
+        name = install.spec("channel") or offer.get("defaultChannel")
+        return next((item for item in offer.get("channels", ()) if item.get("name") == name), {})
 
     @cached_property
     def offers(self) -> dict[tuple[str, str], dict[str, Object]]:
@@ -290,7 +311,7 @@ def planned(plan: Object) -> list[str]:
     return names
 
 
-def package_of(csv: Object) -> str:
+def _package_of(csv: Object) -> str:
     """The package of a CSV that has no Subscription to say so."""
     suffix = f".{namespace_of(csv)}"
     for label in labels.components_of(csv):

@@ -6,7 +6,9 @@ lines stand in for them, so that errors keep their line numbers.
 """
 
 import re
+import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,10 +48,10 @@ _decode_header = msgspec.json.Decoder(_Header).decode
 
 
 def read_originals(path: Path) -> bytes:
-    """The file's content, less most copies. The rest must fit `files.MAX_FILE_BYTES`."""
+    """A file, or with `-` the standard input, less most copies. The rest must fit the limit."""
     kept = bytearray()
     try:
-        with path.open("rb") as stream:
+        with nullcontext(sys.stdin.buffer) if path == Path("-") else path.open("rb") as stream:
             for piece in _pieces(stream):
                 kept += piece
                 if len(kept) > files.MAX_FILE_BYTES:

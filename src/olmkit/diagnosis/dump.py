@@ -16,15 +16,13 @@ from olmkit.diagnosis import coverage
 from olmkit.diagnosis.copies import read_originals
 from olmkit.diagnosis.fields import shape_of, trimmed
 from olmkit.diagnosis.redact import redact
-from olmkit.diagnosis.snapshot import Gap, Snapshot, moment
+from olmkit.diagnosis.snapshot import LOG_BYTES, Gap, Snapshot, moment
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of, namespace_of, timestamp
 
 FORMAT = 1
 FILE_NAME = "olmkit-dump.json"
-LOG_BYTES = 8 << 10
-"""How much of the end of a log is kept."""
 
 _HEADER = "olmkitDump"
 _HEADER_SHAPE = {

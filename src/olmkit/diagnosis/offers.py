@@ -1,23 +1,96 @@
-"""A catalog that olmkit stores on the cluster, described as packageserver would describe it.
+"""What the subscribed catalogs offer, as PackageManifests.
 
-The built-in engine has no packageserver. Reading the catalog itself also gives each entry's edges
-and unmet requirements, which a real PackageManifest lacks.
+Where the catalog itself can be read, its entries also get their edges and unmet requirements,
+which packageserver leaves out. The built-in engine has no packageserver at all.
 """
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from olmkit import tasks
 from olmkit.api import kinds as olm
-from olmkit.catalog import graph
+from olmkit.catalog import configmaps, graph
 from olmkit.catalog.model import Catalog, CatalogBundle, CatalogPackage, Channel
-from olmkit.objects import Object, dig, name_of, namespace_of
+from olmkit.diagnosis.cluster import Cluster, Install
+from olmkit.diagnosis.fields import trimmed
+from olmkit.diagnosis.reader import Reader
+from olmkit.diagnosis.rules import upgrades
+from olmkit.errors import OlmkitError
+from olmkit.kube import kinds, portforward
+from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
 from olmkit.semver import Range
 
+_PACKAGESERVER_SECONDS = 10
+_CATALOG_SECONDS = 20
 
-def package_manifests(source: Object, catalog: Catalog) -> Iterator[Object]:
+
+async def read_offers(
+    reader: Reader, cluster: Cluster, installs: list[Install], *, thorough: bool
+) -> None:
+    """A wait needs them only for an install that OLM has refused, or has left at rest."""
+    curious = [i for i in installs if thorough or i.is_settled or i.complaint("ResolutionFailed")]
+    sources = {ref(item.catalog): item.catalog for item in curious if item.catalog}
+    if thorough:
+        # A package that is not in the subscribed catalog may be in another.
+        refused = [item for item in installs if item.complaint("ResolutionFailed")]
+        for source in reader.snapshot.all(olm.CATALOG_SOURCE):
+            if any(cluster.sees(item, namespace_of(source)) for item in refused):
+                sources[ref(source)] = source
+    await tasks.gather(*(_read_source(reader, cluster, source) for source in sources.values()))
+    if thorough and not cluster.is_builtin:
+        await _read_edges(reader, Cluster(reader.snapshot, cluster.scope))
+
+
+async def _read_source(reader: Reader, cluster: Cluster, source: Object) -> None:
+    what, namespace = olm.PACKAGE_MANIFEST.resource, namespace_of(source)
+    if configmaps.PARTS in annotations_of(source):
+        await reader.attempt(what, namespace, _read_stored(reader, source))
+    elif not cluster.is_builtin:
+        selector = {"catalog": name_of(source), "catalog-namespace": namespace}
+
+        async def listing() -> list[Object]:
+            async with asyncio.timeout(_PACKAGESERVER_SECONDS):
+                return await reader.client.list(olm.PACKAGE_MANIFEST, namespace, labels=selector)
+
+        reader.snapshot.add(map(trimmed, await reader.attempt(what, namespace, listing()) or ()))
+
+
+async def _read_stored(reader: Reader, source: Object) -> None:
+    names, namespace = configmaps.part_names(source), namespace_of(source)
+    parts = await tasks.gather(*(reader.client.get(kinds.CONFIG_MAP, n, namespace) for n in names))
+    if all(parts):
+        catalog = Catalog.of(configmaps.unpack(list(filter(None, parts))))
+        reader.snapshot.add(package_manifests(source, catalog, catalog.packages))
+
+
+async def _read_edges(reader: Reader, cluster: Cluster) -> None:
+    """Ask the catalogs that have an upgrade which OLM does not take, through their pods."""
+    behind: dict[str, tuple[Object, set[str]]] = {}
+    for install in cluster.installs:
+        source = install.catalog
+        is_unread = source and configmaps.PARTS not in annotations_of(source)
+        if source and is_unread and upgrades.is_behind(cluster, install):
+            behind.setdefault(ref(source), (source, set()))[1].add(install.package)
+    await tasks.gather(*(_read_served(reader, *item) for item in behind.values()), limit=2)
+
+
+async def _read_served(reader: Reader, source: Object, packages: set[str]) -> None:
+    from olmkit.grpc.client import fetch_catalog
+
+    address = dig(source, "status", "connectionState", "address", default="")
+    # Without this, the rules reason from what packageserver said.
+    with suppress(OlmkitError):
+        if backend := await portforward.backend_of(reader.client, address, namespace_of(source)):
+            async with portforward.forwarding(reader.client, *backend) as tunnel:
+                catalog = await fetch_catalog(tunnel.address, timeout=_CATALOG_SECONDS)
+            reader.snapshot.add(package_manifests(source, catalog, packages))
+
+
+def package_manifests(source: Object, catalog: Catalog, names: Collection[str]) -> Iterator[Object]:
     bundles = [bundle for item in catalog.packages.values() for bundle in item.bundles.values()]
     provided = {_api(value) for bundle in bundles for value in bundle.values("olm.gvk")}
-    for package in catalog.packages.values():
+    for package in (item for item in catalog.packages.values() if item.name in names):
         status = {
             "catalogSource": name_of(source),
             "catalogSourceNamespace": namespace_of(source),

@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass, replace
 from enum import Enum
+from math import inf
 
 from olmkit.diagnosis import refusals
 from olmkit.diagnosis.cause import SETTLED, quote, quote_condition, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.kube import kinds, readiness
-from olmkit.objects import Object, condition, condition_holds, dig, name_of, namespace_of
+from olmkit.objects import Object, condition, condition_holds, dig, labels_of, name_of, namespace_of
 
 STARTUP_SECONDS = 120
 """How long a pod may take to become ready before that alone is a fault."""
@@ -66,13 +67,22 @@ def deployment_trouble(cluster: Cluster, deployment: Object) -> Trouble | None:
     pending = readiness.pending(deployment)
     # Evicted pods stay for days beside their replacements.
     pods = [pod for pod in cluster.pods(deployment) if dig(pod, "status", "phase") != "Failed"]
+    # The pods of an earlier template say nothing about a fix that is rolling out.
+    revisions = [labels_of(pod).get("pod-template-hash") for pod in pods]
+    pods = [pod for pod, revision in zip(pods, revisions, strict=True) if revision == revisions[0]]
+    seen = dig(deployment, "status", "observedGeneration", default=inf)
+    if seen < dig(deployment, "metadata", "generation", default=0):
+        return None
     if trouble := first_trouble(cluster, pods):
         return trouble
     if not pending:
         return None
     for obj in (deployment, *_replica_sets(cluster, deployment)):
-        if condition_holds(obj, "ReplicaFailure"):
-            return refusal(obj, condition(obj, "ReplicaFailure").get("message", ""))
+        said = condition(obj, "ReplicaFailure").get("message", "")
+        # Kubernetes gives a new namespace its default account a moment later.
+        is_early = 'serviceaccount "default" not found' in said and cluster.snapshot.age(obj) < 30
+        if condition_holds(obj, "ReplicaFailure") and not is_early:
+            return refusal(obj, said)
     progress = condition(deployment, "Progressing")
     if progress.get("reason") == "ProgressDeadlineExceeded" and not pods:
         evidence = (quote_condition(deployment, progress),)

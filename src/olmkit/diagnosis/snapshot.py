@@ -10,6 +10,8 @@ from olmkit.objects import Kind, Object, dig, group_of, name_of, namespace_of
 
 EVERYWHERE = ""
 """The namespace of cluster-scoped objects, and in `Snapshot.listed` all namespaces."""
+LOG_BYTES = 8 << 10
+"""How much of the end of a log is kept."""
 
 
 @dataclass(frozen=True, slots=True)

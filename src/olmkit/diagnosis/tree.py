@@ -48,7 +48,7 @@ def trees(cluster: Cluster, causes: list[Cause]) -> list[Node]:
     alone = (
         csv
         for csv in cluster.csvs
-        if not cluster.install_of(csv) and cluster.reach_of(csv)[0].overlaps(cluster.scope)
+        if not cluster.install_of(csv) and cluster.scope_of(csv).overlaps(cluster.scope)
     )
     return [*map(grower.install, installs), *map(grower.csv, alone)]
 

@@ -9,6 +9,8 @@ from time import monotonic
 from typing import NoReturn
 
 from olmkit import events
+from olmkit.catalog.configmaps import SOURCE
+from olmkit.diagnosis.cause import Cause
 from olmkit.diagnosis.scope import Scope
 from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
@@ -16,7 +18,7 @@ from olmkit.findings import Finding, by_severity, has_errors
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ClusterError
 from olmkit.kube.watch import View
-from olmkit.objects import Object, condition_holds, dig, ref
+from olmkit.objects import Object, condition_holds, dig, is_terminating, labels_of, ref
 
 _QUIET_SECONDS = 1.0
 """How long nothing may change before the first look."""
@@ -26,6 +28,8 @@ _LAST_LOOK_SECONDS = 5.0
 _STALE_SECONDS = 1.5
 _SHOWN_AFTER = {"error": 1.0, "warning": 5.0}
 """How long a cause must have stood before it is shown. A healthy install passes through many."""
+
+_CHAIN = ("Subscription", "InstallPlan", "ClusterServiceVersion")
 
 _Key = tuple[str, str, float | None]
 
@@ -148,7 +152,7 @@ class _Lookout:
         causes = {
             (cause.id, ref(cause.subject), cause.lasting_after): cause
             for cause in root_causes(cluster)
-            if cause.severity != "info"
+            if cause.severity != "info" and self._is_awaited(cause)
         }
         findings = {key: as_finding(cluster, cause) for key, cause in causes.items()}
         self._findings = list(findings.values())
@@ -166,6 +170,22 @@ class _Lookout:
             if key not in self._shown and began - first_seen >= _SHOWN_AFTER[cause.severity]:
                 self._shown.add(key)
                 events.emit(events.Suspected(findings[key]))
+
+    def _is_awaited(self, cause: Cause) -> bool:
+        """Whether a lasting cause bears on this wait, and not on another step of the command.
+
+        A command that starts a catalog or removes an operator may be about to cure that cause.
+        """
+        watched = self._view.all()
+        if cause.lasting_after is None:
+            return True
+        if any(
+            obj["kind"] in _CHAIN and "spec" in obj and not is_terminating(obj) for obj in watched
+        ):
+            return True
+        is_catalog = cause.subject["kind"] == "Deployment" and SOURCE in labels_of(cause.subject)
+        is_near = self._scope.olm or is_catalog or ref(cause.subject) in map(ref, watched)
+        return is_near and not any(map(is_terminating, watched))
 
 
 def _complaint(obj: Object) -> str | None:

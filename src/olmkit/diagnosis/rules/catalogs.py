@@ -130,19 +130,23 @@ def _cause(cluster: Cluster, catalog: Object, trouble: Trouble) -> Cause:
 
 def _staged(cluster: Cluster) -> Iterator[Cause]:
     """olmkit starts a catalog's Deployment first, and the CatalogSource once that runs."""
-    for deployment in cluster.live(cluster.snapshot.all(kinds.DEPLOYMENT)):
-        marks, namespace = labels_of(deployment), namespace_of(deployment)
-        if configmaps.SOURCE in marks and (trouble := pods.deployment_trouble(cluster, deployment)):
+    deployments = cluster.live(cluster.snapshot.all(kinds.DEPLOYMENT))
+    newest = {
+        (namespace_of(obj), labels_of(obj).get(configmaps.SOURCE)): obj
+        for obj in sorted(deployments, key=cluster.snapshot.age, reverse=True)
+    }
+    for (namespace, source), deployment in newest.items():
+        if source and (trouble := pods.deployment_trouble(cluster, deployment)):
             steps = cures.cure(trouble, namespace)
             if trouble.image:
                 steps.insert(0, comment("--index-image names another image with opm in it."))
             yield Cause(
                 trouble.id(_NOT_SERVING),
                 deployment,
-                f"The pod of catalog {marks[configmaps.SOURCE]} {trouble.fault.value}.",
+                f"The pod of catalog {source} {trouble.fault.value}.",
                 trouble.evidence,
                 steps,
-                [Scope(namespace, marks.get(CATALOG_PACKAGE))],
+                [Scope(namespace, labels_of(deployment).get(CATALOG_PACKAGE))],
                 lasting_after=trouble.lasting_after,
             )
 

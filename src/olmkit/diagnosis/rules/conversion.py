@@ -22,9 +22,9 @@ _CRD_NAME = re.compile(r'(?:schema for|updating) "([^"]+)"')
 def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
     snapshot, victims = cluster.snapshot, _victims(cluster)
     crds = {name: kinds.CRD.new(name) for name in victims}
-    crds |= {name_of(crd): crd for crd in snapshot.all(kinds.CRD) if _service(crd)}
+    crds |= {name_of(crd): crd for crd in snapshot.all(kinds.CRD) if service_of(crd)}
     for name, crd in crds.items():
-        service, hurt = _service(crd), victims.get(name, [])
+        service, hurt = service_of(crd), victims.get(name, [])
         is_gone = bool(service) and snapshot.lacks(
             kinds.SERVICE, name_of(service), namespace_of(service)
         )
@@ -96,7 +96,7 @@ def _victims(cluster: Cluster) -> dict[str, list[tuple[Object, str]]]:
     return found
 
 
-def _service(crd: Object) -> Object:
+def service_of(crd: Object) -> Object:
     conversion = dig(crd, "spec", "conversion", default={})
     named = dig(conversion, "webhook", "clientConfig", "service")
     if conversion.get("strategy") != "Webhook" or not named:

@@ -158,10 +158,7 @@ def _create_one(cluster: Cluster, namespace: str) -> list[str]:
     """A group that suits every operator that waits here, as far as their modes are known."""
     described = list(cluster.snapshot.all(olm.CSV, namespace))
     for install in cluster.by_namespace.get(namespace, ()):
-        offer = cluster.offer(install.source, install.package) or {}
-        wanted = install.spec("channel") or offer.get("defaultChannel")
-        channels = (item for item in offer.get("channels", ()) if item.get("name") == wanted)
-        described += ({"spec": item.get("currentCSVDesc")} for item in channels)
+        described.append({"spec": cluster.channel(install).get("currentCSVDesc")})
     known = [modes for modes in map(csvs.supported_modes, described) if modes]
     common = [mode for mode in csvs.INSTALL_MODES if all(mode in modes for modes in known)]
     targets = _suitable_targets(namespace, common)

@@ -130,6 +130,7 @@ def complaint(plan: Object) -> str:
 
 def reach_of(cluster: Cluster, plan: Object) -> list[Scope]:
     scopes = [item.scope for item in _installs(cluster, plan)]
+    scopes += (scope for csv in _pending_csvs(cluster, plan) for scope in cluster.reach_of(csv))
     return scopes or [Scope(namespace_of(plan), name.partition(".")[0]) for name in planned(plan)]
 
 

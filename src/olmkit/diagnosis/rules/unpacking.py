@@ -42,14 +42,10 @@ def _awaited(cluster: Cluster, install: Install) -> bool:
     plan = cluster.plan_for(install.status("currentCSV"), install.namespace)
     if dig(plan, "status", "bundleLookups") and dig(plan, "status", "phase") != "Complete":
         return not dig(plan, "status", "plan")
-    if not (install.complaint("BundleUnpacking") or install.complaint("BundleUnpackFailed")):
+    if not install.is_unpacking:
         return False
-    offer = cluster.offer(install.source, install.package) or {}
-    channel = install.spec("channel") or offer.get("defaultChannel")
-    heads = [
-        item.get("currentCSV") for item in offer.get("channels", ()) if item.get("name") == channel
-    ]
-    return install.needs_resolver and install.status("installedCSV") not in heads
+    is_at_head = install.status("installedCSV") == cluster.channel(install).get("currentCSV")
+    return install.needs_resolver and not is_at_head
 
 
 def _latest_jobs(cluster: Cluster) -> list[Object]:

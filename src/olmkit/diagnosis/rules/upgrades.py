@@ -54,28 +54,30 @@ def blocked_by_condition(cluster: Cluster) -> Iterator[Cause]:
 def not_offered(cluster: Cluster) -> Iterator[Cause]:
     """An operator that is at rest, though its catalog has a newer version."""
     for install in cluster.installs:
-        offer = cluster.offer(install.source, install.package)
-        if not (install.is_settled and install.csv and offer) or _is_busy(cluster, install):
-            continue
-        installed = _version(dig(install.csv, "spec", "version"))
-        name = install.spec("channel") or offer.get("defaultChannel")
-        newer = {
-            channel.get("name"): channel
-            for channel in offer.get("channels", ())
-            if installed and (head := _head_version(channel)) and head > installed
-        }
-        if name in newer:
-            yield _in_channel(cluster, install, install.csv, newer[name])
-        elif newer and any(item.get("name") == name for item in offer["channels"]):
-            yield _elsewhere(install, install.csv, offer, list(newer.values()))
+        offer = cluster.offer(install.source, install.package) or {}
+        newer, followed = _newer_channels(cluster, install), cluster.channel(install)
+        if install.csv and followed in newer:
+            yield _in_channel(cluster, install, install.csv, followed)
+        elif install.csv and followed and newer:
+            yield _elsewhere(install, install.csv, offer, newer)
 
 
-def _is_busy(cluster: Cluster, install: Install) -> bool:
-    """Whether OLM may just not have got to it yet."""
-    unpacking = any(
-        item.complaint("BundleUnpacking") for item in cluster.by_namespace[install.namespace]
-    )
-    return unpacking or bool(install.catalog and not is_serving(cluster, install.catalog))
+def is_behind(cluster: Cluster, install: Install) -> bool:
+    """Whether an operator is at rest short of its channel's head."""
+    return cluster.channel(install) in _newer_channels(cluster, install)
+
+
+def _newer_channels(cluster: Cluster, install: Install) -> list[Object]:
+    """None while OLM may just not have got to the upgrade."""
+    is_busy = install.is_unpacking or install.complaint("ResolutionFailed")
+    installed = _version(dig(install.csv, "spec", "version"))
+    if not installed or not install.is_settled or is_busy:
+        return []
+    offer = cluster.offer(install.source, install.package) or {}
+    newer = [
+        c for c in offer.get("channels", ()) if (head := _head_version(c)) and head > installed
+    ]
+    return [] if newer and install.catalog and not is_serving(cluster, install.catalog) else newer
 
 
 def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object) -> Cause:
@@ -113,7 +115,7 @@ def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object
     is_listed = any(entry.get("name") == old for entry in entries)
     needs = _unprovided(cluster, install, description)
     if needs or is_listed or upgrades(Entry(head, "", (), skip_range), old, version):
-        return _held_back(cause, head, needs or ["an operator that no catalog in sight can add"])
+        return _held_back(cause, head, needs or ["a dependency that this namespace cannot have"])
     return cause
 
 

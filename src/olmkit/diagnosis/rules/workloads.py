@@ -9,6 +9,7 @@ from olmkit.diagnosis.cause import Cause, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, Trouble
 from olmkit.diagnosis.remedy import comment, kubectl
+from olmkit.diagnosis.rules.conversion import service_of
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of, namespace_of
 
@@ -17,46 +18,42 @@ _UNREADY = "operator-pod-unready"
 
 def pod_unready(cluster: Cluster) -> Iterator[Cause]:
     for csv in cluster.csvs:
-        if csvs.phase(csv) in ("Replacing", "Deleting"):
+        phase = csvs.phase(csv)
+        if phase in ("Replacing", "Deleting"):
             continue  # its successor answers for the Deployments
-        troubled = [
-            (deployment, trouble)
-            for deployment in cluster.deployments(csv)
-            if (trouble := pods.deployment_trouble(cluster, deployment))
+        # An upgrade takes a Deployment over only as it installs, and may well cure it.
+        is_inherited = phase in ("", "Pending", "InstallReady") and len(cluster.lineage(csv)) > 1
+        troubles = [
+            (obj, pods.deployment_trouble(cluster, obj)) for obj in cluster.deployments(csv)
         ]
-        for deployment, trouble in troubled:
-            # An upgrade takes a Deployment over only as it installs, and may well cure it.
-            is_ours = (
-                csvs.phase(csv) not in ("", "Pending", "InstallReady")
-                or len(cluster.lineage(csv)) == 1
-            )
-            is_observed = dig(deployment, "status", "observedGeneration") == dig(
-                deployment, "metadata", "generation"
-            )
-            yield Cause(
-                trouble.id(_UNREADY),
-                deployment,
-                f"The pod of {name_of(csv)} {trouble.fault.value}.",
-                trouble.evidence,
-                _cure(cluster, csv, deployment, trouble),
-                cluster.reach_of(csv),
-                explains=_converted_by(cluster, csv),
-                lasting_after=trouble.lasting_after if is_ours and is_observed else None,
-            )
-        said = dig(csv, "status", "message", default="")
-        if not cluster.snapshot.covers(kinds.POD, namespace_of(csv)) and not troubled:
-            has_given_up = csvs.phase(csv) == "Failed" and (
-                "deployment" in said or "timeout" in said
-            )
-            if has_given_up and dig(csv, "status", "reason") in (
-                "InstallCheckFailed",
-                "ComponentUnhealthy",
-            ):
-                look = remedy.command("kubectl", "-n", namespace_of(csv), "describe", "pods")
-                message = f"The Deployment of {name_of(csv)} is not available."
+        for deployment, trouble in troubles:
+            if trouble:
                 yield Cause(
-                    _UNREADY, csv, message, [quote_status(csv)], [look], cluster.reach_of(csv)
+                    trouble.id(_UNREADY),
+                    deployment,
+                    f"The pod of {name_of(csv)} {trouble.fault.value}.",
+                    trouble.evidence,
+                    _cure(cluster, csv, deployment, trouble),
+                    cluster.reach_of(csv),
+                    explains=_converted_by(cluster, csv),
+                    lasting_after=None if is_inherited else trouble.lasting_after,
                 )
+        is_blind = not cluster.snapshot.covers(kinds.POD, namespace_of(csv))
+        if is_blind and _blames_deployment(csv) and not any(trouble for _, trouble in troubles):
+            yield Cause(
+                _UNREADY,
+                csv,
+                f"The Deployment of {name_of(csv)} is not available.",
+                [quote_status(csv)],
+                [remedy.command("kubectl", "-n", namespace_of(csv), "describe", "pods")],
+                cluster.reach_of(csv),
+            )
+
+
+def _blames_deployment(csv: Object) -> bool:
+    status = csv.get("status", {})
+    has_given_up = status.get("reason") in ("InstallCheckFailed", "ComponentUnhealthy")
+    return has_given_up and bool(re.search("deployment|install timeout", status.get("message", "")))
 
 
 def _converted_by(cluster: Cluster, csv: Object) -> list[Object]:
@@ -64,11 +61,10 @@ def _converted_by(cluster: Cluster, csv: Object) -> list[Object]:
     owned = (
         cluster.snapshot.get(kinds.CRD, crd.get("name", "")) for crd in csvs.crds(csv, "owned")
     )
-    path = ("spec", "conversion", "webhook", "clientConfig", "service", "name")
     return [
         crd
         for crd in filter(None, owned)
-        if cluster.snapshot.get(kinds.SERVICE, dig(crd, *path, default=""), namespace_of(csv))
+        if cluster.snapshot.get(kinds.SERVICE, name_of(service_of(crd)), namespace_of(csv))
     ]
 
 

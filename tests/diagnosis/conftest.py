@@ -1,0 +1,20 @@
+import pytest
+
+from olmkit.api import kinds as olm
+from olmkit.kube import kinds
+from olmkit.objects import name_of
+from tests.diagnosis.faults import Lab
+
+
+@pytest.fixture
+async def lab(client, namespace, target, tmp_path):
+    lab = Lab(client, namespace, target.kubeconfig, tmp_path)
+    await lab.group()
+    yield lab
+    for kind in (olm.SUBSCRIPTION, olm.CSV):
+        for obj in await client.list(kind, namespace, metadata_only=True):
+            await client.delete(kind, name_of(obj), namespace)
+    for kind in (kinds.CRD, olm.OPERATOR):
+        for obj in await client.list(kind, metadata_only=True):
+            if namespace in name_of(obj):
+                await client.delete(kind, name_of(obj))
