@@ -12,9 +12,7 @@ from olmkit.oci.registry import Registries
 _FOLDERS = ("manifests", "metadata", "tests")
 
 
-async def push_bundle(
-    path: Path, image: str, registry: RegistryOptions | None = None
-) -> Reference:
+async def push_bundle(path: Path, image: str, registry: RegistryOptions | None = None) -> Reference:
     """Push the bundle, and return the image pinned by digest. The same files give the same one."""
     annotations = load_bundle(path).metadata.annotations
     if annotations is None:

@@ -51,24 +51,26 @@ def require_valid(catalog: Catalog) -> Catalog:
 
 def validate_catalog(catalog: Catalog) -> list[Finding]:
     findings = list(_repeats(catalog))
-    declared = [name for name, package in catalog.packages.items() if package.document]
+    orphans: dict[str, list[Document]] = {}
     for package in catalog.packages.values():
         if package.document:
-            findings += _package_findings(package)
+            findings += _package_findings(package, package.document)
     for document in catalog.documents:
         if document.value["schema"] not in schemas.KNOWN:
             continue
         package = catalog.packages[schemas.package_of(document.value)]
         if package.document is None:
-            findings += _located(document, [_orphan(document, declared)])
+            orphans.setdefault(package.name, []).append(document)
         elif document.value["schema"] == schemas.DEPRECATIONS:
             findings += _located(document, deprecation_faults(package, document))
+    declared = catalog.packages.keys() - orphans.keys()
+    for documents in orphans.values():
+        findings += _located(documents[0], [_orphans(documents, declared)])
     return findings
 
 
-def _package_findings(package: CatalogPackage) -> Iterator[Finding]:
-    if package.document:
-        yield from _located(package.document, package_faults(package, package.document))
+def _package_findings(package: CatalogPackage, document: Document) -> Iterator[Finding]:
+    yield from _located(document, package_faults(package, document))
     for channel in package.channels.values():
         yield from _located(channel.document, channel_faults(package, channel))
     listed = {entry.name for channel in package.channels.values() for entry in channel.entries}
@@ -141,9 +143,10 @@ def _repeats(catalog: Catalog) -> Iterator[Finding]:
             yield from _located(document, [Fault(message, (), "Remove one of them.")])
 
 
-def _orphan(document: Document, declared: list[str]) -> Fault:
-    blob = document.value
+def _orphans(documents: list[Document], declared: set[str]) -> Fault:
+    blob = documents[0].value
     what = f"{blob['schema']} {blob.get('name', '')}".strip()
+    what += f", like {len(documents) - 1} more," if documents[1:] else ""
     if not (package := blob.get("package")):
         return Fault(f"{what} names no package")
     message = f"{what} is of the package {package}, which has no olm.package"
