@@ -22,7 +22,16 @@ from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ClusterError, ForbiddenError
 from olmkit.kube.watch import Selection, watching
-from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, owner_reference, ref
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    dig,
+    labels_of,
+    name_of,
+    namespace_of,
+    owner_reference,
+    ref,
+)
 from olmkit.operators import catalog_pod, deletion, marks
 from olmkit.operators.catalog_pod import PodOptions
 from olmkit.operators.state import uid_of
@@ -54,7 +63,7 @@ def source_name(package: str) -> str:
 
 
 def is_ours(source: Object) -> bool:
-    return configmaps.FORMAT in annotations_of(source)
+    return labels_of(source).get(configmaps.SOURCE) == name_of(source)
 
 
 async def needs_pod(client: Client) -> bool:
@@ -68,7 +77,7 @@ async def needs_pod(client: Client) -> bool:
 async def read_source(client: Client, package: str, namespace: str) -> Object | None:
     """Our CatalogSource for the package. It raises if that is not one that we may rewrite."""
     source = await client.get(CATALOG_SOURCE, source_name(package), namespace)
-    if source and not configmaps.part_names(source):
+    if source and not (is_ours(source) and configmaps.part_names(source)):
         raise OlmkitError(f"{ref(source)} has the name that olmkit needs, but is not olmkit's")
     return source
 

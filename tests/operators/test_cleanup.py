@@ -1,0 +1,130 @@
+import asyncio
+import subprocess
+
+import pytest
+
+from olmkit.api import kinds as olm
+from olmkit.errors import OlmkitError
+from olmkit.kube import kinds
+from olmkit.objects import is_terminating, name_of, owner_reference
+from olmkit.operators import catalog_pod
+from olmkit.operators.groups import InstallMode
+from tests.operators.lab import cluster_role, ids
+from tests.support import needs_program
+
+OWN = InstallMode("OwnNamespace")
+
+
+async def test_crds_and_resources_stay_until_they_are_asked_for(lab):
+    await lab.run(lab.bundle("1.0.0", cluster_role(f"{lab.package}-metrics")))
+    widget = await lab.operand()
+    before = await lab.traces()
+
+    listed = lab.cli("cleanup", lab.package, "--dry-run", "--delete-crds")["deleted"]
+    assert listed[0] == f"Widget/{lab.namespace}/one"
+    assert set(before) <= {f"{name.split('/')[0]}/{name.split('/')[2]}" for name in listed}
+    assert await lab.traces() == before
+
+    lab.cli("cleanup", lab.package)
+    assert await lab.get(await lab.client.kind_of(widget), "one")
+    assert all("widgets." in trace for trace in await lab.traces())
+    assert not await lab.get(olm.OPERATOR, f"{lab.package}.{lab.namespace}")
+
+    await lab.cleanup(delete_crds=True)
+    assert await lab.traces() == []
+    assert ids(await lab.cleanup(delete_crds=True)) == ["operator-not-installed"]
+
+
+async def test_finalizers_run_while_the_operator_is_still_there(lab):
+    await lab.run(lab.bundle("1.0.0"))
+    kind = await lab.client.kind_of(await lab.operand(finalizers=["example.com/backup"]))
+    with pytest.raises(OlmkitError) as stall:
+        await lab.cleanup(delete_crds=True, seconds=0.2)
+    assert ids(stall.value)[0] == "operand-finalizer-stuck"
+
+    again = asyncio.create_task(lab.cleanup(delete_crds=True))
+    await lab.until(kind, "one", is_terminating)
+    assert await lab.running() == {"1.0.0": "Succeeded"}
+    await lab.client.patch(kind, "one", lab.namespace, patch={"metadata": {"finalizers": None}})
+    await again
+    assert await lab.traces() == []
+
+
+async def test_what_another_install_of_the_package_uses_stays(lab):
+    role = cluster_role(f"{lab.package}-metrics")
+    twin = lab.beside(namespace=f"{lab.namespace}-twin")
+    await lab.run(lab.bundle("1.0.0", role), mode=OWN)
+    await twin.run(lab.bundle("1.0.0", role), mode=OWN)
+    try:
+        removal = await lab.cleanup(delete_crds=True)
+        kept = {item.object: item.reason for item in removal.kept}
+        assert twin.namespace in kept[f"ClusterRole//{name_of(role)}"]
+        assert twin.namespace in kept[f"CustomResourceDefinition//{name_of(lab.crd())}"]
+        assert await lab.get(kinds.CLUSTER_ROLE, name_of(role))
+        assert await twin.running() == {"1.0.0": "Succeeded"}
+        assert f"{lab.package}-operator" in await twin.names(kinds.DEPLOYMENT)
+    finally:
+        await twin.cleanup(delete_crds=True)
+        await lab.client.delete(kinds.NAMESPACE, twin.namespace)
+    assert await lab.traces() == []
+
+
+async def test_a_crd_that_another_operator_requires_stays(lab):
+    user = lab.beside()
+    await lab.run(lab.bundle("1.0.0"))
+    await user.run(user.bundle("2.0.0", requires=[lab.crd()]))
+    widget = await lab.operand()
+    await lab.cleanup(delete_crds=True)
+    assert await lab.get(await lab.client.kind_of(widget), "one")
+    assert await lab.names(olm.OPERATOR_GROUP) == ["olmkit"]
+    assert await user.running() == {"2.0.0": "Succeeded"}
+
+
+async def test_an_object_that_was_there_before_the_bundle_stays(lab):
+    role = cluster_role(f"{lab.package}-metrics")
+    await lab.client.apply(role)
+    await lab.run(lab.bundle("1.0.0", role))
+    await lab.cleanup(delete_crds=True)
+    assert await lab.traces() == [f"ClusterRole/{name_of(role)}"]
+    await lab.client.delete(kinds.CLUSTER_ROLE, name_of(role))
+
+
+async def test_a_failed_install_is_cleaned_up(lab):
+    broken = lab.crd("Zebra", schema={"type": "object", "properties": {"a": {}}})
+    with pytest.raises(OlmkitError):
+        await lab.run(lab.bundle("1.0.0", crds=[lab.crd(), broken]))
+    await lab.cleanup(delete_crds=True)
+    assert await lab.traces() == []
+
+
+async def test_objects_shaped_like_operator_sdks_are_upgraded_and_cleaned_up(lab):
+    catalog = f"{lab.package}-catalog"
+    await lab.publish(lab.bundle("1.0.0"), catalog=catalog)
+    image = {catalog_pod.SDK_IMAGE: catalog_pod.DEFAULT_IMAGE}
+    as_the_sdk = {"metadata": {"annotations": image}, "spec": {"publisher": "operator-sdk"}}
+    source = await lab.client.patch(olm.CATALOG_SOURCE, catalog, lab.namespace, patch=as_the_sdk)
+    owned = {"ownerReferences": [owner_reference(source)]}
+    await lab.client.apply(kinds.CONFIG_MAP.new("partition-1", lab.namespace, metadata=owned))
+    await lab.subscribe("1.0.0", approval="Manual", catalog=catalog, group="operator-sdk-og")
+
+    await lab.upgrade(lab.bundle("1.1.0", replaces="1.0.0"))
+    assert await lab.running() == {"1.1.0": "Succeeded"}
+    await lab.cleanup(delete_crds=True)
+    assert [trace for trace in await lab.traces() if "staging" not in trace] == []
+
+
+@needs_program("operator-sdk")
+@pytest.mark.real_cluster
+@pytest.mark.parametrize("target", ["upstream"], indirect=True)
+@pytest.mark.parametrize("upgrade", [False, True])
+async def test_an_install_by_operator_sdk_is_upgraded_and_cleaned_up(lab, images, upgrade):
+    image = lab.push(images, lab.bundle("1.0.0"), "1")
+    sdk = ["operator-sdk", "run", "bundle", image, "--kubeconfig", lab.kubeconfig]
+    sdk += ["-n", lab.namespace, "--index-image", images.opm, "--decompression-image", images.opm]
+    subprocess.run([*sdk, *images.flags], check=True, cwd=lab.folder)
+    if upgrade:
+        result = lab.cli("run", "bundle-upgrade", lab.bundle("1.1.0", replaces="1.0.0"))
+        assert ids(result) == ["subscription-repointed"]
+        assert await lab.running() == {"1.1.0": "Succeeded"}
+    lab.cli("cleanup", lab.package, "--delete-all")
+    assert await lab.traces() == []
