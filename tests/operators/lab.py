@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from olmkit.api import kinds as olm
+from olmkit.api.labels import NOT_A_COPY
 from olmkit.bundle.load import load_bundle
 from olmkit.catalog.render import render_bundle
 from olmkit.diagnosis.wait import Deadline
@@ -19,7 +20,7 @@ from olmkit.operators.cleanup import cleanup
 from tests import builders
 from tests.support import olmkit, olmkit_json
 
-PATIENCE = 150
+PATIENCE = int(__import__("os").environ.get("PAT", 150))
 
 
 @dataclass
@@ -156,7 +157,8 @@ class Lab:
         return await self.client.get(kind, name, self.namespace)
 
     async def names(self, kind):
-        return sorted(map(name_of, await self.client.list(kind, self.namespace)))
+        found = await self.client.list(kind, self.namespace, labels=NOT_A_COPY, metadata_only=True)
+        return sorted(map(name_of, found))
 
     async def operand(self, name="one", finalizers=(), **fields):
         widget = {

@@ -16,7 +16,6 @@ from olmkit.diagnosis.wait import Deadline, StalledError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError, NotFoundError
-from olmkit.kube.kinds import CRD
 from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, ref
 from olmkit.operators import deletion, removal, state
 from olmkit.operators.removal import Kept
@@ -96,7 +95,9 @@ async def _remove_apis(client: Client, found: Survey, deadline: Deadline) -> Non
 async def _remove_operator(client: Client, found: Survey, deadline: Deadline) -> None:
     operator = found.operator
     package, scope = operator.package, Scope(operator.namespace)
+    component = labels.component_label(package, operator.namespace)
     with events.task(f"Remove {package}") as task:
+        await tasks.gather(*(_release(client, obj, operator) for obj in found.shared))
         for stage in (found.written, operator.subscriptions, found.plans):
             await _delete(client, stage)
         # A plan that was under way may have made another CSV since the survey.
@@ -109,7 +110,8 @@ async def _remove_operator(client: Client, found: Survey, deadline: Deadline) ->
         await _delete(client, found.scaffolding)
         owned = await owned_objects(client, operator, found.names)
         await _delete(client, list({ref(obj): obj for obj in found.owned + owned}.values()))
-        await tasks.gather(*(_release(client, crd, operator) for crd in found.kept_crds))
+        labelled = (crd for crd in found.kept_crds if component in labels_of(crd))
+        await tasks.gather(*(_release(client, crd, operator) for crd in labelled))
         if record := await _operator_record(client, package, operator.namespace):
             with suppress(ForbiddenError):
                 await deletion.delete(client, record)
@@ -126,13 +128,13 @@ async def _operator_record(client: Client, package: str, namespace: str) -> Obje
     return None
 
 
-async def _release(client: Client, crd: Object, operator: state.Operator) -> None:
-    """Swap OLM's label, which keeps the `Operator` alive, for one that --delete-crds knows."""
+async def _release(client: Client, obj: Object, operator: state.Operator) -> None:
+    """Swap OLM's label, which keeps the `Operator` alive, for one that a later cleanup knows."""
     component = labels.component_label(operator.package, operator.namespace)
-    if component in labels_of(crd):
-        swap = {component: None, removal.left_by_label(operator): ""}
-        with suppress(ForbiddenError, NotFoundError):
-            await client.patch(CRD, name_of(crd), patch={"metadata": {"labels": swap}})
+    swap = {component: None, removal.left_by_label(operator): ""}
+    address = await client.kind_of(obj), name_of(obj), namespace_of(obj)
+    with suppress(ForbiddenError, NotFoundError):
+        await client.patch(*address, patch={"metadata": {"labels": swap}})
 
 
 async def _stuck(client: Client, operands: Sequence[Object]) -> list[Finding]:

@@ -57,17 +57,13 @@ def bundle_objects(operator: Operator, names: Collection[str]) -> dict[Planned, 
     return found
 
 
-def reason_to_keep_written(
-    obj: Object, steps: Sequence[Object], operator: Operator, users: Collection[str]
-) -> str | None:
-    """`users` are other installed CSVs whose plans wrote the same object."""
-    if users:
-        return f"{min(users)} uses it too"
+def was_there_before(obj: Object, steps: Sequence[Object], operator: Operator) -> bool:
+    """Whether the plans only overwrote an object that somebody else had made."""
+    if any(key.startswith(f"{marks.LEFT_BY}/") for key in labels_of(obj)):
+        return False
     # Only the last five plans remain, so the step that created the object may be gone.
-    subscribed = min(map(_created, operator.subscriptions), default="~")
-    if all(step["status"] == "Present" for step in steps) and _created(obj) <= subscribed:
-        return "it existed before the operator"
-    return None
+    is_newer = any(_created(obj) > _created(sub) for sub in operator.subscriptions)
+    return not is_newer and all(step["status"] == "Present" for step in steps)
 
 
 def is_owned(obj: Object, operator: Operator, names: Collection[str]) -> bool:

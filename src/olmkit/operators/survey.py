@@ -50,6 +50,8 @@ class Survey:
     """What was made for the CSVs."""
     scaffolding: list[Object] = field(default_factory=list)
     """Catalogs and the OperatorGroup."""
+    shared: list[Object] = field(default_factory=list)
+    """What the bundles brought, and another operator's brought too: the last of them takes it."""
     kept_crds: list[Object] = field(default_factory=list)
     kept: list[Kept] = field(default_factory=list)
 
@@ -137,10 +139,13 @@ async def _written(client: Client, found: Survey) -> None:
     plans = await client.list(olm.INSTALL_PLAN) if everywhere else operator.plans
     others = await _other_csvs(client, operator) if everywhere else operator.other_csvs
     for planned, obj in zip(steps, live, strict=True):
-        if obj:
-            users = _users(planned, namespace_of(obj), plans, others)
-            reason = removal.reason_to_keep_written(obj, steps[planned], operator, users)
-            found.admit(obj, found.written, reason)
+        if obj and removal.was_there_before(obj, steps[planned], operator):
+            found.kept.append(Kept(ref(obj), "it existed before the operator"))
+        elif obj and (users := _users(planned, namespace_of(obj), plans, others)):
+            found.kept.append(Kept(ref(obj), f"{min(users)} uses it too"))
+            found.shared.append(obj)
+        elif obj:
+            found.written.append(obj)
 
 
 def _users(
