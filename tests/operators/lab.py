@@ -20,7 +20,7 @@ from olmkit.operators.cleanup import cleanup
 from tests import builders
 from tests.support import olmkit, olmkit_json
 
-PATIENCE = int(__import__("os").environ.get("PAT", 150))
+PATIENCE = 150
 
 
 @dataclass

@@ -269,7 +269,7 @@ async def test_a_whole_catalog_brings_dependencies_and_upgrades_along_its_edges(
 
     await lab.call(install.install, install.Offer(catalog, first))
     assert await lab.running() == {"1.0.0": "Succeeded"}
-    await lab.call(install.upgrade, install.Offer(catalog, last))
+    await lab.call(install.install, install.Offer(catalog, last))
     assert await lab.running() == {"1.2.0": "Succeeded"}
     await lab.upgrade(lab.bundle("1.3.0", requires=[base.crd()], replaces="1.2.0"))
 

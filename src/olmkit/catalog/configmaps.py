@@ -1,6 +1,6 @@
 """A file-based catalog stored on a cluster, in the form that both OLMs read.
 
-The blobs are one gzipped JSON stream, cut into immutable ConfigMaps. Annotations on a
+The blobs are one gzipped JSON stream, cut into ConfigMaps. Annotations on a
 CatalogSource list them in order. Their names come from the content, so changing a catalog is one
 write to its CatalogSource, and nobody ever reads half of each.
 """
@@ -53,7 +53,6 @@ def pack(blobs: Iterable[Object], source: str, namespace: str) -> Packed:
             name,
             namespace,
             metadata={"labels": {SOURCE: source}},
-            immutable=True,
             binaryData={KEY: base64.b64encode(part).decode()},
         )
         for name, part in parts.items()

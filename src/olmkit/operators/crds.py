@@ -11,11 +11,15 @@ from olmkit.api import crd_upgrade, labels
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogBundle
 from olmkit.catalog.render import manifest_json, object_properties
+from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, Severity, has_errors
+from olmkit.kube import readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ForbiddenError, NotServedError
 from olmkit.kube.kinds import CRD
+from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Object, dig, labels_of, name_of, ref
 
 PLAN_BUDGET = 900 << 10
@@ -44,13 +48,23 @@ class Withheld:
                 crds[bundle.name], slimmed[id(bundle.document.value)] = _split(bundle, namespace)
         return cls([slimmed.get(id(blob), blob) for blob in catalog.blobs], crds)
 
-    async def supply(self, client: Client, csvs: Iterable[str]) -> None:
+    async def supply(
+        self, client: Client, scope: Scope, deadline: Deadline, csvs: Iterable[str]
+    ) -> None:
         """Write the CRDs of these CSVs, once, after the checks that OLM would have made."""
         due = [crd for name in csvs for crd in self.crds.pop(name, ())]
-        if due:
-            with events.task("Write the CRDs, which are too large for an InstallPlan"):
-                await check(client, due, dry_run=False)
-                await tasks.gather(*(_write(client, crd, dry_run=False) for crd in due), limit=4)
+        if not due:
+            return
+        with events.task("Write the CRDs, which are too large for an InstallPlan") as task:
+            await check(client, due, dry_run=False)
+            await tasks.gather(*(_write(client, crd, dry_run=False) for crd in due), limit=4)
+            async with watching(client, *(Selection.named(CRD, name_of(it)) for it in due)) as view:
+
+                def pending() -> str | None:
+                    awaited = ((name_of(crd), readiness.pending(crd)) for crd in view.all())
+                    return next((f"CRD {name} {text}" for name, text in awaited if text), None)
+
+                await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
 
 
 async def check(client: Client, crds: Sequence[Object], *, dry_run: bool = True) -> list[Finding]:

@@ -48,6 +48,11 @@ class Offer:
             raise InputError(f"no channel of {package.name} holds {self.bundle.name}")
         return self.channel or min(holding, key=lambda name: name != package.default_channel)
 
+    def stops(self) -> set[str]:
+        """The versions that an upgrade may pass through."""
+        bundles = self.catalog.package(self.bundle.package).bundles.values()
+        return {it.name for it in bundles if it.version and it.version <= self.bundle.version}
+
 
 async def install(
     client: Client,
@@ -57,27 +62,10 @@ async def install(
     deadline: Deadline,
     mode: InstallMode | None = None,
 ) -> Outcome:
-    """Serve the catalog and install the offer's bundle. Newer versions wait for `upgrade`."""
+    """Serve the catalog and reach the offer's bundle, by the catalog's edges if it is an upgrade."""
     await state.require_olm(client)
     operator = await Operator.read(client, offer.bundle.package, namespace)
     return await deploy(client, offer, operator, deadline=deadline, mode=mode, manual=True)
-
-
-async def upgrade(client: Client, offer: Offer, namespace: str, *, deadline: Deadline) -> Outcome:
-    """Go on to the offer's bundle, along the edges of the catalog that `install` served."""
-    bundle, bundles = offer.bundle, [offer.bundle, *offer.sources]
-    before = await Operator.read(client, bundle.package, namespace)
-    state.require_subscription(before)
-    versions = offer.catalog.package(bundle.package).bundles.values()
-    stops = {it.name for it in versions if it.version and it.version <= bundle.version}
-    goal = Goal(bundle.name, stops, spent_plans(before, catalog_changes=False))
-    with blaming(bundles), collecting() as warnings:
-        withheld = _withhold(offer, namespace, await serving.needs_pod(client))
-        supply = partial(withheld.supply, client)
-        after = await follow(
-            client, before, goal, deadline=deadline, warnings=warnings, before_approval=supply
-        )
-    return Outcome.between(before, after, warnings)
 
 
 async def deploy(
@@ -96,27 +84,25 @@ async def deploy(
     `manual` is for a new Subscription; one that exists keeps its approval.
     """
     bundle, bundles = offer.bundle, [offer.bundle, *offer.sources]
+    remaining = [csv for csv in before.csvs if csv not in doomed]
+    catalog = before.namespace, serving.source_name(bundle.package)
+    wanted = subscriptions.new(before, catalog, offer.channel_name(), bundle.name, manual=manual)
+    goal = Goal(bundle.name, offer.stops(), spent_plans(before, catalog_changes=True))
     with blaming(bundles), collecting(*findings) as warnings:
         staged, withheld = await _stage(client, offer, before, mode, deadline)
-        remaining = [csv for csv in before.csvs if csv not in doomed]
-        catalog = before.namespace, serving.source_name(bundle.package)
-        wanted = subscriptions.new(
-            before, catalog, offer.channel_name(), bundle.name, manual=manual
-        )
-        is_there = before.csv(bundle.name) in remaining
-        if not is_there and not state.is_manual(before.subscription or wanted):
-            await withheld.supply(client, [bundle.name])  # OLM will not wait for us
+        supply = partial(withheld.supply, client, staged.scope, deadline)
+        is_automatic = not state.is_manual(before.subscription or wanted)
+        if is_automatic and before.csv(bundle.name) not in remaining:
+            await supply([bundle.name])  # OLM will not wait for us
         async with serving.published(client, staged, bundle.name, deadline):
-            if subscription := before.subscription:
-                change = subscriptions.repointing(subscription, wanted, afresh=not remaining)
+            if present := before.subscription:
+                change = subscriptions.repointing(present, wanted, afresh=not remaining)
                 warnings += subscriptions.way_back(
-                    await subscriptions.patch(client, subscription, change)
+                    await subscriptions.patch(client, present, change)
                 )
             await delete_csvs(client, before, doomed, deadline)
-            if not subscription:
+            if not present:
                 await client.apply(wanted)
-            goal = Goal(bundle.name, stale=spent_plans(before, catalog_changes=True))
-            supply = partial(withheld.supply, client)
             after = await follow(
                 client, before, goal, deadline=deadline, warnings=warnings, before_approval=supply
             )
@@ -133,7 +119,8 @@ async def _stage(
     present = await client.list(OPERATOR_GROUP, where)
     pod, needs_pod = await _pod_options(client, offer, operator), await serving.needs_pod(client)
     group = groups.choose(operator, present, csvs.supported_modes(offer.bundle.csv), mode)
-    withheld = _withhold(offer, where, needs_pod)
+    # The built-in OLM's plans hold references, so it takes CRDs of any size.
+    withheld = Withheld.of(offer.catalog, where) if needs_pod else Withheld(offer.catalog.blobs, {})
     namespace = namespace or await groups.create_namespace(client, where)
     if group:
         await client.apply(group)
@@ -151,8 +138,3 @@ async def _pod_options(client: Client, offer: Offer, operator: Operator) -> PodO
         if name and namespace == operator.namespace:
             source = await client.get(CATALOG_SOURCE, name, namespace)
     return offer.pod.over(PodOptions.of(source))
-
-
-def _withhold(offer: Offer, namespace: str, needs_pod: bool) -> Withheld:
-    """The built-in OLM's plans hold references, so it takes CRDs of any size."""
-    return Withheld.of(offer.catalog, namespace) if needs_pod else Withheld(offer.catalog.blobs, {})
