@@ -194,6 +194,19 @@ def write_yaml(path, *documents):
     return path
 
 
+def spoil(value, chance):
+    """Put a value of a random type at a random place inside a dict or list."""
+
+    def places(parent):
+        for key in parent if isinstance(parent, dict) else range(len(parent)):
+            yield parent, key
+            if isinstance(parent[key], dict | list):
+                yield from places(parent[key])
+
+    parent, key = chance.choice(list(places(value)))
+    parent[key] = chance.choice([None, 1.5, True, "", "text", [], [None], [[1]], {}, {"a": 1}])
+
+
 def _described(definition):
     kind = definition["spec"]["names"]["kind"]
     return [

@@ -7,7 +7,7 @@ from olmkit import yamlio
 from olmkit.bundle.load import inspect_bundle, load_bundle
 from olmkit.catalog.render import render_bundle
 from olmkit.errors import InputError
-from tests.builders import crd, csv, write_bundle, write_yaml
+from tests.builders import crd, csv, spoil, write_bundle, write_yaml
 
 CSV_FILE = "manifests/widget.v1.0.0.clusterserviceversion.yaml"
 CONFIG_MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: extra\n"
@@ -143,19 +143,12 @@ def test_metadata_files_are_found_by_content(tmp_path):
 
 
 def test_no_wrong_value_anywhere_causes_a_crash(tmp_path):
-    def places(value):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            if isinstance(value[key], dict | list):
-                yield from places(value[key])
-
     chance = random.Random(1)
     folder = write_bundle(tmp_path)
     outcomes = set()
     for _ in range(120):
         manifests = [csv(owns=[crd()], requires=[crd("Base")], skips=["0.9.0"]), crd()]
-        parent, key = chance.choice([place for obj in manifests for place in places(obj)])
-        parent[key] = chance.choice([None, 1.5, True, "text", [], [None], [[1]], {}, {"a": 1}])
+        spoil(manifests, chance)
         for path, obj in zip(sorted(folder.glob("manifests/*")), manifests, strict=True):
             write_yaml(path, obj)
         try:

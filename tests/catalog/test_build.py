@@ -81,6 +81,20 @@ def test_a_bad_related_image_is_left_out_but_not_its_bundle(tmp_path):
     )
 
 
+def test_a_default_channel_that_does_not_exist_is_replaced_with_a_warning(tmp_path):
+    catalog, [finding] = built(tmp_path, write_bundle(tmp_path / "b", default_channel="stabel"))
+    assert catalog.packages["widget"].default_channel == "stable"
+    assert finding.id == "default-channel-invalid"
+
+
+def test_a_rebuild_clears_what_a_killed_one_left(tmp_path):
+    folder = tmp_path / "catalog" / "widget"
+    folder.mkdir(parents=True)
+    (folder / ".olmkit-0123456789abcdef.tmp").write_text('{"schema": "olm.pack')
+    built(tmp_path, write_bundle(tmp_path / "b"))
+    assert [path.name for path in folder.iterdir()] == ["catalog.json"]
+
+
 def test_worker_processes_write_the_same_bytes(tmp_path):
     package = write_package(tmp_path / "widget", *(f"1.{minor}.0" for minor in range(40)))
     build_catalog([package], tmp_path / "one")

@@ -1,12 +1,20 @@
+import json
 import random
 import subprocess
+from contextlib import suppress
 
 import pytest
 
+from olmkit.catalog import write
+from olmkit.catalog.edit import remove
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.sources import inspect_catalog
+from olmkit.catalog.options import RenderOptions
+from olmkit.catalog.render import object_properties
+from olmkit.catalog.routes import select_graphs
+from olmkit.catalog.sources import inspect_catalog, open_catalog, render
 from olmkit.catalog.validate import report_on, validate_catalog
-from tests.builders import catalog_blobs, write_yaml
+from olmkit.errors import OlmkitError
+from tests.builders import catalog_blobs, spoil, write_yaml
 from tests.catalog.support import blobs_of, write_json
 from tests.support import needs_program, olmkit, olmkit_json
 
@@ -136,6 +144,34 @@ def test_a_requirement_that_the_catalog_cannot_meet_is_a_warning(tmp_path):
     assert shown.endswith("Valid: 2 packages, 2 bundles, 1 warning\n")
     met = Catalog.of(catalog_blobs("a", properties=[need]) + catalog_blobs("b", "1.0.1"))
     assert report_on(met).findings == []
+
+
+def test_no_wrong_value_anywhere_crashes_a_command(tmp_path):
+    chance, verdicts = random.Random(5), set()
+    need = {"packageName": "base", "versionRange": ">1.0.0"}
+    for _ in range(120):
+        blobs, inline = (
+            blobs_of("1.0.0 1.1.0<1.0.0!0.9.0"),
+            {"kind": "ClusterServiceVersion", "spec": {"links": [{"url": "u"}]}},
+        )
+        deprecating({"schema": "olm.bundle", "name": "widget.v1.0.0"})(blobs)
+        with_property("olm.package.required", need.copy())(blobs)
+        blobs[0]["icon"] = {"base64data": "AA==", "mediatype": "image/png"}
+        blobs[2]["relatedImages"] = [{"name": "a", "image": "quay.io/a/b"}]
+        if chance.random() < 0.3:
+            spoil(inline, chance)
+        blobs[2]["properties"] += object_properties([json.dumps(inline).encode()])
+        spoil(blobs, chance)
+        path = str(write_json(tmp_path / "catalog.json", blobs))
+        verdicts.add(report_on(*inspect_catalog(path)).passed)
+        with suppress(OlmkitError):
+            list(write.stream(render([path], None, RenderOptions(csv_metadata=True)), "json"))
+        with suppress(OlmkitError):
+            for graph in select_graphs(open_catalog(path), None, None):
+                graph.to_json(), graph.route("1.0.0")
+        with suppress(OlmkitError):
+            remove(tmp_path, ["widget.v1.0.0"])
+    assert verdicts == {True, False}
 
 
 def test_keys_match_in_any_case_as_in_opm():

@@ -13,6 +13,7 @@ from olmkit.bundle.package import Package, Release
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import write
 from olmkit.catalog.channels import plan_channels
+from olmkit.catalog.load import clear_unfinished
 from olmkit.catalog.options import PLAIN, RenderOptions
 from olmkit.catalog.packages import bundle_blob, header_blobs, listed
 from olmkit.catalog.rules import name_fault
@@ -20,6 +21,7 @@ from olmkit.catalog.workers import Workers
 from olmkit.errors import InputError
 from olmkit.findings import Finding, has_errors
 from olmkit.objects import Object
+from olmkit.yamlio import SUFFIXES
 
 # Starting worker processes takes as long as rendering about this many bundles.
 _WORTH_WORKERS = 40
@@ -154,6 +156,7 @@ def _write_package(
         if not channels or not _has_room(package, target, problems):
             return 0
         kept = listed(package, channels)
+        clear_unfinished(target.parent)
         with files.replacing(target) as output:
             output.writelines(write.stream(header_blobs(package, channels), format_))
             for start, size in (spans[release.name] for release in kept):
@@ -174,7 +177,9 @@ def _distinct(package: Package, usable: set[str], problems: Problems) -> tuple[R
 
 
 def _has_room(package: Package, target: Path, problems: Problems) -> bool:
-    others = [path for path in target.parent.glob("catalog.*") if path != target]
+    others = [
+        path for path in map(target.with_suffix, SUFFIXES) if path != target and path.exists()
+    ]
     for path in others:
         cause = f"{package.name} is not written to {target.name}, as this file would repeat it"
         problems.refuse(InputError(cause, file=path), "Remove the file, or choose its --format.")

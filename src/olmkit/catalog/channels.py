@@ -21,6 +21,8 @@ def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Findin
             findings.append(_left_out(name, entries, lost))
     findings += (_in_no_channel(release) for release in package.releases if not release.channels)
     findings += filter(None, map(_bad_range, package.releases))
+    if channels and package.releases[-1].default_channel not in ("", *channels):
+        findings.append(_no_such_default(package))
     return channels, findings
 
 
@@ -97,6 +99,17 @@ def _bad_range(release: Release) -> Finding | None:
         message = f"the olm.skipRange of {release.name} is left out: {error}"
         return Finding("no-upgrade-edge", "warning", message, file=str(release.path))
     return None
+
+
+def _no_such_default(package: Package) -> Finding:
+    newest = package.releases[-1]
+    return Finding(
+        "default-channel-invalid",
+        "warning",
+        f"{newest.name} names the default channel {newest.default_channel}, which holds no bundle; "
+        f"the default is {package.default_channel} instead",
+        file=str(newest.path),
+    )
 
 
 def _in_no_channel(release: Release) -> Finding:

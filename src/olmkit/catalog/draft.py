@@ -8,7 +8,7 @@ from pathlib import Path
 
 from olmkit import files
 from olmkit.catalog import schemas, write
-from olmkit.catalog.load import load_catalog
+from olmkit.catalog.load import clear_unfinished, load_catalog
 from olmkit.catalog.model import Catalog, CatalogPackage
 from olmkit.catalog.rewrite import Slot, rewritten
 from olmkit.catalog.validate import validate_catalog
@@ -73,6 +73,7 @@ class Draft:
             if any(slot.is_changed for slot in slots):
                 is_kept = path == self._root or any(slot.blobs for slot in slots)
                 contents[path] = rewritten(path, slots) if is_kept else None
+        clear_unfinished(self._root)
         for path, content in contents.items():
             if content is not None:
                 files.write(path, content)

@@ -52,7 +52,7 @@ def to_csv_metadata(blob: Object, csv: Object | None) -> Object:
     if any(item.get("type") == schemas.CSV_METADATA for item in properties):
         return blob
     source = {
-        **dig(csv, "spec", default={}),
+        **{key: dig(csv, "spec", key) for key in (name.lstrip("!") for name in _METADATA)},
         "annotations": dig(csv, "metadata", "annotations"),
         "labels": dig(csv, "metadata", "labels"),
         "apiServiceDefinitions": dig(csv, "spec", "apiservicedefinitions"),

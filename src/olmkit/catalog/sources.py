@@ -22,7 +22,6 @@ from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.objects import Object
 from olmkit.oci.options import RegistryOptions
-from olmkit.oci.reference import is_reference
 from olmkit.yamlio import Document
 
 if TYPE_CHECKING:
@@ -90,32 +89,31 @@ def render(
 
 def open_bundles(references: Sequence[str], registry: RegistryOptions | None) -> list[Bundle]:
     located = zip(references, locate(references, registry), strict=True)
-    return [replace(load_bundle(path), image=_image_of(name)) for name, path in located]
+    return [
+        replace(load_bundle(path), image=name if is_image(name) else "") for name, path in located
+    ]
 
 
 def is_image(reference: str) -> bool:
     """A mistyped path must not go to a registry, so an image needs a tag, a digest or a host."""
     first, slash, _ = reference.partition("/")
-    has_host = bool(slash) and ("." in first.strip(".") or first == "localhost")
-    return (has_host or ":" in reference) and not Path(reference).exists()
+    has_host = bool(slash) and ("." in first or first == "localhost")
+    is_path = reference.startswith((".", "/")) or Path(reference).exists()
+    return (has_host or ":" in reference) and not is_path
 
 
 def locate(references: Sequence[str], registry: RegistryOptions | None) -> list[Path]:
     """Where each reference's content is on disk, after pulling the images among them."""
     images = [name for name in dict.fromkeys(references) if is_image(name)]
     for name in references:
-        if name != "-" and not Path(name).exists() and not (name in images and is_reference(name)):
-            raise InputError("no such file or folder, and not the name of an image", file=name)
+        if name not in images and name != "-" and not Path(name).exists():
+            raise InputError("no such file or folder", file=name)
     pulled: dict[str, Path] = {}
     if images:
         from olmkit.catalog.image import pull_all
 
         pulled = pull_all(images, registry)
     return [pulled.get(name) or Path(name) for name in references]
-
-
-def _image_of(reference: str) -> str:
-    return reference if is_image(reference) else ""
 
 
 @dataclass(slots=True)
@@ -138,7 +136,7 @@ class _Reader:
         image = "" if path == Path(reference) else reference
         if path.is_file() and sqlite.is_sqlite(path):
             yield from Catalog.of(sqlite.sqlite_blobs(path), source=reference).documents
-        elif not path.is_dir():
+        elif not path.is_dir() and not image:  # a template in an image could name local folders
             yield from self._read_file(path)
         elif not (path / load.IGNORE_FILE).exists() and (folders := operators_in(path)):
             for folder in folders:

@@ -60,7 +60,7 @@ def render(
     options: "RenderOptions",
     registry: "RegistryOptions",
 ) -> None:
-    """Print catalogs, bundles, SQLite indexes and templates as a file-based catalog."""
+    """Print any REF as a stream of catalog objects."""
     from olmkit.catalog import sources, write
 
     with progress.showing_progress():
@@ -76,7 +76,7 @@ def render(
 @output_option()
 @registry_options
 def validate(reference: str, output_format: str, registry: "RegistryOptions") -> None:
-    """Check a catalog by opm's rules, and report every fault at once."""
+    """Report every fault of a catalog at once."""
     from olmkit.catalog.sources import inspect_catalog
     from olmkit.catalog.validate import report_on
 
@@ -148,7 +148,10 @@ def graph(
 def serve(
     reference: str, port: int, host: str, cache_only: bool, registry: "RegistryOptions"
 ) -> None:
-    """Serve a catalog to OLM over the registry gRPC API, in plain text, until interrupted."""
+    """Serve a catalog over the registry gRPC API.
+
+    There is no TLS and no authentication. It runs until it is interrupted.
+    """
     import asyncio
 
     from olmkit.grpc.server import serving
@@ -192,7 +195,10 @@ def push(
     output_format: str,
     registry: "RegistryOptions",
 ) -> None:
-    """Push a catalog as an image for a CatalogSource, and print the image by digest."""
+    """Push a catalog as an image for a CatalogSource.
+
+    It prints the image by digest.
+    """
     from olmkit.catalog.image import push_catalog
     from olmkit.oci.registry import Registries
 

@@ -60,10 +60,10 @@ def build(
     options: "RenderOptions",
     output_format: str,
 ) -> None:
-    """Build a file-based catalog from bundles, package folders or folders of packages.
+    """Build a file-based catalog from package folders.
 
-    Upgrade edges follow the `updateGraph` of each package's ci.yaml. A broken bundle is reported
-    and left out, and the rest is still built.
+    A PATH is a bundle, a package or a folder of packages. Upgrade edges follow the `updateGraph`
+    of each package's ci.yaml. A broken bundle is reported and left out, and the rest is built.
     """
     from olmkit.catalog.build import build_catalog
 
@@ -117,7 +117,7 @@ def add(
     output_format: str,
     registry: "RegistryOptions",
 ) -> None:
-    """Add bundle folders or images to a catalog folder, which may be new."""
+    """Add bundle folders or images to a new or existing catalog."""
     from olmkit.catalog.edit import add_bundles
     from olmkit.catalog.sources import open_bundles
 
