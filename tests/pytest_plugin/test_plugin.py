@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 
-from olmkit import files
+from olmkit import cache
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from tests.builders import crd, csv, write_bundle
 from tests.support import EXAMPLE
 
-CACHE = files.cache_dir()
+CACHE = cache.root()
 CRD = crd("Plug", "plugged.example.com")
 
 USERS_TESTS = """

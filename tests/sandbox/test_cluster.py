@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from olmkit import files, sandbox
+from olmkit import cache, files, sandbox
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -106,6 +106,16 @@ def test_nothing_outlives_its_owner_and_the_next_run_clears_the_rest(state, endi
     assert list(state.glob("sandboxes/*/")) == []
 
 
+def test_clearing_stale_state_spares_what_is_not_ours(state):
+    files.write(state / "sandboxes" / "mine" / "notes.txt", "keep")
+    (state / "sandboxes" / "killed-at-birth").mkdir()
+    assert sandbox.running() == []
+    assert [folder.name for folder in state.glob("sandboxes/*/")] == ["mine"]
+    with pytest.raises(OlmkitError, match="is in the way"), in_thread(sandbox.start(name="mine")):
+        pass
+    assert (state / "sandboxes" / "mine" / "notes.txt").exists()
+
+
 def test_a_failure_to_start_reaches_the_blocking_caller(state):
     with (
         pytest.raises(OlmkitError, match="not a Kubernetes version"),
@@ -118,7 +128,7 @@ def test_a_failure_to_start_reaches_the_blocking_caller(state):
 async def test_the_default_roles_come_from_a_seed_and_a_broken_seed_is_replaced(
     bare_cluster, tmp_path, monkeypatch
 ):
-    binaries = files.cache_dir() / "binaries"
+    binaries = cache.folder("binaries")
     monkeypatch.setenv("OLMKIT_CACHE_DIR", str(tmp_path))
     (tmp_path / "binaries").symlink_to(binaries)
     files.write(tmp_path / "seeds" / f"kubernetes-{bare_cluster.kubernetes}.v1.json", "[{")

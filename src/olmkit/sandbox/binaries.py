@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from olmkit import files
+from olmkit import cache
 from olmkit.errors import InputError, OlmkitError
 from olmkit.sandbox.releases import ETCD, KUBERNETES, Release, Version, dotted
 
@@ -32,14 +32,14 @@ async def find(k8s_version: str | None, folder: str | os.PathLike[str] | None) -
     wanted = parse_version(k8s_version) if k8s_version else ()
     if folder := folder or os.environ.get("OLMKIT_BINARIES"):
         return await _in_folder(Path(folder).absolute(), wanted)
-    cache = files.cache_dir().absolute() / "binaries"
+    store = cache.folder("binaries")
     releases = Release(KUBERNETES, wanted or DEFAULT_VERSION), Release(ETCD, _ETCD_VERSION)
-    if not all(release.cached(cache) for release in releases):
+    if not all(release.cached(store) for release in releases):
         from olmkit.sandbox.download import download  # a cached start is spared this import
 
-        await download(releases, cache, oldest=OLDEST_VERSION)
-    kubernetes, etcd = (release.cached(cache) or release for release in releases)
-    return Binaries(kubernetes.version, *etcd.paths(cache), *kubernetes.paths(cache))
+        await download(releases, store, oldest=OLDEST_VERSION)
+    kubernetes, etcd = (release.cached(store) or release for release in releases)
+    return Binaries(kubernetes.version, *etcd.paths(store), *kubernetes.paths(store))
 
 
 def parse_version(text: str) -> Version:

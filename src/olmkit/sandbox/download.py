@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -19,6 +20,7 @@ from olmkit.errors import InputError, OlmkitError
 from olmkit.sandbox.releases import Release, Version, dotted, numbers
 
 _TRIES = 3
+_INDEX_SECONDS = 300
 _OFFLINE = "run the command again, or name a folder of binaries with --binaries"
 
 
@@ -60,24 +62,19 @@ def _acquired(lock: filelock.BaseFileLock) -> bool:
     return True
 
 
-def _channel() -> str:
-    return os.environ.get("OLMKIT_CONDA_CHANNEL") or "conda-forge"
-
-
 async def _query(releases: Sequence[Release], scratch: Path) -> list[rattler.RepoDataRecord]:
     names = [release.package.name for release in releases]
+    channel = os.environ.get("OLMKIT_CONDA_CHANNEL") or "conda-forge"
+    platform = rattler.Subdir.current()
     with events.task("Reading the list of Kubernetes releases"):
         try:
             gateway = rattler.Gateway(cache_dir=scratch / "index")
-            found = await gateway.query([_channel()], [_platform()], names, recursive=False)
-        except (exceptions.GatewayError, exceptions.InvalidChannelError) as error:
-            cause = str(error).strip().splitlines()[-1].strip()
+            async with asyncio.timeout(_INDEX_SECONDS):
+                found = await gateway.query([channel], [platform], names, recursive=False)
+        except (exceptions.GatewayError, exceptions.InvalidChannelError, TimeoutError) as error:
+            cause = re.sub(r"(?s)\s*Caused by:.*Caused by:", ":", str(error)) or "no answer in time"
             raise OlmkitError(f"cannot read the list of releases: {cause}; {_OFFLINE}") from error
     return [record for records in found for record in records]
-
-
-def _platform() -> rattler.Subdir:
-    return rattler.Subdir.current()
 
 
 def _choose(
@@ -92,7 +89,7 @@ def _choose(
         return offered[max(matching)]
     if not offered:
         raise OlmkitError(
-            f"there is no build of {release.package.title} for {_platform()} to download; "
+            f"there is no build of {release.package.title} for this platform to download; "
             "name a folder of binaries with --binaries"
         )
     patches = [version for version in offered if version[:2] == release.version[:2]]

@@ -83,7 +83,7 @@ class Network:
         for service in await self._client.list(kinds.SERVICE):
             if dig(service, "spec", "clusterIP") == host:
                 return service
-        raise OlmkitError(f"the sandbox reaches only its Services and 127.0.0.1, not {host}")
+        raise OlmkitError(f"the sandbox runs no containers, and calls no other machine ({host})")
 
     async def _routed_port(self, service: Object, port: int, route: str) -> int:
         if route == "targetPort":

@@ -1,6 +1,7 @@
 """Starting etcd, the API server and the controller manager, and noticing when one of them dies."""
 
 import asyncio
+import shutil
 import socket
 from pathlib import Path
 from typing import NoReturn
@@ -36,7 +37,9 @@ class ControlPlane:
         self.credentials = Credentials(self._folder)
         # An API server that finds no socket sleeps a second before it tries again.
         listening = (self._folder / flags.ETCD_SOCKET).exists
-        while not listening() and etcd.process.returncode is None:  # noqa: ASYNC110
+        for _ in range(200):
+            if listening() or etcd.process.returncode is not None:
+                return
             await asyncio.sleep(0.005)
 
     async def start_apiserver(self, port: int) -> Config:
@@ -59,9 +62,16 @@ class ControlPlane:
         child = await self._ended.get()
         log = child.tail()
         message = f"the sandbox's {child.name} {await child.ended()}"
-        finding = Finding("sandbox-died", "error", message, evidence=log, remedy=_remedy(log))
+        finding = Finding("sandbox-died", "error", message, evidence=log, remedy=self._remedy(log))
         taken = any("address already in use" in line for line in log)
         raise (PortTakenError if taken else OlmkitError).of(finding)
+
+    def _remedy(self, log: list[str]) -> str:
+        # On a disk that is quite full, not even the complaint gets written.
+        complained = any("no space left" in line or "quota exceeded" in line for line in log)
+        if complained or (self._folder.exists() and shutil.disk_usage(self._folder).free < 1 << 20):
+            return f"The disk is full. Make room in {files.state_dir()}, or set OLMKIT_STATE_DIR."
+        return "Run the command again. If the server was killed, check that memory did not run out."
 
     async def _spawn(self, program: Path, arguments: list[str], **env: str) -> Child:
         child = await self._group.spawn(
@@ -82,9 +92,3 @@ class PortTakenError(OlmkitError):
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
-
-
-def _remedy(log: list[str]) -> str:
-    if any("no space left on device" in line or "quota exceeded" in line for line in log):
-        return f"Make room in {files.state_dir()}, or point OLMKIT_STATE_DIR at another disk."
-    return "Run the command again. If the server was killed, check that memory did not run out."

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from math import inf
 
 from olmkit import events
 from olmkit.engine.run import running
@@ -33,7 +34,8 @@ async def residents(
 
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client(config))
-        node = Node(client.using(manager="kubelet"), box.kubernetes)
+        # A slow API server must not end the sandbox, and a dead one is noticed elsewhere.
+        node = Node(client.using(manager="kubelet", patience=inf), box.kubernetes)
         network = Network(client, plane.credentials.authority, box.folder)
         jobs = start_controllers(), node.run(), network.serve(proxy)
         await stack.enter_async_context(alongside(*jobs))

@@ -11,7 +11,7 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from olmkit import files
+from olmkit import cache, files
 from olmkit.objects import Object
 from olmkit.sandbox import flags
 from olmkit.sandbox.state import Sandbox
@@ -47,7 +47,7 @@ async def harvest(box: Sandbox) -> None:
 
 
 def _file(box: Sandbox) -> Path:
-    return files.cache_dir() / "seeds" / f"kubernetes-{box.kubernetes}.v1.json"
+    return cache.folder("seeds") / f"kubernetes-{box.kubernetes}.v1.json"
 
 
 def _cached(box: Sandbox) -> list[_Entry]:

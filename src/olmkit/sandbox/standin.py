@@ -20,6 +20,7 @@ from olmkit.api.kinds import CSV
 from olmkit.engine.pki import KeyPair
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
+from olmkit.kube.errors import ClusterError
 from olmkit.objects import Object, dig, labels_of, name_of, namespace_of
 
 
@@ -67,14 +68,14 @@ class StandIn:
             connection.context = self._contexts[host]
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        document: Object | None
-        match request.method, request.path.strip("/").split("/"):
-            case "GET", ["apis", group, version]:
-                document = await self._discovery(group, version)
-            case "POST", _:
-                document = reply_to(msgspec.json.decode(await request.content.read()))
-            case _:
-                document = None
+        document = None
+        with suppress(ClusterError, msgspec.DecodeError, ConnectionError):
+            match request.method, request.path.strip("/").split("/"):
+                case "GET", ["apis", group, version]:
+                    document = await self._discovery(group, version)
+                case "POST", _:
+                    body = await request.content.read()
+                    document = reply_to(msgspec.json.decode(body, type=Object))
         status = 200 if document else 404
         response = web.json_response(document or _UNIMPLEMENTED, status=status)
         response.force_close()  # so that each call follows the Service's route of the moment

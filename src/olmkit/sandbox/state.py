@@ -71,15 +71,17 @@ def claim(name: str) -> Iterator[Path]:
     folder = _folder_of(name)
     lock = filelock.FileLock(folder / _LOCK, thread_local=False)
     with _registry():
-        if folder.exists():
+        if (folder / _LOCK).exists():
             raise NameTakenError(f"a sandbox named {name} exists already")
+        if folder.exists():
+            raise InputError("is in the way, and is not a sandbox's folder", file=folder)
         folder.mkdir(mode=0o700)
         lock.acquire()
     try:
         yield folder
     finally:
         with _registry():
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder)
             lock.release()
 
 
@@ -97,7 +99,7 @@ def running() -> list[Sandbox]:
 def is_starting(name: str) -> bool:
     folder = _folder_of(name)
     with _registry():
-        return folder.exists() and not (folder / _RECORD).exists()
+        return (folder / _LOCK).exists() and not (folder / _RECORD).exists()
 
 
 def _folder_of(name: str) -> Path:
@@ -116,9 +118,24 @@ def _registry() -> Iterator[None]:
     _root().mkdir(mode=0o700, parents=True, exist_ok=True)
     with filelock.FileLock(_root() / ".lock"):
         for folder in filter(Path.is_dir, _root().iterdir()):
-            with suppress(filelock.Timeout), filelock.FileLock(folder / _LOCK, blocking=False):
-                shutil.rmtree(folder, ignore_errors=True)
+            if (folder / _LOCK).exists():
+                with suppress(filelock.Timeout), filelock.FileLock(folder / _LOCK, blocking=False):
+                    _remove(folder)
+            else:
+                with suppress(OSError):
+                    folder.rmdir()  # if it is empty, its owner died before it had the lock
         yield
+
+
+def _remove(folder: Path) -> None:
+    """The lock goes last, since it is what marks the folder as ours."""
+    with suppress(OSError):  # the next command tries again
+        for entry in sorted(folder.iterdir(), key=lambda entry: entry.name == _LOCK):
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+        folder.rmdir()
 
 
 def _read(record: Path) -> Sandbox:
