@@ -29,6 +29,7 @@ def test_finds_a_bundle_a_package_or_many(tmp_path):
     hub = tmp_path / "hub"
     widget, old = write_package(hub / "widget", "1.0.0", "1.1.0"), write_legacy(hub / "old")
     (hub / "docs").mkdir()
+    write_bundle(widget / "archive" / "0.1.0")
     assert find_packages(hub) == [old, widget]
     for path in (widget, widget / "1.0.0", old, old / "1.0.0"):
         assert find_packages(path) == [path]
@@ -48,6 +49,8 @@ def test_a_project_stands_for_its_bundle(tmp_path):
 def test_a_folder_with_no_operator_says_what_was_expected(tmp_path):
     with pytest.raises(InputError, match="no operator here: expected a bundle"):
         find_packages(tmp_path)
+    with pytest.raises(InputError, match="name the folder above it"):
+        find_packages(write_bundle(tmp_path) / "manifests")
 
 
 def test_versions_are_ordered_by_the_csv_not_the_folder(tmp_path):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from olmkit import yamlio
 from olmkit.bundle import legacy
@@ -17,8 +16,6 @@ from olmkit.errors import InputError
 from olmkit.objects import dig
 from olmkit.yamlio import Document
 
-T = TypeVar("T")
-
 _EXPECTED = (
     "expected a bundle (manifests/ and metadata/), a package (a folder for each version), "
     "or a folder of packages"
@@ -30,6 +27,8 @@ def find_packages(path: Path) -> list[Path]:
     require_folder(path)
     if found := operators_in(path):
         return found
+    if is_bundle(path.resolve().parent):
+        raise InputError("only a part of a bundle; name the folder above it", file=path)
     raise InputError(f"no operator here: {_EXPECTED}", file=path)
 
 
@@ -41,8 +40,10 @@ def operators_in(path: Path) -> list[Path]:
     if is_bundle(path / "bundle") and _is_project(path, children):
         return [path / "bundle"]
     bundles = [child for child in children if is_bundle(child)]
+    if any(map(_named_as_version, bundles)) or legacy.package_file(path):
+        return [path]
     packages = [child for child in children if child not in bundles and _is_package(child)]
-    if legacy.package_file(path) or (bundles and not packages and _of_one_package(bundles)):
+    if bundles and not packages and _of_one_package(bundles):
         return [path]
     if bundles or packages:
         return sorted(bundles + packages)
@@ -53,7 +54,8 @@ def load_package(path: Path) -> Package:
     """A package folder, or a lone bundle as a package of one. Only CSVs and metadata are parsed."""
     require_folder(path)
     unreadable: dict[Path, InputError] = {}
-    if bundles := [] if _is_whole_bundle(path) else list(filter(is_bundle, _subfolders(path))):
+    bundles = [] if _is_whole_bundle(path) else list(filter(is_bundle, _subfolders(path)))
+    if bundles:
         # A version that is laid out wrongly must not go unnoticed.
         others = filter(_named_as_version, legacy.version_folders(path))
         releases = _read_each(sorted({*bundles, *others}), _read_release, unreadable)
@@ -89,8 +91,8 @@ def assemble(
 
 def update_graph(path: Path) -> str:
     """The mode that the package's ci.yaml sets."""
-    found = (file for file in (path / "ci.yaml", path / "ci.yml") if file.is_file())
-    documents = yamlio.load(file) if (file := next(found, None)) else []
+    found = [file for file in (path / "ci.yaml", path / "ci.yml") if file.is_file()]
+    documents = yamlio.load(found[0]) if found else []
     setting = dig(documents[0].value, "updateGraph") if documents else None
     mode = "replaces" if setting is None else str(setting).removesuffix("-mode")
     if mode not in MODES:
@@ -100,8 +102,8 @@ def update_graph(path: Path) -> str:
 
 
 def _read_each(
-    folders: list[Path], read: Callable[[Path], T], unreadable: dict[Path, InputError]
-) -> list[T]:
+    folders: list[Path], read: Callable[[Path], Release], unreadable: dict[Path, InputError]
+) -> list[Release]:
     results = []
     for folder in folders:
         try:
@@ -163,7 +165,5 @@ def _is_package(path: Path) -> bool:
 
 def _of_one_package(bundles: list[Path]) -> bool:
     """Whether sibling bundles are versions of one operator, rather than one each of several."""
-    if any(map(_named_as_version, bundles)):
-        return True
     names = {read_metadata(bundle / "metadata", Problems()).package for bundle in bundles}
     return len(names - {""}) <= 1
