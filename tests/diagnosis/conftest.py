@@ -4,6 +4,7 @@ from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.objects import name_of
 from tests.diagnosis.faults import Lab
+from tests.diagnosis.scenes import Scene
 
 
 @pytest.fixture
@@ -18,3 +19,13 @@ async def lab(client, namespace, target, tmp_path):
         for obj in await client.list(kind, metadata_only=True):
             if namespace in name_of(obj):
                 await client.delete(kind, name_of(obj))
+
+
+@pytest.fixture
+def scene(tmp_path):
+    return Scene(tmp_path)
+
+
+@pytest.fixture
+def widget(scene):
+    return scene.operator()

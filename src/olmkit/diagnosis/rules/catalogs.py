@@ -104,11 +104,11 @@ def _cause(cluster: Cluster, catalog: Object, trouble: Trouble) -> Cause:
     has_pod = trouble.pod or trouble.fault in (Fault.SECURITY, Fault.QUOTA)
     what = f"its pod {trouble.fault.value}" if has_pod else trouble.said or "nothing answers"
     steps = _cure(catalog, trouble)
+    message = f"Catalog {name} does not serve: {what}."
     if is_sibling:
-        message = f"OLM resolves nothing while a catalog in sight is down, and {name} is: {what}."
+        message += " OLM resolves nothing in the namespaces that see it, even where no "
+        message += "Subscription uses it."
         steps = [comment("Repair it or, if nobody needs it:"), kubectl("delete", catalog)]
-    else:
-        message = f"Catalog {name} does not serve: {what}."
     is_global = namespace in cluster.global_namespaces
     return Cause(
         "sibling-catalog-down" if is_sibling else trouble.id(_NOT_SERVING),

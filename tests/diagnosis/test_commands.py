@@ -1,0 +1,106 @@
+"""`olmkit doctor` on files, and `olmkit explain`."""
+
+import ast
+import re
+
+import pytest
+
+from olmkit.ids import explanations
+from tests.diagnosis.scenes import waiting
+from tests.support import ROOT, SHARED, needs_shared, olmkit, olmkit_json
+
+
+def test_the_tree_marks_the_broken_link_and_a_hostile_message_stays_text(scene, widget):
+    waiting(widget.installing().pod, "CreateContainerConfigError", 'secret "$(x)\x1b[2J" not found')
+    shown = olmkit("doctor", "--from", scene.write(), expect=1).stdout
+    assert re.search(
+        r"Deployment widget-operator .* <-- operator-pod-unready\n.* Pod widget", shown
+    )
+    assert "generic '$(x)" in shown
+    assert "\x1b" not in shown
+
+
+def test_a_warning_alone_exits_with_zero(scene, widget):
+    scene.remove(widget.subscription, widget.csv)
+    report = olmkit_json("doctor", "--from", "-", input=scene.write().read_text())
+    assert report["healthy"]
+    assert [finding["id"] for finding in report["findings"]] == ["uninstall-leftovers"]
+
+
+def test_a_package_that_is_not_there_is_said_to_be_missing(scene, widget):
+    assert [finding.id for finding in scene.report(None, "wdget").findings] == [
+        "operator-not-found"
+    ]
+
+
+@pytest.mark.parametrize("name", ["absent", "."])
+def test_a_path_without_objects_is_bad_input(tmp_path, name):
+    assert str(tmp_path) in olmkit("doctor", "--from", tmp_path / name, expect=2).stderr
+
+
+def test_explain_describes_an_id_and_suggests_one_for_a_typo():
+    assert "skipRange" in olmkit("explain", "no-upgrade-edge").stdout
+    assert "no-upgrade-edge" in olmkit("explain", "no-upgrade-egde", expect=2).stderr
+
+
+def test_the_page_of_ids_is_current():
+    page = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
+    assert olmkit("explain", "-o", "markdown").stdout == page, (
+        "olmkit explain -o markdown > docs/findings.md"
+    )
+
+
+@needs_shared
+def test_every_known_cause_is_explained():
+    table = (SHARED / "reference/failure-causes.md").read_text().splitlines()
+    known = {
+        id_
+        for row in table
+        if row.startswith("| `")
+        for id_ in re.findall("`(.+?)`", row.split("|")[1])
+    }
+    assert known
+    assert known <= explanations().keys()
+
+
+def test_every_id_in_the_source_is_explained():
+    assert {id_: where for id_, where in ids_in_source() if id_ not in explanations()} == {}
+
+
+def test_every_explained_id_is_in_the_source():
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
+    assert [id_ for id_ in explanations() if f'"{id_}"' not in source] == []
+
+
+def ids_in_source():
+    """The literals and constants given to a parameter or variable named `id` or `id_`."""
+    trees = {path: ast.parse(path.read_bytes()) for path in (ROOT / "src").rglob("*.py")}
+    positions = {"Finding": 0, "Cause": 0}
+    for node in (node for tree in trees.values() for node in ast.walk(tree)):
+        is_class = isinstance(node, ast.ClassDef)
+        for function in node.body if is_class else [node]:
+            if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+                names = [item.arg for item in function.args.args if item.arg not in ("self", "cls")]
+                if "id_" in names:
+                    called = (
+                        node.name if is_class and function.name == "__init__" else function.name
+                    )
+                    positions[called] = names.index("id_")
+    for path, tree in trees.items():
+        assignments = (node for node in tree.body if isinstance(node, ast.Assign))
+        constants = {ast.unparse(node.targets[0]): node.value for node in assignments}
+        for given in (value for node in ast.walk(tree) for value in given_as_id(node, positions)):
+            for part in ast.walk(constants.get(ast.unparse(given), given)):
+                if isinstance(part, ast.Constant) and re.fullmatch(
+                    r"[a-z]+(-[a-z0-9]+)+", str(part.value)
+                ):
+                    yield part.value, f"{path.name}:{part.lineno}"
+
+
+def given_as_id(node, positions):
+    if isinstance(node, ast.Call):
+        yield from (keyword.value for keyword in node.keywords if keyword.arg in ("id", "id_"))
+        if (position := positions.get(ast.unparse(node.func).rpartition(".")[2])) is not None:
+            yield from node.args[position : position + 1]
+    elif isinstance(node, ast.Assign) and re.match(r"\(?id_\b", ast.unparse(node.targets[0])):
+        yield node.value.elts[0] if isinstance(node.value, ast.Tuple) else node.value
