@@ -6,6 +6,7 @@ import pytest
 from olmkit.api import kinds as olm
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
+from olmkit.kube.watch import Selection, watching
 from olmkit.objects import is_terminating, name_of, owner_reference
 from olmkit.operators import catalog_pod
 from olmkit.operators.groups import InstallMode
@@ -67,6 +68,18 @@ async def test_what_another_install_of_the_package_uses_stays(lab):
         await twin.cleanup(delete_crds=True)
         await lab.client.delete(kinds.NAMESPACE, twin.namespace)
     assert await lab.traces() == []
+
+
+async def test_a_namespace_that_the_operator_only_watches_loses_nothing(lab):
+    home = lab.beside(namespace=f"{lab.namespace}-home")
+    await home.run(lab.bundle("1.0.0"), mode=InstallMode("SingleNamespace", (lab.namespace,)))
+    try:
+        async with watching(lab.client, Selection(kinds.ROLE_BINDING, lab.namespace)) as view:
+            await view.until(view.all)
+        assert (await lab.cleanup(delete_crds=True)).deleted == []
+    finally:
+        await home.cleanup(delete_crds=True)
+        await lab.client.delete(kinds.NAMESPACE, home.namespace)
 
 
 async def test_a_crd_that_another_operator_requires_stays(lab):

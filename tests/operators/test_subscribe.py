@@ -107,7 +107,10 @@ async def test_a_failed_plan_is_retried(lab):
     with pytest.raises(OlmkitError) as failure:
         await lab.call(upgrade_package, lab.package)
     assert ids(failure.value)[0] == "crd-upgrade-unsafe"
-    await lab.until(olm.INSTALL_PLAN, name_of(plan), lambda it: it["status"]["phase"] == "Failed")
+    given_up = {"status": {"phase": "Failed"}}  # as OLM has after a minute
+    await lab.client.patch(
+        olm.INSTALL_PLAN, name_of(plan), lab.namespace, patch=given_up, subresource="status"
+    )
     (row,) = await listing.list_installed(lab.client, lab.namespace)
     assert not row.healthy
 

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class GoFlags(click.Command):
-    """A command whose flags also take a value, as in operator-sdk's `--delete-all=false`."""
+    """A command that also reads operator-sdk's `--delete-all=false` and `-n=shop`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         flags = {
@@ -29,7 +29,9 @@ class GoFlags(click.Command):
         words: list[str] = []
         for word in args:
             name, equals, value = word.partition("=")
-            if not equals or name not in flags:
+            if equals and name == "-n":
+                words += [name, value]
+            elif not equals or name not in flags:
                 words.append(word)
             elif click.BOOL.convert(value, flags[name], ctx):
                 words.append(name)

@@ -52,7 +52,9 @@ def _place(finding: Finding, text: str, bundle: Bundle) -> tuple[Document, Path]
     kind, _, name = (finding.object or "").partition("/")
     named = bundle.find(kind, name.partition("/")[2])
     if finding.id in _ABOUT_A_MANIFEST:
-        manifest = named if named and kind != CSV_KIND else _mentioned(text, bundle) or named
+        manifest = (
+            named if named and kind != CSV_KIND else _mentioned(text, bundle, finding.id) or named
+        )
         return (manifest, _field(text, manifest)) if manifest else None
     if finding.id in _ABOUT_A_DEPLOYMENT:
         for index, deployment in enumerate(csvs.deployments(bundle.csv)):
@@ -67,7 +69,7 @@ def _place(finding: Finding, text: str, bundle: Bundle) -> tuple[Document, Path]
     return (named, _field(text, named)) if named else None
 
 
-def _mentioned(text: str, bundle: Bundle) -> Document | None:
+def _mentioned(text: str, bundle: Bundle, id_: str) -> Document | None:
     """The manifest that a message names. Names repeat across kinds, so the kind counts too."""
 
     def evidence(manifest: Document) -> tuple[bool, bool]:
@@ -75,7 +77,8 @@ def _mentioned(text: str, bundle: Bundle) -> Document | None:
 
     others = [manifest for manifest in bundle.manifests if manifest.value["kind"] != CSV_KIND]
     best = max(others, key=evidence, default=None)
-    return best if best and any(evidence(best)) else None
+    by_name, by_kind = evidence(best) if best else (False, False)
+    return best if by_name or (by_kind and id_ == "bundle-api-missing") else None
 
 
 def _mentions(text: str, name: str) -> bool:

@@ -68,7 +68,8 @@ async def cleanup(
         await _remove_apis(client, found, deadline)
         await _remove_operator(client, found, deadline)
     absent = replace(state.not_installed(found.operator), severity="warning")
-    return Removal(package, namespace, dry_run, deleted, found.kept, [] if deleted else [absent])
+    was_there = found.operator.subscriptions or found.names or found.crds
+    return Removal(package, namespace, dry_run, deleted, found.kept, [] if was_there else [absent])
 
 
 async def _remove_apis(client: Client, found: Survey, deadline: Deadline) -> None:

@@ -62,7 +62,7 @@ async def install(
     deadline: Deadline,
     mode: InstallMode | None = None,
 ) -> Outcome:
-    """Serve the catalog and reach the offer's bundle, by the catalog's edges if it is an upgrade."""
+    """Serve the catalog and reach the offer's bundle. An upgrade takes the catalog's edges."""
     await state.require_olm(client)
     operator = await Operator.read(client, offer.bundle.package, namespace)
     return await deploy(client, offer, operator, deadline=deadline, mode=mode, manual=True)

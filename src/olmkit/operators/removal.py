@@ -12,6 +12,7 @@ from olmkit.operators.plans import Planned
 from olmkit.operators.state import Operator
 
 _SDK_GROUP = "operator-sdk-og"
+_NAMED_AS_THE_CSV = (kinds.CSV.name, kinds.OPERATOR_CONDITION.name)
 _NOT_LEFT_BY_A_PLAN = (kinds.CSV.name, kinds.SUBSCRIPTION.name, CRD.name)
 
 
@@ -66,19 +67,26 @@ def was_there_before(obj: Object, steps: Sequence[Object], operator: Operator) -
     return not is_newer and all(step["status"] == "Present" for step in steps)
 
 
-def is_owned(obj: Object, operator: Operator, names: Collection[str]) -> bool:
-    """Whether OLM marked the object as made for the operator's CSVs, and for nothing else."""
+def is_owned(
+    obj: Object, operator: Operator, names: Collection[str], visitors: Collection[str] = ()
+) -> bool:
+    """Whether OLM marked the object as made for the operator's CSVs, and for nothing else.
+
+    `visitors` are the CSVs copied into the namespace: maybe the same package, installed elsewhere.
+    """
 
     def is_ours(csv: str) -> bool:
-        is_gone = csv not in map(name_of, operator.other_csvs)
-        return csv in names or (is_gone and state.package_in_name(csv) == operator.package)
+        if csv in visitors or csv in map(name_of, operator.other_csvs):
+            return False
+        return csv in names or state.package_in_name(csv) == operator.package
 
     if obj["kind"] == "ServiceAccount" and name_of(obj) == "default":
         return False
     owners = dig(obj, "metadata", "ownerReferences", default=())
     if owners and namespace_of(obj) == operator.namespace:
-        kinds_ = (kinds.CSV.name, kinds.OPERATOR_CONDITION.name)  # the two share a name
-        return all(owner["kind"] in kinds_ and is_ours(owner["name"]) for owner in owners)
+        return all(
+            owner["kind"] in _NAMED_AS_THE_CSV and is_ours(owner["name"]) for owner in owners
+        )
     marked = labels_of(obj)
     owner = marked.get(labels.OWNER, "")
     return labels.owned_by(owner, operator.namespace).items() <= marked.items() and is_ours(owner)

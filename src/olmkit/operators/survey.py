@@ -91,12 +91,14 @@ async def survey(
 async def owned_objects(client: Client, operator: Operator, names: Collection[str]) -> list[Object]:
     where = operator.namespace
     marked = {labels.OWNER_NAMESPACE: where, labels.OWNER_KIND: olm.CSV.name}
-    copies, *lists = await tasks.gather(
+    visiting, copies, *lists = await tasks.gather(
+        client.list(olm.CSV, where, labels=labels.COPIED_FROM, metadata_only=True),
         _readable(client, olm.CSV, None, {labels.COPIED_FROM: where}),
         *(_readable(client, kind, where) for kind in _IN_THE_NAMESPACE),
         *(_readable(client, kind, None, marked) for kind in _ANYWHERE),
     )
-    owned = [obj for some in lists for obj in some if removal.is_owned(obj, operator, names)]
+    visitors, found = set(map(name_of, visiting)), (obj for some in lists for obj in some)
+    owned = [obj for obj in found if removal.is_owned(obj, operator, names, visitors)]
     return [copy for copy in copies if name_of(copy) in names] + _distinct(owned)
 
 

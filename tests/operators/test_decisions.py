@@ -1,0 +1,255 @@
+"""The pure rules, each as a table of cluster states and verdicts."""
+
+import json
+
+import pytest
+
+from olmkit.api import kinds as olm
+from olmkit.api import labels
+from olmkit.bundle.load import load_bundle
+from olmkit.errors import InputError
+from olmkit.findings import Finding
+from olmkit.kube import kinds
+from olmkit.operators import blame, catalog_pod, marks, removal, review, serving, state
+from olmkit.operators.groups import InstallMode
+from olmkit.operators.moves import Approve, Detour, Done, Goal, Reset, Wait, next_move
+from tests import builders
+
+V1, V2, V3 = "widget.v1.0.0", "widget.v2.0.0", "widget.v3.0.0"
+
+
+def subscription(current=None, installed=None, package="widget", plan=None):
+    status = {"currentCSV": current, "installedCSV": installed, "installPlanRef": {"name": plan}}
+    spec = {"name": package, "source": "ours", "sourceNamespace": "shop"}
+    return olm.SUBSCRIPTION.new(package, "shop", spec=spec, status=status)
+
+
+def csv(name, phase="Succeeded", replaces=None, **metadata):
+    spec, status = {"replaces": replaces}, {"phase": phase}
+    return olm.CSV.new(name, "shop", metadata=metadata, spec=spec, status=status)
+
+
+def plan(name, phase="RequiresApproval", source="ours", uid="new"):
+    spec = {"clusterServiceVersionNames": [name], "approved": phase != "RequiresApproval"}
+    steps = [{"resolving": name, "resource": {"sourceName": source}}]
+    status = {"phase": phase, "plan": steps}
+    return olm.INSTALL_PLAN.new(uid, "shop", metadata={"uid": uid}, spec=spec, status=status)
+
+
+def operator(*objects):
+    return state.Operator.among(objects, "widget", "shop")
+
+
+@pytest.mark.parametrize(
+    ("objects", "move"),
+    [
+        ([subscription()], Wait),
+        ([subscription(V2), plan(V2)], Approve),
+        ([subscription(V2), plan(V2, "Installing")], Wait),
+        ([subscription(V2), plan(V2, "Failed")], Wait),  # for the diagnosis to explain
+        ([subscription(V2), plan(V2, "Failed", uid="old")], Reset),
+        ([subscription(V2), plan(V2, source="theirs")], Reset),
+        ([subscription(V2)], Reset),
+        ([subscription(V1), plan(V1)], Approve),
+        ([subscription(V3, V1), csv(V1), plan(V3)], Detour),
+        ([subscription(V2, V1), csv(V1, "Installing"), plan(V2)], Wait),
+        ([subscription(), csv(V1)], Reset),
+        ([subscription(), csv(V2, "Pending"), plan(V2, "Installing")], Wait),
+        ([subscription(V2, V2), csv(V1, "Replacing"), csv(V2, replaces=V1)], Wait),
+        ([subscription(V2, V1), csv(V2)], Wait),
+        ([subscription(V2, V2), csv(V2)], Done),
+        ([subscription(V3, V2), csv(V2), plan(V3)], Done),
+    ],
+)
+def test_the_next_move_follows_from_the_state(objects, move):
+    assert isinstance(next_move(operator(*objects), Goal(V2, {V1}, {"old"})), move)
+
+
+def test_a_plan_that_a_neighbour_awaits_is_never_discarded():
+    objects = subscription(V2, V1), csv(V1), plan(V2, uid="old")
+    goal, neighbour = Goal(V2, stale={"old"}), subscription(package="gadget", plan="old")
+    assert next_move(operator(*objects), goal) == Reset(V1, [objects[2]])
+    assert next_move(operator(*objects, neighbour), goal) == Reset(V1, [])
+
+
+def properties(package):
+    listed = [{"type": "olm.package", "value": {"packageName": package}}]
+    return {labels.PROPERTIES: json.dumps({"properties": listed})}
+
+
+@pytest.mark.parametrize(
+    ("obj", "package"),
+    [
+        (csv("subscribed.v1"), "widget"),
+        (csv("widget.v1", annotations=properties("other")), "other"),
+        (csv("x.v1", labels={"operators.coreos.com/widget.shop": ""}), "widget"),
+        (csv("widget.v1", annotations={labels.PROPERTIES: "[1"}), "widget"),
+        (csv("widget-pro.v1"), "widget-pro"),
+        (csv("packageserver"), ""),
+    ],
+)
+def test_a_csvs_package_comes_from_the_best_evidence(obj, package):
+    assert state.package_of(obj, [subscription("subscribed.v1")]) == package
+
+
+def role(*owners, name="role", kind=kinds.ROLE, marked=None):
+    references = [{"kind": it.split("/")[0], "name": it.split("/")[1]} for it in owners]
+    return kind.new(name, "shop", metadata={"ownerReferences": references, "labels": marked})
+
+
+@pytest.mark.parametrize(
+    ("obj", "is_owned"),
+    [
+        (role(f"ClusterServiceVersion/{V1}"), True),
+        (role("ClusterServiceVersion/widget.v0.9.0"), True),
+        (role(f"ClusterServiceVersion/{V1}", "ClusterServiceVersion/gadget.v1"), False),
+        (role("ClusterServiceVersion/widget-pro.v1"), False),
+        (role(f"Deployment/{V1}"), False),
+        (role(f"ClusterServiceVersion/{V1}", name="default", kind=kinds.SERVICE_ACCOUNT), False),
+        (role(kind=kinds.CLUSTER_ROLE, marked=labels.owned_by(V1, "shop")), True),
+        (role(kind=kinds.CLUSTER_ROLE, marked=labels.owned_by(V1, "elsewhere")), False),
+        (role(marked={"operators.coreos.com/widget.shop": ""}), False),
+        (role(name=V1), False),
+    ],
+)
+def test_only_what_olm_made_for_the_operator_alone_is_owned(obj, is_owned):
+    assert removal.is_owned(obj, operator(csv(V1)), {V1}) is is_owned
+
+
+def source(name, publisher=None, **metadata):
+    return olm.CATALOG_SOURCE.new(name, "shop", metadata=metadata, spec={"publisher": publisher})
+
+
+@pytest.mark.parametrize(
+    ("obj", "is_own"),
+    [
+        (source("olmkit-widget", labels={"olmkit.catalog": "olmkit-widget"}), True),
+        (source("olmkit-widget"), False),
+        (source("olmkit-gadget", labels={"olmkit.catalog": "olmkit-gadget"}), False),
+        (source("widget-catalog", "operator-sdk", annotations={catalog_pod.SDK_IMAGE: "x"}), True),
+        (source("widget-catalog", "Acme", annotations={catalog_pod.SDK_IMAGE: "x"}), False),
+        (source("ours"), False),
+    ],
+)
+def test_only_a_catalog_made_for_the_operator_is_its_own(obj, is_own):
+    assert removal.is_own_catalog(obj, operator(subscription())) is is_own
+
+
+def test_a_required_crd_is_never_owned_whatever_its_labels():
+    needed = builders.crd("Gadget")
+    needed["metadata"]["labels"] = {"operators.coreos.com/widget.shop": ""}
+    installed = builders.csv(owns=[builders.crd()], requires=[needed])
+    found = removal.owned_crds(operator(installed), {V1}, [builders.crd(), needed])
+    assert found == [builders.crd()]
+
+
+@pytest.mark.parametrize(
+    ("text", "targets"),
+    [
+        ("AllNamespaces", ("",)),
+        ("OwnNamespace", ("shop",)),
+        ("SingleNamespace=a", ("a",)),
+        ("MultiNamespace=b, a,b", ("a", "b")),
+        ("SingleNamespace", None),
+        ("SingleNamespace=a,b", None),
+        ("OwnNamespace=a", None),
+        ("allnamespaces", None),
+    ],
+)
+def test_install_modes_are_read_as_operator_sdk_writes_them(text, targets):
+    if targets:
+        assert InstallMode.parse(text).targets("shop") == targets
+    else:
+        with pytest.raises(InputError):
+            InstallMode.parse(text)
+
+
+def test_every_package_gets_a_catalog_name_of_its_own_that_fits_a_service():
+    packages = ["widget", "Widget", "wid.get", "wid-get", "w" * 63, "w" * 62]
+    names = set(map(serving.source_name, packages))
+    assert len(names) == len(packages)
+    assert all(len(f"{name}-0123456789") <= 63 and name == name.lower() for name in names)
+
+
+def test_openshift_chooses_the_catalog_pods_user():
+    def context(**annotations):
+        namespace = kinds.NAMESPACE.new("shop", metadata={"annotations": annotations})
+        deployment, _ = catalog_pod.server_objects("x", namespace, [], {}, catalog_pod.PodOptions())
+        return deployment["spec"]["template"]["spec"]["securityContext"]
+
+    assert "runAsUser" in context()
+    assert "runAsUser" not in context(**{"openshift.io/sa.scc.uid-range": "1000/10"})
+
+
+def test_pod_options_carry_over_from_the_last_catalog():
+    last = source("x", annotations={marks.POD_OPTIONS: '{"image": "a", "pull_secret": "b"}'})
+    merged = catalog_pod.PodOptions(image="c").over(catalog_pod.PodOptions.of(last))
+    assert merged == catalog_pod.PodOptions(image="c", pull_secret="b")
+
+
+@pytest.mark.parametrize(
+    ("id_", "about", "text", "file", "line"),
+    [
+        (
+            "crd-rejected",
+            "InstallPlan/shop/a",
+            "gadgets.example.com: spec.scope: Required",
+            "gadgets",
+            "scope:",
+        ),
+        (
+            "crd-rejected",
+            "CustomResourceDefinition//widgets.example.com",
+            "no longer served",
+            "widgets",
+            "apiVersion:",
+        ),
+        (
+            "bundle-api-missing",
+            "InstallPlan/shop/a",
+            "does not serve ServiceMonitor",
+            "metrics",
+            "apiVersion:",
+        ),
+        ("immutable-selector", "Deployment/shop/widget-operator", "", V1, "selector:"),
+        (
+            "csv-requirements-not-met",
+            f"ClusterServiceVersion/shop/{V1}",
+            "minKubeVersion",
+            V1,
+            "minKubeVersion:",
+        ),
+        ("csv-requirements-not-met", "ClusterServiceVersion/shop/other.v1", "", None, None),
+        (
+            "crd-rejected",
+            "InstallPlan/shop/a",
+            "CustomResourceDefinition others.example.com",
+            None,
+            None,
+        ),
+        ("sibling-catalog-down", "CatalogSource/olm/hub", "widgets.example.com", None, None),
+    ],
+)
+def test_a_finding_gets_the_file_and_line_of_its_manifest(tmp_path, id_, about, text, file, line):
+    crds = [builders.crd(), builders.crd("Gadget")]
+    monitor = {"apiVersion": "m.test/v1", "kind": "ServiceMonitor", "metadata": {"name": "metrics"}}
+    bundle = load_bundle(builders.write_bundle(tmp_path, builders.csv(owns=crds), *crds, monitor))
+    located = blame.locate(Finding(id_, "error", text, about), [bundle])
+    if file:
+        (path,) = tmp_path.glob(f"manifests/{file}.*")
+        assert located.file == str(path)
+        assert path.read_text().splitlines()[located.line - 1].strip().startswith(line)
+    else:
+        assert located.file is None
+
+
+def test_a_review_names_new_images_and_rights_only():
+    old, new = builders.csv(), builders.csv(version="2.0.0", image="example.com/new")
+    rule = {"apiGroups": ["", "apps"], "resources": ["secrets"], "verbs": ["list", "get"]}
+    new["spec"]["install"]["spec"]["clusterPermissions"] = [{"rules": [rule]}]
+    assert list(review.csv_differences(old, new)) == [
+        f"replaces {V1}",
+        "runs example.com/new",
+        "may now get, list secrets cluster-wide",
+        "may now get, list secrets.apps cluster-wide",
+    ]
