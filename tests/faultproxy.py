@@ -118,6 +118,10 @@ class FaultProxy:
         """Drop the connections of the watches that are open now."""
         self._call(self._break_watches())
 
+    def rewrite(self, body):
+        """What is sent on in place of a request's body; for subclasses."""
+        return body
+
     def heal(self):
         self._rules = []
         self._writes_left = inf
@@ -171,7 +175,7 @@ class FaultProxy:
             connection.abort()
 
     async def _handle(self, incoming):
-        body = await incoming.read()
+        body = self.rewrite(await incoming.read())
         if self._writes_left <= 0:
             return _drop(incoming)
         path = incoming.path.removeprefix(self._prefix)
