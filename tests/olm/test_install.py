@@ -7,6 +7,8 @@ from math import inf
 import pytest
 
 from olmkit.api import kinds as olm
+from olmkit.engine.lease import Lease
+from olmkit.engine.setup import install_api
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -249,7 +251,7 @@ async def test_a_record_that_cannot_be_read_stops_every_command(client, options,
 def test_the_default_catalog_warns_only_of_real_trouble(reason, severity):
     containers = [{"state": {"waiting": {"reason": reason}}}]
     pod = kinds.POD.new("catalog", "olm", status={"containerStatuses": containers})
-    finding = judge(releases.objects(NEW)[-1], [pod])
+    finding = judge(releases.objects(NEW)[-1], [pod], None)
     assert finding.severity == severity
     assert "--no-default-catalog" in finding.remedy
 
@@ -270,3 +272,15 @@ async def test_the_commands_as_a_script_uses_them(target, client, options):
     wrong = olmkit("olm", "uninstall", "--olm-namespace", "other", env=env, expect=2)
     assert "OLM is in namespace olm" in wrong.stderr
     assert olmkit_json("olm", "uninstall", env=env)["version"] == NEW
+
+
+async def test_a_stopped_engine_is_unhealthy_and_makes_way(client, options):
+    await install_api(client)
+    lease = Lease(client)
+    await lease.acquire()
+    assert (await status(client)).state == "healthy"
+    await lease.release()
+    assert (await status(client)).state == "unhealthy"
+    await uninstall(client)
+    await install(client, options())
+    assert (await status(client)).provider == "upstream"

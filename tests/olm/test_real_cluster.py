@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from olmkit.api import kinds as olm
+from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, watching
@@ -154,3 +155,20 @@ async def test_an_interrupted_operator_sdk_install_is_finished_or_removed(client
             assert (await upgrade(client, release("v0.46.0"))).state == "healthy"
         await uninstall(client)
         assert await everything(client) == before
+
+
+async def test_an_image_that_cannot_be_pulled_ends_the_wait_unless_it_is_the_catalogs(client):
+    olm_image, catalog = "quay.io/operator-framework/olm", "quay.io/operatorhubio/catalog"
+    with pytest.raises(OlmkitError) as raised:
+        await install(client, release("v0.46.0", image_mirrors={olm_image: f"{olm_image}-absent"}))
+    assert raised.value.findings[0].id == "olm-pod-unready"
+    assert "gave up" not in str(raised.value)
+
+    await install(client, release("v0.46.0", image_mirrors={catalog: f"{catalog}-absent"}))
+    async with watching(client, Selection(kinds.POD, "olm", "olm.catalogSource")) as view:
+        await view.until(lambda: "Pull" in str([pod["status"] for pod in view.all()]))
+    result = await status(client)
+    assert (result.state, [f.severity for f in result.findings]) == ("healthy", ["warning"])
+
+    await install(client, release("v0.46.0", default_catalog=False))
+    assert (await status(client)).findings == ()

@@ -98,12 +98,14 @@ async def test_a_running_operator_cleans_up_after_its_operands_first(client, opt
     assert (await removing).findings == ()
 
 
-async def test_install_outwaits_a_namespace_that_is_terminating(client, options):
-    old = await client.create(kinds.NAMESPACE.new("olm"))
+async def test_install_frees_and_outwaits_a_namespace_that_is_terminating(client, options):
+    await create_as_operator_sdk(client, NEW)
+    await succeed(client)
+    old = await client.get(kinds.NAMESPACE, "olm")
     await client.delete(kinds.NAMESPACE, "olm")
     await install(client, options())
     assert (await client.get(kinds.NAMESPACE, "olm"))["metadata"]["uid"] != old["metadata"]["uid"]
-    assert (await uninstall(client, dry_run=True)).kept_namespaces == ()
+    assert (await uninstall(client)).kept_namespaces == ()
 
 
 async def test_the_platforms_olm_is_never_touched(proxy, client, options):
@@ -118,6 +120,7 @@ async def test_the_platforms_olm_is_never_touched(proxy, client, options):
                 await change
     assert proxy.writes == []
     await client.delete(kinds.NAMESPACE, inventory.PLATFORM_NAMESPACE)
+    await client.update(kinds.NAMESPACE.new(inventory.PLATFORM_NAMESPACE), subresource="finalize")
 
 
 async def test_the_built_in_olm_is_healthy_and_is_left_alone(cluster, options):
@@ -125,6 +128,10 @@ async def test_the_built_in_olm_is_healthy_and_is_left_alone(cluster, options):
         result = await status(client)
         assert (result.state, result.provider) == ("healthy", "built-in")
         assert (await install(client, Options())).changes == ()
-        for change in (install(client, options()), upgrade(client, options()), uninstall(client)):
+        for change in (
+            install(client, options()),
+            upgrade(client, options()),
+            uninstall(client, force=True),
+        ):
             with pytest.raises(OlmkitError, match="built-in OLM"):
                 await change

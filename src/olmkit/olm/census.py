@@ -7,7 +7,7 @@ from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client, selecting
 from olmkit.kube.errors import ApiError
 from olmkit.objects import Kind, Object
-from olmkit.olm.footprint import ACCESS_KINDS, BACKED_KINDS, Footprint, Found
+from olmkit.olm.footprint import ACCESS_KINDS, BACKED_KINDS, UNREADABLE, Footprint, Found
 from olmkit.olm.installation import Installation
 from olmkit.olm.inventory import Item
 
@@ -32,7 +32,7 @@ _WORKLOADS = (
     Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
     Kind("v1", "ReplicationController", "replicationcontrollers"),
 )
-_CONVERSION_PATIENCE = 2
+_CONVERSION_PATIENCE = 2  # a dead conversion webhook looks like a fault that may pass
 
 
 async def take_census(client: Client, installation: Installation) -> Footprint:
@@ -82,10 +82,9 @@ async def _list(client: Client, kind: Kind, namespace: str | None = None) -> lis
 
 
 async def _list_custom(client: Client, kind: Kind, namespace: str) -> list[Found]:
-    """Behind a dead conversion webhook there are objects, but no names: one stands for them."""
     try:
         return await _list(client.using(patience=_CONVERSION_PATIENCE), kind, namespace)
     except ApiError as error:
         if "conversion webhook" not in str(error):
             return await _list(client, kind, namespace)
-        return [(kind, kind.new("*", namespace))]
+        return [(kind, kind.new(UNREADABLE, namespace))]

@@ -7,6 +7,7 @@ from olmkit.kube.client import Client
 from olmkit.objects import Object, condition, dig, name_of, namespace_of, ref
 from olmkit.olm.installation import Installation
 from olmkit.olm.release import is_default_catalog
+from olmkit.semver import Version
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 
@@ -16,11 +17,11 @@ async def check_default_catalog(client: Client, installation: Installation) -> l
         if part.live and part.pending and is_default_catalog(part.live):
             selector = {labels.CATALOG_SOURCE: name_of(part.live)}
             pods = await client.list(kinds.POD, namespace_of(part.live), labels=selector)
-            return [judge(part.live, pods)]
+            return [judge(part.live, pods, installation.version)]
     return []
 
 
-def judge(catalog: Object, pods: list[Object]) -> Finding:
+def judge(catalog: Object, pods: list[Object], version: Version | None) -> Finding:
     """Its image is large, so a catalog that is merely not up yet is only worth a remark."""
     evidence = [trouble for pod in pods for trouble in _troubles(pod)]
     connection = dig(catalog, "status", "connectionState", "lastObservedState")
@@ -28,6 +29,7 @@ def judge(catalog: Object, pods: list[Object]) -> Finding:
         evidence.append(message)
     if not pods and connection == "TRANSIENT_FAILURE":
         evidence.append(f"its connection is in {connection}")
+    flag = f" --version v{version}" if version else ""
     image = dig(catalog, "spec", "image")
     return Finding(
         "sibling-catalog-down",
@@ -37,7 +39,7 @@ def judge(catalog: Object, pods: list[Object]) -> Finding:
         else f"the default catalog {image} does not serve yet; Subscriptions wait until it does",
         ref(catalog),
         evidence,
-        "To do without it, run `olmkit olm install` again with --no-default-catalog.",
+        f"To do without it: olmkit olm install{flag} --no-default-catalog",
     )
 
 

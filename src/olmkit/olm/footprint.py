@@ -37,6 +37,9 @@ _FURNITURE = ("kube-root-ca.crt", "pprof-cert", "packageserver-controller-lock")
 
 Found = tuple[Kind, Object]
 
+UNREADABLE = "*"
+"""The name that stands for resources behind a dead conversion webhook, which cannot be listed."""
+
 
 @dataclass(frozen=True)
 class Footprint:
@@ -91,16 +94,27 @@ class Footprint:
 
     @cached_property
     def operands(self) -> list[Found]:
-        return [(kind, obj) for kind, obj in self.custom if self.operators_of(kind)]
+        """OLM's label on a CRD outlasts the CSV, which another uninstaller may have deleted."""
+        marked = {name_of(crd) for crd in self.crds if labels.MANAGED in labels_of(crd)}
+        return [
+            (kind, obj)
+            for kind, obj in self.custom
+            if kind.resource in marked or self._operators_of(kind)
+        ]
 
-    def operators_of(self, kind: Kind) -> list[Object]:
+    def is_attended(self, kind: Kind) -> bool:
+        """Whether anything may still act on the kind. With no CSV to tell, it may."""
+        operators = self._operators_of(kind)
+        return not operators or any(map(self._is_running, operators))
+
+    def _operators_of(self, kind: Kind) -> list[Object]:
         return [
             operator
             for operator in self.operators
             if any(crd.get("name") == kind.resource for crd in csv.crds(operator, "owned"))
         ]
 
-    def is_running(self, operator: Object) -> bool:
+    def _is_running(self, operator: Object) -> bool:
         names = [deployment.get("name") for deployment in csv.deployments(operator)]
         return any(
             dig(obj, "status", "availableReplicas")

@@ -13,7 +13,7 @@ from olmkit.findings import Finding
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Object, is_terminating, name_of, namespace_of
-from olmkit.olm import inventory, plan, preflight, record, rollout, waits
+from olmkit.olm import inventory, plan, preflight, record, removal, rollout, waits
 from olmkit.olm.default_catalog import check_default_catalog
 from olmkit.olm.installation import Installation, Provider, State
 from olmkit.olm.inventory import Item
@@ -113,6 +113,7 @@ async def _outwait_deletions(
     if not leaving:
         return installation
     with events.task("Waiting for an earlier deletion") as task:
+        await removal.unblock(client, installation)
         await waits.until_gone(client, leaving, deadline=deadline, task=task)
     return await survey(client, options.namespace)
 
@@ -136,6 +137,8 @@ async def _converge(
     outcome = Outcome(release.version, installation.version, installation.state, tuple(changes))
     if changes:
         await preflight.check_changes(client, changes)
+        for name in installation.shared_namespaces:
+            events.note(f"Namespace {name} did not come with OLM, but gets the release's objects.")
     if options.dry_run:
         return replace(outcome, dry_run=True)
 

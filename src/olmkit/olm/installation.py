@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal
 
 from olmkit.api import csv, labels
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds, readiness
-from olmkit.objects import Object, annotations_of, dig, labels_of, name_of
+from olmkit.objects import Kind, Object, annotations_of, dig, labels_of, name_of
 from olmkit.olm import inventory, ownership
 from olmkit.olm.inventory import DIGEST, Item
 from olmkit.olm.record import Record
@@ -17,6 +18,9 @@ from olmkit.semver import Version
 
 State = Literal["absent", "partial", "unhealthy", "healthy"]
 Provider = Literal["upstream", "platform", "built-in"]
+
+# Many times the Lease's own duration, since two machines' clocks are compared.
+_LAPSED_SECONDS = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,10 +60,19 @@ class Installation:
             )
         }
 
+    def owned_of(self, *wanted: Kind) -> list[tuple[Kind, Object]]:
+        return [(item.kind, obj) for item, obj in self.owned.items() if item.kind in wanted]
+
     @property
     def namespaces(self) -> list[str]:
         """Those that came with OLM, and go with it."""
         return [item.name for item in self.owned if item.kind == kinds.NAMESPACE]
+
+    @property
+    def shared_namespaces(self) -> list[str]:
+        """Those that were there without OLM, and stay."""
+        names = (item.name for item in self.found if item.kind == kinds.NAMESPACE)
+        return [name for name in names if name not in self.namespaces]
 
     @cached_property
     def intent(self) -> Record | None:
@@ -137,6 +150,8 @@ class Installation:
             return f"is not yet that of v{self.intent.version}"
         if self.intent and item in self.intent.dropped:
             return f"is not part of v{self.intent.version}"
+        if item == inventory.ENGINE_LEASE and self.provider == "built-in" and _has_lapsed(live):
+            return "is held by no engine: run `olmkit engine`"
         if item.kind == kinds.DEPLOYMENT:
             if dig(live, "spec", "replicas") == 0:
                 return "is scaled to zero"
@@ -151,6 +166,13 @@ class Installation:
         looked_at = set(items)
         others = {item: obj for item, obj in self.found.items() if item not in looked_at}
         return Installation(self.namespace, self.record, {**others, **objects})
+
+
+def _has_lapsed(lease: Object) -> bool:
+    renewed = dig(lease, "spec", "renewTime")
+    if not renewed or not dig(lease, "spec", "holderIdentity"):
+        return True
+    return (datetime.now(UTC) - datetime.fromisoformat(renewed)).total_seconds() > _LAPSED_SECONDS
 
 
 def _images(deployment: Object) -> list[str | None]:

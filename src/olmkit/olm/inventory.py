@@ -96,6 +96,9 @@ def generated(namespace: str) -> list[Item]:
     ]
 
 
+ENGINE_LEASE = Item(kinds.LEASE, "olmkit-engine", DEFAULT_NAMESPACE)
+"""Held by `olmkit engine`. A sandbox's engine has none: it lives as long as its API server."""
+
 REMNANTS = (
     Item(kinds.ROLE_BINDING, f"{PACKAGE_SERVER}-service-auth-reader", "kube-system"),
     Item(kinds.CLUSTER_ROLE_BINDING, f"{PACKAGE_SERVER}-service-system:auth-delegator"),
@@ -106,4 +109,4 @@ REMNANTS = (
 def known(namespace: str) -> list[Item]:
     """Everything that one of upstream's releases has, or leads to."""
     sections = (groups, access, workloads, extras, generated)
-    return api(None) + [item for section in sections for item in section(namespace)]
+    return [*api(None), *(item for part in sections for item in part(namespace)), ENGINE_LEASE]

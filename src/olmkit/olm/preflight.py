@@ -31,7 +31,7 @@ def built_in(what: str) -> OlmkitError:
         "olm-built-in",
         f"this cluster has olmkit's built-in OLM, which {what}",
         "For upstream OLM, start from `olmkit sandbox up --bare`, "
-        "or stop `olmkit engine` and run `olmkit olm uninstall --force`.",
+        "or stop `olmkit engine` and run `olmkit olm uninstall`.",
         about="OLMConfig//cluster",
     )
 

@@ -1,6 +1,6 @@
 """The steps of an uninstall. Each may be repeated, and leaves enough for a later run to go on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from olmkit import tasks
@@ -8,8 +8,10 @@ from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ConflictError, NotFoundError
-from olmkit.objects import Kind, Object, dig, labels_of, name_of, namespace_of
+from olmkit.objects import Kind, Object, dig, is_terminating, labels_of, name_of, namespace_of
 from olmkit.olm.footprint import Found
+from olmkit.olm.installation import Installation
+from olmkit.olm.inventory import Item
 
 _TARGET_LABEL = "olm.operatorgroup.uid/"
 
@@ -32,24 +34,33 @@ async def stop_converting(client: Client, crds: Iterable[Object]) -> None:
 
 async def release_csvs(client: Client, csvs: Iterable[Object]) -> None:
     """OLM's finalizer guards a clean-up that has been done by now, and OLM no longer runs."""
-
-    def is_olms(finalizer: str) -> bool:
-        return finalizer.startswith(f"{olm.GROUP}/")
-
-    await tasks.gather(*(drop_finalizers(client, olm.CSV, csv, is_olms) for csv in csvs))
+    await tasks.gather(*(drop_finalizers(client, olm.CSV, csv, f"{olm.GROUP}/") for csv in csvs))
 
 
-async def drop_finalizers(
-    client: Client, kind: Kind, obj: Object, chosen: Callable[[str], bool]
-) -> None:
+async def drop_finalizers(client: Client, kind: Kind, obj: Object, prefix: str = "") -> None:
     live: Object | None = obj
-    while live and any(map(chosen, finalizers := dig(live, "metadata", "finalizers", default=()))):
-        kept = [finalizer for finalizer in finalizers if not chosen(finalizer)]
+    while live:
+        finalizers = dig(live, "metadata", "finalizers", default=[])
+        kept = [finalizer for finalizer in finalizers if not finalizer.startswith(prefix)]
+        if kept == finalizers:
+            return
         metadata = {"finalizers": kept, "resourceVersion": live["metadata"]["resourceVersion"]}
         with suppress(ConflictError):
             await _patch(client, kind, live, {"metadata": metadata})
             return
         live = await client.get(kind, name_of(obj), namespace_of(obj), metadata_only=True)
+
+
+async def unblock(client: Client, installation: Installation) -> None:
+    """Free a deletion that someone else began, as `kubectl delete -f olm.yaml` does.
+
+    It hangs on packageserver's finalizer and APIService, which only OLM would have removed.
+    """
+    home = installation.found.get(Item(kinds.NAMESPACE, installation.namespace), {})
+    if is_terminating(home):
+        await delete_all(client, installation.owned_of(kinds.API_SERVICE))
+    csvs = (csv for _, csv in installation.owned_of(olm.CSV))
+    await release_csvs(client, (csv for csv in csvs if is_terminating(home) or is_terminating(csv)))
 
 
 async def unlabel_namespaces(client: Client) -> None:

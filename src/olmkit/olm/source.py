@@ -7,7 +7,7 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from olmkit import events, files, http, tasks, yamlio
+from olmkit import cache, events, files, http, tasks, yamlio
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
@@ -52,18 +52,18 @@ async def _published(version: Version | None, deadline: Deadline) -> Release:
         url = base / "latest" / "download"
     else:
         with suppress(InputError):  # not cached, or damaged
-            return _read(_cache(version))
+            return _read(_cached(version))
         url = base / "download" / (f"v{version}" if version >= _FIRST_TAG_WITH_V else str(version))
     contents = await _download(url, deadline)
     release = _parse(contents, _shown(url))
     with suppress(OSError):  # a read-only home only costs the next run a download
         for name, content in zip(FILES, contents, strict=True):
-            files.write(_cache(version or release.version) / name, content)
+            files.write(_cached(version or release.version) / name, content)
     return release
 
 
-def _cache(version: Version) -> Path:
-    return files.cache_dir() / "releases" / f"v{version}"
+def _cached(version: Version) -> Path:
+    return cache.folder("releases") / f"v{version}"
 
 
 def _read(folder: Path) -> Release:

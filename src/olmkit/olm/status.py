@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from olmkit.diagnosis.examine import examine
+from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline
 from olmkit.findings import Finding, by_severity
 from olmkit.kube.client import Client
@@ -59,6 +61,10 @@ async def status(
     async with waits.limited(client, Deadline(timeout)) as client:
         installation = await survey(client, namespace)
         findings = [*_incomplete(installation), *await check_default_catalog(client, installation)]
+        if installation.state in ("partial", "unhealthy"):
+            report = await examine(client, Scope(installation.namespace, olm=True))
+            told = {finding.id for finding in findings} | {"olm-absent"}
+            findings += (finding for finding in report.findings if finding.id not in told)
     if mismatch := preflight.version_mismatch(installation, expected):
         findings.append(mismatch)
     return Status(
@@ -82,7 +88,7 @@ def _incomplete(installation: Installation) -> Iterator[Finding]:
             evidence=missing,
             remedy=f"To finish it: olmkit olm upgrade --version v{target}",
         )
-    elif missing:
+    elif missing and installation.provider == "upstream":
         flag = f" --version v{installation.version}" if installation.version else ""
         yield Finding(
             "olm-half-installed",

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from olmkit import events, tasks
+from olmkit.api import kinds as olm
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding
+from olmkit.findings import Finding, Severity
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from olmkit.objects import name_of, namespace_of, ref
+from olmkit.objects import namespace_of, ref
 from olmkit.olm import inventory, permissions, preflight, record, removal, waits
 from olmkit.olm.census import take_census
 from olmkit.olm.footprint import Footprint
-from olmkit.olm.installation import Installation
 from olmkit.olm.operands import remove_operands
 from olmkit.olm.source import parse_version
 from olmkit.olm.survey import look, survey
@@ -59,18 +59,19 @@ async def uninstall(
         preflight.refuse_platform(installation)
         if installation.state == "absent":
             return await _tidy(client, dry_run=dry_run)
-        if installation.provider == "built-in" and not force:
-            raise preflight.built_in("goes with `olmkit sandbox down`")
+        if installation.provider == "built-in" and installation.state == "healthy":
+            raise preflight.built_in("is running")
         if mismatch := preflight.version_mismatch(installation, expected):
             raise OlmkitError.of(mismatch)
-        await permissions.require(client, _needs(installation), to="uninstall OLM")
 
         footprint = await take_census(client, installation)
         result = _summary(footprint)
         if dry_run:
-            return replace(result, dry_run=True, findings=tuple(_losses(footprint)))
+            return replace(result, dry_run=True, findings=tuple(_losses(footprint, "warning")))
         if result.lost and not force:
-            raise OlmkitError("nothing was removed; pass --force", findings=_losses(footprint))
+            losses = _losses(footprint, "error")
+            raise OlmkitError("nothing was removed; pass --force", findings=losses)
+        await permissions.require(client, _needs(footprint), to="uninstall OLM")
         findings = await _remove(client, footprint, deadline)
         await _tidy(client, dry_run=False)
     return replace(result, findings=tuple(findings))
@@ -78,15 +79,14 @@ async def uninstall(
 
 async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> list[Finding]:
     installation = footprint.installation
-    owned = [(item.kind, obj) for item, obj in installation.owned.items()]
     intent = installation.record or record.Record(installation.namespace)
     intent.ownership = installation.ownership
     await record.write(client, intent)
 
     with events.task("Stopping OLM"):
         # Without its binding OLM can put nothing back, however long its pods take to go.
-        for kind in (kinds.CLUSTER_ROLE_BINDING, kinds.DEPLOYMENT):
-            await removal.delete_all(client, (found for found in owned if found[0] == kind))
+        await removal.delete_all(client, installation.owned_of(kinds.CLUSTER_ROLE_BINDING))
+        await removal.delete_all(client, installation.owned_of(kinds.DEPLOYMENT))
         # A webhook that is dead, or says no, would keep operands from going.
         admission = (found for found in footprint.backed if found[0] != kinds.API_SERVICE)
         await removal.delete_all(client, admission)
@@ -102,10 +102,13 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
         await removal.delete_all(client, footprint.backed)
         await removal.release_csvs(client, footprint.csvs)
         # From here nothing holds the namespaces up, and Kubernetes takes 5 s to start on them.
-        await removal.delete_all(client, (found for found in owned if found[0] == kinds.NAMESPACE))
+        await removal.delete_all(client, installation.owned_of(kinds.NAMESPACE))
         await _sweep(client, footprint)
-        await removal.delete_all(client, (found for found in owned if found[0] != kinds.CRD))
-        await removal.delete_all(client, (found for found in owned if found[0] == kinds.CRD))
+        # The CRDs tell a later run that OLM was here, and the Lease that no engine runs.
+        last = (kinds.CRD, kinds.LEASE)
+        rest = {item.kind for item in installation.owned}.difference(last, [kinds.NAMESPACE])
+        await removal.delete_all(client, installation.owned_of(*rest))
+        await removal.delete_all(client, installation.owned_of(*last))
         remaining = await look(client, installation.owned)
         await waits.until_gone(client, remaining, deadline=deadline, task=task)
     return findings
@@ -130,12 +133,14 @@ async def _tidy(client: Client, *, dry_run: bool) -> Removal:
     return Removal(None, tuple(item.ref for item in found), dry_run=dry_run)
 
 
-def _needs(installation: Installation) -> Iterator[permissions.Need]:
-    yield from (
-        (verb, record.ADDRESS.kind, record.ADDRESS.namespace) for verb in ("create", "patch")
-    )
-    for item in (*installation.owned, *inventory.REMNANTS, record.ADDRESS):
+def _needs(footprint: Footprint) -> Iterator[permissions.Need]:
+    for verb in ("create", "patch"):
+        yield verb, record.ADDRESS.kind, record.ADDRESS.namespace
+    for item in (*footprint.installation.owned, *inventory.REMNANTS, record.ADDRESS):
         yield "delete", item.kind, item.namespace
+    for kind, obj in footprint.made_by_olm + footprint.backed + footprint.operands:
+        yield "delete", kind, namespace_of(obj)
+    yield from (("patch", olm.CSV, namespace_of(csv)) for csv in footprint.csvs)
 
 
 def _summary(footprint: Footprint) -> Removal:
@@ -145,22 +150,19 @@ def _summary(footprint: Footprint) -> Removal:
         *(item.ref for item in installation.owned),
         *(ref(obj) for obj in made if namespace_of(obj) not in footprint.namespaces),
     ]
-    namespaces = (
-        name_of(obj) for obj in installation.found.values() if kinds.NAMESPACE.matches(obj)
-    )
     return Removal(
         installation.version,
         tuple(dict.fromkeys(removed)),
         lost=(*footprint.lost_operators(), *footprint.lost_objects()),
-        kept_namespaces=tuple(name for name in namespaces if name not in footprint.namespaces),
+        kept_namespaces=tuple(installation.shared_namespaces),
     )
 
 
-def _losses(footprint: Footprint) -> Iterator[Finding]:
+def _losses(footprint: Footprint, severity: Severity) -> Iterator[Finding]:
     if operators := footprint.lost_operators():
         yield Finding(
             "olm-in-use",
-            "error",
+            severity,
             "these operators would go with OLM; their CRDs and other namespaces' resources stay",
             evidence=operators,
             remedy="Remove each with `olmkit cleanup`, or pass --force.",
@@ -168,8 +170,8 @@ def _losses(footprint: Footprint) -> Iterator[Finding]:
     if objects := footprint.lost_objects():
         yield Finding(
             "olm-in-use",
-            "error",
-            f"these would go with the namespaces {' and '.join(footprint.namespaces)}",
+            severity,
+            "these are not OLM's, but would go with its namespaces or lose their backend",
             evidence=objects,
             remedy="Move them elsewhere, or pass --force.",
         )

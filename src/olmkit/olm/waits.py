@@ -15,7 +15,7 @@ from olmkit.objects import Object
 from olmkit.olm.inventory import Item
 
 # A wait that runs out of time needs a little more to find out why.
-_DIAGNOSIS_SECONDS = 15
+_DIAGNOSIS_SECONDS = 10
 
 
 @asynccontextmanager
