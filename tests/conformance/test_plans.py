@@ -23,7 +23,7 @@ async def test_a_bundles_objects_are_created_and_owned_by_its_csv(world):
         live = await world.get(kind, "extra")
         assert [owner["name"] for owner in live["metadata"]["ownerReferences"]] == [world.name()]
         assert labels_of(live)[labels.MANAGED] == "true"
-    assert labels.OWNER not in labels_of(await world.get(kinds.CLUSTER_ROLE, name_of(role)))
+    assert labels.OWNER_KIND not in labels_of(await world.get(kinds.CLUSTER_ROLE, name_of(role)))
 
 
 async def test_an_object_that_exists_is_updated_and_marked_present(world):

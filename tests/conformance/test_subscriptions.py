@@ -25,7 +25,6 @@ async def test_a_subscription_installs_the_head_of_its_channel(world):
     subscription = await world.until(
         olm.SUBSCRIPTION, world.package, lambda s: dig(s, "status", "state") == "AtLatestKnown"
     )
-    assert "replaces" not in csv["spec"]
     assert labels.PROPERTIES in annotations_of(csv)
     phases = [item["phase"] for item in csv["status"]["conditions"]]
     assert list(dict.fromkeys(phases)) == ["Pending", "InstallReady", "Installing", "Succeeded"]

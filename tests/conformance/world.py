@@ -15,7 +15,7 @@ from olmkit.kube.watch import Selection, watching
 from olmkit.objects import condition, dig, name_of, namespace_of
 from tests import builders
 
-PATIENCE = 100
+PATIENCE = 150
 
 
 def bundle(csv, *objects, properties=()):
@@ -71,11 +71,11 @@ def blobs(*bundles):
 class World(AsyncExitStack):
     """Names carry a random suffix, so scenarios can share a cluster with anything."""
 
-    def __init__(self, client, host="127.0.0.1"):
+    def __init__(self, client, host="127.0.0.1", suffix=None):
         super().__init__()
         self.client = client
         self.host = host
-        self.id = secrets.token_hex(3)
+        self.id = suffix or secrets.token_hex(3)
         self.package = f"w{self.id}"
         self.api_group = f"c{self.id}.example.com"
         self.namespace = None

@@ -118,11 +118,12 @@ async def _follow(mirror: Mirror) -> None:
     while True:
         try:
             await mirror.run()
-        except ClusterError as error:
+        except Exception as error:
             if not mirror.synced.is_set():
                 raise
-            if mirror.selection.kind == olm.CSV:  # one voice for all of them
-                events.note(f"waiting for the cluster: {error}")
+            # An outage breaks every watch, and one of them can speak for all.
+            if mirror.selection.kind == olm.CSV or not isinstance(error, ClusterError):
+                events.note(f"watching {mirror.selection.kind.plural} again after: {error}")
             await backoff.pause()
 
 

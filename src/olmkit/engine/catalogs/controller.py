@@ -14,7 +14,7 @@ from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, timestamp
 
-_RETRY_SECONDS = 3
+_RETRY_SECONDS = (1, 1, 2, 4, 8, 15, 30)
 _ADDRESS_POLL_SECONDS = 60
 _DEFAULT_POLL = "15m"
 
@@ -34,11 +34,11 @@ async def _reconcile(engine: Engine, key: Key) -> float | None:
 
 def _remaining(source: Object, content: Content) -> float | None:
     """The seconds until the catalog is to be read again, if ever."""
-    period = _RETRY_SECONDS if content.error else poll_interval(source)[0]
+    period = _RETRY_SECONDS[: content.failures][-1] if content.error else _poll_interval(source)[0]
     return None if period is None else content.read_at + period - monotonic()
 
 
-def poll_interval(source: Object) -> tuple[float | None, str]:
+def _poll_interval(source: Object) -> tuple[float | None, str]:
     """How often to look for new content, and any complaint about the interval asked for."""
     spec = source["spec"]
     if configmaps.PARTS in annotations_of(source) or spec["sourceType"] != "grpc":
@@ -71,7 +71,7 @@ def _status(source: Object, error: str) -> Object:
         reason = "SpecInvalidError"
     elif error:
         reason = "RegistryServerError" if spec["sourceType"] == "grpc" else "ConfigMapError"
-    elif message := poll_interval(source)[1]:
+    elif message := _poll_interval(source)[1]:
         reason = "InvalidIntervalError"
     return {"connectionState": connection, "reason": reason, "message": message}
 

@@ -27,6 +27,8 @@ class Content:
     """All that decides what is read."""
     catalog: Catalog
     error: str = ""
+    failures: int = 0
+    """How many reads in a row have failed."""
     read_at: float = field(default_factory=monotonic)
     pulled: dict[str, list[Object]] = field(default_factory=dict)
 
@@ -47,11 +49,14 @@ class Library:
         return content if content and content.origin == self._origin(source) else None
 
     async def read(self, source: Object) -> Content:
-        key, origin = key_of(source), self._origin(source)
+        key, origin, last = key_of(source), self._origin(source), self.current(source)
         try:
             content = Content(key, origin, await self._reader.catalog(source))
         except OlmkitError as error:
-            content = Content(key, origin, Catalog(), str(error))
+            if last and not last.error and source["spec"].get("image"):
+                last.read_at = monotonic()  # as upstream keeps the old pod when a poll fails
+                return last
+            content = Content(key, origin, Catalog(), str(error), last.failures + 1 if last else 1)
         self._contents[key] = content
         self._cache.touch(source)
         return content

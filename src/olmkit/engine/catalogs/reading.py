@@ -4,10 +4,11 @@ Registries and gRPC are imported on first use, since most sandboxes never need t
 """
 
 import base64
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
+
+from yarl import URL
 
 from olmkit import tasks, yamlio
 from olmkit.catalog import configmaps
@@ -15,11 +16,15 @@ from olmkit.catalog.model import Catalog
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
+from olmkit.kube.proxy import is_loopback
 from olmkit.objects import Object, dig, namespace_of, ref
 from olmkit.oci.options import RegistryOptions
+from olmkit.oci.reference import Reference
 
 if TYPE_CHECKING:
     from olmkit.oci.registry import Registries
+
+T = TypeVar("T")
 
 
 def invalid_spec(source: Object) -> str:
@@ -54,15 +59,13 @@ class Reader:
         if spec.get("image"):
             from olmkit.catalog.sources import pull_catalog
 
-            async with self._registries(source) as registries:
-                return await pull_catalog(registries, spec["image"])
+            return await self._pull(pull_catalog, source, spec["image"])
         return await self._served(spec["address"], namespace_of(source))
 
     async def bundle(self, source: Object, image: str) -> list[Object]:
         from olmkit.bundle.image import pull_bundle
 
-        async with self._registries(source) as registries:
-            return list((await pull_bundle(registries, image)).objects)
+        return list((await self._pull(pull_bundle, source, image)).objects)
 
     async def _config_map(self, source: Object, name: str) -> Object:
         if found := await self._client.get(kinds.CONFIG_MAP, name, namespace_of(source)):
@@ -85,15 +88,28 @@ class Reader:
                 cause = tunnel.failure or str(error).partition(f"{tunnel.address}: ")[2] or error
                 raise OlmkitError(f"cannot read the catalog at {address}: {cause}") from None
 
-    @asynccontextmanager
-    async def _registries(self, source: Object) -> AsyncIterator["Registries"]:
+    async def _pull(
+        self, pull: Callable[["Registries", str], Awaitable[T]], source: Object, image: str
+    ) -> T:
+        """As containerd does, it takes plain HTTP from a registry on loopback."""
         from olmkit.oci.registry import Registries
 
+        options = replace(self._registry, pull_secrets=await self._logins(source))
+        try:
+            async with Registries(options) as registries:
+                return await pull(registries, image)
+        except OlmkitError as error:
+            plain = any("Pass --use-http" in finding.remedy for finding in error.findings)
+            if not (plain and is_loopback(URL(f"//{Reference.parse(image).host}"))):
+                raise
+        async with Registries(replace(options, use_http=True)) as registries:
+            return await pull(registries, image)
+
+    async def _logins(self, source: Object) -> list[Object]:
         logins: list[Object] = []
         for name in filter(None, source["spec"].get("secrets", ())):
             secret = await self._client.get(kinds.SECRET, name, namespace_of(source))
             if data := dig(secret, "data", ".dockerconfigjson"):
                 documents = yamlio.parse(base64.b64decode(data), file=f"Secret {name}")
                 logins += (each.value for each in documents if isinstance(each.value, dict))
-        async with Registries(replace(self._registry, pull_secrets=logins)) as registries:
-            yield registries
+        return logins

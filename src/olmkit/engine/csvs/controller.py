@@ -10,13 +10,13 @@ from olmkit.api import kinds as olm
 from olmkit.api import labels
 from olmkit.engine import marks
 from olmkit.engine.controller import Controller, Engine, neighbours, owners
-from olmkit.engine.csvs import facts, lineage, phases, serving
+from olmkit.engine.csvs import facts, lineage, permissions, phases, serving
 from olmkit.engine.csvs.installation import Installation
 from olmkit.engine.csvs.phases import State
 from olmkit.engine.groups import rules
 from olmkit.engine.plans.steps import is_running
 from olmkit.engine.runtime.cache import Key, key_of
-from olmkit.engine.runtime.queue import is_lasting
+from olmkit.engine.runtime.failures import is_lasting
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.errors import ForbiddenError
@@ -44,7 +44,7 @@ async def _reconcile(engine: Engine, key: Key) -> float | None:
     if csvs.phase(csv) == "Deleting":
         await engine.writer.delete(csv)
         return None
-    if engine.is_closing(key[0]) or _awaits_plan(engine, csv):
+    if engine.is_closing(key[0]) or _is_too_early(engine, csv):
         return None
     group = engine.group(key[0])
     if group is None:
@@ -62,11 +62,18 @@ async def _reconcile(engine: Engine, key: Key) -> float | None:
     return await _advance(engine, csv, group)
 
 
-def _awaits_plan(engine: Engine, csv: Object) -> bool:
-    """A plan creates the CSV before what it requires. Reporting that as missing is noise."""
-    return not csvs.phase(csv) and any(
+def _is_too_early(engine: Engine, csv: Object) -> bool:
+    """Whether a new CSV's requirements are on their way. Reporting them as missing is noise."""
+    if csvs.phase(csv):
+        return False
+    namespace = namespace_of(csv)
+    if "default" in permissions.accounts(csv) and not engine.cache.get(
+        kinds.SERVICE_ACCOUNT, "default", namespace
+    ):
+        return True
+    return any(
         is_running(plan) and name_of(csv) in plan["spec"]["clusterServiceVersionNames"]
-        for plan in engine.cache.all(olm.INSTALL_PLAN, namespace_of(csv))
+        for plan in engine.cache.all(olm.INSTALL_PLAN, namespace)
     )
 
 

@@ -69,8 +69,10 @@ def _mount(pod: Object, secret: str) -> None:
         for container in pod["containers"]:
             mounts = container.get("volumeMounts") or []
             if all(mount.get("name") != name for mount in mounts):
-                others = [mount for mount in mounts if mount.get("mountPath") != path]
-                container["volumeMounts"] = [*others, {"name": name, "mountPath": path}]
+                paths = [mount.get("mountPath") for mount in mounts]
+                index = paths.index(path) if path in paths else len(mounts)
+                mounts[index : index + 1] = [{"name": name, "mountPath": path}]
+                container["volumeMounts"] = mounts
 
 
 def _configure(pod: Object, config: Object) -> None:

@@ -118,10 +118,16 @@ def admission(csv: Object, definition: Object, group: Object, ca_bundle: str | N
         "namespaceSelector": rules.namespace_selector(group),
         "clientConfig": {"service": _service(csv, definition), "caBundle": ca_bundle},
     }
-    labels = marks.labelled_for(csv) | {
-        "olm.webhook-description-generate-name": name,
-        "olm.webhook-description-hash": marks.digest([definition, webhook["namespaceSelector"]]),
-    }
+    labels = (
+        marks.MANAGED
+        | marks.owner_labels(csv)
+        | {
+            "olm.webhook-description-generate-name": name,
+            "olm.webhook-description-hash": marks.digest(
+                [definition, webhook["namespaceSelector"]]
+            ),
+        }
+    )
     return kind.new(
         marks.generated_name(f"{name}-", [namespace_of(csv), name_of(csv), name]),
         metadata={"labels": labels},

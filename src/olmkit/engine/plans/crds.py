@@ -1,13 +1,16 @@
 """A plan's step for a CRD."""
 
+from contextlib import suppress
+
 from olmkit import events
 from olmkit.api import crd_upgrade, labels
 from olmkit.api import csv as csvs
 from olmkit.engine import marks
 from olmkit.engine.controller import Engine
+from olmkit.engine.runtime.failures import prefixed
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
-from olmkit.kube.errors import ApiError, ConflictError
+from olmkit.kube.errors import ConflictError
 from olmkit.objects import Object, annotations_of, is_terminating, labels_of, name_of
 
 
@@ -15,13 +18,9 @@ async def apply(engine: Engine, manifest: Object, csv: Object) -> str:
     """Create the CRD, or replace it if that is safe. The answer is the step's status."""
     name = name_of(manifest)
     await engine.client.kind_of(manifest)
-    cached = engine.cache.get(kinds.CRD, name)
-    if cached is None:
-        try:
+    if engine.cache.get(kinds.CRD, name) is None:
+        with suppress(ConflictError):
             await engine.writer.create(_marked(engine, manifest, csv, {}))
-        except ConflictError:
-            pass
-        else:
             return "WaitingForApi"
     live = await engine.client.get(kinds.CRD, name)
     if live is None or is_terminating(live):
@@ -29,11 +28,8 @@ async def apply(engine: Engine, manifest: Object, csv: Object) -> str:
     await _check_upgrade(engine, live, manifest)
     replacement = _marked(engine, manifest, csv, live)
     replacement["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
-    try:
+    with prefixed(f'error updating CRD "{name}"'):
         await engine.writer.update(replacement)
-    except ApiError as error:
-        error.args = (f'error updating CRD "{name}": {error}',)
-        raise
     return "Present"
 
 
@@ -55,11 +51,12 @@ def _marked(engine: Engine, manifest: Object, csv: Object, live: Object) -> Obje
 
 
 async def _check_upgrade(engine: Engine, live: Object, new: Object) -> None:
-    resources = {}
-    for kind in crd_upgrade.kinds_to_check(live, new):
-        resources[kind] = await engine.client.using(patience=5).list(kind)
-    # Without resources, only the stored versions can object.
-    for objection in crd_upgrade.objections(live, new, {k: v for k, v in resources.items() if v}):
+    client = engine.client.using(patience=5)
+    with prefixed(f'error validating existing CRs against new CRD\'s schema for "{name_of(new)}"'):
+        listed = {kind: await client.list(kind) for kind in crd_upgrade.kinds_to_check(live, new)}
+    # Compiling a schema is wasted on a kind with no resources.
+    resources = {kind: items for kind, items in listed.items() if items}
+    for objection in crd_upgrade.objections(live, new, resources):
         if objection.blocking:
             raise OlmkitError(objection.message)
         events.note(f"trusting the new conversion webhook, although: {objection.message}")

@@ -1,13 +1,16 @@
 """A plan's step for anything but a CRD."""
 
+from contextlib import suppress
+
 from olmkit.api import kinds as olm
 from olmkit.api import labels
 from olmkit.engine import marks
 from olmkit.engine.controller import Engine
 from olmkit.engine.groups import rules
-from olmkit.engine.runtime.writer import Writer
+from olmkit.engine.runtime.failures import prefixed
+from olmkit.engine.runtime.writer import Writer, satisfies
 from olmkit.kube import kinds
-from olmkit.kube.errors import ApiError, ConflictError
+from olmkit.kube.errors import ConflictError
 from olmkit.objects import (
     Kind,
     Object,
@@ -83,11 +86,8 @@ async def apply(
     elif csv and (generated or kind not in _RBAC):
         metadata |= _ownership(kind, csv, live, metadata["labels"])
     obj = manifest | kind.new(name, namespace, metadata=metadata)
-    try:
-        return await _write(writer, obj)
-    except ApiError as error:
-        error.args = (f"error creating {_noun(kind)} {name}: {error}",)
-        raise
+    with prefixed(f"error creating {_noun(kind)} {name}"):
+        return await _write(writer, obj, live)
 
 
 def _ownership(kind: Kind, csv: Object, live: Object | None, marked: dict[str, str]) -> Object:
@@ -100,13 +100,14 @@ def _ownership(kind: Kind, csv: Object, live: Object | None, marked: dict[str, s
     return {"labels": marked | labels.components_of(csv), "ownerReferences": owners}
 
 
-async def _write(writer: Writer, obj: Object) -> str:
-    try:
-        await writer.create(obj)
-    except ConflictError:
+async def _write(writer: Writer, obj: Object, live: Object | None) -> str:
+    if live is None:
+        with suppress(ConflictError):
+            await writer.create(obj)
+            return "Created"
+    if not (live and satisfies(live, obj)):
         await writer.overwrite(obj)
-        return "Present"
-    return "Created"
+    return "Present"
 
 
 def _noun(kind: Kind) -> str:

@@ -17,6 +17,7 @@ from olmkit.objects import Object, dig, group_of, name_of
 DONE = ("Created", "Present")
 
 _METADATA = schemas.record("name", annotations=schemas.STRING_MAP, labels=schemas.STRING_MAP)
+_REVIEWED = ("install", "webhookdefinitions")
 _FIRST = (olm.CSV.name, kinds.CRD.name)
 
 
@@ -78,7 +79,7 @@ def manifests(lookup: Lookup, objects: list[Object], namespace: str) -> list[Obj
     component = {labels.component_label(lookup.package, namespace): ""}
     metadata["labels"] = metadata.get("labels", {}) | component
     spec = schemas.conform(source.get("spec") or {}, schemas.CSV)
-    spec = {key: value for key, value in spec.items() if key != "replaces"}
+    spec = {"cleanup": {"enabled": False}} | {k: v for k, v in spec.items() if k != "replaces"}
     spec |= {"replaces": lookup.replaces} if lookup.replaces else {}
     csv = olm.CSV.new(metadata["name"], namespace, metadata=metadata, spec=spec)
     others = [obj for obj in objects if obj["kind"] != olm.CSV.name]
@@ -105,10 +106,15 @@ def identity(obj: Object) -> tuple[str, str]:
     return "BundleSecret" if obj["kind"] == "Secret" else obj["kind"], name_of(obj)
 
 
-def step(lookup: Lookup, obj: Object) -> Object:
+def step(lookup: Lookup, obj: Object, *, for_review: bool) -> Object:
+    """With `for_review`, a CSV's step also shows what an approver wants to see."""
     kind, name = identity(obj)
-    reference = {labels.ENGINE: FORMAT, "bundle": lookup.name}
-    manifest = obj if olm.SUBSCRIPTION.matches(obj) else reference
+    manifest: Object = {labels.ENGINE: FORMAT, "bundle": lookup.name}
+    if olm.SUBSCRIPTION.matches(obj):
+        manifest = obj
+    elif olm.CSV.matches(obj) and for_review:
+        reviewed = {key: obj["spec"][key] for key in _REVIEWED if key in obj["spec"]}
+        manifest |= olm.CSV.new(name, spec=reviewed)
     api_version = str(obj.get("apiVersion") or "")
     return {
         "resolving": lookup.name,

@@ -6,22 +6,14 @@ from collections.abc import Awaitable, Callable
 
 from olmkit import events
 from olmkit.engine.runtime.cache import Key
+from olmkit.engine.runtime.failures import is_race
 from olmkit.errors import OlmkitError
-from olmkit.kube.errors import ApiError, ClusterError, ConflictError, NotFoundError
-from olmkit.kube.transport import is_passing
 
 _FIRST_RETRY = 0.02
 _LONGEST_RETRY = 30.0
-_QUIET_RACES = 6
+_QUIET_RACES = 9
 
 _log = logging.getLogger(__name__)
-
-
-def is_lasting(error: OlmkitError) -> bool:
-    """Whether the object is at fault, so that the same write would fail again."""
-    if isinstance(error, ApiError):
-        return not (isinstance(error, ConflictError) or is_passing(error))
-    return not isinstance(error, ClusterError)
 
 
 class Queue:
@@ -83,7 +75,6 @@ class Queue:
         """Say it once. Losing a race is routine, and worth a word only if it goes on."""
         subject = f"{self._name} {'/'.join(filter(None, key))}"
         _log.debug("%s failed", subject, exc_info=error)
-        race = isinstance(error, ConflictError | NotFoundError) or "being terminated" in str(error)
-        if failures == (_QUIET_RACES if race else 1):
+        if failures == (_QUIET_RACES if is_race(error) else 1):
             cause = error if isinstance(error, OlmkitError) else repr(error)
             events.note(f"retrying {subject}: {cause}")

@@ -155,7 +155,7 @@ class _Namespace:
         ):
             await self._save([marks.condition("BundleUnpacking", True, "UnpackingInProgress")])
         try:
-            planned = await planning.plan_steps(engine, self.name, choices)
+            planned = await planning.plan_steps(engine, list(self.subscriptions.values()), choices)
         except NotLoadedError:
             return None
         except OlmkitError as error:

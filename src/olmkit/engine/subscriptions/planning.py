@@ -24,13 +24,20 @@ def lookup(engine: Engine, choice: Choice) -> steps.Lookup:
         entry.package,
         engine.catalogs.package(catalog, entry.package).bundles[entry.name].image,
         catalog,
-        choice.replaces,
+        choice.replaces or entry.replaces,
         msgspec.json.encode({"properties": entry.properties}).decode(),
     )
 
 
-async def plan_steps(engine: Engine, namespace: str, choices: Sequence[Choice]) -> Object:
+def _is_manual(subscriptions: list[Object]) -> bool:
+    return any(each["spec"].get("installPlanApproval") == "Manual" for each in subscriptions)
+
+
+async def plan_steps(
+    engine: Engine, subscriptions: list[Object], choices: Sequence[Choice]
+) -> Object:
     """The part of a plan's status that says what it will do. It pulls the bundles."""
+    namespace, manual = namespace_of(subscriptions[0]), _is_manual(subscriptions)
     planned: dict[tuple[str, ...], Object] = {}
     lookups = [lookup(engine, choice) for choice in choices]
     for choice, found in zip(choices, lookups, strict=True):
@@ -38,7 +45,7 @@ async def plan_steps(engine: Engine, namespace: str, choices: Sequence[Choice]) 
         if not choice.subscriptions:
             manifests.append(steps.subscription(found, choice.entry.channel))
         for obj in manifests:
-            planned[found.name, *steps.identity(obj)] = steps.step(found, obj)
+            planned[found.name, *steps.identity(obj)] = steps.step(found, obj, for_review=manual)
     return {
         "catalogSources": sorted({found.catalog[1] for found in lookups}),
         "bundleLookups": [found.to_json() for found in lookups],
@@ -65,7 +72,7 @@ async def draft(engine: Engine, subscriptions: list[Object], choices: Sequence[C
     name = marks.generated_name("install-", [generation, sorted(map(uid_of, subscriptions))])
     if unfinished := next(filter(is_draft, plans), None):
         name, generation = name_of(unfinished), _generation(unfinished)
-    manual = any(each["spec"].get("installPlanApproval") == "Manual" for each in subscriptions)
+    manual = _is_manual(subscriptions)
     components = (labels.component_label(choice.entry.package, namespace) for choice in choices)
     metadata = {
         "labels": dict.fromkeys(components, ""),

@@ -1,0 +1,234 @@
+"""The engine's pure decisions."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from olmkit.engine import marks, schemas
+from olmkit.engine.csvs import certificates, deployments, lineage, permissions, phases
+from olmkit.engine.csvs.conditions import objection
+from olmkit.engine.csvs.phases import Facts, State, Trouble
+from olmkit.engine.csvs.requirements import kube_version
+from olmkit.engine.groups import rules
+from olmkit.engine.packages.selectors import parse_selector
+from olmkit.engine.runtime.writer import satisfies
+from olmkit.objects import name_of, selects
+from tests import builders
+
+WAITING, DRIFTED, LATE = (Trouble(sort, "why") for sort in ("waiting", "drifted", "timed out"))
+
+
+@pytest.mark.parametrize(
+    ("start", "facts", "expected"),
+    [
+        ("", Facts(), "Pending RequirementsUnknown"),
+        ("Succeeded", Facts(refusal=rules.API_CONFLICT), "Failed InterOperatorGroupOwnerConflict"),
+        ("Pending", Facts(invalid_strategy="x"), "Failed InvalidInstallStrategy"),
+        ("Pending", Facts(), "InstallReady AllRequirementsMet"),
+        ("Pending", Facts(requirements_met=False), "Pending RequirementsNotMet"),
+        ("Pending", Facts(not_upgradeable="x"), "Pending OperatorConditionNotUpgradeable"),
+        ("Pending", Facts(invalid_webhooks="x"), "Failed InvalidWebhookDescription"),
+        ("Pending", Facts(owner_conflict="x"), "Failed OwnerConflict"),
+        ("Pending Same", Facts(predecessor="Succeeded"), "Pending Same"),
+        ("Pending", Facts(predecessor="Replacing"), "InstallReady AllRequirementsMet"),
+        ("Installing", Facts(), "Succeeded InstallSucceeded"),
+        ("Installing", Facts(trouble=WAITING), "Installing InstallWaiting"),
+        ("Installing", Facts(trouble=WAITING, overdue=True), "Failed InstallCheckFailed"),
+        ("Installing", Facts(trouble=LATE), "Failed InstallCheckFailed"),
+        ("Succeeded", Facts(successor="next", trouble=WAITING), "Replacing BeingReplaced"),
+        ("Succeeded", Facts(certificates_due=True), "Pending NeedsCertRotation"),
+        ("Succeeded", Facts(requirements_met=False), "Failed RequirementsNotMet"),
+        ("Succeeded", Facts(trouble=WAITING), "Failed ComponentUnhealthy"),
+        ("Succeeded", Facts(trouble=DRIFTED), "InstallReady ComponentUnhealthy"),
+        ("Failed NoOperatorGroup", Facts(), "Pending RequirementsUnknown"),
+        ("Failed", Facts(), "Succeeded InstallSucceeded"),
+        ("Failed", Facts(trouble=WAITING), "Pending NeedsReinstall"),
+        ("Failed", Facts(trouble=LATE, successor="next"), "Failed InstallCheckFailed"),
+        ("Failed", Facts(successor="next", fails_forward=True), "Replacing BeingReplaced"),
+        ("Replacing Same", Facts(successor="next"), "Replacing Same"),
+        ("Replacing Same", Facts(superseded=True, predecessor="Replacing"), "Replacing Same"),
+        ("Replacing", Facts(superseded=True), "Deleting Replaced"),
+    ],
+)
+def test_the_next_phase(start, facts, expected):
+    phase, _, reason = start.partition(" ")
+    assert " ".join(phases.advance(State(phase, reason, ""), facts)[:2]) == expected
+
+
+def test_a_status_keeps_the_last_twenty_transitions_and_the_time_of_the_phase():
+    status = phases.recorded({}, [State(f"P{n}", "R", "") for n in range(25)], "then")
+    status = phases.recorded(status, [State("P24", "R", "a new message")], "now")
+
+    assert [item["phase"] for item in status["conditions"]] == [f"P{n}" for n in range(5, 25)]
+    assert (status["lastTransitionTime"], status["lastUpdateTime"]) == ("then", "now")
+
+
+def test_a_cycle_of_replacements_ends():
+    first, second = builders.csv(replaces="2.0.0"), builders.csv(version="2.0.0", replaces="1.0.0")
+    for walk in (lineage.predecessors, lineage.successors):
+        assert list(map(name_of, walk(first, [first, second]))) == ["widget.v2.0.0"]
+
+
+def rule(verbs, resources="", **fields):
+    scope = {"apiGroups": [""], "resources": resources.split()} if resources else {}
+    return {"verbs": verbs.split(), **scope, **fields}
+
+
+@pytest.mark.parametrize(
+    ("held", "wanted", "expected"),
+    [
+        ([rule("get", "pods"), rule("list", "pods")], rule("get list", "pods"), True),
+        ([rule("get", "pods")], rule("get list", "pods"), False),
+        ([rule("*", "*")], rule("get", "pods/log"), True),
+        ([rule("get", "pods")], rule("get", "pods/log"), False),
+        ([rule("get", "*/log")], rule("get", "pods/log"), True),
+        ([rule("get list watch", "pods")], rule("*", "pods"), False),
+        ([rule("get", "pods", resourceNames=["a"])], rule("get", "pods"), False),
+        ([rule("get", "pods")], rule("get", "pods", resourceNames=["a"]), True),
+        ([rule("get", nonResourceURLs=["/m*"])], rule("get", nonResourceURLs=["/metrics"]), True),
+        ([rule("*", "*")], rule("get", nonResourceURLs=["/metrics"]), False),
+    ],
+)
+def test_rules_cover_a_rule(held, wanted, expected):
+    assert permissions.covers(held, wanted) is expected
+
+
+@pytest.mark.parametrize(
+    ("least", "server", "expected"),
+    [
+        ("1.30.0", "1.30.4-eks-a737599", "Present"),
+        ("v1.30.0", "1.30.0+k3s1", "Present"),
+        ("1.31.0", "1.30.4", "PresentNotSatisfied"),
+        ("1.30", "1.34.0", "PresentNotSatisfied"),
+    ],
+)
+def test_the_least_kubernetes_version(least, server, expected):
+    [status] = kube_version(builders.csv(minKubeVersion=least), server)
+    assert status["status"] == expected
+
+
+def group(namespace, *targets, apis="", **spec):
+    metadata = {"name": "g", "namespace": namespace, "annotations": {"olm.providedAPIs": apis}}
+    return {"metadata": metadata, "spec": spec, "status": {"namespaces": list(targets)}}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (group("a", "a"), group("b", "b"), False),
+        (group("a", "x"), group("b", "x", "y"), True),
+        (group("a", "b"), group("b", "c"), True),
+        (group("a", ""), group("b", "b"), True),
+    ],
+)
+def test_groups_intersect(first, second, expected):
+    assert bool(rules.intersecting(first, [first, second])) is expected
+    assert bool(rules.intersecting(second, [first, second])) is expected
+
+
+def upgradeable(status, **fields):
+    return [{"type": "Upgradeable", "status": status, "message": "busy", **fields}]
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "holds"),
+    [
+        ({}, [], False),
+        ({"conditions": upgradeable("False")}, [], True),
+        ({"conditions": upgradeable("False"), "overrides": upgradeable("True")}, [], False),
+        ({"overrides": upgradeable("Unknown")}, [], True),
+        ({}, upgradeable("True", observedGeneration=1), True),
+        ({}, upgradeable("True", observedGeneration=2), False),
+    ],
+)
+def test_an_operator_holds_its_upgrade(spec, status, holds):
+    conditions = {"metadata": {"generation": 2}, "spec": spec, "status": {"conditions": status}}
+    assert bool(objection(conditions)) is holds
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ({"podAffinity": {"b": 2}}, {"nodeAffinity": {"a": 1}, "podAffinity": {"b": 2}}),
+        ({"nodeAffinity": {}}, None),
+        ({}, None),
+    ],
+)
+def test_configured_affinity_replaces_each_part_and_an_empty_one_clears(override, expected):
+    csv, item = builders.csv(), builders.deployment("widget")
+    csv["metadata"] |= {"uid": "1", "namespace": "shop"}
+    item["spec"]["template"]["spec"]["affinity"] = {"nodeAffinity": {"a": 1}}
+
+    built = deployments.build(csv, item, {"affinity": override}, None)
+
+    assert built["spec"]["template"]["spec"]["affinity"] == expected
+
+
+def test_a_certificate_rotates_a_day_early_or_at_once_if_its_authority_is_another():
+    data, other = certificates.issue("a" * 63, "shop"), certificates.issue("b", "shop")
+
+    remaining = certificates.rotate_at({"data": data}) - datetime.now(UTC)
+    assert timedelta(days=728) < remaining <= timedelta(days=729)
+    assert certificates.is_due({"data": data | {"olmCAKey": other["olmCAKey"]}})
+    assert certificates.is_due(None)
+
+
+def test_a_csv_is_pruned_and_filled_in_as_upstreams_types_do():
+    spec = {
+        "surplus": 1,
+        "description": None,
+        "version": 1.5,
+        "installModes": [{"type": "OwnNamespace"}],
+        "webhookdefinitions": [{"generateName": "a", "sideEffects": None}],
+    }
+    assert schemas.conform(spec, schemas.CSV) == {
+        "displayName": "",
+        "version": 1.5,
+        "installModes": [{"type": "OwnNamespace", "supported": False}],
+        "webhookdefinitions": [{"generateName": "a"}],
+    }
+
+
+@pytest.mark.parametrize(
+    ("live", "wanted", "expected"),
+    [
+        ({"a": 1, "defaulted": 2}, {"a": 1}, True),
+        ({}, {"a": [], "b": None, "c": {}}, True),
+        ({"a": {"b": 1}}, {"a": None}, False),
+        ({"a": [1, 2]}, {"a": [1]}, False),
+        ({}, {"a": ""}, False),
+        (None, {"a": 1}, False),
+    ],
+)
+def test_a_live_object_satisfies_what_is_wanted(live, wanted, expected):
+    assert satisfies(live, wanted) is expected
+
+
+def test_the_hash_in_label_keys_is_fnv_1a():
+    assert (marks.fnv(""), marks.fnv("a")) == ("cbf29ce484222325", "af63dc4c8601ec8c")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", True),
+        ("catalog=a,tier", True),
+        ("catalog != a", False),
+        ("catalog in (b, a), !other", True),
+        ("tier notin (1)", False),
+    ],
+)
+def test_a_selector_selects(text, expected):
+    assert selects(parse_selector(text), {"catalog": "a", "tier": "1"}) is expected
+
+
+def test_any_text_is_a_selector_or_is_refused():
+    chance, outcomes = random.Random(0), set()
+    for _ in range(2000):
+        text = "".join(chance.choices([*"ab!=,() ", " in ", " notin "], k=chance.randint(1, 8)))
+        try:
+            outcomes.add(selects(parse_selector(text), {"a": "b"}))
+        except ValueError:
+            outcomes.add("refused")
+    assert outcomes == {True, False, "refused"}
