@@ -3,7 +3,7 @@
 `needs` lists only fields that Go writes back as null, which the API server then refuses.
 """
 
-from olmkit.bundle.shapes import Record, Shape, alike
+from olmkit.yamlio.shapes import Record, Shape, alike
 
 _TEXTS = {str: str}
 _INT_OR_STRING = (int, str)

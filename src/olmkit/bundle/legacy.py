@@ -8,8 +8,8 @@ from olmkit import files, yamlio
 from olmkit.bundle.edges import replaced_chain
 from olmkit.bundle.metadata import typed_text
 from olmkit.bundle.model import Entry, Metadata
-from olmkit.bundle.shapes import conform
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import conform
 
 _TOP_LEVEL_NAME = re.compile(rb"^\W{0,4}(?<! )packageName\b", re.MULTILINE)
 _SMALL = 1 << 20

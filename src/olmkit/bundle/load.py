@@ -11,12 +11,12 @@ from olmkit.bundle.fields import shape_of
 from olmkit.bundle.metadata import read_metadata
 from olmkit.bundle.model import CSV_KIND, Bundle, Entry, Metadata
 from olmkit.bundle.problems import Problems
-from olmkit.bundle.shapes import conform
 from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.objects import dig, name_of
 from olmkit.semver import Version
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import conform
 
 _MAX_CSV_BYTES = 16 << 20
 # Go splits a stream at each `---` before it parses, so comments above one count as a document.

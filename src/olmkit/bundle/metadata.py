@@ -5,10 +5,10 @@ from pathlib import Path
 from olmkit import yamlio
 from olmkit.bundle.model import CHANNELS, DEFAULT_CHANNEL, PACKAGE, Metadata
 from olmkit.bundle.problems import Problems
-from olmkit.bundle.shapes import conform
 from olmkit.errors import InputError
 from olmkit.objects import dig
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import conform
 
 _TYPED = [{"type": str}]
 _SHAPE = {"annotations": dict, "dependencies": _TYPED, "properties": _TYPED}

@@ -9,7 +9,6 @@ from olmkit.bundle.fields import shape_of
 from olmkit.bundle.legacy import metadata_by_name
 from olmkit.bundle.model import CRD_KIND, CSV_KIND, Bundle, Entry
 from olmkit.bundle.package import Package, Release
-from olmkit.bundle.shapes import conform
 from olmkit.catalog.channels import plan_channels
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render import channel_blob, package_blob, render_bundle
@@ -17,6 +16,7 @@ from olmkit.errors import InputError
 from olmkit.objects import Object, dig, name_of, ref
 from olmkit.semver import Version
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import conform
 
 _IMPLIED = {CRD_KIND: "apiextensions.k8s.io/v1beta1", CSV_KIND: "operators.coreos.com/v1alpha1"}
 

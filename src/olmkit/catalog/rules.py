@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from olmkit.bundle.shapes import FieldPath, Shape, conform
 from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogBundle, CatalogPackage, suggest
 from olmkit.errors import InputError
@@ -14,6 +13,7 @@ from olmkit.objects import dig
 from olmkit.oci.reference import Reference
 from olmkit.semver import Range, Version
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import FieldPath, Shape, conform
 
 
 class Fault(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any, Final
 import msgspec
 
 from olmkit.bundle.problems import Problems
-from olmkit.bundle.shapes import Shape, conform
 from olmkit.objects import Object, dig
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import Shape, conform
 
 PACKAGE: Final = "olm.package"
 CHANNEL: Final = "olm.channel"

@@ -12,11 +12,11 @@ from olmkit import yamlio
 from olmkit.api import csv as csvs
 from olmkit.bundle.fields import shape_of
 from olmkit.bundle.model import CSV_KIND, Entry
-from olmkit.bundle.shapes import conform
 from olmkit.catalog import render, schemas
 from olmkit.errors import InputError
 from olmkit.objects import Object, annotations_of, dig
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import conform
 
 Row = dict[str, Any]
 

@@ -5,13 +5,13 @@ from itertools import groupby
 
 from olmkit.bundle.model import Bundle, Entry
 from olmkit.bundle.problems import Problems
-from olmkit.bundle.shapes import Shape, conform
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, suggest
 from olmkit.catalog.options import RenderOptions
 from olmkit.catalog.render import channel_blob, package_blob
 from olmkit.objects import Object, dig
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import Shape, conform
 
 BASIC = "olm.template.basic"
 SEMVER = "olm.semver"

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from olmkit.bundle.shapes import FieldPath, dotted
 from olmkit.findings import Finding, Severity
 from olmkit.objects import ref
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import FieldPath, dotted
 
 _SHOWN = 5
 

@@ -8,13 +8,13 @@ from typing import Generic, ParamSpec
 
 from olmkit.bundle import fields
 from olmkit.bundle.model import CHANNELS, CRD_KIND, CSV_KIND, Bundle
-from olmkit.bundle.shapes import Flaw, decode
 from olmkit.checks.apiserver.deployment import containers
 from olmkit.checks.node import Node
 from olmkit.findings import Finding
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import Flaw, decode
 
 P = ParamSpec("P")
 

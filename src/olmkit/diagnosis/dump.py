@@ -11,7 +11,6 @@ import msgspec
 from olmkit import files, yamlio
 from olmkit.api import kinds as olm
 from olmkit.api.labels import is_copy
-from olmkit.bundle.shapes import conform
 from olmkit.diagnosis import coverage
 from olmkit.diagnosis.copies import read_originals
 from olmkit.diagnosis.fields import shape_of, trimmed
@@ -20,6 +19,7 @@ from olmkit.diagnosis.snapshot import LOG_BYTES, Gap, Snapshot, moment
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of, namespace_of, timestamp
+from olmkit.yamlio.shapes import conform
 
 FORMAT = 1
 FILE_NAME = "olmkit-dump.json"

@@ -1,4 +1,4 @@
-"""The fields that a snapshot keeps, as shapes of `bundle.shapes`. All others are dropped.
+"""The fields that a snapshot keeps, as shapes of `yamlio.shapes`. All others are dropped.
 
 What is not listed cannot reach a dump, so Secret data, manifests inside plans and the specs of
 custom resources never do. To read another field in a rule, add it here.
@@ -7,9 +7,9 @@ custom resources never do. To read another field in a rule, add it here.
 from typing import Any
 
 from olmkit.api import kinds as olm
-from olmkit.bundle.shapes import Shape
 from olmkit.kube import kinds
 from olmkit.objects import Object, group_of
+from olmkit.yamlio.shapes import Shape
 
 
 def _text(*names: str) -> dict[str, Shape]:

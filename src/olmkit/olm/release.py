@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from olmkit import yamlio
 from olmkit.api import kinds as olm
-from olmkit.bundle.shapes import conform
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, ref
 from olmkit.olm.inventory import DEFAULT_CATALOG, OLM_OPERATOR, PACKAGE_SERVER
 from olmkit.semver import Version
+from olmkit.yamlio.shapes import conform
 
 FILES = ("crds.yaml", "olm.yaml")
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from olmkit import yamlio
 from olmkit.api.kinds import CATALOG_SOURCE, CSV, OPERATOR_GROUP, SUBSCRIPTION
 from olmkit.bundle.fields import shape_of
-from olmkit.bundle.shapes import Shape, conform
 from olmkit.catalog.model import Catalog
 from olmkit.errors import InputError
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of
 from olmkit.resolver.resolve import Resolution, resolve
 from olmkit.resolver.sources import Source
+from olmkit.yamlio.shapes import Shape, conform
 
 GLOBAL_NAMESPACES = ("olm", "openshift-marketplace")
 EXCLUDE_GLOBAL = "olm.operatorframework.io/exclude-global-namespace-resolution"

@@ -7,10 +7,10 @@ from pathlib import Path
 from olmkit import yamlio
 from olmkit.bundle.fields import shape_of
 from olmkit.bundle.problems import Problems
-from olmkit.bundle.shapes import conform
 from olmkit.findings import Finding, Severity
 from olmkit.objects import Object, dig, group_of, name_of, ref
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import conform
 
 # What a cluster adds to an object, as in the output of `kubectl get -o yaml`.
 _SERVER_FIELDS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")

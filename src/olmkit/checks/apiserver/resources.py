@@ -4,8 +4,8 @@ import re
 from typing import Any, NamedTuple
 
 from olmkit.api import crd_schema
-from olmkit.bundle.shapes import FieldPath, dotted
 from olmkit.objects import Object
+from olmkit.yamlio.shapes import FieldPath, dotted
 
 IMPLICIT_FIELDS = {"apiVersion": "string", "kind": "string", "metadata": "object"}
 """What every resource has, whatever its schema says, with the types."""

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from olmkit.bundle.shapes import FieldPath
 from olmkit.checks.apiserver import cel, lists, names, patterns, resources
 from olmkit.checks.node import Node, Refusal
 from olmkit.objects import Object
+from olmkit.yamlio.shapes import FieldPath
 
 _INT_OR_STRING = "x-kubernetes-int-or-string"
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"

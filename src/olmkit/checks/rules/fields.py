@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from olmkit.bundle import fields
 from olmkit.bundle.model import CSV_KIND
-from olmkit.bundle.shapes import Flaw, Record, Shape, complaint
 from olmkit.checks.node import Node, also
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
+from olmkit.yamlio.shapes import Flaw, Record, Shape, complaint
 
 rule = Rules()
 

@@ -8,7 +8,7 @@ alternatives, `[shape]` for a list, `{"key": shape}` for a mapping whose other k
 from typing import Any, Literal, NamedTuple
 
 from olmkit.errors import InputError
-from olmkit.yamlio import Document
+from olmkit.yamlio.document import Document
 
 Shape = Any
 FieldPath = tuple[str | int, ...]
