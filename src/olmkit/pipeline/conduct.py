@@ -14,10 +14,9 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, by_severity, has_errors
-from olmkit.operators.serving import source_name
+from olmkit.pipeline.workspace import slug
 from olmkit.pipeline.narration import narrating
 from olmkit.pipeline.results import Kept, PackageResult, Pods, Status, StepResult
-from olmkit.pipeline.reuse import Baseline
 from olmkit.pipeline.selection import Source
 from olmkit.pipeline.site import Site
 from olmkit.pipeline.steps import STEPS, Step
@@ -35,7 +34,6 @@ class Conductor:
         self._inputs = inputs
         self._site = site
         self._steps = [step for step in STEPS if step.name != "run" or inputs.options.run]
-        self._baseline: Baseline | None = None
         self._last: Trial | None = None
 
     async def test(self, source: Source) -> PackageResult:
@@ -79,14 +77,14 @@ class Conductor:
             return False
         if options.names_a_cluster or not trial or not trial.workspace:
             return True
-        if options.run or options.keep or options.namespace or not self._baseline:
+        if options.run or options.keep or options.namespace or not trial.baseline:
             return False
         self._last, trial.deadline = None, Deadline(_RESTORE_SECONDS)
         try:
             with events.listen(None):
                 await trial.remove_operators()
                 await trial.workspace.withdraw(trial.deadline)
-                return await self._baseline.restore(trial.deadline)
+                return await trial.baseline.restore(trial.deadline)
         except OlmkitError:
             return False
 
@@ -103,12 +101,10 @@ class Conductor:
                 if "cluster" in done:
                     await stack.enter_async_context(alongside(self._site.failure()))
                 summary = await step.perform(trial)
-                if step.name == "cluster" and trial.cluster.box and not self._baseline:
-                    self._baseline = await Baseline.take(trial.client)
         except Skip as skip:
             summary, skipped = str(skip), True
         except Exception as error:
-            if isinstance(error, InputError) and not error.findings and not error.file:
+            if isinstance(error, InputError) and step.name in ("cluster", "olm"):
                 raise  # a flag is wrong, and would be for every package
             trial.findings += _findings_of(error)
         findings = by_severity(trial.findings)
@@ -163,7 +159,7 @@ def _findings_of(error: Exception) -> list[Finding]:
     findings = list(error.findings) if isinstance(error, OlmkitError) else []
     if has_errors(findings):
         return findings
-    if isinstance(error, InputError):
+    if isinstance(error, InputError) and error.file:
         return [Finding("bundle-invalid", "error", error.cause, file=error.file, line=error.line)]
     if isinstance(error, OlmkitError | OSError):
         return [Finding("step-failed", "error", str(error)), *findings]
@@ -176,7 +172,7 @@ async def _save_dump(trial: Trial) -> str | None:
     """What `olmkit doctor` would see now. Failing to save it must not hide the verdict."""
     if not trial.options.dump_dir:
         return None
-    name = f"{source_name(trial.subject.package.name)}-{trial.cluster.kubernetes}"
+    name = f"{slug(trial.subject.package.name)}-{trial.cluster.kubernetes}"
     try:
         snapshot = await collect(trial.client, Scope(trial.namespace), thorough=True)
         return str(write_dump(snapshot, trial.options.dump_dir / name))

@@ -19,6 +19,7 @@ from olmkit.pipeline.options import Options
 from olmkit.pipeline.results import PackageResult, Report
 from olmkit.pipeline.selection import Changes, Source
 from olmkit.pipeline.site import Site
+from olmkit.sandbox.releases import parse_version
 
 if TYPE_CHECKING:
     from olmkit.pipeline.trial import Inputs
@@ -37,6 +38,8 @@ async def run_tests(paths: Sequence[str | os.PathLike[str]], options: Options) -
     """Test each package that the paths name: bundles, packages, folders of packages or images."""
     began = monotonic()
     sources = _sources(paths)
+    for text in options.k8s_versions:
+        parse_version(text)
     versions: list[str | None] = list(dict.fromkeys(options.k8s_versions)) or [None]
     jobs = [_Job(source, version) for source in _chosen(sources, options) for version in versions]
     if options.keep and not options.names_a_cluster and len(jobs) > MAX_KEPT_SANDBOXES:

@@ -12,6 +12,8 @@ from olmkit.kube.client import Client
 from olmkit.objects import name_of
 from olmkit.oci.registry import Registries
 from olmkit.operators.install import Offer
+from olmkit.pipeline.baseline import Baseline
+from olmkit.pipeline.modes import parse_mode
 from olmkit.pipeline.options import Options
 from olmkit.pipeline.selection import Source
 from olmkit.pipeline.site import Cluster, Site
@@ -35,6 +37,8 @@ class Inputs:
 
     @classmethod
     async def read(cls, options: Options, sources: Sequence[Source]) -> Self:
+        if options.install_mode:
+            parse_mode(options.install_mode)  # to refuse a wrong one before any test
         documents = [document for path in options.apply for document in yamlio.load(path)]
         prerequisites = list(yamlio.load_objects(documents))
         for document in prerequisites:
@@ -64,6 +68,8 @@ class Trial:
     """From the `cluster` step."""
     workspace: Workspace | None = None
     """From the first install until it is closed."""
+    baseline: Baseline | None = None
+    """From the first install, on a sandbox."""
     targets: Sequence[str] = ()
     """The namespaces that the installed operator watches; `[""]` is all."""
     obstacles: dict[str, Sequence[str]] = field(default_factory=dict)

@@ -56,7 +56,7 @@ class Workspace:
 
     @classmethod
     async def open(cls, client: Client, package: str, namespace: str | None) -> Self:
-        name = namespace or f"test-{_slug(package)[:40].rstrip('-')}-{secrets.token_hex(3)}"
+        name = namespace or f"test-{slug(package)[:40].rstrip('-')}-{secrets.token_hex(3)}"
         borrowed = bool(namespace and await client.get(NAMESPACE, name))
         for kind in (OPERATOR_GROUP, SUBSCRIPTION) if borrowed else ():
             for obj in await client.list(kind, name):
@@ -69,7 +69,7 @@ class Workspace:
     async def abandoned(cls, client: Client, package: str) -> list[Self]:
         """What earlier tests of the package left, having been killed or told to `--keep`."""
         found = []
-        for namespace in await client.list(NAMESPACE, labels={LABEL: _slug(package)}):
+        for namespace in await client.list(NAMESPACE, labels={LABEL: slug(package)}):
             if (text := annotations_of(namespace).get(_RECORD)) and not is_terminating(namespace):
                 record = json.loads(text)
                 if record["format"] > _FORMAT:
@@ -195,13 +195,14 @@ class Workspace:
 
     @property
     def _labels(self) -> dict[str, str]:
-        return {LABEL: _slug(self.package)}
+        return {LABEL: slug(self.package)}
 
     def _is_ours(self, obj: Object) -> bool:
         return self._labels.items() <= labels_of(obj).items()
 
 
-def _slug(package: str) -> str:
+def slug(package: str) -> str:
+    """A package's name, made fit for a label, a namespace or a folder."""
     return source_name(package).removeprefix("olmkit-")
 
 

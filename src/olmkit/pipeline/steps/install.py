@@ -14,11 +14,11 @@ from olmkit.objects import Object, name_of, ref
 from olmkit.operators import install as operators
 from olmkit.operators.groups import InstallMode
 from olmkit.operators.install import Offer
+from olmkit.pipeline.advice import for_the_author
+from olmkit.pipeline.baseline import Baseline
+from olmkit.pipeline.modes import best_mode, parse_mode
 from olmkit.pipeline.trial import Trial
 from olmkit.pipeline.workspace import Workspace
-
-_PREFERRED_MODES = ("OwnNamespace", "AllNamespaces", "SingleNamespace", "MultiNamespace")
-_UNNAMED_TARGETS = {"SingleNamespace": "a", "MultiNamespace": "ab"}
 
 
 async def install(trial: Trial) -> str:
@@ -39,7 +39,8 @@ async def prepare(trial: Trial, offers: Sequence[Offer]) -> InstallMode:
             raise OlmkitError.of(_not_ours(foreign))
     await workspace.provide(trial.inputs.prerequisites, trial.deadline)
     bundles = [bundle for offer in offers for bundle in (offer.bundle, *offer.sources)]
-    mode = mode_for(trial.options.install_mode, bundles, workspace.namespace)
+    supported = [csvs.supported_modes(bundle.csv) for bundle in bundles]
+    mode = parse_mode(trial.options.install_mode or best_mode(supported), workspace.namespace)
     trial.targets = mode.targets(workspace.namespace)
     await workspace.watch(trial.targets, trial.deadline)
     return mode
@@ -54,21 +55,10 @@ async def deploy(trial: Trial, offer: Offer) -> Sequence[Finding]:
         )
     except OlmkitError as error:
         obstacles = trial.obstacles[offer.bundle.name]
-        error.findings = tuple(_advised(finding, obstacles) for finding in error.findings)
+        doomed = None if trial.options.keep else trial.namespace
+        error.findings = tuple(for_the_author(it, doomed, obstacles) for it in error.findings)
         raise
     return outcome.findings
-
-
-def mode_for(asked: str | None, bundles: Sequence[Bundle], namespace: str) -> InstallMode:
-    """The mode asked for, else one that the first bundle and most of the others support."""
-    supported = [csvs.supported_modes(bundle.csv) for bundle in bundles]
-    chosen = asked or max(
-        _PREFERRED_MODES,
-        key=lambda mode: (mode in supported[0], sum(mode in modes for modes in supported)),
-    )
-    if suffixes := _UNNAMED_TARGETS.get(chosen):
-        return InstallMode(chosen, tuple(f"{namespace[:61]}-{suffix}" for suffix in suffixes))
-    return InstallMode.parse(chosen)
 
 
 async def _open_workspace(trial: Trial) -> Workspace:
@@ -77,8 +67,11 @@ async def _open_workspace(trial: Trial) -> Workspace:
         events.note(f"Clearing namespace {stale.namespace}, left by an earlier test of {package}")
         await stale.remove_operators(trial.deadline)
         await stale.close(trial.deadline)
-    trial.workspace = await Workspace.open(trial.client, package, trial.options.namespace)
-    return trial.workspace
+    workspace = trial.workspace = await Workspace.open(trial.client, package, trial.options.namespace)
+    if trial.cluster.box:
+        is_new = not workspace.borrowed
+        trial.baseline = await Baseline.take(trial.client, workspace.namespace, is_new=is_new)
+    return workspace
 
 
 def _crd_names(offer: Offer) -> list[str]:
@@ -96,17 +89,3 @@ def _not_ours(crds: Sequence[Object]) -> Finding:
         object=ref(crds[0]),
         remedy=f"Use another cluster, or a sandbox. If its resources can all be lost: {command}",
     )
-
-
-def _advised(finding: Finding, obstacles: Sequence[str]) -> Finding:
-    """A remedy for a cluster's administrator is not always the one for an operator's author."""
-    match finding.id:
-        case "dependency-unsatisfiable":
-            remedy = "Name a catalog that provides it with --catalog, or test its folder too."
-            return replace(finding, evidence=obstacles or finding.evidence, remedy=remedy)
-        case "install-mode-unsupported":
-            return replace(finding, remedy="Name a supported mode with --install-mode.")
-        case "bundle-api-missing":
-            remedy = "If users' clusters have that API, supply its CRD with --apply FILE."
-            return replace(finding, remedy=f"{finding.remedy}\n{remedy}".strip())
-    return finding

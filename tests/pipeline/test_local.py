@@ -1,0 +1,104 @@
+"""The decisions behind `--run`."""
+
+import pytest
+
+from olmkit import yamlio
+from olmkit.pipeline.local import environment
+from olmkit.pipeline.local.forbidden import missing_rules
+from olmkit.pipeline.local.operator import main_container
+from tests.builders import csv
+
+SOURCES = {
+    ("ConfigMap", "settings"): {"data": {"level": "debug"}},
+    ("Secret", "login"): {"data": {"password": "czNjcmV0", "blob": "AAE="}},
+}
+
+
+@pytest.mark.parametrize(
+    ("item", "value"),
+    [
+        ({}, ""),
+        ({"value": "$(S_level) $$(S_level) $(LATER)"}, "debug $(S_level) $(LATER)"),
+        ({"valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}, "shop"),
+        ({"valueFrom": {"fieldRef": {"fieldPath": "metadata.annotations['olm.x']"}}}, "a,b"),
+        ({"valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}, "127.0.0.1"),
+        ({"valueFrom": {"secretKeyRef": {"name": "login", "key": "password"}}}, "s3cret"),
+        ({"valueFrom": {"secretKeyRef": {"name": "login", "key": "blob"}}}, None),
+        ({"valueFrom": {"configMapKeyRef": {"name": "absent", "key": "level"}}}, None),
+        ({"valueFrom": {"resourceFieldRef": {"resource": "limits.cpu", "divisor": "0"}}}, "1"),
+        ({"valueFrom": {"resourceFieldRef": {"resource": "limits.cpu", "divisor": "1m"}}}, "250"),
+        ({"valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}, str(1 << 30)),
+        ({"valueFrom": {"resourceFieldRef": {"resource": "requests.cpu"}}}, "0"),
+    ],
+)
+def test_a_variable_gets_the_value_that_a_kubelet_would_give_it(item, value):
+    container = {
+        "name": "manager",
+        "envFrom": [{"prefix": "S_", "configMapRef": {"name": "settings"}}],
+        "env": [{"name": "X", **item}, {"name": "LATER", "value": "x"}],
+        "resources": {"limits": {"cpu": "250m", "memory": "1Gi"}},
+    }
+    metadata = {"namespace": "shop", "annotations": {"olm.x": "a,b"}}
+    pod = {"metadata": metadata, "spec": {"containers": [container]}}
+    assert environment.declared(pod, container, SOURCES).get("X") == value
+
+
+def test_the_container_wins_except_where_programs_are_found():
+    merged = environment.merge({"PATH": "/local", "A": "1"}, {"PATH": "/image", "A": "2"})
+    assert merged == {"PATH": "/local", "A": "2"}
+
+
+@pytest.mark.parametrize("names", [["sidecar", "manager"], ["kube-rbac-proxy", "operator"]])
+def test_the_process_stands_for_the_operator_and_not_its_sidecar(names):
+    pod = {"spec": {"containers": [{"name": name} for name in names]}}
+    assert main_container(pod)["name"] == names[1]
+
+
+def denial(verb, decision="forbid", message="", **subject):
+    return {
+        "verb": verb,
+        "requestURI": "/metrics?x=1",
+        "objectRef": subject or None,
+        "annotations": {"authorization.k8s.io/decision": decision},
+        "responseStatus": {"code": 403, "message": message},
+    }
+
+
+ESCALATION = (
+    "is attempting to grant RBAC permissions not currently held:\n"
+    '{APIGroups:["apps"], Resources:["deployments"], Verbs:["get" "list"]}'
+)
+
+
+@pytest.mark.parametrize(
+    ("requests", "section", "rule"),
+    [
+        (
+            [denial(verb, resource="pods", namespace="shop") for verb in ("watch", "list", "list")],
+            "permissions",
+            {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
+        ),
+        (
+            [denial("update", resource="jobs", subresource="status", apiGroup="batch", namespace="x")],
+            "clusterPermissions",
+            {"apiGroups": ["batch"], "resources": ["jobs/status"], "verbs": ["update"]},
+        ),
+        (
+            [denial("get", resource="namespaces", namespace="shop")],
+            "clusterPermissions",
+            {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]},
+        ),
+        ([denial("get")], "clusterPermissions", {"nonResourceURLs": ["/metrics"], "verbs": ["get"]}),
+        (
+            [denial("create", "allow", ESCALATION, resource="roles", namespace="shop")],
+            "permissions",
+            {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "list"]},
+        ),
+    ],
+)
+def test_forbidden_requests_become_a_rule_to_paste(requests, section, rule):
+    (document,) = yamlio.parse(yamlio.dump(csv()), file="csv.yaml")
+    (finding,) = missing_rules(requests, document, "widget-operator", {"shop"})
+    heading, _, written = finding.remedy.partition("\n")
+    assert heading.endswith(f"CSV's {section}:")
+    assert yamlio.parse(written, file="remedy")[0].value == [rule]

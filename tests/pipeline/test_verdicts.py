@@ -1,0 +1,139 @@
+"""One batch on one sandbox, in which each package has a different fault or none."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.builders import crd, csv, write_bundle, write_package
+from tests.pipeline.reading import finding, outcome, statuses, step
+from tests.support import olmkit_json
+
+NOT_STRUCTURAL = {"type": "object", "properties": {"spec": {}}}
+SIZED = {"type": "object", "properties": {"size": {"type": "integer"}}}
+
+
+def pod_spec(manifest):
+    return manifest["spec"]["install"]["spec"]["deployments"][0]["spec"]
+
+
+def write_packages(root):
+    def version(package, number, *extras, owns=(), edit=None, **options):
+        manifest = csv(package, number, owns=owns, **options)
+        if edit:
+            edit(manifest)
+        write_bundle(root / package / number, manifest, *owns, *extras)
+
+    write_package(root / "by-semver", "1.0.0", "1.1.0", update_graph="semver-mode")
+
+    version("by-range", "1.0.0")
+    version("by-range", "2.0.0", skip_range="<2.0.0")
+
+    version("no-edge", "1.0.0")
+    version("no-edge", "2.0.0")
+
+    version("old-broken", "1.0.0", owns=[crd("Relic", schema=NOT_STRUCTURAL)])
+    version("old-broken", "2.0.0", owns=[crd("Relic")], replaces="1.0.0")
+
+    version("drops-version", "1.0.0", owns=[crd("Dial", versions=["v1"])])
+    version("drops-version", "2.0.0", owns=[crd("Dial", versions=["v2"])], replaces="1.0.0")
+
+    # The first fails with its good CRD created; the next two must not notice.
+    version("gauge-1-fails", "1.0.0", owns=[crd("Gauge"), crd("Knob", schema=NOT_STRUCTURAL)])
+    version("gauge-2-needs-it", "1.0.0", nativeAPIs=[{"group": "example.com", "version": "v1", "kind": "Gauge"}])
+    version("gauge-3-redefines-it", "1.0.0", owns=[crd("Gauge", versions=["v9"], scope="Cluster")])
+
+    version("needs-sibling", "1.0.0", requires=[crd("Pump")])
+    version("pump", "1.0.0", owns=[crd("Pump")], requires=[crd("Valve")])
+    version("valve", "1.0.0", owns=[crd("Valve")])
+    version("needs-nobody-has", "1.0.0", requires=[crd("Unicorn")])
+
+    def careless(manifest):
+        example = {"apiVersion": "example.com/v1", "kind": "Box", "size": "large"}
+        manifest["metadata"]["annotations"]["alm-examples"] = json.dumps([example])
+        container = pod_spec(manifest)["template"]["spec"]["containers"][0]
+        container["envFrom"] = [{"secretRef": {"name": "licence"}}]
+
+    version("warns", "1.0.0", owns=[crd("Box", schema=SIZED)], edit=careless, modes=["AllNamespaces"])
+
+    version("unreadable", "1.0.0")
+    (root / "unreadable/1.0.0/manifests/extra.yaml").write_text("kind: Secret\ndata: [\n")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("batch")
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    write_packages(folder / "operators")
+    report = olmkit_json(
+        "test", "operators", "--jobs", 1, "--junit", "out/junit.xml", cwd=folder, expect=1
+    )
+    assert report["passed"] is False
+    return {result["package"]: result for result in report["results"]}
+
+
+# The batch is costly, so one test makes all its assertions: under xdist each test could be sent
+# to another worker, which would run the batch again.
+def test_each_package_gets_its_own_verdict(results, folder):
+    for check in CHECKS:
+        check(results)
+    cases = ElementTree.parse(folder / "out/junit.xml").findall("testsuite/testcase")
+    assert len(cases) == 8 * len(results)
+    dump = folder / results["gauge-1-fails"]["dump"]
+    diagnosis = olmkit_json("doctor", "--from", dump, expect=1)
+    assert diagnosis["findings"][0]["id"] == "crd-rejected"
+
+
+def upgrades_follow_the_graph(results):
+    assert step(results["by-semver"], "upgrade")["summary"] == "1.0.0 → 1.1.0"
+    assert outcome(results["by-range"], "upgrade") == ("passed", [])
+    assert outcome(results["valve"], "upgrade") == ("skipped", [])
+    assert outcome(results["no-edge"], "upgrade") == ("skipped", ["no-upgrade-edge"])
+    assert results["no-edge"]["passed"]
+
+
+def only_the_version_under_test_is_blamed(results):
+    assert outcome(results["old-broken"], "upgrade") == ("skipped", ["predecessor-not-installable"])
+    assert results["old-broken"]["passed"]
+    assert outcome(results["drops-version"], "install") == ("passed", [])
+    assert outcome(results["drops-version"], "upgrade") == ("failed", ["crd-upgrade-unsafe"])
+    assert outcome(results["drops-version"], "uninstall") == ("passed", [])
+
+
+def a_failure_leaves_nothing_for_the_next_package(results):
+    rejected = finding(results["gauge-1-fails"], "install", "crd-rejected")
+    assert "knobs.example.com" in rejected["file"]
+    assert "kubectl" not in rejected["remedy"]
+    assert outcome(results["gauge-2-needs-it"], "install") == ("failed", ["csv-requirements-not-met"])
+    assert results["gauge-3-redefines-it"]["passed"]
+
+
+def dependencies_come_from_siblings(results):
+    assert results["needs-sibling"]["passed"]
+    assert "pump.v1.0.0, valve.v1.0.0" in step(results["needs-sibling"], "catalog")["summary"]
+    missing = finding(results["needs-nobody-has"], "install", "dependency-unsatisfiable")
+    assert "Unicorn" in " ".join(missing["evidence"])
+
+
+def examples_and_missing_secrets_only_warn(results):
+    assert outcome(results["warns"], "install") == ("passed", ["pod-input-missing"])
+    assert step(results["warns"], "install")["summary"].endswith("AllNamespaces")
+    assert outcome(results["warns"], "examples") == ("passed", ["example-rejected"])
+
+
+def an_unreadable_package_stops_only_itself(results):
+    assert set(statuses(results["unreadable"]).values()) == {"failed", "skipped"}
+    assert finding(results["unreadable"], "lint", "bundle-invalid")["file"].endswith("extra.yaml")
+
+
+CHECKS = (
+    upgrades_follow_the_graph,
+    only_the_version_under_test_is_blamed,
+    a_failure_leaves_nothing_for_the_next_package,
+    dependencies_come_from_siblings,
+    examples_and_missing_secrets_only_warn,
+    an_unreadable_package_stops_only_itself,
+)
