@@ -57,15 +57,21 @@ def test_bad_usage_is_refused(arguments, complaint):
 def test_an_unreadable_bundle_gets_its_file_line_and_cause(tmp_path):
     write_bundle(tmp_path)
     (tmp_path / "manifests" / "role.yaml").write_text("kind: Role\nrules:\n\t- verbs: []\n")
-    assert "manifests/role.yaml:3\n        invalid YAML" in olmkit("test", tmp_path, expect=2).stdout
+    assert (
+        "manifests/role.yaml:3\n        invalid YAML" in olmkit("test", tmp_path, expect=2).stdout
+    )
 
 
 def test_from_walks_the_graph_with_the_old_examples_in_place(tmp_path):
     for old, new in (None, "1.0.0"), ("1.0.0", "1.1.0"):
         write_bundle(tmp_path / new, csv(version=new, owns=[crd()], replaces=old), crd())
-    strict = crd(schema={"type": "object", "required": ["size"], "properties": {"size": {"type": "integer"}}})
+    strict = crd(
+        schema={"type": "object", "required": ["size"], "properties": {"size": {"type": "integer"}}}
+    )
     write_bundle(tmp_path / "2.0.0", csv(version="2.0.0", owns=[strict], replaces="1.1.0"), strict)
-    result = result_of(tmp_path, "--from", "1.0.0", "--create-examples", "--skip", "install", expect=1)
+    result = result_of(
+        tmp_path, "--from", "1.0.0", "--create-examples", "--skip", "install", expect=1
+    )
     assert outcome(result, "upgrade") == ("failed", ["crd-upgrade-unsafe"])
     assert "2.0.0" in finding(result, "upgrade", "crd-upgrade-unsafe")["file"]
 
@@ -90,7 +96,9 @@ async def test_a_bundle_image_gets_its_dependency_from_a_catalog_of_images(tmp_p
     write_bundle(tmp_path / "widget", csv(requires=[crd("Pump")]))
     write_bundle(tmp_path / "pump", csv("pump", owns=[crd("Pump")]), crd("Pump"))
     api = {"type": "olm.gvk", "value": {"group": "example.com", "version": "v1", "kind": "Pump"}}
-    catalog = write_yaml(tmp_path / "catalog" / "index.yaml", *catalog_blobs("pump", properties=[api]))
+    catalog = write_yaml(
+        tmp_path / "catalog" / "index.yaml", *catalog_blobs("pump", properties=[api])
+    )
     with running_registry(tmp_path / "registry", secure=False) as registry:
         async with Registries(RegistryOptions(use_http=True)) as registries:
             for name in ("widget", "pump"):
@@ -111,7 +119,7 @@ def processes_in(folder):
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            traces = os.readlink(process / "cwd").encode() + (process / "environ").read_bytes()
+            traces = bytes((process / "cwd").readlink()) + (process / "environ").read_bytes()
         except OSError:
             continue
         found += [process.name] * (bytes(folder) in traces)
@@ -136,7 +144,9 @@ def test_nothing_outlives_an_interruption(tmp_path, sent, moment):
     package = write_package(tmp_path / "widget", "1.0.0", "1.1.0")
     run = ["--run", "sleep 600 & sleep 600", "--run-for", "5m"] if "run" in moment else []
     env = os.environ | {"OLMKIT_STATE_DIR": str(state)}
-    with subprocess.Popen(command("test", package, *run), stderr=subprocess.PIPE, text=True, env=env) as process:
+    with subprocess.Popen(
+        command("test", package, *run), stderr=subprocess.PIPE, text=True, env=env
+    ) as process:
         assert any(f"Testing widget: {moment}" in line for line in process.stderr)
         assert processes_in(state)
         process.send_signal(sent)

@@ -79,7 +79,11 @@ ESCALATION = (
             {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
         ),
         (
-            [denial("update", resource="jobs", subresource="status", apiGroup="batch", namespace="x")],
+            [
+                denial(
+                    "update", resource="jobs", subresource="status", apiGroup="batch", namespace="x"
+                )
+            ],
             "clusterPermissions",
             {"apiGroups": ["batch"], "resources": ["jobs/status"], "verbs": ["update"]},
         ),
@@ -88,7 +92,11 @@ ESCALATION = (
             "clusterPermissions",
             {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]},
         ),
-        ([denial("get")], "clusterPermissions", {"nonResourceURLs": ["/metrics"], "verbs": ["get"]}),
+        (
+            [denial("get")],
+            "clusterPermissions",
+            {"nonResourceURLs": ["/metrics"], "verbs": ["get"]},
+        ),
         (
             [denial("create", "allow", ESCALATION, resource="roles", namespace="shop")],
             "permissions",

@@ -14,7 +14,9 @@ from tests.pipeline.reading import outcome, result_of, statuses
 
 @pytest.fixture
 def package(tmp_path):
-    return write_package(tmp_path / f"w{secrets.token_hex(3)}", "1.0.0", "1.1.0", group="named.test")
+    return write_package(
+        tmp_path / f"w{secrets.token_hex(3)}", "1.0.0", "1.1.0", group="named.test"
+    )
 
 
 def definition_of(package):
@@ -32,13 +34,20 @@ async def traces(client, package):
     return [name for name in names if package.name in name]
 
 
-async def test_a_foreign_crd_is_refused_and_a_borrowed_namespace_stays(cluster, client, namespace, package):
+async def test_a_foreign_crd_is_refused_and_a_borrowed_namespace_stays(
+    cluster, client, namespace, package
+):
     theirs = await client.create(definition_of(package))
     result = await run(package, cluster, "-n", namespace, expect=1)
     assert outcome(result, "install") == ("failed", ["crd-already-exists"])
     live = await client.get(kinds.CRD, theirs["metadata"]["name"])
-    assert (live["metadata"]["uid"], live["metadata"]["generation"]) == (theirs["metadata"]["uid"], 1)
-    assert "olmkit.test" not in dig(await client.get(kinds.NAMESPACE, namespace), "metadata", "labels")
+    assert (live["metadata"]["uid"], live["metadata"]["generation"]) == (
+        theirs["metadata"]["uid"],
+        1,
+    )
+    assert "olmkit.test" not in dig(
+        await client.get(kinds.NAMESPACE, namespace), "metadata", "labels"
+    )
     assert await client.list(OPERATOR_GROUP, namespace) == []
 
 

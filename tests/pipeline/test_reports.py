@@ -38,7 +38,9 @@ def test_the_terminal_shows_each_step_and_what_was_not_tested(capsys):
 
 def test_a_batch_ends_with_a_table(capsys):
     print_report(Report([RESULT, RESULT]))
-    assert "lint install upgrade\nwidget 1.0.0 on 1.34.3 ✓    ✗       -\n" in capsys.readouterr().out
+    assert (
+        "lint install upgrade\nwidget 1.0.0 on 1.34.3 ✓    ✗       -\n" in capsys.readouterr().out
+    )
 
 
 def test_junit_is_well_formed_and_counts_the_steps():
@@ -74,7 +76,11 @@ def test_the_job_summary_stays_under_githubs_limit():
     ("remedy", "namespace", "expected"),
     [
         ("# Fix the CRD.\n# Then retry:\nkubectl -n test-1 delete x", "test-1", "Fix the CRD."),
-        ("# Add a node:\nkubectl describe nodes", "test-1", "# Add a node:\nkubectl describe nodes"),
+        (
+            "# Add a node:\nkubectl describe nodes",
+            "test-1",
+            "# Add a node:\nkubectl describe nodes",
+        ),
         ("# Look:\nkubectl -n test-1 logs x", None, "# Look:\nkubectl -n test-1 logs x"),
     ],
 )

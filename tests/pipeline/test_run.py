@@ -34,7 +34,9 @@ def test_the_example_controller_has_every_permission_that_it_uses():
 
 
 def test_a_missing_rule_is_printed_and_the_real_webhook_answers(tmp_path):
-    rude = '{"apiVersion": "greeter.example.com/v1", "kind": "Greeting", "spec": {"name": "Nobody"}}'
+    rude = (
+        '{"apiVersion": "greeter.example.com/v1", "kind": "Greeting", "spec": {"name": "Nobody"}}'
+    )
     bundle = edited_example(
         tmp_path, ("[create, patch]", "[patch]"), ("|-\n      [", f"|-\n      [{rude},")
     )

@@ -40,7 +40,11 @@ def write_packages(root):
 
     # The first fails with its good CRD created; the next two must not notice.
     version("gauge-1-fails", "1.0.0", owns=[crd("Gauge"), crd("Knob", schema=NOT_STRUCTURAL)])
-    version("gauge-2-needs-it", "1.0.0", nativeAPIs=[{"group": "example.com", "version": "v1", "kind": "Gauge"}])
+    version(
+        "gauge-2-needs-it",
+        "1.0.0",
+        nativeAPIs=[{"group": "example.com", "version": "v1", "kind": "Gauge"}],
+    )
     version("gauge-3-redefines-it", "1.0.0", owns=[crd("Gauge", versions=["v9"], scope="Cluster")])
 
     version("needs-sibling", "1.0.0", requires=[crd("Pump")])
@@ -54,7 +58,9 @@ def write_packages(root):
         container = pod_spec(manifest)["template"]["spec"]["containers"][0]
         container["envFrom"] = [{"secretRef": {"name": "licence"}}]
 
-    version("warns", "1.0.0", owns=[crd("Box", schema=SIZED)], edit=careless, modes=["AllNamespaces"])
+    version(
+        "warns", "1.0.0", owns=[crd("Box", schema=SIZED)], edit=careless, modes=["AllNamespaces"]
+    )
 
     version("unreadable", "1.0.0")
     (root / "unreadable/1.0.0/manifests/extra.yaml").write_text("kind: Secret\ndata: [\n")
@@ -107,7 +113,10 @@ def a_failure_leaves_nothing_for_the_next_package(results):
     rejected = finding(results["gauge-1-fails"], "install", "crd-rejected")
     assert "knobs.example.com" in rejected["file"]
     assert "kubectl" not in rejected["remedy"]
-    assert outcome(results["gauge-2-needs-it"], "install") == ("failed", ["csv-requirements-not-met"])
+    assert outcome(results["gauge-2-needs-it"], "install") == (
+        "failed",
+        ["csv-requirements-not-met"],
+    )
     assert results["gauge-3-redefines-it"]["passed"]
 
 

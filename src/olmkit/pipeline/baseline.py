@@ -49,6 +49,7 @@ _BUILT_IN = {
     ("ConfigMap", "kube-root-ca.crt"),
     ("PriorityClass", "system-cluster-critical"),
     ("PriorityClass", "system-node-critical"),
+    ("Service", "kubernetes"),
     ("ServiceAccount", "default"),
 }
 _GARBAGE_SECONDS = 10
@@ -63,7 +64,9 @@ class Baseline:
     @classmethod
     async def take(cls, client: Client, namespace: str, *, is_new: bool) -> Self:
         wanted = _CLUSTER_WIDE if is_new else _CLUSTER_WIDE + _NAMESPACED
-        return cls(client, namespace, frozenset(map(uid_of, await _list(client, wanted, namespace))))
+        return cls(
+            client, namespace, frozenset(map(uid_of, await _list(client, wanted, namespace)))
+        )
 
     async def leftovers(self) -> list[Object]:
         """What is new, apart from the workspace, once the garbage collector has had its turn."""
@@ -87,7 +90,9 @@ class Baseline:
         """Delete what is new and reaches beyond the namespace. False if an original is gone."""
         present = await _list(self.client, _CLUSTER_WIDE, self.namespace)
         with events.task("Clear the sandbox") as task:
-            await deletion.delete_and_wait(self.client, self._added(present), Scope(), deadline, task)
+            await deletion.delete_and_wait(
+                self.client, self._added(present), Scope(), deadline, task
+            )
         return self.uids <= set(map(uid_of, present))
 
     def _added(self, present: Iterable[Object]) -> list[Object]:

@@ -14,7 +14,6 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, by_severity, has_errors
-from olmkit.pipeline.workspace import slug
 from olmkit.pipeline.narration import narrating
 from olmkit.pipeline.results import Kept, PackageResult, Pods, Status, StepResult
 from olmkit.pipeline.selection import Source
@@ -22,6 +21,7 @@ from olmkit.pipeline.site import Site
 from olmkit.pipeline.steps import STEPS, Step
 from olmkit.pipeline.subject import load_subject
 from olmkit.pipeline.trial import Inputs, Skip, Trial
+from olmkit.pipeline.workspace import slug
 from olmkit.sandbox.background import alongside
 
 _RESTORE_SECONDS = 20

@@ -19,7 +19,7 @@ from olmkit.pipeline.options import Options
 from olmkit.pipeline.results import PackageResult, Report
 from olmkit.pipeline.selection import Changes, Source
 from olmkit.pipeline.site import Site
-from olmkit.sandbox.releases import parse_version
+from olmkit.sandbox.binaries import parse_version
 
 if TYPE_CHECKING:
     from olmkit.pipeline.trial import Inputs

@@ -2,11 +2,9 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 
 from olmkit import events, sandbox
 from olmkit.api import csv as csvs
-from olmkit.bundle.model import Bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.kinds import CRD
@@ -67,7 +65,9 @@ async def _open_workspace(trial: Trial) -> Workspace:
         events.note(f"Clearing namespace {stale.namespace}, left by an earlier test of {package}")
         await stale.remove_operators(trial.deadline)
         await stale.close(trial.deadline)
-    workspace = trial.workspace = await Workspace.open(trial.client, package, trial.options.namespace)
+    workspace = trial.workspace = await Workspace.open(
+        trial.client, package, trial.options.namespace
+    )
     if trial.cluster.box:
         is_new = not workspace.borrowed
         trial.baseline = await Baseline.take(trial.client, workspace.namespace, is_new=is_new)

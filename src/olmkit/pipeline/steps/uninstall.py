@@ -26,7 +26,7 @@ async def uninstall(trial: Trial) -> str:
 
 
 async def _leftovers(trial: Trial) -> Sequence[str]:
-    """On a sandbox, all that is new. Where others work too, only what is marked as the package's."""
+    """On a sandbox, all that is new. Where others work too, only what is marked as ours."""
     if trial.baseline:
         return sorted(map(ref, await trial.baseline.leftovers()))
     where = trial.client, trial.subject.package.name, trial.namespace
