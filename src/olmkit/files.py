@@ -60,13 +60,6 @@ def write(path: Path, content: bytes | str, *, private: bool = False) -> None:
         stream.write(content.encode() if isinstance(content, str) else content)
 
 
-def cache_dir() -> Path:
-    """Downloads, which can all be fetched again."""
-    import platformdirs
-
-    return Path(os.environ.get("OLMKIT_CACHE_DIR") or platformdirs.user_cache_dir("olmkit"))
-
-
 def state_dir() -> Path:
     """The data of running sandboxes."""
     import platformdirs
