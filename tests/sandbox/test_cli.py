@@ -60,7 +60,7 @@ def test_a_name_cannot_be_a_path(name):
 
 def test_a_full_disk_is_named_with_its_remedy(tmp_path):
     programs = {
-        "etcd": "echo 'write etcd/member/wal: no space left on device' >&2; exit 1",
+        "etcd": "echo 'panic: no space left on device'; for n in 1 2 3 4; do echo go; done; exit 2",
         "kube-apiserver": '[ "$1" = --version ] && echo Kubernetes v1.34.0 || exec /bin/sleep 600',
         "kube-controller-manager": "",
     }
@@ -69,5 +69,6 @@ def test_a_full_disk_is_named_with_its_remedy(tmp_path):
         (tmp_path / name).chmod(0o755)
     answer = olmkit_json("sandbox", "up", "--name", "demo", "--binaries", tmp_path, expect=1)
     [finding] = answer["findings"]
-    assert finding["message"] == "the sandbox's etcd exited with status 1"
+    assert finding["message"] == "the sandbox's etcd exited with status 2"
+    assert finding["evidence"] == ["panic: no space left on device"]
     assert "OLMKIT_STATE_DIR" in finding["remedy"]

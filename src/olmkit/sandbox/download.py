@@ -72,7 +72,7 @@ async def _query(releases: Sequence[Release], scratch: Path) -> list[rattler.Rep
             async with asyncio.timeout(_INDEX_SECONDS):
                 found = await gateway.query([channel], [platform], names, recursive=False)
         except (exceptions.GatewayError, exceptions.InvalidChannelError, TimeoutError) as error:
-            cause = re.sub(r"(?s)\s*Caused by:.*Caused by:", ":", str(error)) or "no answer in time"
+            cause = re.sub(r"\s*Caused by:", ":", str(error)) or "no answer in time"
             raise OlmkitError(f"cannot read the list of releases: {cause}; {_OFFLINE}") from error
     return [record for records in found for record in records]
 

@@ -1,6 +1,7 @@
 """Starting etcd, the API server and the controller manager, and noticing when one of them dies."""
 
 import asyncio
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -16,6 +17,9 @@ from olmkit.sandbox import flags
 from olmkit.sandbox.binaries import Binaries
 from olmkit.sandbox.credentials import Credentials
 from olmkit.sandbox.processes import Child, ProcessGroup
+
+# klog's errors, etcd's JSON, a refused flag, and the line above Go's stack trace.
+_COMPLAINT = re.compile(r'[EF]\d{4} |\{"level":"(error|panic|fatal)"|Error:|panic:|fatal error:')
 
 
 class ControlPlane:
@@ -60,7 +64,7 @@ class ControlPlane:
     async def watch(self) -> NoReturn:
         """Raise, with the reason, when a server ends."""
         child = await self._ended.get()
-        log = child.tail()
+        log = _last_complaints(child.tail(1000))
         message = f"the sandbox's {child.name} {await child.ended()}"
         finding = Finding("sandbox-died", "error", message, evidence=log, remedy=self._remedy(log))
         taken = any("address already in use" in line for line in log)
@@ -92,3 +96,9 @@ class PortTakenError(OlmkitError):
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+def _last_complaints(log: list[str]) -> list[str]:
+    """The lines that say why a server ended. The very last ones are a stack trace or its usage."""
+    complaints = [line for line in log if _COMPLAINT.match(line)] or log
+    return [line.partition(',"stacktrace"')[0][:500] for line in complaints[-3:]]
