@@ -14,6 +14,8 @@ MAX_FILE_BYTES = 256 << 20
 
 def read(path: Path, *, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
+        if path.stat().st_size > limit:
+            raise _too_large(str(path), limit)
         with path.open("rb") as stream:
             return read_stream(stream, name=str(path), limit=limit)
     except OSError as error:
@@ -26,9 +28,13 @@ def read_stream(stream: BinaryIO, *, name: str, limit: int = MAX_FILE_BYTES) -> 
     while chunk := stream.read(1 << 20):
         size += len(chunk)
         if size > limit:
-            raise InputError(f"larger than the limit of {limit >> 20} MiB", file=name)
+            raise _too_large(name, limit)
         chunks.append(chunk)
     return b"".join(chunks)
+
+
+def _too_large(name: str, limit: int) -> InputError:
+    return InputError(f"larger than the limit of {limit >> 20} MiB", file=name)
 
 
 @contextmanager
