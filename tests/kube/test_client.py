@@ -40,6 +40,11 @@ async def test_without_server_side_apply_it_creates_and_updates(proxy, proxied, 
     assert (applied["data"], labels_of(applied)) == ({"new": "2"}, {"theirs": "1", "ours": "2"})
 
 
+async def test_a_lenient_apply_drops_unknown_fields(client, namespace):
+    applied = await client.apply(config_map("a", namespace) | {"novel": 1}, strict=False)
+    assert (name_of(applied), "novel" in applied) == ("a", False)
+
+
 async def test_a_dry_run_stores_nothing(client, namespace):
     for write in (client.create, client.apply, client.put):
         assert await write(config_map("a", namespace), dry_run=True)

@@ -195,15 +195,22 @@ class Client:
         path = self.path(await self.kind_of(obj), name_of(obj), namespace_of(obj), subresource)
         return await self.request("PUT", path, query=self._writing(dry_run), body=obj)
 
-    async def apply(self, obj: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
-        """Server-side apply, taking over contested fields; on older clusters, `put`."""
+    async def apply(
+        self, obj: Object, *, subresource: str = "", dry_run: bool = False, strict: bool = True
+    ) -> Object:
+        """Server-side apply, taking over contested fields; where a cluster cannot, `put`.
+
+        Without `strict`, fields that the cluster does not know are dropped instead of refused.
+        """
         kind = await self.kind_of(obj)
         path = self.path(kind, name_of(obj), namespace_of(obj), subresource)
         query = self._writing(dry_run) | {"force": "true"}
         try:
             return await self.request("PATCH", path, query=query, body=obj, content_type=APPLY)
         except ApiError as error:
-            if error.status != 415:
+            # Before 1.20, apply fails on a port that leaves its protocol to the default.
+            too_old = error.status == 415 or "omits key field" in str(error)
+            if not too_old and (strict or "field not declared in schema" not in str(error)):
                 raise
         live = await self.get(kind, name_of(obj), namespace_of(obj)) or {}
         return await self.put(_over(live, obj), subresource=subresource, dry_run=dry_run)

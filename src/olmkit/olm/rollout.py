@@ -69,22 +69,13 @@ async def _make(client: Client, change: Change) -> None:
             return
         if live and (patch := takeover.preparation(live, wanted, client.manager)):
             await client.patch(item.kind, item.name, item.namespace, patch=patch)
-        await client.once_served(lambda: _apply(client, wanted))
+        # A release may have fields that are newer than the cluster.
+        await client.once_served(lambda: client.apply(wanted, strict=False))
     except ApiError as error:
         message = f"cannot {change.action} {item.kind.name} {item.name}: {error}"
         if item.kind == kinds.CRD and error.status == 422:
             raise OlmkitError.of(Finding("crd-rejected", "error", message, item.ref)) from error
         raise OlmkitError(message) from error
-
-
-async def _apply(client: Client, obj: Object) -> None:
-    try:
-        await client.apply(obj)
-    except ApiError as error:
-        # An apply refuses fields that are newer than the cluster. Other installers let them drop.
-        if "field not declared in schema" not in str(error):
-            raise
-        await client.put(obj)
 
 
 async def _until_established(
