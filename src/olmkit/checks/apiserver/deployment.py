@@ -119,7 +119,7 @@ def _resources(container: Node) -> Iterator[Refusal]:
             yield amount, f"is {amount.value!r}, but must be a quantity such as 100m or 128Mi"
     for request in resources.each("requests"):
         wanted, limit = _quantity(request.value), _quantity(resources.get("limits", request.key))
-        if wanted and limit and wanted > limit * (1 + 1e-9):
+        if wanted and limit is not None and wanted > limit * (1 + 1e-9):
             yield request, "must not be more than its limit"
 
 

@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 
 from olmkit.api import crd_schema, crd_upgrade
+from olmkit.api.csv import Api
 from olmkit.checks.apiserver import crd as server
 from olmkit.checks.apiserver import resources
 from olmkit.checks.node import Node, abridged
 from olmkit.checks.rules.examples import api_of, examples
 from olmkit.checks.subject import PairRules, Subject
-from olmkit.checks.upgrade.schemas import Change, changes
-from olmkit.findings import Finding, Severity
+from olmkit.checks.upgrade.schemas import changes
+from olmkit.findings import Finding
 from olmkit.objects import Object, name_of
 
 rule = PairRules()
-
-_NEW_VERSION = "Keep the schema as permissive as it was, or put the change in a new API version."
 
 
 @rule
@@ -60,42 +59,50 @@ def versions_remain(old: Subject, new: Subject) -> Iterator[Finding]:
 
 @rule
 def old_resources_fit_the_new_schemas(old: Subject, new: Subject) -> Iterator[Finding]:
+    """An error needs proof that real resources break. Any other tightening is a warning."""
     samples = examples(old)
-    for before, after in _pairs(old, new):
+    for api, was, crd in _shared_versions(old, new):
+        schema = _schema(crd, api.version)
+        stricter = [c for c in changes(was, schema, prunes=server.prunes(crd)) if not c.is_removal]
+        stricter.sort(key=lambda change: not change.is_certain)
+        rejected = _rejected([s for s in samples if api_of(s) == api], was, schema.value or {})
+        if rejected:
+            victims, is_proven = "the old version's own examples", True
+        elif stricter:
+            is_proven = stricter[0].is_certain
+            victims = "every existing resource" if is_proven else "resources that the old allowed"
+        else:
+            continue
         # OLM trusts a conversion webhook to mend the resources, and only warns.
-        converts = after.get("spec", "conversion", "strategy") == "Webhook"
-        certain: Severity = "warning" if converts else "error"
-        for kind in crd_upgrade.kinds_to_check(before.value, after.value):
-            group, _, version = kind.api_version.rpartition("/")
-            was, schema = _schema(before, version).value or {}, _schema(after, version)
-            label = f"{name_of(after.value)} {version}"
-            own = [sample for sample in samples if api_of(sample) == (group, version, kind.name)]
-            found = list(changes(was, schema, prunes=server.prunes(after)))
-            if rejected := _rejected(own, was, schema.value or {}):
-                message = f"the new schema of {label} rejects the old version's own examples"
-                node = next((change.node for change in found if not change.is_removal), schema)
-                yield node.finding("crd-upgrade-unsafe", certain, message, _NEW_VERSION, rejected)
-            yield from _schema_findings(found, label, certain)
-
-
-def _schema_findings(found: list[Change], label: str, certain: Severity) -> Iterator[Finding]:
-    if stricter := sorted((c for c in found if not c.is_removal), key=lambda c: not c.is_certain):
-        first = stricter[0]
-        reach = "every existing resource" if first.is_certain else "resources that the old allowed"
-        yield first.node.finding(
+        converts = crd.get("spec", "conversion", "strategy") == "Webhook"
+        yield (stricter[0].node if stricter else schema).finding(
             "crd-upgrade-unsafe",
-            certain if first.is_certain else "warning",
-            f"the new schema of {label} rejects {reach}",
-            _NEW_VERSION,
-            abridged([change.text for change in stricter]),
+            "error" if is_proven and not converts else "warning",
+            f"the new schema of {api} rejects {victims}",
+            "Keep the schema as permissive as it was, or put the change in a new API version.",
+            abridged(rejected + [change.text for change in stricter]),
         )
-    if removed := [change for change in found if change.is_removal]:
-        yield removed[0].node.warning(
-            "crd-field-removed",
-            f"the new schema of {label} lacks fields, whose stored values are then lost",
-            "Keep the fields until no resource uses them.",
-            abridged([change.text for change in removed]),
-        )
+
+
+@rule
+def fields_remain(old: Subject, new: Subject) -> Iterator[Finding]:
+    for api, was, crd in _shared_versions(old, new):
+        found = changes(was, _schema(crd, api.version), prunes=server.prunes(crd))
+        if removed := [change for change in found if change.is_removal]:
+            yield removed[0].node.warning(
+                "crd-field-removed",
+                f"the new schema of {api} lacks fields, whose stored values are then lost",
+                "Keep the fields until no resource uses them.",
+                abridged([change.text for change in removed]),
+            )
+
+
+def _shared_versions(old: Subject, new: Subject) -> Iterator[tuple[Api, Object, Node]]:
+    """Each API that both serve, with its old schema and its new CRD."""
+    for before, after in _pairs(old, new):
+        for kind in crd_upgrade.kinds_to_check(before.value, after.value):
+            api = Api(kind.group, kind.api_version.rpartition("/")[2], kind.name)
+            yield api, _schema(before, api.version).value or {}, after
 
 
 def _rejected(samples: list[Object], old: Object, new: Object) -> list[str]:

@@ -1,0 +1,236 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from olmkit import yamlio
+from olmkit.api import csv as csvs
+from olmkit.bundle.discover import load_package
+from olmkit.bundle.generate.bundle import Settings, generate_bundle
+from olmkit.bundle.load import load_bundle
+from olmkit.checks.validate import validate
+from olmkit.errors import InputError
+from tests import builders
+from tests.checks.edits import GONE, edited, manifest, verdict
+from tests.support import olmkit, olmkit_json
+
+RBAC = "rbac.authorization.k8s.io/v1"
+RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+ACCOUNT = {"kind": "ServiceAccount", "name": "widget", "namespace": "shop"}
+DEPLOYMENT = manifest("Deployment", "apps/v1", **builders.deployment("widget"))
+ENV = "spec/template/spec/containers/0/env"
+ROLE = manifest("ClusterRole", RBAC, "reader", rules=RULES)
+SERVICE = manifest(
+    "Service",
+    name="hooks",
+    spec={"selector": {"app": "widget"}, "ports": [{"port": 443, "targetPort": 9443}]},
+)
+
+
+def binding(kind="ClusterRoleBinding", role="reader", subjects=(ACCOUNT,)):
+    return manifest(kind, RBAC, roleRef={"kind": "ClusterRole", "name": role}, subjects=[*subjects])
+
+
+@pytest.fixture(autouse=True)
+def in_a_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def generate(*objects, **settings):
+    documents = yamlio.parse(yamlio.dump_all(objects), file="input")
+    settings = {"package": "widget", "version": "1.0.0"} | settings
+    generated = generate_bundle(documents, Settings(**settings))
+    generated.write()
+    return load_bundle(Path("bundle")), generated.findings
+
+
+def kinds(bundle):
+    return sorted(obj["kind"] for obj in bundle.objects if obj is not bundle.csv)
+
+
+def test_plain_manifests_become_a_valid_bundle():
+    sample = manifest("Widget", "example.com/v1")
+    account = manifest("ServiceAccount", name="widget")
+    settings = edited(manifest("ConfigMap"), {"metadata/namespace": "shop"})
+    bundle, findings = generate(
+        DEPLOYMENT, account, ROLE, binding(), builders.crd(), sample, settings
+    )
+    assert not findings
+    assert verdict(validate("bundle").findings) == ["warning min-kube-version-missing"]
+    assert sorted(path.name for path in Path("bundle/manifests").iterdir()) == [
+        "example.com_widgets.yaml",
+        "extra_v1_configmap.yaml",
+        "widget.clusterserviceversion.yaml",
+    ]
+    granted = [{"serviceAccountName": "widget", "rules": RULES}]
+    assert csvs.permissions(bundle.csv, "clusterPermissions") == granted
+    assert json.loads(bundle.csv["metadata"]["annotations"]["alm-examples"]) == [sample]
+    assert "COPY bundle/manifests /manifests/" in Path("bundle.Dockerfile").read_text()
+
+
+def test_every_hand_written_field_of_the_base_stays():
+    written = {
+        "spec/relatedImages": [{"name": "operand", "image": "example.com/operand:1"}],
+        "spec/customresourcedefinitions/owned/0/specDescriptors": [{"path": "size"}],
+        "spec/future": {"unknown": True},
+        "spec/replaces": "widget.v0.9.0",
+        "spec/install": GONE,
+    }
+    base = edited(builders.csv(owns=[builders.crd()]), written)
+    builders.write_yaml(Path("config/manifests/bases/widget.clusterserviceversion.yaml"), base)
+    bundle, _ = generate(DEPLOYMENT, builders.crd(), package="")
+    assert edited(bundle.csv, {"spec/install": GONE}) == base
+
+
+def test_a_role_that_others_share_stays_for_them():
+    other = {"kind": "Group", "name": "admins"}
+    bundle, _ = generate(DEPLOYMENT, ROLE, binding("RoleBinding", subjects=[ACCOUNT, other]))
+    assert csvs.permissions(bundle.csv, "permissions")[0]["rules"] == RULES
+    assert kinds(bundle) == ["ClusterRole", "RoleBinding"]
+    assert bundle.find("RoleBinding", "extra").value["subjects"] == [other]
+
+
+def test_an_account_with_no_rules_is_still_created():
+    bundle, _ = generate(DEPLOYMENT, manifest("ServiceAccount", name="widget"))
+    assert csvs.permissions(bundle.csv, "permissions") == [
+        {"serviceAccountName": "widget", "rules": []}
+    ]
+
+
+def test_extra_accounts_get_permissions_too():
+    agent = binding(subjects=[ACCOUNT | {"name": "agent"}])
+    bundle, _ = generate(DEPLOYMENT, ROLE, agent, extra_service_accounts=["agent"])
+    assert csvs.permissions(bundle.csv, "clusterPermissions")[0]["serviceAccountName"] == "agent"
+    assert kinds(bundle) == []
+
+
+def test_webhooks_are_traced_through_their_service():
+    client = {"service": {"name": "hooks", "namespace": "shop", "path": "/check"}}
+    hook = {"name": "a.example.com", "clientConfig": client, "admissionReviewVersions": ["v1"]}
+    hooks = manifest(
+        "MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1", webhooks=[hook]
+    )
+    conversion = {
+        "strategy": "Webhook",
+        "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1"]},
+    }
+    crds = [edited(builders.crd(kind), {"spec/conversion": conversion}) for kind in ("B", "A")]
+    bundle, _ = generate(DEPLOYMENT, SERVICE, hooks, *crds)
+    shared = {
+        "deploymentName": "widget",
+        "containerPort": 443,
+        "targetPort": 9443,
+        "webhookPath": "/check",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    converted = {"conversionCRDs": ["as.example.com", "bs.example.com"]}
+    assert csvs.webhooks(bundle.csv) == [
+        {"type": "MutatingAdmissionWebhook", "generateName": "a.example.com", **shared},
+        {"type": "ConversionWebhook", "generateName": "casbs.kb.io", **converted, **shared},
+    ]
+
+
+def test_variables_give_related_images_and_the_watched_namespaces():
+    env = [
+        {"name": "RELATED_IMAGE_A_B", "value": "example.com/a:1"},
+        {"name": "WATCH_NAMESPACE", "value": ""},
+    ]
+    bundle, _ = generate(edited(DEPLOYMENT, {ENV: env}))
+    assert bundle.csv["spec"]["relatedImages"] == [{"name": "a-b", "image": "example.com/a:1"}]
+    [container] = csvs.containers(csvs.deployments(bundle.csv)[0])
+    assert "olm.targetNamespaces" in container["env"][1]["valueFrom"]["fieldRef"]["fieldPath"]
+
+
+@pytest.mark.parametrize(
+    ("obj", "named"),
+    [
+        (manifest("Job", "batch/v1"), "Job"),
+        (manifest("Namespace"), "Namespace"),
+        ({"replicaCount": 1}, "no kind"),
+        (
+            manifest("ServiceAccount", name="widget", imagePullSecrets=[{"name": "a"}]),
+            "imagePullSecrets",
+        ),
+        (binding(role="view"), "ClusterRole view"),
+        (manifest("ValidatingWebhookConfiguration", webhooks=[{"name": "a.b.c"}]), "a.b.c"),
+        (builders.csv(owns=[builders.crd()]), "widgets.example.com"),
+    ],
+)
+def test_what_is_left_out_is_named(obj, named):
+    _, findings = generate(DEPLOYMENT, obj)
+    assert any(named in f.message and f.id == "left-out" and f.line for f in findings)
+
+
+@pytest.mark.parametrize(
+    ("obj", "complaint"),
+    [
+        (edited(DEPLOYMENT, {"spec/replicas": 2}), "another Deployment named widget"),
+        (edited(DEPLOYMENT, {ENV: [{"name": "A", "value": 1}]}), "write it in quotes"),
+        ({"kind": "ConfigMap"}, "no metadata.name"),
+    ],
+)
+def test_input_that_cannot_be_used_names_its_line(obj, complaint):
+    with pytest.raises(InputError, match=rf"input:\d+: .*{complaint}"):
+        generate(DEPLOYMENT, obj)
+    assert not Path("bundle").exists()
+
+
+def test_no_name_leads_out_of_the_manifests_folder():
+    generate(DEPLOYMENT, manifest("ClusterRole", RBAC, "../system:reader"))
+    assert len(list(Path("bundle/manifests").glob("*system-reader*"))) == 1
+
+
+@pytest.mark.parametrize("previous", ["0.9.0", "v0.9.0", "widget.v0.9.0", "widget", "widget/0.9.0"])
+def test_replaces_comes_from_the_previous_release(previous):
+    builders.write_package(Path("widget"), "0.8.0", "0.9.0", "1.0.0")
+    assert generate(DEPLOYMENT, replaces=previous)[0].entry.replaces == "widget.v0.9.0"
+
+
+def test_a_second_run_keeps_hand_made_things_and_names_stale_files():
+    generate(DEPLOYMENT, manifest("ConfigMap"), channels=["stable"])
+    with Path("bundle/metadata/annotations.yaml").open("a") as file:
+        file.write("  com.redhat.openshift.versions: v4.14\n")
+    bundle, findings = generate(DEPLOYMENT)
+    assert bundle.channels == ("stable",)
+    assert "LABEL com.redhat.openshift.versions=v4.14\n" in Path("bundle.Dockerfile").read_text()
+    assert [(f.id, Path(f.file).name) for f in findings] == [
+        ("file-not-generated", "extra_v1_configmap.yaml")
+    ]
+
+
+def test_stdin_and_a_folder_give_the_same_bytes():
+    objects = [DEPLOYMENT, ROLE, binding(), builders.crd()]
+    flags = ("bundle", "generate", "--package", "widget", "-v", "1.0.0")
+    for index, obj in enumerate(reversed(objects)):
+        builders.write_yaml(Path(f"deploy/{index}.yml"), obj)
+    piped = olmkit(*flags, "--stdout", input=yamlio.dump_all(objects)).stdout
+    assert not Path("bundle").exists()
+    written = olmkit_json(*flags, "--input-dir", "deploy", "--manifests")["files"]
+    assert piped == "".join(f"---\n{Path(name).read_text()}" for name in written)
+
+
+def test_overwrite_false_leaves_the_metadata():
+    generate(DEPLOYMENT, channels=["stable"])
+    olmkit("bundle", "generate", "--metadata", "--overwrite=false", "--channels", "fast")
+    assert load_bundle(Path("bundle")).channels == ("stable",)
+    olmkit("bundle", "generate", "--metadata", "--overwrite", "--channels", "fast,b")
+    assert load_bundle(Path("bundle")).channels == ("fast", "b")
+
+
+def test_the_old_format_is_converted():
+    for version, replaces in (("0.1.0", None), ("1.0.0", None), ("1.1.0", "1.0.0")):
+        builders.write_yaml(
+            Path(f"old/{version}/csv.yaml"), builders.csv("widget", version, replaces=replaces)
+        )
+    heads = {"stable": "widget.v1.0.0", "fast": "widget.v1.1.0"}
+    channels = [{"name": name, "currentCSV": head} for name, head in heads.items()]
+    package = {"packageName": "widget", "defaultChannel": "stable", "channels": channels}
+    builders.write_yaml(Path("old/widget.package.yaml"), package)
+    done = olmkit("bundle", "generate", "--input-dir", "old", "--output-dir", "new")
+    assert "widget.v0.1.0 is in no channel" in done.stderr
+    assert [r.channels for r in load_package(Path("new")).releases] == [
+        ("stable", "fast"),
+        ("fast",),
+    ]
+    assert validate("new").passed
