@@ -174,7 +174,9 @@ def test_every_package_gets_a_catalog_name_of_its_own_that_fits_a_service():
 def test_openshift_chooses_the_catalog_pods_user():
     def context(**annotations):
         namespace = kinds.NAMESPACE.new("shop", metadata={"annotations": annotations})
-        deployment, _ = catalog_pod.server_objects("x", namespace, [], {}, catalog_pod.PodOptions())
+        deployment, *_ = catalog_pod.server_objects(
+            "x", namespace, [], {}, catalog_pod.PodOptions()
+        )
         return deployment["spec"]["template"]["spec"]["securityContext"]
 
     assert "runAsUser" in context()

@@ -171,6 +171,17 @@ async def test_the_catalogs_pod_is_restricted_and_comes_back(lab, as_upstream):
     )
 
 
+@pytest.mark.real_cluster
+@pytest.mark.parametrize("target", ["upstream"], indirect=True)
+async def test_a_catalog_image_that_cannot_be_pulled_is_named_and_can_be_corrected(lab):
+    path = lab.bundle("1.0.0")
+    failure = lab.cli("run", "bundle", path, "--index-image=quay.io/test/absent:1", expect=1)
+    assert ids(failure)[0] == "catalog-pod-not-serving"
+    assert await lab.names(olm.CATALOG_SOURCE) == []
+    await lab.run(path)
+    assert len(await lab.client.list(kinds.DEPLOYMENT, lab.namespace, labels=marks.SERVER)) == 1
+
+
 async def test_an_edited_bundle_is_redeployed_and_its_resources_stay(lab):
     await lab.run(lab.bundle("1.0.0"))
     widget = await lab.operand()

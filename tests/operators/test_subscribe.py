@@ -62,6 +62,28 @@ async def test_an_install_takes_the_head_and_a_fitting_group(lab):
     assert offered["channels"] == {"stable": ["2.0.0", "1.0.0"]}
 
 
+@pytest.mark.parametrize("target", ["sandbox"], indirect=True)
+async def test_an_install_from_a_global_catalog_creates_its_namespace(lab):
+    await lab.beside(namespace="olm").publish(lab.bundle("1.0.0"), catalog=lab.package)
+    home = lab.beside(namespace=f"{lab.namespace}-home")
+    try:
+        assert (await home.call(install_package, Wish(lab.package))).catalog == f"olm/{lab.package}"
+        await home.cleanup(delete_crds=True)
+        assert await lab.client.get(olm.CATALOG_SOURCE, lab.package, "olm")
+    finally:
+        await lab.client.delete(olm.CATALOG_SOURCE, lab.package, "olm")
+
+
+async def test_a_head_that_no_edge_leads_to_is_named(lab):
+    await lab.publish(lab.bundle("1.0.0"))
+    await lab.subscribe("1.0.0")
+    await lab.publish(lab.bundle("2.0.0"))
+    with pytest.raises(OlmkitError) as stall:
+        await lab.call(upgrade_package, lab.package, to="2.0.0")
+    assert ids(stall.value)[0] == "no-upgrade-edge"
+    assert "gave up" not in str(stall.value)
+
+
 async def test_a_wish_that_cannot_be_granted_changes_nothing(lab):
     await lab.publish(lab.bundle("1.0.0"))
     for wish, hint in [

@@ -33,7 +33,6 @@ MAX_BYTES = 512 << 20
 
 @dataclass(frozen=True, slots=True)
 class Packed:
-    digest: str
     config_maps: list[Object]
     annotations: dict[str, str]
     """For the CatalogSource."""
@@ -57,7 +56,7 @@ def pack(blobs: Iterable[Object], source: str, namespace: str) -> Packed:
         )
         for name, part in parts.items()
     ]
-    return Packed(digest, config_maps, {FORMAT: _VERSION, PARTS: ",".join(parts)})
+    return Packed(config_maps, {FORMAT: _VERSION, PARTS: ",".join(parts)})
 
 
 def part_names(source: Object) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Self
 
 from olmkit.catalog import configmaps
 from olmkit.kube import kinds
-from olmkit.objects import Object, annotations_of, name_of
+from olmkit.objects import Kind, Object, annotations_of, name_of
 from olmkit.operators import marks
 
 DEFAULT_IMAGE = "quay.io/operator-framework/opm:latest"
@@ -50,30 +50,17 @@ class PodOptions:
 def server_objects(
     name: str, namespace: Object, parts: list[str], labels: dict[str, str], options: PodOptions
 ) -> list[Object]:
-    """A Deployment, so that an evicted pod comes back, and a Service, so that its address stays."""
-    where, own = name_of(namespace), {marks.SERVER: name}
+    """What keeps the catalog reachable: after an eviction, and where all traffic is denied."""
+    own, port = {marks.SERVER: name}, {"port": PORT, "protocol": "TCP"}
     metadata = {"labels": labels | own}
     template = {"metadata": metadata, "spec": _pod(namespace, parts, options)}
-    service = {"selector": own, "ports": [{"name": "grpc", "port": PORT, "protocol": "TCP"}]}
-    return [
-        kinds.DEPLOYMENT.new(
-            name,
-            where,
-            metadata=metadata,
-            spec={"replicas": 1, "selector": {"matchLabels": own}, "template": template},
-        ),
-        kinds.SERVICE.new(name, where, metadata=metadata, spec=service),
-    ]
-
-
-def network_policy(name: str, namespace: str, labels: dict[str, str]) -> Object:
-    """Lets OLM in where a namespace denies all traffic, as OLM does for its own catalog pods."""
-    own = {marks.SERVER: name}
-    spec = {
-        "podSelector": {"matchLabels": own},
-        "ingress": [{"ports": [{"port": PORT, "protocol": "TCP"}]}],
+    specs: dict[Kind, Object] = {
+        kinds.DEPLOYMENT: {"replicas": 1, "selector": {"matchLabels": own}, "template": template},
+        kinds.SERVICE: {"selector": own, "ports": [{"name": "grpc", **port}]},
+        kinds.NETWORK_POLICY: {"podSelector": {"matchLabels": own}, "ingress": [{"ports": [port]}]},
     }
-    return kinds.NETWORK_POLICY.new(name, namespace, metadata={"labels": labels | own}, spec=spec)
+    where = name_of(namespace)
+    return [kind.new(name, where, metadata=metadata, spec=spec) for kind, spec in specs.items()]
 
 
 def _pod(namespace: Object, parts: list[str], options: PodOptions) -> Object:

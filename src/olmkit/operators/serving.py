@@ -57,8 +57,7 @@ class Staged:
 def source_name(package: str) -> str:
     slug = re.sub("[^a-z0-9]+", "-", package.lower()).strip("-")
     if slug != package or len(slug) > _LONGEST_SLUG:
-        digest = hashlib.sha256(package.encode(errors="replace")).hexdigest()
-        slug = f"{slug[: _LONGEST_SLUG - 9]}-{digest[:8]}"
+        slug = f"{slug[: _LONGEST_SLUG - 11]}-{_digest(package)}"
     return f"olmkit-{slug}"
 
 
@@ -100,19 +99,16 @@ async def stage(
     name, where = source_name(package), name_of(namespace)
     labels, scope = {configmaps.SOURCE: name, marks.PACKAGE: package}, Scope(where, package)
     packed = configmaps.pack(blobs, name, where)
-    server = f"{name}-{packed.digest}"
-    parts = await tasks.gather(*map(client.apply, packed.config_maps))
+    annotations = packed.annotations | ({marks.POD_OPTIONS: json.dumps(pod.given())} if pod else {})
+    server = f"{name}-{_digest(json.dumps(annotations))}"
     address = shortcut = f"{server}.{where}.svc:{catalog_pod.PORT}"
+    parts = await tasks.gather(*map(client.apply, packed.config_maps))
     spec: Object = {"sourceType": "grpc", "address": address}
     spec |= {"displayName": package, "publisher": "olmkit"}
-    annotations = dict(packed.annotations)
     if pod:
-        annotations[marks.POD_OPTIONS] = json.dumps(pod.given())
         spec |= {"secrets": [pod.pull_secret]} if pod.pull_secret else {}
         objects = catalog_pod.server_objects(server, namespace, [*map(name_of, parts)], labels, pod)
-        parts += await tasks.gather(*map(client.apply, objects))
-        with suppress(ForbiddenError):  # most namespaces need none
-            parts.append(await client.apply(catalog_pod.network_policy(server, where, labels)))
+        parts += await _start_server(client, objects, name)
         ip = await _await_pod(client, server, scope, deadline)
         if ip and dig(await client.get(CATALOG_SOURCE, name, where), "spec", "address") != address:
             shortcut = f"[{ip}]:{catalog_pod.PORT}" if ":" in ip else f"{ip}:{catalog_pod.PORT}"
@@ -153,6 +149,23 @@ async def list_parts(client: Client, source: str, namespace: str) -> list[Object
             labels = {configmaps.SOURCE: source}
             parts += await client.list(kind, namespace, labels=labels, metadata_only=True)
     return parts
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:10]
+
+
+async def _start_server(client: Client, objects: list[Object], source: str) -> list[Object]:
+    deployment, service, policy = objects
+    # An earlier attempt whose pod never started would be taken for the cause of any stall.
+    labels = {configmaps.SOURCE: source}
+    for other in await client.list(kinds.DEPLOYMENT, namespace_of(deployment), labels=labels):
+        if name_of(other) != name_of(deployment) and readiness.pending(other):
+            await deletion.delete(client, other)
+    written = await tasks.gather(client.apply(deployment), client.apply(service))
+    with suppress(ForbiddenError):  # most namespaces need none
+        written.append(await client.apply(policy))
+    return written
 
 
 async def _await_pod(client: Client, name: str, scope: Scope, deadline: Deadline) -> str:

@@ -125,7 +125,7 @@ def _require_granted(operator: Operator, wish: Wish) -> str | None:
         f"at {version}": wish.version not in (None, version, f"v{version}", name_of(latest)),
     }
     if facts := [fact for fact, differs in differences.items() if differs]:
-        flags = [*("--to", wish.version)] if wish.version else []
+        flags = ["--to", wish.version] if wish.version else []
         flags += ["--channel", wish.channel] if wish.channel else []
         finding = Finding(
             "operator-already-installed",
