@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.harness import OLMKIT, MissingError, Row, run
 from tests import builders
+from tests.operators.quay import SDK_FLAGS, quay_stand_in
 
 RUNS = 3
 COMMANDS = ("bundle", "bundle-upgrade")
@@ -18,7 +19,6 @@ def bench_run_bundle():
     if "OLMKIT_TEST_KUBECONFIG" not in os.environ or not shutil.which("kubectl"):
         raise MissingError("needs kubectl, and OLMKIT_TEST_KUBECONFIG to name a cluster with OLM")
     registry = os.environ.get("OLMKIT_TEST_REGISTRY", "registry.test:5000")
-    opm = f"{registry}/operator-framework/opm:latest"
     with tempfile.TemporaryDirectory() as scratch:
         package = builders.write_package(
             Path(scratch, "bench"), "1.0.0", "1.1.0", group="bench.test"
@@ -30,23 +30,23 @@ def bench_run_bundle():
 
         peer = [None, None]
         if shutil.which("operator-sdk"):
-            flags = ["--index-image", opm, "--decompression-image", opm]
-            peer = _medians("operator-sdk", images, scratch, flags)
+            with quay_stand_in(registry, Path(scratch)) as environment:
+                peer = _medians("operator-sdk", images, scratch, SDK_FLAGS, environment)
         for source, references, ratio in (("a folder", folders, 0.5), ("an image", images, 1)):
-            ours = _medians(OLMKIT, references, scratch, [])
+            ours = _medians(OLMKIT, references, scratch, [], {})
             for command, seconds, theirs in zip(COMMANDS, ours, peer, strict=True):
                 name = f"run {command} from {source}"
                 yield Row(name, seconds, peer="operator-sdk", peer_value=theirs, ratio=ratio)
 
 
-def _medians(tool, references, scratch, install_flags):
-    times = [_install_and_upgrade(tool, references, scratch, install_flags) for _ in range(RUNS)]
+def _medians(*arguments):
+    times = [_install_and_upgrade(*arguments) for _ in range(RUNS)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
-def _install_and_upgrade(tool, references, scratch, install_flags):
+def _install_and_upgrade(tool, references, scratch, install_flags, settings):
     namespace = f"bench-{secrets.token_hex(3)}"
-    environment = os.environ | {"KUBECONFIG": os.environ["OLMKIT_TEST_KUBECONFIG"]}
+    environment = os.environ | settings | {"KUBECONFIG": os.environ["OLMKIT_TEST_KUBECONFIG"]}
     # Every pull is a first pull.
     options = {"cwd": scratch, "env": environment | {"OLMKIT_CACHE_DIR": f"{scratch}/{namespace}"}}
     flags = ["-n", namespace, "--use-http"]

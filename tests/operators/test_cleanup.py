@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 
 import pytest
@@ -11,6 +12,7 @@ from olmkit.objects import is_terminating, name_of, owner_reference
 from olmkit.operators import catalog_pod
 from olmkit.operators.groups import InstallMode
 from tests.operators.lab import cluster_role, ids
+from tests.operators.quay import SDK_FLAGS, quay_stand_in
 from tests.support import needs_program
 
 OWN = InstallMode("OwnNamespace")
@@ -133,8 +135,9 @@ async def test_objects_shaped_like_operator_sdks_are_upgraded_and_cleaned_up(lab
 async def test_an_install_by_operator_sdk_is_upgraded_and_cleaned_up(lab, images, upgrade):
     image = lab.push(images, lab.bundle("1.0.0"), "1")
     sdk = ["operator-sdk", "run", "bundle", image, "--kubeconfig", lab.kubeconfig]
-    sdk += ["-n", lab.namespace, "--index-image", images.opm, "--decompression-image", images.opm]
-    subprocess.run([*sdk, *images.flags], check=True, cwd=lab.folder)
+    sdk += ["-n", lab.namespace, "--timeout=4m", *SDK_FLAGS, *images.flags]
+    with quay_stand_in(images.registry.host, lab.folder) as environment:
+        subprocess.run(sdk, check=True, cwd=lab.folder, env=os.environ | environment)
     if upgrade:
         result = lab.cli("run", "bundle-upgrade", lab.bundle("1.1.0", replaces="1.0.0"))
         assert ids(result) == ["subscription-repointed"]
