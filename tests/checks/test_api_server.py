@@ -108,7 +108,10 @@ CRDS = [
     {f"{SCHEMA}/$schema": "http://json-schema.org/draft-04/schema#"},
     {f"{SCHEMA}/oneOf": [{"required": ["spec"]}]},
     {f"{SCHEMA}/oneOf": [{"required": ["spec"]}], f"{VERSION}/subresources/status": {}},
-    *({f"{SCHEMA}/anyOf": [{"properties": {name: {"minProperties": 1}}}]} for name in ("spec", "x")),
+    *(
+        {f"{SCHEMA}/anyOf": [{"properties": {name: {"minProperties": 1}}}]}
+        for name in ("spec", "x")
+    ),
     *({f"{SCHEMA}/properties/kind": schema} for schema in (NUMBER, TEXT | {"default": "Widget"})),
     *(
         {f"{SCHEMA}/properties/metadata": {"type": "object", **more}}
@@ -165,8 +168,12 @@ CRDS = [
     *(cel("true", reason="Wrong"), cel("true", optionalOldSelf=True), cel("true", message="a\nb")),
     *(cel("true", fieldPath=path) for path in (".size", ".absent", "['size']")),
     {f"{SCHEMA}/x-kubernetes-validations": [{"rule": "self.metadata.name != 'a'"}]},
-    field(type="array", maxItems=9, items=NUMBER | {"x-kubernetes-validations": [{"rule": "self == oldSelf"}]}),
-]  # fmt: skip
+    field(
+        type="array",
+        maxItems=9,
+        items=NUMBER | {"x-kubernetes-validations": [{"rule": "self == oldSelf"}]},
+    ),
+]
 
 BETA = {"apiVersion": "apiextensions.k8s.io/v1beta1", f"{VERSION}/schema": GONE}
 LOOSE = {"openAPIV3Schema": {"properties": {"spec": {"description": "No type."}}}}
@@ -222,7 +229,12 @@ DEPLOYMENTS = [
     *({f"{POD}/volumes": v} for v in ([{"name": "a"}] * 2, [{"name": "a", "secret": {}}])),
     *(
         {f"{CONTAINER}/ports": [{"containerPort": 80} | port]}
-        for port in ({}, {"containerPort": 70000}, {"name": "a-long-name-for-a-port"}, {"name": "80"})
+        for port in (
+            {},
+            {"containerPort": 70000},
+            {"name": "a-long-name-for-a-port"},
+            {"name": "80"},
+        )
     ),
     *(
         {f"{CONTAINER}/env": [{"name": "A"} | variable]}
@@ -234,10 +246,13 @@ DEPLOYMENTS = [
     ),
     *({f"{CONTAINER}/resources/limits/memory": q} for q in ("1Gi", "1MB", "8M", "8Mi", 1e9, "-1")),
     *({f"{CONTAINER}/resources/limits/cpu": q} for q in (0.5, "1m", "0", "1e3")),
-    *({f"{CONTAINER}/livenessProbe": p} for p in ({}, {"httpGet": {}}, {"tcpSocket": {"port": "a"}})),
+    *(
+        {f"{CONTAINER}/livenessProbe": p}
+        for p in ({}, {"httpGet": {}}, {"tcpSocket": {"port": "a"}})
+    ),
     {f"{CONTAINER}/livenessProbe": {"exec": {"command": ["a"]}, "successThreshold": 2}},
     {f"{CONTAINER}/securityContext/privileged": True},
-]  # fmt: skip
+]
 
 WEBHOOKS = [
     {},
@@ -270,9 +285,14 @@ EXTRAS = [
     manifest("Service", name="a.b", spec={"ports": [{"port": 1}]}),
     *(
         manifest("Service", spec=spec)
-        for spec in ({}, {"clusterIP": "None"}, {"ports": [{"port": 1}]}, {"ports": [{"port": 1}] * 2})
+        for spec in (
+            {},
+            {"clusterIP": "None"},
+            {"ports": [{"port": 1}]},
+            {"ports": [{"port": 1}] * 2},
+        )
     ),
-]  # fmt: skip
+]
 
 
 async def disagreements(client, cases, ids):

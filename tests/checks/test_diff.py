@@ -38,7 +38,12 @@ CHANGES = {
         {},
         {"csv": {"spec/replaces": "widget.v0.1.0", "spec/skips": ["widget.v1.0.0"]}},
         {"csv": {"spec/replaces": "", "metadata/annotations/olm.skipRange": "<1.1.0"}},
-        {"csv": {f"{DEPLOYMENT}/name": "renamed", f"{DEPLOYMENT}/spec/selector/matchLabels/a": "b"}},
+        {
+            "csv": {
+                f"{DEPLOYMENT}/name": "renamed",
+                f"{DEPLOYMENT}/spec/selector/matchLabels/a": "b",
+            }
+        },
         {"csv": {f"{RULES}/0/verbs": ["get"]}},
         {"old_csv": {f"{RULES}/0": {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}}},
         {"crd": {f"{SPEC}/properties/shape": {"type": "string", "maxLength": 9}}},
@@ -53,7 +58,12 @@ CHANGES = {
         {"crd": {f"{SIZE}/maximum": 3}},
         {"crd": {f"{SIZE}/type": "string"}},
         {"crd": {f"{SPEC}/required": ["colour"]}},
-        {"crd": {f"{SPEC}/required": ["a"], f"{SPEC}/properties/a": {"type": "string", "default": "a"}}},
+        {
+            "crd": {
+                f"{SPEC}/required": ["a"],
+                f"{SPEC}/properties/a": {"type": "string", "default": "a"},
+            }
+        },
     ],
     "warning crd-upgrade-unsafe": [
         {"crd": {f"{SIZE}/maximum": 9}},
@@ -69,7 +79,7 @@ CHANGES = {
     "warning permissions-added": [{"csv": {f"{RULES}/0/resources": ["secrets"]}}],
     "warning requirements-changed": [{"csv": {"spec/minKubeVersion": "1.30.0"}}],
     "info images-changed": [{"csv": {f"{CONTAINER}/image": "example.com/widget:2"}}],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(

@@ -230,20 +230,60 @@ CRD_RULE = {"apiGroups": ["apiextensions.k8s.io"], "resources": ["*"], "verbs": 
     ("selector", "bundle", "expected"),
     [
         ("name=operatorhubv2", csv("spec/provider", GONE), "error listing-invalid"),
-        ("name=operatorhub", csv("spec/links", [{"name": "A", "url": "a.io"}]), "error listing-invalid"),
-        ("name=operatorhub", csv("spec/maintainers", [{"name": "A", "email": "a"}]), "error listing-invalid"),
+        (
+            "name=operatorhub",
+            csv("spec/links", [{"name": "A", "url": "a.io"}]),
+            "error listing-invalid",
+        ),
+        (
+            "name=operatorhub",
+            csv("spec/maintainers", [{"name": "A", "email": "a"}]),
+            "error listing-invalid",
+        ),
         ("name=operatorhub", csv("spec/icon", [{"base64data": "AAAA"}]), "error listing-invalid"),
         ("suite", csv(f"{ANNOTATIONS}/capabilities", "Basic"), "error capability-unknown"),
-        ("name in (categories, objects)", csv(f"{ANNOTATIONS}/categories", "Storage, Fun"), "error category-unknown"),
-        ("suite=operatorframework", csv(f"{CONTAINER}/resources", GONE), "warning resource-requests-missing"),
-        ("suite,name!=categories", csv(f"{OWNED}/0/description", GONE), "warning description-missing"),
+        (
+            "name in (categories, objects)",
+            csv(f"{ANNOTATIONS}/categories", "Storage, Fun"),
+            "error category-unknown",
+        ),
+        (
+            "suite=operatorframework",
+            csv(f"{CONTAINER}/resources", GONE),
+            "warning resource-requests-missing",
+        ),
+        (
+            "suite,name!=categories",
+            csv(f"{OWNED}/0/description", GONE),
+            "warning description-missing",
+        ),
         ("name==good-practices", {"channels": "alpha"}, "warning name-unconventional"),
-        ("name=good-practices", csv("spec/install/spec/deployments", []), "error deployment-missing"),
-        ("name=good-practices", csv("spec/install/spec/permissions/0/rules", [CRD_RULE]), "warning permission-risky"),
-        ("name=objects", {"extras": [manifest("PriorityClass", "scheduling.k8s.io/v1", globalDefault=True)]}, "error object-disruptive"),
-        ("name=objects", {"extras": [manifest("PodDisruptionBudget", "policy/v1", spec={"minAvailable": "100%"})]}, "error object-disruptive"),
+        (
+            "name=good-practices",
+            csv("spec/install/spec/deployments", []),
+            "error deployment-missing",
+        ),
+        (
+            "name=good-practices",
+            csv("spec/install/spec/permissions/0/rules", [CRD_RULE]),
+            "warning permission-risky",
+        ),
+        (
+            "name=objects",
+            {"extras": [manifest("PriorityClass", "scheduling.k8s.io/v1", globalDefault=True)]},
+            "error object-disruptive",
+        ),
+        (
+            "name=objects",
+            {
+                "extras": [
+                    manifest("PodDisruptionBudget", "policy/v1", spec={"minAvailable": "100%"})
+                ]
+            },
+            "error object-disruptive",
+        ),
     ],
-)  # fmt: skip
+)
 def test_optional_rules_run_only_when_selected(tmp_path, selector, bundle, expected):
     write(tmp_path, **bundle | {"csv": ICON | bundle.get("csv", {})})
     assert validate(tmp_path).findings == ()
@@ -259,8 +299,13 @@ def test_upstreams_suite_refuses_roles_in_a_removed_api(tmp_path):
 
 @pytest.mark.parametrize(
     ("maximum", "label", "passed"),
-    [("4.8", '"v4.6-v4.8"', True), ("4.8", "=v4.7", True), ("4.9", "v4.6-v4.8", False), ("4.8", "v4.6", False)],
-)  # fmt: skip
+    [
+        ("4.8", '"v4.6-v4.8"', True),
+        ("4.8", "=v4.7", True),
+        ("4.9", "v4.6-v4.8", False),
+        ("4.8", "v4.6", False),
+    ],
+)
 def test_old_apis_must_be_kept_off_new_openshift(tmp_path, maximum, label, passed):
     write(tmp_path, crd=BETA, properties=[{"type": "olm.maxOpenShiftVersion", "value": maximum}])
     (tmp_path / "Dockerfile").write_text(f"LABEL com.redhat.openshift.versions={label}\n")
