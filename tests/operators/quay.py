@@ -7,10 +7,11 @@ answers for that host from the cluster's plain registry.
 import socket
 import socketserver
 import ssl
-import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from select import select
+
+from olmkit.engine.pki import KeyPair
 
 SDK_FLAGS = ["--decompression-image", "quay.io/operator-framework/opm:latest"]
 
@@ -18,12 +19,11 @@ SDK_FLAGS = ["--decompression-image", "quay.io/operator-framework/opm:latest"]
 @contextmanager
 def quay_stand_in(registry, folder):
     """The environment in which operator-sdk finds quay.io's images in `registry`."""
-    certificate, key = folder / "quay.crt", folder / "quay.key"
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2", "-subj", "/CN=quay.io"]
-    request += ["-addext", "subjectAltName=DNS:quay.io", "-keyout", key, "-out", certificate]
-    subprocess.run(request, check=True, capture_output=True)
+    authority, trusted, pair = KeyPair.authority("test"), folder / "ca.pem", folder / "quay.pem"
+    trusted.write_bytes(authority.certificate_pem)
+    pair.write_bytes(authority.issue("quay.io", hosts=("quay.io",)).pem)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls.load_cert_chain(pair)
 
     class Tunnel(socketserver.StreamRequestHandler):
         def handle(self):
@@ -43,6 +43,6 @@ def quay_stand_in(registry, folder):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             proxy = f"http://127.0.0.1:{server.server_address[1]}"
-            yield {"HTTPS_PROXY": proxy, "SSL_CERT_FILE": str(certificate)}
+            yield {"HTTPS_PROXY": proxy, "SSL_CERT_FILE": str(trusted)}
         finally:
             server.shutdown()
