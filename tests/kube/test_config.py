@@ -81,6 +81,7 @@ def test_no_kubeconfig_says_what_to_do():
         ({"cluster": {"server": ["x"]}}, "server"),
         ({"user": {"exec": {"apiVersion": "v1", "command": "x", "args": "a b"}}}, "args"),
         ({"user": {"exec": "login"}}, "exec"),
+        ({"user": {"exec": {"command": "login"}}}, "exec"),
         ({"user": {"as-groups": "admins"}}, "as-groups"),
     ],
 )

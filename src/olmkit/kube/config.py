@@ -1,52 +1,38 @@
 """kubeconfig files, found and merged as kubectl does it."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from olmkit import yamlio
 from olmkit.errors import InputError
-from olmkit.objects import Object
+from olmkit.objects import Object, dig
+from olmkit.yamlio.shapes import conform
 
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-
-
-def _shape(*required: str, texts: str, **others: Any) -> Any:
-    """A mapping's fields and their types, for msgspec. Only the required may be null."""
-    optional = dict.fromkeys(texts.split(), str) | others
-    fields: list[Any] = [(name, str) for name in required]
-    fields += [(name.replace("-", "_"), kind | None, None) for name, kind in optional.items()]
-    return msgspec.defstruct("Shape", fields, rename=lambda name: name.replace("_", "-"))
-
-
-_PLUGIN = _shape(
-    "apiVersion",
-    "command",
-    texts="installHint interactiveMode",
-    args=list[str],
-    env=list[_shape("name", "value", texts="")],  # type: ignore[misc]
-    provideClusterInfo=bool,
-)
+_PLUGIN = {
+    **dict.fromkeys(("apiVersion", "command", "installHint", "interactiveMode"), str),
+    "args": [str],
+    "env": [{"name": str, "value": str}],
+    "provideClusterInfo": bool,
+}
 _SHAPES = {
-    "context": _shape(texts="cluster user namespace"),
-    "cluster": _shape(
-        "server",
-        texts="certificate-authority certificate-authority-data proxy-url tls-server-name",
-        insecure_skip_tls_verify=bool,
-        extensions=list[Object],
-    ),
-    "user": _shape(
-        texts="client-certificate client-certificate-data client-key client-key-data "
-        "token tokenFile username password",
-        as_groups=list[str],
-        as_user_extra=dict[str, list[str]],
-        exec=_PLUGIN,
-    ),
+    "context": dict.fromkeys(("cluster", "user", "namespace"), str),
+    "cluster": {
+        **dict.fromkeys(("server", "proxy-url", "tls-server-name"), str),
+        **dict.fromkeys(("certificate-authority", "certificate-authority-data"), str),
+        "insecure-skip-tls-verify": bool,
+        "extensions": [dict],
+    },
+    "user": {
+        **dict.fromkeys(("client-certificate", "client-certificate-data"), str),
+        **dict.fromkeys(("client-key", "client-key-data"), str),
+        **dict.fromkeys(("token", "tokenFile", "username", "password"), str),
+        "as-groups": [str],
+        "as-user-extra": {str: [str]},
+        "exec": _PLUGIN,
+    },
 }
 
 
@@ -137,12 +123,14 @@ def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, yamlio.Document]
 
 
 def _read_entry(item: yamlio.Document, what: str) -> Object:
-    entry = item.value.get(what) or {}
-    try:
-        msgspec.convert(entry, _SHAPES[what])
-    except msgspec.ValidationError as error:
-        keys = re.findall(r"\.([\w-]+)", str(error).partition(" - at ")[2])
-        raise item.error(f"{what} {item.value.get('name')!r}: {error}", what, *keys) from None
+    for error in conform(item, {what: _SHAPES[what]}):
+        cause = error.cause.partition(":")[0]  # without the value, which may be a secret
+        raise InputError(cause, file=error.file, line=error.line)
+    entry = item.value.get(what, {})
+    if what == "cluster" and not entry.get("server"):
+        raise item.error("the cluster has no server", what)
+    if "exec" in entry and not all(dig(entry, "exec", key) for key in ("apiVersion", "command")):
+        raise item.error("exec needs an apiVersion and a command", what, "exec")
     return _anchored(entry, Path(item.file).absolute().parent)
 
 

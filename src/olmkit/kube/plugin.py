@@ -55,7 +55,9 @@ async def _output(plugin: Object, cluster: Object) -> bytes:
     interactive = mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
     if mode == "Always" and not interactive:
         raise _failure(plugin, "needs a terminal")
-    environment = os.environ | {item["name"]: item["value"] for item in plugin.get("env") or ()}
+    environment = os.environ | {
+        item["name"]: item.get("value", "") for item in plugin.get("env") or () if item.get("name")
+    }
     environment["KUBERNETES_EXEC_INFO"] = _question(plugin, cluster, interactive=interactive)
     try:
         process = await asyncio.create_subprocess_exec(
