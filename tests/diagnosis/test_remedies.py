@@ -3,6 +3,7 @@
 import pytest
 
 from olmkit.api import kinds as olm
+from olmkit.diagnosis import remedy
 from olmkit.kube import kinds
 from olmkit.objects import Kind, name_of
 from tests import builders
@@ -140,6 +141,7 @@ async def test_an_operator_whose_role_was_deleted(lab):
     await lab.running(V1)
     for role in await lab.client.list(kinds.ROLE, lab.namespace, labels={"olm.owner": V1}):
         await lab.client.delete(kinds.ROLE, name_of(role), lab.namespace)
+    await lab.paste(remedy.nudge(lab.namespace, 1))  # upstream would notice at its next resync
     await cure(lab, "csv-requirements-not-met", V1)
 
 
@@ -176,6 +178,14 @@ async def test_an_operator_that_lacks_a_secret(lab, use):
         pod["containers"][0]["volumeMounts"] = [{"name": "licence", "mountPath": "/licence"}]
     await lab.install(csv)
     await cure(lab, "operator-pod-unready", V1, saying="Secret")
+
+
+@with_real_pods
+async def test_an_operator_whose_image_name_is_invalid(lab):
+    await lab.install(builders.csv(image="quay.io/Test/Sleep:1"))
+    finding = await lab.only_cause("operator-pod-unready", "never be pulled")
+    await lab.paste(finding.remedy.replace("IMAGE", builders.IMAGE))
+    await lab.running(V1)
 
 
 @with_real_pods

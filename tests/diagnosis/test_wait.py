@@ -98,3 +98,16 @@ async def test_a_wait_that_does_not_stall_makes_no_request(target, client, names
                 client.create(kinds.CONFIG_MAP.new("done", namespace)),
             )
         assert proxy.requests == []
+
+
+async def test_an_answer_of_done_is_final_though_the_view_moves_on(client, namespace):
+    answers = iter(["not yet", None])
+    async with watching(client) as view:
+        await wait(
+            client,
+            view,
+            lambda: next(answers, "no longer"),
+            scope=Scope(namespace),
+            deadline=Deadline(60),
+        )
+    assert list(answers) == []

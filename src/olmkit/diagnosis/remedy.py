@@ -7,6 +7,8 @@ import json
 import shlex
 from typing import Any
 
+from olmkit.api.kinds import SUBSCRIPTION
+from olmkit.api.labels import NOT_A_COPY
 from olmkit.objects import Object, group_of, name_of, namespace_of
 
 _SHORT_NAMES = {"ClusterServiceVersion": "csv", "CustomResourceDefinition": "crd"}
@@ -47,8 +49,26 @@ def create(obj: Object) -> str:
 def rewind(subscription: Object, installed: str | None) -> str:
     """Make OLM resolve again from the CSV that is really installed, or from none."""
     status = dict.fromkeys(("state", "installPlanRef", "installplan", "conditions"))
-    fields = _compact({"status": {"currentCSV": installed, "installedCSV": installed, **status}})
-    return kubectl("patch", subscription, "--subresource=status", "--type=merge", "-p", fields)
+    return patch_status(subscription, currentCSV=installed, installedCSV=installed, **status)
+
+
+def nudge(namespace: str, mark: int) -> str:
+    """Upstream OLM looks at a CSV or Subscription again only when that object changes."""
+    resources, label = f"csv,{SUBSCRIPTION.resource}", f"olmkit.nudged={mark}"
+    return command(
+        "kubectl", "-n", namespace, "label", resources, "-l", NOT_A_COPY, "--overwrite", label
+    )
+
+
+def reinstall(csv: Object) -> str:
+    """OLM applies no change to a Deployment that it is waiting for, until five minutes are up."""
+    return patch_status(csv, phase="Pending", reason="NeedsReinstall")
+
+
+def patch_status(obj: Object, **fields: Any) -> str:
+    return kubectl(
+        "patch", obj, "--subresource=status", "--type=merge", "-p", _compact({"status": fields})
+    )
 
 
 def _compact(value: Any) -> str:

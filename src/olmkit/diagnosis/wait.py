@@ -30,6 +30,12 @@ _SHOWN_AFTER = {"error": 1.0, "warning": 5.0}
 """How long a cause must have stood before it is shown. A healthy install passes through many."""
 
 _CHAIN = ("Subscription", "InstallPlan", "ClusterServiceVersion")
+_HOLD_UP_REMOVALS = (
+    "olm-pod-unready",
+    "packageserver-unavailable",
+    "namespace-stuck-terminating",
+    "dead-conversion-webhook",
+)
 
 _Key = tuple[str, str, float | None]
 
@@ -65,7 +71,7 @@ async def wait(
     cannot heal raises `StalledError` at once, and so does the deadline.
     """
     if pending() is None:
-        return
+        return None
     lookout = _Lookout(client, view, scope, deadline)
 
     async def arrive() -> None:
@@ -76,18 +82,17 @@ async def wait(
             if task:
                 task.waiting(awaited)
 
-    jobs = [asyncio.create_task(arrive()), asyncio.create_task(lookout.watch())]
+    arrival, watch = jobs = asyncio.create_task(arrive()), asyncio.create_task(lookout.watch())
     try:
         await asyncio.wait(jobs, timeout=deadline.remaining, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for job in jobs:
             job.cancel()
         await asyncio.gather(*jobs, return_exceptions=True)
+    if not arrival.cancelled():
+        return arrival.result()  # it raises if a watch was lost
     if (awaited := pending()) is not None:
-        for job in jobs:
-            if not job.cancelled():
-                job.result()  # a lost watch, or a cause that will not heal
-        await lookout.give_up(awaited)
+        await (lookout.give_up(awaited) if watch.cancelled() else watch)
 
 
 class _Lookout:
@@ -172,20 +177,21 @@ class _Lookout:
                 events.emit(events.Suspected(findings[key]))
 
     def _is_awaited(self, cause: Cause) -> bool:
-        """Whether a lasting cause bears on this wait, and not on another step of the command.
+        """Whether a cause bears on this wait, and not on another step of the command.
 
         A command that starts a catalog or removes an operator may be about to cure that cause.
         """
-        watched = self._view.all()
-        if cause.lasting_after is None:
+        watched, subject = self._view.all(), cause.subject
+        staying = [obj for obj in watched if not is_terminating(obj)]
+        if any(obj["kind"] in _CHAIN and "spec" in obj for obj in staying):
             return True
-        if any(
-            obj["kind"] in _CHAIN and "spec" in obj and not is_terminating(obj) for obj in watched
-        ):
+        if len(staying) < len(watched):
+            return cause.id in _HOLD_UP_REMOVALS and cause.lasting_after is None
+        is_catalog = subject["kind"] == "CatalogSource" or SOURCE in labels_of(subject)
+        is_staged = is_catalog and subject["kind"] == "Deployment"
+        if self._scope.olm or is_staged or ref(subject) in map(ref, watched):
             return True
-        is_catalog = cause.subject["kind"] == "Deployment" and SOURCE in labels_of(cause.subject)
-        is_near = self._scope.olm or is_catalog or ref(cause.subject) in map(ref, watched)
-        return is_near and not any(map(is_terminating, watched))
+        return cause.lasting_after is None and (is_catalog or cause.id.startswith("olm-"))
 
 
 def _complaint(obj: Object) -> str | None:

@@ -173,6 +173,7 @@ def _keep_one(cluster: Cluster, namespace: str, groups: list[Object]) -> list[st
     def claim(group: Object) -> tuple[bool, float]:
         return bool(annotations_of(group).get(labels.PROVIDED_APIS)), cluster.snapshot.age(group)
 
+    nudge = remedy.nudge(namespace, int(cluster.snapshot.now.timestamp()))
     kept = max(groups, key=claim)
     deletions = (kubectl("delete", group) for group in groups if group is not kept)
-    return [comment(f"Keep one, such as {name_of(kept)}:"), *deletions]
+    return [comment(f"Keep one, such as {name_of(kept)}:"), *deletions, nudge]

@@ -208,13 +208,13 @@ def _advice(id_: str, said: str, step: Object) -> tuple[str, list[str]]:
         )
         return message, [comment("Publish the bundle with its CRDs in apiextensions.k8s.io/v1.")]
     if id_ == "crd-upgrade-unsafe" and (dropped := _STORED_VERSION.search(said)):
-        crd, stored = kinds.CRD.new(name or "CRD"), '{"status":{"storedVersions":["VERSION"]}}'
+        crd = kinds.CRD.new(name or "CRD")
         return f"The new {what} drops version {dropped[1]}, in which resources may be stored.", [
             comment(
                 f"Publish a bundle that keeps {dropped[1]}. Or make another VERSION the stored one,"
             ),
             comment("rewrite every resource, and record that:"),
-            remedy.kubectl("patch", crd, "--subresource=status", "--type=merge", "-p", stored),
+            remedy.patch_status(crd, storedVersions=["VERSION"]),
         ]
     if id_ == "crd-upgrade-unsafe":
         return f"Existing resources do not fit the new {what}.", [

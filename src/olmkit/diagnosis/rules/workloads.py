@@ -78,12 +78,19 @@ def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -
         resources = dig(containers[0], "resources", default={}) if containers else {}
         limit = {"memory": _larger(str(dig(resources, "limits", "memory", default="")))}
         raised = resources | {"limits": resources.get("limits", {}) | limit}
-        return [remedy.patch(install.subscription, spec={"config": {"resources": raised}})]
+        return [
+            remedy.patch(install.subscription, spec={"config": {"resources": raised}}),
+            remedy.reinstall(csv),
+        ]
     if trouble.fault is Fault.UNSCHEDULABLE and install:
         field = "resources" if "Insufficient" in trouble.said else "nodeSelector"
         if field in config:
             drop = remedy.patch(install.subscription, spec={"config": {field: None}})
-            return [comment(f"No node suits the {field} that the Subscription sets:"), drop]
+            return [
+                comment(f"No node suits the {field} that the Subscription sets:"),
+                drop,
+                remedy.reinstall(csv),
+            ]
         steps.append(comment("The Subscription's spec.config overrides all three."))
     if cures.needs_credentials(trouble) and trouble.pod:
         account = kinds.SERVICE_ACCOUNT.new(
@@ -99,6 +106,7 @@ def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -
             steps += [
                 comment("To run another image for now:"),
                 remedy.json_patch(csv, path, "IMAGE"),
+                remedy.reinstall(csv),
             ]
     return steps
 
