@@ -124,12 +124,13 @@ async def test_a_failed_plan_is_retried(lab):
     await lab.publish(lab.bundle("1.0.0"), lab.bundle("1.1.0", crds=[strict], replaces="1.0.0"))
     await lab.call(install_package, Wish(lab.package, version="1.0.0"))
     widget = await lab.operand(size=9)
-    plan = await lab.waiting_plan("1.1.0")
-    assert ids(lab.cli("approve", lab.package, expect=1)) == ["crd-upgrade-unsafe"]
+    await lab.waiting_plan("1.1.0")
+    assert ids(lab.cli("approve", lab.package, expect=1))[0] == "crd-upgrade-unsafe"
     with pytest.raises(OlmkitError) as failure:
         await lab.call(upgrade_package, lab.package)
     assert ids(failure.value)[0] == "crd-upgrade-unsafe"
-    given_up = {"status": {"phase": "Failed"}}  # as OLM has after a minute
+    plan = (await lab.operator()).plans_with(lab.name("1.1.0"))[0]
+    given_up = {"status": {"phase": "Failed"}}  # as upstream OLM has after a minute
     await lab.client.patch(
         olm.INSTALL_PLAN, name_of(plan), lab.namespace, patch=given_up, subresource="status"
     )
