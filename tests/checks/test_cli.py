@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from olmkit.checks.validate import validate
 from tests import builders
 from tests.checks.edits import GONE, write
 from tests.support import EXAMPLE, olmkit, olmkit_json
@@ -42,6 +43,13 @@ def test_every_version_of_a_package_is_checked(tmp_path):
     result = olmkit_json("bundle", "validate", package, expect=1)
     assert len(result["bundles"]) == 2
     assert [finding["id"] for finding in result["findings"]] == ["bundle-invalid"]
+
+
+def test_many_bundles_give_the_same_findings_from_several_processes(tmp_path):
+    folders = [write(tmp_path / str(n), {"spec/replaces": f"Bad{n}"}) for n in range(16)]
+    findings = olmkit_json("bundle", "validate", *folders, expect=1)["findings"]
+    assert findings == validate(*folders, jobs=1).to_json()["findings"]
+    assert len(findings) == len(folders)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")

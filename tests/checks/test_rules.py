@@ -101,6 +101,7 @@ MISTAKES = {
     ],
     "error install-mode-unsupported": [csv("spec/installModes", GONE)],
     "error kind-unsupported": [{"extras": [manifest("Job", "batch/v1")]}],
+    "warning kind-unsupported": [{"extras": [manifest("Secret", "example.com/v1")]}],
     "error manifest-invalid": [{"crd": {"metadata/namespace": "shop"}}],
     "warning min-kube-version-missing": [csv("spec/minKubeVersion", GONE)],
     "warning operator-pod-unready": [

@@ -9,11 +9,11 @@ _TEXTS = {str: str}
 _INT_OR_STRING = (int, str)
 _SELECTOR = Record(matchLabels=_TEXTS, matchExpressions=[Record("key operator", values=[str])])
 _METADATA = Record(
-    "name generateName namespace selfLink uid resourceVersion creationTimestamp",
+    "name generateName namespace selfLink uid resourceVersion",
     generation=int,
     finalizers=[str],
     **alike(_TEXTS, "labels annotations"),
-    **alike(object, "ownerReferences managedFields"),
+    **alike(object, "creationTimestamp ownerReferences managedFields"),
 )
 _RULE = Record(**alike([str], "apiGroups resources resourceNames nonResourceURLs verbs"))
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from olmkit.bundle.load import inspect_bundle
 from olmkit.bundle.model import Bundle
+from olmkit.bundle.problems import Problems
+from olmkit.catalog.workers import Workers
 from olmkit.checks import suites
 from olmkit.checks.report import Report
 from olmkit.checks.rules import (
@@ -27,6 +30,7 @@ from olmkit.findings import Finding, by_severity
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 
+_BUNDLES_PER_PROCESS = 8  # fewer do not repay its start
 _TOPICS = (
     *(metadata, fields, csv, kubernetes, crds, examples),
     *(deployments, images, webhooks, rbac, manifests),
@@ -50,36 +54,54 @@ def validate(
     ignore: Collection[str] = (),
     strict: bool = False,
     registry: RegistryOptions | None = None,
+    jobs: int = 1,
 ) -> Report:
     """Check bundle folders, bundle images, and every version in package folders.
 
     `select` is a label selector for the optional suites, and `values` are their settings.
-    `external` names programs to run on each bundle. It blocks while it asks a registry.
+    `external` names programs to run on each bundle. `jobs` is how many processes may share the
+    work. It blocks while it asks a registry.
     """
     values = values or {}
-    target, optional = _target(k8s_version or values.get("k8s-version")), suites.select(select)
-
-    def examine(folder: Path) -> Iterator[Finding]:
-        bundle, problems = inspect_bundle(folder)
-        yield from (
-            _check(Subject(bundle, target, values, registry), optional) if bundle else problems
-        )
-        for program in external:
-            from olmkit.checks.external import run_validator
-
-            yield from run_validator(program, folder)
-
+    suites.select(select)  # a bad selector is refused before anything is pulled
+    target = _target(k8s_version or values.get("k8s-version"))
+    examination = _Examination(target, select, values, external, registry)
     found = {
         str(folder) if Path(reference).exists() else str(reference): folder
         for reference in references
         for folder in bundle_folders(local_folder(reference, registry))
     }
-    findings = (
-        relocated(finding, folder, name)
-        for name, folder in found.items()
-        for finding in examine(folder)
-    )
+    with Workers(min(jobs, len(found) // _BUNDLES_PER_PROCESS)) as workers:
+        results = workers.map(examination.run, found.values(), ahead=len(found))
+        findings = [
+            relocated(finding, folder, name)
+            for (name, folder), result in zip(found.items(), results, strict=True)
+            for finding in result
+        ]
     return Report.of(findings, found, ignore=ignore, strict=strict)
+
+
+class _Examination(NamedTuple):
+    target: Version | None
+    select: str
+    values: Mapping[str, str]
+    external: Sequence[str]
+    registry: RegistryOptions | None
+
+    def run(self, folder: Path) -> list[Finding]:
+        problems = Problems()
+        with problems.collecting():  # one unreadable package file must not hide other bundles
+            bundle, findings = inspect_bundle(folder)
+        if problems.fatal:
+            return problems.findings
+        if bundle:
+            subject = Subject(bundle, self.target, self.values, self.registry)
+            findings = list(_check(subject, suites.select(self.select)))
+        for program in self.external:
+            from olmkit.checks.external import run_validator
+
+            findings += run_validator(program, folder)
+        return findings
 
 
 def _check(subject: Subject, optional: Sequence[Rules]) -> Iterator[Finding]:

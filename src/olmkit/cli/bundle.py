@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from olmkit.cli import output, progress
+from olmkit.cli import output
 from olmkit.cli.bundle_generate import generate
 from olmkit.cli.options import examples, output_option, together
 from olmkit.cli.registry import registry_options
@@ -116,6 +116,7 @@ def validate(
             select=select_optional,
             values=optional_values,
             external=list(filter(None, alpha_select_external.split(os.pathsep))),
+            jobs=os.cpu_count() or 1,
             **options,
         )
     what = report.bundles[0] if len(report.bundles) == 1 else f"{len(report.bundles)} bundles"
@@ -156,6 +157,7 @@ def push(folder: Path, image: str, registry: RegistryOptions, output_format: str
     It prints the image pinned by digest. The same files always give the same digest.
     """
     from olmkit.bundle.push import push_bundle
+    from olmkit.cli import progress
 
     pinned = progress.run(push_bundle(folder, image, registry))
     if output_format == "json":
@@ -166,8 +168,11 @@ def push(folder: Path, image: str, registry: RegistryOptions, output_format: str
 
 def _progress_of_pulls(*references: str) -> AbstractContextManager[None]:
     """Folders are checked in less time than the live view takes to load."""
-    is_local = all(Path(reference).exists() for reference in references)
-    return nullcontext() if is_local else progress.showing_progress()
+    if all(Path(reference).exists() for reference in references):
+        return nullcontext()
+    from olmkit.cli import progress
+
+    return progress.showing_progress()
 
 
 def _finish(report: "Report", what: str, output_format: str) -> None:

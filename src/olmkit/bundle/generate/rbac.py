@@ -18,6 +18,7 @@ def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
     grants: Grants = {scope: {} for scope in _SCOPES.values()}
     roles = {_key(role.value): role for role in inputs.of_kind("Role", "ClusterRole")}
     absorbed = {}
+    spent: list[Document] = []
     for document in inputs.of_kind(*_SCOPES):
         binding = document.value
         subjects = binding.get("subjects", [])
@@ -31,10 +32,10 @@ def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
                 rules += role.value.get("rules", [])
             absorbed[_role_of(binding)] = role
             binding["subjects"] = [subject for subject in subjects if subject not in ours]
-            if not binding["subjects"]:
-                inputs.take([document])
+            spent += [] if binding["subjects"] else [document]
         elif ours:
             _keep_binding(inputs, document, ours)
+    inputs.take(spent)
     still_bound = {_role_of(binding.value) for binding in inputs.of_kind(*_SCOPES)}
     inputs.take(r for key, r in absorbed.items() if key not in still_bound and not _aggregates(r))
     for account in inputs.take(

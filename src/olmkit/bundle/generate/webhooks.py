@@ -44,8 +44,9 @@ def _conversion(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Objec
     shared: dict[str, Object] = {}
     for document in inputs.of_kind(CRD_KIND):
         conversion = dig(document.value, "spec", "conversion", default={})
-        webhook = conversion.get("webhook") or conversion
-        client = webhook.get("clientConfig") or webhook.get("webhookClientConfig")
+        is_beta = document.value.get("apiVersion") == "apiextensions.k8s.io/v1beta1"
+        webhook = conversion if is_beta else conversion.get("webhook", {})
+        client = webhook.get("webhookClientConfig" if is_beta else "clientConfig")
         if route := _route(dig(client, "service"), inputs, deployments):
             definition = {"type": "ConversionWebhook", **_DEFAULTS, **route, "conversionCRDs": []}
             if reviews := webhook.get("conversionReviewVersions"):

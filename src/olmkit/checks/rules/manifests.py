@@ -8,6 +8,7 @@ from olmkit.checks.apiserver import names
 from olmkit.checks.node import Node, Refusal, refused
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
+from olmkit.objects import group_of
 
 rule = Rules()
 
@@ -31,6 +32,15 @@ def kinds_are_supported(subject: Subject) -> Iterator[Finding]:
             remedy = _INSTEAD.get(kind.value, "Remove it, and let the operator create it.")
             message = f"OLM does not install a {kind.value} from a bundle"
             yield kind.error("kind-unsupported", message, remedy)
+
+
+@rule
+def kinds_are_not_namesakes(subject: Subject) -> Iterator[Finding]:
+    for manifest in subject.of_kind("ConfigMap", "Secret", "Service", "ServiceAccount"):
+        if group := group_of(manifest.text("apiVersion")):
+            message = f"OLM goes by the kind alone, and creates this {group} resource as a core one"
+            remedy = "If it is a sample, move it to alm-examples."
+            yield manifest.at("apiVersion").warning("kind-unsupported", message, remedy)
 
 
 @rule

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from itertools import product
 from typing import NamedTuple
 
@@ -75,60 +74,52 @@ def images_are_the_same(old: Subject, new: Subject) -> Iterator[Finding]:
         yield after[added[0]].finding("images-changed", "info", "the images change", remedy, lines)
 
 
-class _Grant(NamedTuple):
-    """Rights to one resource. Any part may be `*`."""
+class _Target(NamedTuple):
+    """What a rule gives rights to. Any part but the scope may be `*`."""
 
     scope: str
     group: str
     resource: str
     name: str
-    verbs: tuple[str, ...]
 
-    def covers(self, other: "_Grant") -> bool:
-        """Whether it applies wherever the other does, verbs aside."""
-        return (
-            self.scope in ("cluster", other.scope)
-            and self.group in ("*", other.group)
-            and fnmatchcase(other.resource, self.resource)
-            and self.name in ("*", other.name)
-        )
+    def and_wider(self) -> Iterator["_Target"]:
+        """This target, and those whose rights apply to it too."""
+        resources = self.resource, "*", f"*/{self.resource.partition('/')[2]}"
+        choices = (self.scope, "cluster"), (self.group, "*"), resources, (self.name, "*")
+        return map(_Target._make, product(*choices))
 
     def __str__(self) -> str:
-        target = ".".join(filter(None, (self.resource, self.group)))
-        named = "" if self.name == "*" else f" named {self.name}"
-        return f"{', '.join(self.verbs)} on {target}{named}, in the {self.scope}"
+        resource, slash, part = self.resource.partition("/")
+        what = ".".join(filter(None, (resource, self.group))) + slash + part
+        return f"{what}{'' if self.name == '*' else f' named {self.name}'}, in the {self.scope}"
 
 
 @rule
 def permissions_do_not_grow(old: Subject, new: Subject) -> Iterator[Finding]:
     """All accounts count as one, so that renaming an account is no new right."""
-    before = {grant for grant, _ in _grants(old)}
+    before: dict[_Target, set[str]] = {}
+    for target, item in _grants(old):
+        before.setdefault(target, set()).update(item.get("verbs") or ())
     added: dict[str, Node] = {}
-    for grant, node in _grants(new):
-        if grant not in before:
-            held = {verb for other in before if other.covers(grant) for verb in other.verbs}
-            verbs = tuple(verb for verb in grant.verbs if held.isdisjoint((verb, "*")))
-            if verbs:
-                added.setdefault(str(grant._replace(verbs=verbs)), node)
+    for target, item in _grants(new):
+        held = {verb for wider in target.and_wider() for verb in before.get(wider, ())}
+        if verbs := [verb for verb in item.get("verbs") or () if held.isdisjoint((verb, "*"))]:
+            added.setdefault(f"{', '.join(verbs)} on {target}", item)
     if added:
         message, remedy = "the operator gains permissions", "Name them in the release notes."
         yield next(iter(added.values())).warning("permissions-added", message, remedy, list(added))
 
 
-def _grants(subject: Subject) -> Iterator[tuple[_Grant, Node]]:
+def _grants(subject: Subject) -> Iterator[tuple[_Target, Node]]:
     for holder in subject.permissions + _bound_roles(subject):
         is_wide = "clusterPermissions" in holder.path or holder.get("kind") == "ClusterRole"
         for item in holder.each("rules"):
-            targets = [
+            resources = [
                 *product(item.get("apiGroups") or (), item.get("resources") or ()),
                 *(("", url) for url in item.get("nonResourceURLs") or ()),
             ]
-            verbs = tuple(item.get("verbs") or ())
-            for (group, resource), name in product(targets, item.get("resourceNames") or ["*"]):
-                yield (
-                    _Grant("cluster" if is_wide else "namespace", group, resource, name, verbs),
-                    item,
-                )
+            for (group, resource), name in product(resources, item.get("resourceNames") or ["*"]):
+                yield _Target("cluster" if is_wide else "namespace", group, resource, name), item
 
 
 def _bound_roles(subject: Subject) -> list[Node]:
