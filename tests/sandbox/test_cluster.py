@@ -18,7 +18,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError
 from olmkit.sandbox import cluster as starting
 from olmkit.sandbox.background import in_thread
-from tests.sandbox.helpers import eventually, ready, servers_under, workload
+from tests.sandbox.helpers import eventually, ready, servers_under, until, workload
 
 
 def listening(pid):
@@ -62,7 +62,7 @@ async def test_a_request_without_credentials_is_refused(bare_cluster):
 
 
 async def test_it_has_the_default_roles_and_priorities(client):
-    assert await client.get(kinds.CLUSTER_ROLE, "cluster-admin")
+    await until(client, kinds.CLUSTER_ROLE.new("view"), lambda role: role["rules"])
     assert await client.get(kinds.ROLE, "extension-apiserver-authentication-reader", "kube-system")
     await client.request("GET", "/apis/scheduling.k8s.io/v1/priorityclasses/system-node-critical")
 

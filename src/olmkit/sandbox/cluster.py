@@ -15,7 +15,7 @@ from olmkit.kube.config import Config
 from olmkit.sandbox import state
 from olmkit.sandbox.background import alongside
 from olmkit.sandbox.binaries import find
-from olmkit.sandbox.plane import ControlPlane, PortTakenError, free_port
+from olmkit.sandbox.plane import ControlPlane, Features, PortTakenError, free_port
 from olmkit.sandbox.processes import process_group
 from olmkit.sandbox.releases import dotted
 
@@ -30,13 +30,17 @@ async def start(
     binaries: str | os.PathLike[str] | None = None,
     audit: bool = False,
     eager: bool = False,
+    aggregate_roles: bool = True,
     name: str | None = None,
 ) -> AsyncIterator[state.Sandbox]:
     """A sandbox that ends with the block. Unless `bare`, the built-in OLM runs on it.
 
+    The node and OLM share the caller's event loop. If a server dies, the block is cancelled and an
+    OlmkitError says why.
+
     With `eager`, the block begins as soon as requests are served; the default roles and
-    Kubernetes' controllers follow within seconds. The node and OLM share the caller's event loop.
-    If a server dies, the block is cancelled and an OlmkitError says why.
+    Kubernetes' controllers follow within seconds. Without `aggregate_roles`, roles such as `view`
+    and `edit` stay empty, which spares rewriting them for every CRD that OLM installs.
     """
     found = await find(k8s_version, binaries)
     name = name or f"temp-{secrets.token_hex(4)}"
@@ -45,7 +49,8 @@ async def start(
         box = state.Sandbox(name, dotted(found.version), bare, os.getpid(), folder)
         group = await stack.enter_async_context(process_group())
         proxy = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        plane = ControlPlane(found, folder, group, proxy_port=proxy.getsockname()[1], audit=audit)
+        features = Features(proxy.getsockname()[1], audit, aggregate_roles)
+        plane = ControlPlane(found, folder, group, features)
         with events.task(f"Starting Kubernetes {box.kubernetes}"):
             config = await _boot(plane, box)
         await stack.enter_async_context(alongside(plane.watch()))

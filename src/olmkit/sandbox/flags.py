@@ -30,7 +30,6 @@ _NEWEST_TRIED = (1, 34)
 
 # Those that need no real node, storage or cloud.
 _CONTROLLERS = (
-    "clusterrole-aggregation",
     "cronjob",
     "daemonset",
     "deployment",
@@ -112,10 +111,11 @@ def apiserver(version: Version, port: int, *, audit: bool) -> list[str]:
     )
 
 
-def controller_manager(version: Version) -> list[str]:
+def controller_manager(version: Version, *, aggregate_roles: bool) -> list[str]:
+    optional = ["clusterrole-aggregation"] if aggregate_roles else []
     return _arguments(
         kubeconfig=KUBECONFIG,
-        controllers=",".join(_CONTROLLERS),
+        controllers=",".join([*_CONTROLLERS, *optional]),
         leader_elect=False,
         secure_port=0,
         port=0 if version < (1, 22) else None,

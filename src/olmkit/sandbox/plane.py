@@ -4,6 +4,7 @@ import asyncio
 import re
 import shutil
 import socket
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,17 +23,23 @@ from olmkit.sandbox.processes import Child, ProcessGroup
 _COMPLAINT = re.compile(r'[EF]\d{4} |\{"level":"(error|panic|fatal)"|Error:|panic:|fatal error:')
 
 
+@dataclass(frozen=True, slots=True)
+class Features:
+    proxy_port: int
+    audit: bool
+    aggregate_roles: bool
+
+
 class ControlPlane:
     """The three servers. Each `start_` method returns as soon as its processes exist."""
 
     def __init__(
-        self, binaries: Binaries, folder: Path, group: ProcessGroup, *, proxy_port: int, audit: bool
+        self, binaries: Binaries, folder: Path, group: ProcessGroup, features: Features
     ) -> None:
         self._binaries = binaries
         self._folder = folder
         self._group = group
-        self._proxy_port = proxy_port
-        self._audit = audit
+        self._features = features
         self._ended: asyncio.Queue[Child] = asyncio.Queue()
         self._watchers: list[asyncio.Task[str]] = []
 
@@ -47,18 +54,20 @@ class ControlPlane:
             await asyncio.sleep(0.005)
 
     async def start_apiserver(self, port: int) -> Config:
-        if self._audit:
+        if self._features.audit:
             files.write(self._folder / flags.AUDIT_POLICY, msgspec.json.encode(flags.AUDITED))
         await self._spawn(
             self._binaries.apiserver,
-            flags.apiserver(self._binaries.version, port, audit=self._audit),
-            HTTPS_PROXY=f"http://127.0.0.1:{self._proxy_port}",
+            flags.apiserver(self._binaries.version, port, audit=self._features.audit),
+            HTTPS_PROXY=f"http://127.0.0.1:{self._features.proxy_port}",
             SSL_CERT_FILE=flags.AUTHORITY,
         )
         return self.credentials.write_kubeconfig(port)
 
     async def start_controllers(self) -> None:
-        arguments = flags.controller_manager(self._binaries.version)
+        arguments = flags.controller_manager(
+            self._binaries.version, aggregate_roles=self._features.aggregate_roles
+        )
         await self._spawn(self._binaries.controller_manager, arguments)
 
     async def watch(self) -> NoReturn:
