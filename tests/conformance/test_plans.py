@@ -62,6 +62,17 @@ async def test_a_rejected_crd_shows_in_the_plan_and_holds_the_csv(world):
     assert missing == {"CustomResourceDefinition", "ServiceAccount"}
 
 
+async def test_a_csv_that_repeats_a_variable_is_refused_though_a_deployment_is_not(world):
+    csv = world.csv()
+    pod = csv["spec"]["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"]
+    pod["containers"][0]["env"] = [{"name": "LEVEL", "value": value} for value in "12"]
+
+    await world.offer(csv)
+
+    plan = await world.plan(message=f"error creating csv {world.name()}")
+    assert "duplicate" in plan["status"]["message"].lower()
+
+
 async def test_a_scoped_account_installs_only_once_it_has_the_rights(world):
     await world.put(kinds.SERVICE_ACCOUNT, "installer")
     await world.offer(

@@ -120,6 +120,14 @@ async def test_twenty_operators_converge_while_the_process_is_killed_at_random(
     assert await converge(client, 20, short_life) > 5
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["1.17", "1.22"])
+async def test_it_installs_and_upgrades_on_old_kubernetes(fresh_cluster, version):
+    async with Client(fresh_cluster(version).config) as client, World(client) as world:
+        await install_and_upgrade(world)
+        await assert_done_once(world)
+
+
 async def quiet(proxy, seconds):
     """Wait until nothing has been written for that long."""
     seen = None

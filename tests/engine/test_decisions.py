@@ -180,13 +180,15 @@ def test_a_csv_is_pruned_and_filled_in_as_upstreams_types_do():
         "description": None,
         "version": 1.5,
         "installModes": [{"type": "OwnNamespace"}],
-        "webhookdefinitions": [{"generateName": "a", "sideEffects": None}],
+        "keywords": [None],
+        "webhookDefinitions": [{"generateName": "a", "sideEffects": None, "containerPort": 0}],
     }
     assert schemas.conform(spec, schemas.CSV) == {
         "displayName": "",
         "version": 1.5,
         "installModes": [{"type": "OwnNamespace", "supported": False}],
-        "webhookdefinitions": [{"generateName": "a"}],
+        "keywords": [""],
+        "webhookdefinitions": [{"generateName": "a", "containerPort": 443}],
     }
 
 

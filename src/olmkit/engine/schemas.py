@@ -1,8 +1,8 @@
 """The schemas of OLM's API.
 
-They refuse and prune what upstream's do, down to the Kubernetes types that OLM embeds. Those stay
-opaque, since spelling them out is what makes upstream's CRDs slow to install; the API server
-checks them when they become a Deployment.
+They refuse and prune what upstream's do. Of the Kubernetes types that OLM embeds, they spell out
+only what the engine edits and what a Deployment would let through: the rest is what makes
+upstream's CRDs slow to install, and the API server checks it when it becomes a Deployment.
 """
 
 from typing import Any
@@ -27,6 +27,11 @@ def array(items: Object) -> Object:
     return {"type": "array", "items": items}
 
 
+def keyed(items: Object, *keys: str) -> Object:
+    """A list in which no two items have the same keys."""
+    return array(items) | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": keys}
+
+
 def one_of(*values: str) -> Object:
     return STRING | {"enum": list(values)}
 
@@ -37,7 +42,14 @@ _SELECTOR = record(
 )
 _ICON = record("base64data mediatype")
 
-_DESCRIPTORS = array(OPAQUE | record("path"))
+_DESCRIPTORS = array(
+    record(
+        "path",
+        "description displayName",
+        **{"x-descriptors": STRINGS},
+        value=STRING | {"format": "byte"},
+    )
+)
 _DESCRIBED = {
     "resources": array(record("kind name version")),
     "actionDescriptors": _DESCRIPTORS,
@@ -62,10 +74,37 @@ _RULE = record(
     nonResourceURLs=STRINGS,
 )
 _PERMISSIONS = array(record("rules serviceAccountName", rules=array(_RULE)))
+_ENV = record("name", "value", valueFrom=OPAQUE)
+_MOUNTS = array(OPAQUE | record("mountPath name"))
+_NAMED = OPAQUE | record("name")
+_PORT = OPAQUE | record(
+    "containerPort", containerPort=INTEGER, protocol=STRING | {"default": "TCP"}
+)
+_CONTAINERS = array(
+    OPAQUE
+    | record(
+        "name",
+        env=keyed(_ENV, "name"),
+        envFrom=array(OPAQUE),
+        ports=keyed(_PORT, "containerPort", "protocol"),
+        volumeMounts=_MOUNTS,
+    )
+)
+_POD = OPAQUE | record(
+    "containers",
+    "serviceAccountName",
+    affinity=OPAQUE,
+    containers=_CONTAINERS,
+    imagePullSecrets=keyed(_NAMED, "name"),
+    initContainers=_CONTAINERS,
+    tolerations=array(OPAQUE),
+    volumes=array(_NAMED),
+)
+_TEMPLATE = record(metadata=OPAQUE | record(annotations=STRING_MAP, labels=STRING_MAP), spec=_POD)
 _DEPLOYMENT = record(
     "name spec",
     label=STRING_MAP,
-    spec=OPAQUE | record("selector template", selector=_SELECTOR, template=OPAQUE),
+    spec=OPAQUE | record("selector template", selector=_SELECTOR, template=_TEMPLATE),
 )
 _WEBHOOK = record(
     "admissionReviewVersions generateName sideEffects type",
@@ -170,14 +209,14 @@ SUBSCRIPTION = record(
     config=record(
         affinity=OPAQUE,
         annotations=STRING_MAP,
-        env=array(record("name", "value", valueFrom=OPAQUE)),
+        env=array(_ENV),
         envFrom=array(OPAQUE),
         nodeSelector=STRING_MAP,
         resources=OPAQUE,
         selector=_SELECTOR,
         tolerations=array(OPAQUE),
-        volumeMounts=array(OPAQUE | record("mountPath name")),
-        volumes=array(OPAQUE | record("name")),
+        volumeMounts=_MOUNTS,
+        volumes=array(_NAMED),
     ),
 )
 
@@ -185,23 +224,32 @@ SUBSCRIPTION = record(
 def conform(value: Any, schema: Object) -> Any:
     """A value as it leaves upstream's Go types, which every bundle's CSV passes through.
 
-    Nulls and unknown fields go, and missing strings and booleans get their zero value. What has
-    the wrong type stays, for the API server to refuse.
+    Keys match in any case. Nulls and unknown fields go, and missing strings and booleans get
+    their zero value. What has the wrong type stays, for the API server to refuse.
     """
     if value is None:
-        return _zero(schema)
+        value = {} if schema.get("type") == "object" else _zero(schema)
     if isinstance(value, list) and "items" in schema:
         return [conform(item, schema["items"]) for item in value]
     if not isinstance(value, dict) or schema.get("type") != "object":
         return value
     if "additionalProperties" in schema:
         return {key: conform(item, schema["additionalProperties"]) for key, item in value.items()}
+    return _conform_record(value, schema)
+
+
+def _conform_record(value: Object, schema: Object) -> Object:
     known = schema.get("properties", {})
-    keeps_unknown = "x-kubernetes-preserve-unknown-fields" in schema
+    spelling = {key.lower(): key for key in known}
     fields = {key: _zero(known[key]) for key in schema.get("required", ())}
-    for key, item in value.items():
-        if item is not None and (key in known or keeps_unknown):
-            fields[key] = conform(item, known[key]) if key in known else item
+    fields |= {key: inner["default"] for key, inner in known.items() if "default" in inner}
+    for written, item in value.items():
+        key = spelling.get(written.lower())
+        if key is None:
+            if "x-kubernetes-preserve-unknown-fields" in schema:
+                fields[written] = item
+        elif item or (item is not None and {"default", "pattern"}.isdisjoint(known[key])):
+            fields[key] = conform(item, known[key])
     return {key: item for key, item in fields.items() if item is not None}
 
 

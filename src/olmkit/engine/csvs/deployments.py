@@ -28,8 +28,7 @@ def build(csv: Object, item: Object, config: Object, secret: Object | None) -> O
     """The Deployment for an item of the CSV, given its Subscription's `config` and certificate."""
     spec = copy.deepcopy(item["spec"]) | {"revisionHistoryLimit": 1}
     template = spec["template"]
-    pod = template["spec"] = template.get("spec") or {}
-    pod["containers"] = pod.get("containers") or []
+    pod = template.setdefault("spec", {"containers": []})
     extra = config.get("annotations", {})
     annotations = extra | annotations_of(template) | annotations_of(csv)
     if secret:
@@ -99,7 +98,7 @@ def trouble(wanted: Object, live: Object | None) -> Trouble | None:
     if old != new:
         return Trouble("drifted", f"installing: deployment changed old hash={old}, new hash={new}")
     expected, found = (annotations_of(each["spec"]["template"]) for each in (wanted, live))
-    if edited := [key for key, value in expected.items() if found.get(key) != (value or "")]:
+    if edited := [key for key, value in expected.items() if found.get(key) != value]:
         return Trouble("drifted", f"installing: unexpected annotation on deployment: {edited[0]}")
     observed = (
         dig(live, "status", "observedGeneration", default=0) >= live["metadata"]["generation"]
