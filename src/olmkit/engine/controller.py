@@ -72,6 +72,11 @@ class Controller:
     delay: float = 0
     """Gather changes for this long: for summaries that nothing else waits on."""
 
+    def keys(self, engine: Engine, changed: Object) -> Iterable[Key]:
+        for kind, trigger in self.triggers.items():
+            if kind.name == changed["kind"]:
+                yield from trigger(engine, changed)
+
 
 def itself(_: Engine, obj: Object) -> list[Key]:
     return [key_of(obj)]

@@ -48,21 +48,20 @@ _CONTROLLERS = (
 
 _WATCHED = (
     *map(Selection, olm.CUSTOM_KINDS),
-    *map(Selection, (kinds.API_SERVICE, kinds.CRD, kinds.NAMESPACE, kinds.SERVICE_ACCOUNT)),
-    *map(
-        Selection, (kinds.CLUSTER_ROLE, kinds.CLUSTER_ROLE_BINDING, kinds.ROLE, kinds.ROLE_BINDING)
-    ),
+    Selection(kinds.API_SERVICE),
+    Selection(kinds.CLUSTER_ROLE),
+    Selection(kinds.CLUSTER_ROLE_BINDING),
     Selection(kinds.CONFIG_MAP, metadata_only=True),
-    *(
-        Selection(kind, labels=marks.MANAGED)
-        for kind in (
-            kinds.DEPLOYMENT,
-            kinds.MUTATING_WEBHOOKS,
-            kinds.SECRET,
-            kinds.SERVICE,
-            kinds.VALIDATING_WEBHOOKS,
-        )
-    ),
+    Selection(kinds.CRD),
+    Selection(kinds.DEPLOYMENT, labels=marks.MANAGED),
+    Selection(kinds.MUTATING_WEBHOOKS, labels=marks.MANAGED),
+    Selection(kinds.NAMESPACE),
+    Selection(kinds.ROLE),
+    Selection(kinds.ROLE_BINDING),
+    Selection(kinds.SECRET, labels=marks.MANAGED),
+    Selection(kinds.SERVICE, labels=marks.MANAGED),
+    Selection(kinds.SERVICE_ACCOUNT),
+    Selection(kinds.VALIDATING_WEBHOOKS, labels=marks.MANAGED),
 )
 
 
@@ -79,10 +78,9 @@ async def running(
 
     def dispatch(before: Object | None, after: Object | None) -> None:
         for obj in filter(None, (before, after)):
-            for controller, queue in zip(_CONTROLLERS, queues, strict=False):
-                for kind, trigger in controller.triggers.items():
-                    for key in trigger(engine, obj) if kind.name == obj["kind"] else ():
-                        queue.add(key, controller.delay)
+            for controller, queue in zip(_CONTROLLERS, queues, strict=True):
+                for key in controller.keys(engine, obj):
+                    queue.add(key, controller.delay)
 
     cache = Cache(dispatch)
     writer = Writer(client, cache, (selection.kind for selection in _WATCHED))

@@ -1,21 +1,20 @@
-"""Takes each CSV through its phases, and cleans up after it."""
+"""Takes each CSV through its phases."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.engine import marks
-from olmkit.engine.controller import Controller, Engine, neighbours, owners
-from olmkit.engine.csvs import facts, lineage, permissions, phases, serving
+from olmkit.engine.controller import Controller, Engine
+from olmkit.engine.csvs import cleanup, facts, permissions, phases
 from olmkit.engine.csvs.installation import Installation
 from olmkit.engine.csvs.phases import State
+from olmkit.engine.csvs.triggers import TRIGGERS
 from olmkit.engine.groups import rules
 from olmkit.engine.plans.steps import is_running
-from olmkit.engine.runtime.cache import Key, key_of
+from olmkit.engine.runtime.cache import Key
 from olmkit.engine.runtime.failures import is_lasting
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
@@ -39,7 +38,7 @@ async def _reconcile(engine: Engine, key: Key) -> float | None:
     if csv is None:
         return None
     if is_terminating(csv):
-        await _finalize(engine, csv)
+        await cleanup.finalize(engine, csv)
         return None
     if csvs.phase(csv) == "Deleting":
         await engine.writer.delete(csv)
@@ -67,9 +66,8 @@ def _is_too_early(engine: Engine, csv: Object) -> bool:
     if csvs.phase(csv):
         return False
     namespace = namespace_of(csv)
-    if "default" in permissions.accounts(csv) and not engine.cache.get(
-        kinds.SERVICE_ACCOUNT, "default", namespace
-    ):
+    default_account = engine.cache.get(kinds.SERVICE_ACCOUNT, "default", namespace)
+    if "default" in permissions.accounts(csv) and not default_account:
         return True
     return any(
         is_running(plan) and name_of(csv) in plan["spec"]["clusterServiceVersionNames"]
@@ -95,25 +93,8 @@ async def _refuse(engine: Engine, csv: Object, refusal: rules.Refusal) -> None:
 
 
 async def _advance(engine: Engine, csv: Object, group: Object) -> float | None:
-    """Go through as many states as the facts allow, and write only where that ends."""
     installation = Installation(engine, csv, group)
-    path = [State.of(csv)]
-    known, requirements = await facts.gather(engine, csv, group)
-    known = replace(known, overdue=_seconds_installing(csv) > phases.INSTALL_TIMEOUT)
-    while True:
-        if path[-1].phase == "InstallReady":
-            state = await _install(installation)
-            known, requirements = await facts.gather(engine, csv, group)
-        else:
-            state = phases.advance(path[-1], known)
-        # A failure is shown before any recovery from it, and one pass installs at most once.
-        again = state.phase == "InstallReady" and phases.INSTALLING in path[1:]
-        if state == path[-1] or again:
-            break
-        path.append(state)
-        if state.phase == "Failed":
-            break
-
+    path, requirements = await _walk(engine, csv, group, installation)
     rotate_at = installation.rotate_at()
     details: Object = {}
     if path[-1].phase not in ("Replacing", "Deleting"):
@@ -126,6 +107,27 @@ async def _advance(engine: Engine, csv: Object, group: Object) -> float | None:
     if rotate_at and path[-1].phase == "Succeeded":
         return (rotate_at - datetime.now(UTC)).total_seconds()
     return None
+
+
+async def _walk(
+    engine: Engine, csv: Object, group: Object, installation: Installation
+) -> tuple[list[State], list[Object]]:
+    """As many states as the facts allow, so that one write can record them all."""
+    path = [State.of(csv)]
+    known, requirements = await facts.gather(engine, csv, group)
+    known = replace(known, overdue=_seconds_installing(csv) > phases.INSTALL_TIMEOUT)
+    while True:
+        if path[-1].phase == "InstallReady":
+            state = await _install(installation)
+            known, requirements = await facts.gather(engine, csv, group)
+        else:
+            state = phases.advance(path[-1], known)
+        installs_again = state.phase == "InstallReady" and phases.INSTALLING in path[1:]
+        if state == path[-1] or installs_again:
+            return path, requirements
+        path.append(state)
+        if state.phase == "Failed":  # to be seen before any recovery from it
+            return path, requirements
 
 
 def _certificate_times(csv: Object, rotate_at: str) -> Object:
@@ -162,93 +164,4 @@ async def _record(engine: Engine, csv: Object, states: list[State], details: Obj
     await engine.writer.set_status(csv, status)
 
 
-async def _finalize(engine: Engine, csv: Object) -> None:
-    """Remove what the garbage collector cannot: a namespaced object owns nothing cluster-wide."""
-    finalizers = dig(csv, "metadata", "finalizers", default=[])
-    if marks.FINALIZER not in finalizers:
-        return
-    leftovers = [
-        obj
-        for kind in _CLUSTER_KINDS
-        for obj in engine.cache.labelled(kind, marks.owner_labels(csv))
-    ]
-    await tasks.gather(*map(engine.writer.delete, leftovers))
-    heirs = lineage.successors(csv, engine.csvs(namespace_of(csv)))
-    inherited = {
-        name for heir in heirs if not is_terminating(heir) for name in serving.converted_crds(heir)
-    }
-    for name in serving.converted_crds(csv) - inherited:
-        crd = engine.cache.get(kinds.CRD, name)
-        route = dig(crd, "spec", "conversion", "webhook", "clientConfig", "service", "namespace")
-        if crd and route == namespace_of(csv):
-            none = {"strategy": "None", "webhook": None}
-            await engine.writer.patch(crd, {"spec": {"conversion": none}})
-    kept = [name for name in finalizers if name != marks.FINALIZER]
-    await engine.writer.patch(csv, {"metadata": {"finalizers": kept}}, if_unchanged=True)
-
-
-def _relatives(engine: Engine, csv: Object) -> Iterable[Key]:
-    """The CSV, its chain, and any neighbour that it may have been in the way of."""
-    if labels.is_copy(csv):
-        return []
-    others = engine.csvs(namespace_of(csv))
-    chain = [*lineage.predecessors(csv, others), *lineage.successors(csv, others)]
-    return map(key_of, [csv, *chain, *(other for other in others if csvs.phase(other) == "Failed")])
-
-
-def _users_of_crd(engine: Engine, crd: Object) -> Iterable[Key]:
-    name = name_of(crd)
-    for csv in engine.csvs():
-        if any(
-            item["name"] == name for item in csvs.crds(csv, "owned") + csvs.crds(csv, "required")
-        ):
-            yield key_of(csv)
-
-
-def _owners_or_neighbours(engine: Engine, obj: Object) -> Iterable[Key]:
-    return list(_OWNERS(engine, obj)) or _NEIGHBOURS(engine, obj)
-
-
-def _named_by_subscription(_: Engine, subscription: Object) -> Iterable[Key]:
-    names = (dig(subscription, "status", field) for field in ("installedCSV", "currentCSV"))
-    return [(namespace_of(subscription), name) for name in names if name]
-
-
-def _named_by_plan(_: Engine, plan: Object) -> Iterable[Key]:
-    return [(namespace_of(plan), name) for name in plan["spec"]["clusterServiceVersionNames"]]
-
-
-def _members_and_rivals(engine: Engine, group: Object) -> Iterable[Key]:
-    rivals = rules.intersecting(group, engine.cache.all(olm.OPERATOR_GROUP))
-    return [key_of(csv) for each in (group, *rivals) for csv in engine.csvs(namespace_of(each))]
-
-
-def _waiting_neighbours(engine: Engine, obj: Object) -> Iterable[Key]:
-    return [key_of(csv) for csv in engine.csvs(namespace_of(obj)) if csvs.phase(csv) == "Pending"]
-
-
-_OWNERS = owners(olm.CSV)
-_NEIGHBOURS = neighbours(olm.CSV)
-_CLUSTER_KINDS = (
-    kinds.API_SERVICE,
-    kinds.CLUSTER_ROLE,
-    kinds.CLUSTER_ROLE_BINDING,
-    *serving.ADMISSION_KINDS.values(),
-)
-
-PHASES = Controller(
-    "ClusterServiceVersion",
-    _reconcile,
-    {
-        olm.CSV: _relatives,
-        olm.INSTALL_PLAN: _named_by_plan,
-        olm.OPERATOR_CONDITION: _waiting_neighbours,
-        olm.OPERATOR_GROUP: _members_and_rivals,
-        olm.SUBSCRIPTION: _named_by_subscription,
-        kinds.CRD: _users_of_crd,
-        kinds.SERVICE_ACCOUNT: _owners_or_neighbours,
-        kinds.ROLE: _owners_or_neighbours,
-        kinds.ROLE_BINDING: _owners_or_neighbours,
-        **dict.fromkeys((kinds.DEPLOYMENT, kinds.SECRET, kinds.SERVICE, *_CLUSTER_KINDS), _OWNERS),
-    },
-)
+PHASES = Controller("ClusterServiceVersion", _reconcile, TRIGGERS)

@@ -15,6 +15,8 @@ from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition_holds, dig, name_of, namespace_of
 
+_CONVERSION_CA = ("spec", "conversion", "webhook", "clientConfig", "caBundle")
+
 
 class Installation:
     def __init__(self, engine: Engine, csv: Object, group: Object) -> None:
@@ -45,7 +47,8 @@ class Installation:
             await tasks.gather(*map(writer.delete, self._unwanted()))
 
     def trouble(self) -> Trouble | None:
-        live = {name_of(deployment): deployment for deployment in self.live_deployments()}
+        """As upstream, it lets others edit webhooks: many operators and platforms do."""
+        live = {name_of(deployment): deployment for deployment in self._live_deployments()}
         for wanted in self._deployments():
             if found := deployments.trouble(wanted, live.get(name_of(wanted))):
                 return found
@@ -54,21 +57,21 @@ class Installation:
                 registered = self._cache.get(kinds.API_SERVICE, name_of(wanted)) or {}
                 if not (satisfies(registered, wanted) and condition_holds(registered, "Available")):
                     return Trouble("waiting", "apiServices not installed")
-            elif not self._engine.writer.has(wanted):
+            elif not self._engine.writer.exists(wanted):
                 return Trouble("drifted", "webhooks not installed")
-        if any(self._misrouted_crds()):
+        if any(not dig(crd, *_CONVERSION_CA) for crd, _ in self._misrouted_crds()):
             return Trouble("drifted", "webhooks not installed")
         # Not the bindings outside the namespace, which another install of the operator shares.
         for wanted in self._plumbing():
-            if namespace_of(wanted) == self._namespace and not self._engine.writer.has(wanted):
-                return Trouble("drifted", f"installing: {wanted['kind']} {name_of(wanted)} changed")
+            if namespace_of(wanted) == self._namespace and not self._engine.writer.exists(wanted):
+                return Trouble("drifted", f"installing: missing {wanted['kind']} {name_of(wanted)}")
         return None
 
     def rotate_at(self) -> datetime | None:
         times = (certificates.rotate_at(self._secret(item["name"])) for item in self._serving)
         return min(times, default=None)
 
-    def live_deployments(self) -> list[Object]:
+    def _live_deployments(self) -> list[Object]:
         return self._cache.labelled(kinds.DEPLOYMENT, marks.owner_labels(self._csv))
 
     async def _write_certificate(self, writer: Writer, item: Object) -> None:

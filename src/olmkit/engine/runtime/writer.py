@@ -20,10 +20,11 @@ class Writer:
     def using(self, client: Client) -> "Writer":
         return Writer(client, self._cache, self._cached.values())
 
-    def has(self, wanted: Object) -> bool:
-        """Whether `ensure` would find nothing to do."""
+    def exists(self, wanted: Object) -> bool:
+        """Whether the object is in the cache, with the labels and owners wanted."""
         kind = self._cached[wanted["apiVersion"], wanted["kind"]]
-        return satisfies(self._cache.get(kind, name_of(wanted), namespace_of(wanted)), wanted)
+        live = self._cache.get(kind, name_of(wanted), namespace_of(wanted))
+        return live is not None and satisfies(live["metadata"], wanted["metadata"])
 
     async def create(self, obj: Object) -> Object:
         if any(kind.matches(obj) for kind in olm.CUSTOM_KINDS):

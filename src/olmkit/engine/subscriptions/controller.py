@@ -3,30 +3,26 @@
 from collections.abc import Iterable, Sequence
 
 from olmkit import tasks
-from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api import labels
 from olmkit.engine import marks
 from olmkit.engine.catalogs.library import NotLoadedError
 from olmkit.engine.controller import Controller, Engine, its_namespace
-from olmkit.engine.csvs import lineage
 from olmkit.engine.groups import rules
-from olmkit.engine.plans import steps
-from olmkit.engine.runtime.cache import Key, key_of
+from olmkit.engine.runtime.cache import Key
 from olmkit.engine.setup import GLOBAL_NAMESPACE
-from olmkit.engine.subscriptions import planning, status
+from olmkit.engine.subscriptions import planning, resolving, status
 from olmkit.errors import OlmkitError
 from olmkit.objects import (
     Object,
     annotations_of,
+    condition,
     dig,
-    is_terminating,
     name_of,
     namespace_of,
     timestamp,
 )
-from olmkit.resolver.offline import EXCLUDE_GLOBAL
-from olmkit.resolver.resolve import Choice, Resolution, resolve
+from olmkit.resolver.resolve import Choice, Resolution
 
 _UNPACK_RETRY_SECONDS = 15
 
@@ -51,15 +47,10 @@ class _Namespace:
         self.statuses = {name: self._progress(each) for name, each in self.subscriptions.items()}
 
     async def reconcile(self) -> float | None:
-        if not self._may_resolve():
+        resolution = await self._resolve()
+        if resolution is None:
             await self._save(None)
-            return None
-        try:
-            resolution = await self._resolve()
-        except NotLoadedError:
-            await self._save(None)
-            return None
-        if not resolution.satisfiable:
+        elif not resolution.satisfiable:
             reason = "ErrorPreventedResolution" if resolution.error else "ConstraintsNotSatisfiable"
             await self._save(
                 [marks.condition("ResolutionFailed", True, reason, resolution.message)]
@@ -83,54 +74,21 @@ class _Namespace:
         name = dig(current, "installPlanRef", "name", default="")
         return self.engine.cache.get(olm.INSTALL_PLAN, name, self.name)
 
-    def _may_resolve(self) -> bool:
-        """Halfway through a plan or a replacement, the resolver would see a passing conflict."""
+    async def _resolve(self) -> Resolution | None:
+        """None where there is nothing to resolve, or not yet."""
         waiting = (
             status.awaits_plan(each) and not planning.is_draft(self._plan_of(each))
             for each in self.statuses.values()
         )
-        if self.group is None or all(waiting):
-            return False
-        if any(map(steps.is_running, self.engine.cache.all(olm.INSTALL_PLAN, self.name))):
-            return False
-        installed = self.engine.csvs(self.name)
-        names = set(map(name_of, installed))
-        return not any(
-            dig(csv, "spec", "replaces") in names and _is_on_its_way(csv) for csv in installed
-        )
-
-    def _visible(self) -> list[str]:
-        hidden = annotations_of(self.group or {}).get(EXCLUDE_GLOBAL) == "true"
-        return sorted({self.name} if hidden else {self.name, GLOBAL_NAMESPACE})
-
-    def _sources(self) -> list[Object]:
-        cache = self.engine.cache
-        return sorted(
-            (s for each in self._visible() for s in cache.all(olm.CATALOG_SOURCE, each)), key=key_of
-        )
-
-    async def _resolve(self) -> Resolution:
-        resolution = self._solve()
-        if not resolution.satisfiable:
-            # A catalog written just before the Subscription may not have reached the cache.
-            for namespace in self._visible():
-                for source in await self.engine.client.list(olm.CATALOG_SOURCE, namespace):
-                    self.engine.cache.assume(source)
-            resolution = self._solve()
-        return resolution
-
-    def _solve(self) -> Resolution:
-        try:
-            sources = [self.engine.catalogs.source(key_of(each)) for each in self._sources()]
-        except OlmkitError as error:
-            return Resolution(error=str(error))
-        installed = [csv for csv in self.engine.csvs(self.name) if not is_terminating(csv)]
-        if self.fails_forward:
-            installed = [csv for csv in installed if not _is_failed_past(csv, installed)]
-        subscriptions = [
+        if self.group is None or all(waiting) or resolving.is_changing(self.engine, self.name):
+            return None
+        latest = [
             each | {"status": self.statuses[name]} for name, each in self.subscriptions.items()
         ]
-        return resolve(self.name, sources, subscriptions, installed)
+        try:
+            return await resolving.resolution(self.engine, self.name, latest)
+        except NotLoadedError:
+            return None
 
     def _moved(self, choices: Sequence[Choice]) -> dict[str, str]:
         """The Subscriptions that get a new CSV, with its name. Without any, no plan is made."""
@@ -146,13 +104,10 @@ class _Namespace:
     async def _plan(self, choices: Sequence[Choice], moved: dict[str, str]) -> float | None:
         engine = self.engine
         retrying = any(
-            item["type"] == "BundleUnpackFailed"
-            for each in self.statuses.values()
-            for item in each.get("conditions", ())
+            condition(each, "BundleUnpackFailed") for each in self.subscriptions.values()
         )
-        if not retrying and any(
-            engine.catalogs.must_pull(planning.lookup(engine, c)) for c in choices
-        ):
+        pulls = any(engine.catalogs.must_pull(planning.lookup(engine, each)) for each in choices)
+        if pulls and not retrying:
             await self._save([marks.condition("BundleUnpacking", True, "UnpackingInProgress")])
         try:
             planned = await planning.plan_steps(engine, list(self.subscriptions.values()), choices)
@@ -180,7 +135,7 @@ class _Namespace:
         if outcome is None:
             kept = current.get("conditions", ())
             outcome = [item for item in kept if item["type"] in status.RESOLUTION_CONDITIONS]
-        sources = self._sources()
+        sources = resolving.visible_sources(self.engine, self.name)
         conditions = [
             status.catalog_condition(subscription, sources),
             *outcome,
@@ -198,28 +153,13 @@ class _Namespace:
 
     def _deprecations(self, subscription: Object, current: Object) -> Iterable[Object]:
         spec = subscription["spec"]
+        catalog = spec["sourceNamespace"], spec["source"]
         try:
-            package = self.engine.catalogs.package(
-                (spec["sourceNamespace"], spec["source"]), spec["name"]
-            )
+            package = self.engine.catalogs.package(catalog, spec["name"])
         except (NotLoadedError, OlmkitError):
-            return [
-                item
-                for item in current.get("conditions", ())
-                if item["type"].endswith("Deprecated")
-            ]
+            known = current.get("conditions", ())
+            return [item for item in known if item["type"].endswith("Deprecated")]
         return status.deprecations(subscription, current, package)
-
-
-def _is_on_its_way(csv: Object) -> bool:
-    if csvs.phase(csv) == "Pending":
-        return bool(csv["status"].get("reason") == "RequirementsUnknown")
-    return csvs.phase(csv) != "Failed"
-
-
-def _is_failed_past(csv: Object, installed: list[Object]) -> bool:
-    later = lineage.successors(csv, installed)
-    return csvs.phase(csv) == "Replacing" and bool(later) and csvs.phase(later[-1]) == "Failed"
 
 
 def _seeing(engine: Engine, source: Object) -> Iterable[Key]:
