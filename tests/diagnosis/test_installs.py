@@ -257,6 +257,14 @@ def test_a_webhook_configuration_that_outlived_its_csv(scene, widget):
     )
 
 
+def test_a_bundles_cluster_role_is_a_leftover_once_no_version_runs(scene, widget):
+    scene.remove(widget.crd)
+    scene.add(kinds.CLUSTER_ROLE, "metrics", labels={"olm.owner": "widget.v0.9.0"})
+    assert scene.ids() == []
+    scene.remove(widget.subscription, widget.csv)
+    scene.only("uninstall-leftovers")
+
+
 def terminate(scene, name, *conditions, since=20):
     namespace = scene.find(kinds.NAMESPACE, name)
     namespace["metadata"]["deletionTimestamp"] = ago(since)
@@ -291,6 +299,9 @@ def test_a_finalizer_whose_operator_runs_elsewhere_gets_time(scene, widget):
     assert scene.ids() == []
     terminate(scene, "tenant", *held, since=200)
     scene.only("namespace-stuck-terminating")
+    terminate(scene, "tenant", *held)
+    scene.remove(widget.subscription, widget.csv)
+    assert "finalizers" in scene.only("namespace-stuck-terminating").remedy
 
 
 def cut_off_packageserver(
@@ -334,6 +345,7 @@ def test_a_packageserver_that_crashes(scene):
         scene.find(kinds.POD, "packageserver"), "CrashLoopBackOff", last={"reason": "OOMKilled"}
     )
     assert "memory" in scene.only("packageserver-unavailable").message
+    assert (scene.ids("olm"), scene.ids("shop")) == (["packageserver-unavailable"], [])
 
 
 @pytest.mark.parametrize("phase", ["Installing", "Succeeded"])

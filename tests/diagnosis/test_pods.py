@@ -2,6 +2,10 @@
 
 import pytest
 
+from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.diagnose import root_causes
+from olmkit.diagnosis.dump import read_dump
+from olmkit.diagnosis.scope import Scope
 from olmkit.kube import kinds
 from tests.diagnosis.scenes import ago, condition, disconnect, unschedulable, waiting
 
@@ -224,3 +228,15 @@ def test_olms_own_pod_is_the_root_of_what_waits_for_it(scene, widget, name):
 def test_olm_scaled_to_zero(scene):
     scene.find(kinds.DEPLOYMENT, "olm-operator")["spec"]["replicas"] = 0
     assert "--replicas=1" in scene.only("olm-pod-unready").remedy
+
+
+def test_an_image_that_is_not_there_ends_only_a_wait_for_olm_itself(scene, widget):
+    for pod in (scene.find(kinds.POD, "olm-operator"), widget.installing().pod):
+        waiting(pod, "ErrImagePull", PULL + "not found")
+    snapshot = read_dump(scene.write())
+
+    def lasting(scope):
+        return [c.id for c in root_causes(Cluster(snapshot, scope)) if c.lasting_after is not None]
+
+    assert lasting(Scope(olm=True)) == ["olm-pod-unready"]
+    assert lasting(Scope("shop", "widget")) == []

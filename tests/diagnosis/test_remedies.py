@@ -145,6 +145,13 @@ async def test_an_operator_whose_role_was_deleted(lab):
     await cure(lab, "csv-requirements-not-met", V1)
 
 
+async def test_a_csv_deleted_from_under_its_subscription(lab):
+    await lab.install(builders.csv())
+    await lab.running(V1)
+    await lab.client.delete(olm.CSV, V1, lab.namespace)
+    await cure(lab, "csv-missing", V1)
+
+
 async def test_a_crd_left_behind(lab):
     await lab.install(builders.csv(owns=[lab.crd()]), lab.crd())
     await lab.running(V1)

@@ -14,7 +14,7 @@ from olmkit.diagnosis.cluster import OLM_NAMESPACE, OPENSHIFT_OLM_NAMESPACE, Clu
 from olmkit.diagnosis.reader import Reader
 from olmkit.diagnosis.redact import redact
 from olmkit.diagnosis.rules import conversion, leftovers, plans
-from olmkit.diagnosis.rules.olm import AUTH_READER
+from olmkit.diagnosis.rules.packageserver import AUTH_READER
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot import EVERYWHERE, LOG_BYTES, Snapshot
 from olmkit.duration import format_duration

@@ -6,7 +6,7 @@ from enum import Enum
 from math import inf
 
 from olmkit.diagnosis import refusals
-from olmkit.diagnosis.cause import SETTLED, quote, quote_condition, quote_status
+from olmkit.diagnosis.cause import SETTLED, SLOW, quote, quote_condition, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, labels_of, name_of, namespace_of
@@ -14,6 +14,8 @@ from olmkit.objects import Object, condition, condition_holds, dig, labels_of, n
 STARTUP_SECONDS = 120
 """How long a pod may take to become ready before that alone is a fault."""
 
+_LONG_RUN_SECONDS = 600
+"""A container that ran this long before it ended, as when a node restarts, is not in a loop."""
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _WRONG_ARCHITECTURE = re.compile(
@@ -55,6 +57,12 @@ class Trouble:
     def lasting_after(self) -> float | None:
         final = (Fault.IMAGE_NAME, Fault.ARCHITECTURE, Fault.SECURITY)
         return SETTLED if self.fault in final else None
+
+    @property
+    def lasting_for_olm_after(self) -> float | None:
+        """A release's images and requests are fixed, so waiting longer would not help its pods."""
+        fixed = (Fault.IMAGE, Fault.REGISTRY, Fault.UNSCHEDULABLE)
+        return SLOW if self.fault in fixed else self.lasting_after
 
     def id(self, otherwise: str) -> str:
         """Two faults have an id of their own, whoever's pod it is."""
@@ -161,8 +169,13 @@ def _failed_run(cluster: Cluster, status: Object) -> Object | None:
     # Between two crashes a container runs, and without a probe it even counts as ready.
     since = cluster.snapshot.since
     lifetime = since(last.get("startedAt")) - since(last.get("finishedAt"))
-    unproven = since(running.get("startedAt")) < lifetime < 600
-    return last if status.get("restartCount", 0) > 1 and unproven else None
+    uptime = since(running.get("startedAt"))
+    if not lifetime < _LONG_RUN_SECONDS:
+        return None
+    if last.get("reason") == "OOMKilled":
+        return last if uptime < lifetime + 30 else None
+    is_unproven = status.get("restartCount", 0) > 1 and uptime < lifetime
+    return last if is_unproven or not status.get("ready") else None
 
 
 def _crash(cluster: Cluster, pod: Object, status: Object, run: Object) -> Trouble:
@@ -193,7 +206,7 @@ def _stall(cluster: Cluster, pod: Object) -> Trouble | None:
         return Trouble(Fault.MISSING, said, (quote_condition(pod, event),), pod)
     waited = cluster.snapshot.since(condition(pod, "Ready").get("lastTransitionTime"))
     is_overdue = min(waited, cluster.snapshot.age(pod)) > STARTUP_SECONDS
-    keeps_failing = event.get("count", 1) >= 5 and "Startup probe" not in said
+    keeps_failing = event.get("count", 1) >= (6 if "Startup probe" in said else 4)
     if is_overdue or keeps_failing or dig(pod, "status", "phase") == "Failed":
         evidence = quote_condition(pod, event) if event else quote_status(pod)
         return Trouble(Fault.UNREADY, said, (evidence,), pod)

@@ -71,7 +71,7 @@ async def wait(
     cannot heal raises `StalledError` at once, and so does the deadline.
     """
     if pending() is None:
-        return None
+        return
     lookout = _Lookout(client, view, scope, deadline)
 
     async def arrive() -> None:
@@ -90,8 +90,8 @@ async def wait(
             job.cancel()
         await asyncio.gather(*jobs, return_exceptions=True)
     if not arrival.cancelled():
-        return arrival.result()  # it raises if a watch was lost
-    if (awaited := pending()) is not None:
+        await arrival  # it raises if a watch was lost
+    elif (awaited := pending()) is not None:
         await (lookout.give_up(awaited) if watch.cancelled() else watch)
 
 

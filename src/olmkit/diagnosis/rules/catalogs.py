@@ -39,7 +39,7 @@ def is_serving(cluster: Cluster, catalog: Object) -> bool:
         and (
             not address
             or connection.get("address", address) == address
-            or "image" in catalog["spec"]
+            or "image" in catalog.get("spec", {})
         )
         and not any(map(readiness.pending, workloads))
     )
@@ -62,7 +62,8 @@ def _trouble(cluster: Cluster, catalog: Object) -> Trouble | None:
             image = dig(catalog, "spec", "image", default="")
             return Trouble(Fault.REGISTRY, said, (quote(catalog, said),), image=image)
         return pods.refusal(catalog, said)
-    if "spec" not in catalog or _is_overdue(cluster, catalog, servers, state):
+    is_external = not servers and "image" not in catalog.get("spec", {})
+    if (blame and is_external) or _is_overdue(cluster, catalog, servers, state):
         return Trouble(Fault.UNREADY, "", ())
     return None
 
@@ -80,7 +81,9 @@ def _is_overdue(
         return bool(state) and all_ready and min(since) > _RECONNECT_SECONDS
     if state != "TRANSIENT_FAILURE":
         return bool(state) and snapshot.age(catalog) > pods.STARTUP_SECONDS
-    awaits_pod = "image" in catalog["spec"] and snapshot.covers(kinds.POD, namespace_of(catalog))
+    awaits_pod = "image" in catalog.get("spec", {}) and snapshot.covers(
+        kinds.POD, namespace_of(catalog)
+    )
     return not awaits_pod or snapshot.age(catalog) > 5
 
 

@@ -36,7 +36,7 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
             if any(c.get("name") == name for c in csvs.crds(csv, "owned"))
         ]
         # A bundle's CRD can name any Service. OLM points it at the real one as the CSV installs.
-        is_installing = any(csvs.phase(csv) != "Succeeded" for csv in owners)
+        is_installing = not all(map(_has_run, owners))
         if not hurt and (is_installing or not _converts(crd)):
             continue
         evidence = [quote(obj, said) for obj, said in hurt[:2]]
@@ -102,6 +102,11 @@ def service_of(crd: Object) -> Object:
     if conversion.get("strategy") != "Webhook" or not named:
         return {}
     return kinds.SERVICE.new(named.get("name", ""), named.get("namespace"))
+
+
+def _has_run(csv: Object) -> bool:
+    history = (csv.get("status", {}), *dig(csv, "status", "conditions", default=()))
+    return any(entry.get("phase") == "Succeeded" for entry in history)
 
 
 def _converts(crd: Object) -> bool:

@@ -10,6 +10,7 @@ from olmkit.diagnosis.cause import Cause, quote
 from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.remedy import comment, kubectl
 from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.snapshot import EVERYWHERE
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, is_terminating, labels_of, name_of, namespace_of, ref
 
@@ -48,10 +49,11 @@ def leftovers(cluster: Cluster) -> Iterator[Cause]:
             steps += (kubectl("delete", crd) for crd in crds)
         if operator := snapshot.get(olm.OPERATOR, f"{package}.{namespace}"):
             steps.append(kubectl("delete", operator))
+        where = f" from namespace {namespace}" if namespace else ""
         yield Cause(
             "uninstall-leftovers",
             (crds + others)[0],
-            f"Operator {package} is gone from namespace {namespace}, and has left objects behind.",
+            f"Operator {package} is gone{where}, and has left objects behind.",
             [quote(obj, _mark(obj) or "listed by the Operator") for obj in (crds + others)[:10]],
             steps,
             [Scope(namespace, package)],
@@ -88,8 +90,8 @@ def _marked(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
                 found[package, marks[labels.OWNER_NAMESPACE]][ref(obj)] = obj
         elif labels.OWNER_KIND not in marks and package not in _running(cluster):
             # A bundle's own objects name their CSV, but not its namespace.
-            for key in [key for key in found if key[0] == package][:1]:
-                found[key][ref(obj)] = obj
+            key = next((key for key in found if key[0] == package), (package, EVERYWHERE))
+            found[key][ref(obj)] = obj
     return found
 
 
@@ -116,12 +118,12 @@ def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
     holders = (
         obj
         for kind in (olm.CSV, olm.SUBSCRIPTION)
-        for obj in snapshot.all(kind, namespace if is_whole else None)
+        for obj in snapshot.all(kind, namespace if namespace and is_whole else None)
     )
     return not is_terminating(snapshot.get(kinds.NAMESPACE, namespace) or {}) and not any(
         label in labels_of(obj)
         or label == labels.component_label(dig(obj, "spec", "name", default=""), namespace_of(obj))
-        or name_of(obj).partition(".")[0] == package
+        or package in (name_of(obj).partition(".")[0], dig(obj, "spec", "name"))
         for obj in holders
     )
 

@@ -39,6 +39,7 @@ def stuck_terminating(cluster: Cluster) -> Iterator[Cause]:
             remedy.append(comment("Run their operator again, or skip its cleanup:"))
             remedy += (_release(resource, name) for resource in abandoned or held)
         is_olms = name == cluster.olm_namespace
+        held_by = _olm_parts(name) if is_olms else [a for a in dead if name_of(a) != PACKAGE_API]
         yield Cause(
             "namespace-stuck-terminating",
             namespace,
@@ -46,9 +47,7 @@ def stuck_terminating(cluster: Cluster) -> Iterator[Cause]:
             evidence or [quote(namespace, "Terminating")],
             remedy or [kubectl("describe", namespace)],
             [Scope(name), *([OLM_ITSELF] if is_olms else [])],
-            explains=_olm_parts(name)
-            if is_olms
-            else [api for api in dead if name_of(api) != PACKAGE_API],
+            explains=[*held_by, *map(kinds.CRD.new, abandoned)],
         )
 
 

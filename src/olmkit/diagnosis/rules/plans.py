@@ -64,6 +64,25 @@ def plan_missing(cluster: Cluster) -> Iterator[Cause]:
             )
 
 
+def csv_missing(cluster: Cluster) -> Iterator[Cause]:
+    for install in cluster.installs:
+        wanted = install.status("currentCSV")
+        plan = cluster.plan_for(wanted, install.namespace) or {}
+        # The snapshot's lists are not of one instant, so a plan that has only just run is no proof.
+        ran = cluster.snapshot.since(condition(plan, "Installed").get("lastTransitionTime"))
+        has_run = dig(plan, "status", "phase") == "Complete" and ran > 2
+        if has_run and not install.csv and cluster.snapshot.covers(olm.CSV, install.namespace):
+            yield Cause(
+                "csv-missing",
+                install.subscription,
+                f"{wanted} was installed and then deleted, and OLM does not install it again.",
+                [quote(install.subscription, "currentCSV", wanted), quote(plan, "Complete")],
+                [remedy.kubectl("delete", plan), remedy.rewind(install.subscription, None)],
+                [install.scope],
+                lasting_after=SLOW,
+            )
+
+
 def approval_pending(cluster: Cluster) -> Iterator[Cause]:
     for plan in current(cluster):
         is_waiting = dig(plan, "status", "phase") == "RequiresApproval"

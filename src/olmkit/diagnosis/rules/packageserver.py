@@ -1,0 +1,167 @@
+"""OLM's packageserver, an aggregated API. Installs do without it, but namespace deletion cannot."""
+
+import base64
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.diagnosis import cures, pods
+from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition, quote_status
+from olmkit.diagnosis.cluster import PACKAGE_API, PACKAGE_SERVER, Cluster
+from olmkit.diagnosis.remedy import command, comment, kubectl
+from olmkit.diagnosis.scope import OLM_ITSELF, Scope
+from olmkit.kube import kinds, readiness
+from olmkit.objects import Object, condition, condition_holds, dig, name_of
+
+AUTH_READER = kinds.ROLE.new("extension-apiserver-authentication-reader", "kube-system")
+
+_EXPIRED = re.compile(r"certificate has expired|expired certificate")
+_RECENT_SECONDS = 300
+_STARTUP_SECONDS = 30
+
+
+class _Outage(NamedTuple):
+    reason: str
+    evidence: list[str]
+    remedy: list[str]
+    lasting_after: float | None = None
+
+
+def rbac_disabled(cluster: Cluster) -> Iterator[Cause]:
+    snapshot, role = cluster.snapshot, (kinds.ROLE, name_of(AUTH_READER), "kube-system")
+    if not (csv := _csv(cluster)) or snapshot.get(*role):
+        return
+    history = dig(csv, "status", "conditions", default=())
+    recent = [csv.get("status", {})]
+    recent += (e for e in history if snapshot.since(e.get("lastTransitionTime")) < _RECENT_SECONDS)
+    blamed = [entry for entry in recent if f'"{role[1]}" not found' in entry.get("message", "")]
+    if not blamed and not snapshot.lacks(*role):
+        return
+    # The CSV passes through Succeeded on each turn of its cycle.
+    is_hurt = csvs.phase(csv) != "Succeeded" or any(e.get("phase") == "Failed" for e in recent)
+    yield Cause(
+        "rbac-disabled",
+        AUTH_READER,
+        "The API server has not made the Role that packageserver needs, so RBAC seems to be off.",
+        [quote(AUTH_READER, "not found"), quote_condition(csv, (blamed or recent)[0])],
+        [
+            comment("Add RBAC to the API server's --authorization-mode. On MicroK8s:"),
+            command("microk8s", "enable", "rbac"),
+        ],
+        reach(cluster),
+        "error" if is_hurt or blamed else "info",
+        explains=parts(cluster),
+        lasting_after=SLOW if blamed else None,
+    )
+
+
+def unavailable(cluster: Cluster) -> Iterator[Cause]:
+    api = api_service(cluster)
+    if cluster.is_builtin or not (outage := _outage(cluster, api)):
+        return
+    available = condition(api, "Available")
+    verdict = [quote_condition(api, available)] if available.get("status") == "False" else []
+    yield Cause(
+        "packageserver-unavailable",
+        api,
+        f"The API server cannot use packageserver: {outage.reason}. Packages cannot be listed, "
+        "and namespaces cannot finish deleting.",
+        verdict + outage.evidence,
+        outage.remedy,
+        reach(cluster),
+        explains=[*parts(cluster), *_held_namespaces(cluster)],
+        lasting_after=outage.lasting_after,
+    )
+
+
+def api_service(cluster: Cluster) -> Object:
+    """The APIService, or a bare stand-in for one that does not exist."""
+    found = cluster.snapshot.get(kinds.API_SERVICE, PACKAGE_API)
+    return found or kinds.API_SERVICE.new(PACKAGE_API)
+
+
+def parts(cluster: Cluster) -> list[Object]:
+    return [api_service(cluster), *filter(None, [_csv(cluster)])]
+
+
+def reach(cluster: Cluster) -> list[Scope]:
+    return [OLM_ITSELF, Scope(cluster.olm_namespace, PACKAGE_SERVER)]
+
+
+def _csv(cluster: Cluster) -> Object | None:
+    return cluster.snapshot.get(olm.CSV, PACKAGE_SERVER, cluster.olm_namespace)
+
+
+def _outage(cluster: Cluster, api: Object) -> _Outage | None:
+    namespace, csv, available = cluster.olm_namespace, _csv(cluster), condition(api, "Available")
+    deployment = cluster.snapshot.get(kinds.DEPLOYMENT, PACKAGE_SERVER, namespace)
+    if signs := _signs_of_expiry(cluster, api, csv):
+        secret = kinds.SECRET.new("packageserver-service-cert", namespace)
+        steps = [comment("OLM issues a new one:"), kubectl("delete", secret)]
+        return _Outage("its certificate has expired", signs, steps)
+    if available.get("status") == "True":
+        return None
+    if deployment and (trouble := pods.deployment_trouble(cluster, deployment)):
+        reason, steps = f"its pod {trouble.fault.value}", cures.cure(trouble, namespace)
+        return _Outage(reason, list(trouble.evidence), steps, trouble.lasting_for_olm_after)
+    if csv and _is_starting(cluster, csv, deployment):
+        return None
+    if available.get("reason") == "FailedDiscoveryCheck" and "x509" not in str(available):
+        steps = [
+            comment("Allow TCP port 5443 from the control plane to the pods, then check:"),
+            kubectl("wait", api, "--for=condition=Available"),
+        ]
+        return _Outage("its pods do not answer, which usually means a firewall", [], steps)
+    if available or (csv and csvs.phase(csv) != "Succeeded"):
+        steps = [comment("OLM installs it again:"), kubectl("delete", api, "--ignore-not-found")]
+        return _Outage("part of it is missing or wrong", [quote_status(csv)] if csv else [], steps)
+    return None
+
+
+def _signs_of_expiry(cluster: Cluster, api: Object, csv: Object | None) -> list[str]:
+    """The availability check skips TLS, so an APIService with a dead certificate can look well."""
+    snapshot = cluster.snapshot
+    told = [condition(api, "Available").get("message", "")]
+    told += (gap.why for gap in snapshot.gaps if gap.what == olm.PACKAGE_MANIFEST.resource)
+    signs = [quote(api, text) for text in told if _EXPIRED.search(text)][:1]
+    bundle = dig(api, "spec", "caBundle")
+    if bundle and (ends := _not_after(bundle)) and ends < snapshot.now:
+        signs.append(quote(api, "spec.caBundle", f"valid until {ends:%Y-%m-%d %H:%M} UTC"))
+    # OLM plans each rotation for a day before the end.
+    due = dig(csv, "status", "certsRotateAt")
+    if csv and due and snapshot.since(due) > 24 * 3600:
+        signs.append(quote(csv, "status.certsRotateAt", due))
+    return signs
+
+
+def _not_after(bundle: str) -> datetime | None:
+    from cryptography import x509
+
+    try:
+        certificates = x509.load_pem_x509_certificates(base64.b64decode(bundle))
+    except ValueError:
+        return None
+    return max(certificate.not_valid_after_utc for certificate in certificates)
+
+
+def _is_starting(cluster: Cluster, csv: Object, deployment: Object | None) -> bool:
+    """Whether packageserver is new, or its pods are being replaced."""
+    history = dig(csv, "status", "conditions", default=())
+    has_run = any(entry.get("phase") in ("Succeeded", "Failed") for entry in history)
+    is_new = not has_run and cluster.snapshot.age(csv) < _STARTUP_SECONDS
+    return is_new or bool(deployment and cluster.pods(deployment) and readiness.pending(deployment))
+
+
+def _held_namespaces(cluster: Cluster) -> list[Object]:
+    """Those whose deletion waits for packageserver, and for no finalizer besides."""
+    return [
+        namespace
+        for namespace in cluster.snapshot.all(kinds.NAMESPACE)
+        if olm.PACKAGE_MANIFEST.group
+        in condition(namespace, "NamespaceDeletionDiscoveryFailure").get("message", "")
+        and name_of(namespace) != cluster.olm_namespace
+        and not condition_holds(namespace, "NamespaceFinalizersRemaining")
+    ]
