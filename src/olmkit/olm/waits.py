@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 
 from olmkit import events
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, StalledError, wait
 from olmkit.duration import format_duration
 from olmkit.findings import Finding
+from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, watching
-from olmkit.objects import Object
+from olmkit.objects import Object, dig
 from olmkit.olm.inventory import Item
 
 # A wait that runs out of time needs a little more to find out why.
@@ -58,12 +60,15 @@ async def until_gone(
 ) -> None:
     """One at a time, so that a stall is diagnosed where it is. They go side by side anyway."""
     for item, obj in objects.items():
-
-        def pending(
-            found: Mapping[Item, Object], item: Item = item, obj: Object = obj
-        ) -> str | None:
-            same = item in found and found[item]["metadata"]["uid"] == obj["metadata"]["uid"]
-            return f"{item.kind.name} {item.name} is being deleted" if same else None
-
-        scope = Scope(item.name) if item.kind.name == "Namespace" else Scope(olm=True)
+        pending = partial(_still_there, item, obj["metadata"]["uid"])
+        scope = Scope(item.name) if item.kind == kinds.NAMESPACE else Scope(olm=True)
         await until(client, [item], pending, scope=scope, deadline=deadline, task=task)
+
+
+def _still_there(item: Item, uid: str, found: Mapping[Item, Object]) -> str | None:
+    if dig(found.get(item), "metadata", "uid") != uid:
+        return None
+    finalizers = ", ".join(dig(found[item], "metadata", "finalizers", default=()))
+    return f"{item.kind.name} {item.name} is " + (
+        f"held by {finalizers}" if finalizers else "being deleted"
+    )
