@@ -22,7 +22,7 @@ def bench_validate_one_bundle():
     }
     for name, bundle in bundles.items():
         ours, theirs = (
-            median_seconds(program, "bundle", "validate", bundle, expect=None, runs=9)
+            median_seconds(program, "bundle", "validate", bundle, expect=None)
             for program in (OLMKIT, SDK)
         )
         yield Row(f"bundle validate: {name}", ours, peer=SDK, peer_value=theirs, ratio=1)

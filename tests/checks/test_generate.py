@@ -187,6 +187,12 @@ def test_replaces_comes_from_the_previous_release(previous):
     assert generate(DEPLOYMENT, replaces=previous)[0].entry.replaces == "widget.v0.9.0"
 
 
+def test_a_bundle_can_replace_the_one_that_it_overwrites_and_be_made_again():
+    generate(DEPLOYMENT, version="0.9.0")
+    for _ in range(2):
+        assert generate(DEPLOYMENT, replaces="bundle")[0].entry.replaces == "widget.v0.9.0"
+
+
 def test_a_second_run_keeps_hand_made_things_and_names_stale_files():
     generate(DEPLOYMENT, manifest("ConfigMap"), channels=["stable"])
     with Path("bundle/metadata/annotations.yaml").open("a") as file:

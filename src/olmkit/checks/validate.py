@@ -1,6 +1,7 @@
 """Checking bundles against the rules."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,11 +90,10 @@ class _Examination(NamedTuple):
     registry: RegistryOptions | None
 
     def run(self, folder: Path) -> list[Finding]:
-        problems = Problems()
+        bundle, problems = None, Problems()
         with problems.collecting():  # one unreadable package file must not hide other bundles
-            bundle, findings = inspect_bundle(folder)
-        if problems.fatal:
-            return problems.findings
+            bundle, problems.findings = inspect_bundle(folder)
+        findings = list(map(_with_remedy, problems.findings))
         if bundle:
             subject = Subject(bundle, self.target, self.values, self.registry)
             findings = list(_check(subject, suites.select(self.select)))
@@ -105,9 +105,13 @@ class _Examination(NamedTuple):
 
 
 def _check(subject: Subject, optional: Sequence[Rules]) -> Iterator[Finding]:
-    yield from subject.bundle.problems
+    yield from map(_with_remedy, subject.bundle.problems)
     for rules in (*(topic.rule for topic in _TOPICS), *optional):
         yield from rules.check(subject)
+
+
+def _with_remedy(finding: Finding) -> Finding:
+    return replace(finding, remedy=finding.remedy or "Correct the file.")
 
 
 def _target(text: str | None) -> Version | None:

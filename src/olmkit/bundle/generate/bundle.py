@@ -141,9 +141,12 @@ def _previous(package: str, version: Version, settings: Settings) -> str:
     given = settings.replaces
     if "/" in given or Path(given).is_dir():
         releases = load_package(Path(given)).releases
-        if not (older := [release for release in releases if release.version < version]):
+        older = [release.name for release in releases if release.version < version]
+        # On a second run, the previous bundle may already have been overwritten by this one.
+        older = older or [r.entry.replaces for r in releases if r.version == version]
+        if not any(older):
             raise InputError(f"holds no release older than {version}", file=given)
-        return older[-1].name
+        return older[-1]
     try:
         return _name(package, Version.parse(given.removeprefix("v")))
     except ValueError:
