@@ -179,7 +179,7 @@ async def _await_pod(client: Client, name: str, scope: Scope, deadline: Deadline
                 return f"the pod of Deployment {name} {awaited[-1]}" if all(awaited) else None
 
             await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
-            ready = next(pod for pod in view.all() if not readiness.pending(pod))
+            ready = next((pod for pod in view.all() if not readiness.pending(pod)), None)
             return str(dig(ready, "status", "podIP", default=""))
 
 
