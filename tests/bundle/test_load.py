@@ -95,6 +95,14 @@ def test_what_opm_passes_over_is_recorded(folder, name, text, severity, line, ca
     assert cause in problem.message
 
 
+def test_broken_metadata_is_fatal_only_if_it_held_the_annotations(folder):
+    (folder / "metadata" / "dependencies.yaml").write_text("dependencies:\n- a: b: c\n")
+    [problem] = load_bundle(folder).problems
+    assert (problem.severity, problem.line) == ("warning", 2)
+    (folder / "metadata" / "annotations.yaml").write_text("a: [")
+    assert refusal(folder).file.endswith("annotations.yaml")
+
+
 def test_inspection_keeps_what_can_be_read(folder):
     (folder / "manifests" / "broken.yaml").write_text("a: [")
     (folder / "metadata" / "annotations.yaml").unlink()

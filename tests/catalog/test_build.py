@@ -11,6 +11,7 @@ from olmkit.catalog.channels import plan_channels
 from olmkit.catalog.load import load_catalog
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.validate import validate_catalog
+from olmkit.findings import has_errors
 from olmkit.semver import Version
 from tests.builders import catalog_blobs, crd, csv, write_bundle, write_package
 from tests.bundle.test_package import write_legacy
@@ -146,5 +147,5 @@ def test_any_edges_give_a_valid_channel_with_no_invented_upgrade():
 @pytest.mark.slow
 def test_opm_accepts_a_catalog_of_real_packages(tmp_path):
     catalog, findings = built(tmp_path, SHARED / "corpus", SHARED / "submariner" / "current")
-    assert (len(catalog.packages), findings) == (91, [])
+    assert (len(catalog.packages), has_errors(findings)) == (91, False)
     opm("validate", tmp_path / "catalog")

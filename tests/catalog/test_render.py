@@ -26,6 +26,8 @@ TEMPLATE = "quay.io/acme/{{.Package}}:v{{ .Version }}"
 def folder(tmp_path):
     owned = crd(versions=("v1beta1", "v1"))
     manifest = csv(owns=[crd()], requires=[crd("Base")], description="<b> & ünïcode")
+    manifest["spec"]["Maturity"] = "alpha"
+    owned["metadata"]["creationTimestamp"] = None
     manifest["metadata"]["annotations"]["olm.properties"] = '[{"type": "color", "value": "red"}]'
     return write_bundle(
         tmp_path / "bundle",
@@ -59,13 +61,15 @@ def test_a_bundle_becomes_one_blob(folder):
     assert (blob["image"], blob["relatedImages"]) == ("", [{"name": "", "image": IMAGE}])
     inline = Catalog.of([blob]).packages["widget"].bundles["widget.v1.0.0"]
     assert inline.csv() == load_bundle(folder).csv
+    assert b'"creationTimestamp":null' in inline.manifests()[0]
 
 
 def test_only_a_bundle_with_an_image_is_migrated(folder):
     assert "olm.csv.metadata" not in rendered(folder, csv_metadata=True)
     [blob] = parsed(rendered(folder, image_template=TEMPLATE, csv_metadata=True))
     assert blob["image"] == "quay.io/acme/widget:v1.0.0"
-    assert blob["properties"][-1]["value"]["displayName"] == "Widget"
+    summary = blob["properties"][-1]["value"]
+    assert (summary["displayName"], summary["maturity"]) == ("Widget", "alpha")
     assert "olm.bundle.object" not in str(blob)
 
 

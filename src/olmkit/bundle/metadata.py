@@ -49,12 +49,13 @@ def typed_text(document: Document, *path: str | int) -> str:
 
 def _sections(folder: Path, problems: Problems) -> dict[str, Document]:
     sections: dict[str, Document] = {}
+    broken = []
     for path in sorted(folder.glob("[!.]*")):
         try:
             documents = yamlio.load(path) if path.is_file() else []
         except InputError as error:
             if path.suffix in yamlio.SUFFIXES:
-                problems.refuse(error)
+                broken.append(error)
             continue
         if not documents or not isinstance(documents[0].value, dict):
             continue
@@ -66,6 +67,12 @@ def _sections(folder: Path, problems: Problems) -> dict[str, Document]:
             held = key in sections and (not outranks or PACKAGE in sections[key].value)
             if documents[0].value.get(key) and not held:
                 sections[key] = documents[0].child(key)
+    for mistake in broken:
+        if "annotations" in sections:
+            remedy = "Correct it: opm ignores this file, so all that it declares is lost."
+            problems.note(mistake, remedy, "warning")
+        else:
+            problems.refuse(mistake)
     return sections
 
 

@@ -51,8 +51,9 @@ def to_csv_metadata(blob: Object, csv: Object | None) -> Object:
         return blob
     if any(item.get("type") == schemas.CSV_METADATA for item in properties):
         return blob
+    spec = csv.get("spec")
     source = {
-        **{key: dig(csv, "spec", key) for key in (name.lstrip("!") for name in _METADATA)},
+        **(spec if isinstance(spec, dict) else {}),
         "annotations": dig(csv, "metadata", "annotations"),
         "labels": dig(csv, "metadata", "labels"),
         "apiServiceDefinitions": dig(csv, "spec", "apiservicedefinitions"),

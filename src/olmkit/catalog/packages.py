@@ -41,6 +41,7 @@ def bundle_blob(release: Release, options: RenderOptions, problems: Problems) ->
     """A blob that opm accepts, or an InputError."""
     bundle = release.load()
     blob, csv = options.render(bundle), bundle.csv_document
+    problems.findings += (replace(found, severity="warning") for found in bundle.problems)
     # The list serves only mirroring, so a bad item costs less than the bundle would.
     for item in list(blob["relatedImages"]):
         if item["image"] and item["image"] != blob["image"] and not is_reference(item["image"]):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from olmkit import yamlio
+from olmkit import events, yamlio
 from olmkit.bundle.discover import load_package, operators_in
 from olmkit.bundle.load import is_bundle, is_legacy_version, load_bundle
 from olmkit.bundle.model import Bundle
@@ -19,7 +19,7 @@ from olmkit.catalog.model import Catalog
 from olmkit.catalog.options import PLAIN, RenderOptions
 from olmkit.catalog.packages import package_blobs
 from olmkit.errors import InputError
-from olmkit.findings import Finding
+from olmkit.findings import Finding, location
 from olmkit.objects import Object
 from olmkit.oci.options import RegistryOptions
 from olmkit.yamlio import Document
@@ -147,7 +147,10 @@ class _Reader:
 
     def _operator(self, folder: Path, image: str) -> Iterator[Object]:
         if self.bare_bundles and (is_bundle(folder) or is_legacy_version(folder)):
-            yield self.options.render(replace(load_bundle(folder), image=image))
+            bundle = replace(load_bundle(folder), image=image)
+            for problem in bundle.problems:
+                events.note(f"{location(problem.file, problem.line)}: {problem.message}")
+            yield self.options.render(bundle)
             return
         with self.problems.collecting():
             package = load_package(folder)
