@@ -110,3 +110,11 @@ def test_forbidden_requests_become_a_rule_to_paste(requests, section, rule):
     heading, _, written = finding.remedy.partition("\n")
     assert heading.endswith(f"CSV's {section}:")
     assert yamlio.parse(written, file="remedy")[0].value == [rule]
+
+
+def test_a_refusal_that_no_rule_would_cure_is_a_warning():
+    (document,) = yamlio.parse(yamlio.dump(csv()), file="csv.yaml")
+    request = denial("create", "allow", 'pods "a" is forbidden: exceeded quota', resource="pods")
+    (finding,) = missing_rules([request], document, "widget-operator", {"shop"})
+    assert finding.severity == "warning"
+    assert "exceeded quota" in finding.evidence[0]

@@ -56,17 +56,17 @@ class Conductor:
             if (options.version or options.from_version) and not error.findings:
                 raise
             return self._unreadable(source, error, monotonic() - began)
-        trial = self._last = Trial(self._inputs, self._site, task, subject)
+        trial = self._last = Trial(self._inputs, self._site, subject)
         done: dict[str, StepResult] = {}
         dump = None
         try:
             for step in self._steps:
-                done[step.name] = await self._perform(step, trial, done, began)
+                done[step.name] = await self._perform(step, trial, done, began, task)
                 if done[step.name].status == "failed" and trial.workspace:
                     dump = dump or await _save_dump(trial)
                 began = monotonic()
         finally:
-            if options.names_a_cluster and (trouble := await _leave(trial)):
+            if options.names_a_cluster and (trouble := await _leave(trial, task)):
                 done["uninstall"] = StepResult("uninstall", "failed", findings=trouble)
         return self._result(trial, done, dump)
 
@@ -89,7 +89,7 @@ class Conductor:
             return False
 
     async def _perform(
-        self, step: Step, trial: Trial, done: Mapping[str, StepResult], began: float
+        self, step: Step, trial: Trial, done: Mapping[str, StepResult], began: float, task: events.Task
     ) -> StepResult:
         if reason := _reason_to_skip(step, done, trial):
             return StepResult(step.name, "skipped", reason)
@@ -97,7 +97,7 @@ class Conductor:
         summary, skipped = "", False
         try:
             async with AsyncExitStack() as stack:
-                stack.enter_context(narrating(trial.task, step.name))
+                trial.task = stack.enter_context(narrating(task, step.name))
                 if "cluster" in done:
                     await stack.enter_async_context(alongside(self._site.failure()))
                 summary = await step.perform(trial)
@@ -181,14 +181,14 @@ async def _save_dump(trial: Trial) -> str | None:
         return None
 
 
-async def _leave(trial: Trial) -> list[Finding]:
+async def _leave(trial: Trial, task: events.Task) -> list[Finding]:
     """Leave the user's cluster as it was, even after a failure or Ctrl-C."""
     options = trial.options
     if not trial.workspace or options.keep or "uninstall" in options.skip:
         return []
     trial.deadline = Deadline(options.timeout)
     try:
-        with narrating(trial.task, "cleaning up"):
+        with narrating(task, "cleaning up"):
             await trial.remove_operators()
             await trial.workspace.close(trial.deadline)
     except OlmkitError as error:

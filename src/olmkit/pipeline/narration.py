@@ -12,8 +12,8 @@ _WORTH_TELLING_SECONDS = 1.5
 
 
 @contextmanager
-def narrating(task: events.Task, step: str) -> Iterator[None]:
-    """Fold the events of the enclosed work into `task`."""
+def narrating(task: events.Task, step: str) -> Iterator[events.Task]:
+    """Fold the events of the enclosed work into `task`. It gives a task for the step itself."""
     outside, loop = contextvars.copy_context(), asyncio.get_running_loop()
     timers: list[asyncio.TimerHandle] = []
 
@@ -35,6 +35,6 @@ def narrating(task: events.Task, step: str) -> Iterator[None]:
     task.waiting(step)
     try:
         with events.listen(narrate):
-            yield
+            yield events.Task(step)
     finally:
         forget()

@@ -54,10 +54,11 @@ class Inputs:
 class Trial:
     inputs: Inputs
     site: Site
-    task: events.Task
     subject: Subject
 
     deadline: Deadline = field(init=False)
+    """Of the current step."""
+    task: events.Task = field(init=False)
     """Of the current step."""
     findings: list[Finding] = field(init=False)
     """Of the current step, which fails if one is an error."""

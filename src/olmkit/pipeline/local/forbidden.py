@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,9 @@ Section = Literal["permissions", "clusterPermissions"]
 
 # How the API server lists what a new role would grant beyond its author's own rules.
 _NOT_HELD = re.compile(r"\{APIGroups:\[(.*?)\], Resources:\[(.*?)\],.*? Verbs:\[(.*?)\]\}")
+# A write that turns out to create its object is authorized a second time, as a `create`.
+_CANNOT_CREATE = re.compile(r"is forbidden: ($|User .* cannot create resource )")
+_SHOWN = 10
 
 
 class AuditTrail:
@@ -56,11 +60,20 @@ def missing_rules(
 ) -> list[Finding]:
     """A finding for each resource. `namespaces` are those in which `permissions` apply."""
     needs: dict[_Target, dict[str, str]] = {}
+    others: dict[str, str] = {}
     for event in forbidden:
-        for target, verb in _needs(event, namespaces):
-            request = f"{event['verb']} {event['requestURI'].partition('?')[0]}: 403 Forbidden"
+        request = f"{event['verb']} {event['requestURI'].partition('?')[0]}: 403 Forbidden"
+        wanted = list(_needs(event, namespaces))
+        for target, verb in wanted:
             needs.setdefault(target, {}).setdefault(verb, request)
-    return [_finding(target, requests, csv, account) for target, requests in needs.items()]
+        if not wanted:
+            others[request] = _message(event)
+    findings = [_finding(target, requests, csv, account) for target, requests in needs.items()]
+    if others:
+        message = "admission forbade requests of the operator, which no rule would allow"
+        evidence = [f"{request}: {reason}".rstrip(": ") for request, reason in others.items()]
+        findings.append(Finding("operator-forbidden", "warning", message, evidence=evidence[:_SHOWN]))
+    return findings
 
 
 def _needs(event: Object, namespaces: Collection[str]) -> Iterator[tuple[_Target, str]]:
@@ -68,16 +81,22 @@ def _needs(event: Object, namespaces: Collection[str]) -> Iterator[tuple[_Target
     subject = event.get("objectRef") or {}
     local = subject.get("namespace") in namespaces and subject.get("resource") != "namespaces"
     section: Section = "permissions" if local else "clusterPermissions"
-    if dig(event, "annotations", "authorization.k8s.io/decision") != "forbid":
-        for listed in _NOT_HELD.findall(dig(event, "responseStatus", "message", default="")):
-            groups, resources, verbs = (re.findall(r'"(.*?)"', part) for part in listed)
-            targets = [_Target(section, group, name) for group in groups for name in resources]
-            yield from ((target, verb) for target in targets for verb in verbs)
-    elif subject:
-        resource = "/".join(filter(None, (subject["resource"], subject.get("subresource"))))
-        yield _Target(section, subject.get("apiGroup", ""), resource), event["verb"]
-    else:
-        yield _Target(section, None, event["requestURI"].partition("?")[0]), event["verb"]
+    resource = "/".join(filter(None, (subject.get("resource"), subject.get("subresource"))))
+    target = _Target(section, subject.get("apiGroup", ""), resource)
+    if not subject:
+        target = _Target(section, None, event["requestURI"].partition("?")[0])
+    if dig(event, "annotations", "authorization.k8s.io/decision") == "forbid":
+        yield target, event["verb"]
+    elif _CANNOT_CREATE.search(_message(event)):
+        yield target, "create"
+    for listed in _NOT_HELD.findall(_message(event)):
+        groups, resources, verbs = (re.findall(r'"(.*?)"', part) for part in listed)
+        for group, name, verb in product(groups, resources, verbs):
+            yield _Target(section, group, name), verb
+
+
+def _message(event: Object) -> str:
+    return str(dig(event, "responseStatus", "message", default=""))
 
 
 def _finding(target: _Target, requests: dict[str, str], csv: Document, account: str) -> Finding:
