@@ -99,7 +99,7 @@ async def test_a_bundle_image_gets_its_dependency_from_a_catalog_of_images(tmp_p
     catalog = write_yaml(
         tmp_path / "catalog" / "index.yaml", *catalog_blobs("pump", properties=[api])
     )
-    with running_registry(tmp_path / "registry", secure=False) as registry:
+    with running_registry(tmp_path) as registry:
         async with Registries(RegistryOptions(use_http=True)) as registries:
             for name in ("widget", "pump"):
                 folder = tmp_path / name

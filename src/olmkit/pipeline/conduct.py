@@ -89,7 +89,12 @@ class Conductor:
             return False
 
     async def _perform(
-        self, step: Step, trial: Trial, done: Mapping[str, StepResult], began: float, task: events.Task
+        self,
+        step: Step,
+        trial: Trial,
+        done: Mapping[str, StepResult],
+        began: float,
+        task: events.Task,
     ) -> StepResult:
         if reason := _reason_to_skip(step, done, trial):
             return StepResult(step.name, "skipped", reason)

@@ -72,7 +72,9 @@ def missing_rules(
     if others:
         message = "admission forbade requests of the operator, which no rule would allow"
         evidence = [f"{request}: {reason}".rstrip(": ") for request, reason in others.items()]
-        findings.append(Finding("operator-forbidden", "warning", message, evidence=evidence[:_SHOWN]))
+        findings.append(
+            Finding("operator-forbidden", "warning", message, evidence=evidence[:_SHOWN])
+        )
     return findings
 
 
