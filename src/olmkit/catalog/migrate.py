@@ -51,6 +51,12 @@ def to_csv_metadata(blob: Object, csv: Object | None) -> Object:
         return blob
     if any(item.get("type") == schemas.CSV_METADATA for item in properties):
         return blob
+    kept = [item for item in properties if item.get("type") != schemas.OBJECT]
+    return blob | {"properties": [*kept, metadata_of(csv)]}
+
+
+def metadata_of(csv: Object) -> Object:
+    """The `olm.csv.metadata` property that describes a CSV."""
     spec = csv.get("spec")
     source = {
         **(spec if isinstance(spec, dict) else {}),
@@ -59,9 +65,7 @@ def to_csv_metadata(blob: Object, csv: Object | None) -> Object:
         "apiServiceDefinitions": dig(csv, "spec", "apiservicedefinitions"),
         "crdDescriptions": dig(csv, "spec", "customresourcedefinitions"),
     }
-    summary = {"type": schemas.CSV_METADATA, "value": _project(source, _METADATA)}
-    kept = [item for item in properties if item.get("type") != schemas.OBJECT]
-    return blob | {"properties": [*kept, summary]}
+    return {"type": schemas.CSV_METADATA, "value": _project(source, _METADATA)}
 
 
 def _project(value: Any, layout: Any) -> Any:

@@ -75,14 +75,6 @@ def from_message(message: Any) -> Object:
     }
 
 
-def metadata_of(csv: Object) -> Object:
-    """The `olm.csv.metadata` property that describes a CSV."""
-    spec = {key: value for key, value in dig(csv, "spec", default={}).items() if key != "install"}
-    value = {name: spec.pop(key) for name, key in _RENAMED.items() if key in spec}
-    value |= {key: dig(csv, "metadata", key, default={}) for key in ("annotations", "labels")}
-    return {"type": schemas.CSV_METADATA, "value": spec | value}
-
-
 def deprecation(package: CatalogPackage, schema: str, name: str = "") -> Object | None:
     message = package.deprecations.get((schema, name))
     return {"message": message} if message else None

@@ -9,9 +9,10 @@ from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 
 from olmkit import tasks
 from olmkit.catalog import schemas
+from olmkit.catalog.migrate import metadata_of
 from olmkit.catalog.model import Catalog
 from olmkit.errors import OlmkitError
-from olmkit.grpc.bundles import from_message, metadata_of
+from olmkit.grpc.bundles import from_message
 from olmkit.grpc.schema import METHODS
 from olmkit.objects import Object
 
