@@ -79,6 +79,7 @@ MISTAKES = {
     "error dependency-invalid": [
         needs("olm.package", packageName="gadget", version="about 1"),
         needs("olm.gvk", group="example.com", version="v1"),
+        needs("olm.constraint", cel={"rule": ""}),
         needs("olm.operator", name="gadget"),
         needs("olm.constraint", failureMessage="Nothing."),
     ],
@@ -206,6 +207,12 @@ def test_each_core_annotation_is_required(tmp_path, key):
     file.write_text("".join(line for line in file.read_text().splitlines(True) if key not in line))
     [finding] = validate(tmp_path).findings
     assert (finding.id, key in finding.message) == ("bundle-invalid", True)
+
+
+def test_a_secrets_value_is_never_quoted(tmp_path):
+    write(tmp_path, extras=[manifest("Secret", stringData={"pin": 86753091})])
+    [finding] = validate(tmp_path).findings
+    assert finding.message == "stringData.pin must be a string, not a whole number"
 
 
 def test_a_broken_file_hides_no_other_finding(tmp_path):

@@ -8,6 +8,7 @@ alternatives, `[shape]` for a list, `{"key": shape}` for a mapping whose other k
 from typing import Any, Literal, NamedTuple
 
 from olmkit.errors import InputError
+from olmkit.objects import dig
 from olmkit.yamlio.document import Document
 
 Shape = Any
@@ -68,7 +69,8 @@ def decode(value: Any, shape: Shape, path: FieldPath = ()) -> list[Flaw]:
 def complaint(document: Document, flaw: Flaw) -> str:
     """What to say of a value of the wrong type."""
     text = f"{dotted(flaw.path)} must be {_NOUNS[flaw.expected]}"
-    if flaw.expected is str and not isinstance(flaw.found, dict | list):
+    is_secret = dig(document.value, "kind") == "Secret"
+    if flaw.expected is str and not isinstance(flaw.found, dict | list) and not is_secret:
         return f'{text}; write it in quotes: "{document.text_of(*flaw.path) or flaw.found}"'
     return f"{text}, not {_NOUNS[type(flaw.found)]}"
 

@@ -98,6 +98,8 @@ def _dependency_faults(dependency: Node) -> Iterator[tuple[Node, str]]:
             yield value.at("version"), str(error)
     if type_ == "olm.constraint" and sum(bool(value.get(key)) for key in _CONSTRAINTS) != 1:
         yield value, f"a constraint needs exactly one of {', '.join(_CONSTRAINTS)}"
+    elif value.get("cel") and not value.text("cel", "rule"):
+        yield value.at("cel"), "a CEL constraint needs a rule"
 
 
 @rule

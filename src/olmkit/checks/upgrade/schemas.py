@@ -23,7 +23,8 @@ class Change(NamedTuple):
 def changes(old: Object, new: Node, *, prunes: bool, field: str = "") -> Iterator[Change]:
     if new.value is None or old == new.value:
         return
-    for key, text in _stricter(old, new.value):
+    # A resource is an object, whether or not its old schema said so.
+    for key, text in _stricter(old if field else {"type": "object"} | old, new.value):
         yield Change(new.at(key), f"{field or 'the resource'}: {text}")
     was = old.get("properties", {})
     for name in new.each("required"):
