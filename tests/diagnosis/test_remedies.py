@@ -1,5 +1,7 @@
 """Each fault is provoked for real, must be named alone, and must yield to the printed remedy."""
 
+import json
+
 import pytest
 
 from olmkit.api import kinds as olm
@@ -152,6 +154,23 @@ async def test_a_csv_deleted_from_under_its_subscription(lab):
     await cure(lab, "csv-missing", V1)
 
 
+async def test_an_unused_catalog_whose_service_does_not_exist(lab):
+    spec = {"sourceType": "grpc", "address": f"nothing.{lab.namespace}.svc:50051"}
+    await lab.client.apply(olm.CATALOG_SOURCE.new("unused", lab.namespace, spec=spec))
+    await lab.install(builders.csv())
+    await cure(lab, "sibling-catalog-down", V1)
+
+
+async def test_a_namespace_held_by_a_finalizer_that_nobody_serves(lab):
+    await lab.client.apply(lab.crd())
+    widgets = Kind(f"{lab.crd()['spec']['group']}/v1", "Widget", "widgets")
+    held = widgets.new("held", lab.namespace, metadata={"finalizers": ["example.com/cleanup"]})
+    await lab.client.once_served(lambda: lab.client.apply(held))
+    await lab.client.delete(kinds.NAMESPACE, lab.namespace)
+    await lab.paste((await lab.only_cause("namespace-stuck-terminating")).remedy)
+    assert await lab.client.list(widgets, lab.namespace) == []
+
+
 async def test_a_crd_left_behind(lab):
     await lab.install(builders.csv(owns=[lab.crd()]), lab.crd())
     await lab.running(V1)
@@ -159,6 +178,23 @@ async def test_a_crd_left_behind(lab):
     await lab.client.delete(olm.CSV, V1, lab.namespace)
     await lab.diagnosis(lambda _, causes: causes and len(causes[0].evidence) == 1)
     await cure(lab, "uninstall-leftovers")
+
+
+@with_real_pods
+async def test_a_required_package_shows_only_in_the_catalog_itself(lab):
+    await lab.install(builders.csv())
+    await lab.running(V1)
+    needy = builders.csv(version="2.0.0", replaces="1.0.0")
+    need = {
+        "type": "olm.package.required",
+        "value": {"packageName": "gear", "versionRange": ">=3.0.0"},
+    }
+    needy["metadata"]["annotations"]["olm.properties"] = json.dumps([need])
+    await lab.publish(stable=[[needy]])
+    ours = await lab.client.get(olm.CATALOG_SOURCE, "olmkit-widget", lab.namespace)
+    await lab.client.apply(olm.CATALOG_SOURCE.new("foreign", lab.namespace, spec=ours["spec"]))
+    await lab.subscribe(source="foreign")
+    await lab.only_cause("dependency-unsatisfiable", "package gear >=3.0.0")
 
 
 @with_real_pods

@@ -127,7 +127,8 @@ class _Lookout:
             while (delay := self._due - monotonic()) > 0:
                 self._rescheduled.clear()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._rescheduled.wait(), delay)
+                    async with asyncio.timeout(delay):
+                        await self._rescheduled.wait()
             self._due = inf
             # The wait's own watch decides whether the cluster is lost.
             with suppress(ClusterError):
@@ -137,7 +138,8 @@ class _Lookout:
 
     async def give_up(self, awaited: str) -> NoReturn:
         with suppress(ClusterError, TimeoutError):
-            await asyncio.wait_for(self._look(), _LAST_LOOK_SECONDS)
+            async with asyncio.timeout(_LAST_LOOK_SECONDS):
+                await self._look()
         message = f"gave up after {format_duration(self._deadline.seconds)}: {awaited}"
         findings = by_severity(self._findings)
         if not has_errors(findings):
