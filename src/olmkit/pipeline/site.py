@@ -77,10 +77,17 @@ class Site:
 
     @asynccontextmanager
     async def _box(self) -> AsyncIterator[sandbox.Sandbox]:
-        binaries, audit = self._options.binaries, bool(self._options.run)
-        if not self._options.keep:
+        options = self._options
+        binaries, audit = options.binaries, bool(options.run)
+        if not options.keep:
+            # Only the operator's code, or an account given with --apply, can use aggregated roles.
+            aggregate = bool(options.run or options.apply)
             async with sandbox.start(
-                self.k8s_version, binaries=binaries, audit=audit, eager=True
+                self.k8s_version,
+                binaries=binaries,
+                audit=audit,
+                eager=True,
+                aggregate_roles=aggregate,
             ) as box:
                 yield box
             return

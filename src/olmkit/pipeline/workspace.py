@@ -130,7 +130,7 @@ class Workspace:
                 self.client, package, self.namespace, deadline=deadline, delete_crds=True
             )
             removed += len(removal.deleted)
-        if dependencies - {self.package}:  # they were using its catalog
+        if dependencies - {self.package}:  # they may have required its CRDs in turn
             await cleanup(
                 self.client, self.package, self.namespace, deadline=deadline, delete_crds=True
             )

@@ -1,6 +1,7 @@
 """`examples`: whether the API server accepts each item of `alm-examples`."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from olmkit import tasks
@@ -13,6 +14,7 @@ from olmkit.pipeline.trial import Skip, Trial
 
 _ANNOTATIONS = ("alm-examples", "olm.examples")
 _SET_BY_THE_SERVER = ("namespace", "resourceVersion", "uid", "managedFields", "creationTimestamp")
+_APPLY_PREAMBLE = re.compile(r"^failed to create typed patch object.*?: (errors:\s+)?")
 # Discovery, and a webhook's Service, may lag a moment behind a CSV's success.
 _PATIENCE = 3
 
@@ -92,14 +94,13 @@ def _annotation(bundle: Bundle) -> str:
 
 
 def _refused(bundle: Bundle, example: Object, error: ApiError) -> Finding:
-    causes = [
-        f"{cause['field']}: {cause['message']}" for cause in error.causes if cause.get("field")
-    ]
+    faults = (cause for cause in error.causes if cause.get("field", "<nil>") != "<nil>")
+    causes = [f"{cause['field']}: {cause['message']}" for cause in faults]
     return Finding(
         "example-rejected",
         "warning",
         f"the API server refuses the example {example.get('kind')} {name_of(example)}",
-        evidence=causes or [str(error)],
+        evidence=causes or [_APPLY_PREAMBLE.sub("", str(error))],
         remedy="Correct the example: consoles offer it to users as their starting point.",
         file=bundle.csv_document.file,
         line=bundle.csv_document.line_of("metadata", "annotations", _annotation(bundle)),

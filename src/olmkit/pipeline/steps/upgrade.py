@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from olmkit.bundle.package import Release
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, Severity
+from olmkit.kube.errors import ClusterError
 from olmkit.operators.install import Offer
 from olmkit.pipeline.steps.catalog import offer_of
 from olmkit.pipeline.steps.examples import submit
@@ -61,6 +62,8 @@ def _not_our_fault(trial: Trial, version: str) -> Iterator[None]:
     """An older version that cannot be installed says nothing about the one under test."""
     try:
         yield
+    except ClusterError:
+        raise  # the trouble is not in that version
     except OlmkitError as error:
         cause = next(iter(error.findings), None)
         finding = Finding(
