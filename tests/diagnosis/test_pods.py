@@ -240,3 +240,16 @@ def test_an_image_that_is_not_there_ends_only_a_wait_for_olm_itself(scene, widge
 
     assert lasting(Scope(olm=True)) == ["olm-pod-unready"]
     assert lasting(Scope("shop", "widget")) == []
+
+
+def test_a_catalog_that_olmkit_is_starting_is_judged_before_it_has_a_catalogsource(scene):
+    deployment, pod = scene.workload("olmkit-widget-1a2b", "shop")
+    deployment["metadata"]["labels"] = {
+        "olmkit.catalog": "olmkit-widget",
+        "olmkit.package": "widget",
+    }
+    waiting(pod, "CrashLoopBackOff", last={"message": "level=fatal msg=invalid index"})
+    [cause] = root_causes(Cluster(read_dump(scene.write()), Scope("shop", "widget")))
+    assert cause.id == "catalog-pod-not-serving"
+    assert cause.lasting_after is not None
+    assert scene.ids("shop", "gadget") == []

@@ -224,9 +224,9 @@ async def test_an_operator_that_lacks_a_secret(lab, use):
 
 
 @with_real_pods
-async def test_an_operator_whose_image_name_is_invalid(lab):
-    await lab.install(builders.csv(image="quay.io/Test/Sleep:1"))
-    finding = await lab.only_cause("operator-pod-unready", "never be pulled")
+async def test_an_operator_whose_image_has_no_such_tag(lab):
+    await lab.install(builders.csv(image="quay.io/test/sleep:404"))
+    finding = await lab.only_cause("operator-pod-unready", "cannot pull")
     await lab.paste(finding.remedy.replace("IMAGE", builders.IMAGE))
     await lab.running(V1)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.diagnosis import cures, pods, refusals, remedy
-from olmkit.diagnosis.cause import Cause, quote, quote_condition
+from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition
 from olmkit.diagnosis.cluster import CATALOG_PACKAGE, Cluster, Install
 from olmkit.diagnosis.pods import Fault, Trouble
 from olmkit.diagnosis.remedy import comment, kubectl
@@ -150,7 +150,8 @@ def _staged(cluster: Cluster) -> Iterator[Cause]:
                 trouble.evidence,
                 steps,
                 [Scope(namespace, labels_of(deployment).get(CATALOG_PACKAGE))],
-                lasting_after=trouble.lasting_after,
+                # Its content is fixed and it depends on nothing, so a restart changes nothing.
+                lasting_after=SLOW if trouble.fault is Fault.CRASH else trouble.lasting_after,
             )
 
 

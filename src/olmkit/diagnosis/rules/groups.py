@@ -36,6 +36,8 @@ def group_count(cluster: Cluster) -> Iterator[Cause]:
         namespace = snapshot.get(kinds.NAMESPACE, name) or kinds.NAMESPACE.new(name)
         evidence = [quote(group, f"targets {_describe(_targets(group))}") for group in groups]
         evidence += [quote_status(csv) for csv in members if csvs.phase(csv) == "Failed"][:1]
+        plans = snapshot.all(olm.INSTALL_PLAN, name)
+        running = [plan for plan in plans if dig(plan, "status", "phase") == "Installing"]
         yield Cause(
             "multiple-operatorgroups" if has_many else "no-operatorgroup",
             namespace,
@@ -45,7 +47,7 @@ def group_count(cluster: Cluster) -> Iterator[Cause]:
             _keep_one(cluster, name, groups) if has_many else _create_one(cluster, name),
             [Scope(name), *([OLM_ITSELF] if holds_olm else [])],
             "error" if members or name in cluster.by_namespace else "info",
-            explains=[*members, *snapshot.all(olm.INSTALL_PLAN, name)],
+            explains=[*members, *running],
             lasting_after=SETTLED,
         )
 

@@ -12,7 +12,16 @@ from olmkit.diagnosis.remedy import comment, kubectl
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot import EVERYWHERE
 from olmkit.kube import kinds
-from olmkit.objects import Object, dig, is_terminating, labels_of, name_of, namespace_of, ref
+from olmkit.objects import (
+    Object,
+    dig,
+    group_of,
+    is_terminating,
+    labels_of,
+    name_of,
+    namespace_of,
+    ref,
+)
 
 KINDS = (
     kinds.CRD,
@@ -71,15 +80,9 @@ def _marked(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
         for label in labels.components_of(obj):
             found[_split(label.removeprefix(labels.COMPONENT_PREFIX))][ref(obj)] = obj
     for operator in cluster.snapshot.all(olm.OPERATOR):
-        for part in dig(operator, "status", "components", "refs", default=()):
-            obj = {
-                "apiVersion": part.get("apiVersion", ""),
-                "kind": part.get("kind", ""),
-                "metadata": part,
-            }
-            is_gone = kinds.CRD.matches(obj) and cluster.snapshot.lacks(kinds.CRD, name_of(obj))
-            if not is_gone and not olm.INSTALL_PLAN.matches(obj):
-                found[_split(name_of(operator))].setdefault(ref(obj), obj)
+        for obj in _components(cluster, operator):
+            found[_split(name_of(operator))].setdefault(ref(obj), obj)
+    running = {name_of(csv).partition(".")[0] for csv in cluster.csvs}
     for obj in objects:
         marks = labels_of(obj)
         package = marks.get(labels.OWNER, "").partition(".")[0]
@@ -88,7 +91,7 @@ def _marked(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
         if marks.get(labels.OWNER_KIND) == olm.CSV.name and labels.OWNER_NAMESPACE in marks:
             if cluster.snapshot.lacks(olm.CSV, marks[labels.OWNER], marks[labels.OWNER_NAMESPACE]):
                 found[package, marks[labels.OWNER_NAMESPACE]][ref(obj)] = obj
-        elif labels.OWNER_KIND not in marks and package not in _running(cluster):
+        elif labels.OWNER_KIND not in marks and package not in running:
             # A bundle's own objects name their CSV, but not its namespace.
             key = next((key for key in found if key[0] == package), (package, EVERYWHERE))
             found[key][ref(obj)] = obj
@@ -100,8 +103,14 @@ def _split(operator: str) -> tuple[str, str]:
     return package, namespace
 
 
-def _running(cluster: Cluster) -> set[str]:
-    return {name_of(csv).partition(".")[0] for csv in cluster.csvs}
+def _components(cluster: Cluster, operator: Object) -> Iterator[Object]:
+    """What an Operator lists, less OLM's own records, namespaces and CRDs that have gone."""
+    for part in dig(operator, "status", "components", "refs", default=()):
+        obj = {key: part.get(key, "") for key in ("apiVersion", "kind")} | {"metadata": part}
+        is_gone = kinds.CRD.matches(obj) and cluster.snapshot.lacks(kinds.CRD, name_of(obj))
+        is_record = group_of(obj["apiVersion"]) == olm.GROUP
+        if not (is_gone or is_record or kinds.NAMESPACE.matches(obj)):
+            yield obj
 
 
 def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:

@@ -7,7 +7,9 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import Cause, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster
-from olmkit.diagnosis.remedy import command, comment
+from olmkit.diagnosis.remedy import comment, kubectl
+from olmkit.diagnosis.scope import Scope
+from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of, namespace_of
 
 STALL_SECONDS = 600
@@ -15,47 +17,14 @@ STALL_SECONDS = 600
 
 
 def unexplained(cluster: Cluster) -> Iterator[Cause]:
-    unsettled = [
-        (item.subscription, item.csv, [item.scope])
-        for item in cluster.installs
-        if not item.is_settled
-    ]
-    unsettled += [
-        (csv, csv, cluster.reach_of(csv))
-        for csv in cluster.csvs
-        if not cluster.install_of(csv)
-        and csvs.phase(csv) not in ("Succeeded", "Replacing", "Deleting")
-    ]
-    for subject, csv, reach in unsettled:
-        if (
-            not csv
-            and not cluster.snapshot.covers(olm.CSV, namespace_of(subject))
-            and dig(subject, "status", "installedCSV")
-        ):
-            continue
-        has_failed = csv is not None and csvs.phase(csv) == "Failed"
-        is_stalled = _idle_seconds(cluster, subject, csv) > STALL_SECONDS
-        state = dig(subject, "status", "state", default="no state yet")
-        logs = ("kubectl", "-n", cluster.olm_namespace, "logs", "--tail=50")
-        steps = [
-            comment("OLM's log may say more:"),
-            command(*logs, "deployment/olm-operator" if csv else "deployment/catalog-operator"),
-        ]
-        if is_stalled:
-            id_ = "csv-failed" if has_failed else "install-stalled"
-            message = f"{name_of(csv or subject)} has made no progress for over ten minutes."
-        else:
-            id_, message = "install-in-progress", f"{name_of(csv or subject)} is not running yet."
-        yield Cause(
-            id_,
-            csv or subject,
-            f"{message} No known cause explains it.",
-            [quote_status(csv) if csv else quote(subject, state)],
-            [] if cluster.is_builtin else steps,
-            reach,
-            "error" if is_stalled else "info",
-            is_guess=True,
-        )
+    for install in cluster.installs:
+        sees_csvs = cluster.snapshot.covers(olm.CSV, install.namespace)
+        if not install.is_settled and (sees_csvs or not install.status("installedCSV")):
+            yield _on_its_way(cluster, install.subscription, install.csv, [install.scope])
+    for csv in cluster.csvs:
+        is_over = csvs.phase(csv) in ("Succeeded", "Replacing", "Deleting")
+        if not is_over and not cluster.install_of(csv):
+            yield _on_its_way(cluster, csv, csv, cluster.reach_of(csv))
 
 
 def unsubscribed(cluster: Cluster) -> Iterator[Cause]:
@@ -72,6 +41,30 @@ def unsubscribed(cluster: Cluster) -> Iterator[Cause]:
                 "info",
                 is_guess=True,
             )
+
+
+def _on_its_way(cluster: Cluster, top: Object, csv: Object | None, reach: list[Scope]) -> Cause:
+    is_stalled = _idle_seconds(cluster, top, csv) > STALL_SECONDS
+    if not is_stalled:
+        id_, state = "install-in-progress", "is not running yet"
+    else:
+        id_ = "csv-failed" if csv and csvs.phase(csv) == "Failed" else "install-stalled"
+        state = "has made no progress for over ten minutes"
+    if cluster.is_builtin:
+        look = kubectl("describe", csv or top)
+    else:
+        name = "olm-operator" if csv else "catalog-operator"
+        look = kubectl("logs", kinds.DEPLOYMENT.new(name, cluster.olm_namespace), "--tail=50")
+    return Cause(
+        id_,
+        csv or top,
+        f"{name_of(csv or top)} {state}. No known cause explains it.",
+        [quote_status(csv) if csv else quote(top, dig(top, "status", "state", default="no state"))],
+        [comment("This may say more:"), look],
+        reach,
+        "error" if is_stalled else "info",
+        is_guess=True,
+    )
 
 
 def _idle_seconds(cluster: Cluster, subject: Object, csv: Object | None) -> float:
