@@ -12,7 +12,7 @@ from olmkit.findings import Finding
 from olmkit.kube import kinds
 from olmkit.operators import blame, catalog_pod, marks, removal, review, serving, state
 from olmkit.operators.groups import InstallMode
-from olmkit.operators.moves import Approve, Detour, Done, Goal, Reset, Wait, next_move
+from olmkit.operators.moves import Approve, Detour, Done, Goal, Nudge, Reset, Wait, next_move
 from tests import builders
 
 V1, V2, V3 = "widget.v1.0.0", "widget.v2.0.0", "widget.v3.0.0"
@@ -63,6 +63,14 @@ def operator(*objects):
 )
 def test_the_next_move_follows_from_the_state(objects, move):
     assert isinstance(next_move(operator(*objects), Goal(V2, {V1}, {"old"})), move)
+
+
+@pytest.mark.parametrize(("blamed", "move"), [(V1, Nudge), (V2, Wait)])
+def test_olm_is_nudged_when_its_complaint_is_about_a_csv_that_has_gone(blamed, move):
+    stalled = subscription(V2, V2)
+    message = f"@existing/shop//{blamed} and @existing/shop//{V2} provide Widget"
+    stalled["status"]["conditions"] = [{"type": "ResolutionFailed", "message": message}]
+    assert isinstance(next_move(operator(stalled, csv(V2)), Goal(V3)), move)
 
 
 def test_a_plan_that_a_neighbour_awaits_is_never_discarded():

@@ -15,7 +15,7 @@ from olmkit.kube.errors import NotFoundError
 from olmkit.kube.watch import View, watching
 from olmkit.objects import Object, annotations_of, dig, name_of, ref, timestamp
 from olmkit.operators import deletion, plans, state
-from olmkit.operators.moves import Approve, Detour, Done, Goal, Move, Reset, Wait, next_move
+from olmkit.operators.moves import Approve, Detour, Done, Goal, Move, Nudge, Reset, Wait, next_move
 from olmkit.operators.state import Operator
 
 BeforeApproval = Callable[[Sequence[str]], Awaitable[None]]
@@ -91,6 +91,10 @@ class _Follower:
                 await self._approve(operator, plan)
             case Reset():
                 await _reset(self.client, operator, move)
+            case Nudge():
+                name, forget = name_of(state.require_subscription(operator)), {"conditions": None}
+                address = kinds.SUBSCRIPTION, name, operator.namespace
+                await self.client.patch(*address, patch={"status": forget}, subresource="status")
             case Detour(csv):
                 raise OlmkitError.of(_detour(operator, csv, self.goal))
 

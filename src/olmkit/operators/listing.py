@@ -1,6 +1,5 @@
 """The operators that are installed, and those that could be."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import groupby
@@ -115,11 +114,8 @@ def _operators(objects: list[Object], namespace: str) -> Iterator[Operator]:
 def _problem(operator: Operator, subscription: Object, csv: Object | None) -> str | None:
     if operator.subscriptions[1:]:
         return "it has several Subscriptions"
-    present = set(map(name_of, [*operator.csvs, *operator.other_csvs]))
     for trouble in (condition(subscription, type_) for type_ in _TROUBLE):
-        # After an upgrade, upstream OLM complains of the old CSV for a while longer.
-        named = re.findall(r"@existing/[^/]*//([^\s,]+)", trouble.get("message", ""))
-        if trouble.get("status") == "True" and present.issuperset(named):
+        if trouble.get("status") == "True" and not operator.is_outdated(trouble):
             return f"{trouble['type']}: {trouble.get('message') or trouble.get('reason', '')}"
     if not csv:
         return "it waits for approval" if operator.waiting_plan() else "it has no CSV yet"

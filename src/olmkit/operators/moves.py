@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from olmkit.api import csv as csvs
 from olmkit.kube import readiness
-from olmkit.objects import Object, dig, name_of
+from olmkit.objects import Object, condition, dig, name_of
 from olmkit.operators import state
 from olmkit.operators.state import Operator
 
@@ -48,13 +48,18 @@ class Reset:
 
 
 @dataclass(frozen=True, slots=True)
+class Nudge:
+    """Upstream OLM fails to resolve while two versions overlap, and may not retry for hours."""
+
+
+@dataclass(frozen=True, slots=True)
 class Detour:
     """OLM's next version is not on the way to the goal."""
 
     csv: str
 
 
-Move = Done | Wait | Approve | Reset | Detour
+Move = Done | Wait | Approve | Reset | Nudge | Detour
 
 
 def spent_plans(operator: Operator, *, catalog_changes: bool) -> frozenset[str]:
@@ -77,6 +82,8 @@ def next_move(operator: Operator, goal: Goal) -> Move:
         if any(_is_live(plan, subscription, goal) for plan in operator.plans_with(name_of(latest))):
             return Wait(f"the Subscription has not recorded {name_of(latest)} yet")
         return _reset(operator, current)
+    if operator.is_outdated(condition(subscription, "ResolutionFailed")):
+        return Nudge()
     if latest and goal.csv in (None, name_of(latest)):
         return _settle(operator, latest, installed) or Done()
     if not current or operator.csv(current):

@@ -82,6 +82,11 @@ class Operator:
         is_waiting = dig(plan, "status", "phase") == "RequiresApproval"
         return plan if is_waiting and not dig(plan, "spec", "approved") else None
 
+    def is_outdated(self, complaint: Object) -> bool:
+        """Whether a Subscription's condition blames a CSV that has gone since."""
+        named = re.findall(r"@existing/[^/]*//([^\s,]+)", complaint.get("message", ""))
+        return not set(named) <= set(map(name_of, [*self.csvs, *self.other_csvs]))
+
     def plan_failed(self, csv: Object) -> bool:
         """Whether the plan that made this CSV gave up before the CSV could succeed."""
         latest = next(iter(self.plans_with(name_of(csv))), None)
