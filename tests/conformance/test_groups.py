@@ -72,6 +72,7 @@ async def test_a_selector_follows_the_labels_of_namespaces(world):
 
     second = await world.new_namespace(team=world.id)
     await world.patch(kinds.NAMESPACE, first, {"metadata": {"labels": {"team": None}}})
+    await world.nudge(olm.OPERATOR_GROUP, "group")
 
     await world.until(
         olm.OPERATOR_GROUP, "group", lambda g: dig(g, "status", "namespaces") == [second]

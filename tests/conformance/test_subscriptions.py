@@ -64,12 +64,16 @@ async def test_one_manual_subscription_makes_the_namespace_manual(world):
     await world.subscription_condition("InstallPlanPending", "RequiresApproval", package=other)
 
 
-async def test_a_deleted_plan_is_reported_missing(world):
+async def test_a_deleted_plan_is_made_again_unless_it_has_run(world):
     await world.offer(installPlanApproval="Manual")
     await world.subscription_condition("InstallPlanPending", "RequiresApproval")
 
     await world.delete(olm.INSTALL_PLAN, name_of(await world.plan()))
 
+    second = await world.plan(phase="RequiresApproval")
+    await world.approve(second)
+    await world.phase("Succeeded")
+    await world.delete(olm.INSTALL_PLAN, name_of(second))
     await world.subscription_condition("InstallPlanMissing", "ReferencedInstallPlanNotFound")
 
 

@@ -35,14 +35,13 @@ def webhook(world, type_="ValidatingAdmissionWebhook", groups=None, **fields):
 
 async def test_admission_webhooks_get_a_service_and_a_certificate(world):
     definitions = [webhook(world), webhook(world, "MutatingAdmissionWebhook")]
-    csv = await world.install(world.csv(webhookdefinitions=definitions))
+    await world.install(world.csv(webhookdefinitions=definitions))
 
     service = f"{world.operator}-service"
     secret = await world.get(kinds.SECRET, f"{service}-cert")
     certificate = x509.load_pem_x509_certificate(base64.b64decode(secret["data"]["tls.crt"]))
     hosts = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     assert f"{service}.{world.namespace}.svc" in hosts.get_values_for_type(x509.DNSName)
-    assert csv["status"]["certsRotateAt"] > csv["status"]["certsLastUpdated"]
     [port] = (await world.get(kinds.SERVICE, service))["spec"]["ports"]
     assert (port["port"], port["targetPort"]) == (443, 9443)
     for kind in (kinds.VALIDATING_WEBHOOKS, kinds.MUTATING_WEBHOOKS):

@@ -127,6 +127,10 @@ class World(AsyncExitStack):
     async def patch(self, kind, name, patch, namespace=None):
         return await self.client.patch(kind, name, namespace or self.namespace, patch=patch)
 
+    async def nudge(self, kind, name):
+        """Have an object reconciled where upstream would wait minutes for its next resync."""
+        await self.patch(kind, name, {"metadata": {"annotations": {"nudge": secrets.token_hex(4)}}})
+
     async def delete(self, kind, name, namespace=None):
         assert await self.client.delete(kind, name, namespace or self.namespace)
 

@@ -56,6 +56,8 @@ async def assert_done_once(world):
     assert planned == {(world.name(), "Complete"): 1, (world.name("1.1.0"), "Complete"): 1}
     first = (await world.plan())["status"]["plan"]
     assert {step["status"] for step in first[1:]} == {"Created"}
+    status = (await world.get(olm.CSV, world.name("1.1.0")))["status"]
+    assert status["certsRotateAt"] > status["certsLastUpdated"]
     assert await world.owned(kinds.VALIDATING_WEBHOOKS) == []
     assert len(await world.owned(kinds.VALIDATING_WEBHOOKS, "1.1.0")) == 1
 

@@ -21,7 +21,6 @@ from olmkit.engine.runtime.cache import Cache
 from olmkit.engine.runtime.queue import Queue
 from olmkit.engine.runtime.writer import Writer
 from olmkit.engine.subscriptions.controller import SUBSCRIPTIONS
-from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ClusterError
@@ -102,11 +101,11 @@ async def running(
 
 
 async def _serve_packages(engine: Engine) -> None:
-    from olmkit.engine.packages.server import serve  # only a sandbox needs a web server
-
     try:
+        from olmkit.engine.packages.server import serve  # only a sandbox needs a web server
+
         await serve(engine)
-    except OlmkitError as error:
+    except Exception as error:  # installs work without it
         events.note(f"packagemanifests are not served: {error}")
 
 

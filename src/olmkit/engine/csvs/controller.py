@@ -99,7 +99,7 @@ async def _advance(engine: Engine, csv: Object, group: Object) -> float | None:
     details: Object = {}
     if path[-1].phase not in ("Replacing", "Deleting"):
         details["requirementStatus"] = requirements
-    if rotate_at and path[-1].phase == "Installing":
+    if rotate_at and rotate_at > datetime.now(UTC):
         details |= _certificate_times(csv, timestamp(rotate_at))
     await _record(engine, csv, path[1:], details)
     if path[-1].phase in ("Pending", "Installing", "Failed"):

@@ -2,8 +2,9 @@
 
 from olmkit.api import kinds as olm
 from olmkit.catalog import graph, schemas
+from olmkit.catalog.migrate import metadata_of
 from olmkit.catalog.model import CatalogBundle, CatalogPackage, Channel
-from olmkit.grpc.bundles import deprecation, metadata_of
+from olmkit.grpc.bundles import deprecation
 from olmkit.objects import Object, dig, name_of, namespace_of
 from olmkit.semver import Version
 

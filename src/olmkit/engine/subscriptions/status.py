@@ -10,6 +10,7 @@ from olmkit.engine.plans import steps
 from olmkit.engine.runtime.cache import key_of, uid_of
 from olmkit.objects import Object, condition, dig, name_of
 
+_LINK = ("currentCSV", "installPlanRef", "installplan", "state")
 RESOLUTION_CONDITIONS = ("ResolutionFailed", "BundleUnpacking", "BundleUnpackFailed")
 
 
@@ -32,6 +33,8 @@ def progressed(
     if not status.get("currentCSV"):
         return status
     failed = csvs.phase(csv or {}) == "Failed" or steps.phase(plan or {}) == "Failed"
+    if csv is None and plan is None:  # its plan was deleted, so it gets another
+        return {key: value for key, value in status.items() if key not in _LINK}
     if csv is None:
         return status | {"state": "UpgradeFailed" if fails_forward and failed else "UpgradePending"}
     state = "UpgradeFailed" if fails_forward and failed else "AtLatestKnown"
@@ -46,8 +49,7 @@ def plan_conditions(status: Object, plan: Object | None) -> Iterator[Object]:
     if not status.get("installPlanRef"):
         return
     if plan is None:
-        if awaits_plan(status):
-            yield marks.condition("InstallPlanMissing", True, "ReferencedInstallPlanNotFound")
+        yield marks.condition("InstallPlanMissing", True, "ReferencedInstallPlanNotFound")
         return
     installed = condition(plan, "Installed")
     if steps.phase(plan) == "Failed":
