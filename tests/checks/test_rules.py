@@ -69,6 +69,8 @@ MISTAKES = {
         csv("spec/replaces", "widget.v0.9.0+build"),
         csv("spec/minKubeVersion", "1.21"),
         csv("spec/release", "2"),
+        csv(f"{CONTAINER}/env", [{"name": "A"}, {"name": "A"}]),
+        csv(f"{CONTAINER}/ports", [{"containerPort": 1}, {"containerPort": 1, "protocol": "TCP"}]),
         csv("spec/install/strategy", "helm"),
         csv("spec/installModes/1/type", "AllNamespaces"),
         csv(f"{ANNOTATIONS}/olm.skiprange", "<1.0.0"),

@@ -1,6 +1,7 @@
 """The operator's Deployments: the API server accepts them, and their pods can start."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from olmkit.checks.apiserver import deployment as server
 from olmkit.checks.apiserver import names
@@ -38,6 +39,22 @@ def deployments_have_their_own_names(subject: Subject) -> Iterator[Finding]:
     for name in repeated(item.at("name") for item in subject.deployments):
         message = f"two Deployments are named {name.value}, so one overwrites the other"
         yield name.warning("csv-invalid", message, "Rename or remove one.")
+
+
+@rule
+def keyed_lists_repeat_nothing(subject: Subject) -> Iterator[Finding]:
+    """A Deployment tolerates these repeats, but the CSV's own schema does not."""
+    for pod in subject.pods:
+        containers = server.containers(pod)
+        named = [pod.each("imagePullSecrets"), *(item.each("env") for item in containers)]
+        lists = [[item.at("name") for item in items] for items in named]
+        lists += [list(map(_port_and_protocol, item.each("ports"))) for item in containers]
+        repeats = ((key, f"repeats {key.value}") for keys in lists for key in repeated(keys))
+        yield from refused("csv-invalid", repeats, "Remove one of them.")
+
+
+def _port_and_protocol(port: Node) -> Node:
+    return replace(port, value=f"{port.get('containerPort')}/{port.get('protocol') or 'TCP'}")
 
 
 @rule
