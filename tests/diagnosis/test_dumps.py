@@ -95,6 +95,14 @@ def test_a_dump_of_one_namespace_still_names_a_catalog_that_olm_blames(scene, wi
     scene.only("sibling-catalog-down")
 
 
+def test_a_group_is_missing_from_one_namespace_only_if_all_of_that_was_dumped(scene, widget):
+    scene.remove(widget.unresolved().group)
+    scene.objects = [obj for obj in scene.objects if namespace_of(obj) == "shop"]
+    assert scene.ids() == []
+    scene.add(kinds.SERVICE_ACCOUNT, "default", "shop")
+    scene.only("no-operatorgroup")
+
+
 def test_a_must_gather(tmp_path):
     scene = Scene(tmp_path, "openshift-operator-lifecycle-manager", "openshift-marketplace")
     scene.remove(scene.auth_reader)

@@ -39,6 +39,21 @@ def test_logs_and_events_are_not_needed(case, tmp_path):
 
 
 @each_incident
+def test_subscriptions_and_csvs_alone_name_no_wrong_cause(case, tmp_path):
+    items = json.loads((case / "cluster/objects.json").read_text())["items"]
+    kept = [obj for obj in items if obj["kind"] in ("Subscription", "ClusterServiceVersion")]
+    # A cause that shows only in a pod can be named no closer than by the pod's owner.
+    vaguer = {
+        "registry-access": "catalog-pod-not-serving",
+        "pod-security-rejected": "catalog-pod-not-serving",
+        "bundle-too-large": "bundle-unpack-failed",
+    }
+    allowed = {name for id_, _ in labelled(case) for name in (id_, vaguer.get(id_))}
+    (tmp_path / "all.json").write_text(json.dumps([*kept, items[0]]))
+    assert {id_ for id_, _ in found(tmp_path / "all.json")} <= allowed
+
+
+@each_incident
 def test_openshifts_namespaces_give_the_same_causes(case, tmp_path):
     def renamed(text):
         for before, after in (('"olm"', '"{}"'), ("/olm/", "/{}/"), (" olm/", " {}/")):

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -11,13 +10,13 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api import labels
 from olmkit.catalog import configmaps
+from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot import Snapshot
 from olmkit.kube import kinds
 from olmkit.objects import (
     Object,
     annotations_of,
-    condition,
     dig,
     is_terminating,
     labels_of,
@@ -34,61 +33,7 @@ PACKAGE_SERVER = "packageserver"
 PACKAGE_API = "v1.packages.operators.coreos.com"
 CATALOG_PACKAGE = "olmkit.package"
 """The label by which a catalog that olmkit serves names the package that it is for."""
-
-
-@dataclass(frozen=True, eq=False)
-class Install:
-    """A Subscription, and what OLM has made of it."""
-
-    subscription: Object
-    csv: Object | None
-    """The newest that exists."""
-    catalog: Object | None
-
-    @property
-    def namespace(self) -> str:
-        return namespace_of(self.subscription)
-
-    @property
-    def package(self) -> str:
-        return self.spec("name")
-
-    @property
-    def scope(self) -> Scope:
-        return Scope(self.namespace, self.package)
-
-    @property
-    def source(self) -> tuple[str, str]:
-        """The namespace and name of its catalog."""
-        return self.spec("sourceNamespace"), self.spec("source")
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether it runs, with no other version on the way."""
-        if not self.csv or csvs.phase(self.csv) != "Succeeded":
-            return False
-        return self.status("currentCSV") in ("", name_of(self.csv))
-
-    @property
-    def needs_resolver(self) -> bool:
-        """Whether its next step is a new plan, and not one that it has already."""
-        return self.is_settled or not self.status("currentCSV")
-
-    @property
-    def is_unpacking(self) -> bool:
-        """Whether it waits for a bundle image, or has given up on one."""
-        return bool(self.complaint("BundleUnpacking") or self.complaint("BundleUnpackFailed"))
-
-    def spec(self, key: str) -> str:
-        return str(dig(self.subscription, "spec", key, default=""))
-
-    def status(self, key: str) -> str:
-        return str(dig(self.subscription, "status", key, default=""))
-
-    def complaint(self, type_: str) -> Object:
-        """The Subscription's condition of that type if it is true, else an empty dict."""
-        found = condition(self.subscription, type_)
-        return found if found.get("status") == "True" else {}
+_CATALOG_LABELS = (labels.CATALOG_SOURCE, configmaps.SOURCE)
 
 
 class Cluster:
@@ -240,7 +185,7 @@ class Cluster:
         pods = [pod for pod in behind if selects({"matchLabels": selector}, labels_of(pod))] or [
             pod
             for pod in self.snapshot.all(kinds.POD, namespace_of(catalog))
-            if labels_of(pod).get(labels.CATALOG_SOURCE) == name_of(catalog)
+            if name_of(catalog) in map(labels_of(pod).get, _CATALOG_LABELS)
             or ("CatalogSource", name_of(catalog)) in _owners(pod)
         ]
         return [pod for pod in pods if not is_terminating(pod)]
@@ -292,6 +237,12 @@ class Cluster:
             return -self.snapshot.age(plan), dig(plan, "spec", "generation", default=0)
 
         plans = sorted(self.live(self.snapshot.all(olm.INSTALL_PLAN)), key=recency)
+        plans += (
+            plan
+            for install in self.installs
+            if not self.snapshot.covers(olm.INSTALL_PLAN, install.namespace)
+            and (plan := install.reported_plan())
+        )
         return {(namespace_of(plan), name): plan for plan in plans for name in planned(plan)}
 
     @cached_property

@@ -6,7 +6,7 @@ A dump of a few kinds, or of one namespace, must not read as a cluster that lack
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.snapshot import EVERYWHERE, Gap, Snapshot
 from olmkit.kube import kinds
-from olmkit.objects import Kind, namespace_of
+from olmkit.objects import condition, dig, namespace_of
 
 _OLM_KINDS = (olm.SUBSCRIPTION, olm.INSTALL_PLAN, olm.CSV, olm.OPERATOR_GROUP, olm.CATALOG_SOURCE)
 _WORKLOADS = (kinds.DEPLOYMENT, kinds.POD, kinds.JOB, kinds.SERVICE)
@@ -20,23 +20,42 @@ def infer(snapshot: Snapshot, *, may_be_whole: bool) -> None:
     spaces = {namespace_of(obj) for obj in snapshot.everything()} - {EVERYWHERE}
     background = sum(bool(snapshot.all(kind)) for kind in _BACKGROUND)
     if may_be_whole and background >= len(_BACKGROUND) - 1 and len(spaces) > 1:
-        whole = [*_OLM_KINDS, *_WORKLOADS, *_CLUSTER_KINDS]
-        whole += [kinds.ROLE] if snapshot.all(kinds.ROLE) else []
-        if _is_installed_without(snapshot, olm.OPERATOR_GROUP):
-            whole.remove(olm.OPERATOR_GROUP)
-        snapshot.listed |= {(kind.resource, EVERYWHERE) for kind in whole}
-        return
+        _cover_cluster(snapshot)
+    else:
+        _cover_namespaces(snapshot)
+
+
+def _cover_cluster(snapshot: Snapshot) -> None:
+    whole = [*_OLM_KINDS, *_WORKLOADS, *_CLUSTER_KINDS]
+    whole += [kinds.ROLE] if snapshot.all(kinds.ROLE) else []
+    if not snapshot.all(olm.OPERATOR_GROUP) and _implies_group(snapshot, None):
+        whole.remove(olm.OPERATOR_GROUP)
+    snapshot.listed |= {(kind.resource, EVERYWHERE) for kind in whole}
+
+
+def _cover_namespaces(snapshot: Snapshot) -> None:
     # Whoever asks for one of OLM's kinds gets it from each namespace where they got the others.
     with_olm = {namespace_of(obj) for kind in _OLM_KINDS for obj in snapshot.all(kind)}
     for kind in (*_OLM_KINDS, *_WORKLOADS):
         found = {namespace_of(obj) for obj in snapshot.all(kind)}
         covered = with_olm if found and kind in _OLM_KINDS and not snapshot.gaps else found
         snapshot.listed |= {(kind.resource, namespace) for namespace in covered}
+    # A dump that has a namespace's ServiceAccounts would have its group, if there were one.
+    for namespace in with_olm if not snapshot.gaps else ():
+        if snapshot.all(kinds.SERVICE_ACCOUNT, namespace) and not _implies_group(
+            snapshot, namespace
+        ):
+            snapshot.listed.add((olm.OPERATOR_GROUP.resource, namespace))
     absent = [kind for kind in (*_OLM_KINDS, kinds.DEPLOYMENT, kinds.POD) if not snapshot.all(kind)]
     snapshot.gaps += (Gap(kind.resource, "none in the dump") for kind in absent)
 
 
-def _is_installed_without(snapshot: Snapshot, kind: Kind) -> bool:
-    """Whether a CSV has succeeded, which it could not have if none of the kind existed."""
-    phases = {csv.get("status", {}).get("phase") for csv in snapshot.all(olm.CSV)}
-    return "Succeeded" in phases and not snapshot.all(kind)
+def _implies_group(snapshot: Snapshot, namespace: str | None) -> bool:
+    """Whether OLM has done something that it does only where there is an OperatorGroup."""
+    reasons = {dig(csv, "status", "reason") for csv in snapshot.all(olm.CSV, namespace)}
+    phases = {dig(csv, "status", "phase") for csv in snapshot.all(olm.CSV, namespace)}
+    has_resolved = any(
+        dig(subscription, "status", "currentCSV") or condition(subscription, "ResolutionFailed")
+        for subscription in snapshot.all(olm.SUBSCRIPTION, namespace)
+    )
+    return "Succeeded" in phases or (has_resolved and "NoOperatorGroup" not in reasons)

@@ -12,8 +12,9 @@ from olmkit import tasks
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps, graph
 from olmkit.catalog.model import Catalog, CatalogBundle, CatalogPackage, Channel
-from olmkit.diagnosis.cluster import Cluster, Install
+from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.fields import trimmed
+from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.reader import Reader
 from olmkit.diagnosis.rules import upgrades
 from olmkit.errors import OlmkitError

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from olmkit.diagnosis.cause import Cause
-from olmkit.diagnosis.cluster import Cluster, Install
+from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import Severity
 from olmkit.kube import kinds, readiness

@@ -7,7 +7,8 @@ from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.diagnosis import cures, pods, refusals, remedy
 from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition
-from olmkit.diagnosis.cluster import CATALOG_PACKAGE, Cluster, Install
+from olmkit.diagnosis.cluster import CATALOG_PACKAGE, Cluster
+from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, Trouble
 from olmkit.diagnosis.remedy import comment, kubectl
 from olmkit.diagnosis.scope import CLUSTER, Scope

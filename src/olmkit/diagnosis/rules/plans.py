@@ -7,7 +7,8 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis import refusals, remedy
 from olmkit.diagnosis.cause import AT_ONCE, SETTLED, SLOW, Cause, listing, quote, quote_condition
-from olmkit.diagnosis.cluster import Cluster, Install, planned
+from olmkit.diagnosis.cluster import Cluster, planned
+from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.remedy import command, comment
 from olmkit.diagnosis.scope import Scope
 from olmkit.kube import kinds

@@ -11,7 +11,8 @@ from dataclasses import replace
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote_condition, quote_status
-from olmkit.diagnosis.cluster import Cluster, Install
+from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.remedy import command, comment, kubectl
 from olmkit.diagnosis.rules.catalogs import is_serving
 from olmkit.objects import Object, name_of, namespace_of

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from olmkit.api import kinds as olm
 from olmkit.diagnosis import remedy
 from olmkit.diagnosis.cause import SETTLED, Cause, listing, quote, quote_condition
-from olmkit.diagnosis.cluster import Cluster, Install
+from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.rules.catalogs import is_serving
 from olmkit.objects import Object, name_of, namespace_of
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from olmkit.api import csv as csvs
 from olmkit.diagnosis import cures, pods, refusals, remedy
 from olmkit.diagnosis.cause import SETTLED, Cause, quote, quote_condition
-from olmkit.diagnosis.cluster import Cluster, Install
+from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, Trouble
 from olmkit.diagnosis.remedy import command, comment, kubectl
 from olmkit.kube import kinds

@@ -10,7 +10,8 @@ from olmkit.bundle.edges import upgrades
 from olmkit.bundle.model import Entry
 from olmkit.diagnosis import remedy
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
-from olmkit.diagnosis.cluster import Cluster, Install
+from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.remedy import comment
 from olmkit.diagnosis.rules.catalogs import is_serving
 from olmkit.objects import Object, dig, name_of, namespace_of

@@ -1,0 +1,74 @@
+"""One operator's Subscription, read together with its CSV and catalog."""
+
+from dataclasses import dataclass
+
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.diagnosis.scope import Scope
+from olmkit.objects import Object, condition, dig, name_of, namespace_of
+
+
+@dataclass(frozen=True, eq=False)
+class Install:
+    """A Subscription, and what OLM has made of it."""
+
+    subscription: Object
+    csv: Object | None
+    """The newest that exists."""
+    catalog: Object | None
+
+    @property
+    def namespace(self) -> str:
+        return namespace_of(self.subscription)
+
+    @property
+    def package(self) -> str:
+        return self.spec("name")
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.namespace, self.package)
+
+    @property
+    def source(self) -> tuple[str, str]:
+        """The namespace and name of its catalog."""
+        return self.spec("sourceNamespace"), self.spec("source")
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it runs, with no other version on the way."""
+        if not self.csv or csvs.phase(self.csv) != "Succeeded":
+            return False
+        return self.status("currentCSV") in ("", name_of(self.csv))
+
+    @property
+    def needs_resolver(self) -> bool:
+        """Whether its next step is a new plan, and not one that it has already."""
+        return self.is_settled or not self.status("currentCSV")
+
+    @property
+    def is_unpacking(self) -> bool:
+        """Whether it waits for a bundle image, or has given up on one."""
+        return bool(self.complaint("BundleUnpacking") or self.complaint("BundleUnpackFailed"))
+
+    def spec(self, key: str) -> str:
+        return str(dig(self.subscription, "spec", key, default=""))
+
+    def status(self, key: str) -> str:
+        return str(dig(self.subscription, "status", key, default=""))
+
+    def complaint(self, type_: str) -> Object:
+        """The Subscription's condition of that type if it is true, else an empty dict."""
+        found = condition(self.subscription, type_)
+        return found if found.get("status") == "True" else {}
+
+    def reported_plan(self) -> Object | None:
+        """An unfinished plan as the Subscription reports it, for where plans cannot be seen."""
+        failed, pending = self.complaint("InstallPlanFailed"), self.complaint("InstallPlanPending")
+        name = dig(self.subscription, "status", "installPlanRef", "name")
+        if not name or not (failed or pending) or self.is_settled:
+            return None
+        phase = "Failed" if failed else pending.get("reason", "")
+        status = {"phase": phase, "message": (failed or pending).get("message", "")}
+        spec = {"clusterServiceVersionNames": [self.status("currentCSV")]}
+        return olm.INSTALL_PLAN.new(name, self.namespace, spec=spec, status=status)
