@@ -161,6 +161,7 @@ async def test_an_unused_catalog_whose_service_does_not_exist(lab):
     await cure(lab, "sibling-catalog-down", V1)
 
 
+@pytest.mark.slow
 async def test_a_namespace_held_by_a_finalizer_that_nobody_serves(lab):
     await lab.client.apply(lab.crd())
     widgets = Kind(f"{lab.crd()['spec']['group']}/v1", "Widget", "widgets")

@@ -224,7 +224,8 @@ def _advice(id_: str, said: str, step: Object) -> tuple[str, list[str]]:
     what = f"{step['kind']} {name}" if "kind" in step else "one of the bundle's objects"
     if id_ == "crd-rejected" and "apiextensions.k8s.io/v1beta1" in said:
         message = (
-            f"{what} is written in apiextensions.k8s.io/v1beta1, which Kubernetes 1.22 removed."
+            f"{what} is written in apiextensions.k8s.io/v1beta1, which is no longer served from "
+            "Kubernetes 1.22 on."
         )
         return message, [comment("Publish the bundle with its CRDs in apiextensions.k8s.io/v1.")]
     if id_ == "crd-upgrade-unsafe" and (dropped := _STORED_VERSION.search(said)):
