@@ -99,9 +99,10 @@ async def validate(
     from olmkit.checks import validate as checks
 
     _require_lists(ignore=ignore)
+    references = [os.fspath(bundle) for bundle in _some(bundles)]
     return await asyncio.to_thread(
         checks.validate,
-        *map(os.fspath, _some(bundles)),
+        *references,
         k8s_version=k8s_version,
         select=select_optional,
         ignore=ignore,

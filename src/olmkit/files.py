@@ -1,7 +1,6 @@
 """Reading within a limit, writing atomically, and where olmkit keeps things."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,7 +44,7 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".olmkit-{secrets.token_hex(8)}.tmp")
+    draft = path.with_name(f".olmkit-{os.urandom(8).hex()}.tmp")
     mode = 0o600 if private else 0o666
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:

@@ -20,6 +20,8 @@ jobs:
         with:
           path: ~/.cache/olmkit
           key: olmkit-$olmkit-$${{ runner.os }}-$${{ runner.arch }}
-      # If you install olmkit from git or from a wheel, name that here instead.
-      - run: pip install olmkit==$olmkit
+      # olmkit is on no package index, so say where pip finds it: a git URL or a wheel.
+      - run: pip install "$${OLMKIT:?set the repository variable OLMKIT_SOURCE}"
+        env:
+          OLMKIT: $${{ vars.OLMKIT_SOURCE }}
       - run: olmkit test bundle
