@@ -9,8 +9,8 @@ import os
 import tempfile
 from pathlib import Path
 
+import aiohttp
 import kopf
-from kubernetes_asyncio import client
 
 GREETINGS = ("greeter.example.com", "v1", "greetings")
 PHRASES = {"en": "Hello, {}!", "es": "¡Hola, {}!", "fr": "Bonjour, {} !"}
@@ -28,6 +28,13 @@ def configure(settings, **_):
     settings.posting.enabled = False
 
 
+@kopf.on.login()
+def log_in(settings, memo, **_):
+    from_file = kopf.login_with_kubeconfig(settings=settings)
+    memo.login = from_file or kopf.login_with_service_account(settings=settings)
+    return memo.login
+
+
 @kopf.on.validate(*GREETINGS, id="manners")
 def refuse_rudeness(spec, **_):
     if spec["name"].lower() == "nobody":
@@ -36,19 +43,20 @@ def refuse_rudeness(spec, **_):
 
 @kopf.on.create(*GREETINGS)
 @kopf.on.update(*GREETINGS, field="spec")
-async def greet(name, namespace, spec, patch, **_):
+async def greet(name, namespace, spec, patch, memo, **_):
     message = PHRASES[spec.get("language", "en")].format(spec["name"])
     config_map = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"message": message}}
     kopf.adopt(config_map, strict=True)
-    async with client.ApiClient() as api:
-        await client.CoreV1Api(api).patch_namespaced_config_map(
-            name,
-            namespace,
-            config_map,
-            field_manager="greeter",
-            _content_type="application/apply-patch+yaml",
-        )
+    await apply(memo.login, f"/api/v1/namespaces/{namespace}/configmaps/{name}", config_map)
     patch.status["message"] = message
+
+
+async def apply(login, path, manifest):
+    """A server-side apply, which needs `patch`, and `create` too while the object is new."""
+    headers = login.as_http_headers() | {"Content-Type": "application/apply-patch+yaml"}
+    async with aiohttp.ClientSession(login.server, headers=headers, raise_for_status=True) as api:
+        query = {"fieldManager": "greeter"}
+        await api.patch(path, params=query, json=manifest, ssl=login.as_ssl_context())
 
 
 if __name__ == "__main__":

@@ -56,7 +56,8 @@ async def deploy(trial: Trial, offer: Offer) -> Sequence[Finding]:
         doomed = None if trial.options.keep else trial.namespace
         error.findings = tuple(for_the_author(it, doomed, obstacles) for it in error.findings)
         raise
-    return outcome.findings
+    # In a namespace of the trial's own, the others are the package's dependencies.
+    return [finding for finding in outcome.findings if finding.id != "plan-holds-other-operators"]
 
 
 async def _open_workspace(trial: Trial) -> Workspace:
