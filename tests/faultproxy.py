@@ -11,6 +11,7 @@ It serves from a thread of its own, so blocking tests and subprocesses can use i
 """
 
 import asyncio
+import json
 import random
 import re
 import secrets
@@ -30,7 +31,8 @@ from olmkit.kube.credentials import Credentials
 
 FAULTS = ("429", "500", "reset", "lost-answer", "stale-discovery")
 """`reset` drops a request unsent, and `lost-answer` after the server has acted on it.
-`stale-discovery` says that a custom group is not served. Any other HTTP status works too."""
+`stale-discovery` says that a custom group is not served. Any other HTTP status works too, and
+`expired` is the 410 that arrives inside a watch."""
 
 _CUSTOM_DISCOVERY = re.compile(r"/apis/[^/]+\.[^/]+(?<!\.k8s\.io)/[^/]+")
 
@@ -186,6 +188,9 @@ class FaultProxy:
             self.injected[fault] += 1
         if fault == "reset":
             return _drop(incoming)
+        if fault == "expired":
+            event = {"type": "ERROR", "object": {"code": 410, "message": "too old"}}
+            return web.Response(text=json.dumps(event) + "\n")
         if fault and fault != "lost-answer":
             return _refusal(404 if fault == "stale-discovery" else int(fault), self.retry_after)
         if request.is_watch:

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pytest
-from olmkit.sandbox.pki import KeyPair
 from yarl import URL
 
+from olmkit.engine.pki import KeyPair
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client

@@ -7,7 +7,7 @@ import pytest
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ForbiddenError, UnreachableError
-from olmkit.kube.watch import Mirror, Selection, watching
+from olmkit.kube.watch import Selection, watching
 from olmkit.objects import name_of
 
 MAPS = kinds.CONFIG_MAP
@@ -74,28 +74,22 @@ async def test_a_broken_watch_resumes_without_a_list(proxy, proxied, marked, put
     assert (lists(proxy), proxy.injected.total()) == (1, 3)
 
 
-async def test_after_410_a_new_list_finds_what_was_missed(proxy, proxied, client, marked, put):
+@pytest.mark.parametrize("fault", ["410", "expired"])
+async def test_after_410_a_new_list_finds_what_was_missed(
+    proxy, proxied, client, marked, put, fault
+):
     await put("gone")
     await put("same")
-    proxy.inject("410", times=inf, when=is_watch)
+    proxy.inject(fault, times=inf, when=is_watch)
     seen = []
-    async with watching(proxied, marked, on_change=lambda *pair: seen.append(pair)) as view:
+    async with watching(
+        proxied.using(patience=inf), marked, on_change=lambda *pair: seen.append(pair)
+    ) as view:
         await put("new")
         await client.delete(MAPS, "gone", marked.namespace)
         await view.until(lambda: names(view) == ["new", "same"])
     assert lists(proxy) > 1
     assert len(seen) == 4
-
-
-async def test_the_servers_own_410_inside_a_watch_leads_to_a_list(proxy, proxied, client, widgets):
-    kind, crd = widgets
-    await client.apply(crd)
-    await client.once_served(lambda: client.apply(kind.new("a", "default")))
-    mirror = Mirror(proxied.using(patience=inf), Selection(kind), lambda *_: None)
-    mirror._version = "1"  # from before the kind's cache began
-    await mirror._follow()
-    assert [request.query["resourceVersion"] for request in proxy.requests][-1] == "1"
-    assert not list(mirror)
 
 
 async def test_a_kind_may_come_and_go(client, namespace, widgets):
