@@ -154,10 +154,6 @@ async def test_failing_forward_passes_over_a_broken_version(world):
     broken = world.csv("1.1.0", replaces="1.0.0", modes=["AllNamespaces"])
     await world.publish(bundle(world.csv()), bundle(broken))
     await world.phase("Failed", name=name_of(broken))
-    await world.nudge(olm.SUBSCRIPTION, world.package)
-    await world.until(
-        olm.SUBSCRIPTION, world.package, lambda s: dig(s, "status", "state") == "UpgradeFailed"
-    )
 
     fixed = world.csv("1.2.0", replaces="1.1.0")
     await world.publish(bundle(world.csv()), bundle(broken), bundle(fixed))

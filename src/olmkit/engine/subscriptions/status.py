@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from olmkit.api import csv as csvs
 from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogPackage
 from olmkit.engine import marks
@@ -32,13 +31,12 @@ def progressed(
     """`csv` is the one that `currentCSV` names. It counts as installed in any phase."""
     if not status.get("currentCSV"):
         return status
-    failed = csvs.phase(csv or {}) == "Failed" or steps.phase(plan or {}) == "Failed"
-    if csv is None and plan is None:  # its plan was deleted, so it gets another
+    if csv is not None:
+        return status | {"state": "AtLatestKnown", "installedCSV": name_of(csv)}
+    if plan is None:  # it was deleted, so the Subscription gets another
         return {key: value for key, value in status.items() if key not in _LINK}
-    if csv is None:
-        return status | {"state": "UpgradeFailed" if fails_forward and failed else "UpgradePending"}
-    state = "UpgradeFailed" if fails_forward and failed else "AtLatestKnown"
-    return status | {"state": state, "installedCSV": name_of(csv)}
+    failed = fails_forward and steps.phase(plan) == "Failed"
+    return status | {"state": "UpgradeFailed" if failed else "UpgradePending"}
 
 
 def awaits_plan(status: Object) -> bool:
