@@ -12,7 +12,17 @@ from olmkit.findings import Finding
 from olmkit.kube import kinds
 from olmkit.operators import blame, catalog_pod, marks, removal, review, serving, state
 from olmkit.operators.groups import InstallMode
-from olmkit.operators.moves import Approve, Detour, Done, Goal, Nudge, Reset, Wait, next_move
+from olmkit.operators.moves import (
+    Approve,
+    Detour,
+    Done,
+    Goal,
+    Nudge,
+    Reset,
+    Wait,
+    next_move,
+    spent_plans,
+)
 from tests import builders
 
 V1, V2, V3 = "widget.v1.0.0", "widget.v2.0.0", "widget.v3.0.0"
@@ -71,6 +81,13 @@ def test_olm_is_nudged_when_its_complaint_is_about_a_csv_that_has_gone(blamed, m
     message = f"@existing/shop//{blamed} and @existing/shop//{V2} provide Widget"
     stalled["status"]["conditions"] = [{"type": "ResolutionFailed", "message": message}]
     assert isinstance(next_move(operator(stalled, csv(V2)), Goal(V3)), move)
+
+
+def test_a_plan_that_still_retries_is_discarded_with_its_csv():
+    retrying = plan(V2, "Installing")
+    failing = operator(subscription(V2, V2), retrying)
+    goal = Goal(V2, stale=spent_plans(failing, catalog_changes=True, doomed=[V2]))
+    assert next_move(failing, goal) == Reset(None, [retrying])
 
 
 def test_a_plan_that_a_neighbour_awaits_is_never_discarded():

@@ -12,7 +12,7 @@ from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
-from olmkit.objects import Object
+from olmkit.objects import Object, name_of
 from olmkit.operators import groups, serving, state, subscriptions
 from olmkit.operators.blame import blaming, locate
 from olmkit.operators.catalog_pod import PodOptions
@@ -87,7 +87,8 @@ async def deploy(
     remaining = [csv for csv in before.csvs if csv not in doomed]
     catalog = before.namespace, serving.source_name(bundle.package)
     wanted = subscriptions.new(before, catalog, offer.channel_name(), bundle.name, manual=manual)
-    goal = Goal(bundle.name, offer.stops(), spent_plans(before, catalog_changes=True))
+    stale = spent_plans(before, catalog_changes=True, doomed=set(map(name_of, doomed)))
+    goal = Goal(bundle.name, offer.stops(), stale)
     with blaming(bundles), collecting(*findings) as warnings:
         staged, withheld = await _stage(client, offer, before, mode, deadline)
         supply = partial(withheld.supply, client, staged.scope, deadline)

@@ -62,13 +62,19 @@ class Detour:
 Move = Done | Wait | Approve | Reset | Nudge | Detour
 
 
-def spent_plans(operator: Operator, *, catalog_changes: bool) -> frozenset[str]:
-    """The plans that have ended and, if the catalog is about to change, those not yet begun."""
+def spent_plans(
+    operator: Operator, *, catalog_changes: bool, doomed: Collection[str] = ()
+) -> frozenset[str]:
+    """The plans that have ended and, if the catalog is about to change, those not yet begun.
+
+    So are those of `doomed` CSVs: upstream OLM retries a failing plan for a minute.
+    """
     return frozenset(
         state.uid_of(plan)
         for plan in operator.plans
         if dig(plan, "status", "phase") in ("Complete", "Failed")
         or (catalog_changes and not dig(plan, "spec", "approved"))
+        or any(name in doomed for name in state.planned_csvs(plan))
     )
 
 
@@ -81,7 +87,7 @@ def next_move(operator: Operator, goal: Goal) -> Move:
     if latest and name_of(latest) not in (current, installed):
         if any(_is_live(plan, subscription, goal) for plan in operator.plans_with(name_of(latest))):
             return Wait(f"the Subscription has not recorded {name_of(latest)} yet")
-        return _reset(operator, current)
+        return _reset(operator, current, goal)
     if operator.is_outdated(condition(subscription, "ResolutionFailed")):
         return Nudge()
     if latest and goal.csv in (None, name_of(latest)):
@@ -91,7 +97,7 @@ def next_move(operator: Operator, goal: Goal) -> Move:
         return unsettled or Wait(f"OLM has not planned {goal.csv or operator.package} yet")
     plans = [plan for plan in operator.plans_with(current) if _is_live(plan, subscription, goal)]
     if not plans:
-        return _reset(operator, current)
+        return _reset(operator, current, goal)
     plan = plans[0]
     if dig(plan, "spec", "approved") or dig(plan, "status", "phase") != "RequiresApproval":
         return Wait(f"InstallPlan {name_of(plan)} {readiness.pending(plan) or 'is complete'}")
@@ -124,13 +130,13 @@ def _is_live(plan: Object, subscription: Object, goal: Goal) -> bool:
     )
 
 
-def _reset(operator: Operator, current: str) -> Reset:
+def _reset(operator: Operator, current: str, goal: Goal) -> Reset:
     awaited = {dig(sub, "status", "installPlanRef", "name") for sub in operator.neighbours}
     discard = [
         plan
         for plan in operator.plans_with(current)
-        if dig(plan, "status", "phase") in ("Failed", "RequiresApproval")
-        and name_of(plan) not in awaited
+        if state.uid_of(plan) in goal.stale or not dig(plan, "spec", "approved")
+        if dig(plan, "status", "phase") != "Complete" and name_of(plan) not in awaited
     ]
     latest = state.newest(operator.csvs)
     return Reset(name_of(latest) if latest else None, discard)
