@@ -43,9 +43,10 @@ _NAMESPACED = (
     olm.CSV,
     olm.SUBSCRIPTION,
 )
-# Kubernetes adds these by itself, some only seconds after its start.
+# Kubernetes and OLM add these by themselves, some only seconds after their start.
 _OTHERS = "!kube-aggregator.kubernetes.io/automanaged,!kubernetes.io/bootstrapping"
 _BUILT_IN = {
+    ("APIService", f"v1.{olm.PACKAGE_MANIFEST.group}"),
     ("ConfigMap", "kube-root-ca.crt"),
     ("PriorityClass", "system-cluster-critical"),
     ("PriorityClass", "system-node-critical"),
