@@ -1,5 +1,6 @@
 """What a rule finds."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ SLOW = 10.0
 """For states that a healthy install also passes through."""
 
 _LONGEST_QUOTE = 600
+# The API server repeats a refused struct whole, which would push its reason out of the quote.
+_REFUSED_STRUCT = re.compile(r"(?<=Invalid value: )[\w.&*\[\]]{0,200}\{.{0,20000}?[}\]]: ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +40,7 @@ class Cause:
 
 def quote(obj: Object, *said: str | None) -> str:
     """A line of evidence: what an object says."""
-    text = " ".join(": ".join(filter(None, said)).split())
+    text = _REFUSED_STRUCT.sub("", " ".join(": ".join(filter(None, said)).split()))
     cut = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
     return f"{ref(obj)}: {cut}"
 

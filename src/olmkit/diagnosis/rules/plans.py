@@ -16,7 +16,7 @@ from olmkit.objects import Object, condition, dig, name_of, namespace_of
 
 _DONE = ("Created", "Present", "WaitingForApi")
 _STORED_VERSION = re.compile(r"removes version (\S+) that is listed as a stored version")
-_PUBLISH = "Correct the bundle and publish it again. `olmkit test` shows the refusal beforehand."
+_PUBLISH = "Correct the bundle and publish it again."
 
 
 def plan_failed(cluster: Cluster) -> Iterator[Cause]:
