@@ -7,6 +7,7 @@ from olmkit.catalog.model import Catalog
 from olmkit.catalog.render import render_bundle
 from olmkit.operators.catalog_pod import PodOptions
 from olmkit.operators.install import Offer
+from olmkit.pipeline.abridge import abridged
 from olmkit.pipeline.suppliers import channel_of_one
 from olmkit.pipeline.trial import Trial
 
@@ -29,7 +30,10 @@ async def catalog(trial: Trial) -> str:
 async def offer_of(trial: Trial, bundle: Bundle, channel: str) -> Offer:
     """The catalog as it was when this version was the channel's head, with its real edges."""
     package = trial.subject.package
-    blob = await asyncio.to_thread(render_bundle, bundle, image="")
+    is_throwaway = not (trial.options.names_a_cluster or trial.options.keep)
+    blob = await asyncio.to_thread(
+        lambda: render_bundle(abridged(bundle) if is_throwaway else bundle, image="")
+    )
     own = channel_of_one(blob, channel, package.entry(package.find(bundle.name), channel))
     supply = await trial.inputs.suppliers.supply(Catalog.of(own))
     trial.obstacles[bundle.name] = supply.obstacles
