@@ -60,7 +60,7 @@ def offline_scripts():
             yield pytest.param("".join(offline), id=page.name)
 
 
-@pytest.mark.parametrize("script", offline_scripts())
+@pytest.mark.parametrize("script", list(offline_scripts()))
 def test_offline_commands_run_as_written(script, tmp_path):
     for folder in ("docs", "examples"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

@@ -50,7 +50,7 @@ async def test_it_is_the_version_that_it_says(bare_cluster, client):
 
 def test_other_local_users_have_no_way_in(bare_cluster):
     assert_only_the_api_server_listens(bare_cluster)
-    assert stat.S_IMODE(bare_cluster.folder.stat().st_mode) == 0o700
+    assert bare_cluster.folder.stat().st_mode & 0o777 == 0o700
     assert stat.S_IMODE(bare_cluster.kubeconfig.stat().st_mode) == 0o600
 
 
