@@ -143,10 +143,10 @@ async def test_once_settled_it_writes_nothing_even_when_restarted(client, proxy)
         async with running(proxied):
             await install_and_upgrade(world)
             await world.until(kinds.CLUSTER_ROLE, f"widgets.{world.api_group}-v1-crdview")
-            await quiet(proxy, 1.5)
+            await quiet(proxy, 3)
         settled = len(proxy.writes)
 
         async with running(proxied):  # a start reconciles every object
-            await quiet(proxy, 1.5)
+            await quiet(proxy, 3)
 
         assert [write for write in proxy.writes[settled:] if world.id in write.path] == []

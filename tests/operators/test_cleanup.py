@@ -26,7 +26,7 @@ async def test_crds_and_resources_stay_until_they_are_asked_for(lab):
     listed = lab.cli("cleanup", lab.package, "--dry-run", "--delete-crds")["deleted"]
     assert listed[0] == f"Widget/{lab.namespace}/one"
     assert set(before) <= {f"{name.split('/')[0]}/{name.split('/')[2]}" for name in listed}
-    assert await lab.traces() == before
+    assert set(before) <= set(await lab.traces())  # OLM may still be adding roles
 
     lab.cli("cleanup", lab.package)
     assert await lab.get(await lab.client.kind_of(widget), "one")

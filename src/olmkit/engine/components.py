@@ -92,5 +92,5 @@ OPERATORS = Controller(
     "Operator",
     _list_components,
     {olm.OPERATOR: itself, **dict.fromkeys(_KINDS, _operators_of)},
-    delay=0.5,
+    delay=2,
 )
