@@ -33,9 +33,11 @@ def progressed(
         return status
     if csv is not None:
         return status | {"state": "AtLatestKnown", "installedCSV": name_of(csv)}
-    if plan is None:  # it was deleted, so the Subscription gets another
+    said = {item["type"] for item in status.get("conditions", ())}
+    if plan is None and said & {"InstallPlanPending", "InstallPlanFailed"}:
+        # Deleted before it completed, so the Subscription gets another.
         return {key: value for key, value in status.items() if key not in _LINK}
-    failed = fails_forward and steps.phase(plan) == "Failed"
+    failed = fails_forward and plan is not None and steps.phase(plan) == "Failed"
     return status | {"state": "UpgradeFailed" if failed else "UpgradePending"}
 
 
