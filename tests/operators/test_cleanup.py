@@ -11,6 +11,7 @@ from olmkit.kube.watch import Selection, watching
 from olmkit.objects import is_terminating, name_of, owner_reference
 from olmkit.operators import catalog_pod
 from olmkit.operators.groups import InstallMode
+from tests import builders
 from tests.operators.lab import cluster_role, ids
 from tests.operators.quay import SDK_FLAGS, quay_stand_in
 from tests.support import needs_program
@@ -143,4 +144,18 @@ async def test_an_install_by_operator_sdk_is_upgraded_and_cleaned_up(lab, images
         assert ids(result) == ["subscription-repointed"]
         assert await lab.running() == {"1.1.0": "Succeeded"}
     lab.cli("cleanup", lab.package, "--delete-all")
+    assert await lab.traces() == []
+
+
+async def test_an_older_version_is_known_though_its_csv_is_not_named_after_the_package(lab):
+    old, new = (f"{lab.package}-operator.v{version}" for version in ("1.0.0", "1.1.0"))
+
+    def bundle(name, *extra, **options):
+        csv = builders.csv(lab.package, name.partition(".v")[2], owns=[lab.crd()], **options)
+        csv["metadata"]["name"] = name
+        return builders.write_bundle(lab.folder / name, csv, lab.crd(), *extra, package=lab.package)
+
+    await lab.run(bundle(old, cluster_role(f"{lab.package}-dropped")))
+    await lab.upgrade(bundle(new))
+    await lab.cleanup(delete_crds=True)
     assert await lab.traces() == []

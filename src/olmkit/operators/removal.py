@@ -1,5 +1,6 @@
 """What belongs to an operator and may be deleted with it. Every rule needs evidence."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -29,8 +30,18 @@ def csv_names(operator: Operator) -> set[str]:
         names |= {state.current_csv(subscription), state.installed_csv(subscription)}
     taken = set(map(name_of, operator.other_csvs)) | {*map(state.current_csv, operator.neighbours)}
     planned = {name for plan in operator.plans for name in state.planned_csvs(plan)}
-    names |= {name for name in planned - taken if state.package_in_name(name) == operator.package}
+    # A CSV need not be named after its package, but its versions are named alike.
+    stems = set(map(_stem, names)) - set(map(_stem, taken))
+    names |= {
+        name
+        for name in planned - taken
+        if _stem(name) in stems or state.package_in_name(name) == operator.package
+    }
     return names - {""}
+
+
+def _stem(csv: str) -> str:
+    return re.split(r"[.-]v?[0-9]+\.[0-9]", csv)[0]
 
 
 def own_plans(operator: Operator, names: Collection[str]) -> list[Object]:
