@@ -269,7 +269,7 @@ async def test_a_whole_catalog_brings_dependencies_and_upgrades_along_its_edges(
         lab.bundle("1.0.0", requires=[base.crd()]),
         lab.bundle("1.1.0", requires=[base.crd()], replaces="1.0.0"),
         lab.bundle("1.2.0", requires=[base.crd()], replaces="1.1.0"),
-        base.bundle("3.0.0"),
+        base.bundle("3.0.0", kinds.CLUSTER_ROLE.new(f"{base.package}-viewer")),
     ]
     first, _, last, _ = bundles = [load_bundle(path) for path in paths]
     blobs = [render_bundle(bundle) for bundle in bundles]

@@ -16,7 +16,7 @@ from olmkit.diagnosis.wait import Deadline, StalledError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError, NotFoundError
-from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, ref
+from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, owner_reference, ref
 from olmkit.operators import deletion, removal, state
 from olmkit.operators.removal import Kept
 from olmkit.operators.survey import Survey, owned_objects, survey
@@ -99,6 +99,7 @@ async def _remove_operator(client: Client, found: Survey, deadline: Deadline) ->
     component = labels.component_label(package, operator.namespace)
     with events.task(f"Remove {package}") as task:
         await tasks.gather(*(_release(client, obj, operator) for obj in found.shared))
+        await tasks.gather(*(_hand_over(client, plan, operator) for plan in operator.plans))
         for stage in (found.written, operator.subscriptions, found.plans):
             await _delete(client, stage)
         # A plan that was under way may have made another CSV since the survey.
@@ -116,6 +117,21 @@ async def _remove_operator(client: Client, found: Survey, deadline: Deadline) ->
         if record := await _operator_record(client, package, operator.namespace):
             with suppress(ForbiddenError):
                 await deletion.delete(client, record)
+
+
+async def _hand_over(client: Client, plan: Object, operator: state.Operator) -> None:
+    """A plan dies with its Subscriptions, yet is the only record of what a dependency brought."""
+    owners = dig(plan, "metadata", "ownerReferences", default=[])
+    heirs = [
+        owner_reference(other)
+        for other in operator.neighbours
+        if state.current_csv(other) in state.planned_csvs(plan)
+        if state.uid_of(other) not in (owner["uid"] for owner in owners)
+    ]
+    if heirs:
+        patch = {"metadata": {"ownerReferences": owners + heirs}}
+        with suppress(NotFoundError):
+            await client.patch(kinds.INSTALL_PLAN, name_of(plan), operator.namespace, patch=patch)
 
 
 async def _delete(client: Client, objects: Sequence[Object]) -> None:
