@@ -55,6 +55,13 @@ async def test_a_pod_without_its_secret_is_ready_with_a_warning(client, namespac
     assert await sandbox.missing_inputs(client, namespace) == []
 
 
+async def test_a_pod_without_its_priority_class_is_ready_with_a_warning(client, namespace):
+    spec = pod_spec() | {"priorityClassName": "made-by-the-operator"}
+    await ready(client, kinds.POD.new("web", namespace, spec=spec))
+    [finding] = await sandbox.missing_inputs(client, namespace)
+    assert finding.object == "PriorityClass//made-by-the-operator"
+
+
 def volume(**source):
     return pod_spec() | {"volumes": [{"name": "data", **source}]}
 

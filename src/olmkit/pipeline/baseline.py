@@ -29,7 +29,7 @@ _CLUSTER_WIDE = (
     kinds.VALIDATING_WEBHOOKS,
     kinds.CLUSTER_ROLE,
     kinds.CLUSTER_ROLE_BINDING,
-    Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False),
+    kinds.PRIORITY_CLASS,
 )
 _NAMESPACED = (
     kinds.CONFIG_MAP,

@@ -98,7 +98,8 @@ def apiserver(version: Version, port: int, *, audit: bool) -> list[str]:
         requestheader_group_headers="X-Remote-Group",
         requestheader_extra_headers_prefix="X-Remote-Extra-",
         allow_privileged=True,
-        disable_admission_plugins="TaintNodesByCondition",  # nothing here would lift its taint
+        # Nothing here would lift the taint, nor run an operator that makes its own PriorityClass.
+        disable_admission_plugins="TaintNodesByCondition,Priority",
         audit_policy_file=AUDIT_POLICY if audit else None,
         audit_log_path=AUDIT_LOG if audit else None,
         profiling=False,

@@ -1,4 +1,4 @@
-"""The Secrets and ConfigMaps without which a real kubelet would not start a pod."""
+"""The Secrets, ConfigMaps and PriorityClasses without which a real cluster starts no pod."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -20,10 +20,16 @@ _KINDS = {
     "configMapKeyRef": kinds.CONFIG_MAP,
 }
 _PUBLISHED = (kinds.CONFIG_MAP, "kube-root-ca.crt")  # a controller puts it in every namespace
+_BUILT_IN_PRIORITY = ("system-cluster-critical", "system-node-critical")
+_CREATE = {
+    kinds.SECRET: ("secret generic", "--from-file=FILE"),
+    kinds.CONFIG_MAP: ("configmap", "--from-file=FILE"),
+    kinds.PRIORITY_CLASS: ("priorityclass", "--value=NUMBER"),
+}
 
 
 async def missing_inputs(client: "Client", namespace: str) -> list[Finding]:
-    """A warning for each Secret and ConfigMap that the namespace's pods need, and that it lacks."""
+    """A warning for each object that the namespace's pods need, and that does not exist."""
     pods = await client.list(kinds.POD, namespace)
     return await missing_from(client, [pod for pod in pods if not is_terminating(pod)])
 
@@ -48,6 +54,8 @@ def required(spec: Object) -> Iterator[tuple[Kind, str, str]]:
             name = reference.get("name") or reference.get("secretName")
             if name and not reference.get("optional") and (kind, name) != _PUBLISHED:
                 yield kind, name, place
+    if (priority := spec.get("priorityClassName")) and priority not in _BUILT_IN_PRIORITY:
+        yield kinds.PRIORITY_CLASS, priority, "priorityClassName"
 
 
 def _holders(spec: Object) -> Iterator[tuple[Object, str]]:
@@ -64,13 +72,13 @@ def _holders(spec: Object) -> Iterator[tuple[Object, str]]:
 
 
 def _missing(kind: Kind, name: str, namespace: str, places: list[str]) -> Finding:
-    sort = ["secret", "generic"] if kind == kinds.SECRET else ["configmap"]
-    command = shlex.join(["kubectl", "create", *sort, name, "--from-file=FILE"])
+    sort, content = _CREATE[kind]
+    command = f"kubectl create {sort} {shlex.quote(name)} {content}"
     return Finding(
         "pod-input-missing",
         "warning",
         f"nothing provides {kind.name} {name}; on a real cluster the pod would wait for it",
-        object=f"{kind.name}/{namespace}/{name}",
+        object=ref(kind.new(name, namespace)),
         evidence=list(dict.fromkeys(places)),
         remedy=f"Ship it in the bundle, or tell users to create it: {command}",
     )
