@@ -86,7 +86,7 @@ def test_an_old_plan_is_not_a_cause(scene, widget, name, phase):
     assert scene.report().findings == []
 
 
-def test_a_crd_whose_names_are_taken_stalls_a_plan_in_silence(scene, widget):
+def test_a_crd_that_is_never_established_stalls_a_plan_in_silence(scene, widget):
     widget.stop_plan("", phase="Installing")
     widget.plan["status"]["plan"][0]["status"] = "WaitingForApi"
     widget.pending()
@@ -95,6 +95,9 @@ def test_a_crd_whose_names_are_taken_stalls_a_plan_in_silence(scene, widget):
         "conditions": [condition("NamesAccepted", False, message='"wg" is in use')]
     }
     assert '"wg" is in use' in scene.only("crd-rejected").evidence[0]
+    unusable = {"type": "Established", "status": "False", "reason": "InvalidCABundle"}
+    widget.crd["status"] = {"conditions": [unusable | {"message": "The CABundle is invalid"}]}
+    assert "CABundle is invalid" in scene.only("crd-rejected").evidence[0]
 
 
 def test_a_plan_deleted_before_it_ran(scene, widget):

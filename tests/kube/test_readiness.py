@@ -2,6 +2,8 @@ import pytest
 
 from olmkit.kube.readiness import pending
 
+INSTALLING = {"type": "Established", "status": "False", "reason": "Installing", "message": "soon"}
+
 
 def having(kind, spec=None, metadata=None, **status):
     return {"kind": kind, "metadata": metadata or {}, "spec": spec, "status": status or None}
@@ -28,7 +30,11 @@ PULLING = [{"name": "app", "state": {"waiting": {"reason": "ErrImagePull"}}}]
         (having("ConfigMap"), None),
         (having("ConfigMap", metadata={"deletionTimestamp": "now"}), "is being deleted"),
         (having(CRD), "is not established"),
-        (having(CRD, conditions=conditions("accepted", Established=False)), "is not established"),
+        (having(CRD, conditions=[INSTALLING]), "is not established"),
+        (
+            having(CRD, conditions=conditions("bad CA", Established=False)),
+            "is not established: bad CA",
+        ),
         (having(CRD, conditions=conditions(Established=True)), None),
         (
             having(CRD, conditions=conditions("in use", Established=True, NamesAccepted=False)),

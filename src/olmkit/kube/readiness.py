@@ -20,10 +20,19 @@ def _awaiting(obj: Object, type_: str, otherwise: str) -> str | None:
     return f"{otherwise}: {message}" if message else otherwise
 
 
-def _crd(crd: Object) -> str | None:
+def crd_obstacle(crd: Object) -> str | None:
+    """Why the API server, having stored a CRD, will not establish it."""
     if condition(crd, "NamesAccepted").get("status") == "False":
         return _awaiting(crd, "NamesAccepted", "has names that are not accepted")
-    return None if condition_holds(crd, "Established") else "is not established"
+    established = condition(crd, "Established")
+    if established.get("status") == "False" and established.get("reason") != "Installing":
+        return _awaiting(crd, "Established", "is not established")
+    return None
+
+
+def _crd(crd: Object) -> str | None:
+    waiting = None if condition_holds(crd, "Established") else "is not established"
+    return crd_obstacle(crd) or waiting
 
 
 def _job(job: Object) -> str | None:

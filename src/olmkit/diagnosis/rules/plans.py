@@ -11,7 +11,7 @@ from olmkit.diagnosis.cluster import Cluster, planned
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.remedy import command, comment
 from olmkit.diagnosis.scope import Scope
-from olmkit.kube import kinds
+from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, dig, name_of, namespace_of
 
 _DONE = ("Created", "Present", "WaitingForApi")
@@ -21,9 +21,7 @@ _PUBLISH = "Correct the bundle and publish it again."
 
 def plan_failed(cluster: Cluster) -> Iterator[Cause]:
     for plan in current(cluster):
-        said, step = complaint(plan), _stuck_step(plan)
-        if not said:
-            said, step = _unaccepted_crd(cluster, plan)
+        said, step = _unaccepted_crd(cluster, plan) or (complaint(plan), _stuck_step(plan))
         if not said:
             continue
         id_ = _classify(said, step)
@@ -197,15 +195,14 @@ def _stuck_step(plan: Object) -> Object:
     return next((step.get("resource", {}) for step in steps if step.get("status") not in _DONE), {})
 
 
-def _unaccepted_crd(cluster: Cluster, plan: Object) -> tuple[str, Object]:
-    """A CRD whose names another has taken is never established, and the plan waits in silence."""
+def _unaccepted_crd(cluster: Cluster, plan: Object) -> tuple[str, Object] | None:
+    """A CRD can be stored and yet never established, and then the plan waits in silence."""
     for step in dig(plan, "status", "plan", default=()):
         resource = step.get("resource", {})
         crd = cluster.snapshot.get(kinds.CRD, resource.get("name", "")) or {}
-        accepted = condition(crd, "NamesAccepted")
-        if step.get("status") == "WaitingForApi" and accepted.get("status") == "False":
-            return f"its names are not accepted: {accepted.get('message')}", resource
-    return "", {}
+        if step.get("status") == "WaitingForApi" and (obstacle := readiness.crd_obstacle(crd)):
+            return f"the CRD {obstacle}", resource
+    return None
 
 
 def _classify(said: str, step: Object) -> str:

@@ -14,7 +14,7 @@ from olmkit.engine.runtime.failures import is_lasting, is_race
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, readiness
 from olmkit.kube.errors import ForbiddenError, NotServedError
-from olmkit.objects import Object, condition, dig, name_of, namespace_of, timestamp
+from olmkit.objects import Object, dig, name_of, namespace_of, timestamp
 
 _PATIENCE_SECONDS = 60
 _DELETION_SECONDS = 10
@@ -107,12 +107,9 @@ def _obstacle(engine: Engine, plan: Object, progress: list[Object]) -> str:
         if step["status"] == "NotPresent":
             slow = _age(plan) > _DELETION_SECONDS
             return f"waiting for the deletion of the earlier {kind} {name}" if slow else ""
-        if step["status"] == "WaitingForApi" and (crd := engine.cache.get(kinds.CRD, name)):
-            verdicts = (condition(crd, type_) for type_ in ("NamesAccepted", "Established"))
-            if any(
-                v.get("status") == "False" and v.get("reason") != "Installing" for v in verdicts
-            ):
-                return f"{kind} {name} {readiness.pending(crd)}"
+        crd = engine.cache.get(kinds.CRD, name) if step["status"] == "WaitingForApi" else None
+        if obstacle := readiness.crd_obstacle(crd or {}):
+            return f"{kind} {name} {obstacle}"
     return ""
 
 
