@@ -88,7 +88,12 @@ class Baseline:
             return remaining()
 
     async def restore(self, deadline: Deadline) -> bool:
-        """Delete what is new and reaches beyond the namespace. False if an original is gone."""
+        """Delete what is new and reaches beyond the namespace.
+
+        False if an original is gone, or an operator remains, whose claims would bind the next.
+        """
+        if await self.client.list(olm.CSV, labels=labels.NOT_A_COPY, metadata_only=True):
+            return False
         present = await _list(self.client, _CLUSTER_WIDE, self.namespace)
         with events.task("Clear the sandbox") as task:
             await deletion.delete_and_wait(
