@@ -159,3 +159,11 @@ async def test_an_older_version_is_known_though_its_csv_is_not_named_after_the_p
     await lab.upgrade(bundle(new))
     await lab.cleanup(delete_crds=True)
     assert await lab.traces() == []
+
+
+async def test_a_role_goes_though_its_manifest_names_another_group(lab):
+    role = {"apiVersion": "iam.test/v1", "kind": "Role", "metadata": {"name": "sample"}}
+    await lab.run(lab.bundle("1.0.0", role))
+    assert await lab.get(kinds.ROLE, "sample")
+    await lab.cleanup()
+    assert not await lab.get(kinds.ROLE, "sample")

@@ -8,9 +8,13 @@ from olmkit.api import kinds
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import NotServedError
+from olmkit.kube.kinds import BUILT_IN, ROLE
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
 from olmkit.operators import marks, state
 from olmkit.operators.state import Operator
+
+# OLM decodes these into Kubernetes' own types, whatever group the manifest names.
+_TYPED = {kind.name: kind for kind in BUILT_IN if kind.group in ("", ROLE.group)}
 
 
 class Planned(NamedTuple):
@@ -31,8 +35,9 @@ async def read_written(client: Client, step: Object, namespace: str) -> Object |
     """The metadata of a step's object, if that exists."""
     planned = Planned.of(step)
     api_version = f"{planned.group}/{dig(step, 'resource', 'version')}".lstrip("/")
+    manifest = {"apiVersion": api_version, "kind": planned.kind}
     try:
-        kind = await client.kind_of({"apiVersion": api_version, "kind": planned.kind})
+        kind = _TYPED.get(planned.kind) or await client.kind_of(manifest)
     except NotServedError:
         return None
     return await client.get(kind, planned.name, namespace, metadata_only=True)
