@@ -115,4 +115,7 @@ def main() -> None:
     # Manifests are millions of containers with no cycles, which the default would scan often.
     gc.set_threshold(100_000)
     as_plugin = "kubectl-olmkit" in sys.argv[0]
-    olmkit(prog_name="kubectl olmkit" if as_plugin else "olmkit")
+    try:
+        olmkit(prog_name="kubectl olmkit" if as_plugin else "olmkit")
+    finally:
+        gc.freeze()  # nor need Python scan them all again on its way out

@@ -148,7 +148,8 @@ def _from_head(entries: list[Entry]) -> list[Entry]:
 
 
 def api_of(value: Any) -> Api:
-    return Api(*(str(dig(value, key, default="")) for key in Api._fields))
+    field = (value if isinstance(value, dict) else {}).get
+    return Api(str(field("group") or ""), str(field("version") or ""), str(field("kind") or ""))
 
 
 def version_of(text: object) -> Version | None:

@@ -93,7 +93,8 @@ def _parse_json(text: str, file: str) -> Iterator[Document]:
             raise InputError(limits.TOO_DEEP, file=file, line=line) from None
         except ValueError as error:
             raise InputError(str(error), file=file, line=line) from None
-        if limits.too_deep(value):
+        brackets = text.count("{", start, end) + text.count("[", start, end)
+        if brackets > limits.MAX_DEPTH and limits.too_deep(value):
             raise InputError(limits.TOO_DEEP, file=file, line=line)
         if _SURROGATE.search(text, start, end):
             # Half a pair can never be encoded again. Go reads it as U+FFFD.
