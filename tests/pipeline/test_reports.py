@@ -87,3 +87,9 @@ def test_the_job_summary_stays_under_githubs_limit():
 def test_commands_for_a_namespace_that_is_about_to_go_are_dropped(remedy, namespace, expected):
     finding = Finding("crd-rejected", "error", "", remedy=remedy)
     assert for_the_author(finding, namespace, ()).remedy == expected
+
+
+def test_a_sentence_that_leads_to_a_repair_goes_whole():
+    script = "# Keep v1. Or store another,\n# and record that:\nkubectl -n trial patch it"
+    finding = Finding("crd-upgrade-unsafe", "error", "", remedy=script)
+    assert for_the_author(finding, "trial", ()).remedy == "Keep v1."

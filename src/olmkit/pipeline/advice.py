@@ -1,5 +1,6 @@
 """Diagnoses are written for a cluster's administrator. This readdresses them to an author."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -32,6 +33,7 @@ def _without_repairs(remedy: str, namespace: str) -> str:
     lines = remedy.splitlines()
     if namespace not in remedy and not all(line.startswith("# ") for line in lines):
         return remedy
-    first, *rest = (line[2:] for line in takewhile(lambda line: line.startswith("# "), lines))
-    sentences = [line for line in rest if not line.endswith(":")]
+    prose = " ".join(line[2:] for line in takewhile(lambda line: line.startswith("# "), lines))
+    first, *rest = re.split(r"(?<=\.) (?=[A-Z])", prose)
+    sentences = [sentence for sentence in rest if not sentence.endswith(":")]
     return " ".join([first.rstrip(":.") + ".", *sentences])
