@@ -142,10 +142,11 @@ class _Sibling:
 
     @cached_property
     def _kinds(self) -> set[tuple[str, str]]:
-        """What the newest version owns, which stands for all versions."""
-        release = self.package.releases[-1]
-        csv, _ = load_csv(release.path if release.metadata else release.path / "manifests")
-        return {(api.group, api.kind) for api in csvs.apis(csv.value, "owned")}
+        """What the newest version of each channel owns, which stands for all versions."""
+        newest = {channel: it for it in self.package.releases for channel in it.channels or ("",)}
+        folders = {it.path if it.metadata else it.path / "manifests" for it in newest.values()}
+        owned = (api for folder in folders for api in csvs.apis(load_csv(folder)[0].value, "owned"))
+        return {(api.group, api.kind) for api in owned}
 
     @cached_property
     def source(self) -> Source:
