@@ -25,6 +25,7 @@ from olmkit.kube.watch import Selection, watching
 from olmkit.objects import (
     Object,
     annotations_of,
+    dig,
     is_terminating,
     labels_of,
     name_of,
@@ -124,8 +125,11 @@ class Workspace:
         dependencies = {
             state.subscribed(it) for it in subscriptions if state.catalog_of(it) == served
         }
+        # These go first too, while the plan that records what they brought still exists.
+        stranded = sorted(await self._served_packages() - dependencies - {self.package})
+        dependencies.update(stranded)
         removed = 0
-        for package in (self.package, *sorted(dependencies - {self.package})):
+        for package in (*stranded, self.package, *sorted(dependencies - {self.package})):
             removal = await cleanup(
                 self.client, package, self.namespace, deadline=deadline, delete_crds=True
             )
@@ -135,6 +139,17 @@ class Workspace:
                 self.client, self.package, self.namespace, deadline=deadline, delete_crds=True
             )
         return removed
+
+    async def _served_packages(self) -> set[str]:
+        """Those with a CSV from our catalog. A plan that failed gave theirs no Subscription."""
+        operator = await state.Operator.read(self.client, self.package, self.namespace)
+        served = {
+            step.get("resolving")
+            for plan in operator.plans
+            for step in state.steps(plan)
+            if dig(step, "resource", "sourceName") == source_name(self.package)
+        }
+        return {state.package_of(csv, ()) for csv in operator.other_csvs if name_of(csv) in served}
 
     async def withdraw(self, deadline: Deadline) -> None:
         """Delete the OperatorGroup and the prerequisites, once the operators are gone."""
