@@ -1,7 +1,7 @@
 """The one shape in which every command reports a problem."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 Severity = Literal["error", "warning", "info"]
@@ -24,6 +24,8 @@ class Finding:
     line: int | None = None
     symptoms: Sequence[str] = ()
     """What else looks broken because of this."""
+    ignored: bool = False
+    """Whether the user accepted it with `--ignore`. Its severity is then `info`."""
 
     def __post_init__(self) -> None:
         # Tuples keep a finding hashable, so that repeats can be dropped.
@@ -41,11 +43,23 @@ class Finding:
             "file": self.file,
             "line": self.line,
             "symptoms": list(self.symptoms),
+            "ignored": self.ignored,
         }
 
 
 def has_errors(findings: Iterable[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
+
+
+def fails(findings: Iterable[Finding], *, strict: bool = False) -> bool:
+    """Whether the findings fail a command: an error does, and with `strict` so does a warning."""
+    failing = ("error", "warning") if strict else ("error",)
+    return any(finding.severity in failing for finding in findings)
+
+
+def ignoring(findings: Iterable[Finding], ids: Collection[str]) -> list[Finding]:
+    """Mark the findings with these ids as ignored, so that they are shown but fail nothing."""
+    return [replace(it, severity="info", ignored=True) if it.id in ids else it for it in findings]
 
 
 def by_severity(findings: Iterable[Finding]) -> list[Finding]:

@@ -10,7 +10,7 @@ import click
 
 from olmkit.cli import output
 from olmkit.cli.bundle_generate import generate
-from olmkit.cli.options import examples, output_option, together
+from olmkit.cli.options import examples, ignore_option, output_option, strict_option, together
 from olmkit.cli.registry import registry_options
 from olmkit.oci.options import RegistryOptions
 
@@ -26,16 +26,6 @@ def bundle() -> None:
 bundle.add_command(generate)
 
 
-def _finding_ids(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
-    ids = [id_.strip() for value in values for id_ in value.split(",")]
-    if ids:
-        from olmkit.ids import explanations
-
-        for id_ in set(ids) - explanations().keys():
-            raise click.BadParameter(f"no finding has the id {id_!r}; `olmkit explain` lists them")
-    return ids
-
-
 def _pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
     pairs = [pair.partition("=") for value in values for pair in value.split(",")]
     if not all(sign for _, sign, _ in pairs):
@@ -44,14 +34,7 @@ def _pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> di
 
 
 _verdict_options: Callable[[Callable[..., Any]], Callable[..., Any]] = together(
-    click.option(
-        "--ignore",
-        multiple=True,
-        metavar="ID",
-        callback=_finding_ids,
-        help="Drop findings with this id. Repeatable.",
-    ),
-    click.option("--strict", is_flag=True, help="Fail on warnings too."),
+    ignore_option("Drop findings with this id."), strict_option
 )
 
 

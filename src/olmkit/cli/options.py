@@ -49,6 +49,26 @@ def cluster_options(*, timeout: str = "2m") -> Callable[[F], F]:
     )
 
 
+def _finding_ids(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    ids = [id_.strip() for value in values for id_ in value.split(",")]
+    if ids:
+        from olmkit.ids import explanations
+
+        for id_ in set(ids) - explanations().keys():
+            raise click.BadParameter(f"no finding has the id {id_!r}; `olmkit explain` lists them")
+    return ids
+
+
+def ignore_option(effect: str = "Accept the findings with this id.") -> Callable[[F], F]:
+    """Passes `ignore`, a list of finding ids."""
+    return click.option(
+        "--ignore", multiple=True, metavar="ID", callback=_finding_ids, help=f"{effect} Repeatable."
+    )
+
+
+strict_option = click.option("--strict", is_flag=True, help="Fail on warnings too.")
+
+
 def output_option(*extra: str) -> Callable[[F], F]:
     """Passes `output_format`. With a JSON format, a failure prints a JSON document too."""
 

@@ -65,6 +65,8 @@ def finding_lines(finding: Finding, width: int | None = None) -> list[str]:
     """A finding, its prose wrapped to `width`. A remedy is never wrapped, so it can be pasted."""
     heading = [style(finding.severity, finding.severity), style(finding.id, "bold")]
     heading += map(plain, filter(None, (finding.object, location(finding.file, finding.line))))
+    if finding.ignored:
+        heading.append(style("(ignored)", "dim"))
     lines = [" ".join(heading), *_wrapped(finding.message, "  ", width)]
     for quote in finding.evidence:
         lines += (style(line, "dim") for line in _wrapped(quote, "  | ", width))

@@ -31,6 +31,8 @@ class Options:
     shard: Shard | None = None
 
     skip: Collection[str] = ()
+    ignore: Collection[str] = ()
+    strict: bool = False
     install_mode: str | None = None
     namespace: str | None = None
     apply: Sequence[Path] = ()
@@ -48,6 +50,7 @@ class Options:
     run: str | None = None
     run_for: float = 5
     run_deployment: str | None = None
+    env: Sequence[str] = ()
 
     kubeconfig: str | None = None
     context: str | None = None
