@@ -49,7 +49,10 @@ async def test(
     catalogs: Sequence[_Path] = (),
     run: str | None = None,
     run_for: float = 5,
-    create_examples: bool = False,
+    env: Sequence[str] = (),
+    create_examples: bool | None = None,
+    ignore: Collection[str] = (),
+    strict: bool = False,
     jobs: int | None = None,
     kubeconfig: _Path | None = None,
     context: str | None = None,
@@ -63,7 +66,9 @@ async def test(
     from olmkit.pipeline.options import Options
     from olmkit.pipeline.runner import run_tests
 
-    _require_lists(k8s_versions=k8s_versions, skip=skip, apply=apply, catalogs=catalogs)
+    _require_lists(
+        k8s_versions=k8s_versions, skip=skip, apply=apply, catalogs=catalogs, env=env, ignore=ignore
+    )
     options = Options(
         version=version,
         from_version=from_version,
@@ -74,7 +79,10 @@ async def test(
         catalogs=[os.fspath(catalog) for catalog in catalogs],
         run=run,
         run_for=run_for,
+        env=env,
         create_examples=create_examples,
+        ignore=ignore,
+        strict=strict,
         jobs=jobs,
         kubeconfig=os.fspath(kubeconfig) if kubeconfig else None,
         context=context,

@@ -7,7 +7,14 @@ import click
 
 from olmkit import files
 from olmkit.cli import output, progress
-from olmkit.cli.options import duration, examples, output_option, together
+from olmkit.cli.options import (
+    duration,
+    examples,
+    ignore_option,
+    output_option,
+    strict_option,
+    together,
+)
 from olmkit.cli.registry import registry_options
 from olmkit.cli.sandbox import binaries_option
 from olmkit.pipeline.options import STEP_NAMES, Options
@@ -48,7 +55,14 @@ _what = together(
         multiple=True,
         help="A catalog folder or image that holds dependencies. Repeatable.",
     ),
-    click.option("--create-examples", is_flag=True, help="Create the examples, not only try them."),
+    click.option(
+        "--create-examples/--no-create-examples",
+        default=None,
+        help="Create the examples, or only try them in a dry run.  "
+        "[default: create them, except on a cluster that you name]",
+    ),
+    ignore_option("Accept the findings with this id, even errors."),
+    strict_option,
     click.option("--keep", is_flag=True, help="Leave the operator, and its sandbox, running."),
     click.option(
         "--timeout", type=duration, default="2m", show_default=True, help="The limit of each step."
@@ -69,6 +83,12 @@ _on_a_sandbox = together(
     ),
     click.option(
         "--run-deployment", metavar="NAME", help="The Deployment to stand for.  [default: first]"
+    ),
+    click.option(
+        "--env",
+        metavar="NAME[=VALUE]",
+        multiple=True,
+        help="Pass a variable to the command of --run. Repeatable.",
     ),
 )
 _on_a_cluster = together(

@@ -33,7 +33,7 @@ def _case(step: StepResult, suite: str) -> Element:
     lines = [line for finding in step.findings for line in finding_lines(finding)]
     details = _text(click.unstyle("\n".join(lines)))
     if step.status == "failed":
-        cause = next(finding for finding in step.findings if finding.severity == "error")
+        cause = step.findings[0]  # the most severe
         SubElement(case, "failure", type=cause.id, message=_text(cause.message)).text = details
         return case
     if step.status == "skipped":

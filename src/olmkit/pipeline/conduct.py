@@ -13,7 +13,7 @@ from olmkit.diagnosis.dump import write_dump
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import Finding, by_severity, has_errors
+from olmkit.findings import Finding, by_severity, fails, has_errors, ignoring
 from olmkit.pipeline.narration import narrating
 from olmkit.pipeline.results import Kept, PackageResult, Pods, Status, StepResult
 from olmkit.pipeline.selection import Source
@@ -112,8 +112,8 @@ class Conductor:
             if isinstance(error, InputError) and step.name in ("cluster", "olm"):
                 raise  # a flag is wrong, and would be for every package
             trial.findings += _findings_of(error)
-        findings = by_severity(trial.findings)
-        if has_errors(findings):
+        findings = by_severity(ignoring(trial.findings, trial.options.ignore))
+        if fails(findings, strict=trial.options.strict):
             return StepResult(step.name, "failed", summary, findings, monotonic() - began)
         status: Status = "skipped" if skipped else "passed"
         return StepResult(step.name, status, summary, findings, monotonic() - began)

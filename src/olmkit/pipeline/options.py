@@ -37,7 +37,8 @@ class Options:
     namespace: str | None = None
     apply: Sequence[Path] = ()
     catalogs: Sequence[str] = ()
-    create_examples: bool = False
+    create_examples: bool | None = None
+    """None leaves it to `creates_examples`."""
     timeout: float = 120
     """For each step."""
     keep: bool = False
@@ -69,6 +70,13 @@ class Options:
             raise InputError("OLM is installed only on a cluster: pass --kubeconfig or --context")
         if self.run_deployment and not self.run:
             raise InputError("--run-deployment needs --run")
+        if self.env and not self.run:
+            raise InputError("--env needs --run")
+
+    @property
+    def creates_examples(self) -> bool:
+        """On the user's cluster an example may provision real resources, so they must ask."""
+        return not self.names_a_cluster if self.create_examples is None else self.create_examples
 
     @property
     def names_a_cluster(self) -> bool:
