@@ -56,7 +56,7 @@ class Conductor:
             if (options.version or options.from_version) and not error.findings:
                 raise
             return self._unreadable(source, error, monotonic() - began)
-        trial = self._last = Trial(self._inputs, self._site, subject)
+        trial = self._last = Trial(self._inputs, self._site, subject, options.install_mode)
         done: dict[str, StepResult] = {}
         dump = None
         try:

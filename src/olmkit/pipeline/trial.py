@@ -55,6 +55,8 @@ class Trial:
     inputs: Inputs
     site: Site
     subject: Subject
+    install_mode: str | None = None
+    """The mode asked for, as written. None leaves the choice to `install`."""
 
     deadline: Deadline = field(init=False)
     """Of the current step."""
