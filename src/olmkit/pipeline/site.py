@@ -16,6 +16,7 @@ from olmkit.pipeline.options import Options
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
+    from olmkit.pipeline.results import Pods
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,8 @@ class Cluster:
     kubernetes: str
     box: sandbox.Sandbox | None
     """None for the user's cluster."""
+    pods: "Pods"
+    """The user's cluster may be a sandbox too."""
 
 
 class Site:
@@ -68,11 +71,12 @@ class Site:
             config = box.config if box else load_config(options.kubeconfig, options.context)
 
             from olmkit.kube.client import Client
+            from olmkit.sandbox.node import is_simulated
 
             client = await stack.enter_async_context(Client(config))
-            self._ready.set_result(
-                Cluster(client, box.kubernetes if box else await client.version(), box)
-            )
+            kubernetes = box.kubernetes if box else await client.version()
+            pods: Pods = "simulated" if box or await is_simulated(client) else "real"
+            self._ready.set_result(Cluster(client, kubernetes, box, pods))
             await asyncio.Future()
 
     @asynccontextmanager

@@ -8,7 +8,7 @@ from ipaddress import IPv4Network
 from olmkit.findings import Finding
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from olmkit.kube.errors import ApiError, ConflictError
+from olmkit.kube.errors import ApiError, ConflictError, ForbiddenError
 from olmkit.kube.watch import Selection, View, watching
 from olmkit.objects import Object, dig, is_terminating, name_of, namespace_of, timestamp
 from olmkit.sandbox import statuses
@@ -16,6 +16,14 @@ from olmkit.sandbox.inputs import missing_from
 
 _POD_RANGE = IPv4Network("10.244.0.0/16")
 _RETRY_SECONDS = 1
+
+
+async def is_simulated(client: Client) -> bool:
+    """Whether the cluster is a sandbox, whose pods run no containers."""
+    with suppress(ForbiddenError):  # a sandbox's kubeconfig may read everything
+        node = await client.get(kinds.NODE, statuses.NODE)
+        return bool(dig(node, "status", "nodeInfo", "osImage") == statuses.OS_IMAGE)
+    return False
 
 
 class Node:

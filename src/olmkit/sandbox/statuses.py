@@ -6,13 +6,15 @@ from olmkit.kube import kinds
 from olmkit.objects import Object, dig, is_terminating, timestamp
 
 NODE = "sandbox"
+OS_IMAGE = "simulated by olmkit"
+"""What tells the node from a real one of the same name."""
 _NODE_IP = "10.243.0.1"
 _ROOM = {"cpu": "1000", "memory": "1Ti", "pods": "10000"}
 
 
 def node(kubernetes: str) -> Object:
     labels = {"hostname": NODE, "os": "linux", "arch": "amd64"}
-    system = {"operatingSystem": "linux", "architecture": "amd64", "osImage": "simulated by olmkit"}
+    system = {"operatingSystem": "linux", "architecture": "amd64", "osImage": OS_IMAGE}
     return kinds.NODE.new(
         NODE,
         metadata={"labels": {f"kubernetes.io/{key}": value for key, value in labels.items()}},
