@@ -129,3 +129,26 @@ def test_any_text_is_read_or_refused_cleanly():
         except InputError:
             refused += 1
     assert 500 < refused < 4500
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a: 1\nb: {a: 2}\n---\na: 3\n", []),
+        ("a: 1\nb: 2\na: 3\n", [(("a",), 3, 1)]),
+        ("x: 1\n---\nl:\n- k: 1\n  'k': 2\n", [(("l", 0, "k"), 5, 4)]),
+        ("on: 1\nyes: 2\n", [(("true",), 2, 1)]),
+        ("a: &a {k: 1}\nb:\n  <<: *a\n  k: 2\n", []),
+        ("a: &a {k: 1, k: 2}\nb: *a\n", [(("a", "k"), 1, 1)]),
+        ('{"a": 1}\n{"a": {"b": 1,\n"b": 2}}', [(("a", "b"), 3, 2)]),
+    ],
+)
+def test_repeated_keys_are_listed_with_their_lines(text, expected):
+    documents = yamlio.parse(text, file="f")
+    assert [repeat for document in documents for repeat in document.repeated_keys()] == expected
+
+
+def test_an_item_of_a_list_has_only_its_own_repeated_keys():
+    text = "kind: List\nitems:\n- kind: A\n- kind: B\n  kind: C\n"
+    items = yamlio.load_objects(yamlio.parse(text, file="f"))
+    assert [item.repeated_keys() for item in items] == [[], [(("kind",), 5, 4)]]

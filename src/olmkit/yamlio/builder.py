@@ -20,6 +20,8 @@ class Builder:
         self._next: Any = yaml.CBaseLoader(text).get_event
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._expanded = 0
+        self.overwrote = False
+        """Whether any key was set twice, which a merge may do with good reason."""
 
     def documents(self) -> Iterator[tuple[Any, int]]:
         """Each document's value and first line."""
@@ -64,6 +66,8 @@ class Builder:
             elif key == "<<" and type(event) is ScalarEvent and not event.style:
                 self._merge(mapping, value, event)
                 continue
+            if key in mapping:
+                self.overwrote = True
             mapping[key] = value
         return mapping, event
 

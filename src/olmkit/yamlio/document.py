@@ -1,21 +1,52 @@
 """A parsed document that can say where each of its values was written."""
 
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from olmkit.errors import InputError
+from olmkit.yamlio import scalars
+
+FieldPath = tuple[str | int, ...]
+
+
+class RepeatedKey(NamedTuple):
+    """A key that is written twice in one mapping. The later value replaces the earlier one."""
+
+    path: FieldPath
+    """The way to the key from the document's top. Its last step is the key."""
+    line: int
+    earlier_line: int
 
 
 class Source:
     """Text that holds documents. It is parsed again, for positions, only if someone asks."""
 
-    def __init__(self, text: str, *, first_line: int = 1, is_json: bool = False) -> None:
+    def __init__(
+        self,
+        text: str,
+        *,
+        first_line: int = 1,
+        is_json: bool = False,
+        keys_are_unique: bool = False,
+    ) -> None:
         self.text = text
         self.first_line = first_line
         self.is_json = is_json
+        self._keys_are_unique = keys_are_unique
+
+    @cached_property
+    def may_repeat_keys(self) -> bool:
+        """A quick test that spares nearly every text the slow search through `roots`."""
+        if not self.is_json:
+            return not self._keys_are_unique
+        unique: set[bool] = set()
+        json.loads(self.text, object_pairs_hook=lambda it: unique.add(len(dict(it)) == len(it)))
+        return False in unique
 
     @cached_property
     def roots(self) -> list[yaml.Node]:
@@ -56,6 +87,18 @@ class Document:
         node = self._find(path)[1]
         return node.value if isinstance(node, yaml.ScalarNode) else None
 
+    def repeated_keys(self) -> list[RepeatedKey]:
+        """Each key that replaces an earlier one. Overriding a key of a `<<` merge is no repeat."""
+        source = self.source
+        if source is None or not source.may_repeat_keys or self.position >= len(source.roots):
+            return []
+        depth = len(self.prefix)
+        return [
+            repeat._replace(path=repeat.path[depth:])
+            for repeat in _repeats(source.roots[self.position], (), source.first_line, set())
+            if len(repeat.path) > depth and repeat.path[:depth] == self.prefix
+        ]
+
     def error(self, cause: str, *path: str | int) -> InputError:
         return InputError(cause, file=self.file, line=self.line_of(*path))
 
@@ -80,3 +123,23 @@ def _step(node: yaml.Node, step: str | int) -> tuple[yaml.Node, yaml.Node] | Non
     if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
         return node.value[step], node.value[step]
     return None
+
+
+def _repeats(
+    node: yaml.Node, path: FieldPath, first_line: int, visited: set[int]
+) -> Iterator[RepeatedKey]:
+    if isinstance(node, yaml.ScalarNode) or id(node) in visited:  # an alias shares its node
+        return
+    visited.add(id(node))
+    if isinstance(node, yaml.SequenceNode):
+        for index, item in enumerate(node.value):
+            yield from _repeats(item, (*path, index), first_line, visited)
+        return
+    lines: dict[str, int] = {}
+    for label, child in node.value:
+        key = label.value if label.style else scalars.as_key(scalars.resolve(label.value))
+        line = first_line + label.start_mark.line
+        if key in lines and key != "<<":
+            yield RepeatedKey((*path, key), line, lines[key])
+        lines[key] = line
+        yield from _repeats(child, (*path, key), first_line, visited)

@@ -114,18 +114,20 @@ def _finite(text: str) -> float:
 
 
 def _parse_yaml(text: str, file: str) -> list[Document]:
-    source = Source(text)
+    builder = Builder(text, file)
     try:
-        return [
-            Document(value, file, line, source, position)
-            for position, (value, line) in enumerate(Builder(text, file).documents())
-            if value is not None
-        ]
+        values = list(builder.documents())
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise InputError(f"invalid YAML: {error.reason}", file=file, line=line) from None
+    source = Source(text, keys_are_unique=not builder.overwrote)
+    return [
+        Document(value, file, line, source, position)
+        for position, (value, line) in enumerate(values)
+        if value is not None
+    ]
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> InputError:

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 from olmkit.errors import InputError
 from olmkit.objects import dig
 from olmkit.yamlio.document import Document
+from olmkit.yamlio.document import FieldPath as FieldPath
 
 Shape = Any
-FieldPath = tuple[str | int, ...]
 
 _NOUNS = {
     str: "a string",
