@@ -2,12 +2,10 @@
 
 import json
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 from olmkit.objects import Object
 
-_FAULTS_SHOWN = 5
 # Only these reach the validator, so it never follows a `$ref`.
 _PLAIN = frozenset(
     {"type", "enum", "required", "pattern", "format", "multipleOf", "uniqueItems"}
@@ -19,7 +17,7 @@ _FORMATS = ("date-time", "ipv4", "ipv6")  # those that Kubernetes and JSON Schem
 
 
 def checker(schema: Object) -> Callable[[Object], list[str]]:
-    """A function that gives a resource's first faults. They omit values, which may be secret."""
+    """A function that gives a resource's faults. They omit values, which may be secret."""
     import jsonschema_rs
 
     try:
@@ -30,7 +28,7 @@ def checker(schema: Object) -> Callable[[Object], list[str]]:
     def faults(resource: Object) -> list[str]:
         return [
             f"{'.'.join(map(str, error.instance_path)) or 'the resource'}: {error.message}"
-            for error in islice(validator.iter_errors(resource), _FAULTS_SHOWN)
+            for error in validator.iter_errors(resource)
         ]
 
     return faults

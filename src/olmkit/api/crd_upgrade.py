@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from olmkit.api import crd_schema
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of
 
+_FAULTS_SHOWN = 5
+
 
 @dataclass(frozen=True, slots=True)
 class Objection:
@@ -25,6 +27,15 @@ def versions(crd: Object) -> dict[str, Object]:
         listed = [{"name": spec["version"], "served": True, "storage": True}]
     shared = {"schema": spec["validation"]} if spec.get("validation") else {}
     return {str(version.get("name")): version | shared for version in listed}
+
+
+def schema_of(crd: Object, version: str) -> Object:
+    return dig(versions(crd).get(version), "schema", "openAPIV3Schema") or {}
+
+
+def converts(crd: Object) -> bool:
+    """Whether the CRD itself names a conversion webhook."""
+    return bool(dig(crd, "spec", "conversion", "strategy") == "Webhook")
 
 
 def served_kinds(crd: Object) -> list[Kind]:
@@ -57,18 +68,20 @@ def objections(
 ) -> Iterator[Objection]:
     """Why `new` cannot replace `old`, given the existing resources of `kinds_to_check`."""
     name = name_of(new)
-    converts = dig(new, "spec", "conversion", "strategy") == "Webhook"
     for kind, items in resources.items():
-        version = versions(new).get(kind.api_version.rpartition("/")[2])
-        check = crd_schema.checker(dig(version, "schema", "openAPIV3Schema", default={}))
+        version = kind.api_version.rpartition("/")[2]
+        check = crd_schema.checker(schema_of(new, version))
+        # What a conversion webhook returns may not fit the old schema either. That is a fault of
+        # the webhook, or of a sandbox's stand-in for it, and says nothing about the new CRD.
+        known = crd_schema.checker(schema_of(old, version) if converts(old) else {})
         for item in items:
-            if faults := check(item):
+            if faults := [it for it in check(item) if it not in known(item)][:_FAULTS_SHOWN]:
                 where = "/".join(filter(None, (namespace_of(item), name_of(item))))
                 yield Objection(
                     f'error validating existing CRs against new CRD\'s schema for "{name}": '
                     f'error validating {kind.api_version}, Kind={kind.name} "{where}": '
                     f"updated validation is too restrictive: {'; '.join(faults)}",
-                    blocking=not converts,
+                    blocking=not converts(new),
                 )
     for dropped in dropped_versions(old, new):
         yield Objection(

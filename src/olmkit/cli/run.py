@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from olmkit.cli import outcome
-from olmkit.cli.options import cluster_options, examples, output_option, together
+from olmkit.cli.options import cluster_options, examples, ignore_option, output_option, together
 from olmkit.cli.registry import registry_options
 from olmkit.oci.options import RegistryOptions
 
@@ -56,6 +56,7 @@ _shared_options = together(
         hidden=True,
         expose_value=False,
     ),
+    ignore_option("Go on although the preflight refuses with this id."),
     registry_options,
     output_option(),
 )
@@ -120,6 +121,7 @@ def _carry_out(
     namespace: str | None,
     timeout: float,
     ca_secret: str | None,
+    ignore: list[str],
     registry: RegistryOptions,
     output_format: str,
     **pod_options: str | None,
@@ -142,6 +144,7 @@ def _carry_out(
             deadline=deadline,
             pod=pod,
             dependencies=dependencies,
+            ignore=ignore,
             **choices,
         )
         return result

@@ -1,6 +1,6 @@
 """The one path from a catalog of ours to a running operator, on either OLM."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -61,6 +61,7 @@ async def install(
     *,
     deadline: Deadline,
     mode: InstallMode | None = None,
+    ignore: Collection[str] = (),
 ) -> Outcome:
     """Serve the catalog and reach the offer's bundle. An upgrade takes the catalog's edges."""
     await state.require_olm(client)

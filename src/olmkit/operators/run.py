@@ -1,6 +1,7 @@
 """Running one bundle, as a catalog of its own."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import replace
 
 from olmkit import events
@@ -12,7 +13,7 @@ from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
 from olmkit.kube.client import Client
 from olmkit.objects import Object, annotations_of, dig, name_of
-from olmkit.operators import crds, marks, serving, state, succession
+from olmkit.operators import marks, preflight, serving, state, succession
 from olmkit.operators.blame import blaming
 from olmkit.operators.catalog_pod import PodOptions
 from olmkit.operators.groups import InstallMode
@@ -31,6 +32,7 @@ async def run_bundle(
     mode: InstallMode | None = None,
     pod: PodOptions | None = None,
     dependencies: Catalog | None = None,
+    ignore: Collection[str] = (),
 ) -> Outcome:
     """Install the bundle, or redeploy it if it was edited since."""
     bundle = _stamped(bundle)
@@ -40,7 +42,7 @@ async def run_bundle(
     succession.refuse_to_install(operator, bundle, plan)
     succession.refuse_to_reinstall(operator, plan)
     offer = await _offer(client, operator, bundle, plan, pod, dependencies)
-    return await _run(client, operator, offer, plan, mode, deadline)
+    return await _run(client, operator, offer, plan, mode, deadline, ignore)
 
 
 async def upgrade_bundle(
@@ -53,6 +55,7 @@ async def upgrade_bundle(
     dependencies: Catalog | None = None,
     allow_downgrade: bool = False,
     reinstall: bool = False,
+    ignore: Collection[str] = (),
 ) -> Outcome:
     """Upgrade to the bundle, whoever installed the operator and from whichever catalog."""
     bundle = _stamped(bundle)
@@ -66,7 +69,7 @@ async def upgrade_bundle(
     if not reinstall:
         succession.refuse_to_reinstall(operator, plan)
     offer = await _offer(client, operator, bundle, plan, pod, dependencies)
-    return await _run(client, operator, offer, plan, None, deadline)
+    return await _run(client, operator, offer, plan, None, deadline, ignore)
 
 
 async def _run(
@@ -76,12 +79,14 @@ async def _run(
     plan: Succession,
     mode: InstallMode | None,
     deadline: Deadline,
+    ignore: Collection[str],
 ) -> Outcome:
     bundle = offer.bundle
     findings = list(succession.remarks(operator, bundle, plan))
     if bundle.crds and name_of(plan.base or {}) != bundle.name:
         with blaming([bundle]), events.task("Check the CRDs"):
-            findings += await crds.check(client, [crd.value for crd in bundle.crds])
+            incoming = [preflight.Incoming.of(bundle)]
+            findings += await preflight.check(client, incoming, operator.namespace, ignore=ignore)
     # Our catalog holds nothing newer, and a Manual Subscription would hold up the neighbours.
     return await deploy(
         client,

@@ -1,6 +1,7 @@
 """Installing and upgrading operators from the cluster's own catalogs."""
 
 import shlex
+from collections.abc import Collection
 from dataclasses import replace
 
 from olmkit.api.csv import INSTALL_MODES
@@ -31,6 +32,7 @@ async def install_package(
     *,
     deadline: Deadline,
     mode: InstallMode | None = None,
+    ignore: Collection[str] = (),
 ) -> Outcome:
     """Subscribe to a package. With a version, the operator stays on exactly that one."""
     await state.require_olm(client)
@@ -59,6 +61,7 @@ async def upgrade_package(
     deadline: Deadline,
     to: str | None = None,
     channel: str | None = None,
+    ignore: Collection[str] = (),
 ) -> Outcome:
     """Approve one upgrade after another, as far as `to` or else the head of the channel."""
     await state.require_olm(client)

@@ -10,6 +10,7 @@ from olmkit.yamlio.shapes import FieldPath, dotted
 IMPLICIT_FIELDS = {"apiVersion": "string", "kind": "string", "metadata": "object"}
 """What every resource has, whatever its schema says, with the types."""
 
+_FAULTS_SHOWN = 5
 _STEP = r"\.([^.\[\]]+)|\['([^']*)'\]"
 
 
@@ -25,7 +26,7 @@ def admit(value: Any, schema: Object, *, is_resource: bool, defaults: bool = Tru
     walk = _Walk(defaults)
     visited: Object = {}
     stored = walk.store(value, schema, visited, (), is_resource=is_resource)
-    return Admission(stored, crd_schema.checker(visited)(stored), walk.pruned)
+    return Admission(stored, crd_schema.checker(visited)(stored)[:_FAULTS_SHOWN], walk.pruned)
 
 
 class _Walk:

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from olmkit import events
 from olmkit.api import crd_upgrade, labels
 from olmkit.api import csv as csvs
 from olmkit.engine import marks
@@ -59,4 +58,3 @@ async def _check_upgrade(engine: Engine, live: Object, new: Object) -> None:
     for objection in crd_upgrade.objections(live, new, resources):
         if objection.blocking:
             raise OlmkitError(objection.message)
-        events.note(f"trusting the new conversion webhook, although: {objection.message}")
