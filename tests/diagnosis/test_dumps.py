@@ -224,7 +224,7 @@ def test_a_dump_holds_no_secret(scene, widget, tmp_path):
         "AWS_SECRET_ACCESS_KEY=s3cret-14\nerror: widget-operator cannot reach s3cret-env-1\n"
     )
     snapshot = read_dump(tmp_path)
-    saved = write_dump(snapshot, tmp_path / "dump").read_text()
+    saved = write_dump(snapshot, tmp_path / "dump", logs=True).read_text()
     assert "s3cret" not in saved
     assert '"DSN"' in saved
     [finding] = diagnose(read_dump(tmp_path / "dump")).findings
@@ -232,6 +232,22 @@ def test_a_dump_holds_no_secret(scene, widget, tmp_path):
         f"{ref(widget.pod)}: log: error: widget-operator cannot reach [redacted]"
         in finding.evidence
     )
+
+
+def test_a_dump_is_private_and_holds_what_containers_wrote_only_if_asked(scene, widget, tmp_path):
+    last = {"reason": "Error", "message": "output 1"}
+    waiting(widget.installing().pod, "CrashLoopBackOff", last=last)
+    scene.warn(widget.pod, "Unhealthy", "Liveness probe failed: output 2")
+    scene.write()
+    (tmp_path / f"{name_of(widget.pod)}.log").write_text("output 3")
+    snapshot = read_dump(tmp_path)
+    path = write_dump(snapshot, tmp_path / "dumps/unasked")
+    assert "output" not in path.read_text()
+    assert ids(path) == ["operator-pod-unready"]
+    modes = [item.stat().st_mode & 0o777 for item in (path, *path.parents[:2])]
+    assert modes == [0o600, 0o700, 0o700]
+    asked = write_dump(snapshot, tmp_path / "asked", logs=True).read_text()
+    assert all(f"output {number}" in asked for number in (1, 2, 3))
 
 
 def test_a_dump_in_a_newer_format_is_refused(scene, tmp_path):

@@ -67,7 +67,7 @@ def test_openshifts_namespaces_give_the_same_causes(case, tmp_path):
 @each_incident
 def test_a_dump_of_a_dump_gives_the_same_report(case, tmp_path):
     snapshot = read_dump(case / "cluster")
-    write_dump(snapshot, tmp_path)
+    write_dump(snapshot, tmp_path, logs=True)
     assert diagnose(read_dump(tmp_path)) == diagnose(snapshot)
 
 

@@ -71,7 +71,7 @@ def doctor(
     scope = Scope(namespace or None, package or None)
     snapshot = read_dump(source) if source else _take_snapshot(kubeconfig, context, scope, timeout)
     if dump:
-        output.echo(f"Saved {output.plain(write_dump(snapshot, dump))}", err=True)
+        output.echo(f"Saved {output.plain(write_dump(snapshot, dump, logs=True))}", err=True)
     report = _aimed(diagnose(snapshot, scope), kubeconfig=kubeconfig, context=context)
     if output_format == "json":
         output.print_json(report.to_json())

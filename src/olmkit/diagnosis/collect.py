@@ -126,7 +126,7 @@ async def _read_log(reader: Reader, pod: Object, container: str, is_previous: bo
     query = {"container": container, "previous": str(is_previous).lower(), "tailLines": "40"}
     path = client.path(kinds.POD, name_of(pod), namespace, "log")
     if text := await reader.attempt("pods/log", namespace, client.text(path, query=query)):
-        reader.snapshot.logs[namespace, name_of(pod)] = text[-LOG_BYTES:]
+        reader.snapshot.logs[namespace, name_of(pod)] = text[-4 * LOG_BYTES :]
 
 
 def _suspect_crds(cluster: Cluster) -> list[str]:

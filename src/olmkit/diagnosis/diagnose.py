@@ -1,6 +1,7 @@
 """From a snapshot to its root causes, each with its symptoms."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from olmkit.diagnosis.rules import RULES
 from olmkit.diagnosis.scope import CLUSTER, Scope
 from olmkit.diagnosis.snapshot import Snapshot
 from olmkit.diagnosis.tree import Node, state_of, trees
-from olmkit.findings import Finding, by_severity, has_errors
+from olmkit.findings import Finding, by_severity, fails, ignoring
 from olmkit.objects import Object, ref
 
 _MOST_SYMPTOMS = 12
@@ -23,10 +24,12 @@ class Report:
     """Root causes first."""
     trees: list[Node]
     """One for each operator in scope."""
+    strict: bool = False
+    """Whether a warning counts against health too."""
 
     @property
     def healthy(self) -> bool:
-        return not has_errors(self.findings)
+        return not fails(self.findings, strict=self.strict)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -36,14 +39,20 @@ class Report:
         }
 
 
-def diagnose(snapshot: Snapshot, scope: Scope = CLUSTER) -> Report:
+def diagnose(
+    snapshot: Snapshot,
+    scope: Scope = CLUSTER,
+    *,
+    ignore: Collection[str] = (),
+    strict: bool = False,
+) -> Report:
     cluster = Cluster(snapshot, scope)
     causes = root_causes(cluster)
     findings = [as_finding(cluster, cause) for cause in causes]
     operators = trees(cluster, causes)
     if scope.package and not operators and not causes:
         findings.append(_not_installed(scope))
-    return Report(by_severity(findings + _unseen(snapshot)), operators)
+    return Report(by_severity(ignoring(findings + _unseen(snapshot), ignore)), operators, strict)
 
 
 def root_causes(cluster: Cluster) -> list[Cause]:

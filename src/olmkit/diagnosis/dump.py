@@ -14,7 +14,7 @@ from olmkit.api.labels import is_copy
 from olmkit.diagnosis import coverage
 from olmkit.diagnosis.copies import read_originals
 from olmkit.diagnosis.fields import shape_of, trimmed
-from olmkit.diagnosis.redact import redact
+from olmkit.diagnosis.redact import redact, without_output
 from olmkit.diagnosis.snapshot import LOG_BYTES, Gap, Snapshot, moment
 from olmkit.errors import InputError
 from olmkit.kube import kinds
@@ -42,8 +42,14 @@ _PAST = frozenset(
 _MUST_GATHER_FOLDERS = frozenset(("namespaces", "cluster-scoped-resources"))
 
 
-def write_dump(snapshot: Snapshot, folder: Path) -> Path:
-    """Save as one `List`, which kubectl's users and jq can read, with a header of ours."""
+def write_dump(snapshot: Snapshot, folder: Path, *, logs: bool = False) -> Path:
+    """Save as one `List`, which kubectl's users and jq can read, with a header of ours.
+
+    Only the user can read the file. It holds what containers wrote only with `logs`, which is
+    for a dump that the user asked for: no masking finds every secret in a program's output.
+    """
+    if not logs:
+        snapshot = without_output(snapshot)
     header = {
         "format": FORMAT,
         "taken": timestamp(snapshot.now),
@@ -57,7 +63,10 @@ def write_dump(snapshot: Snapshot, folder: Path) -> Path:
     listing = {"apiVersion": "v1", "kind": "List", "items": snapshot.everything(), _HEADER: header}
     if folder.exists() and not folder.is_dir():
         raise InputError("not a folder", file=folder)
-    files.write(folder / FILE_NAME, msgspec.json.format(msgspec.json.encode(listing)) + b"\n")
+    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
+        missing.mkdir(mode=0o700, exist_ok=True)
+    text = msgspec.json.format(msgspec.json.encode(listing)) + b"\n"
+    files.write(folder / FILE_NAME, text, private=True)
     return folder / FILE_NAME
 
 
@@ -178,7 +187,7 @@ def _read_logs(snapshot: Snapshot, logs: list[Path]) -> None:
             namespace = next((space for space in pods[name] if space in parts), pods[name][0])
             try:
                 with log.open("rb") as stream:
-                    stream.seek(max(log.stat().st_size - LOG_BYTES, 0))
+                    stream.seek(max(log.stat().st_size - 4 * LOG_BYTES, 0))
                     if text := stream.read().decode(errors="replace"):
                         snapshot.logs[namespace, name] = text
             except OSError as error:
