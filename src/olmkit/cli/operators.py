@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING
 import click
 
 from olmkit.cli import outcome, output
-from olmkit.cli.options import cluster_options, examples, output_option
+from olmkit.cli.options import cluster_options, examples, ignore_option, output_option
 from olmkit.objects import name_of
 
 if TYPE_CHECKING:
     from olmkit.operators.groups import InstallMode
     from olmkit.operators.listing import Available, Installed
     from olmkit.operators.review import Review
+
+_ignore_option = ignore_option("Go on in spite of the refusal with this id.")
 
 
 @click.command(
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 @click.option("--version", metavar="VERSION", help="Install this version, and stay on it.")
 @click.option("--catalog", metavar="[NAMESPACE/]NAME", help="The CatalogSource, if several fit.")
 @outcome.install_mode_option
+@_ignore_option
 @cluster_options(timeout="5m")
 @output_option()
 def install(
@@ -34,6 +37,7 @@ def install(
     version: str | None,
     catalog: str | None,
     install_mode: "InstallMode | None",
+    ignore: list[str],
     kubeconfig: str | None,
     context: str | None,
     namespace: str | None,
@@ -51,7 +55,12 @@ def install(
         context,
         namespace,
         lambda client: install_package(
-            client, wish, client.namespace, deadline=Deadline(timeout), mode=install_mode
+            client,
+            wish,
+            client.namespace,
+            deadline=Deadline(timeout),
+            mode=install_mode,
+            ignore=ignore,
         ),
     )
     outcome.show(result, output_format)
@@ -63,12 +72,14 @@ def install(
 @click.argument("package")
 @click.option("--to", metavar="VERSION", help="Stop at this version, and stay on it.")
 @click.option("--channel", metavar="NAME", help="Switch to this channel first.")
+@_ignore_option
 @cluster_options(timeout="10m")
 @output_option()
 def upgrade(
     package: str,
     to: str | None,
     channel: str | None,
+    ignore: list[str],
     kubeconfig: str | None,
     context: str | None,
     namespace: str | None,
@@ -84,7 +95,13 @@ def upgrade(
         context,
         namespace,
         lambda client: upgrade_package(
-            client, package, client.namespace, deadline=Deadline(timeout), to=to, channel=channel
+            client,
+            package,
+            client.namespace,
+            deadline=Deadline(timeout),
+            to=to,
+            channel=channel,
+            ignore=ignore,
         ),
     )
     outcome.show(result, output_format)

@@ -1,6 +1,6 @@
 """Following a Subscription to its goal: the writes behind `moves`."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -14,12 +14,12 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import NotFoundError
 from olmkit.kube.watch import View, watching
 from olmkit.objects import Object, annotations_of, dig, name_of, ref, timestamp
-from olmkit.operators import deletion, plans, state
+from olmkit.operators import deletion, neighbours, plans, preflight, state
 from olmkit.operators.moves import Approve, Detour, Done, Goal, Move, Nudge, Reset, Wait, next_move
 from olmkit.operators.state import Operator
 
-BeforeApproval = Callable[[Sequence[str]], Awaitable[None]]
-"""Takes the names of the CSVs that a plan is about to install."""
+BeforeApproval = Callable[[Object, Sequence[str]], Awaitable[None]]
+"""Takes a plan, and the names of those of its CSVs that are about to be installed."""
 
 _GENERATED_BY = "olm.generated-by"
 
@@ -32,22 +32,37 @@ async def follow(
     deadline: Deadline,
     warnings: list[Finding],
     before_approval: BeforeApproval | None = None,
+    ignore: Collection[str] = (),
+    alone: bool = False,
 ) -> Operator:
-    """Approve what leads to the goal, and return the operator once it runs there."""
+    """Approve what leads to the goal, and return the operator once it runs there.
+
+    It raises RefusedError instead of approving a plan that `neighbours.approval` objects to.
+    """
     title = f"{'Upgrade to' if operator.csvs else 'Install'} {goal.csv or operator.package}"
     if goal.csv and operator.csv(goal.csv):
         title = f"Wait for {goal.csv}"
     with events.task(title) as task:
         async with watching(client, *state.selections(operator.namespace)) as view:
-            scope = Scope(operator.namespace, operator.package)
-            follower = _Follower(client, view, operator, goal, warnings, before_approval)
-            while True:
-                await wait(
-                    client, view, follower.pending, scope=scope, deadline=deadline, task=task
-                )
-                if isinstance(follower.move, Done):
-                    return follower.operator
-                await follower.act()
+            follower = _Follower(client, view, operator, goal)
+            while plan := await follower.next_plan(deadline, task):
+                # The view may not show yet that a neighbour waits for this plan too.
+                latest = await Operator.read(client, operator.package, operator.namespace)
+                approval = neighbours.approval(plan, latest, alone=alone, ignore=ignore)
+                findings = preflight.enforce(approval.findings, ignore)
+                if before_approval:
+                    await before_approval(plan, approval.csvs)
+                with suppress(NotFoundError):  # OLM dropped the plan, and the next move knows
+                    await plans.approve(client, plan, without=approval.left_out)
+                    warnings += (it for it in findings if it not in warnings)
+            return follower.operator
+
+
+async def replan(client: Client, operator: Operator, goal: Goal, *, deadline: Deadline) -> None:
+    """Have OLM write a new plan for the goal, and return once it waits for approval."""
+    with events.task(f"Wait for a plan for {operator.package}") as task:
+        async with watching(client, *state.selections(operator.namespace)) as view:
+            await _Follower(client, view, operator, goal).next_plan(deadline, task)
 
 
 async def delete_csvs(
@@ -66,12 +81,25 @@ class _Follower:
     view: View
     operator: Operator
     goal: Goal
-    warnings: list[Finding]
-    before_approval: BeforeApproval | None
     move: Move = field(default_factory=Done)
     acted_on: object = None
 
-    def pending(self) -> str | None:
+    async def next_plan(self, deadline: Deadline, task: events.Task) -> Object | None:
+        """Wait for the next plan to approve. None means that the goal is reached."""
+        scope = Scope(self.operator.namespace, self.operator.package)
+        while True:
+            await wait(
+                self.client, self.view, self._pending, scope=scope, deadline=deadline, task=task
+            )
+            if isinstance(self.move, Done):
+                return None
+            self.acted_on = self._version()
+            if not isinstance(self.move, Approve):
+                await self._act()
+            if isinstance(self.move, Approve):
+                return self.move.plan
+
+    def _pending(self) -> str | None:
         self.operator = Operator.seen_in(self.view, self.operator.package, self.operator.namespace)
         self.move = next_move(self.operator, self.goal)
         if isinstance(self.move, Wait):
@@ -79,16 +107,11 @@ class _Follower:
         # The view lags behind our own writes, and must not make us repeat them.
         return "OLM has not reacted yet" if self.acted_on == self._version() else None
 
-    async def act(self) -> None:
-        self.acted_on = self._version()
-        operator, move = self.operator, self.move
-        if not isinstance(move, Approve):
-            # Each watch has its own lag, so a view can show a state that never existed.
-            operator = await Operator.read(self.client, operator.package, operator.namespace)
-            move = next_move(operator, self.goal)
+    async def _act(self) -> None:
+        # Each watch has its own lag, so a view can show a state that never existed.
+        operator = await Operator.read(self.client, self.operator.package, self.operator.namespace)
+        move = self.move = next_move(operator, self.goal)
         match move:
-            case Approve(plan):
-                await self._approve(operator, plan)
             case Reset():
                 await _reset(self.client, operator, move)
             case Nudge():
@@ -97,14 +120,6 @@ class _Follower:
                 await self.client.patch(*address, patch={"status": forget}, subresource="status")
             case Detour(csv):
                 raise OlmkitError.of(_detour(operator, csv, self.goal))
-
-    async def _approve(self, operator: Operator, plan: Object) -> None:
-        pinned = plans.pinned_csvs(plan, operator)
-        if self.before_approval:
-            await self.before_approval([n for n in state.planned_csvs(plan) if n not in pinned])
-        with suppress(NotFoundError):  # OLM dropped the plan, and the next move knows
-            await plans.approve(self.client, plan, without=pinned)
-            self.warnings += (w for w in plans.warnings(plan, operator) if w not in self.warnings)
 
     def _version(self) -> object:
         watched = [*self.operator.subscriptions, *self.operator.plans, *self.operator.csvs]

@@ -106,7 +106,12 @@ async def deploy(
             if not present:
                 await client.apply(wanted)
             after = await follow(
-                client, before, goal, deadline=deadline, warnings=warnings, before_approval=supply
+                client,
+                before,
+                goal,
+                deadline=deadline,
+                warnings=warnings,
+                before_approval=lambda plan, names: supply(names),
             )
     return Outcome.between(before, after, [locate(warning, bundles) for warning in warnings])
 

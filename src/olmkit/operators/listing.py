@@ -8,8 +8,8 @@ from olmkit import tasks
 from olmkit.api import csv as csvs
 from olmkit.api import kinds, labels
 from olmkit.kube.client import Client
-from olmkit.objects import Object, annotations_of, condition, dig, name_of, namespace_of
-from olmkit.operators import marks, packages, state
+from olmkit.objects import Object, condition, dig, name_of, namespace_of
+from olmkit.operators import packages, state
 from olmkit.operators.state import Operator
 
 _TROUBLE = ("ResolutionFailed", "BundleUnpackFailed", "InstallPlanFailed")
@@ -100,7 +100,7 @@ def describe(operator: Operator) -> Installed:
         approval=dig(subscription, "spec", "installPlanApproval", default="Automatic")
         if subscription
         else None,
-        pinned=marks.PINNED in annotations_of(subscription) and state.is_manual(subscription),
+        pinned=state.is_pinned(subscription),
     )
 
 

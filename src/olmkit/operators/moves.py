@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from olmkit.api import csv as csvs
 from olmkit.kube import readiness
 from olmkit.objects import Object, condition, dig, name_of
-from olmkit.operators import state
+from olmkit.operators import neighbours, state
 from olmkit.operators.state import Operator
 
 
@@ -101,6 +101,8 @@ def next_move(operator: Operator, goal: Goal) -> Move:
     plan = plans[0]
     if dig(plan, "spec", "approved") or dig(plan, "status", "phase") != "RequiresApproval":
         return Wait(f"InstallPlan {name_of(plan)} {readiness.pending(plan) or 'is complete'}")
+    if neighbours.unwanted(plan, operator):
+        return _reset(operator, current, goal)
     if goal.csv not in (None, current) and current not in goal.stops:
         return Detour(current)
     if latest and csvs.phase(latest) not in ("Succeeded", "Replacing"):

@@ -16,7 +16,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.kinds import CONFIG_MAP, CRD
 from olmkit.objects import Object, annotations_of, dig, name_of, ref
-from olmkit.operators import crds, plans, state
+from olmkit.operators import crds, neighbours, plans, state
 from olmkit.operators.follow import follow
 from olmkit.operators.moves import Goal, spent_plans
 from olmkit.operators.outcome import Outcome, collecting
@@ -73,12 +73,12 @@ async def review(client: Client, package: str, namespace: str) -> Review:
     plan = operator.waiting_plan()
     if plan is None:
         return Review(operator, None)
-    pinned = plans.pinned_csvs(plan, operator)
-    steps = [step for step in state.steps(plan) if step.get("resolving") not in pinned]
+    approval = neighbours.approval(plan, operator)
+    steps = [step for step in state.steps(plan) if step.get("resolving") in approval.csvs]
     manifests = await _manifests(client, steps)
     changes = await tasks.gather(*(_change(client, operator, step, manifests) for step in steps))
     findings = await crds.check(client, list(filter(CRD.matches, manifests)), dry_run=False)
-    return Review(operator, plan, changes, [*plans.warnings(plan, operator), *findings])
+    return Review(operator, plan, changes, [*approval.findings, *findings])
 
 
 async def approve(client: Client, reviewed: Review, *, deadline: Deadline) -> Outcome:

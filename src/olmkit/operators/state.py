@@ -13,6 +13,7 @@ from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref
+from olmkit.operators import marks
 from olmkit.semver import Version
 
 
@@ -139,6 +140,10 @@ def is_manual(subscription: Object) -> bool:
     return bool(dig(subscription, "spec", "installPlanApproval") == "Manual")
 
 
+def is_pinned(subscription: Object) -> bool:
+    return marks.PINNED in annotations_of(subscription) and is_manual(subscription)
+
+
 def current_csv(subscription: Object | None) -> str:
     """The CSV that OLM works towards, which may not exist yet."""
     return str(dig(subscription, "status", "currentCSV", default=""))
@@ -173,18 +178,23 @@ def newest(versions: Sequence[Object]) -> Object | None:
     return next((csv for csv in versions if name_of(csv) not in replaced), None)
 
 
+def properties(text: str) -> list[Object]:
+    """The properties in OLM's annotation. A CSV that was applied by hand has none."""
+    try:
+        return [item for item in json.loads(text)["properties"] if isinstance(item, dict)]
+    except (KeyError, TypeError, ValueError):
+        return []
+
+
 def package_of(csv: Object, subscriptions: Iterable[Object]) -> str:
     """A CSV's package, by the best evidence there is; empty if there is none."""
     name = name_of(csv)
     for subscription in subscriptions:
         if name in (installed_csv(subscription), current_csv(subscription)):
             return subscribed(subscription)
-    try:
-        for item in json.loads(annotations_of(csv)[labels.PROPERTIES])["properties"]:
-            if item["type"] == "olm.package":
-                return str(item["value"]["packageName"])
-    except (KeyError, TypeError, ValueError):
-        pass  # a CSV that was applied by hand, or by an old OLM
+    for item in properties(annotations_of(csv).get(labels.PROPERTIES, "")):
+        if item.get("type") == "olm.package" and (package := dig(item, "value", "packageName")):
+            return str(package)
     suffix = f".{dig(csv, 'metadata', 'namespace')}"
     for key in labels_of(csv):
         if key.startswith(f"{kinds.GROUP}/") and key.endswith(suffix):
