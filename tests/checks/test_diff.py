@@ -102,8 +102,9 @@ def test_only_the_new_rights_are_listed(tmp_path):
     edits = {f"{RULES}/0/verbs": ["get", "delete"], "spec/install/spec/clusterPermissions": wide}
     [finding] = compare(tmp_path, edits)
     assert finding.evidence == (
-        "delete on configmaps, in the namespace",
-        "get on configmaps, in the cluster",
+        "the operator may now delete configmaps in its namespaces "
+        "(cluster-wide under AllNamespaces)",
+        "the operator may now get configmaps cluster-wide",
     )
 
 

@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from itertools import product
-from typing import NamedTuple
 
+from olmkit.api import privileges
 from olmkit.api.csv import apis, supported_modes
 from olmkit.checks.node import Node
 from olmkit.checks.subject import PairRules, Subject
@@ -74,56 +73,14 @@ def images_are_the_same(old: Subject, new: Subject) -> Iterator[Finding]:
         yield after[added[0]].finding("images-changed", "info", "the images change", remedy, lines)
 
 
-class _Target(NamedTuple):
-    """What a rule gives rights to. Any part but the scope may be `*`."""
-
-    scope: str
-    group: str
-    resource: str
-    name: str
-
-    def and_wider(self) -> Iterator["_Target"]:
-        """This target, and those whose rights apply to it too."""
-        resources = self.resource, "*", f"*/{self.resource.partition('/')[2]}"
-        choices = (self.scope, "cluster"), (self.group, "*"), resources, (self.name, "*")
-        return map(_Target._make, product(*choices))
-
-    def __str__(self) -> str:
-        resource, slash, part = self.resource.partition("/")
-        what = ".".join(filter(None, (resource, self.group))) + slash + part
-        return f"{what}{'' if self.name == '*' else f' named {self.name}'}, in the {self.scope}"
-
-
 @rule
 def permissions_do_not_grow(old: Subject, new: Subject) -> Iterator[Finding]:
-    """All accounts count as one, so that renaming an account is no new right."""
-    before: dict[_Target, set[str]] = {}
-    for target, item in _grants(old):
-        before.setdefault(target, set()).update(item.get("verbs") or ())
-    added: dict[str, Node] = {}
-    for target, item in _grants(new):
-        held = {verb for wider in target.and_wider() for verb in before.get(wider, ())}
-        if verbs := [verb for verb in item.get("verbs") or () if held.isdisjoint((verb, "*"))]:
-            added.setdefault(f"{', '.join(verbs)} on {target}", item)
-    if added:
-        message, remedy = "the operator gains permissions", "Name them in the release notes."
-        yield next(iter(added.values())).warning("permissions-added", message, remedy, list(added))
-
-
-def _grants(subject: Subject) -> Iterator[tuple[_Target, Node]]:
-    for holder in subject.permissions + _bound_roles(subject):
-        is_wide = "clusterPermissions" in holder.path or holder.get("kind") == "ClusterRole"
-        for item in holder.each("rules"):
-            resources = [
-                *product(item.get("apiGroups") or (), item.get("resources") or ()),
-                *(("", url) for url in item.get("nonResourceURLs") or ()),
-            ]
-            for (group, resource), name in product(resources, item.get("resourceNames") or ["*"]):
-                yield _Target("cluster" if is_wide else "namespace", group, resource, name), item
-
-
-def _bound_roles(subject: Subject) -> list[Node]:
-    bindings = subject.of_kind("RoleBinding", "ClusterRoleBinding")
-    bound = {(item.get("roleRef", "kind"), item.get("roleRef", "name")) for item in bindings}
-    roles = subject.of_kind("Role", "ClusterRole")
-    return [role for role in roles if (role.get("kind"), role.get("metadata", "name")) in bound]
+    before, after = ([manifest.value for manifest in side.manifests] for side in (old, new))
+    if gains := privileges.gains(before, after, supported_modes(new.csv.value)):
+        first = next(it for it in new.manifests if it.value is gains[0].manifest)
+        yield first.at(*gains[0].path).warning(
+            "permissions-added",
+            "the new version gains rights",
+            "Check that each is needed, and name them in the release notes.",
+            [gain.text for gain in gains],
+        )
