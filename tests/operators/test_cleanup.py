@@ -1,14 +1,18 @@
 import asyncio
+import base64
+import json
 import os
 import subprocess
 
 import pytest
+import yaml
 
 from olmkit.api import kinds as olm
+from olmkit.api import labels
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.watch import Selection, watching
-from olmkit.objects import is_terminating, name_of, owner_reference
+from olmkit.objects import dig, is_terminating, name_of, owner_reference, ref
 from olmkit.operators import catalog_pod
 from olmkit.operators.groups import InstallMode
 from tests import builders
@@ -167,3 +171,66 @@ async def test_a_role_goes_though_its_manifest_names_another_group(lab):
     assert await lab.get(kinds.ROLE, "sample")
     await lab.cleanup()
     assert not await lab.get(kinds.ROLE, "sample")
+
+
+async def test_what_olm_only_overwrote_outlives_the_operator(lab):
+    """Nothing checks an install through the console, and OLM then claims what it overwrites."""
+    helm, name = lab.client.using(manager="helm"), f"{lab.package}-operator"
+    settings = kinds.CONFIG_MAP.new("settings", lab.namespace, data={"mine": "precious"})
+    account = kinds.SERVICE_ACCOUNT.new(name, lab.namespace, imagePullSecrets=[{"name": "mine"}])
+    for obj in (settings, account, lab.crd()):
+        await helm.create(obj)
+    widget = await lab.operand()
+    brought = [kinds.CONFIG_MAP.new(it, data={"level": "info"}) for it in ("settings", "own")]
+    await lab.publish(lab.bundle("1.0.0", *brought))
+    await lab.subscribe("1.0.0")
+    assert dig(await lab.get(kinds.CONFIG_MAP, "settings"), "metadata", "ownerReferences")
+
+    removal = await lab.cleanup(delete_crds=True)
+    existed = {it.object for it in removal.kept if "existed before" in it.reason}
+    assert existed == {ref(settings), ref(account), ref(lab.crd())}
+    await lab.cleanup(delete_crds=True)
+    for obj in (settings, account, lab.crd(), widget):
+        live = await lab.get(await lab.client.kind_of(obj), name_of(obj))
+        assert not dig(live, "metadata", "ownerReferences")
+        assert not is_terminating(live)
+        assert not labels.components_of(live)
+    assert not await lab.get(kinds.CONFIG_MAP, "own")
+    await lab.client.delete(kinds.CRD, name_of(lab.crd()))
+
+
+async def test_a_crd_that_an_earlier_install_left_is_still_the_operators(lab):
+    for delete_crds in (False, True):
+        await lab.run(lab.bundle("1.0.0"))
+        await lab.cleanup(delete_crds=delete_crds)
+    assert await lab.traces() == []
+
+
+async def test_a_config_map_that_two_operators_brought_goes_with_the_last(lab):
+    other, shared = lab.beside(), kinds.CONFIG_MAP.new("shared", data={"level": "info"})
+    await lab.publish(lab.bundle("1.0.0", shared), other.bundle("1.0.0", shared))
+    await lab.subscribe("1.0.0")
+    await other.subscribe("1.0.0")
+    await other.cleanup(delete_crds=True)
+    owners = dig(await lab.get(kinds.CONFIG_MAP, "shared"), "metadata")
+    assert not owners.get("ownerReferences")
+    await lab.cleanup(delete_crds=True)
+    assert not await lab.get(kinds.CONFIG_MAP, "shared")
+
+
+async def test_a_subscriptions_config_is_shown_first_and_its_credentials_are_not(lab):
+    await lab.run(lab.bundle("1.0.0"))
+    env = [{"name": "LEVEL", "value": "debug"}, {"name": "DB_PASSWORD", "value": "hunter2hunter2"}]
+    patch = {"spec": {"config": {"env": env, "nodeSelector": {"disk": "ssd"}}}}
+    live = await lab.client.patch(olm.SUBSCRIPTION, lab.package, lab.namespace, patch=patch)
+    text = lab.cli_text("cleanup", lab.package, "--dry-run").stdout
+    assert text.index("disk: ssd") < text.index("would delete")
+
+    result = lab.cli("cleanup", lab.package, "--delete-crds")
+    assert "hunter2" not in text + json.dumps(result)
+    (finding,) = result["findings"]
+    shown = yaml.safe_load(finding["remedy"])["spec"]["config"]
+    assert (shown["env"][0], shown["nodeSelector"]) == (env[0], {"disk": "ssd"})
+    (name,) = (it for it in await lab.names(kinds.SECRET) if it in finding["remedy"])
+    saved = base64.b64decode((await lab.get(kinds.SECRET, name))["data"]["subscription"])
+    assert yaml.safe_load(saved)["spec"] == live["spec"]

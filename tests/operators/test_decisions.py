@@ -130,7 +130,6 @@ def role(*owners, name="role", kind=kinds.ROLE, marked=None):
         (role(f"ClusterServiceVersion/{V1}", "ClusterServiceVersion/gadget.v1"), False),
         (role("ClusterServiceVersion/widget-pro.v1"), False),
         (role(f"Deployment/{V1}"), False),
-        (role(f"ClusterServiceVersion/{V1}", name="default", kind=kinds.SERVICE_ACCOUNT), False),
         (role(kind=kinds.CLUSTER_ROLE, marked=labels.owned_by(V1, "shop")), True),
         (role(kind=kinds.CLUSTER_ROLE, marked=labels.owned_by(V1, "elsewhere")), False),
         (role(marked={"operators.coreos.com/widget.shop": ""}), False),

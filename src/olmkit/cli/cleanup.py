@@ -1,5 +1,6 @@
 """`olmkit cleanup`."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -49,8 +50,8 @@ def cleanup(
 ) -> None:
     """Remove an operator, and what OLM leaves behind.
 
-    Unlike operator-sdk, it keeps CRDs unless told otherwise. Shared catalogs, and CRDs that
-    another operator owns or requires, always stay.
+    Unlike operator-sdk, it keeps CRDs unless told otherwise. What existed before the operator,
+    shared catalogs, and CRDs that another operator owns or requires always stay.
     """
     from olmkit.diagnosis.wait import Deadline
     from olmkit.operators.cleanup import cleanup as remove
@@ -68,6 +69,7 @@ def cleanup(
             delete_crds=delete_crds or bool(delete_all),
             delete_operator_groups=groups,
             dry_run=dry_run,
+            announce=partial(output.print_findings, err=output_format == "json"),
         ),
     )
     if output_format == "json":
@@ -84,4 +86,3 @@ def _print(removal: "Removal") -> None:
         output.echo(
             f"{output.style('kept', 'info')} {output.plain(f'{kept.object}: {kept.reason}')}"
         )
-    output.print_findings(removal.findings)

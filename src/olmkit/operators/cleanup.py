@@ -5,7 +5,7 @@ leaves enough for the next one to find the rest.
 """
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -16,10 +16,13 @@ from olmkit.diagnosis.wait import Deadline, StalledError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError, NotFoundError
-from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, owner_reference, ref
-from olmkit.operators import deletion, removal, state
+from olmkit.kube.kinds import CRD
+from olmkit.objects import Object, dig, name_of, namespace_of, owner_reference, ref
+from olmkit.operators import deletion, removal, state, subscription_config
+from olmkit.operators.outcome import collecting
+from olmkit.operators.provenance import created
 from olmkit.operators.removal import Kept
-from olmkit.operators.survey import Survey, owned_objects, survey
+from olmkit.operators.survey import Survey, owned_objects, read_record, survey, survey_csvs
 
 _ORPHAN_PATIENCE = 5
 """Seconds to wait for the finalizers of operands whose operator is gone."""
@@ -56,20 +59,34 @@ async def cleanup(
     delete_crds: bool = False,
     delete_operator_groups: bool = True,
     dry_run: bool = False,
+    announce: Callable[[Sequence[Finding]], None] | None = None,
 ) -> Removal:
-    """Remove the operator and what OLM leaves behind. A dry run afterwards lists any leftovers."""
+    """Remove the operator and what OLM leaves behind. A dry run afterwards lists any leftovers.
+
+    `announce` gets the findings before the first deletion, so that an interruption loses none.
+    """
     found = await survey(
         client, package, namespace, delete_crds=delete_crds, delete_groups=delete_operator_groups
     )
     deleted = list(map(ref, found.everything()))
-    record = await _operator_record(client, package, namespace)
-    deleted += [ref(record)] if record else []
-    if not dry_run and deleted:
-        await _remove_apis(client, found, deadline)
-        await _remove_operator(client, found, deadline)
-    absent = replace(state.not_installed(found.operator), severity="warning")
-    was_there = found.operator.subscriptions or found.names or found.crds
-    return Removal(package, namespace, dry_run, deleted, found.kept, [] if was_there else [absent])
+    operator = found.operator
+    findings = [*filter(None, map(subscription_config.notice, operator.subscriptions))]
+    if not (operator.subscriptions or found.names or found.crds):
+        findings.append(replace(state.not_installed(operator), severity="warning"))
+    if announce:
+        announce(findings)
+    if not dry_run and (deleted or found.foreign):
+        with collecting(*findings):
+            for subscription in operator.subscriptions:
+                await subscription_config.save_credentials(client, subscription)
+            await _remove_apis(client, found, deadline)
+            await _remove_operator(client, found, deadline)
+    return Removal(package, namespace, dry_run, deleted, found.kept, findings)
+
+
+async def spare_others_objects(client: Client, operator: state.Operator) -> None:
+    """Make sure that deleting the operator's CSVs takes nothing that is not the operator's."""
+    await _untie(client, await survey_csvs(client, operator))
 
 
 async def _remove_apis(client: Client, found: Survey, deadline: Deadline) -> None:
@@ -96,9 +113,9 @@ async def _remove_apis(client: Client, found: Survey, deadline: Deadline) -> Non
 async def _remove_operator(client: Client, found: Survey, deadline: Deadline) -> None:
     operator = found.operator
     package, scope = operator.package, Scope(operator.namespace)
-    component = labels.component_label(package, operator.namespace)
     with events.task(f"Remove {package}") as task:
-        await tasks.gather(*(_release(client, obj, operator) for obj in found.shared))
+        await _untie(client, found)
+        await _mark_inherited(client, found)
         await tasks.gather(*(_hand_over(client, plan, operator) for plan in operator.plans))
         for stage in (found.written, operator.subscriptions, found.plans):
             await _delete(client, stage)
@@ -108,15 +125,59 @@ async def _remove_operator(client: Client, found: Survey, deadline: Deadline) ->
             *operator.csvs,
             *(it for it in operator.other_csvs if name_of(it) in found.names),
         ]
+        await _untie(client, found)  # while the CSV runs, OLM may tie them to it again
         await deletion.delete_and_wait(client, versions, scope, deadline, task)
         await _delete(client, found.scaffolding)
-        owned = await owned_objects(client, operator, found.names)
-        await _delete(client, list({ref(obj): obj for obj in found.owned + owned}.values()))
-        labelled = (crd for crd in found.kept_crds if component in labels_of(crd))
-        await tasks.gather(*(_release(client, crd, operator) for crd in labelled))
-        if record := await _operator_record(client, package, operator.namespace):
+        spared = set(map(state.uid_of, found.foreign + found.shared))
+        owned = found.owned + [
+            obj
+            for obj in await owned_objects(client, operator, found.names)
+            if state.uid_of(obj) not in spared and (labels.is_copy(obj) or found.history.made(obj))
+        ]
+        await _delete(client, list({ref(obj): obj for obj in owned}.values()))
+        await _release_crds(client, found)
+        if record := await read_record(client, operator):
             with suppress(ForbiddenError):
                 await deletion.delete(client, record)
+
+
+async def _untie(client: Client, found: Survey) -> None:
+    """Take OLM's marks off what stays."""
+    operator = found.operator
+    changes = [(obj, _leaving(obj, operator)) for obj in found.shared]
+    changes += ((it, removal.untying(it, operator)) for it in found.foreign if not CRD.matches(it))
+    for obj, patch in changes:
+        try:
+            await deletion.patch_metadata(client, [(obj, patch)])
+        except ForbiddenError:
+            if removal.is_owned(obj, operator, found.names):
+                raise  # it would be deleted with the CSV
+
+
+async def _mark_inherited(client: Client, found: Survey) -> None:
+    """Label what an earlier version made. Once the plans are gone, it would look foreign."""
+    installed = min(map(created, found.operator.csvs), default="")
+    label = {"labels": {removal.left_by_label(found.operator): ""}}
+    with suppress(ForbiddenError):
+        older = ((obj, label) for obj in found.owned if created(obj) < installed)
+        await deletion.patch_metadata(client, older)
+
+
+async def _release_crds(client: Client, found: Survey) -> None:
+    """Take OLM's label off the CRDs that stay, since it keeps the `Operator` alive."""
+    operator = found.operator
+    component = labels.component_label(operator.package, operator.namespace)
+    foreign = {"labels": {component: None, removal.left_by_label(operator): None}}
+    changes = [(crd, _leaving(crd, operator)) for crd in found.kept_crds]
+    changes += ((crd, foreign) for crd in filter(CRD.matches, found.foreign))
+    with suppress(ForbiddenError):
+        await deletion.patch_metadata(client, changes)
+
+
+def _leaving(obj: Object, operator: state.Operator) -> Object:
+    """The metadata patch that swaps OLM's marks for a label that a later cleanup knows."""
+    patch = removal.untying(obj, operator)
+    return patch | {"labels": patch["labels"] | {removal.left_by_label(operator): ""}}
 
 
 async def _hand_over(client: Client, plan: Object, operator: state.Operator) -> None:
@@ -136,22 +197,6 @@ async def _hand_over(client: Client, plan: Object, operator: state.Operator) -> 
 
 async def _delete(client: Client, objects: Sequence[Object]) -> None:
     await tasks.gather(*(deletion.delete(client, obj) for obj in objects))
-
-
-async def _operator_record(client: Client, package: str, namespace: str) -> Object | None:
-    """OLM's `Operator` object, which nothing else ever deletes."""
-    with suppress(ForbiddenError):
-        return await client.get(kinds.OPERATOR, f"{package}.{namespace}", metadata_only=True)
-    return None
-
-
-async def _release(client: Client, obj: Object, operator: state.Operator) -> None:
-    """Swap OLM's label, which keeps the `Operator` alive, for one that a later cleanup knows."""
-    component = labels.component_label(operator.package, operator.namespace)
-    swap = {component: None, removal.left_by_label(operator): ""}
-    address = await client.kind_of(obj), name_of(obj), namespace_of(obj)
-    with suppress(ForbiddenError, NotFoundError):
-        await client.patch(*address, patch={"metadata": {"labels": swap}})
 
 
 async def _stuck(client: Client, operands: Sequence[Object]) -> list[Finding]:

@@ -1,12 +1,13 @@
 """Deleting objects that have been read: only those very objects, never a namesake."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from olmkit import events, tasks
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.kube.client import Client
-from olmkit.kube.errors import NotServedError
+from olmkit.kube.errors import NotFoundError, NotServedError
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of, ref
 from olmkit.operators.state import uid_of
@@ -18,6 +19,17 @@ async def delete(client: Client, obj: Object) -> None:
     except NotServedError:
         return  # it went with its CRD
     await client.delete(kind, name_of(obj), namespace_of(obj), uid=uid_of(obj))
+
+
+async def patch_metadata(client: Client, changes: Iterable[tuple[Object, Object]]) -> None:
+    """Merge each patch into the metadata of its object, unless that object has gone."""
+
+    async def patch(obj: Object, metadata: Object) -> None:
+        address = await client.kind_of(obj), name_of(obj), namespace_of(obj)
+        with suppress(NotFoundError):
+            await client.patch(*address, patch={"metadata": metadata})
+
+    await tasks.gather(*(patch(obj, metadata) for obj, metadata in changes))
 
 
 async def delete_and_wait(

@@ -15,6 +15,7 @@ from olmkit.kube.errors import NotFoundError
 from olmkit.kube.watch import View, watching
 from olmkit.objects import Object, annotations_of, dig, name_of, ref, timestamp
 from olmkit.operators import deletion, neighbours, plans, preflight, state
+from olmkit.operators.cleanup import spare_others_objects
 from olmkit.operators.moves import Approve, Detour, Done, Goal, Move, Nudge, Reset, Wait, next_move
 from olmkit.operators.state import Operator
 
@@ -71,6 +72,7 @@ async def delete_csvs(
     """Clear the way for a new plan: OLM never changes a CSV that exists."""
     if doomed:
         with events.task(f"Remove {', '.join(map(name_of, doomed))}") as task:
+            await spare_others_objects(client, operator)
             scope = Scope(operator.namespace)
             await deletion.delete_and_wait(client, doomed, scope, deadline, task)
 

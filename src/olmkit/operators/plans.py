@@ -1,6 +1,6 @@
 """Reading the steps of an InstallPlan, and approving it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from olmkit.api import kinds
@@ -26,6 +26,13 @@ class Planned(NamedTuple):
         resource = step.get("resource") or {}
         kind = resource.get("kind", "").replace("BundleSecret", "Secret")
         return cls(resource.get("group", ""), kind, resource.get("name", ""))
+
+
+def written(plans: Iterable[Object]) -> Iterator[tuple[Planned, Object]]:
+    """What the plans have written, each with its step."""
+    for step in (step for plan in plans for step in state.steps(plan)):
+        if step.get("status") in ("Created", "Present", "WaitingForApi"):
+            yield Planned.of(step), step
 
 
 async def read_written(client: Client, step: Object, namespace: str) -> Object | None:

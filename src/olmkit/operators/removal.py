@@ -1,7 +1,7 @@
 """What belongs to an operator and may be deleted with it. Every rule needs evidence."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from olmkit.api import csv as csvs
@@ -9,7 +9,7 @@ from olmkit.api import kinds, labels
 from olmkit.kube.kinds import CRD
 from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, namespace_of, ref
 from olmkit.operators import catalog_pod, marks, serving, state
-from olmkit.operators.plans import Planned
+from olmkit.operators.plans import Planned, written
 from olmkit.operators.state import Operator
 
 _SDK_GROUP = "operator-sdk-og"
@@ -53,35 +53,19 @@ def own_plans(operator: Operator, names: Collection[str]) -> list[Object]:
     ]
 
 
-def written(plans: Iterable[Object]) -> Iterator[tuple[Planned, Object]]:
-    """What the plans have written, each with its step."""
-    for step in (step for plan in plans for step in state.steps(plan)):
-        if step.get("status") in ("Created", "Present", "WaitingForApi"):
-            yield Planned.of(step), step
-
-
-def bundle_objects(operator: Operator, names: Collection[str]) -> dict[Planned, list[Object]]:
-    """The steps that wrote each of the bundles' other objects."""
-    found: dict[Planned, list[Object]] = {}
-    for planned, step in written(operator.plans):
-        if step.get("resolving") in names and planned.kind not in _NOT_LEFT_BY_A_PLAN:
-            found.setdefault(planned, []).append(step)
-    return found
-
-
-def was_there_before(obj: Object, steps: Sequence[Object], operator: Operator) -> bool:
-    """Whether the plans only overwrote an object that somebody else had made."""
-    if any(key.startswith(f"{marks.LEFT_BY}/") for key in labels_of(obj)):
-        return False
-    # Only the last five plans remain, so the step that created the object may be gone.
-    is_newer = any(_created(obj) > _created(sub) for sub in operator.subscriptions)
-    return not is_newer and all(step["status"] == "Present" for step in steps)
+def bundle_objects(operator: Operator, names: Collection[str]) -> dict[Planned, Object]:
+    """The bundles' other objects, each with a step that wrote it."""
+    return {
+        planned: step
+        for planned, step in written(operator.plans)
+        if step.get("resolving") in names and planned.kind not in _NOT_LEFT_BY_A_PLAN
+    }
 
 
 def is_owned(
     obj: Object, operator: Operator, names: Collection[str], visitors: Collection[str] = ()
 ) -> bool:
-    """Whether OLM marked the object as made for the operator's CSVs, and for nothing else.
+    """Whether OLM has tied the object to the operator's CSVs, and to nothing else.
 
     `visitors` are the CSVs copied into the namespace: maybe the same package, installed elsewhere.
     """
@@ -91,8 +75,6 @@ def is_owned(
             return False
         return csv in names or state.package_in_name(csv) == operator.package
 
-    if obj["kind"] == "ServiceAccount" and name_of(obj) == "default":
-        return False
     owners = dig(obj, "metadata", "ownerReferences", default=())
     if owners and namespace_of(obj) == operator.namespace:
         return all(
@@ -101,6 +83,23 @@ def is_owned(
     marked = labels_of(obj)
     owner = marked.get(labels.OWNER, "")
     return labels.owned_by(owner, operator.namespace).items() <= marked.items() and is_ours(owner)
+
+
+def untying(obj: Object, operator: Operator) -> Object:
+    """The metadata patch after which neither OLM nor the garbage collector deletes the object."""
+    marked, others = labels_of(obj), set(map(name_of, operator.other_csvs))
+    dropped = [labels.component_label(operator.package, operator.namespace)]
+    owner = marked.get(labels.OWNER, "")
+    if owner not in others and labels.owned_by(owner, operator.namespace).items() <= marked.items():
+        dropped += labels.owned_by(owner, operator.namespace)
+    patch: Object = {"labels": dict.fromkeys(dropped)}
+    if namespace_of(obj) == operator.namespace:
+        patch["ownerReferences"] = [
+            reference
+            for reference in dig(obj, "metadata", "ownerReferences", default=())
+            if reference["kind"] not in _NAMED_AS_THE_CSV or reference["name"] in others
+        ]
+    return patch
 
 
 def is_dependent(obj: Object, owners: Collection[str]) -> bool:
@@ -172,7 +171,3 @@ def reason_to_keep_group(group: Object, operator: Operator) -> str | None:
     if others := operator.neighbours or operator.other_csvs:
         return f"{ref(others[0])} needs it"
     return None
-
-
-def _created(obj: Object) -> str:
-    return str(dig(obj, "metadata", "creationTimestamp", default=""))

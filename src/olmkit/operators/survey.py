@@ -1,6 +1,7 @@
 """Finding all that an operator has on a cluster. It only reads; `removal` has the rules."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from olmkit import events, tasks
@@ -9,12 +10,14 @@ from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.kube.client import Client, Labels
 from olmkit.kube.errors import ForbiddenError
-from olmkit.objects import Kind, Object, name_of, namespace_of, ref
+from olmkit.objects import Kind, Object, labels_of, name_of, namespace_of, ref
 from olmkit.operators import removal, serving, state
-from olmkit.operators.plans import Planned, read_written
+from olmkit.operators.plans import Planned, read_written, written
+from olmkit.operators.provenance import History
 from olmkit.operators.removal import Kept
 from olmkit.operators.state import Operator, uid_of
 
+_EXISTED = "it existed before the operator"
 _IN_THE_NAMESPACE = (
     kinds.DEPLOYMENT,
     kinds.SERVICE,
@@ -42,6 +45,9 @@ class Survey:
 
     operator: Operator
     names: set[str]
+    record: Object | None
+    """OLM's `Operator` object, which nothing else ever deletes."""
+    history: History
     operands: list[Object] = field(default_factory=list)
     crds: list[Object] = field(default_factory=list)
     written: list[Object] = field(default_factory=list)
@@ -52,7 +58,10 @@ class Survey:
     """Catalogs and the OperatorGroup."""
     shared: list[Object] = field(default_factory=list)
     """What the bundles brought, and another operator's brought too: the last of them takes it."""
+    foreign: list[Object] = field(default_factory=list)
+    """What OLM has tied to the operator, although it is somebody else's."""
     kept_crds: list[Object] = field(default_factory=list)
+    """The operator's own CRDs that stay."""
     kept: list[Kept] = field(default_factory=list)
 
     @property
@@ -63,8 +72,17 @@ class Survey:
         """In the order of deletion."""
         operator = self.operator
         stages = [self.operands, self.crds, self.written, operator.subscriptions, self.plans]
-        stages += [operator.csvs, self.owned, self.scaffolding]
+        stages += [
+            operator.csvs,
+            self.owned,
+            self.scaffolding,
+            [self.record] if self.record else [],
+        ]
         return list({uid_of(obj): obj for stage in stages for obj in stage}.values())
+
+    def keep(self, obj: Object, among: list[Object], reason: str) -> None:
+        self.kept.append(Kept(ref(obj), reason))
+        among.append(obj)
 
     def admit(self, obj: Object, stage: list[Object], reason_to_keep: str | None) -> bool:
         if reason_to_keep:
@@ -77,15 +95,37 @@ class Survey:
 async def survey(
     client: Client, package: str, namespace: str, *, delete_crds: bool, delete_groups: bool
 ) -> Survey:
-    operator = await Operator.read(client, package, namespace)
-    found = Survey(operator, removal.csv_names(operator))
-    found.owned = await owned_objects(client, operator, found.names)
+    found = await survey_csvs(client, await Operator.read(client, package, namespace))
     await tasks.gather(
-        _crds(client, found, delete_crds), _written(client, found), _catalogs(client, found)
+        _crds(client, found, delete_crds), _taken_over(client, found), _catalogs(client, found)
     )
     await _groups(client, found, delete_groups)
     found.kept.sort(key=lambda kept: kept.object)
     return found
+
+
+async def survey_csvs(client: Client, operator: Operator) -> Survey:
+    """The part of a survey that the deletion of a CSV bears on: OLM's and the bundles' objects."""
+    names, record = removal.csv_names(operator), await read_record(client, operator)
+    found = Survey(operator, names, record, History.of(operator, names, record))
+    owned = await owned_objects(client, operator, names)
+    brought = await _bundle_objects(client, found, owned)
+    users = await _other_users(client, operator, brought, owned)
+    for obj in _distinct([*owned, *brought.values()]):
+        if not labels.is_copy(obj) and not found.history.made(obj):
+            found.keep(obj, found.foreign, _EXISTED)
+        elif others := users.get(uid_of(obj)):
+            found.keep(obj, found.shared, f"{min(others)} uses it too")
+        else:
+            (found.owned if obj in owned else found.written).append(obj)
+    return found
+
+
+async def read_record(client: Client, operator: Operator) -> Object | None:
+    name = f"{operator.package}.{operator.namespace}"
+    with suppress(ForbiddenError):
+        return await client.get(olm.OPERATOR, name, metadata_only=True)
+    return None
 
 
 async def owned_objects(client: Client, operator: Operator, names: Collection[str]) -> list[Object]:
@@ -103,12 +143,15 @@ async def owned_objects(client: Client, operator: Operator, names: Collection[st
 
 
 async def _crds(client: Client, found: Survey, delete: bool) -> None:
-    crds = removal.owned_crds(found.operator, found.names, await _readable(client, kinds.CRD))
-    # Unlike the other lists, this one must not fail quietly: it protects other people's data.
+    # With `delete`, neither list may fail quietly: the second protects other people's data.
+    listing = client.list(kinds.CRD, metadata_only=True) if delete else _readable(client, kinds.CRD)
+    crds = removal.owned_crds(found.operator, found.names, await listing)
     others = await _other_csvs(client, found.operator) if crds and delete else []
     for crd in crds:
         reason = removal.reason_to_keep_crd(crd, others) if delete else "no --delete-crds"
-        if not found.admit(crd, found.crds, reason):
+        if not found.history.made(crd):
+            found.keep(crd, found.foreign, _EXISTED)
+        elif not found.admit(crd, found.crds, reason):
             found.kept_crds.append(crd)
     if found.crds:
         lists = await tasks.gather(*(_operands(client, crd) for crd in found.crds), limit=4)
@@ -128,26 +171,44 @@ async def _other_csvs(client: Client, operator: Operator) -> list[Object]:
     return [csv for csv in everywhere if uid_of(csv) not in own]
 
 
-async def _written(client: Client, found: Survey) -> None:
-    operator, owned = found.operator, {(obj["kind"], name_of(obj)) for obj in found.owned}
-    steps = removal.bundle_objects(operator, found.names)
-    steps = {it: some for it, some in steps.items() if (it.kind, it.name) not in owned}
-    live = await tasks.gather(
-        *(read_written(client, some[-1], operator.namespace) for some in steps.values())
-    )
-    if not any(live):
-        return
-    everywhere = any(obj and not namespace_of(obj) for obj in live)
+async def _bundle_objects(
+    client: Client, found: Survey, owned: Sequence[Object]
+) -> dict[Planned, Object]:
+    """What the plans wrote and still exists. What is among `owned` is not read again."""
+    where = found.operator.namespace
+    known = {(obj["kind"], name_of(obj)): obj for obj in owned if namespace_of(obj) in ("", where)}
+
+    async def read(planned: Planned, step: Object) -> Object | None:
+        return known.get((planned.kind, planned.name)) or await read_written(client, step, where)
+
+    steps = removal.bundle_objects(found.operator, found.names)
+    live = await tasks.gather(*(read(planned, step) for planned, step in steps.items()))
+    return {planned: obj for planned, obj in zip(steps, live, strict=True) if obj}
+
+
+async def _other_users(
+    client: Client, operator: Operator, brought: dict[Planned, Object], owned: Sequence[Object]
+) -> dict[str, set[str]]:
+    """The other installed CSVs whose plans wrote the same objects, by each object's uid."""
+    everywhere = any(not namespace_of(obj) and obj not in owned for obj in brought.values())
     plans = await client.list(olm.INSTALL_PLAN) if everywhere else operator.plans
     others = await _other_csvs(client, operator) if everywhere else operator.other_csvs
-    for planned, obj in zip(steps, live, strict=True):
-        if obj and removal.was_there_before(obj, steps[planned], operator):
-            found.kept.append(Kept(ref(obj), "it existed before the operator"))
-        elif obj and (users := _users(planned, namespace_of(obj), plans, others)):
-            found.kept.append(Kept(ref(obj), f"{min(users)} uses it too"))
-            found.shared.append(obj)
-        elif obj:
-            found.written.append(obj)
+    return {
+        uid_of(obj): _users(planned, namespace_of(obj), plans, others)
+        for planned, obj in brought.items()
+        if namespace_of(obj) or obj not in owned
+    }
+
+
+async def _taken_over(client: Client, found: Survey) -> None:
+    """Installs of a package share its webhooks' bindings, and the latest install owns them."""
+    where = found.operator.namespace
+    component = labels.component_label(found.operator.package, where)
+    for kind in (kinds.CLUSTER_ROLE_BINDING, kinds.ROLE_BINDING):
+        for obj in await _readable(client, kind, None, component):
+            home = labels_of(obj).get(labels.OWNER_NAMESPACE, where)
+            if where != home != namespace_of(obj):
+                found.keep(obj, found.foreign, f"the operator in namespace {home} uses it")
 
 
 def _users(
@@ -158,7 +219,7 @@ def _users(
         installed[key]
         for plan in plans
         if namespace in ("", namespace_of(plan))
-        for other, step in removal.written([plan])
+        for other, step in written([plan])
         if other == planned and (key := (namespace_of(plan), step.get("resolving"))) in installed
     }
 
