@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import io
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -13,7 +14,7 @@ import pytest
 import rattler
 from aiohttp import web
 
-from olmkit import events
+from olmkit import events, sandbox
 from olmkit.errors import InputError, OlmkitError
 from olmkit.sandbox.binaries import find
 from olmkit.sandbox.releases import ETCD, KUBERNETES
@@ -153,6 +154,24 @@ async def test_a_damaged_cache_is_mended(channel, tmp_path):
     (tmp_path / "binaries" / "partial" / "left-by-a-killed-run").mkdir(parents=True)
     assert (await find(None, None)).apiserver.exists()
     assert cached(tmp_path) == ["etcd-3.4.16", "kubernetes-server-1.34.1"]
+
+
+async def test_a_cached_program_that_lost_its_mode_is_mended_in_place(channel):
+    (await find(None, None)).apiserver.chmod(0o644)
+    assert os.access((await find(None, None)).apiserver, os.X_OK)
+    assert list(channel.downloads.values()) == [1]
+
+
+@pytest.mark.parametrize("content", [b"", b"#!/bin/sh\nkill -s SEGV $$\n"])
+async def test_a_cached_program_that_cannot_run_is_named_and_fetched_again(channel, content):
+    found = await find(None, None)
+    found.apiserver.write_bytes(b"#!/bin/sh\nexec sleep 60\n")
+    found.etcd.write_bytes(content)
+    with pytest.raises(OlmkitError, match=r"etcd-3\.4\.16/etcd is damaged") as failure:
+        async with sandbox.start():
+            pass
+    assert failure.value.findings[0].id == "sandbox-binary-damaged"
+    assert (await find(None, None)).etcd.read_bytes() == program("3.4.16")
 
 
 async def test_a_channel_without_an_index_points_to_offline_use(channel):

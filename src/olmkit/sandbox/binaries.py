@@ -1,9 +1,12 @@
 """Finding etcd and the Kubernetes servers: in a named folder, in the cache, or by download."""
 
 import asyncio
+import errno
 import os
 import re
+import signal
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +26,8 @@ class Binaries:
     etcd: Path
     apiserver: Path
     controller_manager: Path
+    cached: bool = False
+    """Whether they are in olmkit's cache, and so can be downloaded again."""
 
 
 async def find(k8s_version: str | None, folder: str | os.PathLike[str] | None) -> Binaries:
@@ -39,7 +44,24 @@ async def find(k8s_version: str | None, folder: str | os.PathLike[str] | None) -
 
         await download(releases, store, oldest=OLDEST_VERSION)
     kubernetes, etcd = (release.cached(store) or release for release in releases)
-    return Binaries(kubernetes.version, *etcd.paths(store), *kubernetes.paths(store))
+    paths = [*etcd.paths(store), *kubernetes.paths(store)]
+    for path in paths:
+        if not os.access(path, os.X_OK):  # many ways to copy a cache lose the mode
+            with suppress(OSError):
+                path.chmod(0o755)
+    return Binaries(kubernetes.version, paths[0], paths[1], paths[2], cached=True)
+
+
+async def is_damaged(program: Path) -> bool:
+    """Whether a server cannot even print its version, as when its file was cut short."""
+    quiet = asyncio.subprocess.DEVNULL
+    try:
+        process = await asyncio.create_subprocess_exec(
+            program, "--version", stdin=quiet, stdout=quiet, stderr=quiet
+        )
+    except OSError as error:
+        return error.errno == errno.ENOEXEC
+    return -await process.wait() in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL)
 
 
 def parse_version(text: str) -> Version:

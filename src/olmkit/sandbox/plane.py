@@ -4,6 +4,7 @@ import asyncio
 import re
 import shutil
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -15,7 +16,7 @@ from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.config import Config
 from olmkit.sandbox import flags
-from olmkit.sandbox.binaries import Binaries
+from olmkit.sandbox.binaries import Binaries, is_damaged
 from olmkit.sandbox.credentials import Credentials
 from olmkit.sandbox.processes import Child, ProcessGroup
 
@@ -40,7 +41,7 @@ class ControlPlane:
         self._folder = folder
         self._group = group
         self._features = features
-        self._ended: asyncio.Queue[Child] = asyncio.Queue()
+        self._ended: asyncio.Queue[tuple[Path, Child]] = asyncio.Queue()
         self._watchers: list[asyncio.Task[str]] = []
 
     async def start_etcd(self) -> None:
@@ -72,12 +73,24 @@ class ControlPlane:
 
     async def watch(self) -> NoReturn:
         """Raise, with the reason, when a server ends."""
-        child = await self._ended.get()
+        program, child = await self._ended.get()
+        await self._refuse_if_damaged(program)
         log = _last_complaints(child.tail(1000))
         message = f"the sandbox's {child.name} {await child.ended()}"
         finding = Finding("sandbox-died", "error", message, evidence=log, remedy=self._remedy(log))
         taken = any("address already in use" in line for line in log)
         raise (PortTakenError if taken else OlmkitError).of(finding)
+
+    async def _refuse_if_damaged(self, program: Path) -> None:
+        """A damaged program leaves the cache, so that the next start downloads it again."""
+        if not await is_damaged(program):
+            return
+        message, remedy = f"{program} is damaged, or is for another platform", "Replace the file."
+        if self._binaries.cached:
+            with suppress(OSError):
+                program.unlink(missing_ok=True)
+                remedy = "Run the command again: it downloads a new copy into the cache."
+        raise OlmkitError.of(Finding("sandbox-binary-damaged", "error", message, remedy=remedy))
 
     def _remedy(self, log: list[str]) -> str:
         # On a disk that is quite full, not even the complaint gets written.
@@ -87,14 +100,19 @@ class ControlPlane:
         return "Run the command again. If the server was killed, check that memory did not run out."
 
     async def _spawn(self, program: Path, arguments: list[str], **env: str) -> Child:
-        child = await self._group.spawn(
-            [program, *arguments],
-            log=self._folder / f"{program.name}.log",
-            env=flags.GO_RUNTIME | env,
-            cwd=self._folder,
-        )
+        try:
+            child = await self._group.spawn(
+                [program, *arguments],
+                log=self._folder / f"{program.name}.log",
+                env=flags.GO_RUNTIME | env,
+                cwd=self._folder,
+            )
+        except OSError as error:
+            await self._refuse_if_damaged(program)
+            where = " from the cache" if self._binaries.cached else ""
+            raise OlmkitError(f"cannot start {program}{where}: {error}") from error
         self._watchers.append(asyncio.create_task(child.ended()))
-        self._watchers[-1].add_done_callback(lambda _: self._ended.put_nowait(child))
+        self._watchers[-1].add_done_callback(lambda _: self._ended.put_nowait((program, child)))
         return child
 
 
