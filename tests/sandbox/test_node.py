@@ -1,10 +1,8 @@
 import pytest
 
-from olmkit import sandbox
 from olmkit.kube import kinds
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig
-from olmkit.sandbox.inputs import required
 from olmkit.sandbox.statuses import needs_node
 from tests.sandbox.helpers import gone, pod_spec, ready, until, workload
 
@@ -39,54 +37,18 @@ async def test_init_containers_finish_and_a_deleted_pod_goes_at_once(client, nam
     await gone(client, pod)
 
 
-async def test_a_pod_without_its_secret_is_ready_with_a_warning(client, namespace):
+async def test_a_pod_that_lacks_something_is_ready_with_an_event_for_it(client, namespace):
     await client.create(kinds.CONFIG_MAP.new("settings", namespace))
     sources = [{"secretRef": {"name": "licence"}}, {"configMapRef": {"name": "settings"}}]
-    await ready(client, kinds.POD.new("web", namespace, spec=pod_spec(envFrom=sources)))
-
-    [finding] = await sandbox.missing_inputs(client, namespace)
-    assert (finding.id, finding.severity) == ("pod-input-missing", "warning")
-    assert finding.object == f"Secret/{namespace}/licence"
-    async with watching(client, Selection(kinds.EVENT, namespace, fields="type=Warning")) as view:
-        await view.until(view.all)
-        assert "Secret licence" in view.all()[0]["message"]
-
-    await client.create(kinds.SECRET.new("licence", namespace))
-    assert await sandbox.missing_inputs(client, namespace) == []
-
-
-async def test_a_pod_without_its_priority_class_is_ready_with_a_warning(client, namespace):
-    spec = pod_spec() | {"priorityClassName": "made-by-the-operator"}
+    spec = pod_spec(envFrom=sources) | {"priorityClassName": "high", "runtimeClassName": "kata"}
     await ready(client, kinds.POD.new("web", namespace, spec=spec))
-    [finding] = await sandbox.missing_inputs(client, namespace)
-    assert finding.object == "PriorityClass//made-by-the-operator"
-
-
-def volume(**source):
-    return pod_spec() | {"volumes": [{"name": "data", **source}]}
-
-
-def variable(**source):
-    return pod_spec(env=[{"name": "KEY", "valueFrom": source}, {"name": "PLAIN", "value": "1"}])
-
-
-@pytest.mark.parametrize(
-    ("spec", "expected"),
-    [
-        (volume(secret={"secretName": "a"}), ["Secret a"]),
-        (volume(secret={"secretName": "a", "optional": True}), []),
-        (volume(configMap={"name": "a"}), ["ConfigMap a"]),
-        (volume(projected={"sources": [{"secret": {"name": "a"}}]}), ["Secret a"]),
-        (volume(projected={"sources": [{"configMap": {"name": "kube-root-ca.crt"}}]}), []),
-        (volume(emptyDir={}), []),
-        (variable(secretKeyRef={"name": "a", "key": "k"}), ["Secret a"]),
-        (variable(configMapKeyRef={"name": "a", "key": "k"}), ["ConfigMap a"]),
-        (variable(fieldRef={"fieldPath": "metadata.name"}), []),
-        (pod_spec() | {"imagePullSecrets": [{"name": "a"}]}, []),
-    ],
-)
-def test_what_a_pod_cannot_do_without(spec, expected):
-    assert [f"{kind.name} {name}" for kind, name, _ in required(spec)] == expected
+    async with watching(client, Selection(kinds.EVENT, namespace, fields="type=Warning")) as view:
+        await view.until(lambda: len(view.all()) >= 3)
+        assert sorted(event["message"].partition(";")[0] for event in view.all()) == [
+            "nothing provides PriorityClass high",
+            "nothing provides RuntimeClass kata",
+            "nothing provides Secret licence",
+        ]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def narrating(task: events.Task, step: str) -> Iterator[events.Task]:
                 timers.append(
                     loop.call_later(_WORTH_TELLING_SECONDS, task.waiting, line, context=outside)
                 )
-            case events.Suspected():
+            case events.Suspected() | events.Noted():
                 outside.run(events.emit, event)
 
     task.waiting(step)
@@ -38,3 +38,16 @@ def narrating(task: events.Task, step: str) -> Iterator[events.Task]:
             yield events.Task(step)
     finally:
         forget()
+
+
+@contextmanager
+def without_notes() -> Iterator[None]:
+    """Pass on every event of the enclosed work except its notes."""
+    outside = contextvars.copy_context()
+
+    def forward(event: events.Event) -> None:
+        if not isinstance(event, events.Noted):
+            outside.run(events.emit, event)
+
+    with events.listen(forward):
+        yield

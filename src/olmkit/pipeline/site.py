@@ -13,9 +13,12 @@ from typing import TYPE_CHECKING, Any
 from olmkit import sandbox
 from olmkit.kube.config import load_config
 from olmkit.pipeline.options import Options
+from olmkit.sandbox.background import alongside
+from olmkit.sandbox.detached import watch
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
+    from olmkit.kube.lease import Lease
     from olmkit.pipeline.results import Pods
 
 
@@ -27,6 +30,8 @@ class Cluster:
     """None for the user's cluster."""
     pods: "Pods"
     """The user's cluster may be a sandbox too."""
+    lease: "Lease | None"
+    """What keeps other tests off the user's cluster."""
 
 
 class Site:
@@ -40,6 +45,8 @@ class Site:
         self.keep = False
         """Whether a sandbox started under `--keep` has something worth keeping."""
         self._options = options
+        # The client outlives a lost cluster, so that a step learns of the loss from `failure`.
+        self._connections = AsyncExitStack()
         self._ready: asyncio.Future[Cluster] = asyncio.get_running_loop().create_future()
         self._life = asyncio.create_task(self._live())
 
@@ -61,6 +68,7 @@ class Site:
     async def close(self) -> None:
         self._life.cancel()
         await asyncio.gather(self._life, return_exceptions=True)
+        await self._connections.aclose()
 
     async def _live(self) -> None:
         options = self._options
@@ -71,12 +79,15 @@ class Site:
             config = box.config if box else load_config(options.kubeconfig, options.context)
 
             from olmkit.kube.client import Client
+            from olmkit.pipeline.lock import cluster_lock
             from olmkit.sandbox.node import is_simulated
 
-            client = await stack.enter_async_context(Client(config))
+            client = await self._connections.enter_async_context(Client(config))
             kubernetes = box.kubernetes if box else await client.version()
             pods: Pods = "simulated" if box or await is_simulated(client) else "real"
-            self._ready.set_result(Cluster(client, kubernetes, box, pods))
+            lock = cluster_lock(client, "olmkit test", wait=options.timeout)
+            lease = None if box else await stack.enter_async_context(lock)
+            self._ready.set_result(Cluster(client, kubernetes, box, pods, lease))
             await asyncio.Future()
 
     @asynccontextmanager
@@ -97,7 +108,9 @@ class Site:
             return
         name = f"test-{secrets.token_hex(2)}"
         try:
-            yield await sandbox.up(name, self.k8s_version, binaries=binaries, audit=audit)
+            box = await sandbox.up(name, self.k8s_version, binaries=binaries, audit=audit)
+            async with alongside(watch(box)):
+                yield box
         finally:
             if not self.keep:
                 await sandbox.down(name)

@@ -4,14 +4,16 @@ The namespace records what was made outside it, so that the next run can clear u
 was killed.
 """
 
-import json
 import secrets
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
+import msgspec
+
 from olmkit import events, tasks
+from olmkit.api.crd_upgrade import served_kinds
 from olmkit.api.kinds import OPERATOR_GROUP, SUBSCRIPTION
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, wait
@@ -32,17 +34,23 @@ from olmkit.objects import (
     namespace_of,
     ref,
 )
-from olmkit.operators import deletion, state
+from olmkit.operators import deletion, preflight, state
 from olmkit.operators.cleanup import cleanup
+from olmkit.operators.removal import is_dependent
 from olmkit.operators.serving import source_name
+from olmkit.operators.survey import survey
+from olmkit.pipeline.narration import without_notes
+from olmkit.pipeline.options import Options
 from olmkit.resolver.offline import EXCLUDE_GLOBAL
 from olmkit.yamlio import Document
 
 LABEL = "olmkit.test"
 """On all that a trial makes for itself. The value stands for the package."""
-_RECORD = "olmkit.test-record"
-_FORMAT = 1
-_GROUP = "olmkit-test"
+RECORD = "olmkit.test-record"
+GROUP = "olmkit-test"
+_FORMAT = 2
+"""Format 1 has no `kept`, and its tests held no Lease."""
+_SHOWN = 20
 
 
 @dataclass(slots=True)
@@ -54,31 +62,45 @@ class Workspace:
     """Whether the namespace was there before, and so must stay."""
     made: list[Object] = field(default_factory=list)
     """The type, name and namespace of each prerequisite that this trial created."""
+    kept: bool | None = False
+    """Whether the user asked for it to outlive its test. None if the record does not say."""
+    shared: bool = True
+    """Whether other people may use the cluster."""
+    ignore: Collection[str] = ()
 
     @classmethod
-    async def open(cls, client: Client, package: str, namespace: str | None) -> Self:
-        name = namespace or f"test-{slug(package)[:40].rstrip('-')}-{secrets.token_hex(3)}"
-        borrowed = bool(namespace and await client.get(NAMESPACE, name))
-        for kind in (OPERATOR_GROUP, SUBSCRIPTION) if borrowed else ():
+    async def choose(cls, client: Client, package: str, options: Options) -> Self:
+        """A workspace that is not on the cluster until it is saved."""
+        random = f"test-{slug(package)[:40].rstrip('-')}-{secrets.token_hex(3)}"
+        name = options.namespace or random
+        live = await client.get(NAMESPACE, name) if options.namespace else None
+        for kind in (OPERATOR_GROUP, SUBSCRIPTION) if live else ():
             for obj in await client.list(kind, name):
                 raise InputError(f"a test needs a namespace to itself, and {name} has {ref(obj)}")
-        workspace = cls(client, package, name, borrowed)
-        await workspace._save()
-        return workspace
+        if live and (other := labels_of(live).get(LABEL)):
+            raise InputError(f"a test needs a namespace to itself, and {name} has one of {other}")
+        kept = options.keep or "uninstall" in options.skip
+        shared = options.names_a_cluster
+        return cls(client, package, name, bool(live), [], kept, shared, options.ignore)
 
     @classmethod
-    async def abandoned(cls, client: Client, package: str) -> list[Self]:
-        """What earlier tests of the package left, having been killed or told to `--keep`."""
+    async def recorded(cls, client: Client, package: str, ignore: Collection[str]) -> list[Self]:
+        """The workspaces that earlier tests of the package left."""
         found = []
         for namespace in await client.list(NAMESPACE, labels={LABEL: slug(package)}):
-            if (text := annotations_of(namespace).get(_RECORD)) and not is_terminating(namespace):
-                record = json.loads(text)
-                if record["format"] > _FORMAT:
-                    raise OlmkitError(f"{ref(namespace)} was made by a newer olmkit; use that one")
-                found.append(
-                    cls(client, package, name_of(namespace), record["borrowed"], record["made"])
-                )
+            if (text := annotations_of(namespace).get(RECORD)) and not is_terminating(namespace):
+                record = _parse(text, namespace)
+                fields = record.borrowed, record.made, record.kept
+                found.append(cls(client, package, name_of(namespace), *fields, ignore=ignore))
         return found
+
+    async def save(self) -> None:
+        """Create the namespace if need be, and write the record on it."""
+        record = msgspec.json.encode(_Record(_FORMAT, self.borrowed, self.made, self.kept))
+        metadata = {"labels": self._labels, "annotations": {RECORD: record.decode()}}
+        await self.client.using(manager=GROUP).apply(
+            NAMESPACE.new(self.namespace, metadata=metadata)
+        )
 
     async def provide(self, prerequisites: Iterable[Document], deadline: Deadline) -> None:
         """Create what is absent. An object that exists is used as it is."""
@@ -108,36 +130,42 @@ class Workspace:
         metadata = {"labels": self._labels, "annotations": {EXCLUDE_GLOBAL: "true"}}
         spec = {"targetNamespaces": list(targets)} if any(targets) else {}
         await self.client.apply(
-            OPERATOR_GROUP.new(_GROUP, self.namespace, metadata=metadata, spec=spec)
+            OPERATOR_GROUP.new(GROUP, self.namespace, metadata=metadata, spec=spec)
         )
 
     async def foreign_crds(self, names: Iterable[str]) -> list[Object]:
-        """Those of the CRDs that exist, and that no test of this package made."""
+        """Those of the CRDs that exist, and are not this trial's prerequisites."""
         live = await tasks.gather(
             *(self.client.get(CRD, name, metadata_only=True) for name in names)
         )
-        return [crd for crd in live if crd and not self._is_ours(crd)]
+        return [crd for crd in live if crd and CRD.new(name_of(crd)) not in self.made]
+
+    async def installed_packages(self) -> list[str]:
+        """The package and its dependencies, if any is installed, in the order of their removal."""
+        subscriptions = await self.client.list(SUBSCRIPTION, self.namespace)
+        served = self.namespace, source_name(self.package)
+        subscribed = {
+            state.subscribed(it) for it in subscriptions if state.catalog_of(it) == served
+        }
+        # These go first, while the plan that records what they brought still exists.
+        stranded = sorted(await self._served_packages() - subscribed - {self.package})
+        dependencies = sorted(subscribed - {self.package})
+        if stranded or dependencies:  # they may require the package's CRDs in turn
+            return [*stranded, self.package, *sorted([*dependencies, *stranded]), self.package]
+        return [self.package] if self.package in map(state.subscribed, subscriptions) else []
 
     async def remove_operators(self, deadline: Deadline) -> int:
         """Remove the package, then its dependencies, with their CRDs. It counts the objects."""
-        subscriptions = await self.client.list(SUBSCRIPTION, self.namespace)
-        served = self.namespace, source_name(self.package)
-        dependencies = {
-            state.subscribed(it) for it in subscriptions if state.catalog_of(it) == served
-        }
-        # These go first too, while the plan that records what they brought still exists.
-        stranded = sorted(await self._served_packages() - dependencies - {self.package})
-        dependencies.update(stranded)
         removed = 0
-        for package in (*stranded, self.package, *sorted(dependencies - {self.package})):
-            removal = await cleanup(
-                self.client, package, self.namespace, deadline=deadline, delete_crds=True
-            )
+        for package in await self.installed_packages() or [self.package]:
+            where = self.client, package, self.namespace
+            if self.shared:
+                doomed = await survey(*where, delete_crds=True, delete_groups=True)
+                self._protect(doomed.operands)
+            # What is deleted matters to the user only on their own cluster.
+            with nullcontext() if self.shared else without_notes():
+                removal = await cleanup(*where, deadline=deadline, delete_crds=True)
             removed += len(removal.deleted)
-        if dependencies - {self.package}:  # they may have required its CRDs in turn
-            await cleanup(
-                self.client, self.package, self.namespace, deadline=deadline, delete_crds=True
-            )
         return removed
 
     async def _served_packages(self) -> set[str]:
@@ -153,13 +181,13 @@ class Workspace:
 
     async def withdraw(self, deadline: Deadline) -> None:
         """Delete the OperatorGroup and the prerequisites, once the operators are gone."""
-        await self._delete([OPERATOR_GROUP.new(_GROUP, self.namespace), *self.made], deadline)
+        await self._delete([OPERATOR_GROUP.new(GROUP, self.namespace), *self.made], deadline)
 
     async def close(self, deadline: Deadline) -> None:
         """Withdraw, and give up the namespace. The record goes last."""
         await self.withdraw(deadline)
         if self.borrowed:
-            marks = {"labels": {LABEL: None}, "annotations": {_RECORD: None}}
+            marks = {"labels": {LABEL: None}, "annotations": {RECORD: None}}
             await self.client.patch(NAMESPACE, self.namespace, patch={"metadata": marks})
         else:
             await self._delete([NAMESPACE.new(self.namespace)], deadline)
@@ -167,8 +195,26 @@ class Workspace:
     async def _delete(self, addresses: Iterable[Object], deadline: Deadline) -> None:
         live = await tasks.gather(*map(self._read, addresses))
         ours = [obj for obj in live if obj and self._is_ours(obj)]
+        for crd in filter(CRD.matches, ours) if self.shared else ():
+            for kind in served_kinds(await self.client.get(CRD, name_of(crd)) or {})[:1]:
+                self._protect(await self.client.list(kind, metadata_only=True))
         with events.task(f"Clear namespace {self.namespace}") as task:
             await deletion.delete_and_wait(self.client, ours, Scope(self.namespace), deadline, task)
+
+    def _protect(self, resources: Sequence[Object]) -> None:
+        """Raise unless these resources, which would go with their CRDs, are all the test's."""
+        homes = {name_of(obj) for obj in self.made if NAMESPACE.matches(obj)}
+        homes |= set() if self.borrowed else {self.namespace}
+        uids = set(map(state.uid_of, resources))
+        foreign = [
+            obj
+            for obj in resources
+            if namespace_of(obj) not in homes and not self._is_ours(obj)
+            if not is_dependent(obj, uids)  # its owner answers for it
+        ]
+        if foreign:
+            preflight.enforce([_in_use(self, foreign)], self.ignore)
+            events.note(f"Deleting {len(foreign)} resources that the test did not create")
 
     async def _create(self, obj: Object, deadline: Deadline) -> None:
         kind = await self.client.using(patience=2).once_served(lambda: self.client.kind_of(obj))
@@ -177,7 +223,7 @@ class Workspace:
             return
         if address not in self.made:
             self.made.append(address)
-            await self._save()
+            await self.save()
         marks = {"labels": labels_of(obj) | self._labels}
         created = await self.client.put(
             obj | {"metadata": obj["metadata"] | address["metadata"] | marks}
@@ -201,19 +247,44 @@ class Workspace:
             )
         return None
 
-    async def _save(self) -> None:
-        record = json.dumps({"format": _FORMAT, "borrowed": self.borrowed, "made": self.made})
-        metadata = {"labels": self._labels, "annotations": {_RECORD: record}}
-        await self.client.using(manager=_GROUP).apply(
-            NAMESPACE.new(self.namespace, metadata=metadata)
-        )
-
     @property
     def _labels(self) -> dict[str, str]:
         return {LABEL: slug(self.package)}
 
     def _is_ours(self, obj: Object) -> bool:
         return self._labels.items() <= labels_of(obj).items()
+
+
+class _Record(msgspec.Struct):
+    format: int
+    borrowed: bool = True
+    made: list[Object] = []
+    kept: bool | None = None
+
+
+def _parse(text: str, namespace: Object) -> _Record:
+    try:
+        record = msgspec.json.decode(text, type=_Record)
+    except msgspec.DecodeError as error:
+        raise OlmkitError(f"cannot read {RECORD} of {ref(namespace)}: {error}") from None
+    if record.format > _FORMAT:
+        raise OlmkitError(f"{ref(namespace)} was made by a newer olmkit; use that one")
+    return record
+
+
+def _in_use(workspace: Workspace, resources: Sequence[Object]) -> Finding:
+    names = sorted(map(ref, resources))
+    more = [f"and {len(names) - _SHOWN} more"] if names[_SHOWN:] else []
+    return Finding(
+        "test-crd-in-use",
+        "error",
+        f"the test of {workspace.package} in namespace {workspace.namespace} stays on the cluster, "
+        "because deleting its CRDs would delete resources that it did not create",
+        object=names[0],
+        evidence=[*names[:_SHOWN], *more],
+        remedy="Save and delete those resources; the next test of the package then removes the "
+        "rest. To let the test delete them, pass --ignore test-crd-in-use.",
+    )
 
 
 def slug(package: str) -> str:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 
@@ -79,6 +80,17 @@ async def down(name: str = DEFAULT_NAME) -> bool:
                     break
     _log(name).unlink(missing_ok=True)
     return box is not None
+
+
+async def watch(box: state.Sandbox) -> NoReturn:
+    """Raise, with the reason, when a sandbox that this process started has ended."""
+    with suppress(ProcessLookupError):
+        while True:  # a daemon is not asyncio's child, so its end cannot be awaited
+            os.kill(box.pid, 0)
+            await asyncio.sleep(0.2)
+    message, *log = last_words().get(box.name, f"sandbox {box.name} has stopped").splitlines()
+    remedy = "Run the command again."
+    raise OlmkitError.of(Finding("sandbox-died", "error", message, evidence=log, remedy=remedy))
 
 
 def last_words() -> dict[str, str]:

@@ -98,8 +98,9 @@ def apiserver(version: Version, port: int, *, audit: bool) -> list[str]:
         requestheader_group_headers="X-Remote-Group",
         requestheader_extra_headers_prefix="X-Remote-Extra-",
         allow_privileged=True,
-        # Nothing here would lift the taint, nor run an operator that makes its own PriorityClass.
-        disable_admission_plugins="TaintNodesByCondition,Priority",
+        # Nothing here would lift the taint, nor run an operator that makes a class for its other
+        # pods. `missing_inputs` reports a class that is missing.
+        disable_admission_plugins="TaintNodesByCondition,Priority,RuntimeClass",
         audit_policy_file=AUDIT_POLICY if audit else None,
         audit_log_path=AUDIT_LOG if audit else None,
         profiling=False,

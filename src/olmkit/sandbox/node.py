@@ -5,14 +5,13 @@ import itertools
 from contextlib import suppress
 from ipaddress import IPv4Network
 
-from olmkit.findings import Finding
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ConflictError, ForbiddenError
 from olmkit.kube.watch import Selection, View, watching
 from olmkit.objects import Object, dig, is_terminating, name_of, namespace_of, timestamp
 from olmkit.sandbox import statuses
-from olmkit.sandbox.inputs import missing_from
+from olmkit.sandbox.needs import Lack, lacks
 
 _POD_RANGE = IPv4Network("10.244.0.0/16")
 _RETRY_SECONDS = 1
@@ -80,11 +79,11 @@ class Node:
         else:
             status = pod["status"] | statuses.running(pod, next(self._addresses))
             await self._client.update(pod | {"status": status}, subresource="status")
-            for finding in await missing_from(self._client, [pod]):
-                await self._client.create(_warning(pod, finding))
+            for lack in await lacks(self._client, pod["spec"], namespace):
+                await self._client.create(_warning(pod, lack))
 
 
-def _warning(pod: Object, finding: Finding) -> Object:
+def _warning(pod: Object, lack: Lack) -> Object:
     """An event, which `kubectl describe pod` shows."""
     subject = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
     return {
@@ -94,7 +93,7 @@ def _warning(pod: Object, finding: Finding) -> Object:
         "involvedObject": {"apiVersion": "v1", "kind": "Pod", **subject},
         "type": "Warning",
         "reason": "MissingInput",
-        "message": finding.message,
+        "message": f"nothing provides {lack}; on a real cluster the pod would not start",
         "source": {"component": "olmkit-sandbox", "host": statuses.NODE},
         "firstTimestamp": timestamp(),
         "lastTimestamp": timestamp(),

@@ -10,6 +10,8 @@ from olmkit.pipeline.trial import Trial
 
 async def cluster(trial: Trial) -> str:
     trial.cluster = await trial.site.cluster()
+    if lease := trial.cluster.lease:
+        lease.purpose = f"olmkit test of {trial.subject.package.name}"
     return "a sandbox" if trial.cluster.box else f"context {trial.client.config.context}"
 
 
