@@ -31,6 +31,15 @@ def edited(obj, edits):
     return obj
 
 
+def paths(value, path=""):
+    """Every path in a value, as `edited` takes them."""
+    children = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, child in children:
+        yield f"{path}{key}"
+        if isinstance(child, dict | list):
+            yield from paths(child, f"{path}{key}/")
+
+
 def sound_crd():
     fields = {"size": {"type": "integer"}, "colour": {"type": "string"}}
     spec = {"type": "object", "properties": fields}

@@ -19,6 +19,7 @@ from tests.checks.edits import (
     SPEC,
     edited,
     manifest,
+    paths,
     sound_crd,
     verdict,
     webhook,
@@ -108,9 +109,8 @@ MISTAKES = {
     "error manifest-invalid": [{"crd": {"metadata/namespace": "shop"}}],
     "warning min-kube-version-missing": [csv("spec/minKubeVersion", GONE)],
     "warning operator-pod-unready": [
-        csv(f"{POD}/serviceAccountName", "absent"),
+        {"csv": {f"{POD}/serviceAccountName": "absent", "spec/install/spec/permissions": []}},
         csv(f"{CONTAINER}/envFrom", [{"secretRef": {"name": "absent"}}]),
-        csv(f"{CONTAINER}/image", "REPLACE_IMAGE"),
         {"csv": CERTIFICATE},
     ],
     "error related-image-invalid": [csv("spec/relatedImages", [{"name": "a", "image": ""}])],
@@ -209,6 +209,33 @@ def test_each_core_annotation_is_required(tmp_path, key):
     file.write_text("".join(line for line in file.read_text().splitlines(True) if key not in line))
     [finding] = validate(tmp_path).findings
     assert (finding.id, key in finding.message) == ("bundle-invalid", True)
+
+
+def test_another_version_may_be_in_the_default_channel(tmp_path):
+    write(tmp_path / "widget/2.0.0", version="2.0.0", channels="fast", default_channel="stable")
+    builders.write_bundle(tmp_path / "gadget/1.0.0", builders.csv("gadget"))
+    assert verdict(validate(tmp_path).findings) == ["warning default-channel-invalid"]
+    write(tmp_path / "widget/1.0.0")
+    assert validate(tmp_path).findings == ()
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "earlier"),
+    [
+        ("manifests/widget.v1.0.0.clusterserviceversion.yaml", "permissions", "[]"),
+        ("metadata/annotations.yaml", model.CHANNELS, "fast"),
+        ("metadata/dependencies.yaml", "dependencies", "[]"),
+    ],
+)
+def test_a_repeated_key_is_reported_with_both_lines(tmp_path, file, key, earlier):
+    path = write(tmp_path, **needs("olm.label", label="a")) / file
+    lines = path.read_text().splitlines()
+    index = next(n for n, line in enumerate(lines) if line.strip().startswith(f"{key}:"))
+    lines.insert(index, f"{lines[index].partition(':')[0]}: {earlier}")
+    path.write_text("\n".join(lines))
+    [finding] = validate(tmp_path).findings
+    assert (finding.id, finding.file, finding.line) == ("key-repeated", str(path), index + 2)
+    assert f"{key} is given twice, so the value on line {index + 1} is lost" in finding.message
 
 
 def test_a_secrets_value_is_never_quoted(tmp_path):
@@ -334,14 +361,6 @@ def test_a_file_can_replace_the_categories(tmp_path, monkeypatch):
 def test_a_selector_that_chooses_nothing_is_refused(tmp_path, selector):
     with pytest.raises(InputError, match="selector"):
         validate(write(tmp_path), select=selector)
-
-
-def paths(value, path=""):
-    children = value.items() if isinstance(value, dict) else enumerate(value)
-    for key, child in children:
-        yield f"{path}{key}"
-        if isinstance(child, dict | list):
-            yield from paths(child, f"{path}{key}/")
 
 
 def test_no_value_in_any_place_crashes_a_rule(tmp_path):

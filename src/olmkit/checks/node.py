@@ -1,11 +1,12 @@
 """A value in a manifest that knows where it was written, and so can make findings about itself."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
-from olmkit.findings import Finding, Severity
-from olmkit.objects import ref
+from olmkit.findings import Finding, Severity, location
+from olmkit.objects import ref, selects
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import FieldPath, dotted
 
@@ -32,6 +33,9 @@ class Node:
         value = self.get(*steps)
         return value if isinstance(value, str) else ""
 
+    def texts(self, *steps: str | int) -> list[str]:
+        return [item.text() for item in self.each(*steps)]
+
     def at(self, *steps: str | int) -> "Node":
         return Node(self.get(*steps), self.document, self.path + steps)
 
@@ -41,6 +45,15 @@ class Node:
         if isinstance(parent.value, list):
             return [parent.at(index) for index in range(len(parent.value))]
         return [parent.at(key) for key in parent.value] if isinstance(parent.value, dict) else []
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        """Whether this label selector matches, even where no shape has checked its types."""
+        terms = [
+            {"key": it.text("key"), "operator": it.text("operator"), "values": it.texts("values")}
+            for it in self.each("matchExpressions")
+        ]
+        wanted = {label.key: label.value for label in self.each("matchLabels")}
+        return selects({"matchLabels": wanted, "matchExpressions": terms}, labels)
 
     @property
     def key(self) -> str:
@@ -66,7 +79,7 @@ class Node:
         )
 
     def error(self, id_: str, message: str, remedy: str, evidence: Sequence[str] = ()) -> Finding:
-        """Upstream's validator, OLM or the API server would refuse this."""
+        """Upstream's validator, OLM or Kubernetes would refuse this, or it cannot work."""
         return self.finding(id_, "error", message, remedy, evidence)
 
     def warning(self, id_: str, message: str, remedy: str, evidence: Sequence[str] = ()) -> Finding:
@@ -84,6 +97,23 @@ def refused(id_: str, refusals: Iterable[Refusal], remedy: str) -> Iterator[Find
         alike.setdefault(reason, []).append(node)
     for reason, (first, *others) in alike.items():
         yield first.error(id_, f"{first.where} {reason}", remedy, also(others))
+
+
+def grouped(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """One finding for each id and severity. The others of its kind become its evidence."""
+    alike: dict[tuple[str, Severity], dict[str, Finding]] = {}
+    for finding in findings:
+        alike.setdefault((finding.id, finding.severity), {}).setdefault(finding.message, finding)
+    for by_message in alike.values():
+        first, *others = by_message.values()
+        lines = [f"also {_place(other, first)}: {other.message}" for other in others]
+        yield replace(first, evidence=[*first.evidence, *abridged(lines)])
+
+
+def _place(finding: Finding, beside: Finding) -> str:
+    if finding.file == beside.file:
+        return f"line {finding.line}"
+    return location(PurePath(finding.file or "").name, finding.line)
 
 
 def also(others: Iterable[Node]) -> Sequence[str]:

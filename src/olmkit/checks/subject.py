@@ -1,7 +1,7 @@
 """What a rule looks at, and how rules are collected."""
 
 import marshal
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, ParamSpec
@@ -35,6 +35,8 @@ class Subject:
     values: Mapping[str, str] = field(default_factory=dict)
     """The `--optional-values`."""
     registry: RegistryOptions | None = None
+    package_channels: Collection[str] = ()
+    """The channels of the package's other versions, where those are known."""
 
     @cached_property
     def decoded(self) -> list[Manifest]:
@@ -46,6 +48,9 @@ class Subject:
 
     def of_kind(self, *kinds: str) -> list[Node]:
         return [manifest for manifest in self.manifests if manifest.get("kind") in kinds]
+
+    def named(self, kind: str, name: str) -> Node | None:
+        return next((it for it in self.of_kind(kind) if it.get("metadata", "name") == name), None)
 
     @cached_property
     def csv(self) -> Node:
@@ -79,10 +84,15 @@ class Subject:
         return [deployment.at("spec", "template", "spec") for deployment in self.deployments]
 
     @property
+    def containers(self) -> list[Node]:
+        """The init containers and containers of every Deployment."""
+        return [container for pod in self.pods for container in containers(pod)]
+
+    @property
     def images(self) -> list[Node]:
         """Those of the containers, then the related ones."""
-        users = [container for pod in self.pods for container in containers(pod)]
-        return [item.at("image") for item in users + self.csv.each("spec", "relatedImages")]
+        users = self.containers + self.csv.each("spec", "relatedImages")
+        return [item.at("image") for item in users]
 
     @property
     def permissions(self) -> list[Node]:

@@ -1,27 +1,33 @@
 """Checking bundles against the rules."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from olmkit.bundle.load import inspect_bundle
+from olmkit.bundle.metadata import read_metadata
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.problems import Problems
 from olmkit.catalog.workers import Workers
 from olmkit.checks import suites
 from olmkit.checks.report import Report
 from olmkit.checks.rules import (
+    containers,
     crds,
     csv,
     deployments,
     examples,
     fields,
     images,
+    inputs,
     kubernetes,
     manifests,
     metadata,
+    permissions,
     rbac,
+    scheduling,
+    services,
     webhooks,
 )
 from olmkit.checks.sources import bundle_folders, local_folder, relocated
@@ -34,16 +40,21 @@ from olmkit.semver import Version
 _BUNDLES_PER_PROCESS = 8  # fewer do not repay its start
 _TOPICS = (
     *(metadata, fields, csv, kubernetes, crds, examples),
-    *(deployments, images, webhooks, rbac, manifests),
+    *(deployments, images, containers, inputs, scheduling),
+    *(webhooks, services, rbac, permissions, manifests),
 )
 
 
-def validate_bundle(bundle: Bundle, *, k8s_version: str | None = None) -> list[Finding]:
+def validate_bundle(
+    bundle: Bundle, *, k8s_version: str | None = None, package_channels: Collection[str] = ()
+) -> list[Finding]:
     """What the default rules and the loader find in a bundle, errors first. It needs no network.
 
     With `k8s_version`, what that version of Kubernetes would refuse is an error.
+    `package_channels` are the channels that the package's other versions are in.
     """
-    return by_severity(_check(Subject(bundle, _target(k8s_version)), ()))
+    subject = Subject(bundle, _target(k8s_version), package_channels=package_channels)
+    return by_severity(_check(subject, ()))
 
 
 def validate(
@@ -66,12 +77,13 @@ def validate(
     values = values or {}
     suites.select(select)  # a bad selector is refused before anything is pulled
     target = _target(k8s_version or values.get("k8s-version"))
-    examination = _Examination(target, select, values, external, registry)
     found = {
         str(folder) if Path(reference).exists() else str(reference): folder
         for reference in references
         for folder in bundle_folders(local_folder(reference, registry))
     }
+    channels = _channels_by_package(found.values())
+    examination = _Examination(target, select, values, external, registry, channels)
     with Workers(min(jobs, len(found) // _BUNDLES_PER_PROCESS)) as workers:
         results = workers.map(examination.run, found.values(), ahead=len(found))
         findings = [
@@ -82,12 +94,23 @@ def validate(
     return Report.of(findings, found, ignore=ignore, strict=strict)
 
 
+def _channels_by_package(folders: Iterable[Path]) -> dict[str, set[str]]:
+    channels: dict[str, set[str]] = {}
+    for folder in folders:
+        problems = Problems()  # these are reported when the bundle itself is read
+        with problems.collecting():
+            found = read_metadata(folder / "metadata", problems)
+            channels.setdefault(found.package, set()).update(found.channels)
+    return channels
+
+
 class _Examination(NamedTuple):
     target: Version | None
     select: str
     values: Mapping[str, str]
     external: Sequence[str]
     registry: RegistryOptions | None
+    channels: Mapping[str, Collection[str]]
 
     def run(self, folder: Path) -> list[Finding]:
         bundle, problems = None, Problems()
@@ -95,7 +118,8 @@ class _Examination(NamedTuple):
             bundle, problems.findings = inspect_bundle(folder)
         findings = list(map(_with_remedy, problems.findings))
         if bundle:
-            subject = Subject(bundle, self.target, self.values, self.registry)
+            channels = self.channels.get(bundle.package, ())
+            subject = Subject(bundle, self.target, self.values, self.registry, channels)
             findings = list(_check(subject, suites.select(self.select)))
         for program in self.external:
             from olmkit.checks.external import run_validator

@@ -19,6 +19,18 @@ def containers(pod: Node) -> list[Node]:
     return pod.each("initContainers") + pod.each("containers")
 
 
+def pod_labels(deployment: Node) -> dict[str, str]:
+    return deployment.get("spec", "template", "metadata", "labels") or {}
+
+
+def running_containers(pod: Node) -> list[Node]:
+    """The containers and sidecars, which run side by side for the life of the pod."""
+    sidecars = [
+        item for item in pod.each("initContainers") if item.get("restartPolicy") == "Always"
+    ]
+    return sidecars + pod.each("containers")
+
+
 def refusals(spec: Node, *, added_volumes: Collection[str]) -> Iterator[Refusal]:
     """`added_volumes` are those that OLM puts in before the API server sees the Deployment."""
     pod = spec.at("template", "spec")
@@ -115,15 +127,16 @@ def _environment(container: Node) -> Iterator[Refusal]:
 def _resources(container: Node) -> Iterator[Refusal]:
     resources = container.at("resources")
     for amount in resources.each("requests") + resources.each("limits"):
-        if _quantity(amount.value) is None:
+        if quantity(amount.value) is None:
             yield amount, f"is {amount.value!r}, but must be a quantity such as 100m or 128Mi"
     for request in resources.each("requests"):
-        wanted, limit = _quantity(request.value), _quantity(resources.get("limits", request.key))
+        wanted, limit = quantity(request.value), quantity(resources.get("limits", request.key))
         if wanted and limit is not None and wanted > limit * (1 + 1e-9):
             yield request, "must not be more than its limit"
 
 
-def _quantity(value: object) -> float | None:
+def quantity(value: object) -> float | None:
+    """The number that a quantity such as 128Mi stands for, or None if it is not one."""
     match = re.fullmatch(_QUANTITY, str(value).strip() or "0")
     if not match:
         return None

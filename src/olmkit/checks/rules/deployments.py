@@ -1,4 +1,4 @@
-"""The operator's Deployments: the API server accepts them, and their pods can start."""
+"""The operator's Deployments: the API server accepts them, and they run a pod."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,21 +6,11 @@ from dataclasses import replace
 from olmkit.checks.apiserver import deployment as server
 from olmkit.checks.apiserver import names
 from olmkit.checks.node import Node, refused, repeated
+from olmkit.checks.rules.inputs import certificate_mounts
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
 
 rule = Rules()
-
-# OLM mounts these in every container of a Deployment that serves a webhook or an API.
-_CERTIFICATES = {
-    "apiservice-cert": "/apiserver.local.config/certificates",
-    "webhook-cert": "/tmp/k8s-webhook-server/serving-certs",
-}
-_IN_EVERY_NAMESPACE = {
-    ("ServiceAccount", "default"),
-    ("ConfigMap", "kube-root-ca.crt"),
-    ("ConfigMap", "openshift-service-ca.crt"),
-}
 
 
 @rule
@@ -29,7 +19,7 @@ def the_api_server_accepts_each_deployment(subject: Subject) -> Iterator[Finding
         refusals = [
             *names.SUBDOMAIN.check(item.at("name")),
             *names.labels(item.at("label")),
-            *server.refusals(item.at("spec"), added_volumes=_certificates(subject, item)),
+            *server.refusals(item.at("spec"), added_volumes=certificate_mounts(subject, item)),
         ]
         yield from refused("deployment-rejected", refusals, "Correct the Deployment.")
 
@@ -58,68 +48,8 @@ def _port_and_protocol(port: Node) -> Node:
 
 
 @rule
-def accounts_are_created(subject: Subject) -> Iterator[Finding]:
-    provided = _provided(subject)
-    for pod in subject.pods:
-        account = pod.at(
-            "serviceAccountName" if pod.get("serviceAccountName") else "serviceAccount"
-        )
-        if account.value and ("ServiceAccount", account.value) not in provided:
-            yield account.warning(
-                "operator-pod-unready",
-                f"the pods run as ServiceAccount {account.value}, which the bundle does not create",
-                "Name it in the CSV's permissions or clusterPermissions, and OLM creates it.",
-            )
-
-
-@rule
-def secrets_and_config_maps_are_provided(subject: Subject) -> Iterator[Finding]:
-    known = _provided(subject)
-    for item in subject.deployments:
-        for kind, name in _needs(item.at("spec", "template", "spec"), _certificates(subject, item)):
-            if name.value and (kind, name.value) not in known:
-                known.add((kind, name.value))
-                yield name.warning(
-                    "operator-pod-unready",
-                    f"the pods cannot start without {kind} {name.value}, which the bundle lacks",
-                    "Add it to the bundle, mark it `optional: true`, or tell users to create it.",
-                )
-
-
-def _certificates(subject: Subject, item: Node) -> dict[str, str]:
-    served = subject.webhooks + subject.owned_api_services
-    return _CERTIFICATES if any(s.get("deploymentName") == item.get("name") for s in served) else {}
-
-
-def _provided(subject: Subject) -> set[tuple[str, str]]:
-    provided = {(node.text("kind"), node.text("metadata", "name")) for node in subject.extras}
-    provided |= {("ServiceAccount", p.text("serviceAccountName")) for p in subject.permissions}
-    for served in subject.webhooks + subject.owned_api_services:
-        provided.add(("Secret", f"{served.text('deploymentName').replace('.', '-')}-service-cert"))
-    for service in subject.of_kind("Service"):
-        annotations = service.each("metadata", "annotations")
-        issued = (node for node in annotations if node.key.endswith("/serving-cert-secret-name"))
-        provided |= {("Secret", node.text()) for node in issued}  # by OpenShift
-    return provided | _IN_EVERY_NAMESPACE
-
-
-def _needs(pod: Node, certificates: dict[str, str]) -> Iterator[tuple[str, Node]]:
-    """The Secrets and ConfigMaps that the kubelet waits for, which unmounted volumes are not."""
-    containers = server.containers(pod)
-    mounted = {
-        mount.get("name")
-        for container in containers
-        for mount in container.each("volumeMounts")
-        if mount.text("mountPath").rstrip("/") not in certificates.values()
-    }
-    sources = []
-    for volume in pod.each("volumes"):
-        if volume.get("name") in mounted and volume.get("name") not in certificates:
-            sources += [volume.at("secret"), volume.at("configMap")]
-    for container in containers:
-        sources += [ref for variable in container.each("env") for ref in variable.each("valueFrom")]
-        sources += [ref for source in container.each("envFrom") for ref in source.each()]
-    for source in sources:
-        if source.key.startswith(("secret", "configMap")) and not source.get("optional"):
-            kind = "Secret" if source.key.startswith("secret") else "ConfigMap"
-            yield kind, source.at("secretName" if source.key == "secret" else "name")
+def a_pod_is_wanted(subject: Subject) -> Iterator[Finding]:
+    counts = [item.at("spec", "replicas") for item in subject.deployments]
+    if counts and all(count.value == 0 for count in counts):
+        message = "every Deployment has 0 replicas, so OLM reports success while nothing runs"
+        yield counts[0].warning("deployment-scaled-to-zero", message, "Set replicas to 1.")

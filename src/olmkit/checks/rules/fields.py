@@ -1,13 +1,14 @@
-"""Fields that are misspelt, misplaced, missing or of the wrong type."""
+"""Fields that are misspelt, misplaced, repeated, missing or of the wrong type."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from olmkit.bundle import fields
 from olmkit.bundle.model import CSV_KIND
-from olmkit.checks.node import Node, also
+from olmkit.checks.node import Node, also, grouped
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
-from olmkit.yamlio.shapes import Flaw, Record, Shape, complaint
+from olmkit.yamlio.shapes import Flaw, Record, Shape, complaint, dotted
 
 rule = Rules()
 
@@ -44,6 +45,25 @@ def fields_are_known(subject: Subject) -> Iterator[Finding]:
     for node, flaw, others in _flaws(subject, "case"):
         message = f"{node.where} is in the wrong case, which only some tools forgive"
         yield node.warning("field-unknown", message, f"Write {flaw.expected}.", others)
+
+
+@rule
+def keys_appear_once(subject: Subject) -> Iterator[Finding]:
+    metadata = subject.bundle.metadata
+    parts = filter(None, (metadata.annotations, *metadata.dependencies, *metadata.properties))
+    # Whole files are searched, because a second `dependencies` lies outside each dependency.
+    files = {part.file: replace(part, prefix=()) for part in parts}
+    for document in (*subject.bundle.manifests, *files.values()):
+        manifest = Node(document.value, document)
+        yield from grouped(
+            manifest.at(*key.path).warning(
+                "key-repeated",
+                f"{dotted(key.path)} is given twice, so the value on line "
+                f"{key.earlier_line} is lost",
+                "Merge the two, or remove one. OLM reads only the last.",
+            )
+            for key in document.repeated_keys()
+        )
 
 
 def _flaws(subject: Subject, kind: str) -> Iterator[tuple[Node, Flaw, Sequence[str]]]:

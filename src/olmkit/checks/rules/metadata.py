@@ -48,10 +48,11 @@ def default_channel_is_a_channel(subject: Subject) -> Iterator[Finding]:
         return
     default = Node(document.value, document).at(model.DEFAULT_CHANNEL)
     channels = ", ".join(subject.bundle.channels)
+    known = (*subject.bundle.channels, *subject.package_channels)
     if default.value == "":
         remedy = "Name a channel, or remove the annotation."
         yield default.error("default-channel-invalid", "the default channel is empty", remedy)
-    elif default.value and channels and default.value not in subject.bundle.channels:
+    elif default.value and channels and default.value not in known:
         yield default.warning(
             "default-channel-invalid",
             f"the default channel is {default.value}, but this bundle is only in {channels}",

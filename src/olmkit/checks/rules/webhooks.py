@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from olmkit.api.csv import supported_modes
 from olmkit.api.kinds import GROUP
 from olmkit.checks.apiserver import crd, names
-from olmkit.checks.node import Node, Refusal, refused, repeated
+from olmkit.checks.apiserver.deployment import pod_labels
+from olmkit.checks.discovery import Discovery, Resource
+from olmkit.checks.node import Node, Refusal, grouped, refused, repeated
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
 
@@ -15,6 +17,7 @@ _CONVERSION = "ConversionWebhook"
 _TYPES = ("ValidatingAdmissionWebhook", "MutatingAdmissionWebhook", _CONVERSION)
 _CONFIGURATIONS = {"*", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"}
 _OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT", "*")
+_NEEDED_FOR_A_POD = (Resource("", "pods", True), Resource("apps", "replicasets", True))
 
 
 @rule
@@ -117,3 +120,109 @@ def _admission_refusals(webhook: Node) -> Iterator[Refusal]:
                 yield item.at(key), "is required"
             elif "*" in values and len(values) > 1 and key != "resources":
                 yield item.at(key), "must hold nothing beside '*'"
+
+
+@rule
+def rules_match_some_request(subject: Subject) -> Iterator[Finding]:
+    discovery = Discovery(subject.crds)
+    remedy = (
+        "Use the group, a served version and the plural, as `kubectl api-resources` lists them."
+    )
+    yield from grouped(
+        node.finding(
+            "webhook-rule-ineffective",
+            "error" if is_certain else "warning",
+            f"webhook {webhook.text('generateName')} is never called for {reason}",
+            remedy,
+        )
+        for webhook in _admission_webhooks(subject)
+        for item in webhook.each("rules")
+        for name in item.each("resources")
+        for node, reason, is_certain in _unmatched(name, item, webhook, discovery)
+    )
+
+
+def _unmatched(
+    name: Node, item: Node, webhook: Node, discovery: Discovery
+) -> Iterator[tuple[Node, str, bool]]:
+    """Why a rule misses one of its resources, unless another rule of the webhook matches it."""
+    groups, versions = item.texts("apiGroups"), item.texts("apiVersions")
+    meant = discovery.meant(groups, name.text()) if groups else None
+    found = [meant.resource] if meant else [discovery.find(it, name.text()) for it in groups]
+    for resource in filter(None, found):
+        if any(_matches(other, resource, name.text()) for other in webhook.each("rules")):
+            continue
+        if meant:
+            written = ", ".join(f'"{group}"' for group in groups)
+            yield name, f"{resource}: its rule names {name.value} in {written}", meant.is_certain
+        elif not _has_scope(item, resource):
+            yield item.at("scope"), f"{name.value}, whose scope is not {item.text('scope')}", True
+        elif versions:  # a warning, since the rule may be ready for the CRD's next version
+            defined = ", ".join(resource.versions)
+            reason = (
+                f"{name.value}: its rule names {', '.join(versions)}, and the CRD has {defined}"
+            )
+            yield item.at("apiVersions"), reason, False
+
+
+def _matches(item: Node, resource: Resource, entry: str = "") -> bool:
+    """Whether a rule matches the resource, or the subresource that `entry` names."""
+    _, slash, subresource = entry.partition("/")
+    entries = {"*/*", f"{resource.plural}/*"}
+    entries |= {f"{name}{slash}{subresource}" for name in ("*", resource.plural)}
+    versions = item.texts("apiVersions")
+    return (
+        resource.group in item.texts("apiGroups")
+        and not entries.isdisjoint(item.texts("resources"))
+        and (not resource.versions or not {"*", *resource.versions}.isdisjoint(versions))
+        and _has_scope(item, resource)
+    )
+
+
+def _has_scope(item: Node, resource: Resource) -> bool:
+    return item.text("scope") != ("Cluster" if resource.is_namespaced else "Namespaced")
+
+
+@rule
+def no_webhook_blocks_its_own_pod(subject: Subject) -> Iterator[Finding]:
+    """OLM applies a webhook to the target namespaces, and in these modes its own is one."""
+    if {"OwnNamespace", "AllNamespaces"}.isdisjoint(supported_modes(subject.csv.value)):
+        return
+    labels = {item.get("name"): pod_labels(item) for item in subject.deployments}
+    yield from grouped(
+        item.warning(
+            "webhook-blocks-own-pod",
+            f"webhook {webhook.text('generateName')} must admit the operator's own "
+            f"{resource.plural}, so with failurePolicy: Fail none can be created while it is down",
+            "Set failurePolicy: Ignore, or add an objectSelector that leaves out its own pods.",
+        )
+        for webhook in _admission_webhooks(subject)
+        if webhook.get("failurePolicy") != "Ignore" and webhook.get("deploymentName") in labels
+        if webhook.at("objectSelector").selects(labels[webhook.get("deploymentName")])
+        for item in webhook.each("rules")
+        for resource in _NEEDED_FOR_A_POD
+        if _matches(item, resource) and not {"CREATE", "*"}.isdisjoint(item.texts("operations"))
+    )
+
+
+def _admission_webhooks(subject: Subject) -> list[Node]:
+    return [webhook for webhook in subject.webhooks if webhook.get("type") != _CONVERSION]
+
+
+@rule
+def conversion_is_set_up(subject: Subject) -> Iterator[Finding]:
+    """OLM points a CRD at its own Service only if the CSV has a conversion webhook for it."""
+    converted = {name for webhook in subject.webhooks for name in webhook.texts("conversionCRDs")}
+    yield from grouped(
+        node.at("spec", "conversion").warning(
+            "conversion-not-served",
+            f"the CRD {node.text('metadata', 'name')} converts by a webhook that the CSV does not "
+            "define, so requests for its other versions fail",
+            "Add a ConversionWebhook to spec.webhookdefinitions, or remove spec.conversion.",
+        )
+        for node in subject.crds
+        if node.get("spec", "conversion", "strategy") == "Webhook"
+        and not node.get("spec", "conversion", "webhook", "clientConfig", "url")
+        and sum(bool(version.get("served")) for version in node.each("spec", "versions")) > 1
+        and node.get("metadata", "name") not in converted
+    )

@@ -1,0 +1,233 @@
+"""RBAC that the API server accepts, but that does not grant what its author meant."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from olmkit.api.csv import supported_modes
+from olmkit.checks.discovery import Discovery, Resource
+from olmkit.checks.node import Node, grouped
+from olmkit.checks.rules.inputs import account_of
+from olmkit.checks.subject import Rules, Subject
+from olmkit.findings import Finding
+
+rule = Rules()
+
+_VERBS = ("get", "list", "watch", "create", "update", "patch", "delete", "deletecollection")
+_SPECIAL_VERBS = re.compile(r"\*|use|bind|escalate|impersonate.*|approve|sign|attest|proxy|admin")
+_HTTP_VERBS = ("*", "get", "head", "post", "put", "patch", "delete", "options")
+_DEFAULT_ROLES = re.compile(
+    r"system:.+|admin|edit|view|cluster-admin|extension-apiserver-authentication-reader"
+    r"|cluster-reader|cluster-monitoring-view|monitoring-(rules-)?(view|edit)"  # OpenShift's
+)
+_MEANT_VERBS = {"post": "create", "put": "update"}
+_SUBRESOURCES = {"logs": "log", "finalizer": "finalizers", "statuses": "status", "*": "status"}
+
+
+class _Role(NamedTuple):
+    """An item of the CSV's permissions or clusterPermissions, or a manifest."""
+
+    node: Node
+    is_cluster_wide: bool
+    holders: frozenset[str]
+    """The accounts that have its rules, or else a name of its own."""
+
+
+@rule
+def rules_grant_something(subject: Subject) -> Iterator[Finding]:
+    """A mistaken rule is passed over if another grants what it was meant to."""
+    discovery, roles = Discovery(subject.crds), _roles(subject)
+    # Under an AllNamespaces OperatorGroup, OLM copies `permissions` into a ClusterRole.
+    is_promoted = supported_modes(subject.csv.value) == ["AllNamespaces"]
+    findings: list[Finding] = []
+    for role in roles:
+        held = [other for other in roles if other.holders & role.holders]
+        for item in role.node.each("rules"):
+            findings += _unknown_resources(item, discovery, held)
+            findings += _unknown_verbs(item, discovery, held)
+            if not (role.is_cluster_wide or (is_promoted and role.node.path)):
+                cluster_wide = [other for other in held if other.is_cluster_wide]
+                findings += _cluster_resources(item, discovery, cluster_wide)
+    return grouped(findings)
+
+
+def _roles(subject: Subject) -> list[_Role]:
+    roles = [
+        _Role(item, "clusterPermissions" in item.path, frozenset([item.text("serviceAccountName")]))
+        for item in subject.permissions
+    ]
+    for role in subject.of_kind("Role", "ClusterRole"):
+        kind, name = role.text("kind"), role.text("metadata", "name")
+        holders = frozenset(
+            member.text("name")
+            for binding in _bindings(subject)
+            if (binding.get("roleRef", "kind"), binding.get("roleRef", "name")) == (kind, name)
+            for member in binding.each("subjects")
+        )
+        roles.append(_Role(role, kind == "ClusterRole", holders or frozenset([f"{kind}/{name}"])))
+    return roles
+
+
+def _bindings(subject: Subject) -> list[Node]:
+    return subject.of_kind("RoleBinding", "ClusterRoleBinding")
+
+
+def _unknown_resources(item: Node, discovery: Discovery, held: list[_Role]) -> Iterator[Finding]:
+    groups = item.texts("apiGroups")
+    for name in item.each("resources") if groups else ():
+        meant = discovery.meant(groups, name.text())
+        if meant and not _is_granted(meant.resource, item, held):
+            written = ", ".join(f'"{group}"' for group in groups)
+            yield name.warning(
+                "rbac-rule-ineffective",
+                f"apiGroups {written} has no {name.value}; the rule should name {meant.resource}",
+                "Name each resource by its plural in lower case, in a rule with its own group.",
+            )
+    for name, resource in _known_resources(item, discovery):
+        subresource = _SUBRESOURCES.get(name.text().partition("/")[2])
+        if not subresource or name.value == "nodes/logs":  # the kubelet has this one
+            continue
+        right = resource._replace(plural=f"{resource.plural}/{subresource}")
+        if not _is_granted(right, item, held):
+            message = f"{name.value} grants nothing, because RBAC matches a subresource exactly"
+            yield name.warning(
+                "rbac-rule-ineffective", message, f"Name each, as in {right.plural}."
+            )
+
+
+def _unknown_verbs(item: Node, discovery: Discovery, held: list[_Role]) -> Iterator[Finding]:
+    """Other API servers and authorizers have verbs of their own, so only known resources count."""
+    resources = [resource for _, resource in _known_resources(item, discovery)]
+    usual = _HTTP_VERBS if item.get("nonResourceURLs") else _VERBS
+    if not (resources or item.get("nonResourceURLs")) or "*" in item.texts("verbs"):
+        return
+    for verb in item.each("verbs"):
+        if verb.value in (*usual, *_VERBS) or _SPECIAL_VERBS.fullmatch(verb.text()):
+            continue
+        meant = _MEANT_VERBS.get(verb.text().lower(), verb.text().lower())
+        if not (
+            meant in _VERBS and resources and all(_allows(held, it, meant) for it in resources)
+        ):
+            message = f"the verb {verb.value!r} grants nothing"
+            yield verb.warning("rbac-rule-ineffective", message, f"Use {', '.join(usual)}.")
+
+
+def _cluster_resources(item: Node, discovery: Discovery, held: list[_Role]) -> Iterator[Finding]:
+    for name, resource in _known_resources(item, discovery):
+        verbs = set(item.texts("verbs"))
+        # A request for one namespace counts as within it, and `bind` is checked in the binding's.
+        is_within = resource.plural == "namespaces" and verbs.isdisjoint(("list", "create"))
+        is_within |= "bind" in verbs
+        if not (resource.is_namespaced or is_within or _is_granted(resource, item, held)):
+            yield name.warning(
+                "rbac-rule-misplaced",
+                f"{resource.plural} are cluster-scoped, so a namespaced rule does not grant them",
+                "Move the rule to clusterPermissions or a ClusterRole. OLM makes `permissions` "
+                "cluster-wide only in the install mode AllNamespaces.",
+            )
+
+
+def _known_resources(item: Node, discovery: Discovery) -> Iterator[tuple[Node, Resource]]:
+    for name in item.each("resources"):
+        for group in item.texts("apiGroups"):
+            if resource := discovery.find(group, name.text()):
+                yield name, resource
+
+
+def _is_granted(resource: Resource, like: Node, roles: list[_Role]) -> bool:
+    """Whether the roles grant all of a rule's verbs on the resource."""
+    verbs = like.texts("verbs")
+    # Few operators need deletecollection, or a verb that the rule has for another resource.
+    usual = [verb for verb in _VERBS[:-1] if verb in verbs or "*" in verbs]
+    return all(_allows(roles, resource, verb) for verb in usual)
+
+
+def _allows(roles: list[_Role], resource: Resource, verb: str) -> bool:
+    wanted = {"apiGroups": resource.group, "resources": resource.plural, "verbs": verb}
+    return any(
+        all({value, "*"}.intersection(item.get(key) or ()) for key, value in wanted.items())
+        for role in roles
+        for item in role.node.each("rules")
+    )
+
+
+@rule
+def pods_use_their_permissions(subject: Subject) -> Iterator[Finding]:
+    granted = {holder for role in _roles(subject) for holder in role.holders}
+    granted |= {it.text("name") for item in _bindings(subject) for it in item.each("subjects")}
+    used = {account_of(pod).text() or "default" for pod in subject.pods}
+    unused = sorted({item.text("serviceAccountName") for item in subject.permissions} - used)
+    for pod in subject.pods:
+        account = account_of(pod)
+        if unused and (account.text() or "default") not in granted:
+            yield account.warning(
+                "permissions-unused",
+                f"the pods run as ServiceAccount {account.text() or 'default'}, which has no "
+                f"rights, while no Deployment uses {', '.join(unused)}",
+                "Set serviceAccountName to the account that the CSV's permissions name.",
+            )
+    with_rights = [pod for pod in subject.pods if (account_of(pod).text() or "default") in granted]
+    if with_rights and not any(map(_has_token, with_rights)):
+        yield (
+            with_rights[0]
+            .at("automountServiceAccountToken")
+            .warning(
+                "permissions-unused",
+                "with automountServiceAccountToken: false, the operator cannot call the API server",
+                "Remove the field, or mount a projected serviceAccountToken.",
+            )
+        )
+
+
+def _has_token(pod: Node) -> bool:
+    volumes = pod.each("volumes")
+    return pod.get("automountServiceAccountToken") is not False or any(
+        volume.get("secret") or volume.get("projected") for volume in volumes
+    )
+
+
+@rule
+def bindings_name_what_exists(subject: Subject) -> Iterator[Finding]:
+    return grouped(
+        finding for binding in _bindings(subject) for finding in _binding_faults(subject, binding)
+    )
+
+
+def _binding_faults(subject: Subject, binding: Node) -> Iterator[Finding]:
+    title = f"{binding.text('kind')} {binding.text('metadata', 'name')}"
+    kind, name = binding.text("roleRef", "kind"), binding.text("roleRef", "name")
+    if name and not (subject.named(kind, name) or _DEFAULT_ROLES.fullmatch(name)):
+        yield binding.at("roleRef", "name").warning(
+            "binding-ineffective",
+            f"{title} grants {kind} {name}, which neither the bundle nor Kubernetes provides",
+            "Add the role to the bundle, or correct roleRef. OLM generates the names of the "
+            "roles for the CSV's permissions.",
+        )
+    own = {item.text("serviceAccountName") for item in subject.permissions}
+    own |= {item.text("metadata", "name") for item in subject.of_kind("ServiceAccount")}
+    creates_accounts = _allows(_roles(subject), Resource("", "serviceaccounts", True), "create")
+    suggested = subject.annotations.text("operatorframework.io/suggested-namespace")
+    for member in (it for it in binding.each("subjects") if it.get("kind") == "ServiceAccount"):
+        account, namespace = member.text("name"), member.text("namespace")
+        if not namespace and account not in {*own, "default", ""}:
+            if binding.get("kind") == "RoleBinding" and not creates_accounts:
+                yield member.warning(
+                    "binding-ineffective",
+                    f"{title} is for ServiceAccount {account}, which the bundle does not create",
+                    "Correct the name, or give the namespace that holds the account.",
+                )
+        elif namespace not in ("", suggested) and account in own:
+            if _is_also_in_the_csv(subject, subject.named(kind, name), account):
+                continue
+            yield member.at("namespace").warning(
+                "binding-namespace-fixed",
+                f"{title} reaches ServiceAccount {account} only if the operator is installed in "
+                f"the namespace {namespace}",
+                "Move the rules to the CSV's permissions or clusterPermissions.",
+            )
+
+
+def _is_also_in_the_csv(subject: Subject, role: Node | None, account: str) -> bool:
+    items = (item for item in subject.permissions if item.get("serviceAccountName") == account)
+    granted = [it.value for item in items for it in item.each("rules")]
+    return role is not None and all(item.value in granted for item in role.each("rules"))
