@@ -1,9 +1,10 @@
 """RBAC that the API server accepts, but that does not grant what its author meant."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from olmkit.api import rbac
 from olmkit.api.csv import supported_modes
 from olmkit.checks.discovery import Discovery, Resource
 from olmkit.checks.node import Node, grouped
@@ -139,16 +140,13 @@ def _is_granted(resource: Resource, like: Node, roles: list[_Role]) -> bool:
     verbs = like.texts("verbs")
     # Few operators need deletecollection, or a verb that the rule has for another resource.
     usual = [verb for verb in _VERBS[:-1] if verb in verbs or "*" in verbs]
-    return all(_allows(roles, resource, verb) for verb in usual)
+    return _allows(roles, resource, *usual, names=like.texts("resourceNames"))
 
 
-def _allows(roles: list[_Role], resource: Resource, verb: str) -> bool:
-    wanted = {"apiGroups": resource.group, "resources": resource.plural, "verbs": verb}
-    return any(
-        all({value, "*"}.intersection(item.get(key) or ()) for key, value in wanted.items())
-        for role in roles
-        for item in role.node.each("rules")
-    )
+def _allows(roles: list[_Role], resource: Resource, *verbs: str, names: Sequence[str] = ()) -> bool:
+    wanted = {"apiGroups": [resource.group], "resources": [resource.plural], "verbs": verbs}
+    held = [item for role in roles for item in role.node.get("rules") or ()]
+    return rbac.covers(held, wanted | {"resourceNames": names})
 
 
 @rule
@@ -229,5 +227,6 @@ def _binding_faults(subject: Subject, binding: Node) -> Iterator[Finding]:
 
 def _is_also_in_the_csv(subject: Subject, role: Node | None, account: str) -> bool:
     items = (item for item in subject.permissions if item.get("serviceAccountName") == account)
-    granted = [it.value for item in items for it in item.each("rules")]
-    return role is not None and all(item.value in granted for item in role.each("rules"))
+    held = [it.value for item in items for it in item.each("rules")]
+    rules = role.each("rules") if role else []  # an aggregated role has none of its own
+    return bool(rules) and all(rbac.covers(held, item.value) for item in rules)
