@@ -34,7 +34,8 @@ def bench_beside_opm():
 def bench_operatorhub():
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as report:
         build = ("catalog", "build", operatorhub(), "--output-dir", scratch, "-o", "json")
-        usage = run(OLMKIT, *build, stdout=report, expect=None)  # a few of its bundles are broken
+        build += ("--ignore", "bundle-invalid,bundle-too-large")  # a few of its bundles are broken
+        usage = run(OLMKIT, *build, stdout=report)
         report.seek(0)
         bundles = sum(package["bundles"] for package in json.load(report)["packages"])
     name = f"`catalog build`, OperatorHub ({bundles} bundles)"

@@ -9,6 +9,8 @@ from typing import BinaryIO
 from olmkit.errors import InputError
 
 MAX_FILE_BYTES = 256 << 20
+DRAFTS = ".olmkit-*.tmp"
+"""The names of files that are being written."""
 
 
 def read(path: Path, *, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -44,7 +46,7 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".olmkit-{os.urandom(8).hex()}.tmp")
+    draft = path.with_name(DRAFTS.replace("*", os.urandom(8).hex()))
     mode = 0o600 if private else 0o666
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:

@@ -1,4 +1,5 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -169,6 +170,26 @@ def test_flow_style_and_anchors_are_edited_too(root, bundle):
     remove(root, ["widget.v1.0.0"])
     catalog = valid(root)
     assert (edges(catalog), catalog.packages["widget"].default_channel) == ("1.1.0!1.0.0", "next")
+
+
+def test_an_edit_that_would_drop_comments_is_refused(root):
+    write_yaml(root / "bundles.yaml", *blobs_of("1.0.0 1.1.0")[2:])
+    (root / "index.yaml").write_text(
+        "--- {schema: olm.package, name: widget, defaultChannel: stable}\n"
+        "--- {schema: olm.channel, package: widget, name: stable, entries: [  # Mine.\n"
+        "  {name: widget.v1.0.0}, {name: widget.v1.1.0, replaces: widget.v1.0.0}]}\n"
+    )
+    with pytest.raises(InputError, match="drop its comments"):
+        remove(root, ["widget.v1.0.0"])
+    assert edges(valid(root)) == "1.0.0 1.1.0<1.0.0"
+
+
+def test_adds_at_once_lose_no_bundle(root, bundle):
+    bundles = [bundle(f"{major}.0.0", channels=f"line-{major}") for major in range(1, 9)]
+    with ThreadPoolExecutor(len(bundles)) as pool:
+        list(pool.map(lambda one: add_bundles(root, [one]), bundles))
+    assert len(valid(root).packages["widget"].bundles) == len(bundles)
+    assert [path.name for path in root.rglob("*")] == ["widget", "catalog.yaml"]
 
 
 def test_a_catalog_of_summaries_stays_one(root, bundle):

@@ -10,6 +10,7 @@ import pytest
 from olmkit.bundle import model
 from olmkit.catalog.image import CONFIGS_LABEL, DATABASE_LABEL
 from olmkit.catalog.load import load_catalog
+from olmkit.cli.catalog import serve
 from olmkit.grpc.client import fetch_catalog
 from olmkit.oci import image as images
 from olmkit.oci.options import RegistryOptions
@@ -85,6 +86,18 @@ def test_a_pushed_catalog_runs_opm_and_replaces_that_of_its_base(tmp_path, host)
 
 
 @needs_registry
+def test_a_catalogs_tag_moves_but_takes_no_other_images(tmp_path, host):
+    def command(version, tag):
+        source = write_yaml(tmp_path / "catalog.yaml", *catalog_blobs("widget", version))
+        return "push", source, f"{host}/moving:{tag}", "--base-image", "scratch"
+
+    assert catalog(*command("1.0.0", "a")).stdout != catalog(*command("2.0.0", "a")).stdout
+    push(f"{host}/moving:b", {"file": b""}, {})
+    assert "tag-in-use" in catalog(*command("1.0.0", "b"), expect=1).stderr
+    catalog(*command("1.0.0", "b"), "--overwrite")
+
+
+@needs_registry
 def test_an_image_of_something_else_is_refused(host):
     other = push(f"{host}/other:1", {"file": b""}, {})
     assert "neither a catalog nor a bundle" in catalog("render", other, expect=2).stderr
@@ -130,10 +143,16 @@ def test_an_invalid_catalog_is_neither_served_nor_pushed(tmp_path):
         assert "catalog-graph-invalid" in catalog(*arguments, expect=1).stderr
 
 
+@pytest.mark.parametrize(("variable", "host"), [("", "127.0.0.1"), ("set", "0.0.0.0")])
+def test_serve_listens_on_every_interface_only_in_a_pod(monkeypatch, variable, host):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", variable)
+    assert serve.make_context("serve", ["catalog"]).params["host"] == host
+
+
 def test_serve_answers_until_it_is_stopped(tmp_path):
     package = write_package(tmp_path / "widget", "1.0.0", "1.1.0")
-    serve = command("catalog", "serve", package, "--host", "127.0.0.1", "-p", "0")
-    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+    serving = command("catalog", "serve", package, "--host", "127.0.0.1", "-p", "0")
+    with subprocess.Popen(serving, stdout=subprocess.PIPE, text=True) as server:
         try:
             address = server.stdout.readline().split()[-1]
             assert edges(asyncio.run(fetch_catalog(address))) == "1.0.0 1.1.0<1.0.0"

@@ -138,3 +138,24 @@ async def test_a_damaged_blob_is_refused_and_not_cached(plain, tmp_path):
     stored.write_bytes(stored.read_bytes()[::-1])
     assert "does not match the digest" in (await failure(pushed, use_http=True)).message
     assert not list(tmp_path.rglob(digest))
+
+
+async def test_what_the_cache_has_lost_is_restored_and_all_of_it_is_private(plain, tmp_path):
+    store = tmp_path / "cache"
+    (store / "images" / ("a" * 32)).mkdir(0o755, parents=True)  # as an older olmkit left it
+    (store / "images").chmod(0o755)
+    async with Registries(RegistryOptions(use_http=True)) as client:
+        pinned = await image.push(client, f"{plain.host}/lossy:1", FILES, labels={})
+        assert await files_of(client, pinned) == FILES
+        next(store.rglob("a.yaml")).unlink()
+        for blob in store.glob("blobs/*/*"):
+            blob.write_bytes(bytes(blob.stat().st_size))
+        assert await files_of(client, pinned) == FILES
+    assert [path.stat().st_mode & 0o777 for path in store.iterdir()] == [0o700, 0o700]
+
+
+async def test_the_users_logins_can_be_withheld(registries, secure):
+    pinned = await image.push(registries, f"{secure.host}/withheld:1", FILES, labels={})
+    assert await files_of(registries, pinned) == FILES
+    finding = await failure(pinned, ca_file=secure.ca_file, own_logins=False)
+    assert "pull secret" in finding.remedy

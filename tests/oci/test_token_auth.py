@@ -73,3 +73,26 @@ async def test_an_identity_token_is_exchanged_by_post(registry, tmp_path):
     (tmp_path / "auth.json").write_text(json.dumps({"auths": {host: {"identitytoken": "long"}}}))
     await inspect(host)
     assert [form["refresh_token"] for area, _, form in seen if area == "auth"] == ["long"]
+
+
+async def test_a_body_that_is_cut_off_once_is_fetched_again():
+    store, cut = {}, set()
+    config = stored(store, CONFIG, {"os": "linux", "architecture": "amd64"})
+    store["latest"] = json.dumps({"schemaVersion": 2, "config": config}).encode()
+
+    async def answer(request):
+        name = request.path.rpartition("/")[2]
+        if name in cut:
+            return web.Response(body=store[name])
+        cut.add(name)
+        reply = web.StreamResponse(headers={"Content-Length": str(len(store[name]))})
+        await reply.prepare(request)
+        await reply.write(store[name][:10])
+        request.transport.close()
+        return reply
+
+    app = web.Application()
+    app.router.add_get("/{path:.*}", answer)
+    async with Server(app) as server:
+        assert (await inspect(f"127.0.0.1:{server.port}")).platforms == ["linux/amd64"]
+    assert cut == store.keys()

@@ -1,27 +1,26 @@
 """Building a catalog folder from package folders, a few bundles in memory at a time."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
-from olmkit import events, files
+from olmkit import events
 from olmkit.bundle.discover import assemble, find_packages, load_package
 from olmkit.bundle.package import Package, Release
 from olmkit.bundle.problems import Problems
-from olmkit.catalog import write
+from olmkit.catalog import inline, rebuild, schemas, write
 from olmkit.catalog.channels import plan_channels
-from olmkit.catalog.load import clear_unfinished
 from olmkit.catalog.options import PLAIN, RenderOptions
 from olmkit.catalog.packages import bundle_blob, header_blobs, listed
 from olmkit.catalog.rules import name_fault
 from olmkit.catalog.workers import Workers
+from olmkit.changes import Changes, changing
 from olmkit.errors import InputError
-from olmkit.findings import Finding, has_errors
+from olmkit.findings import Finding, has_errors, ignoring
 from olmkit.objects import Object
-from olmkit.yamlio import SUFFIXES
 
 # Starting worker processes takes as long as rendering about this many bundles.
 _WORTH_WORKERS = 40
@@ -56,15 +55,16 @@ def build_catalog(
     format_: write.Format = "json",
     options: RenderOptions = PLAIN,
     jobs: int = 1,
+    ignore: Collection[str] = (),
 ) -> Built:
     """Write `<package>/catalog.<format>` for each package under the paths.
 
-    What is written is valid. A bundle or package that cannot be used is left out, with a finding.
+    After an error nothing is written, unless its id is in `ignore`. Then a bundle or package that
+    cannot be used is left out.
     """
     folders = list(dict.fromkeys(folder for path in paths for folder in find_packages(path)))
     size = sum(1 for folder in folders for _ in folder.iterdir())
-    problems = Problems()
-    built = Built(directory, findings=problems.findings)
+    problems, built = Problems(), Built(directory)
     with Workers(jobs if size >= _WORTH_WORKERS else 1) as workers:
         packages = _merged(_read_packages(folders, workers, problems))
         if not packages:
@@ -72,12 +72,21 @@ def build_catalog(
         releases = [release for package in packages for release in _by_name(package)]
         render = partial(_render, format_=format_, options=options)
         rendered = workers.map(render, releases, ahead=4 * jobs)
-        with events.task("Building the catalog", total=len(releases)) as task:
+        targets = {item.name: directory / item.name / f"catalog.{format_}" for item in packages}
+        with (
+            changing(directory) as changes,
+            events.task("Building the catalog", total=len(releases)) as task,
+        ):
+            elsewhere = dict(rebuild.defined_elsewhere(directory, targets))
+            output = _Output(directory, format_, targets, elsewhere, changes, problems)
             for package in packages:
                 own = _counted(islice(rendered, len(package.releases)), task)
-                target = directory / package.name / f"catalog.{format_}"
-                if count := _write_package(package, own, target, format_, problems):
+                if count := output.stage(package, own):
                     built.packages[package.name] = count
+            built.findings = ignoring(problems.findings, ignore)
+            if not built.passed:
+                changes.discard()
+                built.packages.clear()
     return built
 
 
@@ -123,7 +132,9 @@ def _by_name(package: Package) -> list[Release]:
 def _render(release: Release, format_: write.Format, options: RenderOptions) -> _Rendered:
     problems = Problems()
     with problems.collecting():
-        return write.encode(bundle_blob(release, options, problems), format_), problems
+        blob = bundle_blob(release, options, problems)
+        problems.findings += filter(None, [inline.size_finding(blob, str(release.path))])
+        return write.encode(blob, format_), problems
     return None, problems
 
 
@@ -133,36 +144,61 @@ def _counted(items: Iterable[_Rendered], task: events.Task) -> Iterator[_Rendere
         yield item
 
 
-def _write_package(
-    package: Package,
-    rendered: Iterable[_Rendered],
-    target: Path,
-    format_: write.Format,
-    problems: Problems,
-) -> int:
-    """Channels come first in the file but depend on which bundles render, so those wait on disk."""
-    for error in package.unreadable.values():
-        problems.refuse(error)
-    target.parent.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=target.parent.parent) as spool:
-        spans: dict[str, tuple[int, int]] = {}
-        for release, (data, found) in zip(_by_name(package), rendered, strict=True):
-            problems.absorb(found)
-            if data:
-                spans[release.name] = spool.tell(), spool.write(data)
-        package = replace(package, releases=_distinct(package, set(spans), problems))
-        channels, warnings = plan_channels(package)
-        problems.findings += warnings
-        if not channels or not _has_room(package, target, problems):
-            return 0
-        kept = listed(package, channels)
-        clear_unfinished(target.parent)
-        with files.replacing(target) as output:
-            output.writelines(write.stream(header_blobs(package, channels), format_))
-            for start, size in (spans[release.name] for release in kept):
+@dataclass(frozen=True, slots=True)
+class _Output:
+    directory: Path
+    format: write.Format
+    targets: dict[str, Path]
+    """Each package's file."""
+    elsewhere: dict[schemas.Key, Path]
+    """The objects of those packages that other files have."""
+    changes: Changes
+    problems: Problems
+
+    def stage(self, package: Package, rendered: Iterable[_Rendered]) -> int:
+        """Stage the package's file, and return the number of its bundles."""
+        for error in package.unreadable.values():
+            self.problems.refuse(error)
+        target = self.targets[package.name]
+        # Channels come first in the file but depend on which bundles render, so those wait on disk.
+        with tempfile.TemporaryFile(dir=self.directory) as spool:
+            spans: dict[str, tuple[int, int]] = {}
+            for release, (data, found) in zip(_by_name(package), rendered, strict=True):
+                self.problems.absorb(found)
+                if data:
+                    spans[release.name] = spool.tell(), spool.write(data)
+
+            def encoded(release: Release) -> bytes:
+                start, size = spans[release.name]
                 spool.seek(start)
-                output.write(spool.read(size))
-    return len(kept)
+                return spool.read(size)
+
+            package = replace(package, releases=_distinct(package, set(spans), self.problems))
+            channels, warnings = plan_channels(package)
+            self.problems.findings += warnings
+            kept = listed(package, channels)
+            if not channels or self._is_repeated(package, channels, kept):
+                return 0
+            header = write.stream(header_blobs(package, channels), self.format)
+            self.changes.write(target, chain(header, map(encoded, kept)))
+        if target.exists() and self.changes.is_new(target):
+            loss = rebuild.dropped(package, target, self.changes.staged(target))
+            self.problems.findings += filter(None, [loss])
+        return len(kept)
+
+    def _is_repeated(
+        self, package: Package, channels: Iterable[str], releases: Iterable[Release]
+    ) -> bool:
+        name = package.name
+        keys = [(name, schemas.PACKAGE, name)]
+        keys += ((name, schemas.CHANNEL, channel) for channel in channels)
+        keys += ((name, schemas.BUNDLE, release.name) for release in releases)
+        paths = sorted({self.elsewhere[key] for key in keys if key in self.elsewhere})
+        for path in paths:
+            cause = f"{name} is not written to {self.targets[name]}, as this file would repeat it"
+            remedy = "Add new bundles with `olmkit catalog add`, or remove the file."
+            self.problems.refuse(InputError(cause, file=path), remedy)
+        return bool(paths)
 
 
 def _distinct(package: Package, usable: set[str], problems: Problems) -> tuple[Release, ...]:
@@ -174,13 +210,3 @@ def _distinct(package: Package, usable: set[str], problems: Problems) -> tuple[R
             cause = f"{release.name} has the version {release.version}, as has {first.name}"
             problems.refuse(InputError(cause, file=release.path))
     return tuple(seen.values())
-
-
-def _has_room(package: Package, target: Path, problems: Problems) -> bool:
-    others = [
-        path for path in map(target.with_suffix, SUFFIXES) if path != target and path.exists()
-    ]
-    for path in others:
-        cause = f"{package.name} is not written to {target.name}, as this file would repeat it"
-        problems.refuse(InputError(cause, file=path), "Remove the file, or choose its --format.")
-    return not others

@@ -8,7 +8,7 @@ from olmkit.findings import Finding
 
 
 def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Finding]]:
-    """Each channel's entries, oldest first, and a warning about versions that they leave out."""
+    """Each channel's entries, oldest first, and warnings of versions left out or taken in."""
     if package.mode != "replaces":
         channels = {name: list(map(_usable, package.entries(name))) for name in package.channels}
     else:
@@ -19,6 +19,9 @@ def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Findin
         members = (release for release in package.releases if name in release.channels)
         if lost := [release for release in members if release.name not in kept]:
             findings.append(_left_out(name, entries, lost))
+        held = (release for release in package.releases if release.name in kept)
+        if joined := [item for item in held if item.channels and name not in item.channels]:
+            findings.append(_taken_in(name, joined))
     findings += (_in_no_channel(release) for release in package.releases if not release.channels)
     findings += filter(None, map(_bad_range, package.releases))
     if channels and package.releases[-1].default_channel not in ("", *channels):
@@ -91,6 +94,19 @@ def _left_out(channel: str, entries: list[Entry], lost: list[Release]) -> Findin
         remedy=f"Name {lost[-1].name} in a newer CSV's spec.replaces or spec.skips, "
         "or set `updateGraph: semver-mode` in ci.yaml.",
         file=str(lost[-1].path),
+    )
+
+
+def _taken_in(channel: str, joined: list[Release]) -> Finding:
+    versions = ", ".join(f"{item.version} ({', '.join(item.channels)})" for item in joined)
+    return Finding(
+        "channel-not-named",
+        "warning",
+        f"channel {channel} takes in versions that name only other channels, because a version "
+        f"of {channel} replaces or skips them: {versions}",
+        remedy=f"Add {channel} to their channels if its subscribers should get them. If not, "
+        f"let each version of {channel} replace the one before it in {channel}.",
+        file=str(joined[-1].path),
     )
 
 

@@ -2,23 +2,20 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from olmkit import files
 from olmkit.catalog import schemas, write
-from olmkit.catalog.load import clear_unfinished, load_catalog
+from olmkit.catalog.load import load_catalog
 from olmkit.catalog.model import Catalog, CatalogPackage
 from olmkit.catalog.rewrite import Slot, rewritten
+from olmkit.catalog.schemas import Key, key_of
 from olmkit.catalog.validate import validate_catalog
+from olmkit.changes import Changes
 from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.objects import Object
 from olmkit.yamlio import Document
-
-Key = tuple[str, str, str]
-"""A blob's package, schema and name."""
 
 
 @dataclass(slots=True)
@@ -27,15 +24,17 @@ class Edited:
     """What was done, in sentences."""
     files: list[Path] = field(default_factory=list)
     """Those written or deleted."""
+    findings: list[Finding] = field(default_factory=list)
 
     def to_json(self) -> Object:
-        return {"changes": self.changes, "files": list(map(str, self.files))}
+        findings = [finding.to_json() for finding in self.findings]
+        return {"changes": self.changes, "files": list(map(str, self.files)), "findings": findings}
 
 
 class Draft:
-    def __init__(self, root: Path, *, create: bool = False) -> None:
-        self._root = root
-        self._saved = Catalog() if create and not root.exists() else load_catalog(root)
+    def __init__(self, root: Path, changes: Changes) -> None:
+        self._root, self._changes = root, changes
+        self._saved = load_catalog(root)
         self._slots = [Slot(document, document.value) for document in self._saved.documents]
         self._added: dict[Key, Object] = {}
         self._touched: set[str] = set()
@@ -51,14 +50,14 @@ class Draft:
 
     def put(self, blob: Object) -> None:
         """Add a blob, or replace the one with its name."""
-        self._set(_key(blob), blob)
+        self._set(key_of(blob), blob)
 
     def drop(self, blob: Object) -> None:
-        self._set(_key(blob), None)
+        self._set(key_of(blob), None)
 
     def new_errors(self) -> list[Finding]:
         """What the changes break. An edit need not repair what was wrong before."""
-        before = (item for item in self._saved.documents if _key(item.value)[0] in self._touched)
+        before = (item for item in self._saved.documents if key_of(item.value)[0] in self._touched)
         known = {finding.message for finding in validate_catalog(Catalog(before))}
         after = Catalog.of(blob for name in sorted(self._touched) for blob in self.blobs(name))
         findings = validate_catalog(after)
@@ -73,21 +72,17 @@ class Draft:
             if any(slot.is_changed for slot in slots):
                 is_kept = path == self._root or any(slot.blobs for slot in slots)
                 contents[path] = rewritten(path, slots) if is_kept else None
-        clear_unfinished(self._root)
         for path, content in contents.items():
-            if content is not None:
-                files.write(path, content)
-                continue
-            path.unlink()
-            for folder in path.relative_to(self._root).parents[:-1]:
-                with suppress(OSError):  # not empty
-                    (self._root / folder).rmdir()
+            if content is None:
+                self._changes.delete(path)
+            else:
+                self._changes.write(path, content)
         self.result.files = sorted(contents)
         return self.result
 
     def _set(self, key: Key, blob: Object | None) -> None:
         self._touched.add(key[0])
-        slots = [slot for slot in self._slots if _key(slot.document.value) == key]
+        slots = [slot for slot in self._slots if key_of(slot.document.value) == key]
         for slot in slots:
             slot.value = blob if slot is slots[0] else None
         if blob is None:
@@ -99,7 +94,9 @@ class Draft:
         """Put each new blob with its like, following the catalog's layout. Returns new files."""
         created: dict[Path, list[bytes]] = {}
         for blob in sorted(self._added.values(), key=write.position):
-            own = [slot for slot in self._slots if _key(slot.document.value)[0] == _key(blob)[0]]
+            own = [
+                slot for slot in self._slots if key_of(slot.document.value)[0] == key_of(blob)[0]
+            ]
             alike = [slot for slot in own if slot.document.value["schema"] == blob["schema"]]
             neighbours = alike or own or (self._slots if self._root.is_file() else [])
             if neighbours and not (alike and len(by_file[Path(alike[-1].document.file)]) == 1):
@@ -123,7 +120,3 @@ class Draft:
         if path.exists():
             raise InputError(f"in the way of the new {blob['schema']} {blob['name']}", file=path)
         return path
-
-
-def _key(blob: Object) -> Key:
-    return schemas.package_of(blob), blob["schema"], blob.get("name", "")

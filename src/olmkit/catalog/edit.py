@@ -1,17 +1,19 @@
 """Adding to a catalog folder and removing from it. The result is valid, or nothing changes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from olmkit.bundle.discover import update_graph
 from olmkit.bundle.model import Bundle, Entry
-from olmkit.catalog import relink, schemas, write
+from olmkit.catalog import inline, relink, schemas, write
 from olmkit.catalog.draft import Draft, Edited
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
 from olmkit.catalog.options import PLAIN, RenderOptions
 from olmkit.catalog.render import channel_blob, package_blob
+from olmkit.changes import changing
 from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import has_errors, ignoring
 from olmkit.objects import Object, dig
 from olmkit.semver import Version
 
@@ -31,57 +33,84 @@ def add_bundles(
     replaces: str | None = None,
     overwrite: bool = False,
     options: RenderOptions = PLAIN,
+    ignore: Collection[str] = (),
 ) -> Edited:
     """What is not given comes from each bundle, and the mode from the ci.yaml beside its folder."""
-    draft = Draft(root, create=True)
-    for bundle in sorted(bundles, key=lambda bundle: bundle.version):
-        package = draft.package(bundle.package)
-        names = channels or bundle.channels
-        if not names:
-            raise InputError(f"{bundle.name} names no channel; pass --channel", file=bundle.path)
-        _put_bundle(draft, package, bundle, options, overwrite=overwrite)
-        entry = bundle.entry if replaces is None else bundle.entry._replace(replaces=replaces)
-        by_folder = "replaces" if bundle.image or replaces else update_graph(bundle.path.parent)
-        versions = _versions(package) | {bundle.name: bundle.version}
-        for name in names:
-            entries = package.channels[name].entries if name in package.channels else []
-            if all(listed.name != bundle.name for listed in entries):
-                linked = relink.with_entry(entries, entry, versions, mode or by_folder)
-                _put_channel(draft, package, name, linked)
-                draft.result.changes.append(f"listed {bundle.name} in channel {name}")
-        # As in opm, the newest bundle has the say on the default channel.
-        wish = bundle.metadata.default_channel if bundle.version == max(versions.values()) else ""
-        wish = wish if wish in (*names, *package.channels) else ""
-        default = default_channel or wish or package.default_channel or min(names)
-        if package.document is None:
-            draft.put(package_blob(package.name, default, bundle.csv))
-        else:
-            _put_default(draft, package, default)
-    return _save(draft)
+    with changing(root) as changes:
+        draft = Draft(root, changes)
+        for bundle in sorted(bundles, key=lambda bundle: bundle.version):
+            if not (names := channels or bundle.channels):
+                cause = f"{bundle.name} names no channel; pass --channel"
+                raise InputError(cause, file=bundle.path)
+            package = draft.package(bundle.package)
+            _put_bundle(draft, package, bundle, options, overwrite=overwrite)
+            _list_bundle(draft, package, bundle, names, mode, replaces)
+            _choose_default(draft, package, bundle, names, default_channel)
+        draft.result.findings = ignoring(draft.result.findings, ignore)
+        return _save(draft)
 
 
 def remove(
     root: Path, names: Sequence[str], *, channels: Sequence[str] = (), default_channel: str = ""
 ) -> Edited:
     """Remove packages and bundles by name, or with `channels` take them out of those only."""
-    draft = Draft(root)
-    for name, owner in [(name, _owner(draft, name)) for name in names]:
-        package = draft.package(owner)
-        for channel in set(channels) - package.channels.keys():
-            raise InputError(
-                f"{owner} has no channel {channel}{suggest(channel, package.channels)}"
-            )
-        for channel in channels or package.channels:
-            entries = package.channels[channel].entries
-            if name == owner:
-                _put_channel(draft, package, channel, [])
-            elif any(entry.name == name for entry in entries):
-                rest = relink.without_entry(entries, name, _versions(package))
-                _put_channel(draft, package, channel, rest)
-                draft.result.changes.append(f"took {name} out of channel {channel}")
-        was_listed = _listed(package) | {name}
-        _tidy(draft, draft.package(owner), was_listed, default_channel)
-    return _save(draft)
+    if not root.exists():
+        raise InputError("no such file or folder", file=root)
+    with changing(root) as changes:
+        draft = Draft(root, changes)
+        for name, owner in [(name, _owner(draft, name)) for name in names]:
+            package = draft.package(owner)
+            _unlist(draft, package, name, channels)
+            _tidy(draft, draft.package(owner), _listed(package) | {name}, default_channel)
+        return _save(draft)
+
+
+def _list_bundle(
+    draft: Draft,
+    package: CatalogPackage,
+    bundle: Bundle,
+    channels: Sequence[str],
+    mode: str | None,
+    replaces: str | None,
+) -> None:
+    entry = bundle.entry if replaces is None else bundle.entry._replace(replaces=replaces)
+    by_folder = "replaces" if bundle.image or replaces else update_graph(bundle.path.parent)
+    versions = _versions(package) | {bundle.name: bundle.version}
+    for name in channels:
+        entries = package.channels[name].entries if name in package.channels else []
+        if all(listed.name != bundle.name for listed in entries):
+            linked = relink.with_entry(entries, entry, versions, mode or by_folder)
+            _put_channel(draft, package, name, linked)
+            draft.result.changes.append(f"listed {bundle.name} in channel {name}")
+
+
+def _choose_default(
+    draft: Draft, package: CatalogPackage, bundle: Bundle, channels: Sequence[str], given: str
+) -> None:
+    """As in opm, the newest bundle has the say on the default channel."""
+    versions = _versions(package) | {bundle.name: bundle.version}
+    wish = bundle.metadata.default_channel if bundle.version == max(versions.values()) else ""
+    wish = wish if wish in (*channels, *package.channels) else ""
+    default = given or wish or package.default_channel or min(channels)
+    if package.document is None:
+        draft.put(package_blob(package.name, default, bundle.csv))
+    else:
+        _put_default(draft, package, default)
+
+
+def _unlist(draft: Draft, package: CatalogPackage, name: str, channels: Sequence[str]) -> None:
+    """Take a bundle out of the channels, or empty them if `name` is the package's."""
+    for channel in set(channels) - package.channels.keys():
+        hint = suggest(channel, package.channels)
+        raise InputError(f"{package.name} has no channel {channel}{hint}")
+    for channel in channels or package.channels:
+        entries = package.channels[channel].entries
+        if name == package.name:
+            _put_channel(draft, package, channel, [])
+        elif any(entry.name == name for entry in entries):
+            rest = relink.without_entry(entries, name, _versions(package))
+            _put_channel(draft, package, channel, rest)
+            draft.result.changes.append(f"took {name} out of channel {channel}")
 
 
 def _put_bundle(
@@ -100,6 +129,7 @@ def _put_bundle(
     if old and not overwrite:
         raise OlmkitError(f"the catalog has a different {bundle.name}; --overwrite replaces it")
     draft.put(blob)
+    draft.result.findings += filter(None, [inline.size_finding(blob, str(bundle.path))])
     draft.result.changes.append(f"{'replaced' if old else 'added'} {bundle.name}")
 
 
@@ -171,7 +201,7 @@ def _versions(package: CatalogPackage) -> dict[str, Version]:
 
 
 def _save(draft: Draft) -> Edited:
-    if errors := draft.new_errors():
-        findings = (replace(item, remedy=_HINTS.get(item.id, item.remedy)) for item in errors)
+    errors = (replace(item, remedy=_HINTS.get(item.id, item.remedy)) for item in draft.new_errors())
+    if has_errors(findings := [*errors, *draft.result.findings]):
         raise OlmkitError("the result would be invalid, so nothing was changed", findings=findings)
     return draft.save()

@@ -59,8 +59,17 @@ async def push_catalog(
     *,
     base: str,
     labels: Mapping[str, str] | None = None,
+    overwrite: bool = False,
 ) -> Reference:
-    """Push a valid catalog as /configs on a base that has opm, or on `scratch`."""
+    """Push a valid catalog as /configs on a base that has opm, or on `scratch`.
+
+    A catalog's tag is meant to move, so only an image that is no catalog needs `overwrite`.
+    """
+
+    def objection(tagged: images.Image) -> str | None:
+        is_catalog = tagged.labels.keys() & {CONFIGS_LABEL, DATABASE_LABEL}
+        return None if is_catalog else "an image that is not a catalog"
+
     Reference.parse(reference)
     start = None if base == "scratch" else await images.inspect(registries, base)
     if start and DATABASE_LABEL in start.labels:
@@ -76,6 +85,7 @@ async def push_catalog(
         labels={**(labels or {}), CONFIGS_LABEL: "/configs"},
         base=start,
         settings=command if start else None,
+        objection=None if overwrite else objection,
     )
 
 

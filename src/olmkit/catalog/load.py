@@ -13,7 +13,6 @@ from olmkit.yamlio import Document
 
 IGNORE_FILE = ".indexignore"
 MAX_FILE_BYTES = 1 << 30
-_UNFINISHED = ".olmkit-*.tmp"
 _WORTH_WORKERS = 2 << 20
 
 # Whether one ignore file excludes a path, or None where it says nothing about it.
@@ -53,12 +52,6 @@ def catalog_files(root: Path) -> list[Path]:
     return list(_walk(root, ())) if root.is_dir() else [root]
 
 
-def clear_unfinished(folder: Path) -> None:
-    """Delete what a killed write left behind, which opm would read as part of the catalog."""
-    for path in folder.rglob(_UNFINISHED):
-        path.unlink()
-
-
 def _walk(folder: Path, rules: Sequence[_Rule]) -> Iterator[Path]:
     if (folder / IGNORE_FILE).is_file():
         rules = [_ignore_rule(folder), *rules]
@@ -67,7 +60,7 @@ def _walk(folder: Path, rules: Sequence[_Rule]) -> Iterator[Path]:
             # A mounted ConfigMap keeps second copies of its files in folders named `..*`.
             if not path.is_symlink() and path.name != ".git" and not path.name.startswith(".."):
                 yield from _walk(path, rules)
-        elif path.name != IGNORE_FILE and path.is_file() and not path.match(_UNFINISHED):
+        elif path.name != IGNORE_FILE and path.is_file() and not path.match(files.DRAFTS):
             verdicts = (rule(path) for rule in rules)
             if not next((verdict for verdict in verdicts if verdict is not None), False):
                 yield path

@@ -9,10 +9,10 @@ from pathlib import Path
 from olmkit import files, yamlio
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import load, schemas, write
-from olmkit.catalog.splice import Splice, is_block, lines_of, splices
 from olmkit.errors import InputError, OlmkitError
 from olmkit.objects import Object
 from olmkit.yamlio import Document
+from olmkit.yamlio.splice import Splice, applied, comments, is_block, lines_of, splices
 
 _MARKER = re.compile(r"^---[ \t]*\r?\n\Z", re.MULTILINE)
 
@@ -47,18 +47,10 @@ def rewritten(path: Path, slots: Sequence[Slot]) -> bytes:
         # Anchors and unusual layouts defeat small edits. Then a changed document is written anew.
         attempts = [_yaml_splices(text, slots, finely=finely) for finely in (True, False)]
     for attempt in attempts:
-        result = _applied(text, sorted(attempt, key=lambda edit: edit[:2]), newline)
+        result = applied(text, attempt)
         if _reads_as(result, [blob for slot in slots for blob in slot.blobs]):
             return result.encode(encoding)
     raise OlmkitError(f"{path}: cannot edit this file's layout; `olmkit catalog render` tidies it")
-
-
-def _applied(text: str, edits: Sequence[Splice], newline: str) -> str:
-    parts, position = [], 0
-    for start, end, replacement in edits:
-        parts += [text[position:start], replacement.replace("\n", newline)]
-        position = end
-    return "".join(parts) + text[position:]
 
 
 def _reads_as(text: str, blobs: list[Object]) -> bool:
@@ -102,6 +94,11 @@ def _yaml_splices(text: str, slots: Sequence[Slot], *, finely: bool) -> Iterator
         elif slot.value != slot.document.value and finely and is_block(node):
             yield from splices(text, node, slot.document.value, slot.value)
         elif slot.value != slot.document.value:
+            if comments(text[start:end]):
+                raise slot.document.error(
+                    "this document can only be written anew, which would drop its comments; "
+                    "remove them, or write it in block style with no anchors"
+                )
             opening = "---\n" if text.startswith("---", start) else ""
             yield Splice(start, end, opening + yamlio.dump(slot.value))
         added = (write.encode(blob, "yaml").decode() for blob in slot.followers)

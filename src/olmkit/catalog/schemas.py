@@ -22,6 +22,9 @@ DEPRECATIONS: Final = "olm.deprecations"
 OBJECT: Final = "olm.bundle.object"
 CSV_METADATA: Final = "olm.csv.metadata"
 
+Key = tuple[str, str, str]
+"""A blob's package, schema and name."""
+
 _ANY: Shape = {"name": str, "package": str}
 _NAMED: Shape = {**_ANY, "properties": [{"type": str, "value": object}]}
 KNOWN: dict[str, Shape] = {
@@ -92,3 +95,7 @@ def admit(document: Document, problems: Problems) -> bool:
     for mistake in conform(document, shape):
         problems.refuse(mistake)
     return True
+
+
+def key_of(blob: Object) -> Key:
+    return package_of(blob), blob["schema"], blob.get("name", "")

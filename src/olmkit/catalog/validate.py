@@ -1,14 +1,14 @@
 """Checking a whole catalog: all that opm refuses, at once, each with its file and line."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from olmkit.catalog import graph, schemas
+from olmkit.catalog import graph, inline, schemas
 from olmkit.catalog.channel_rules import channel_faults
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
 from olmkit.catalog.rules import Fault, bundle_faults, deprecation_faults, package_faults
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding, by_severity, has_errors, location
+from olmkit.findings import Finding, by_severity, has_errors, ignoring, location
 from olmkit.objects import Object, dig
 from olmkit.semver import Range
 from olmkit.yamlio import Document
@@ -33,13 +33,16 @@ class Report:
         }
 
 
-def report_on(catalog: Catalog, unreadable: Iterable[Finding] = ()) -> Report:
-    """Errors for all that opm refuses, and warnings for what it accepts but OLM may not install."""
-    findings = [*unreadable, *validate_catalog(catalog), *_unmet_requirements(catalog)]
+def report_on(
+    catalog: Catalog, unreadable: Iterable[Finding] = (), *, ignore: Collection[str] = ()
+) -> Report:
+    """Errors for what opm refuses or OLM cannot install, and warnings for what it may not."""
+    findings = [*unreadable, *validate_catalog(catalog), *inline.size_findings(catalog)]
+    findings += _unmet_requirements(catalog)
     if not catalog.packages and not findings:
         findings.append(Finding("catalog-invalid", "warning", "the catalog holds no package"))
     bundles = sum(len(package.bundles) for package in catalog.packages.values())
-    return Report(by_severity(findings), len(catalog.packages), bundles)
+    return Report(by_severity(ignoring(findings, ignore)), len(catalog.packages), bundles)
 
 
 def require_valid(catalog: Catalog) -> Catalog:

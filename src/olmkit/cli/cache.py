@@ -31,7 +31,7 @@ def list_(output_format: str) -> None:
 @click.argument("areas", nargs=-1, type=click.Choice(list(store.AREAS)))
 @output_option()
 def clear(areas: Sequence[store.Area], output_format: str) -> None:
-    """Delete these areas of the cache, or all. Running sandboxes keep running."""
+    """Delete what olmkit keeps in these areas, or in all. Running sandboxes keep running."""
     freed = 0
     for area in areas or store.AREAS:
         freed += store.size(area)

@@ -1,5 +1,6 @@
 """`olmkit catalog`, and those of its commands that only read a catalog."""
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -7,16 +8,16 @@ import click
 
 from olmkit.cli import catalog_edit, output, progress
 from olmkit.cli.catalog_options import JOBS, render_options
-from olmkit.cli.options import examples, output_option
+from olmkit.cli.options import as_mapping, examples, ignore_option, output_option
 from olmkit.cli.registry import registry_options
+from olmkit.errors import OlmkitError
+from olmkit.findings import has_errors, ignoring
 
 if TYPE_CHECKING:
     from olmkit.catalog.model import Catalog
     from olmkit.catalog.options import RenderOptions
     from olmkit.catalog.write import Format
     from olmkit.oci.options import RegistryOptions
-
-OPM_IMAGE = "quay.io/operator-framework/opm:latest"
 
 
 @click.group(
@@ -73,15 +74,18 @@ def render(
     epilog=examples("olmkit catalog validate catalog", "olmkit catalog validate catalog -o json")
 )
 @click.argument("reference", metavar="REF")
+@ignore_option()
 @output_option()
 @registry_options
-def validate(reference: str, output_format: str, registry: "RegistryOptions") -> None:
+def validate(
+    reference: str, ignore: list[str], output_format: str, registry: "RegistryOptions"
+) -> None:
     """Report every fault of a catalog at once."""
     from olmkit.catalog.sources import inspect_catalog
     from olmkit.catalog.validate import report_on
 
     with progress.showing_progress():
-        report = report_on(*inspect_catalog(reference, registry, jobs=JOBS))
+        report = report_on(*inspect_catalog(reference, registry, jobs=JOBS), ignore=ignore)
     if output_format == "json":
         output.print_json(report.to_json())
     else:
@@ -119,15 +123,22 @@ def graph(
     from olmkit.catalog.sources import open_catalog
     from olmkit.cli.catalog_graph import print_graphs
 
+    if package and named and package != named:
+        raise click.UsageError(f"Name one package, not both {package} and {named}.")
     with progress.showing_progress():
         loaded = open_catalog(reference, registry, jobs=JOBS)
     graphs = select_graphs(loaded, package or named, channel, only_one=start is not None)
     print_graphs(graphs, None if start is None else graphs[0].route(start), output_format)
 
 
+def default_host() -> str:
+    """A pod is reached only by its own address. The kubelet sets this variable in every one."""
+    return "0.0.0.0" if os.environ.get("KUBERNETES_SERVICE_HOST") else "127.0.0.1"
+
+
 @catalog.command(
     epilog=examples(
-        "olmkit catalog serve catalog", "olmkit catalog serve catalog --host 127.0.0.1 -p 0"
+        "olmkit catalog serve catalog", "olmkit catalog serve catalog --host 0.0.0.0 -p 0"
     )
 )
 @click.argument("reference", metavar="REF")
@@ -139,7 +150,12 @@ def graph(
     show_default=True,
     help="The port to listen on; 0 takes a free one.",
 )
-@click.option("--host", default="0.0.0.0", show_default=True, help="The address to listen on.")
+@click.option(
+    "--host",
+    default=default_host,
+    metavar="ADDRESS",
+    help="The address to listen on. Default: 127.0.0.1, or inside a pod 0.0.0.0.",
+)
 # opm's flags for its cache and logs, so that its command lines work. There is no cache here.
 @click.option("--cache-only", is_flag=True, hidden=True)
 @click.option("--cache-dir", "-t", "--termination-log", hidden=True, expose_value=False)
@@ -180,18 +196,21 @@ def serve(
     "--base",
     "base",
     metavar="IMAGE",
-    default=OPM_IMAGE,
-    show_default=True,
-    help="An image with /bin/opm, or `scratch` for the catalog alone.",
+    help="An image with /bin/opm, or `scratch` for the catalog alone. Default: a release of "
+    "quay.io/operator-framework/opm, by digest.",
 )
 @click.option("-l", "--label", "labels", metavar="KEY=VALUE", multiple=True, help="Repeatable.")
+@click.option("--overwrite", is_flag=True, help="Move the tag even if it names no catalog.")
+@ignore_option()
 @output_option()
 @registry_options
 def push(
     reference: str,
     image: str,
-    base: str,
+    base: str | None,
     labels: tuple[str, ...],
+    overwrite: bool,
+    ignore: list[str],
     output_format: str,
     registry: "RegistryOptions",
 ) -> None:
@@ -199,22 +218,37 @@ def push(
 
     It prints the image by digest.
     """
-    from olmkit.catalog.image import push_catalog
+    from olmkit.catalog.image import OPM_IMAGE, push_catalog
+    from olmkit.catalog.inline import size_findings
     from olmkit.oci.registry import Registries
 
     if not all(key and sign for key, sign, _ in (label.partition("=") for label in labels)):
         raise click.BadParameter("write it as KEY=VALUE", param_hint="--label")
-    extra = dict(label.split("=", 1) for label in labels)
+    extra = as_mapping((label.partition("=")[::2] for label in labels), option="--label")
 
     async def send() -> str:
         async with Registries(registry) as registries:
-            return str(await push_catalog(registries, loaded, image, base=base, labels=extra))
+            return str(
+                await push_catalog(
+                    registries,
+                    loaded,
+                    image,
+                    base=base or OPM_IMAGE,
+                    labels=extra,
+                    overwrite=overwrite,
+                )
+            )
 
     loaded = _open_valid(reference, registry)
+    findings = ignoring(size_findings(loaded), ignore)
+    if has_errors(findings):
+        message = "upstream OLM could not install from the catalog, so it was not pushed"
+        raise OlmkitError(message, findings=findings)
     pinned = progress.run(send())
     if output_format == "json":
-        output.print_json({"image": pinned})
+        output.print_json({"image": pinned, "findings": [item.to_json() for item in findings]})
     else:
+        output.print_findings(findings, err=True)
         output.echo(pinned)
 
 

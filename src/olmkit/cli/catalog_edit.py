@@ -9,7 +9,7 @@ import click
 
 from olmkit.cli import output, progress
 from olmkit.cli.catalog_options import JOBS, render_options
-from olmkit.cli.options import examples, output_option
+from olmkit.cli.options import examples, ignore_option, output_option
 from olmkit.cli.registry import registry_options
 from olmkit.findings import Finding, has_errors
 
@@ -50,6 +50,10 @@ _default_channel = click.option(
     metavar="N",
     help="How many processes parse bundles. Default: one for each core, up to 4.",
 )
+@click.option(
+    "--overwrite", is_flag=True, help="Drop what a package's file has and its bundles do not give."
+)
+@ignore_option("Write the catalog in spite of the errors with this id.")
 @render_options
 @output_option()
 def build(
@@ -57,25 +61,36 @@ def build(
     output_dir: Path,
     format_: "Format",
     jobs: int,
+    overwrite: bool,
+    ignore: list[str],
     options: "RenderOptions",
     output_format: str,
 ) -> None:
     """Build a file-based catalog from package folders.
 
     A PATH is a bundle, a package or a folder of packages. Upgrade edges follow the `updateGraph`
-    of each package's ci.yaml. A broken bundle is reported and left out, and the rest is built.
+    of each package's ci.yaml. After an error nothing is written; `--ignore bundle-invalid` leaves
+    a broken bundle out, and builds the rest.
     """
     from olmkit.catalog.build import build_catalog
+    from olmkit.catalog.rebuild import CONTENT_DROPPED
 
+    accepted = [*ignore, CONTENT_DROPPED] if overwrite else ignore
     with progress.showing_progress():
-        built = build_catalog(paths, output_dir, format_=format_, options=options, jobs=jobs)
+        built = build_catalog(
+            paths, output_dir, format_=format_, options=options, jobs=jobs, ignore=accepted
+        )
     if output_format == "json":
         output.print_json(built.to_json())
     else:
         output.print_findings(built.findings)
         bundles = output.count(sum(built.packages.values()), "bundle")
         size = [output.count(len(built.packages), "package"), bundles]
-        print_verdict(f"Built {output_dir}", size, built.findings)
+        if built.passed:
+            print_verdict(f"Built {output_dir}", size, built.findings)
+        else:
+            print_verdict("Nothing was written", [], built.findings)
+            output.echo("Correct the errors, or accept them with --ignore ID.")
     sys.exit(0 if built.passed else 1)
 
 
@@ -102,6 +117,7 @@ def build(
 )
 @click.option("--replaces", metavar="NAME", help="The bundle to replace, whatever the CSV says.")
 @click.option("--overwrite", is_flag=True, help="Replace a different bundle of the same name.")
+@ignore_option()
 @render_options
 @output_option()
 @registry_options
@@ -113,6 +129,7 @@ def add(
     mode: str | None,
     replaces: str | None,
     overwrite: bool,
+    ignore: list[str],
     options: "RenderOptions",
     output_format: str,
     registry: "RegistryOptions",
@@ -131,6 +148,7 @@ def add(
             replaces=replaces,
             overwrite=overwrite,
             options=options,
+            ignore=ignore,
         )
     _print_edited(edited, output_format)
 
@@ -167,7 +185,8 @@ def remove(
     """
     from olmkit.catalog import edit
 
-    edited = edit.remove(root, names, channels=channels, default_channel=default_channel)
+    with progress.showing_progress():
+        edited = edit.remove(root, names, channels=channels, default_channel=default_channel)
     _print_edited(edited, output_format)
 
 
@@ -184,6 +203,7 @@ def _print_edited(edited: "Edited", output_format: str) -> None:
     if output_format == "json":
         output.print_json(edited.to_json())
         return
+    output.print_findings(edited.findings, err=True)
     for change in edited.changes or ["nothing to change"]:
         output.echo(output.plain(change))
     for path in edited.files:

@@ -1,6 +1,6 @@
 """Options and help conventions that commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import click
@@ -17,6 +17,15 @@ def duration(text: str | float) -> float:
         return parse_duration(text) if isinstance(text, str) else text
     except InputError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def as_mapping(pairs: Iterable[tuple[str, str]], *, option: str | None = None) -> dict[str, str]:
+    """The KEY=VALUE pairs of a repeatable option. A key may not have two values."""
+    mapping: dict[str, str] = {}
+    for key, value in pairs:
+        if mapping.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key} is given two different values", param_hint=option)
+    return mapping
 
 
 def examples(*commands: str) -> str:

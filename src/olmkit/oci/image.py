@@ -2,15 +2,18 @@
 
 import asyncio
 import hashlib
+import json
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
-from olmkit import cache, events, tasks
+from olmkit import cache, events, files, tasks
 from olmkit.errors import InputError
+from olmkit.findings import Finding
 from olmkit.objects import Object, dig
 from olmkit.oci import layers
 from olmkit.oci import manifest as manifests
@@ -74,11 +77,11 @@ async def pull(
 ) -> Path:
     """The image's root, with the paths under `only` or all, as a folder of the cache.
 
-    The folder appears whole or not at all. Do not change it.
+    The folder appears whole or not at all, and is unpacked again if it has lost a file.
     """
     key = msgspec.json.encode([[layer.digest for layer in image.layers], only])
-    root = cache.folder("images") / hashlib.sha256(key).hexdigest()[:32]
-    if root.exists():
+    root = cache.private_folder("images") / hashlib.sha256(key).hexdigest()[:32]
+    if await asyncio.to_thread(_is_whole, root):
         return root
     size = sum(layer.size for layer in image.layers)
     if size > limit:
@@ -96,16 +99,32 @@ async def pull(
 
 
 def _unpack_whole(blobs: Sequence[Path], root: Path, only: Sequence[str], limit: int) -> None:
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=root.parent, prefix=".") as scratch:
+    with tempfile.TemporaryDirectory(dir=root.parent, prefix=f".{root.name}-") as scratch:
         draft = Path(scratch, "root")
-        draft.mkdir()
+        draft.mkdir(0o700)
         layers.unpack(blobs, draft, only=only, limit=limit)
+        files.write(root.with_suffix(".json"), _listing(draft), private=True)
+        if root.exists() and not _is_whole(root):
+            with suppress(FileNotFoundError):
+                root.rename(Path(scratch, "damaged"))
         try:
             draft.rename(root)
         except OSError:
             if not root.exists():  # else another process has just finished the same work
                 raise
+
+
+def _is_whole(root: Path) -> bool:
+    """Whether the folder has the files that were listed beside it when it was unpacked."""
+    with suppress(OSError):
+        return root.is_dir() and root.with_suffix(".json").read_bytes() == _listing(root)
+    return False
+
+
+def _listing(root: Path) -> bytes:
+    found = (path for path in root.rglob("*") if path.is_file())
+    sizes = sorted((path.relative_to(root).as_posix(), path.stat().st_size) for path in found)
+    return json.dumps({"format": 1, "sizes": sizes}).encode()
 
 
 async def push(
@@ -116,11 +135,13 @@ async def push(
     labels: Mapping[str, str],
     base: Image | None = None,
     settings: Mapping[str, object] | None = None,
+    objection: Callable[[Image], str | None] | None = None,
 ) -> Reference:
     """Push `contents`, keyed by relative path, as one layer on `base` or on nothing.
 
     `settings` override the image's run configuration, such as `Cmd`. The same input gives the
-    same digest, by which the returned reference is pinned.
+    same digest, by which the returned reference is pinned. If the tag names another image and
+    `objection` describes that, nothing is pushed.
     """
     reference = Reference.parse(image)
     if reference.digest:
@@ -136,6 +157,9 @@ async def push(
         config = manifests.describe(manifests.CONFIG, content)
         blobs = [*inherited, layer, config]
         own: dict[str, bytes | Path] = {layer.digest: archive, config.digest: content}
+        manifest = Manifest(2, manifests.IMAGE, config, [*map(_as_oci, inherited), layer])
+        if objection and await registries.has_tag(reference):
+            await _guard_tag(registries, reference, manifest, objection)
 
         with events.task(
             f"Pushing {reference}", total=sum(b.size for b in blobs), unit="bytes"
@@ -147,10 +171,27 @@ async def push(
                     )
                     await registries.put_blob(reference, blob, source)
                 task.advance(blob.size)
-    stack = [*map(_as_oci, inherited), layer]
-    return reference.pinned(
-        await registries.put_manifest(reference, Manifest(2, manifests.IMAGE, config, stack))
-    )
+    return reference.pinned(await registries.put_manifest(reference, manifest))
+
+
+async def _guard_tag(
+    registries: Registries,
+    reference: Reference,
+    manifest: Manifest,
+    objection: Callable[[Image], str | None],
+) -> None:
+    async with Registries(replace(registries.options, mirrors={})) as direct:
+        tagged = await inspect(direct, str(reference))
+    is_same = tagged.digest == manifests.digest_of(msgspec.json.encode(manifest))
+    if not is_same and (what := objection(tagged)):
+        finding = Finding(
+            "tag-in-use",
+            "error",
+            f"{reference} already names {what}, so nothing was pushed",
+            evidence=[str(reference.pinned(tagged.digest))],
+            remedy="Push to a new tag, or pass --overwrite to change what this one's users get.",
+        )
+        raise RegistryError.of(finding)
 
 
 def _empty_config(platform: str) -> Object:

@@ -47,11 +47,13 @@ def auth_files() -> list[Path]:
     ]
 
 
-async def find_login(reference: Reference, pull_secrets: Sequence[Object] = ()) -> Login | None:
+async def find_login(
+    reference: Reference, pull_secrets: Sequence[Object] = (), *, own_logins: bool = True
+) -> Login | None:
     for secret in pull_secrets:  # a cluster's Secret never gets to name a program to run
         if login := _stored(reference, secret, "a pull secret"):
             return login
-    for origin, config in _configs():
+    for origin, config in _configs() if own_logins else ():
         server = _HUB_LOGIN if reference.host == DOCKER_HUB else reference.host
         if helper := dig(config, "credHelpers", server) or dig(
             config, "credHelpers", reference.host

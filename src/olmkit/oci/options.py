@@ -20,6 +20,8 @@ class RegistryOptions:
     """The image to take from a multi-platform index."""
     pull_secrets: Sequence[Object] = field(default=(), repr=False)
     """Docker config documents, which come before the user's auth files."""
+    own_logins: bool = True
+    """Whether the user's auth files and credential helpers are used, besides `pull_secrets`."""
 
     def mirrored(self, reference: Reference) -> Reference:
         prefix = max(filter(reference.is_under, self.mirrors), key=len, default=None)

@@ -1,10 +1,13 @@
 """Manifests and blobs over the OCI distribution API. All content is checked against its digest."""
 
+import asyncio
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Self
 
+import aiohttp
 import msgspec
 from yarl import URL
 
@@ -18,6 +21,7 @@ from olmkit.oci.transport import Transport
 
 MAX_MANIFEST_BYTES = 4 << 20
 MAX_BLOB_BYTES = 4 << 30
+_ACCEPT = {"Accept": ", ".join(manifests.ACCEPTED)}
 
 
 class Registries:
@@ -37,10 +41,10 @@ class Registries:
         """The manifest or index that a reference names, and its digest."""
         reference = self.options.mirrored(reference)
         url = self._transport.url(reference, f"manifests/{reference.version}")
-        accept = {"Accept": ", ".join(manifests.ACCEPTED)}
-        async with self._transport.request(reference, "GET", url, headers=accept) as reply:
-            what = f"the manifest of {reference}"
-            content = await http.read_body(reply, limit=MAX_MANIFEST_BYTES, what=what)
+        read = partial(
+            http.read_body, limit=MAX_MANIFEST_BYTES, what=f"the manifest of {reference}"
+        )
+        content = await self._transport.download(reference, url, read, headers=_ACCEPT)
         digest = manifests.digest_of(content, reference.digest.partition(":")[0] or "sha256")
         if reference.digest not in ("", digest):
             raise _corrupt(reference, reference.digest)
@@ -61,8 +65,8 @@ class Registries:
     ) -> Path:
         """The blob's file in the cache. Only a whole, verified blob ever has that name."""
         algorithm, _, expected = blob.digest.partition(":")
-        path = cache.folder("blobs") / algorithm / expected
-        if path.exists() and path.stat().st_size == blob.size:
+        path = cache.private_folder("blobs") / algorithm / expected
+        if path.is_file() and await asyncio.to_thread(_checksum, path, algorithm) == expected:
             advance(blob.size)
             return path
         if blob.size > MAX_BLOB_BYTES:
@@ -71,24 +75,39 @@ class Registries:
             )
         reference = self.options.mirrored(reference)
         url = self._transport.url(reference, f"blobs/{blob.digest}")
-        checksum, size = hashlib.new(algorithm), 0
-        as_stored = {"Accept-Encoding": "identity"}
-        async with self._transport.request(reference, "GET", url, headers=as_stored) as reply:
-            with files.replacing(path) as stream:
+        shown = 0
+
+        async def save(reply: aiohttp.ClientResponse) -> None:
+            nonlocal shown
+            checksum, size = hashlib.new(algorithm), 0
+            with files.replacing(path, private=True) as stream:
                 async for chunk in reply.content.iter_any():
                     size += len(chunk)
                     if size > blob.size:
                         break
                     checksum.update(chunk)
                     stream.write(chunk)
-                    advance(len(chunk))
+                    advance(max(size - shown, 0))  # a second try counts no byte twice
+                    shown = max(size, shown)
                 if size != blob.size or checksum.hexdigest() != expected:
                     raise _corrupt(reference, blob.digest)
+
+        as_stored = {"Accept-Encoding": "identity"}
+        await self._transport.download(reference, url, save, headers=as_stored)
         return path
 
     async def has_blob(self, reference: Reference, blob: Descriptor) -> bool:
-        url = self._transport.url(reference, f"blobs/{blob.digest}")
-        async with self._transport.request(reference, "HEAD", url, missing_ok=True) as reply:
+        return await self._has(reference, f"blobs/{blob.digest}")
+
+    async def has_tag(self, reference: Reference) -> bool:
+        return await self._has(reference, f"manifests/{reference.version}")
+
+    async def _has(self, reference: Reference, path: str) -> bool:
+        """Whether the repository that is being pushed to has this. No mirror is asked."""
+        url = self._transport.url(reference, path)
+        async with self._transport.request(
+            reference, "HEAD", url, headers=_ACCEPT, missing_ok=True, pushing=True
+        ) as reply:
             return reply.status != 404
 
     async def put_blob(self, reference: Reference, blob: Descriptor, content: bytes | Path) -> None:
@@ -109,6 +128,11 @@ class Registries:
         headers = {"Content-Type": manifest.media_type}
         async with self._transport.request(reference, "PUT", url, headers=headers, body=content):
             return manifests.digest_of(content)
+
+
+def _checksum(path: Path, algorithm: str) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, algorithm).hexdigest()
 
 
 def _corrupt(reference: Reference, digest: str) -> RegistryError:

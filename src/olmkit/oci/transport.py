@@ -2,10 +2,10 @@
 
 import re
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
@@ -18,6 +18,8 @@ from olmkit.oci.failures import RegistryError, access_error
 from olmkit.oci.logins import Login, auth_files, find_login
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import DOCKER_HUB, Reference
+
+T = TypeVar("T")
 
 _PATIENCE = 5
 _CERTIFICATE_FOLDERS = (
@@ -56,11 +58,13 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         body: bytes | Path | None = None,
         missing_ok: bool = False,
+        pushing: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful answer.
 
         Credentials go to the registry's own origin alone, and aiohttp drops them on a redirect
-        that leaves it.
+        that leaves it. `pushing` marks a read that is part of a push: a repository that does not
+        exist yet may refuse a token that is only for pulling.
         """
         home = self.url(reference, "").origin()
         backoff, challenged = http.Backoff(_PATIENCE), False
@@ -76,9 +80,8 @@ class Transport:
                     )
                     if reply.status == 401 and reply.url.origin() == home and not challenged:
                         challenged = True
-                        await self._authorize(
-                            reference, reply, pushing=method not in ("GET", "HEAD")
-                        )
+                        writes = pushing or method not in ("GET", "HEAD")
+                        await self._authorize(reference, reply, pushing=writes)
                         continue
                 except (aiohttp.ClientError, TimeoutError) as error:
                     if _is_passing(error) and await backoff.pause():
@@ -93,6 +96,26 @@ class Transport:
                         raise await self._refusal(reference, reply)
                 except (aiohttp.ClientError, TimeoutError) as error:
                     raise self._unreachable(reference, error) from error
+
+    async def download(
+        self,
+        reference: Reference,
+        url: URL,
+        read: Callable[[aiohttp.ClientResponse], Awaitable[T]],
+        *,
+        headers: Mapping[str, str],
+    ) -> T:
+        """What `read` makes of the answer. It is called anew if the body is cut off."""
+        backoff = None
+        while True:
+            async with self.request(reference, "GET", url, headers=headers) as reply:
+                try:
+                    return await read(reply)
+                except http.DROPPED:
+                    # The patience starts at the first break, which may come late in a large layer.
+                    backoff = backoff or http.Backoff(_PATIENCE)
+                    if not await backoff.pause():
+                        raise
 
     def _send(self, reference: Reference, method: str, url: URL, **options: Any) -> Any:
         tls = False if self.options.skip_tls_verify else self._trust(reference.host)
@@ -117,7 +140,9 @@ class Transport:
         self, reference: Reference, refusal: aiohttp.ClientResponse, *, pushing: bool
     ) -> None:
         if reference.name not in self._logins:
-            self._logins[reference.name] = await find_login(reference, self.options.pull_secrets)
+            self._logins[reference.name] = await find_login(
+                reference, self.options.pull_secrets, own_logins=self.options.own_logins
+            )
         login = self._logins[reference.name]
         scheme, _, rest = refusal.headers.get("WWW-Authenticate", "").partition(" ")
         if scheme.lower() == "bearer":
@@ -165,12 +190,16 @@ class Transport:
         text = await reply.content.read(1 << 16)
         said = f"HTTP {reply.status} {_complaint(text) or reply.reason}"
         log_in = f"podman login {reference.host}  # or docker login, or set REGISTRY_AUTH_FILE"
+        places = ", ".join(map(str, auth_files()))
+        if not self.options.own_logins:
+            log_in = f"Name a pull secret that has a login for {reference.host}."
+            places = "the pull secrets"
         login = self._logins.get(reference.name)
         if reply.status in (401, 403) and login:
             problem = f"the registry refused the credentials from {login.origin} for this image"
             return access_error(reference, problem, log_in, said)
         if reply.status in (401, 403):
-            looked = f"no login for {reference.host} in {', '.join(map(str, auth_files()))}"
+            looked = f"no login for {reference.host} in {places}"
             problem = "the registry wants credentials, or has no such repository"
             return access_error(reference, problem, log_in, said, looked)
         if reply.status == 404:

@@ -34,7 +34,7 @@ def load_argument(path: Path, *, limit: int = files.MAX_FILE_BYTES) -> list[Docu
 
 def parse(data: bytes | str, *, file: str) -> list[Document]:
     """The documents that are not empty. `file` names the data in errors."""
-    text = data if isinstance(data, str) else _decode(data, file)
+    text = data if isinstance(data, str) else decode(data, file=file)
     if not text.startswith(("{", "["), _skip_blanks(text, 0)):
         return _parse_yaml(text, file)
     try:
@@ -66,7 +66,8 @@ def load_objects(documents: Iterable[Document]) -> Iterator[Document]:
             yield document
 
 
-def _decode(data: bytes, file: str) -> str:
+def decode(data: bytes, *, file: str) -> str:
+    """Text in UTF-8, UTF-16 or UTF-32, without its byte-order mark."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -1,13 +1,15 @@
 """Changing a YAML document in place, so that its comments, order and quoting survive."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from difflib import SequenceMatcher
 from textwrap import indent
 from typing import Any, NamedTuple
 
-from yaml import CollectionNode, MappingNode, Node
+from yaml import CBaseLoader, CollectionNode, MappingNode, Node, YAMLError, scan
 
-from olmkit import yamlio
+from olmkit.yamlio.writer import dump
 
 
 class Splice(NamedTuple):
@@ -22,6 +24,28 @@ def splices(text: str, node: Node, old: Any, new: Any) -> Iterator[Splice]:
         yield from _mapping(text, node, old, new)
     else:
         yield from _sequence(text, node, old, new)
+
+
+def applied(text: str, edits: Iterable[Splice]) -> str:
+    """The text after the edits, whose lines end as its own do."""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    parts, position = [], 0
+    for start, end, replacement in sorted(edits, key=lambda edit: edit[:2]):
+        parts += [text[position:start], replacement.replace("\n", newline)]
+        position = end
+    return "".join(parts) + text[position:]
+
+
+def comments(text: str) -> list[str]:
+    """The comments of valid YAML or JSON. They are what lies between the tokens."""
+    if not re.search(r"(?:^|\s)#", text):
+        return []
+    found, end = [], 0
+    with suppress(YAMLError):  # JSON that is not YAML, and so has none
+        for token in scan(text, Loader=CBaseLoader):
+            found += re.findall(r"#[^\r\n]*", text[end : token.start_mark.index])
+            end = max(end, token.end_mark.index)
+    return found
 
 
 def is_block(node: Node) -> bool:
@@ -78,4 +102,4 @@ def _identity(item: Any) -> str:
 
 
 def _block(value: Any, margin: str) -> str:
-    return indent(yamlio.dump(value), margin)
+    return indent(dump(value), margin)
