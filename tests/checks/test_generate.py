@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,9 +8,10 @@ from olmkit import yamlio
 from olmkit.api import csv as csvs
 from olmkit.bundle.discover import load_package
 from olmkit.bundle.generate.bundle import Settings, generate_bundle
+from olmkit.bundle.generate.plan import write_generated
 from olmkit.bundle.load import load_bundle
 from olmkit.checks.validate import validate
-from olmkit.errors import InputError
+from olmkit.errors import InputError, OlmkitError
 from tests import builders
 from tests.checks.edits import GONE, edited, manifest, verdict
 from tests.support import olmkit, olmkit_json
@@ -36,11 +38,11 @@ def in_a_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def generate(*objects, **settings):
+def generate(*objects, ignore=(), **settings):
     documents = yamlio.parse(yamlio.dump_all(objects), file="input")
     settings = {"package": "widget", "version": "1.0.0"} | settings
-    generated = generate_bundle(documents, Settings(**settings))
-    generated.write()
+    make = partial(generate_bundle, documents, Settings(**settings))
+    generated = write_generated(Path("bundle"), make, ignore=ignore)
     return load_bundle(Path("bundle")), generated.findings
 
 
@@ -153,7 +155,6 @@ def test_variables_give_related_images_and_the_watched_namespaces():
             "imagePullSecrets",
         ),
         (binding(role="view"), "ClusterRole view"),
-        (manifest("ValidatingWebhookConfiguration", webhooks=[{"name": "a.b.c"}]), "a.b.c"),
         (builders.csv(owns=[builders.crd()]), "widgets.example.com"),
     ],
 )
@@ -193,16 +194,143 @@ def test_a_bundle_can_replace_the_one_that_it_overwrites_and_be_made_again():
         assert generate(DEPLOYMENT, replaces="bundle")[0].entry.replaces == "widget.v0.9.0"
 
 
-def test_a_second_run_keeps_hand_made_things_and_names_stale_files():
-    generate(DEPLOYMENT, manifest("ConfigMap"), channels=["stable"])
-    with Path("bundle/metadata/annotations.yaml").open("a") as file:
-        file.write("  com.redhat.openshift.versions: v4.14\n")
+def refusal(*objects, **settings):
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    with pytest.raises(OlmkitError) as caught:
+        generate(*objects, **settings)
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+    return [f.id for f in caught.value.findings if f.severity == "error"]
+
+
+def append(path, text):
+    with Path(path).open("a") as file:
+        file.write(text)
+
+
+CONVERTED = {"strategy": "Webhook", "webhook": {"clientConfig": {"service": {"name": "gone"}}}}
+
+
+@pytest.mark.parametrize(
+    "obj",
+    [
+        manifest("ValidatingWebhookConfiguration", webhooks=[{"name": "a.b.c"}]),
+        edited(builders.crd(), {"spec/conversion": CONVERTED}),
+        binding(role="missing"),
+        binding("RoleBinding", role="missing"),
+    ],
+)
+def test_a_dropped_webhook_or_role_is_an_error_unless_accepted(obj):
+    assert refusal(DEPLOYMENT, obj) == ["left-out"]
+    assert not Path("bundle").exists()
+    assert [f.ignored for f in generate(DEPLOYMENT, obj, ignore=["left-out"])[1]] == [True]
+
+
+def test_roles_of_one_name_in_two_namespaces_both_count():
+    objects = []
+    for namespace in ("a", "b"):
+        where, rules = {"metadata/namespace": namespace}, [RULES[0] | {"resources": [namespace]}]
+        objects.append(edited(manifest("Role", RBAC, "reader", rules=rules), where))
+        objects.append(edited(binding("RoleBinding"), where | {"roleRef/kind": "Role"}))
+    [granted] = csvs.permissions(generate(DEPLOYMENT, *objects)[0].csv, "permissions")
+    assert [rule["resources"] for rule in granted["rules"]] == [["a"], ["b"]]
+
+
+def test_a_missing_separator_is_refused_with_its_line():
+    joined = yamlio.dump(builders.crd()) + yamlio.dump(DEPLOYMENT)
+    done = olmkit("bundle", "generate", "--package", "widget", input=joined, expect=2)
+    line = yamlio.dump(builders.crd()).count("\n") + 1
+    assert f"stdin:{line}: " in done.stderr
+    assert "is a --- missing" in done.stderr
+    assert not list(Path().iterdir())
+
+
+def test_a_second_run_removes_its_own_files_and_keeps_all_that_is_hand_made():
+    generate(DEPLOYMENT, manifest("ConfigMap"), channels=["stable"], default_channel="stable")
+    append("bundle/metadata/annotations.yaml", "  # Why.\n  com.redhat.openshift.versions: v4.14\n")
+    append("bundle.Dockerfile", "LABEL team=a\nCOPY LICENSE /licenses/\n")
+    builders.write_yaml(
+        Path("bundle/manifests/mine_v1_secret.yaml"), manifest("Secret", name="mine")
+    )
     bundle, findings = generate(DEPLOYMENT)
-    assert bundle.channels == ("stable",)
-    assert "LABEL com.redhat.openshift.versions=v4.14\n" in Path("bundle.Dockerfile").read_text()
-    assert [(f.id, Path(f.file).name) for f in findings] == [
-        ("file-not-generated", "extra_v1_configmap.yaml")
-    ]
+    assert (bundle.channels, kinds(bundle)) == (("stable",), ["Secret"])
+    assert [(f.id, f.severity) for f in findings] == [("file-not-generated", "warning")]
+    generate(DEPLOYMENT, channels=["fast"])
+    assert "# Why.\n" in Path("bundle/metadata/annotations.yaml").read_text()
+    text = Path("bundle.Dockerfile").read_text()
+    for line in ("openshift.versions=v4.14", "team=a", "LICENSE /licenses/", "channels.v1=fast"):
+        assert text.count(f"{line}\n") == 1
+    assert "stable" not in text
+
+
+@pytest.mark.parametrize(
+    "doubt",
+    [
+        lambda: append("bundle/manifests/extra_v1_configmap.yaml", "data: {by: hand}\n"),
+        lambda: Path("bundle/.olmkit-generated.json").unlink(),
+    ],
+)
+def test_a_leftover_that_may_hold_somebodys_work_is_neither_deleted_nor_shipped_unasked(doubt):
+    generate(DEPLOYMENT, manifest("ConfigMap"))
+    doubt()
+    assert refusal(DEPLOYMENT) == ["file-not-generated"]
+    generate(DEPLOYMENT, ignore=["file-not-generated"])
+    assert kinds(generate(DEPLOYMENT)[0]) == ["ConfigMap"]
+    assert refusal(DEPLOYMENT, manifest("ConfigMap", data={"a": "b"})) == ["file-not-generated"]
+
+
+def test_a_scorecard_that_left_the_input_leaves_the_bundle():
+    generate(DEPLOYMENT, manifest("Configuration", "scorecard.operatorframework.io/v1alpha3"))
+    assert "COPY bundle/tests/scorecard" in Path("bundle.Dockerfile").read_text()
+    generate(DEPLOYMENT)
+    assert not Path("bundle/tests").exists()
+    for path in ("bundle.Dockerfile", "bundle/metadata/annotations.yaml"):
+        assert "scorecard" not in Path(path).read_text()
+
+
+def test_unreadable_annotations_are_not_overwritten():
+    generate(DEPLOYMENT)
+    append("bundle/metadata/annotations.yaml", "  mine: [\n")
+    refusal(DEPLOYMENT)
+
+
+def test_the_dockerfile_of_another_bundle_is_kept():
+    generate(DEPLOYMENT)
+    before = Path("bundle.Dockerfile").read_text()
+    _, [finding] = generate(DEPLOYMENT, output_dir=Path("next"))
+    assert (finding.id, Path("bundle.Dockerfile").read_text()) == ("dockerfile-kept", before)
+    assert "COPY manifests /manifests/" in Path("next/bundle.Dockerfile").read_text()
+
+
+@pytest.mark.parametrize(
+    ("version", "epoch", "date"),
+    [("0.9.0", "", "2020-01-01"), ("1.0.0", "", None), ("1.0.0", "86400", "1970-01-02T00:00:00Z")],
+)
+def test_the_date_of_another_release_is_not_shipped(monkeypatch, version, epoch, date):
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", epoch)
+    base = edited(
+        builders.csv(version="0.9.0"), {"metadata/annotations": {"createdAt": "2020-01-01"}}
+    )
+    assert (
+        generate(base, version=version)[0].csv["metadata"]["annotations"].get("createdAt") == date
+    )
+
+
+@pytest.mark.parametrize(
+    ("shown", "run", "expected"),
+    [
+        ("a.io:5000/op:1", ["a.io:5000/proxy:1", "a.io:5000/op:2"], "a.io:5000/op:2"),
+        ("a.io/old:1", ["a.io/op:2"], "a.io/op:2"),
+        ("a.io/old:1", ["a.io/proxy:1", "a.io/op:2"], None),
+        ("a.io/op:2", ["a.io/op:1", "a.io/op:2"], "a.io/op:2"),
+    ],
+)
+def test_container_image_names_an_image_that_is_run(shown, run, expected):
+    base = edited(
+        builders.csv(version="0.9.0"), {"metadata/annotations": {"containerImage": shown}}
+    )
+    containers = [{"name": f"c{index}", "image": image} for index, image in enumerate(run)]
+    bundle, _ = generate(base, edited(DEPLOYMENT, {"spec/template/spec/containers": containers}))
+    assert bundle.csv["metadata"]["annotations"].get("containerImage") == expected
 
 
 def test_stdin_and_a_folder_give_the_same_bytes():
@@ -240,3 +368,7 @@ def test_the_old_format_is_converted():
         ("fast",),
     ]
     assert validate("new").passed
+    Path("new/1.0.0/manifests/csv.yaml").write_text("# mine\n")
+    again = olmkit("bundle", "generate", "--input-dir", "old", "--output-dir", "new", expect=1)
+    assert "file-not-generated" in again.stderr
+    assert Path("new/1.0.0/manifests/csv.yaml").read_text() == "# mine\n"

@@ -77,3 +77,23 @@ def test_opm_renders_a_pushed_bundle(tmp_path, host):
     command = ["opm", "render", "--use-http", f"{host}/rendered:1"]
     blob = json.loads(subprocess.run(command, capture_output=True, check=True, cwd=tmp_path).stdout)
     assert (blob["package"], blob["name"]) == ("widget", "widget.v1.0.0")
+
+
+def test_a_faulty_bundle_is_pushed_only_if_its_error_is_accepted(tmp_path, host):
+    folder = write(tmp_path / "bundle", {f"{CONTAINER}/image": GONE})
+    command = "bundle", "push", folder, f"{host}/faulty:1", "--use-http"
+    findings = olmkit_json(*command, expect=1)["findings"]
+    olmkit("bundle", "validate", f"{host}/faulty:1", "--use-http", expect=1)
+    pushed = olmkit_json(*command, "--ignore", ",".join(item["id"] for item in findings))
+    assert [item["ignored"] for item in pushed["findings"]] == [True] * len(findings)
+
+
+def test_a_tag_of_a_release_moves_only_with_overwrite(tmp_path, host):
+    first, second = write(tmp_path / "a"), write(tmp_path / "b", {"spec/description": "Other."})
+    released = push(first, f"{host}/tags:1")
+    assert push(first, f"{host}/tags:1") == released
+    command = "bundle", "push", second, f"{host}/tags:1", "--use-http"
+    [finding] = olmkit_json(*command, "--image-mirror", f"{host}={host}/x", expect=1)["findings"]
+    assert (finding["id"], finding["evidence"]) == ("tag-in-use", [released])
+    assert olmkit(*command, "--overwrite").stdout.strip() != released
+    assert push(first, f"{host}/tags:latest") != push(second, f"{host}/tags:latest")

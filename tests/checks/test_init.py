@@ -2,6 +2,7 @@ import pytest
 
 from olmkit import yamlio
 from olmkit.api.csv import supported_modes
+from olmkit.bundle.generate.plan import write_generated
 from olmkit.bundle.load import load_bundle
 from olmkit.bundle.scaffold import scaffold
 from olmkit.checks.validate import validate
@@ -10,13 +11,17 @@ from tests.checks.edits import manifest
 from tests.support import olmkit, olmkit_json
 
 
+def init(folder, **options):
+    write_generated(folder / "bundle", lambda: scaffold(folder, **options))
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("name", ["widget-operator", "My Redis", "3scale", "yes", "123"])
 def test_any_folder_gets_packaging_with_no_finding(tmp_path, name):
-    scaffold(tmp_path / name).write()
+    init(tmp_path / name)
     assert validate(tmp_path / name / "bundle").findings == ()
 
 
@@ -29,7 +34,7 @@ def test_the_new_bundle_passes_the_test_that_its_workflow_runs(tmp_path):
 
 
 def test_generate_reproduces_the_first_bundle(tmp_path):
-    scaffold(tmp_path, package="widget").write()
+    init(tmp_path, package="widget")
     before = contents(tmp_path)
     olmkit("bundle", "generate", "--input-dir", "deploy", "-v", "0.1.0", cwd=tmp_path)
     assert contents(tmp_path) == before
@@ -48,10 +53,10 @@ def test_existing_manifests_are_packaged(tmp_path):
 
 
 def test_it_finishes_an_interrupted_run_but_overwrites_nothing(tmp_path):
-    scaffold(tmp_path, package="widget").write()
+    init(tmp_path, package="widget")
     whole = contents(tmp_path)
     (tmp_path / "bundle.Dockerfile").unlink()
-    scaffold(tmp_path, package="widget").write()
+    init(tmp_path, package="widget")
     assert contents(tmp_path) == whole
     (tmp_path / "deploy" / "crd.yaml").write_text("# mine\n")
     assert "crd.yaml: exists" in olmkit("init", tmp_path, "--package", "widget", expect=2).stderr

@@ -11,6 +11,7 @@ import pytest
 from olmkit import yamlio
 from olmkit.api import csv as csvs
 from olmkit.bundle.generate.bundle import Settings, generate_bundle
+from olmkit.bundle.generate.plan import write_generated
 from olmkit.bundle.load import load_bundle
 from olmkit.checks.diff import diff
 from olmkit.checks.validate import validate
@@ -150,7 +151,7 @@ def test_a_corpus_bundle_survives_being_taken_apart(tmp_path, name):
         output_dir=tmp_path / "bundle",
     )
     documents = yamlio.parse(json.dumps(taken_apart(original)), file="parts")
-    generate_bundle(documents, settings).write()
+    write_generated(tmp_path, lambda: generate_bundle(documents, settings), ignore=["left-out"])
     again = load_bundle(tmp_path / "bundle")
     assert rights(again) == rights(original)
     (before, extras_before), (after, extras_after) = meaning(original), meaning(again)
@@ -164,6 +165,8 @@ def test_a_corpus_bundle_survives_being_taken_apart(tmp_path, name):
             "alm-examples"
         ]
     assert csvs.deployments(after) == csvs.deployments(before)
+    for csv in (before, after):  # generating corrects one that names an image which is not run
+        csv["metadata"].get("annotations", {}).pop("containerImage", None)
     assert after["metadata"] == before["metadata"]
     # Generating may add to these: each served version, each RELATED_IMAGE_ variable.
     for items in (lambda c: csvs.crds(c, "owned"), lambda c: c["spec"].get("relatedImages", [])):
@@ -204,6 +207,6 @@ def test_operator_sdks_samples_give_their_committed_bundles(tmp_path, sample):
         load_bundle(ours).metadata.annotations.value
         == load_bundle(theirs).metadata.annotations.value
     )
-    assert {p.relative_to(ours) for p in ours.rglob("*")} == {
+    assert {p.relative_to(ours) for p in ours.rglob("[!.]*")} == {
         p.relative_to(theirs) for p in theirs.rglob("*")
     }

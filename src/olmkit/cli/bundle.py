@@ -10,8 +10,17 @@ import click
 
 from olmkit.cli import output
 from olmkit.cli.bundle_generate import generate
-from olmkit.cli.options import examples, ignore_option, output_option, strict_option, together
+from olmkit.cli.options import (
+    as_mapping,
+    examples,
+    ignore_option,
+    output_option,
+    strict_option,
+    together,
+)
 from olmkit.cli.registry import registry_options
+from olmkit.errors import OlmkitError
+from olmkit.findings import has_errors, ignoring
 from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
@@ -30,7 +39,7 @@ def _pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> di
     pairs = [pair.partition("=") for value in values for pair in value.split(",")]
     if not all(sign for _, sign, _ in pairs):
         raise click.BadParameter("write it as KEY=VALUE, such as k8s-version=1.34")
-    return {key: value for key, _, value in pairs}
+    return as_mapping((key, value) for key, _, value in pairs)
 
 
 _verdict_options: Callable[[Callable[..., Any]], Callable[..., Any]] = together(
@@ -132,20 +141,39 @@ def diff(old: str, new: str, output_format: str, **options: Any) -> None:
 @bundle.command(epilog=examples("olmkit bundle push ./bundle quay.io/example/widget-bundle:v1.0.0"))
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.argument("image", metavar="REF")
+@click.option("--overwrite", is_flag=True, help="Move the tag even if it names another image.")
+@ignore_option("Push in spite of the errors with this id.")
 @registry_options
 @output_option()
-def push(folder: Path, image: str, registry: RegistryOptions, output_format: str) -> None:
-    """Push a bundle as an image, with no container engine.
+def push(
+    folder: Path,
+    image: str,
+    overwrite: bool,
+    ignore: list[str],
+    registry: RegistryOptions,
+    output_format: str,
+) -> None:
+    """Validate a bundle and push it as an image, with no container engine.
 
     It prints the image pinned by digest. The same files always give the same digest.
     """
+    from olmkit.bundle.load import load_bundle
     from olmkit.bundle.push import push_bundle
+    from olmkit.checks.validate import validate_bundle
     from olmkit.cli import progress
 
-    pinned = progress.run(push_bundle(folder, image, registry))
+    loaded = load_bundle(folder)
+    errors = (finding for finding in validate_bundle(loaded) if finding.severity == "error")
+    findings = ignoring(errors, ignore)
+    if has_errors(findings):
+        message = "the bundle was not pushed; correct its errors, or accept them with --ignore ID"
+        raise OlmkitError(message, findings=findings)
+    pinned = progress.run(push_bundle(loaded, image, registry, overwrite=overwrite))
     if output_format == "json":
-        output.print_json({"image": str(pinned), "digest": pinned.digest})
+        accepted = [finding.to_json() for finding in findings]
+        output.print_json({"image": str(pinned), "digest": pinned.digest, "findings": accepted})
     else:
+        output.print_findings(findings, err=True)
         output.echo(str(pinned))
 
 

@@ -1,13 +1,15 @@
 """`olmkit bundle generate`, with the flags of `operator-sdk generate bundle`."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from olmkit.cli import output
-from olmkit.cli.options import examples, output_option
+from olmkit.cli.options import examples, ignore_option, output_option
 from olmkit.cli.registry import registry_options
 
 if TYPE_CHECKING:
@@ -78,6 +80,7 @@ def _names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> li
 @click.option("--use-image-digests", is_flag=True, help="Pin every image by its digest.")
 @click.option("--stdout", is_flag=True, help="Print the manifests, and write nothing.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only warnings.")
+@ignore_option("Write the bundle in spite of the errors with this id.")
 @registry_options
 @output_option()
 def generate(
@@ -88,6 +91,7 @@ def generate(
     metadata: bool,
     stdout: bool,
     quiet: bool,
+    ignore: list[str],
     output_format: str,
     **options: Any,
 ) -> None:
@@ -99,6 +103,7 @@ def generate(
     from olmkit.bundle import legacy
     from olmkit.bundle.generate.bundle import Settings, generate_bundle
     from olmkit.bundle.generate.convert import convert_package
+    from olmkit.bundle.generate.record import NOT_GENERATED
     from olmkit.catalog.sources import is_image, locate
 
     if stdout and (output_dir or output_format != "text"):
@@ -107,25 +112,27 @@ def generate(
     if is_image(options["replaces"]):
         options["replaces"] = str(locate([options["replaces"]], options["registry"])[0])
     if input_dir and legacy.package_file(input_dir) and legacy.version_folders(input_dir):
-        generated = convert_package(input_dir, folder)
+        make = partial(convert_package, input_dir, folder)
     else:
         settings = Settings(
             output_dir=folder,
             manifests=manifests or not metadata,
-            metadata=metadata or not manifests,
+            metadata=(metadata or not manifests) and not stdout,
             **options,
         )
         sources = [source for source in (input_dir, crds_dir) if source]
         documents = read_manifests(sources, skip=folder) if settings.manifests else []
-        generated = generate_bundle(documents, settings)
-    if stdout:
-        for path, content in generated.files.items():
-            if path.parent.name == "manifests":
-                click.echo("---")
-                click.echo(content, nl=False)
-        output.print_findings(generated.findings, err=True)
-    else:
-        write_and_report(generated, output_format, quiet=quiet)
+        make = partial(generate_bundle, documents, settings)
+    if not stdout:
+        write_and_report(folder, make, ignore, output_format, quiet=quiet)
+        return
+    generated = make().accepted([*ignore, NOT_GENERATED])
+    for path, content in generated.files.items():
+        if path.parent.name == "manifests":
+            click.echo("---")
+            click.echo(content, nl=False)
+    # The files in the output folder are not part of what is printed.
+    output.print_findings((it for it in generated.findings if it.id != NOT_GENERATED), err=True)
 
 
 def read_manifests(sources: list[Path], *, skip: Path) -> list["Document"]:
@@ -140,8 +147,19 @@ def read_manifests(sources: list[Path], *, skip: Path) -> list["Document"]:
     return yamlio.parse(files.read_stream(sys.stdin.buffer, name="stdin"), file="stdin")
 
 
-def write_and_report(generated: "Generated", output_format: str, *, quiet: bool = False) -> None:
-    generated.write()
+def write_and_report(
+    folder: Path,
+    make: Callable[[], "Generated"],
+    ignore: list[str],
+    output_format: str,
+    *,
+    quiet: bool = False,
+) -> None:
+    from olmkit.bundle.generate.plan import write_generated
+    from olmkit.cli import progress
+
+    with progress.showing_progress():
+        generated = write_generated(folder, make, ignore=ignore)
     if output_format == "json":
         output.print_json(generated.to_json())
         return
@@ -149,3 +167,5 @@ def write_and_report(generated: "Generated", output_format: str, *, quiet: bool 
     output.print_findings(shown, err=True)
     for path in () if quiet else generated.files:
         output.echo(f"{output.style('wrote', 'good')} {output.plain(path)}")
+    for path in () if quiet else generated.removed:
+        output.echo(f"{output.style('removed', 'good')} {output.plain(path)}")

@@ -1,13 +1,14 @@
 """`olmkit init`."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 
 import click
 
 from olmkit.cli import output
 from olmkit.cli.bundle_generate import read_manifests, write_and_report
-from olmkit.cli.options import examples, output_option
+from olmkit.cli.options import examples, ignore_option, output_option
 
 
 @click.command(
@@ -26,6 +27,7 @@ from olmkit.cli.options import examples, output_option
 @click.option("--package", default="", metavar="NAME", help="By default, FOLDER's name.")
 @click.option("-v", "--version", default="0.1.0", show_default=True, help="The first version.")
 @click.option("--image", metavar="REF", help="The operator's image, for the starter manifests.")
+@ignore_option("Write the files in spite of the errors with this id.")
 @output_option()
 def init(
     folder: Path,
@@ -33,6 +35,7 @@ def init(
     package: str,
     version: str,
     image: str | None,
+    ignore: list[str],
     output_format: str,
 ) -> None:
     """Write an operator's packaging into FOLDER: a base CSV, a bundle and a CI workflow.
@@ -46,9 +49,14 @@ def init(
         raise click.UsageError("--image is for the starter manifests; yours name their own.")
     sources = [input_dir] if input_dir and str(input_dir) != "-" else []
     manifests = read_manifests(sources, skip=folder / "bundle") if input_dir else None
-    generated = scaffold(
-        folder, manifests, package=package, version=version, image=image or PLACEHOLDER_IMAGE
+    make = partial(
+        scaffold,
+        folder,
+        manifests,
+        package=package,
+        version=version,
+        image=image or PLACEHOLDER_IMAGE,
     )
-    write_and_report(generated, output_format)
+    write_and_report(folder / "bundle", make, ignore, output_format)
     if output_format == "text":
         output.echo(f"Next: olmkit test {output.plain(shlex.quote(str(folder / 'bundle')))}")

@@ -1,23 +1,24 @@
 """From plain manifests and a base CSV to the files of a bundle."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from olmkit import yamlio
 from olmkit.bundle import kinds
 from olmkit.bundle.discover import load_package
 from olmkit.bundle.generate import csv as csvs
-from olmkit.bundle.generate import images, layout
+from olmkit.bundle.generate import images, layout, metadata, record
 from olmkit.bundle.generate.inputs import Inputs, collect, require_distinct
 from olmkit.bundle.generate.plan import Generated
 from olmkit.bundle.metadata import read_metadata
 from olmkit.bundle.model import CSV_KIND, DEFAULT_CHANNEL, Metadata
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
-from olmkit.findings import Finding
-from olmkit.objects import Object, dig, group_of, name_of
+from olmkit.objects import Object, annotations_of, dig, group_of, name_of
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 from olmkit.yamlio import Document
@@ -52,20 +53,41 @@ class Settings:
 
 
 def generate_bundle(documents: Iterable[Document], settings: Settings) -> Generated:
-    """The same input always gives the same bytes. Nothing is written until `Generated.write`."""
-    inputs, folder = collect(documents), settings.output_dir
-    existing = read_metadata(folder / "metadata", Problems())
+    """The same input always gives the same bytes. It writes nothing: see `write_generated`."""
+    inputs, folder, problems = collect(documents), settings.output_dir, Problems()
+    existing, earlier = read_metadata(folder / "metadata", problems), record.read_record(folder)
     package = settings.package or _package_name(inputs, existing, settings)
     check_package_name(package)
+    writes_metadata = settings.metadata and (settings.overwrite or not existing.annotations)
     made: dict[Path, str] = {}
+    removed: list[Path] = []
+    checksums, label_keys, scorecard = earlier.files, earlier.labels, folder / layout.SCORECARD
     if settings.manifests:
         made |= _manifest_files(inputs, package, settings)
-        inputs.findings += _stale_files(folder / "manifests", made)
-    if settings.metadata and (settings.overwrite or not existing.annotations):
-        scorecard = folder / layout.SCORECARD
-        labels = _labels(package, existing, settings, scorecard in made or scorecard.is_file())
-        made |= layout.metadata_files(folder, labels, settings.project / "bundle.Dockerfile")
-    return Generated(made, inputs.findings)
+        checksums, removed = record.checksums(folder, made), record.obsolete(earlier, folder, made)
+        inputs.findings += record.others_files(earlier, folder, made, package)
+        if scorecard in removed and not writes_metadata:  # the annotations still point at it
+            removed.remove(scorecard)
+    if writes_metadata:
+        if not existing.annotations and _holds_anything(folder / "metadata/annotations.yaml"):
+            raise problems.error()
+        has_scorecard = scorecard in made or (scorecard.is_file() and scorecard not in removed)
+        labels = _labels(package, existing, settings, has_scorecard)
+        if scorecard in removed:
+            labels = {k: v for k, v in labels.items() if k not in layout.SCORECARD_ANNOTATIONS}
+        stale = (DEFAULT_CHANNEL, *label_keys)
+        dockerfile, kept = metadata.dockerfile_for(folder, settings.project, labels, stale)
+        made |= metadata.annotations_file(folder, labels, existing.annotations) | dockerfile
+        inputs.findings += kept
+        label_keys = list(labels)
+    text = record.Record(files=checksums, labels=label_keys).to_text()
+    return Generated(made, inputs.findings, removed, {folder / record.FILE_NAME: text})
+
+
+def _holds_anything(path: Path) -> bool:
+    """It raises for a file that cannot be read."""
+    documents = yamlio.load(path) if path.exists() else []
+    return any(document.value not in ({}, {"annotations": None}) for document in documents)
 
 
 def check_package_name(package: str) -> None:
@@ -89,8 +111,13 @@ def _manifest_files(inputs: Inputs, package: str, settings: Settings) -> dict[Pa
     if not inputs.documents:
         raise InputError("the input holds no manifests", findings=inputs.findings)
     base = _base(inputs, package, settings)
+    described = dig(base.value, "spec", "version")
     _identify(base, package, settings)
     csvs.fill(base, inputs, settings.extra_service_accounts)
+    is_new_release = base.value["spec"]["version"] != described
+    images.update_container_image(base.value, is_new_release=is_new_release)
+    if is_new_release:
+        _update_date(base, inputs)
     if settings.use_image_digests:
         images.pin_images(base.value, settings.registry or RegistryOptions())
     tests = inputs.take(d for d in inputs.of_kind("Configuration") if _is_scorecard(d.value))
@@ -133,6 +160,21 @@ def _identify(base: Document, package: str, settings: Settings) -> None:
         spec["replaces"] = _previous(package, version, settings)
 
 
+def _update_date(base: Document, inputs: Inputs) -> None:
+    """The base's date is that of another release. Today's would change the bytes on every run."""
+    annotations = annotations_of(base.value)
+    if "createdAt" not in annotations:
+        return
+    if not (epoch := os.environ.get("SOURCE_DATE_EPOCH")):
+        del annotations["createdAt"]
+        message = "the base's createdAt is left out, since it is the date of another version"
+        inputs.leave_out(base, message, "Set SOURCE_DATE_EPOCH to give this one a date.", "info")
+    elif re.fullmatch("[0-9]{1,11}", epoch):
+        annotations["createdAt"] = f"{datetime.fromtimestamp(int(epoch), UTC):%Y-%m-%dT%H:%M:%SZ}"
+    else:
+        raise InputError(f"SOURCE_DATE_EPOCH is {epoch!r}, not a number of seconds since 1970")
+
+
 def _name(package: str, version: Version) -> str:
     return f"{package}.v{version}".replace("+", "-").lower()  # a name cannot hold a plus
 
@@ -172,14 +214,6 @@ def _extras(inputs: Inputs) -> list[Document]:
 
 def _is_scorecard(obj: Object) -> bool:
     return group_of(obj.get("apiVersion", "")) == "scorecard.operatorframework.io"
-
-
-def _stale_files(folder: Path, made: dict[Path, str]) -> Iterator[Finding]:
-    """They may be hand-written, so they are named and not deleted."""
-    message = "this file does not come from the input, but is part of the bundle"
-    remedy = "Delete it, if it is left from an earlier run."
-    for path in sorted(set(folder.glob("[!.]*")) - made.keys()):
-        yield Finding("file-not-generated", "warning", message, remedy=remedy, file=str(path))
 
 
 def _labels(

@@ -4,9 +4,12 @@ from pathlib import Path
 
 from olmkit import files
 from olmkit.bundle.discover import load_package
-from olmkit.bundle.generate import layout
+from olmkit.bundle.generate import dockerfile, layout, metadata
 from olmkit.bundle.generate.plan import Generated
+from olmkit.bundle.generate.record import not_generated
 from olmkit.findings import Finding
+
+_ELSEWHERE = "Delete it, or choose another --output-dir."
 
 
 def convert_package(source: Path, output_dir: Path) -> Generated:
@@ -32,7 +35,14 @@ def convert_package(source: Path, output_dir: Path) -> Generated:
         for path in (Path(manifest.file) for manifest in bundle.manifests):
             made[folder / "manifests" / path.name] = files.read(path)
         labels = layout.annotations(package.name, release.channels, release.default_channel)
-        made |= layout.metadata_files(folder, labels, folder / "bundle.Dockerfile")
+        made |= metadata.annotations_file(folder, labels, None)
+        made[folder / dockerfile.NAME] = dockerfile.new(folder / dockerfile.NAME, folder, labels)
+        for path in sorted(set(folder.glob("manifests/[!.]*")) - made.keys()):
+            message = f"this file is not of {release.name}, but would be part of its bundle"
+            findings.append(not_generated(path, "error", message, _ELSEWHERE))
     if (settings := source / "ci.yaml").is_file():
         made[output_dir / settings.name] = files.read(settings)
+    for path in Generated(made).clashes():
+        message = "the conversion would replace this file, which has other content"
+        findings.append(not_generated(path, "error", message, _ELSEWHERE))
     return Generated(made, findings)

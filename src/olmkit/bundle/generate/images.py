@@ -1,5 +1,6 @@
 """The CSV's images: the related ones, and pinning them all by digest."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from olmkit.api import csv as csvs
@@ -16,6 +17,24 @@ def add_related_images(csv: Object) -> None:
         for variable in _variables(csv)
     )
     _relate(csv, named, supersede=True)
+
+
+def update_container_image(csv: Object, *, is_new_release: bool) -> None:
+    """Make the `containerImage` annotation, which consoles show, name an image that is run."""
+    annotations = annotations_of(csv)
+    shown = annotations.get("containerImage")
+    run = list(dict.fromkeys(filter(None, (item.get("image") for item in _containers(csv)))))
+    if not shown or not run or shown in run:
+        return
+    related = [image for image in run if _repository(image) == _repository(shown)]
+    if related or (is_new_release and len(run) == 1):
+        annotations["containerImage"] = (related or run)[0]
+    elif is_new_release:
+        del annotations["containerImage"]
+
+
+def _repository(image: str) -> str:
+    return re.sub(r"(:[^:/@]+)?(@.*)?$", "", image, count=1)
 
 
 def pin_images(csv: Object, registry: RegistryOptions) -> None:

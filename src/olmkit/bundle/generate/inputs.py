@@ -7,10 +7,11 @@ from pathlib import Path
 from olmkit import yamlio
 from olmkit.bundle.fields import shape_of
 from olmkit.bundle.problems import Problems
+from olmkit.errors import InputError
 from olmkit.findings import Finding, Severity
 from olmkit.objects import Object, dig, group_of, name_of, ref
 from olmkit.yamlio import Document
-from olmkit.yamlio.shapes import conform
+from olmkit.yamlio.shapes import conform, dotted
 
 # What a cluster adds to an object, as in the output of `kubectl get -o yaml`.
 _SERVER_FIELDS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
@@ -92,11 +93,24 @@ def require_distinct(documents: Iterable[Document]) -> None:
 
 def _objects(documents: Iterable[Document], inputs: Inputs) -> Iterator[Document]:
     for document in documents:
+        _check_keys(document, inputs)
         items = document.value if isinstance(document.value, list) else [document.value]
         if all(isinstance(dig(item, "kind"), str) for item in items):
             yield from yamlio.load_objects([document])
         else:
             inputs.leave_out(document, "this is not a Kubernetes object: it has no kind")
+
+
+def _check_keys(document: Document, inputs: Inputs) -> None:
+    """Of two equal keys the later wins. At the top, that loses a whole manifest."""
+    for path, line, earlier in document.repeated_keys():
+        cause = f"{dotted(path)} repeats the key of line {earlier}"
+        if len(path) == 1:
+            raise InputError(f"{cause}; is a --- missing above?", file=document.file, line=line)
+        message = f"{cause}, whose value is left out"
+        inputs.findings.append(
+            Finding("left-out", "warning", message, None, (), "Keep one.", document.file, line)
+        )
 
 
 def _strip(obj: Object) -> None:

@@ -1,17 +1,14 @@
 """The names and contents of a bundle's files, as operator-sdk lays them out."""
 
-import json
-import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from olmkit import yamlio
 from olmkit.bundle import model
 from olmkit.objects import Object, dig, name_of
 
 SCORECARD = Path("tests/scorecard/config.yaml")
-_SCORECARD_ANNOTATIONS = {
+SCORECARD_ANNOTATIONS = {
     "operators.operatorframework.io.test.mediatype.v1": "scorecard+v1",
     "operators.operatorframework.io.test.config.v1": "tests/scorecard/",
 }
@@ -41,28 +38,4 @@ def annotations(
         model.CHANNELS: ",".join(channels),
     }
     default = {model.DEFAULT_CHANNEL: default_channel} if default_channel else {}
-    return core | default | (_SCORECARD_ANNOTATIONS if scorecard else {})
-
-
-def metadata_files(folder: Path, labels: Mapping[str, str], dockerfile: Path) -> dict[Path, str]:
-    """The annotations, and a Dockerfile that repeats them as labels."""
-    copied = ["manifests", "metadata"]
-    if _SCORECARD_ANNOTATIONS.keys() <= labels.keys():
-        copied.append(SCORECARD.parent.as_posix())
-    root = Path(os.path.relpath(folder, dockerfile.parent))
-    lines = ["FROM scratch", ""]
-    lines += [f"LABEL {_word(key)}={_word(value)}" for key, value in labels.items()] + [""]
-    for name in copied:
-        pair = [(root / name).as_posix(), f"/{name}/"]
-        lines.append(f"COPY {' '.join(pair) if _word(pair[0]) == pair[0] else json.dumps(pair)}")
-    return {
-        folder / "metadata" / "annotations.yaml": yamlio.dump({"annotations": dict(labels)}),
-        dockerfile: "\n".join(lines) + "\n",
-    }
-
-
-def _word(text: str) -> str:
-    """Text as one word of a Dockerfile."""
-    if re.fullmatch(r"[-\w./+,]+", text):
-        return text
-    return json.dumps(text, ensure_ascii=False).replace("$", r"\$")
+    return core | default | (SCORECARD_ANNOTATIONS if scorecard else {})

@@ -1,5 +1,6 @@
 """Turning the roles that are bound to the operator's accounts into the CSV's permissions."""
 
+import re
 from collections.abc import Collection
 
 from olmkit.bundle.generate.inputs import Inputs
@@ -8,6 +9,10 @@ from olmkit.yamlio import Document
 
 _SCOPES = {"RoleBinding": "permissions", "ClusterRoleBinding": "clusterPermissions"}
 _ACCOUNT_EXTRAS = ("imagePullSecrets", "secrets", "automountServiceAccountToken")
+_BUILT_IN = re.compile(
+    "cluster-admin|admin|edit|view|system:.*|extension-apiserver-authentication-reader"
+)
+"""The roles that Kubernetes itself creates."""
 
 Grants = dict[str, dict[str, list[Object]]]
 """Rules, by the CSV's field and then by account."""
@@ -16,8 +21,10 @@ Grants = dict[str, dict[str, list[Object]]]
 def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
     """What concerns other subjects too stays among the inputs, to become manifests."""
     grants: Grants = {scope: {} for scope in _SCOPES.values()}
-    roles = {_key(role.value): role for role in inputs.of_kind("Role", "ClusterRole")}
-    absorbed = {}
+    roles: dict[tuple[str, str], list[Document]] = {}
+    for document in inputs.of_kind("Role", "ClusterRole"):
+        roles.setdefault(_key(document.value), []).append(document)
+    absorbed: list[Document] = []
     spent: list[Document] = []
     for document in inputs.of_kind(*_SCOPES):
         binding = document.value
@@ -25,19 +32,19 @@ def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
         ours = [
             s for s in subjects if s.get("kind") == "ServiceAccount" and s.get("name") in accounts
         ]
-        role = roles.get(_role_of(binding))
+        role = _nearest(roles.get(_role_of(binding), []), binding)
         if ours and role and not role.value.get("aggregationRule"):
             for name in dict.fromkeys(subject["name"] for subject in ours):
                 rules = grants[_SCOPES[binding["kind"]]].setdefault(name, [])
                 rules += role.value.get("rules", [])
-            absorbed[_role_of(binding)] = role
+            absorbed.append(role)
             binding["subjects"] = [subject for subject in subjects if subject not in ours]
             spent += [] if binding["subjects"] else [document]
         elif ours:
-            _keep_binding(inputs, document, ours)
+            _keep_binding(inputs, document, ours, has_role=role is not None)
     inputs.take(spent)
     still_bound = {_role_of(binding.value) for binding in inputs.of_kind(*_SCOPES)}
-    inputs.take(r for key, r in absorbed.items() if key not in still_bound and not _aggregates(r))
+    inputs.take(r for r in absorbed if _key(r.value) not in still_bound and not _aggregates(r))
     for account in inputs.take(
         a for a in inputs.of_kind("ServiceAccount") if name_of(a.value) in accounts
     ):
@@ -45,18 +52,31 @@ def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
     return grants
 
 
-def _keep_binding(inputs: Inputs, document: Document, ours: list[Object]) -> None:
+def _nearest(roles: list[Document], binding: Object) -> Document | None:
+    """Roles in different namespaces may share a name. A binding means the one in its own."""
+    where = dig(binding, "metadata", "namespace")
+    beside = (role for role in roles if dig(role.value, "metadata", "namespace") == where)
+    return next(beside, roles[-1] if roles else None)
+
+
+def _keep_binding(
+    inputs: Inputs, document: Document, ours: list[Object], *, has_role: bool
+) -> None:
     """A binding to a role whose rules are unknown, such as one of the cluster's own."""
+    kind, name = _role_of(document.value)
     if document.value["kind"] == "RoleBinding":
         for subject in ours:
             subject.pop("namespace", None)  # it then means the binding's, which OLM chooses
-        return
-    inputs.leave_out(
-        document,
-        f"the rules of ClusterRole {_role_of(document.value)[1]} are not in the input, so the CSV "
-        f"lacks them; the binding is kept, but works only in namespace {ours[0].get('namespace')}",
-        "Bind a ClusterRole of your own that has those rules.",
-    )
+    if not has_role and not _BUILT_IN.fullmatch(str(name)):
+        message = f"{kind} {name} is not in the input, so the operator would lack its rules"
+        inputs.leave_out(document, message, "Add the role to the input.", "error")
+    elif document.value["kind"] == "ClusterRoleBinding":
+        inputs.leave_out(
+            document,
+            f"the rules of ClusterRole {name} are not in the input, so the CSV lacks them; "
+            f"the binding is kept, but works only in namespace {ours[0].get('namespace')}",
+            "Bind a ClusterRole of your own that has those rules.",
+        )
 
 
 def _absorb_account(inputs: Inputs, document: Document, grants: Grants) -> None:

@@ -15,6 +15,7 @@ _COPIED = (
     *("timeoutSeconds", "admissionReviewVersions", "reinvocationPolicy"),
 )
 _NOT_IN_A_CSV = ("namespaceSelector", "matchConditions")
+_ADD_SERVICE = "Add the Service that selects its pods."
 _DEFAULTS: Object = {"admissionReviewVersions": ["v1beta1"], "sideEffects": "None"}
 
 
@@ -29,7 +30,7 @@ def _admission(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Object
             route = _route(dig(webhook, "clientConfig", "service"), inputs, deployments)
             if not route:
                 message = f"the webhook {name} is not served by a Deployment in the input"
-                inputs.leave_out(document, message, "Add the Service that selects its pods.")
+                inputs.leave_out(document, message, _ADD_SERVICE, "error")
                 continue
             if lost := [key for key in _NOT_IN_A_CSV if webhook.get(key)]:
                 message = f"a CSV has no place for the {' and '.join(lost)} of the webhook {name}"
@@ -56,7 +57,7 @@ def _conversion(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Objec
             )
         elif dig(client, "service"):
             message = "the conversion webhook is not served by a Deployment in the input"
-            inputs.leave_out(document, message, "Add the Service that selects its pods.")
+            inputs.leave_out(document, message, _ADD_SERVICE, "error")
     for definition in shared.values():
         definition["conversionCRDs"].sort()
         plurals = "".join(name.partition(".")[0] for name in definition["conversionCRDs"])

@@ -64,8 +64,8 @@ def scaffold(
     made[folder / ".github" / "workflows" / "olmkit.yaml"] = _render(
         "workflow.yaml", package, image
     )
-    generated = Generated(made, [*inputs.findings, *bundle.findings])
-    for path in filter(Path.exists, generated.changed()):
+    generated = Generated(made, [*inputs.findings, *bundle.findings], record=bundle.record)
+    for path in generated.clashes():
         advice = "update a bundle with `olmkit bundle generate`, or remove the file"
         raise InputError(f"exists already, with other content; {advice}", file=path)
     return generated
