@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -11,6 +12,7 @@ import pytest
 
 from olmkit.cli import output
 from olmkit.cli.main import olmkit as root
+from olmkit.cli.repeats import refuse_repeats
 from olmkit.findings import Finding
 from tests.support import EXAMPLE, command, olmkit, olmkit_json
 
@@ -111,11 +113,47 @@ def test_it_is_a_kubectl_plugin():
 
 
 def test_clearing_the_cache_spares_what_is_not_ours(tmp_path):
-    for name in ("blobs/a", "images/b", "mine/c"):
-        (tmp_path / name).parent.mkdir()
+    ours = [
+        f"blobs/sha256/{'a' * 64}",
+        f"images/{'b' * 32}/manifests/csv.yaml",
+        "releases/v0.46.0/olm.yaml",
+        "binaries/etcd-3.4.16/etcd",
+        "seeds/kubernetes-1.34.3.v1.json",
+    ]
+    theirs = ["blobs/a", "images/logo.svg", "releases/v0.46.0/notes.txt", "binaries/x/y", "mine/c"]
+    for name in (*ours, *theirs):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(b"123")
     env = {"OLMKIT_CACHE_DIR": tmp_path}
     assert olmkit_json("cache", "clear", "blobs", env=env) == {"freedBytes": 3}
     assert olmkit_json("cache", "list", env=env)["bytes"]["images"] == 3
     olmkit("cache", "clear", env=env)
-    assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+    left = (path for path in tmp_path.rglob("*") if path.is_file())
+    assert {path.relative_to(tmp_path).as_posix() for path in left} == set(theirs)
+    assert not (tmp_path / "seeds").exists()
+
+
+def test_no_option_of_any_command_drops_a_second_value():
+    for path, each in commands():
+        for option in each.params:
+            if not isinstance(option, click.Option) or option.is_flag or not option.expose_value:
+                continue
+            flag = option.opts[0]
+            check = partial(refuse_repeats, root.get_command(None, path[0]), parent=None)
+            check([*path[1:], flag, "a", flag, "a"])
+            if option.multiple:
+                check([*path[1:], flag, "a", flag, "b"])
+                continue
+            with pytest.raises(click.UsageError, match="more than once"):
+                check([*path[1:], flag, "a", option.opts[-1], "b"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["-o", "json", "--output=text"], "--output is given more than once"),
+        (["--image-mirror", "a=b", "--image-mirror", "a=c"], "a is given two different values"),
+    ],
+)
+def test_a_repeated_flag_is_a_usage_error(flags, complaint):
+    assert complaint in olmkit("bundle", "validate", EXAMPLE, *flags, expect=2).stderr

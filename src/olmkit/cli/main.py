@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from olmkit.cli.repeats import refuse_repeats
+
 # A command's module loads only when it runs, which keeps `--help` and completion instant.
 _COMMANDS = {
     "Test": {
@@ -76,6 +78,14 @@ class _Root(click.Group):
         command: click.Command = getattr(importlib.import_module(f"olmkit.cli.{module}"), attribute)
         _add_verbose(command)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            refuse_repeats(command, rest, parent=ctx)
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _COMMANDS.items():

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from olmkit.cli.options import together
+from olmkit.cli.options import as_mapping, together
 from olmkit.oci.options import RegistryOptions
 
 
 def parse_mirrors(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     """The `callback` of an option that takes FROM=TO."""
-    mirrors = {source: target for source, _, target in (pair.partition("=") for pair in pairs)}
+    mirrors = as_mapping(pair.partition("=")[::2] for pair in pairs)
     if not all((*mirrors, *mirrors.values())):
         raise click.BadParameter("write it as FROM=TO, such as quay.io=mirror.example.com/quay")
     return mirrors
