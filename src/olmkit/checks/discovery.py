@@ -67,6 +67,10 @@ class Resource(NamedTuple):
     def __str__(self) -> str:
         return f'{self.plural} in the group "{self.group}"'
 
+    def child(self, subresource: str) -> "Resource":
+        """A subresource, under the name that rules give it. An empty name is the resource."""
+        return self._replace(plural=f"{self.plural}/{subresource}") if subresource else self
+
     def is_called(self, name: str) -> bool:
         """Whether `name` is the resource's plural, singular or kind, in any case."""
         name = name.lower()
@@ -90,6 +94,9 @@ class Discovery:
         ]
         self._resources = {(it.group, it.plural): it for it in (*built_in, *map(_custom, crds))}
         self._groups = {group for group, _ in self._resources}
+
+    def knows(self, group: str) -> bool:
+        return group in self._groups
 
     def find(self, group: str, name: str) -> Resource | None:
         """The resource of a rule's entry, which may name a subresource."""
@@ -125,7 +132,7 @@ def _custom(crd: Node) -> Resource:
         crd.text("spec", "group"),
         names.text("plural"),
         crd.get("spec", "scope") != "Cluster",
-        aliases,
+        set(filter(None, aliases)),
         tuple(crd_upgrade.versions(crd.value)),
     )
 

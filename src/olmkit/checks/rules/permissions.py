@@ -21,8 +21,13 @@ _DEFAULT_ROLES = re.compile(
     r"system:.+|admin|edit|view|cluster-admin|extension-apiserver-authentication-reader"
     r"|cluster-reader|cluster-monitoring-view|monitoring-(rules-)?(view|edit)"  # OpenShift's
 )
-_MEANT_VERBS = {"post": "create", "put": "update"}
-_SUBRESOURCES = {"logs": "log", "finalizer": "finalizers", "statuses": "status", "*": "status"}
+_MEANT_VERBS = {"post": "create", "put": "update", "remove": "delete"}
+_MEANT_SUBRESOURCES = {
+    "logs": "log",
+    "finalizer": "finalizers",
+    "statuses": "status",
+    "*": "status",
+}
 
 
 class _Role(NamedTuple):
@@ -45,6 +50,7 @@ def rules_grant_something(subject: Subject) -> Iterator[Finding]:
         held = [other for other in roles if other.holders & role.holders]
         for item in role.node.each("rules"):
             findings += _unknown_resources(item, discovery, held)
+            findings += _unknown_subresources(item, discovery, held)
             findings += _unknown_verbs(item, discovery, held)
             if not (role.is_cluster_wide or (is_promoted and role.node.path)):
                 cluster_wide = [other for other in held if other.is_cluster_wide]
@@ -76,39 +82,46 @@ def _bindings(subject: Subject) -> list[Node]:
 def _unknown_resources(item: Node, discovery: Discovery, held: list[_Role]) -> Iterator[Finding]:
     groups = item.texts("apiGroups")
     for name in item.each("resources") if groups else ():
-        meant = discovery.meant(groups, name.text())
-        if meant and not _is_granted(meant.resource, item, held):
+        if not (meant := discovery.meant(groups, name.text())):
+            continue
+        # An operator writes the status of its own resources, but rarely that of built-in ones.
+        subresource = name.text().partition("/")[2] if meant.resource.versions else ""
+        if not _is_granted(meant.resource.child(subresource), item, held):
             written = ", ".join(f'"{group}"' for group in groups)
             yield name.warning(
                 "rbac-rule-ineffective",
                 f"apiGroups {written} has no {name.value}; the rule should name {meant.resource}",
                 "Name each resource by its plural in lower case, in a rule with its own group.",
             )
+
+
+def _unknown_subresources(item: Node, discovery: Discovery, held: list[_Role]) -> Iterator[Finding]:
     for name, resource in _known_resources(item, discovery):
-        subresource = _SUBRESOURCES.get(name.text().partition("/")[2])
-        if not subresource or name.value == "nodes/logs":  # the kubelet has this one
+        meant = _MEANT_SUBRESOURCES.get(name.text().partition("/")[2])
+        if not meant or name.value == "nodes/logs":  # the kubelet has this one
             continue
-        right = resource._replace(plural=f"{resource.plural}/{subresource}")
-        if not _is_granted(right, item, held):
-            message = f"{name.value} grants nothing, because RBAC matches a subresource exactly"
+        if not _is_granted(resource.child(meant), item, held):
             yield name.warning(
-                "rbac-rule-ineffective", message, f"Name each, as in {right.plural}."
+                "rbac-rule-ineffective",
+                f"{name.value} grants nothing, because RBAC matches a subresource exactly",
+                f"Name each one, as in {resource.child(meant).plural}.",
             )
 
 
 def _unknown_verbs(item: Node, discovery: Discovery, held: list[_Role]) -> Iterator[Finding]:
-    """Other API servers and authorizers have verbs of their own, so only known resources count."""
-    resources = [resource for _, resource in _known_resources(item, discovery)]
+    verbs = item.each("verbs") if "*" not in item.texts("verbs") else []
     usual = _HTTP_VERBS if item.get("nonResourceURLs") else _VERBS
-    if not (resources or item.get("nonResourceURLs")) or "*" in item.texts("verbs"):
-        return
-    for verb in item.each("verbs"):
+    resources = [resource for _, resource in _known_resources(item, discovery)]
+    for verb in verbs:
         if verb.value in (*usual, *_VERBS) or _SPECIAL_VERBS.fullmatch(verb.text()):
             continue
         meant = _MEANT_VERBS.get(verb.text().lower(), verb.text().lower())
-        if not (
-            meant in _VERBS and resources and all(_allows(held, it, meant) for it in resources)
-        ):
+        if meant not in _VERBS:
+            # Other projects define verbs of their own for their resources.
+            is_mistake = bool(resources) or all(map(discovery.knows, item.texts("apiGroups")))
+        else:
+            is_mistake = not (resources and all(_allows(held, it, meant) for it in resources))
+        if is_mistake:
             message = f"the verb {verb.value!r} grants nothing"
             yield verb.warning("rbac-rule-ineffective", message, f"Use {', '.join(usual)}.")
 
@@ -140,7 +153,7 @@ def _is_granted(resource: Resource, like: Node, roles: list[_Role]) -> bool:
     verbs = like.texts("verbs")
     # Few operators need deletecollection, or a verb that the rule has for another resource.
     usual = [verb for verb in _VERBS[:-1] if verb in verbs or "*" in verbs]
-    return _allows(roles, resource, *usual, names=like.texts("resourceNames"))
+    return _allows(roles, resource, *(usual or verbs), names=like.texts("resourceNames"))
 
 
 def _allows(roles: list[_Role], resource: Resource, *verbs: str, names: Sequence[str] = ()) -> bool:
@@ -166,14 +179,11 @@ def pods_use_their_permissions(subject: Subject) -> Iterator[Finding]:
             )
     with_rights = [pod for pod in subject.pods if (account_of(pod).text() or "default") in granted]
     if with_rights and not any(map(_has_token, with_rights)):
-        yield (
-            with_rights[0]
-            .at("automountServiceAccountToken")
-            .warning(
-                "permissions-unused",
-                "with automountServiceAccountToken: false, the operator cannot call the API server",
-                "Remove the field, or mount a projected serviceAccountToken.",
-            )
+        field = with_rights[0].at("automountServiceAccountToken")
+        yield field.warning(
+            "permissions-unused",
+            "with automountServiceAccountToken: false, the operator cannot call the API server",
+            "Remove the field, or mount a projected serviceAccountToken.",
         )
 
 

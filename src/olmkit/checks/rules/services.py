@@ -143,10 +143,7 @@ def network_policies_let_the_api_server_through(subject: Subject) -> Iterator[Fi
         policies, rules = _isolation(subject, deployment, "Ingress")
         for item in served if policies else ():
             target = _target(item)[1]
-            same = [
-                it for port in _ports([deployment]) if target in _names(port) for it in _names(port)
-            ]
-            if not any(_admits(allowed, [target, *same]) for allowed in rules):
+            if not any(_admits(allowed, target, deployment) for allowed in rules):
                 yield policies[0].warning(
                     "network-policy-blocks",
                     f"no ingress rule lets the API server reach {deployment.text('name')} on port "
@@ -167,11 +164,12 @@ def _isolation(subject: Subject, deployment: Node, direction: str) -> tuple[list
     return policies, [item for spec in policies for item in spec.each(direction.lower())]
 
 
-def _admits(allowed: Node, port_names: list[int | str]) -> bool:
+def _admits(allowed: Node, target: int | str, deployment: Node) -> bool:
+    """Whether an ingress rule may cover the port, by its number, its name or a range."""
+    declared = (_names(port) for port in _ports([deployment]))
+    covering = [None, target, *next((it for it in declared if target in it), ())]
     ports = allowed.each("ports")
-    return not ports or any(
-        it.get("port") in (None, *port_names) or it.get("endPort") for it in ports
-    )
+    return not ports or any(it.get("port") in covering or it.get("endPort") for it in ports)
 
 
 def _servers(subject: Subject) -> Iterator[tuple[Node, list[Node]]]:
