@@ -86,7 +86,7 @@ def validate(
     output_format: str,
     **options: Any,
 ) -> None:
-    """Find what upstream's validators, OLM or the API server would refuse.
+    """Find what OLM or the API server would refuse, and what no cluster could run.
 
     REF is a bundle's folder or image, or a package folder, whose every version is checked.
     """
