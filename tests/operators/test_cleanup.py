@@ -120,7 +120,7 @@ async def test_a_failed_install_is_cleaned_up(lab):
 async def test_objects_shaped_like_operator_sdks_are_upgraded_and_cleaned_up(lab):
     catalog = f"{lab.package}-catalog"
     await lab.publish(lab.bundle("1.0.0"), catalog=catalog)
-    image = {catalog_pod.SDK_IMAGE: catalog_pod.DEFAULT_IMAGE}
+    image = {catalog_pod.SDK_IMAGE: "quay.io/operator-framework/opm:latest"}
     as_the_sdk = {"metadata": {"annotations": image}, "spec": {"publisher": "operator-sdk"}}
     source = await lab.client.patch(olm.CATALOG_SOURCE, catalog, lab.namespace, patch=as_the_sdk)
     owned = {"ownerReferences": [owner_reference(source)]}

@@ -115,17 +115,20 @@ async def test_a_plan_that_waits_from_the_old_catalog_is_not_the_one_approved(la
     assert state.is_manual((await lab.operator()).subscription)
 
 
-async def test_a_plan_that_upgrades_a_neighbour_too_is_named(lab):
+async def test_a_plan_that_upgrades_a_manual_neighbour_too_is_refused(lab):
     other = lab.beside()
     newer = other.bundle("2.1.0", replaces="2.0.0")
     await lab.publish(lab.bundle("1.0.0"), other.bundle("2.0.0"), newer)
     await lab.subscribe("1.0.0")
     await other.subscribe("2.0.0", approval="Manual")
     await other.waiting_plan("2.1.0")
-    result = await lab.upgrade(lab.bundle("1.1.0", replaces="1.0.0"))
-    (shared,) = (it for it in result.findings if it.id == "plan-holds-other-operators")
-    assert shared.severity == "warning"
-    assert other.name("2.1.0") in shared.message
+    path = lab.bundle("1.1.0", replaces="1.0.0")
+    with pytest.raises(OlmkitError, match=other.package) as refusal:
+        await lab.upgrade(path)
+    assert ids(refusal.value) == ["plan-moves-neighbour"]
+    assert await lab.names(olm.CATALOG_SOURCE) == ["store"]
+    result = await lab.upgrade(path, ignore=ids(refusal.value))
+    assert [it.id for it in result.findings if it.ignored] == ["plan-moves-neighbour"]
 
 
 async def test_crds_too_large_for_a_plan_are_installed_checked_and_upgraded(lab, as_upstream):
@@ -244,8 +247,12 @@ async def test_a_rejected_crd_is_named_with_its_file_and_line_and_a_fix_installs
 async def test_an_upgrade_that_got_stuck_gives_way_to_a_newer_one(lab):
     await lab.run(lab.bundle("1.0.0"))
     with pytest.raises(OlmkitError) as stall:
-        await lab.upgrade(lab.bundle("1.1.0", replaces="1.0.0", minKubeVersion="9.0.0"))
+        await lab.upgrade(
+            lab.bundle("1.1.0", replaces="1.0.0", minKubeVersion="9.0.0"),
+            ignore=["csv-requirements-not-met"],
+        )
     assert ids(stall.value)[0] == "csv-requirements-not-met"
+    assert await lab.running() == {"1.0.0": "Replacing", "1.1.0": "Pending"}
     await lab.upgrade(lab.bundle("1.2.0", replaces="1.0.0"))
     assert await lab.running() == {"1.2.0": "Succeeded"}
 

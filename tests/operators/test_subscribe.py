@@ -127,7 +127,7 @@ async def test_a_failed_plan_is_retried(lab):
     await lab.waiting_plan("1.1.0")
     assert ids(lab.cli("approve", lab.package, expect=1))[0] == "crd-upgrade-unsafe"
     with pytest.raises(OlmkitError) as failure:
-        await lab.call(upgrade_package, lab.package)
+        await lab.call(upgrade_package, lab.package, ignore=["crd-upgrade-unsafe"])
     assert ids(failure.value)[0] == "crd-upgrade-unsafe"
     plan = (await lab.operator()).plans_with(lab.name("1.1.0"))[0]
     given_up = {"status": {"phase": "Failed"}}  # as upstream OLM has after a minute

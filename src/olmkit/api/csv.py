@@ -57,6 +57,35 @@ def webhooks(csv: Object) -> list[Object]:
     return dig(csv, "spec", "webhookdefinitions") or []
 
 
+def accounts(csv: Object) -> list[str]:
+    """The ServiceAccounts that the CSV's permissions name. OLM creates all but `default`."""
+    items = [*permissions(csv, "permissions"), *permissions(csv, "clusterPermissions")]
+    return list(dict.fromkeys(item.get("serviceAccountName", "") for item in items))
+
+
+def conversions(csv: Object) -> list[Object]:
+    return [item for item in webhooks(csv) if item.get("type") == "ConversionWebhook"]
+
+
+def converted_crds(csv: Object) -> set[str]:
+    return {name for item in conversions(csv) for name in item.get("conversionCRDs") or ()}
+
+
+def service_name(deployment: str) -> str:
+    """The Service that OLM makes for a Deployment that serves a webhook or an API."""
+    return f"{deployment.replace('.', '-')}-service"
+
+
+def secret_name(deployment: str) -> str:
+    """The Secret with that Service's certificate, and the Role and RoleBinding for reading it."""
+    return f"{service_name(deployment)}-cert"
+
+
+def delegator_name(deployment: str) -> str:
+    """The ClusterRoleBinding that lets such a Deployment check its callers."""
+    return f"{service_name(deployment)}-system:auth-delegator"
+
+
 def containers(deployment: Object) -> Iterator[Object]:
     """The init containers and containers of a Deployment, or of an item of `deployments`."""
     for field in ("initContainers", "containers"):

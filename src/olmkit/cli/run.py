@@ -23,7 +23,7 @@ _shared_options = together(
         metavar="IMAGE",
         help="The image of the catalog's pod, with opm, sh and gzip. If it is a catalog, its "
         "packages satisfy the bundle's dependencies. [default: the one last used, else "
-        "quay.io/operator-framework/opm:latest]",
+        "a release of opm, by digest]",
     ),
     click.option(
         "--decompression-image",

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 from olmkit.catalog import configmaps
+from olmkit.catalog.image import OPM_IMAGE
 from olmkit.kube import kinds
 from olmkit.objects import Kind, Object, annotations_of, name_of
 from olmkit.operators import marks
 
-DEFAULT_IMAGE = "quay.io/operator-framework/opm:latest"
 PORT = 50051
 SDK_IMAGE = "operators.operatorframework.io/index-image"
 """operator-sdk's annotation on its CatalogSources."""
@@ -65,7 +65,7 @@ def server_objects(
 
 def _pod(namespace: Object, parts: list[str], options: PodOptions) -> Object:
     script = _SERVE if options.decompression_image else f"{_UNPACK} && {_SERVE}"
-    server = _container("registry", options.image or DEFAULT_IMAGE, script, options) | {
+    server = _container("registry", options.image or OPM_IMAGE, script, options) | {
         "ports": [{"name": "grpc", "containerPort": PORT, "protocol": "TCP"}],
         "readinessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 1},
     }

@@ -1,31 +1,25 @@
-"""A bundle's CRDs: checking them against the cluster, and writing those too large for a plan."""
+"""Writing a bundle's CRDs where they are too large for upstream OLM's InstallPlan."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 from typing import Self
 
 from olmkit import events, tasks
-from olmkit.api import crd_upgrade, labels
+from olmkit.api import labels
 from olmkit.catalog import schemas
+from olmkit.catalog.inline import PLAN_BUDGET, PLAN_LIMIT
 from olmkit.catalog.model import Catalog, CatalogBundle
 from olmkit.catalog.render import manifest_json, object_properties
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding, Severity, has_errors
+from olmkit.findings import Finding
 from olmkit.kube import readiness
 from olmkit.kube.client import Client
-from olmkit.kube.errors import ApiError, ForbiddenError, NotServedError
+from olmkit.kube.errors import ApiError, NotServedError
 from olmkit.kube.kinds import CRD
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Object, dig, labels_of, name_of, ref
-
-PLAN_BUDGET = 900 << 10
-"""Manifests past this size would, once escaped, bring an InstallPlan near etcd's 1.5 MiB."""
-_PLAN_LIMIT = 1300 << 10
-_OBJECTIONS_SHOWN = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,13 +45,12 @@ class Withheld:
     async def supply(
         self, client: Client, scope: Scope, deadline: Deadline, csvs: Iterable[str]
     ) -> None:
-        """Write the CRDs of these CSVs, once, after the checks that OLM would have made."""
+        """Write the CRDs of these CSVs, once. The preflight has made OLM's checks of them."""
         due = [crd for name in csvs for crd in self.crds.pop(name, ())]
         if not due:
             return
         with events.task("Write the CRDs, which are too large for an InstallPlan") as task:
-            await check(client, due, dry_run=False)
-            await tasks.gather(*(_write(client, crd, dry_run=False) for crd in due), limit=4)
+            await tasks.gather(*(write(client, crd, dry_run=False) for crd in due), limit=4)
             async with watching(client, *(Selection.named(CRD, name_of(it)) for it in due)) as view:
 
                 def pending() -> str | None:
@@ -67,41 +60,7 @@ class Withheld:
                 await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
 
 
-async def check(client: Client, crds: Sequence[Object], *, dry_run: bool = True) -> list[Finding]:
-    """Raise unless the CRDs may replace those on the cluster; return the warnings."""
-    found = await tasks.gather(*(_check(client, crd, dry_run) for crd in crds), limit=4)
-    findings = [finding for some in found for finding in some]
-    if has_errors(findings):
-        raise OlmkitError("the bundle's CRDs cannot replace the cluster's", findings=findings)
-    return findings
-
-
-async def _check(client: Client, new: Object, dry_run: bool) -> list[Finding]:
-    try:
-        old = await client.get(CRD, name_of(new))
-        if old is None:
-            return []
-        resources = {kind: await client.list(kind) for kind in crd_upgrade.kinds_to_check(old, new)}
-    except ForbiddenError as error:
-        message = f"{name_of(new)} could not be checked against the cluster's resources"
-        return [Finding("crd-not-checked", "warning", message, ref(new), evidence=[str(error)])]
-    except ApiError as error:
-        if "conversion webhook" not in str(error):
-            raise
-        message = f"the resources of {name_of(new)} cannot be read, so OLM cannot upgrade it"
-        remedy = "Bring the conversion webhook back, or set the CRD's conversion strategy to None."
-        return [
-            Finding("dead-conversion-webhook", "error", message, ref(new), [str(error)], remedy)
-        ]
-    if objections := list(crd_upgrade.objections(old, new, resources)):
-        return [_unsafe(new, objections)]
-    if dry_run:
-        with suppress(ForbiddenError):  # OLM will write it, with rights of its own
-            await _write(client, new, dry_run=True)
-    return []
-
-
-async def _write(client: Client, crd: Object, *, dry_run: bool) -> None:
+async def write(client: Client, crd: Object, *, dry_run: bool) -> None:
     """Replace the CRD whole, as OLM does, but keep the labels by which others find it."""
     live = await client.get(CRD, name_of(crd), metadata_only=True)
     metadata = {"name": name_of(crd), "labels": labels_of(live or {}) | labels_of(crd)}
@@ -122,21 +81,6 @@ async def _write(client: Client, crd: Object, *, dry_run: bool) -> None:
         raise OlmkitError.of(finding) from None
 
 
-def _unsafe(crd: Object, objections: list[crd_upgrade.Objection]) -> Finding:
-    blocking = [objection for objection in objections if objection.blocking]
-    severity: Severity = "error" if blocking else "warning"
-    shown = [objection.message for objection in islice(blocking or objections, _OBJECTIONS_SHOWN)]
-    return Finding(
-        "crd-upgrade-unsafe",
-        severity,
-        f"the new {name_of(crd)} does not fit what the cluster has stored",
-        object=ref(crd),
-        evidence=shown,
-        remedy="Keep every stored version and a schema that the existing resources fit, "
-        "or migrate the resources first.",
-    )
-
-
 def _split(bundle: CatalogBundle, namespace: str) -> tuple[list[Object], Object]:
     """A bundle's CRDs, labelled as OLM would, and its blob without them."""
     marks = {labels.MANAGED: "true", labels.component_label(bundle.package, namespace): ""}
@@ -147,9 +91,9 @@ def _split(bundle: CatalogBundle, namespace: str) -> tuple[list[Object], Object]
         if obj["kind"] == CRD.name
     ]
     rest = [manifest_json(obj) for obj in objects if obj["kind"] != CRD.name]
-    if (size := sum(map(len, rest))) > _PLAN_LIMIT:
+    if (size := sum(map(len, rest))) > PLAN_LIMIT:
         message = f"{bundle.name} has {size >> 10} KiB of manifests besides its CRDs"
-        remedy = f"An InstallPlan holds about {_PLAN_LIMIT >> 10} KiB: shrink the largest ones."
+        remedy = f"An InstallPlan holds about {PLAN_LIMIT >> 10} KiB: shrink the largest ones."
         raise OlmkitError.of(Finding("bundle-too-large", "error", message, remedy=remedy))
     properties = [item for item in bundle.properties if item.get("type") != schemas.OBJECT]
     return crds, bundle.document.value | {"properties": properties + object_properties(rest)}

@@ -14,7 +14,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import NotFoundError
 from olmkit.kube.watch import View, watching
 from olmkit.objects import Object, annotations_of, dig, name_of, ref, timestamp
-from olmkit.operators import deletion, neighbours, plans, preflight, state
+from olmkit.operators import deletion, moves, neighbours, plans, preflight, state
 from olmkit.operators.cleanup import spare_others_objects
 from olmkit.operators.moves import Approve, Detour, Done, Goal, Move, Nudge, Reset, Wait, next_move
 from olmkit.operators.state import Operator
@@ -64,6 +64,13 @@ async def replan(client: Client, operator: Operator, goal: Goal, *, deadline: De
     with events.task(f"Wait for a plan for {operator.package}") as task:
         async with watching(client, *state.selections(operator.namespace)) as view:
             await _Follower(client, view, operator, goal).next_plan(deadline, task)
+
+
+async def withdraw(client: Client, operator: Operator) -> None:
+    """Have OLM forget the plan that waits for the operator, if one does."""
+    if operator.waiting_plan():
+        current = state.current_csv(operator.subscription)
+        await _reset(client, operator, moves.reset(operator, current, Goal(None)))
 
 
 async def delete_csvs(

@@ -42,6 +42,26 @@ class InstallMode:
         return {"AllNamespaces": _ALL, "OwnNamespace": (namespace,)}.get(self.type, self.namespaces)
 
 
+@dataclass(frozen=True, slots=True)
+class Home:
+    """The namespace and the OperatorGroup that an operator needs, before either is written."""
+
+    namespace: Object | None
+    """None if it must be created."""
+    group: Object | None
+    """None if the one that is there fits."""
+    has_group: bool
+
+
+async def plan_home(
+    client: Client, operator: Operator, supported: Sequence[str], mode: InstallMode | None
+) -> Home:
+    namespace = await read_namespace(client, operator.namespace)
+    await require_targets(client, mode, operator.namespace)
+    present = await client.list(kinds.OPERATOR_GROUP, operator.namespace)
+    return Home(namespace, choose(operator, present, supported, mode), bool(present))
+
+
 def choose(
     operator: Operator, groups: Sequence[Object], supported: Sequence[str], mode: InstallMode | None
 ) -> Object | None:

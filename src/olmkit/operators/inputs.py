@@ -9,21 +9,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from olmkit import events, files
-from olmkit.api import csv as csvs
 from olmkit.bundle.discover import find_packages
 from olmkit.bundle.image import pull_bundle
 from olmkit.bundle.load import is_bundle, is_legacy_version, load_bundle
 from olmkit.bundle.model import Bundle
 from olmkit.catalog import sources
+from olmkit.catalog.image import OPM_IMAGE
 from olmkit.catalog.model import Catalog
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube.client import Client
 from olmkit.kube.kinds import SECRET
-from olmkit.objects import annotations_of, dig
+from olmkit.objects import dig
 from olmkit.oci.options import RegistryOptions
-from olmkit.oci.reference import is_reference
+from olmkit.oci.reference import Reference, is_reference
 from olmkit.oci.registry import Registries
-from olmkit.operators.catalog_pod import DEFAULT_IMAGE
+from olmkit.operators.preflight.dependencies import are_declared
 
 
 def load_folder(reference: str) -> Bundle | None:
@@ -67,15 +67,17 @@ async def pull(access: Registries, reference: str) -> Bundle:
 
 async def dependencies(access: Registries, bundle: Bundle, image: str | None) -> Catalog | None:
     """The catalog in the pod's image, if it has one and the bundle could need it."""
-    declares = bundle.metadata.dependencies or bundle.metadata.properties
-    requires = csvs.apis(bundle.csv, "required") or "olm.properties" in annotations_of(bundle.csv)
-    if not image or image == DEFAULT_IMAGE or not (declares or requires):
+    if not image or _is_plain_opm(image) or not are_declared(bundle):
         return None
     try:
         return await sources.pull_catalog(access, image)
     except OlmkitError as error:  # a plain opm image, or a mirror that only the nodes reach
         events.note(f"Dependencies must come from the cluster's catalogs: {error}")
         return None
+
+
+def _is_plain_opm(image: str) -> bool:
+    return is_reference(image) and Reference.parse(image).name == Reference.parse(OPM_IMAGE).name
 
 
 async def _read_secret(client: Client, name: str, key: str) -> bytes:

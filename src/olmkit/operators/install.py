@@ -2,25 +2,26 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from olmkit.api import csv as csvs
-from olmkit.api.kinds import CATALOG_SOURCE, OPERATOR_GROUP
+from olmkit.api.kinds import CATALOG_SOURCE, CSV
 from olmkit.bundle.model import Bundle
 from olmkit.catalog.model import Catalog
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
-from olmkit.objects import Object, name_of
-from olmkit.operators import groups, serving, state, subscriptions
+from olmkit.objects import Object, dig, name_of, namespace_of
+from olmkit.operators import groups, neighbours, preflight, serving, state, subscriptions
+from olmkit.operators.approval import Attempt
 from olmkit.operators.blame import blaming, locate
 from olmkit.operators.catalog_pod import PodOptions
 from olmkit.operators.crds import Withheld
-from olmkit.operators.follow import delete_csvs, follow
-from olmkit.operators.groups import InstallMode
+from olmkit.operators.follow import delete_csvs
+from olmkit.operators.groups import Home, InstallMode
 from olmkit.operators.moves import Goal, spent_plans
 from olmkit.operators.outcome import Outcome, collecting
+from olmkit.operators.preflight import dependencies
 from olmkit.operators.state import Operator
 
 
@@ -48,6 +49,13 @@ class Offer:
             raise InputError(f"no channel of {package.name} holds {self.bundle.name}")
         return self.channel or min(holding, key=lambda name: name != package.default_channel)
 
+    def is_next_after(self, installed: Sequence[Object]) -> bool:
+        """Whether the catalog has no version between the installed one and the bundle."""
+        version = state.version_of(state.newest(installed) or {})
+        bundles = self.catalog.package(self.bundle.package).bundles.values()
+        others = [it.version for it in bundles if it.version]
+        return not version or not any(version < it < self.bundle.version for it in others)
+
     def stops(self) -> set[str]:
         """The versions that an upgrade may pass through."""
         bundles = self.catalog.package(self.bundle.package).bundles.values()
@@ -66,7 +74,9 @@ async def install(
     """Serve the catalog and reach the offer's bundle. An upgrade takes the catalog's edges."""
     await state.require_olm(client)
     operator = await Operator.read(client, offer.bundle.package, namespace)
-    return await deploy(client, offer, operator, deadline=deadline, mode=mode, manual=True)
+    return await deploy(
+        client, offer, operator, deadline=deadline, mode=mode, manual=True, ignore=ignore
+    )
 
 
 async def deploy(
@@ -79,6 +89,7 @@ async def deploy(
     manual: bool,
     doomed: Sequence[Object] = (),
     findings: Sequence[Finding] = (),
+    ignore: Collection[str] = (),
 ) -> Outcome:
     """Bring the operator from any state to the offer's bundle, deleting the `doomed` CSVs.
 
@@ -90,49 +101,76 @@ async def deploy(
     wanted = subscriptions.new(before, catalog, offer.channel_name(), bundle.name, manual=manual)
     stale = spent_plans(before, catalog_changes=True, doomed=set(map(name_of, doomed)))
     goal = Goal(bundle.name, offer.stops(), stale)
+    is_there, is_next = before.csv(bundle.name) in remaining, offer.is_next_after(remaining)
     with blaming(bundles), collecting(*findings) as warnings:
-        staged, withheld = await _stage(client, offer, before, mode, deadline)
-        supply = partial(withheld.supply, client, staged.scope, deadline)
-        is_automatic = not state.is_manual(before.subscription or wanted)
-        if is_automatic and before.csv(bundle.name) not in remaining:
-            await supply([bundle.name])  # OLM will not wait for us
-        async with serving.published(client, staged, bundle.name, deadline):
-            if present := before.subscription:
+        home = await groups.plan_home(client, before, csvs.supported_modes(bundle.csv), mode)
+        if not is_there:
+            preflight.enforce(neighbours.would_move(before), ignore)
+        if not is_there and is_next:
+            warnings += await _check(client, offer, before, doomed, ignore)
+        checked = [bundle.name] if is_next else []
+        # Any other bundle is known only from OLM's plan, which must then wait for the preflight.
+        has_more = not is_there and (not is_next or dependencies.are_declared(bundle))
+        is_automatic = subscriptions.is_automatic(before.subscription or wanted)
+        hold = subscriptions.HOLD if has_more and is_automatic else {}
+        attempt = Attempt(client, before, deadline, ignore, warnings, changes_the_catalog=True)
+        staged, withheld = await _stage(attempt, offer, home)
+        if is_automatic and not hold and not is_there:  # OLM will not wait for us
+            await withheld.supply(client, staged.scope, deadline, [bundle.name])
+        if present := before.subscription:  # before OLM sees the new catalog
+            await subscriptions.patch(client, present, hold)
+        await _break_cycle(client, remaining, bundle)
+        async with (
+            attempt.undone_if_refused(),
+            serving.published(client, staged, bundle.name, deadline, attempt.is_undone_by),
+        ):
+            if present:
                 change = subscriptions.repointing(present, wanted, afresh=not remaining)
                 warnings += subscriptions.way_back(
                     await subscriptions.patch(client, present, change)
                 )
             await delete_csvs(client, before, doomed, deadline)
             if not present:
-                await client.apply(wanted)
-            after = await follow(
-                client,
-                before,
-                goal,
-                deadline=deadline,
-                warnings=warnings,
-                before_approval=lambda plan, names: supply(names),
-            )
+                await client.apply(subscriptions.merged(wanted, hold))
+            after = await attempt.reach(goal, checked=checked, withheld=withheld)
     return Outcome.between(before, after, [locate(warning, bundles) for warning in warnings])
 
 
-async def _stage(
-    client: Client, offer: Offer, operator: Operator, mode: InstallMode | None, deadline: Deadline
-) -> tuple[serving.Staged, Withheld]:
-    """Make every check, and then all that does not yet touch the operator."""
+async def _check(
+    client: Client,
+    offer: Offer,
+    operator: Operator,
+    doomed: Sequence[Object],
+    ignore: Collection[str],
+) -> list[Finding]:
+    names = [name_of(csv) for csv in doomed]
+    found = await preflight.check(
+        client, [offer.bundle], operator.namespace, ignore=ignore, doomed=names
+    )
+    if operator.csvs:
+        missing = await dependencies.missing(client, offer.bundle, offer.catalog, operator)
+        found += preflight.enforce(missing, ignore)
+    return found
+
+
+async def _break_cycle(client: Client, installed: Sequence[Object], bundle: Bundle) -> None:
+    """After a downgrade each CSV would replace the other, and OLM would wait for both for ever."""
+    for csv in installed:
+        if dig(csv, "spec", "replaces") == bundle.name:
+            patch = {"spec": {"replaces": None}}
+            await client.patch(CSV, name_of(csv), namespace_of(csv), patch=patch)
+
+
+async def _stage(attempt: Attempt, offer: Offer, home: Home) -> tuple[serving.Staged, Withheld]:
+    """Make the last checks, and then all that does not yet touch the operator."""
+    client, operator = attempt.client, attempt.before
     package, where = operator.package, operator.namespace
-    namespace = await groups.read_namespace(client, where)
-    await groups.require_targets(client, mode, where)
-    present = await client.list(OPERATOR_GROUP, where)
     pod, needs_pod = await _pod_options(client, offer, operator), await serving.needs_pod(client)
-    group = groups.choose(operator, present, csvs.supported_modes(offer.bundle.csv), mode)
     # The built-in OLM's plans hold references, so it takes CRDs of any size.
     withheld = Withheld.of(offer.catalog, where) if needs_pod else Withheld(offer.catalog.blobs, {})
-    namespace = namespace or await groups.create_namespace(client, where)
-    if group:
-        await client.apply(group)
+    namespace = await attempt.prepare(home)
     staging = serving.stage(
-        client, withheld.blobs, package, namespace, pod if needs_pod else None, deadline
+        client, withheld.blobs, package, namespace, pod if needs_pod else None, attempt.deadline
     )
     return await staging, withheld
 

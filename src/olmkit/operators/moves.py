@@ -87,7 +87,7 @@ def next_move(operator: Operator, goal: Goal) -> Move:
     if latest and name_of(latest) not in (current, installed):
         if any(_is_live(plan, subscription, goal) for plan in operator.plans_with(name_of(latest))):
             return Wait(f"the Subscription has not recorded {name_of(latest)} yet")
-        return _reset(operator, current, goal)
+        return reset(operator, current, goal)
     if operator.is_outdated(condition(subscription, "ResolutionFailed")):
         return Nudge()
     if latest and goal.csv in (None, name_of(latest)):
@@ -97,12 +97,12 @@ def next_move(operator: Operator, goal: Goal) -> Move:
         return unsettled or Wait(f"OLM has not planned {goal.csv or operator.package} yet")
     plans = [plan for plan in operator.plans_with(current) if _is_live(plan, subscription, goal)]
     if not plans:
-        return _reset(operator, current, goal)
+        return reset(operator, current, goal)
     plan = plans[0]
     if dig(plan, "spec", "approved") or dig(plan, "status", "phase") != "RequiresApproval":
         return Wait(f"InstallPlan {name_of(plan)} {readiness.pending(plan) or 'is complete'}")
     if neighbours.unwanted(plan, operator):
-        return _reset(operator, current, goal)
+        return reset(operator, current, goal)
     if goal.csv not in (None, current) and current not in goal.stops:
         return Detour(current)
     if latest and csvs.phase(latest) not in ("Succeeded", "Replacing"):
@@ -132,7 +132,7 @@ def _is_live(plan: Object, subscription: Object, goal: Goal) -> bool:
     )
 
 
-def _reset(operator: Operator, current: str, goal: Goal) -> Reset:
+def reset(operator: Operator, current: str, goal: Goal) -> Reset:
     awaited = {dig(sub, "status", "installPlanRef", "name") for sub in operator.neighbours}
     discard = [
         plan

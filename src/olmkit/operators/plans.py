@@ -7,7 +7,7 @@ from olmkit.api import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import NotServedError
 from olmkit.kube.kinds import BUILT_IN, ROLE
-from olmkit.objects import Object, dig, name_of, namespace_of
+from olmkit.objects import Kind, Object, dig, name_of, namespace_of
 from olmkit.operators import state
 
 # OLM decodes these into Kubernetes' own types, whatever group the manifest names.
@@ -35,13 +35,18 @@ def written(plans: Iterable[Object]) -> Iterator[tuple[Planned, Object]]:
             yield Planned.of(step), step
 
 
+async def kind_of(client: Client, manifest: Object) -> Kind:
+    """The kind as which OLM writes a manifest."""
+    return _TYPED.get(manifest["kind"]) or await client.kind_of(manifest)
+
+
 async def read_written(client: Client, step: Object, namespace: str) -> Object | None:
     """The metadata of a step's object, if that exists."""
     planned = Planned.of(step)
     api_version = f"{planned.group}/{dig(step, 'resource', 'version')}".lstrip("/")
     manifest = {"apiVersion": api_version, "kind": planned.kind}
     try:
-        kind = _TYPED.get(planned.kind) or await client.kind_of(manifest)
+        kind = await kind_of(client, manifest)
     except NotServedError:
         return None
     return await client.get(kind, planned.name, namespace, metadata_only=True)

@@ -14,9 +14,9 @@ from olmkit.diagnosis.wait import Deadline
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
-from olmkit.kube.kinds import CONFIG_MAP, CRD
+from olmkit.kube.kinds import CONFIG_MAP
 from olmkit.objects import Object, annotations_of, dig, name_of, ref
-from olmkit.operators import crds, neighbours, plans, state
+from olmkit.operators import neighbours, plans, preflight, state
 from olmkit.operators.follow import follow
 from olmkit.operators.moves import Goal, spent_plans
 from olmkit.operators.outcome import Outcome, collecting
@@ -77,7 +77,7 @@ async def review(client: Client, package: str, namespace: str) -> Review:
     steps = [step for step in state.steps(plan) if step.get("resolving") in approval.csvs]
     manifests = await _manifests(client, steps)
     changes = await tasks.gather(*(_change(client, operator, step, manifests) for step in steps))
-    findings = await crds.check(client, list(filter(CRD.matches, manifests)), dry_run=False)
+    findings = await preflight.check_plan(client, plan, sorted({it["resolving"] for it in steps}))
     return Review(operator, plan, changes, [*approval.findings, *findings])
 
 

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Collection
 from dataclasses import replace
 
-from olmkit import events
 from olmkit.bundle.model import Bundle
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog
@@ -13,8 +12,7 @@ from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
 from olmkit.kube.client import Client
 from olmkit.objects import Object, annotations_of, dig, name_of
-from olmkit.operators import marks, preflight, serving, state, succession
-from olmkit.operators.blame import blaming
+from olmkit.operators import marks, serving, state, succession
 from olmkit.operators.catalog_pod import PodOptions
 from olmkit.operators.groups import InstallMode
 from olmkit.operators.install import Offer, deploy
@@ -81,12 +79,6 @@ async def _run(
     deadline: Deadline,
     ignore: Collection[str],
 ) -> Outcome:
-    bundle = offer.bundle
-    findings = list(succession.remarks(operator, bundle, plan))
-    if bundle.crds and name_of(plan.base or {}) != bundle.name:
-        with blaming([bundle]), events.task("Check the CRDs"):
-            incoming = [preflight.Incoming.of(bundle)]
-            findings += await preflight.check(client, incoming, operator.namespace, ignore=ignore)
     # Our catalog holds nothing newer, and a Manual Subscription would hold up the neighbours.
     return await deploy(
         client,
@@ -96,7 +88,8 @@ async def _run(
         mode=mode,
         manual=False,
         doomed=[csv for csv in operator.csvs if name_of(csv) in plan.doomed],
-        findings=findings,
+        findings=list(succession.remarks(operator, offer.bundle, plan)),
+        ignore=ignore,
     )
 
 

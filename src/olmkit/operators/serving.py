@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import json
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -119,23 +119,35 @@ async def stage(
 
 @asynccontextmanager
 async def published(
-    client: Client, staged: Staged, csv: str, deadline: Deadline
+    client: Client,
+    staged: Staged,
+    csv: str,
+    deadline: Deadline,
+    is_undone_by: Callable[[BaseException], bool],
 ) -> AsyncIterator[None]:
-    """OLM reads the staged catalog from entry on. Exit retires those before it."""
+    """OLM reads the staged catalog from entry on. Exit retires those before it.
+
+    After an error that `is_undone_by` accepts, OLM reads the earlier catalog again instead.
+    """
+    earlier = await client.get(CATALOG_SOURCE, name_of(staged.source), staged.scope.namespace)
     first = staged.source | {"spec": staged.source["spec"] | {"address": staged.shortcut}}
     source = await client.apply(first)
     with events.task("Connect OLM to the catalog") as task:
         await _await_connection(client, first, staged.scope, deadline, task)
     early = asyncio.create_task(_leave_shortcut(client, staged, csv))
     try:
-        yield
-    except BaseException:
+        try:
+            yield
+        finally:
+            early.cancel()
+            await asyncio.wait([early])
+    except BaseException as error:
+        if is_undone_by(error):
+            await _withdraw(client, staged, source, earlier, deadline)
+            raise
         with suppress(ClusterError):  # the first failure says more, and a rerun settles too
             await _settle(client.using(patience=0), staged, source)
         raise
-    finally:
-        early.cancel()
-        await asyncio.wait([early])
     await _settle(client, staged, source)
     if staged.takes_shortcut:
         await _await_connection(client, staged.source, staged.scope, deadline)
@@ -223,6 +235,23 @@ async def _settle(client: Client, staged: Staged, source: Object) -> None:
         *(_adopt(client, part, source) for part in parts if uid_of(part) in used),
         *(deletion.delete(client, part) for part in parts if uid_of(part) not in used),
     )
+
+
+async def _withdraw(
+    client: Client, staged: Staged, source: Object, earlier: Object | None, deadline: Deadline
+) -> None:
+    """Put the earlier CatalogSource back, or none, and delete the parts that it does not use."""
+    if earlier:
+        metadata = {"labels": labels_of(earlier), "annotations": annotations_of(earlier)}
+        restored = staged.source | {"spec": earlier["spec"]}
+        await client.apply(restored | {"metadata": staged.source["metadata"] | metadata})
+        await _await_connection(client, restored, staged.scope, deadline)
+    else:
+        await deletion.delete(client, source)
+    kept = configmaps.part_names(earlier or {})
+    server = dig(earlier, "spec", "address", default="").partition(".")[0]
+    unused = (part for part in staged.parts if name_of(part) not in (*kept, server))
+    await tasks.gather(*(deletion.delete(client, part) for part in unused))
 
 
 async def _adopt(client: Client, part: Object, source: Object) -> None:

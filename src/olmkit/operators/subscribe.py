@@ -5,24 +5,20 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from olmkit.api.csv import INSTALL_MODES
-from olmkit.api.kinds import OPERATOR_GROUP
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.objects import Object, dig, labels_of, name_of, ref
-from olmkit.operators import groups, marks, packages, state, subscriptions
-from olmkit.operators.follow import delete_csvs, follow
+from olmkit.operators import groups, marks, neighbours, packages, preflight, state, subscriptions
+from olmkit.operators.approval import Attempt
+from olmkit.operators.follow import delete_csvs
 from olmkit.operators.groups import InstallMode
 from olmkit.operators.moves import Goal, spent_plans
 from olmkit.operators.outcome import Outcome, collecting
 from olmkit.operators.packages import Channel, Wish
 from olmkit.operators.state import Operator
-
-_PIN = {
-    "metadata": {"annotations": {marks.PINNED: "true"}},
-    "spec": {"installPlanApproval": "Manual"},
-}
+from olmkit.operators.subscriptions import HELD, HOLD, PIN
 
 
 async def install_package(
@@ -38,19 +34,23 @@ async def install_package(
     await state.require_olm(client)
     before = await Operator.read(client, wish.package, namespace)
     subscription = before.subscription
-    if before.csvs or (subscription and marks.PACKAGE not in labels_of(subscription)):
-        csv = _require_granted(before, wish)
-        if wish.version:
-            await subscriptions.patch(client, state.require_subscription(before), _PIN)
-        changes = False
-    else:
+    is_new = not before.csvs and (not subscription or marks.PACKAGE in labels_of(subscription))
+    if is_new:
         channel = await packages.find(client, wish, namespace, deadline)
         csv = channel.csv_of(wish.version) if wish.version else None
-        await _subscribe(client, before, channel, csv, mode)
-        changes = True
-    goal = Goal(csv, stale=spent_plans(before, catalog_changes=changes))
+    else:
+        csv = _require_granted(before, wish)
+    if not before.csvs:
+        preflight.enforce(neighbours.would_move(before), ignore)
+    goal = Goal(csv, stale=spent_plans(before, catalog_changes=is_new))
     with collecting(*subscriptions.freezing(before) if wish.version else ()) as warnings:
-        return await _reach(client, before, goal, deadline, warnings)
+        attempt = Attempt(client, before, deadline, ignore, warnings)
+        async with attempt.undone_if_refused():
+            if is_new:
+                await _subscribe(attempt, channel, csv, mode)
+            elif wish.version:
+                await subscriptions.patch(client, state.require_subscription(before), PIN)
+            return await _reach(attempt, goal)
 
 
 async def upgrade_package(
@@ -71,44 +71,42 @@ async def upgrade_package(
     wish = Wish(package, "/".join(state.catalog_of(subscription)), channel or followed, to)
     found = await packages.find(client, wish, namespace, deadline)
     goal = _goal(before, found, to)
-    change: Object = {}
+    if not before.csv(goal.csv or ""):
+        preflight.enforce(neighbours.would_move(before), ignore)
+    switches = channel not in (None, followed)
+    change: Object = {"spec": {"channel": channel}} if switches else {}
+    goal = replace(goal, stale=spent_plans(before, catalog_changes=switches))
     with collecting(*subscriptions.way_back(subscription)) as warnings:
-        if to and goal.csv != found.head and not state.is_manual(subscription):
-            change = _PIN
-            warnings += subscriptions.freezing(before)
-        if switches := channel not in (None, followed):
-            change = change | {"spec": change.get("spec", {}) | {"channel": channel}}
-        await subscriptions.patch(client, subscription, change)
-        goal = replace(goal, stale=spent_plans(before, catalog_changes=switches))
-        return await _reach(client, before, goal, deadline, warnings)
+        if subscriptions.is_automatic(subscription):
+            if to and goal.csv != found.head:
+                change = subscriptions.merged(change, PIN)
+                warnings += subscriptions.freezing(before)
+            elif switches:  # in the channel that it follows, OLM upgrades it unasked anyway
+                change = subscriptions.merged(change, HOLD)
+        attempt = Attempt(client, before, deadline, ignore, warnings)
+        async with attempt.undone_if_refused():
+            await subscriptions.patch(client, subscription, change)
+            return await _reach(attempt, goal)
 
 
-async def _reach(
-    client: Client, before: Operator, goal: Goal, deadline: Deadline, warnings: list[Finding]
-) -> Outcome:
+async def _reach(attempt: Attempt, goal: Goal) -> Outcome:
     """A plan that failed is final, and its CSV blocks the next: deleting that is the retry."""
-    await delete_csvs(client, before, list(filter(before.plan_failed, before.csvs)), deadline)
-    after = await follow(client, before, goal, deadline=deadline, warnings=warnings)
-    return Outcome.between(before, after, warnings)
+    before = attempt.before
+    failed = list(filter(before.plan_failed, before.csvs))
+    await delete_csvs(attempt.client, before, failed, attempt.deadline)
+    return Outcome.between(before, await attempt.reach(goal), attempt.warnings)
 
 
 async def _subscribe(
-    client: Client, operator: Operator, channel: Channel, csv: str | None, mode: InstallMode | None
+    attempt: Attempt, channel: Channel, csv: str | None, mode: InstallMode | None
 ) -> None:
-    where = operator.namespace
-    exists = await groups.read_namespace(client, where)
-    await groups.require_targets(client, mode, where)
+    client, operator = attempt.client, attempt.before
     # The catalog describes only the head, so for another version the user has the last word.
     modes = INSTALL_MODES if mode and csv not in (None, channel.head) else channel.modes
-    group = groups.choose(
-        operator, await client.list(OPERATOR_GROUP, where), modes or INSTALL_MODES, mode
-    )
-    if not exists:
-        await groups.create_namespace(client, where)
-    if group:
-        await client.apply(group)
-    subscription = subscriptions.new(operator, channel.catalog, channel.name, csv, manual=bool(csv))
-    subscription["metadata"] |= _PIN["metadata"] if csv else {}
+    home = await groups.plan_home(client, operator, modes or INSTALL_MODES, mode)
+    await attempt.prepare(home)
+    subscription = subscriptions.new(operator, channel.catalog, channel.name, csv, manual=True)
+    subscription["metadata"]["annotations"] = {marks.PINNED if csv else HELD: "true"}
     await client.apply(subscription)
 
 

@@ -11,6 +11,22 @@ from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, name
 from olmkit.operators import marks, serving, state
 from olmkit.operators.state import Operator
 
+HELD = "olmkit.held"
+"""A Subscription's annotation: it is Automatic, and Manual only until its plan is checked."""
+HOLD: Object = {
+    "metadata": {"annotations": {HELD: "true"}},
+    "spec": {"installPlanApproval": "Manual"},
+}
+PIN: Object = {
+    "metadata": {"annotations": {marks.PINNED: "true", HELD: None}},
+    "spec": {"installPlanApproval": "Manual"},
+}
+_RELEASE: Object = {
+    "metadata": {"annotations": {HELD: None}},
+    "spec": {"installPlanApproval": "Automatic"},
+}
+_CHANGED_FIELDS = ("source", "sourceNamespace", "channel", "startingCSV", "installPlanApproval")
+
 
 def new(
     operator: Operator, catalog: tuple[str, str], channel: str, csv: str | None, *, manual: bool
@@ -55,6 +71,43 @@ async def patch(client: Client, subscription: Object, change: Object) -> Object:
         return subscription
     address = SUBSCRIPTION, name_of(subscription), namespace_of(subscription)
     return await client.patch(*address, patch=change)
+
+
+def merged(first: Object, second: Object) -> Object:
+    """A Subscription, or a patch of one, with the annotations and fields of a second patch."""
+    if not second:
+        return first
+    annotations = annotations_of(first) | annotations_of(second)
+    return first | {
+        "metadata": first.get("metadata", {}) | {"annotations": annotations},
+        "spec": first.get("spec", {}) | second.get("spec", {}),
+    }
+
+
+def is_held(subscription: Object) -> bool:
+    return HELD in annotations_of(subscription) and state.is_manual(subscription)
+
+
+def is_automatic(subscription: Object) -> bool:
+    """Whether its user wants upgrades unasked, even if olmkit holds it at the moment."""
+    return is_held(subscription) or not state.is_manual(subscription)
+
+
+async def release(client: Client, subscription: Object) -> None:
+    """Make a held Subscription Automatic again."""
+    if HELD in annotations_of(subscription):
+        await patch(client, subscription, _RELEASE)
+
+
+def restoring(subscription: Object, earlier: Object) -> Object:
+    """The patch that takes back all that olmkit has changed since; empty if that is nothing."""
+
+    def ours(obj: Object) -> Object:
+        marked = {key: annotations_of(obj).get(key) for key in (marks.ORIGIN, marks.PINNED, HELD)}
+        spec = {field: dig(obj, "spec", field) for field in _CHANGED_FIELDS}
+        return {"metadata": {"annotations": marked}, "spec": spec}
+
+    return {} if ours(subscription) == ours(earlier) else ours(earlier)
 
 
 def runs_a_bundle(subscription: Object) -> bool:

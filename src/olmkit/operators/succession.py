@@ -12,6 +12,7 @@ from olmkit.findings import Finding
 from olmkit.objects import Object, annotations_of, dig, is_terminating, name_of, ref
 from olmkit.operators import marks, state, subscriptions
 from olmkit.operators.state import Operator
+from olmkit.semver import Version
 
 _SDK_CHANNEL = "operator-sdk-run-bundle"
 
@@ -63,7 +64,7 @@ def refuse_to_install(operator: Operator, bundle: Bundle, succession: Succession
 def refuse_downgrade(operator: Operator, bundle: Bundle, succession: Succession) -> None:
     # A version that never ran has stored nothing, unless it is all that is left to judge by.
     installed = succession.base or state.newest(operator.csvs)
-    if installed and (version := state.version_of(installed)) and bundle.version < version:
+    if installed and _is_newer(installed, bundle.version):
         message = f"{bundle.name} is older than the installed {name_of(installed)}"
         remedy = "Pass --allow-downgrade if the older operator can read what the newer one stored."
         raise OlmkitError.of(
@@ -93,7 +94,9 @@ def remarks(operator: Operator, bundle: Bundle, succession: Succession) -> Itera
             message = f"{name_of(csv)} is deleted first: {reason}"
             yield Finding("csv-reinstalled", "info", message, ref(csv))
     base = succession.base
-    if base and name_of(base) != bundle.name and (gap := _missing_edge(operator, bundle, base)):
+    if not base or name_of(base) == bundle.name or _is_newer(base, bundle.version):
+        return
+    if gap := _missing_edge(operator, bundle, base):
         yield Finding(
             "no-upgrade-edge",
             "warning",
@@ -121,6 +124,10 @@ def _obstacle(csv: Object, operator: Operator, bundle: Bundle) -> str | None:
     if is_terminating(csv):
         return "it is being deleted"
     if name_of(csv) != bundle.name:
+        rival = operator.csv(dig(csv, "spec", "replaces", default=""))
+        is_cycle = dig(rival, "spec", "replaces") == name_of(csv)
+        if rival and is_cycle and name_of(rival) != bundle.name and name_of(csv) < name_of(rival):
+            return f"it and {name_of(rival)} replace each other"
         has_run = phase in ("Succeeded", "Replacing", "Deleting")
         return None if has_run else f"it is {phase}, and OLM upgrades only what has succeeded"
     if annotations_of(csv).get(marks.DIGEST) != annotations_of(bundle.csv)[marks.DIGEST]:
@@ -131,6 +138,10 @@ def _obstacle(csv: Object, operator: Operator, bundle: Bundle) -> str | None:
     is_under_way = any(dig(plan, "status", "phase") == "Installing" for plan in plans)
     lacks_parts = dig(csv, "status", "reason") == "RequirementsNotMet" and not is_under_way
     return f"it is {phase}" if lacks_parts or phase in ("Failed", "Replacing") else None
+
+
+def _is_newer(csv: Object, version: Version) -> bool:
+    return version < (state.version_of(csv) or version)
 
 
 def _is_ours(csv: Object) -> bool:

@@ -6,6 +6,7 @@ Those are unbalanced text and fields that `self` lacks; types and cost limits ar
 import re
 from collections.abc import Iterator
 
+from olmkit.api.crd_pruning import IMPLICIT_FIELDS
 from olmkit.checks.apiserver import names, resources
 from olmkit.checks.node import Node, Refusal
 from olmkit.objects import Object
@@ -62,7 +63,7 @@ def _unknown_field(code: str, schema: Object, *, is_root: bool) -> str | None:
         for name in re.findall(r"\w+", selection):
             field = re.sub(r"__([a-z]+)__", lambda match: _ESCAPES.get(match[1], match[1]), name)
             is_resource = is_resource or bool(current.get("x-kubernetes-embedded-resource"))
-            if "properties" not in current or (is_resource and field in resources.IMPLICIT_FIELDS):
+            if "properties" not in current or (is_resource and field in IMPLICIT_FIELDS):
                 break
             if field not in current["properties"]:
                 return f"undefined field {name!r}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from olmkit.api.crd_pruning import IMPLICIT_FIELDS
 from olmkit.checks.apiserver import cel, lists, names, patterns, resources
 from olmkit.checks.node import Node, Refusal
 from olmkit.objects import Object
@@ -116,7 +117,7 @@ def _structural_root(root: Node) -> Iterator[Refusal]:
         (n, "is not allowed: metadata may only restrict name and generateName") for n in extras
     )
     for field in (
-        *map(root.at("properties").at, resources.IMPLICIT_FIELDS),
+        *map(root.at("properties").at, IMPLICIT_FIELDS),
         *metadata.each("properties"),
     ):
         if field.get("default") is not None:
@@ -124,7 +125,7 @@ def _structural_root(root: Node) -> Iterator[Refusal]:
 
 
 def _resource_fields(node: Node) -> Iterator[Refusal]:
-    for name, type_ in resources.IMPLICIT_FIELDS.items():
+    for name, type_ in IMPLICIT_FIELDS.items():
         field = node.at("properties", name)
         if field.value is not None and field.get("type") != type_:
             yield field.at("type"), f"must be {type_}"

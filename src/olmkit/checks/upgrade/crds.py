@@ -4,12 +4,10 @@ from collections.abc import Iterator
 
 from olmkit.api import crd_schema, crd_upgrade
 from olmkit.api.csv import Api
-from olmkit.checks.apiserver import crd as server
 from olmkit.checks.apiserver import resources
 from olmkit.checks.node import Node, abridged
 from olmkit.checks.rules.examples import api_of, examples
 from olmkit.checks.subject import PairRules, Subject
-from olmkit.checks.upgrade.schemas import changes
 from olmkit.findings import Finding
 from olmkit.objects import Object, name_of
 
@@ -30,11 +28,9 @@ def crds_remain(old: Subject, new: Subject) -> Iterator[Finding]:
 @rule
 def scope_and_kind_stay(old: Subject, new: Subject) -> Iterator[Finding]:
     for before, after in _pairs(old, new):
-        for path, default in ((("spec", "scope"), "Namespaced"), (("spec", "names", "kind"), "")):
-            was, node = before.get(*path) or default, after.at(*path)
-            if (node.value or default) != was:
-                message = f"{node.where} changes from {was} to {node.value}, but is immutable"
-                yield node.error("crd-upgrade-unsafe", message, "Use a CRD of another name.")
+        for change in crd_upgrade.immutable_changes(before.value, after.value):
+            remedy = "Use a CRD of another name."
+            yield after.at(*change.path).error("crd-upgrade-unsafe", change.text, remedy)
 
 
 @rule
@@ -61,11 +57,12 @@ def versions_remain(old: Subject, new: Subject) -> Iterator[Finding]:
 def old_resources_fit_the_new_schemas(old: Subject, new: Subject) -> Iterator[Finding]:
     """An error needs proof that real resources break. Any other tightening is a warning."""
     samples = examples(old)
-    for api, was, crd in _shared_versions(old, new):
+    for api, before, crd in _shared_versions(old, new):
         schema = _schema(crd, api.version)
-        stricter = [c for c in changes(was, schema, prunes=server.prunes(crd)) if not c.is_removal]
+        found = crd_upgrade.schema_changes(before, crd.value, api.version)
+        stricter = [change for change in found if not change.is_removal]
         stricter.sort(key=lambda change: not change.is_certain)
-        rejected = _rejected([s for s in samples if api_of(s) == api], was, schema.value or {})
+        rejected = _rejected([s for s in samples if api_of(s) == api], before, crd.value, api)
         if rejected:
             victims, is_proven = "the old version's own examples", True
         elif stricter:
@@ -74,8 +71,8 @@ def old_resources_fit_the_new_schemas(old: Subject, new: Subject) -> Iterator[Fi
         else:
             continue
         # OLM trusts a conversion webhook to mend the resources, and only warns.
-        converts = crd.get("spec", "conversion", "strategy") == "Webhook"
-        yield (stricter[0].node if stricter else schema).finding(
+        converts = crd_upgrade.converts(crd.value)
+        yield (schema.at(*stricter[0].path) if stricter else schema).finding(
             "crd-upgrade-unsafe",
             "error" if is_proven and not converts else "warning",
             f"the new schema of {api} rejects {victims}",
@@ -86,10 +83,11 @@ def old_resources_fit_the_new_schemas(old: Subject, new: Subject) -> Iterator[Fi
 
 @rule
 def fields_remain(old: Subject, new: Subject) -> Iterator[Finding]:
-    for api, was, crd in _shared_versions(old, new):
-        found = changes(was, _schema(crd, api.version), prunes=server.prunes(crd))
+    for api, before, crd in _shared_versions(old, new):
+        found = crd_upgrade.schema_changes(before, crd.value, api.version)
         if removed := [change for change in found if change.is_removal]:
-            yield removed[0].node.warning(
+            node = _schema(crd, api.version).at(*removed[0].path)
+            yield node.warning(
                 "crd-field-removed",
                 f"the new schema of {api} lacks fields, whose stored values are then lost",
                 "Keep the fields until no resource uses them.",
@@ -98,15 +96,15 @@ def fields_remain(old: Subject, new: Subject) -> Iterator[Finding]:
 
 
 def _shared_versions(old: Subject, new: Subject) -> Iterator[tuple[Api, Object, Node]]:
-    """Each API that both serve, with its old schema and its new CRD."""
+    """Each API that both serve, with its old CRD and its new one."""
     for before, after in _pairs(old, new):
         for kind in crd_upgrade.kinds_to_check(before.value, after.value):
-            api = Api(kind.group, kind.api_version.rpartition("/")[2], kind.name)
-            yield api, _schema(before, api.version).value or {}, after
+            yield Api(kind.group, crd_upgrade.version_of(kind), kind.name), before.value, after
 
 
-def _rejected(samples: list[Object], old: Object, new: Object) -> list[str]:
+def _rejected(samples: list[Object], before: Object, after: Object, api: Api) -> list[str]:
     """What OLM would hold against the examples, had they been created under the old schema."""
+    old, new = (crd_upgrade.schema_of(crd, api.version) for crd in (before, after))
     admitted = [resources.admit(sample, old, is_resource=True) for sample in samples]
     stored = [admission.stored for admission in admitted if not admission.faults]
     if not stored or old == new:

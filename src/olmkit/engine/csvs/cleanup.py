@@ -1,6 +1,7 @@
 """What the garbage collector cannot do for a CSV, which owns nothing outside its namespace."""
 
 from olmkit import tasks
+from olmkit.api import csv as csvs
 from olmkit.engine import marks
 from olmkit.engine.controller import Engine
 from olmkit.engine.csvs import lineage, serving
@@ -29,10 +30,10 @@ async def finalize(engine: Engine, csv: Object) -> None:
 
 async def _stop_converting(engine: Engine, csv: Object) -> None:
     """A CRD whose conversion webhook is gone cannot be listed, nor even deleted."""
-    names = serving.converted_crds(csv)
+    names = csvs.converted_crds(csv)
     for heir in lineage.successors(csv, engine.csvs(namespace_of(csv))):
         if not is_terminating(heir):
-            names -= serving.converted_crds(heir)
+            names -= csvs.converted_crds(heir)
     for name in names:
         crd = engine.cache.get(kinds.CRD, name)
         route = dig(crd, "spec", "conversion", "webhook", "clientConfig", "service", "namespace")

@@ -39,7 +39,7 @@ async def _reconcile(engine: Engine, key: Key) -> None:
         return
     spec = {
         "deployments": [item["name"] for item in csvs.deployments(csv)],
-        "serviceAccounts": permissions.accounts(csv),
+        "serviceAccounts": csvs.accounts(csv),
     }
     metadata = {
         "labels": labels.components_of(csv),

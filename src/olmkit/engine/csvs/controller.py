@@ -8,7 +8,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.engine import marks
 from olmkit.engine.controller import Controller, Engine
-from olmkit.engine.csvs import cleanup, facts, permissions, phases
+from olmkit.engine.csvs import cleanup, facts, phases
 from olmkit.engine.csvs.installation import Installation
 from olmkit.engine.csvs.phases import State
 from olmkit.engine.csvs.triggers import TRIGGERS
@@ -67,7 +67,7 @@ def _is_too_early(engine: Engine, csv: Object) -> bool:
         return False
     namespace = namespace_of(csv)
     default_account = engine.cache.get(kinds.SERVICE_ACCOUNT, "default", namespace)
-    if "default" in permissions.accounts(csv) and not default_account:
+    if "default" in csvs.accounts(csv) and not default_account:
         return True
     return any(
         is_running(plan) and name_of(csv) in plan["spec"]["clusterServiceVersionNames"]

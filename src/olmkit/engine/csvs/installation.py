@@ -77,7 +77,7 @@ class Installation:
     async def _write_certificate(self, writer: Writer, item: Object) -> None:
         live = self._secret(item["name"])
         if live is None or certificates.is_due(live):
-            data = certificates.issue(serving.service_name(item["name"]), self._namespace)
+            data = certificates.issue(csvs.service_name(item["name"]), self._namespace)
         else:
             data = live["data"]
         await writer.ensure(serving.secret(self._csv, item["name"], data))
@@ -85,7 +85,7 @@ class Installation:
     def _secret(self, deployment: str) -> Object | None:
         if not serving.served_by(self._csv, deployment):
             return None
-        return self._cache.get(kinds.SECRET, serving.secret_name(deployment), self._namespace)
+        return self._cache.get(kinds.SECRET, csvs.secret_name(deployment), self._namespace)
 
     def _ca_bundle(self, definition: Object) -> str | None:
         return (
@@ -127,7 +127,7 @@ class Installation:
     def _misrouted_crds(self) -> Iterator[tuple[Object, Object]]:
         wanted = {
             name: serving.conversion(self._csv, item, self._ca_bundle(item))
-            for item in serving.conversions(self._csv)
+            for item in csvs.conversions(self._csv)
             for name in item.get("conversionCRDs", ())
         }
         for name, conversion in wanted.items():

@@ -20,17 +20,12 @@ def role_ref(kind: str, name: str) -> Object:
     return {"apiGroup": kinds.ROLE.group, "kind": kind, "name": name}
 
 
-def accounts(csv: Object) -> list[str]:
-    items = [*csvs.permissions(csv, "permissions"), *csvs.permissions(csv, "clusterPermissions")]
-    return list(dict.fromkeys(item["serviceAccountName"] for item in items))
-
-
 def generated(csv: Object) -> list[Object]:
     """The accounts, roles and bindings that a plan creates for the CSV."""
     name, namespace = name_of(csv), namespace_of(csv)
     objects = [
         kinds.SERVICE_ACCOUNT.new(account, namespace)
-        for account in accounts(csv)
+        for account in csvs.accounts(csv)
         if account != "default"
     ]
     for item in csvs.permissions(csv, "permissions"):

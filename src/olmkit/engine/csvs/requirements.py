@@ -35,7 +35,7 @@ async def check(engine: Engine, csv: Object, predecessors: list[Object]) -> list
         ),
         *_api_services(cache, csv),
         *[await _native(engine.client, api) for api in dig(csv, "spec", "nativeAPIs", default=())],
-        *(_account(cache, csv, name) for name in permissions.accounts(csv)),
+        *(_account(cache, csv, name) for name in csvs.accounts(csv)),
     ]
 
 

@@ -25,14 +25,6 @@ _COPIED_FIELDS = (
 )
 
 
-def service_name(deployment: str) -> str:
-    return f"{deployment}-service"
-
-
-def secret_name(deployment: str) -> str:
-    return f"{service_name(deployment)}-cert"
-
-
 def served_by(csv: Object, deployment: str) -> list[Object]:
     definitions = [*csvs.api_services(csv, "owned"), *csvs.webhooks(csv)]
     return [item for item in definitions if item.get("deploymentName") == deployment]
@@ -41,7 +33,7 @@ def served_by(csv: Object, deployment: str) -> list[Object]:
 def secret(csv: Object, deployment: str, data: dict[str, str]) -> Object:
     annotations = {certificates.CA_HASH: certificates.ca_hash({"data": data})}
     return kinds.SECRET.new(
-        secret_name(deployment),
+        csvs.secret_name(deployment),
         namespace_of(csv),
         metadata=marks.child_of(csv) | {"annotations": annotations},
         type="kubernetes.io/tls",
@@ -52,7 +44,7 @@ def secret(csv: Object, deployment: str, data: dict[str, str]) -> Object:
 def plumbing(csv: Object, item: Object) -> list[Object]:
     """A Deployment's Service, and the rights that its account needs to serve behind it."""
     namespace, owned = namespace_of(csv), marks.child_of(csv)
-    service, cert = service_name(item["name"]), secret_name(item["name"])
+    service, cert = csvs.service_name(item["name"]), csvs.secret_name(item["name"])
     routes = dict.fromkeys(
         (_port(each), each.get("targetPort", _port(each))) for each in served_by(csv, item["name"])
     )
@@ -70,7 +62,7 @@ def plumbing(csv: Object, item: Object) -> list[Object]:
             cert, namespace, metadata=owned, subjects=subjects, roleRef=role_ref("Role", cert)
         ),
         kinds.CLUSTER_ROLE_BINDING.new(
-            f"{service}-system:auth-delegator",
+            csvs.delegator_name(item["name"]),
             metadata={"labels": marks.labelled_for(csv)},
             subjects=subjects,
             roleRef=role_ref("ClusterRole", "system:auth-delegator"),
@@ -90,7 +82,7 @@ def _port(definition: Object) -> int:
 
 
 def _service(csv: Object, definition: Object) -> Object:
-    name = service_name(definition.get("deploymentName", "").replace(".", "-"))
+    name = csvs.service_name(definition.get("deploymentName", ""))
     path = {"path": definition["webhookPath"]} if "webhookPath" in definition else {}
     return {"namespace": namespace_of(csv), "name": name, "port": _port(definition)} | path
 
@@ -145,24 +137,16 @@ def conversion(csv: Object, definition: Object, ca_bundle: str | None) -> Object
     }
 
 
-def conversions(csv: Object) -> list[Object]:
-    return [item for item in csvs.webhooks(csv) if item["type"] == "ConversionWebhook"]
-
-
-def converted_crds(csv: Object) -> set[str]:
-    return {name for item in conversions(csv) for name in item.get("conversionCRDs", ())}
-
-
 def check_conversions(csv: Object) -> None:
     problem = "unable to manage conversion webhook: "
-    for definition in conversions(csv):
+    for definition in csvs.conversions(csv):
         if csvs.supported_modes(csv) != ["AllNamespaces"]:
             raise OlmkitError(
                 problem + "CSVs with conversion webhooks must support only AllNamespaces"
             )
         if not definition.get("conversionCRDs"):
             raise OlmkitError(problem + "conversion webhook must have at least one CRD specified")
-    if foreign := converted_crds(csv) - {crd["name"] for crd in csvs.crds(csv, "owned")}:
+    if foreign := csvs.converted_crds(csv) - {crd["name"] for crd in csvs.crds(csv, "owned")}:
         raise OlmkitError(f"csv {name_of(csv)} does not own CRD {min(foreign)}")
 
 

@@ -7,7 +7,7 @@ from olmkit.api import kinds as olm
 from olmkit.engine import marks
 from olmkit.engine.catalogs.library import NotLoadedError
 from olmkit.engine.controller import Controller, Engine, itself, neighbours
-from olmkit.engine.plans import objects, steps
+from olmkit.engine.plans import objects, steps, unpacking
 from olmkit.engine.plans.execution import Execution
 from olmkit.engine.runtime.cache import Key, key_of
 from olmkit.engine.runtime.failures import is_lasting, is_race
@@ -38,6 +38,7 @@ async def _reconcile(engine: Engine, key: Key) -> float | None:
     if plan is None or engine.is_closing(key[0]) or not dig(plan, "status", "plan"):
         return None
     if steps.phase(plan) == "RequiresApproval" and plan["spec"]["approved"]:
+        await unpacking.discard(engine, plan)
         plan = await engine.writer.set_status(plan, started(engine, plan["status"], key[0]))
     if steps.phase(plan) != "Installing":
         return None

@@ -53,8 +53,6 @@ async def _check_upgrade(engine: Engine, live: Object, new: Object) -> None:
     client = engine.client.using(patience=5)
     with prefixed(f'error validating existing CRs against new CRD\'s schema for "{name_of(new)}"'):
         listed = {kind: await client.list(kind) for kind in crd_upgrade.kinds_to_check(live, new)}
-    # Compiling a schema is wasted on a kind with no resources.
-    resources = {kind: items for kind, items in listed.items() if items}
-    for objection in crd_upgrade.objections(live, new, resources):
+    for objection in crd_upgrade.objections(live, new, listed):
         if objection.blocking:
             raise OlmkitError(objection.message)

@@ -8,7 +8,7 @@ from olmkit.api import kinds as olm
 from olmkit.api import labels
 from olmkit.engine import marks
 from olmkit.engine.controller import Engine
-from olmkit.engine.plans import steps
+from olmkit.engine.plans import steps, unpacking
 from olmkit.engine.plans.controller import started
 from olmkit.engine.runtime.cache import uid_of
 from olmkit.objects import Object, dig, name_of, namespace_of, owner_reference
@@ -92,6 +92,8 @@ async def draft(engine: Engine, subscriptions: list[Object], choices: Sequence[C
 async def publish(engine: Engine, plan: Object, status: Object) -> None:
     if plan["spec"]["approved"]:
         status = started(engine, status, namespace_of(plan))
+    else:
+        plan = await unpacking.store(engine, plan, status)
     await engine.writer.set_status(plan, {"phase": "RequiresApproval"} | status)
     plans = sorted(engine.cache.all(olm.INSTALL_PLAN, namespace_of(plan)), key=_generation)
     for old in plans[:-_PLANS_KEPT]:

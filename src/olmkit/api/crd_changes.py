@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from olmkit.checks.node import Node
 from olmkit.objects import Object
+from olmkit.yamlio.shapes import FieldPath
 
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _LOWER = ("minimum", "minLength", "minItems", "minProperties")
@@ -13,36 +13,43 @@ _OPAQUE = ("pattern", "multipleOf", "exclusiveMinimum", "exclusiveMaximum", "one
 
 
 class Change(NamedTuple):
-    node: Node
+    path: FieldPath
+    """The place in the new schema."""
     text: str
     is_removal: bool = False
     is_certain: bool = False
     """Whether every resource with a spec is affected, and not only those that use the field."""
 
 
-def changes(old: Object, new: Node, *, prunes: bool, field: str = "") -> Iterator[Change]:
-    if new.value is None or old == new.value:
+def changes(
+    old: Object, new: Object | None, *, prunes: bool, field: str = "", path: FieldPath = ()
+) -> Iterator[Change]:
+    """Both schemas must be well typed, as the API server or Go's decoder leaves them."""
+    if new is None or old == new:
         return
     # A resource is an object, whether or not its old schema said so.
-    for key, text in _stricter(old if field else {"type": "object"} | old, new.value):
-        yield Change(new.at(key), f"{field or 'the resource'}: {text}")
+    for key, text in _stricter(old if field else {"type": "object"} | old, new):
+        yield Change((*path, key), f"{field or 'the resource'}: {text}")
     was = old.get("properties", {})
-    for name in new.each("required"):
-        if name.value not in old.get("required", ()) and "default" not in was.get(name.value, ()):
-            impossible = prunes and bool(was) and name.value not in was and not old.get(_PRESERVE)
-            text = f"{field}.{name.value}: is now required"
-            yield Change(name, text, is_certain=impossible and field == ".spec")
+    for index, name in enumerate(new.get("required", ())):
+        if name not in old.get("required", ()) and "default" not in was.get(name, ()):
+            impossible = prunes and bool(was) and name not in was and not old.get(_PRESERVE)
+            place, text = (*path, "required", index), f"{field}.{name}: is now required"
+            yield Change(place, text, is_certain=impossible and field == ".spec")
     for name, schema in was.items():
-        child = new.at("properties", name)
-        if child.value is not None:
-            yield from changes(schema, child, prunes=prunes, field=f"{field}.{name}")
-        elif prunes and not _keeps(new.value, name, is_root=not field):
-            yield Change(child, f"{field}.{name}", is_removal=True)
+        child, place = new.get("properties", {}).get(name), (*path, "properties", name)
+        if child is not None:
+            yield from changes(schema, child, prunes=prunes, field=f"{field}.{name}", path=place)
+        elif prunes and not _keeps(new, name, is_root=not field):
+            yield Change(place, f"{field}.{name}", is_removal=True)
     for key, suffix in (("items", "[]"), ("additionalProperties", ".*")):
         if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
-            yield from changes(old[key], new.at(key), prunes=prunes, field=field + suffix)
-    if prunes and old.get(_PRESERVE) and not _keeps(new.value, "", is_root=False):
-        yield Change(new, f"{field}.*, since {_PRESERVE} is gone", is_removal=True)
+            inner = field + suffix
+            yield from changes(old[key], new[key], prunes=prunes, field=inner, path=(*path, key))
+    if prunes and old.get(_PRESERVE) and not _keeps(new, "", is_root=False):
+        yield Change(path, f"{field}.*, since {_PRESERVE} is gone", is_removal=True)
+    elif prunes and old.get("additionalProperties") and not _keeps(new, "", is_root=False):
+        yield Change(path, f"{field}.*, since additionalProperties is gone", is_removal=True)
 
 
 def _keeps(schema: Object, name: str, *, is_root: bool) -> bool:

@@ -1,0 +1,146 @@
+"""What a bundle's CRDs would do to stored resources, and to the others who use those CRDs."""
+
+import copy
+from collections.abc import Iterator, Sequence
+
+from olmkit import tasks
+from olmkit.api import crd_upgrade
+from olmkit.api import csv as csvs
+from olmkit.bundle import fields
+from olmkit.bundle.model import Bundle
+from olmkit.findings import Finding
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ApiError, ForbiddenError
+from olmkit.kube.kinds import CRD
+from olmkit.objects import Kind, Object, is_terminating, name_of, ref
+from olmkit.operators.preflight import overwrites
+from olmkit.operators.preflight.owners import Owners
+from olmkit.yamlio.shapes import decode
+
+_SHOWN = 10
+
+
+async def check(client: Client, bundle: Bundle, owners: Owners) -> tuple[list[Finding], bool]:
+    """The findings, and whether the bundle changes any CRD that the cluster has."""
+    checks = (_check(client, bundle, crd.value, owners) for crd in bundle.crds)
+    results = await tasks.gather(*checks, limit=4)
+    return [it for some, _ in results for it in some], any(changes for _, changes in results)
+
+
+async def _check(
+    client: Client, bundle: Bundle, manifest: Object, owners: Owners
+) -> tuple[list[Finding], bool]:
+    try:
+        old = await client.get(CRD, name_of(manifest)) if name_of(manifest) else None
+    except ForbiddenError as error:
+        return [_not_checked(manifest, str(error), may_lose=True)], False
+    if old is None or is_terminating(old):
+        return [], False
+    changes = not crd_upgrade.is_same_api(old, manifest)
+    new = _well_typed(manifest) if changes else manifest
+    narrowings = list(crd_upgrade.narrowings(old, new)) if changes else []
+    findings = list(_other_users(bundle, old, new, narrowings, owners))
+    resources: dict[Kind, list[Object]] = {}
+    try:
+        for kind in crd_upgrade.kinds_to_read(old, new):
+            resources[kind] = await client.list(kind)
+    except ForbiddenError as error:
+        findings.append(_not_checked(new, str(error), may_lose=bool(narrowings)))
+    except ApiError as error:
+        if "conversion webhook" not in str(error):
+            raise
+        findings.append(_unreadable(new, str(error)))
+    else:
+        if owners.forbidden and narrowings:
+            findings.append(_not_checked(new, owners.forbidden, may_lose=True))
+    findings += _stored_resources(bundle, old, new, resources)
+    return findings, changes
+
+
+def _well_typed(crd: Object) -> Object:
+    """The CRD without what Go's decoder would drop or refuse, which the judge cannot walk."""
+    crd = copy.deepcopy(crd)
+    for version in crd_upgrade.versions(crd):
+        decode(crd_upgrade.schema_of(crd, version), fields.SCHEMA)
+    return crd
+
+
+def _stored_resources(
+    bundle: Bundle, old: Object, new: Object, resources: dict[Kind, list[Object]]
+) -> Iterator[Finding]:
+    objections = list(crd_upgrade.objections(old, new, resources))
+    # OLM trusts a conversion webhook, but none is called for a version that stays the stored one.
+    stays = {crd_upgrade.storage_version(old)} & {crd_upgrade.storage_version(new)}
+    blocking = [it.message for it in objections if it.blocking or it.version in stays]
+    blocking += [change.text for change in crd_upgrade.immutable_changes(old, new)]
+    if blocking or objections:
+        yield Finding(
+            "crd-upgrade-unsafe",
+            "error" if blocking else "warning",
+            f"the new {name_of(new)} does not fit what the cluster has stored",
+            object=ref(new),
+            evidence=_abridged(blocking or [it.message for it in objections]),
+            remedy="Keep every stored version and a schema that the existing resources fit, "
+            "or migrate the resources first.",
+        )
+    converts = crd_upgrade.converts(new) or name_of(new) in csvs.converted_crds(bundle.csv)
+    if lost := list(crd_upgrade.pruned_fields(old, new, resources, has_webhook=converts)):
+        yield Finding(
+            "crd-field-pruned",
+            "error",
+            f"the new {name_of(new)} lacks fields that stored resources have, "
+            "so their values would be lost",
+            object=ref(new),
+            evidence=_abridged([f"{ref(obj)} would lose {', '.join(it)}" for obj, it in lost]),
+            remedy="Keep the fields in the schema, or take them out of these resources first.",
+        )
+
+
+def _other_users(
+    bundle: Bundle, old: Object, new: Object, narrowings: list[str], owners: Owners
+) -> Iterator[Finding]:
+    name = name_of(new)
+    sharers = [it for it in owners.others if name in _owned_crds(it.csv)]
+    if sharers and narrowings:
+        yield Finding(
+            "crd-shared",
+            "error",
+            f"{name} is also owned by {', '.join(map(str, sharers))}, "
+            f"and {bundle.name} would take away part of its API",
+            object=ref(new),
+            evidence=_abridged(narrowings),
+            remedy="A CRD is one for the whole cluster. Use a version whose CRD keeps all that "
+            "the other operator has, or another cluster.",
+        )
+    if not sharers and not owners.is_from_a_bundle(old):
+        effects = [*narrowings, *overwrites.lost_marks(old, new)]
+        if crd_upgrade.converts(old):
+            effects.append("its conversion webhook would be replaced")
+        if effects:
+            yield overwrites.already_exists(bundle, old, (), _abridged(effects))
+
+
+def _owned_crds(csv: Object) -> set[str]:
+    return {crd.get("name", "") for crd in csvs.crds(csv, "owned")}
+
+
+def _not_checked(crd: Object, refusal: str, *, may_lose: bool) -> Finding:
+    return Finding(
+        "crd-not-checked",
+        "error" if may_lose else "warning",
+        f"{name_of(crd)} could not be checked against the cluster's resources",
+        object=ref(crd),
+        evidence=[refusal],
+        remedy="Use an account that may read CRDs, and list CSVs and these resources in all "
+        "namespaces.",
+    )
+
+
+def _unreadable(crd: Object, refusal: str) -> Finding:
+    message = f"the resources of {name_of(crd)} cannot be read, so OLM cannot upgrade it"
+    remedy = "Bring the conversion webhook back, or set the CRD's conversion strategy to None."
+    return Finding("dead-conversion-webhook", "error", message, ref(crd), [refusal], remedy)
+
+
+def _abridged(lines: Sequence[str]) -> list[str]:
+    return [*lines[:_SHOWN], *([f"and {len(lines) - _SHOWN} more"] if lines[_SHOWN:] else [])]

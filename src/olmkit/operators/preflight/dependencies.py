@@ -1,0 +1,74 @@
+"""Dependencies of a new version that nothing in reach provides."""
+
+from collections.abc import Iterator
+
+from olmkit.api import csv as csvs
+from olmkit.api.kinds import CSV, PACKAGE_MANIFEST
+from olmkit.bundle.model import Bundle
+from olmkit.catalog.model import Catalog
+from olmkit.findings import Finding
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ApiError
+from olmkit.objects import Object, annotations_of, dig, name_of, ref
+from olmkit.operators import state
+from olmkit.operators.state import Operator
+
+
+def are_declared(bundle: Bundle) -> bool:
+    """Whether OLM might install other operators for this bundle."""
+    declares = bundle.metadata.dependencies or bundle.metadata.properties
+    requires = csvs.apis(bundle.csv, "required") or "olm.properties" in annotations_of(bundle.csv)
+    return bool(declares or requires)
+
+
+async def missing(
+    client: Client, bundle: Bundle, catalog: Catalog, operator: Operator
+) -> list[Finding]:
+    """An error for each package or API that neither a neighbour nor any catalog has.
+
+    The package server describes only the head of each channel, so versions are left to OLM.
+    """
+    offered = {f"package {name}" for name in catalog.packages}
+    for package in catalog.packages.values():
+        for other in package.bundles.values():
+            offered.update(map(_api, other.values("olm.gvk")))
+    for csv in operator.other_csvs:
+        offered.update(_owned(csv), [f"package {state.package_of(csv, operator.neighbours)}"])
+    if needed := [need for need in _needs(bundle) if need not in offered]:
+        try:
+            manifests = await client.list(PACKAGE_MANIFEST, operator.namespace)
+        except ApiError:
+            return []  # OLM will not begin what it cannot resolve
+        for manifest in manifests:
+            offered.add(f"package {name_of(manifest)}")
+            for channel in dig(manifest, "status", "channels", default=()):
+                offered.update(_owned({"spec": channel.get("currentCSVDesc")}))
+    return [
+        Finding(
+            "dependency-unsatisfiable",
+            "error",
+            f"{bundle.name} requires {need}, which no operator in namespace "
+            f"{operator.namespace} and no catalog provides",
+            object=ref(CSV.new(bundle.name)),
+            remedy="Add a catalog that has it.",
+        )
+        for need in dict.fromkeys(needed)
+        if need not in offered
+    ]
+
+
+def _needs(bundle: Bundle) -> Iterator[str]:
+    yield from (_api(api._asdict()) for api in csvs.apis(bundle.csv, "required"))
+    for dependency in (document.value for document in bundle.metadata.dependencies):
+        if dependency.get("type") == "olm.package":
+            yield f"package {dig(dependency, 'value', 'packageName')}"
+        elif dependency.get("type") == "olm.gvk":
+            yield _api(dependency.get("value"))
+
+
+def _owned(csv: Object) -> Iterator[str]:
+    return (_api(api._asdict()) for api in csvs.apis(csv, "owned"))
+
+
+def _api(gvk: Object | None) -> str:
+    return f"the API {dig(gvk, 'kind')}.{dig(gvk, 'group')}"

@@ -1,0 +1,199 @@
+"""What would stop an upgrade halfway.
+
+OLM replaces the CRDs before it looks at the new CSV's requirements. An upgrade that stops then
+leaves the old operator with the new CRDs.
+"""
+
+import asyncio
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+from olmkit import tasks
+from olmkit.api import crd_upgrade, labels
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.bundle.kinds import SUPPORTED
+from olmkit.bundle.model import Bundle
+from olmkit.checks.validate import validate_bundle
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ApiError, ForbiddenError, NotServedError
+from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref
+from olmkit.operators import crds
+from olmkit.operators.plans import kind_of
+from olmkit.operators.preflight import dependencies
+from olmkit.operators.preflight.owners import Owners
+from olmkit.semver import Version
+
+_STOP_OLM = ("deployment-rejected", "kind-unsupported", "rbac-rejected", "webhook-rejected")
+"""The lint errors that OLM or the API server has too. Most others only upstream's validator has."""
+_UNMET = "csv-requirements-not-met"
+
+
+async def check(
+    client: Client,
+    bundles: Sequence[Bundle],
+    owners: Owners,
+    doomed: Collection[str],
+    *,
+    is_resolved: bool,
+) -> list[Finding]:
+    """Unless the bundles are all that OLM resolved, a dependency may yet bring an API."""
+    server = await client.version()
+    incoming = {name_of(crd.value): crd.value for bundle in bundles for crd in bundle.crds}
+    findings: list[Finding] = []
+    for bundle in bundles:
+        linted = await asyncio.to_thread(validate_bundle, bundle)
+        findings += [it for it in linted if it.severity == "error" and it.id in _STOP_OLM]
+        findings += _kubernetes_version(bundle, server)
+        findings += _install_mode(bundle, owners)
+        findings += _selectors(bundle, owners, doomed)
+        findings += _api_owners(bundle, owners)
+        findings += await _owned_crds(client, bundle, incoming)
+        named = {finding.object for finding in findings}
+        unnamed = [obj for obj in bundle.objects if ref(obj) not in named]
+        tries = (_dry_run(client, obj, owners.namespace) for obj in unnamed)
+        findings += filter(None, await tasks.gather(*tries, limit=4))
+        if is_resolved or not dependencies.are_declared(bundle):
+            findings += await _served_apis(client, bundle, list(incoming.values()))
+    return findings
+
+
+def _about(
+    bundle: Bundle, id_: str, message: str, remedy: str, evidence: Sequence[str] = ()
+) -> Finding:
+    csv = ref(olm.CSV.new(bundle.name))
+    return Finding(id_, "error", f"{bundle.name} {message}", csv, evidence, remedy)
+
+
+def _kubernetes_version(bundle: Bundle, server: str) -> Iterator[Finding]:
+    if not (least := dig(bundle.csv, "spec", "minKubeVersion")):
+        return
+    try:
+        needed = Version.parse(str(least).removeprefix("v"))
+    except ValueError:
+        message = f"has the minKubeVersion {least}, which OLM cannot read"
+        yield _about(bundle, _UNMET, message, "Write a full version, such as 1.30.0.")
+        return
+    if Version.parse_tolerant(server.partition("-")[0]) < needed:
+        message = f"has the minKubeVersion {least}, and the cluster runs {server}"
+        yield _about(bundle, _UNMET, message, "Upgrade the cluster first.")
+
+
+def _targets(csv: Object) -> list[str] | None:
+    """The namespaces that a CSV's OperatorGroup targets; all of them read as one empty name."""
+    targets = annotations_of(csv).get(labels.TARGET_NAMESPACES)
+    return None if targets is None else targets.split(",")
+
+
+def _install_mode(bundle: Bundle, owners: Owners) -> Iterator[Finding]:
+    if targets := next(filter(None, (_targets(it.csv) for it in owners.replaced)), None):
+        supported = csvs.supported_modes(bundle.csv)
+        needed = csvs.modes_needed(owners.namespace, targets)
+        if lacking := " and ".join(mode for mode in needed if mode not in supported):
+            yield _about(
+                bundle,
+                "install-mode-unsupported",
+                f"does not support {lacking}, which the namespace's OperatorGroup needs",
+                "Change the OperatorGroup's targets first, or stay on the installed version.",
+                [f"supported modes: {', '.join(supported) or 'none'}"],
+            )
+
+
+def _selectors(bundle: Bundle, owners: Owners, doomed: Collection[str]) -> Iterator[Finding]:
+    def selector(item: Object) -> Object:
+        return {key: it for key, it in dig(item, "spec", "selector", default={}).items() if it}
+
+    staying = (it.csv for it in owners.replaced if name_of(it.csv) not in doomed)
+    before = {item["name"]: selector(item) for csv in staying for item in csvs.deployments(csv)}
+    for item in csvs.deployments(bundle.csv):
+        if (was := before.get(item.get("name"))) not in (None, selector(item)):
+            yield _about(
+                bundle,
+                "immutable-selector",
+                f"changes the selector of Deployment {item['name']}, which is immutable",
+                "Keep the old selector, or give the Deployment a new name.",
+                [f"old: {was}", f"new: {selector(item)}"],
+            )
+
+
+def _api_owners(bundle: Bundle, owners: Owners) -> Iterator[Finding]:
+    """Two operators may own an API only if no namespace is watched by both."""
+    before = [it.csv for it in owners.replaced if it.package == bundle.package]
+    added = set(csvs.apis(bundle.csv, "owned")).difference(
+        *(csvs.apis(it, "owned") for it in before)
+    )
+    ours = {name for csv in before for name in _targets(csv) or ()}
+    for other in owners.others if ours else ():
+        theirs = set(_targets(other.csv) or ())
+        overlap = theirs and ("" in ours | theirs or ours & theirs)
+        shared = added.intersection(csvs.apis(other.csv, "owned"))
+        if overlap and shared and csvs.phase(other.csv) == "Succeeded":
+            message = f"owns {', '.join(sorted(map(str, shared)))}, as {other} does"
+            remedy = "Remove one of them, or let them watch different namespaces."
+            yield _about(bundle, "api-owner-conflict", message, remedy)
+
+
+async def _owned_crds(client: Client, bundle: Bundle, incoming: dict[str, Object]) -> list[Finding]:
+    findings = []
+    for owned in csvs.crds(bundle.csv, "owned"):
+        name, version = owned.get("name", ""), owned.get("version", "")
+        with suppress(ForbiddenError):
+            crd = incoming.get(name) or (await client.get(kinds.CRD, name) if name else None)
+            if not dig(crd_upgrade.versions(crd or {}), version, "served"):
+                message = f"owns version {version} of {name}, which would not be served"
+                remedy = "Serve that version in the bundle's CRD, or correct the CSV."
+                findings.append(_about(bundle, _UNMET, message, remedy))
+    return findings
+
+
+async def _served_apis(client: Client, bundle: Bundle, incoming: Sequence[Object]) -> list[Finding]:
+    coming = {(it.api_version, it.name) for crd in incoming for it in crd_upgrade.served_kinds(crd)}
+
+    async def is_missing(api_version: str, kind: str) -> bool:
+        served = await client.discover(api_version) if api_version else []
+        return (api_version, kind) not in coming and kind not in (it.name for it in served)
+
+    findings = []
+    for api in dig(bundle.csv, "spec", "nativeAPIs", default=()):
+        api_version = f"{api.get('group', '')}/{api.get('version', '')}".strip("/")
+        if await is_missing(api_version, kind := api.get("kind", "")):
+            message = f"needs {kind} in {api_version}, which the cluster does not serve"
+            findings.append(_about(bundle, _UNMET, message, "Install that API first."))
+    for obj in bundle.objects:
+        if obj["kind"] in SUPPORTED - {olm.CSV.name, kinds.CRD.name}:
+            try:
+                await kind_of(client, obj)
+            except NotServedError as error:
+                if await is_missing(obj.get("apiVersion", ""), obj["kind"]):
+                    message = f"{bundle.name} holds {obj['kind']} {name_of(obj)}, but {error}"
+                    remedy = "Install that API first, or take the object out of the bundle."
+                    id_ = "bundle-api-missing"
+                    findings.append(Finding(id_, "error", message, ref(obj), remedy=remedy))
+    return findings
+
+
+async def _dry_run(client: Client, obj: Object, namespace: str) -> Finding | None:
+    """Ask the API server. If the user may not write the object, OLM still may."""
+    # OLM never updates a CSV, and keeps a Service's addresses, which a plain update would drop.
+    if obj["kind"] not in SUPPORTED - {olm.CSV.name, kinds.SERVICE.name}:
+        return None
+    try:
+        if obj["kind"] == kinds.CRD.name:
+            await crds.write(client, obj, dry_run=True)
+        else:
+            marks = {"labels": labels_of(obj), "annotations": annotations_of(obj)}
+            placed = (await kind_of(client, obj)).new(name_of(obj), namespace, metadata=marks)
+            await client.put(obj | placed, dry_run=True)
+    except ApiError as error:
+        if error.status == 422:
+            message = f"the API server refuses {obj['kind']} {name_of(obj)}"
+            remedy = "Correct the manifest. An immutable field changes only under a new name."
+            return Finding("manifest-invalid", "error", message, ref(obj), [str(error)], remedy)
+    except OlmkitError as error:
+        if not error.findings:
+            raise
+        return error.findings[0]
+    return None

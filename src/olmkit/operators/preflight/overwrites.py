@@ -1,0 +1,184 @@
+"""Objects other than CRDs that a bundle would overwrite, although they are somebody else's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from olmkit import tasks
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.api import labels
+from olmkit.bundle.kinds import SUPPORTED
+from olmkit.bundle.model import Bundle
+from olmkit.findings import Finding
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ForbiddenError, NotServedError
+from olmkit.objects import Kind, Object, annotations_of, is_terminating, labels_of, name_of, ref
+from olmkit.operators.plans import kind_of
+from olmkit.operators.preflight.owners import Installed, Owners, list_everywhere
+
+_NEVER_OWNED = (kinds.ROLE, kinds.ROLE_BINDING, kinds.SERVICE_ACCOUNT)
+"""The namespaced kinds that a bundle can hold without its CSV becoming their owner."""
+_NOT_CONTENT = ("apiVersion", "kind", "metadata", "status", "secrets")
+_DEFAULTS = {"preemptionPolicy": "PreemptLowerPriority", "apiGroup": kinds.ROLE.group}
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+@dataclass(frozen=True, slots=True)
+class _Write:
+    kind: Kind
+    name: str
+    namespace: str
+    manifest: Object | None = None
+    """None for what OLM derives from the CSV."""
+
+    @property
+    def is_adopted(self) -> bool:
+        """Whether the object becomes the CSV's, and is deleted with it."""
+        return self.manifest is None or (self.kind.namespaced and self.kind not in _NEVER_OWNED)
+
+
+async def check(client: Client, bundle: Bundle, owners: Owners) -> list[Finding]:
+    writes = await _writes(client, bundle, owners.namespace)
+    refusals: list[str] = []
+
+    async def read(write: _Write) -> Object | None:
+        try:
+            return await client.get(write.kind, write.name, write.namespace)
+        except ForbiddenError as error:
+            refusals.append(str(error))
+            return None
+
+    found = zip(writes, await tasks.gather(*map(read, writes), limit=8), strict=True)
+    changed = [
+        (write, live)
+        for write, live in found
+        if live and not is_terminating(live) and any(_effects(write, live, is_foreign=True))
+    ]
+    plans: list[Object] = []
+    if any(not write.kind.namespaced and write.manifest for write, _ in changed):
+        plans, forbidden = await list_everywhere(client, olm.INSTALL_PLAN, owners.namespace)
+        refusals += filter(None, [forbidden or owners.forbidden])
+    elif any(not write.is_adopted for write, _ in changed):
+        plans = await client.list(olm.INSTALL_PLAN, owners.namespace)
+    judged = (_judge(bundle, write, live, owners, plans) for write, live in changed)
+    return [*filter(None, judged), *([_not_checked(bundle, refusals)] if refusals else [])]
+
+
+def lost_marks(live: Object, manifest: Object) -> Iterator[str]:
+    """The labels and annotations that go when OLM replaces the object. Helm finds it by these."""
+    kept = labels_of(manifest)
+    for key, value in labels_of(live).items():
+        if kept.get(key) != value and not key.startswith(("olm.", labels.COMPONENT_PREFIX)):
+            yield f"it would lose the label {key}"
+    if not kinds.SERVICE_ACCOUNT.matches(live):
+        for key in sorted(annotations_of(live).keys() - annotations_of(manifest) - {_LAST_APPLIED}):
+            yield f"it would lose the annotation {key}"
+
+
+def already_exists(
+    bundle: Bundle, live: Object, users: Sequence[Installed], effects: Sequence[str]
+) -> Finding:
+    whose = f"belongs to {', '.join(map(str, users))}" if users else "was not made by OLM for it"
+    return Finding(
+        "object-already-exists",
+        "error",
+        f"{bundle.name} would overwrite {live['kind']} {name_of(live)}, which {whose}",
+        object=ref(live),
+        evidence=effects,
+        remedy="Give the operator's object another name, or delete this one if nobody needs it.",
+    )
+
+
+async def _writes(client: Client, bundle: Bundle, namespace: str) -> list[_Write]:
+    writes = {(it.kind, it.name): it for it in _derived(bundle.csv, namespace)}
+    for obj in bundle.objects:
+        if obj["kind"] in SUPPORTED - {olm.CSV.name, kinds.CRD.name} and name_of(obj):
+            try:
+                kind = await kind_of(client, obj)
+            except NotServedError:
+                continue
+            if kind != kinds.SERVICE_ACCOUNT or (kind, name_of(obj)) not in writes:
+                writes[kind, name_of(obj)] = _Write(kind, name_of(obj), namespace, obj)
+    return list(writes.values())
+
+
+def _derived(csv: Object, namespace: str) -> Iterator[_Write]:
+    """What OLM makes for a CSV under a fixed name. Its other objects have generated names."""
+    named = [(kinds.SERVICE_ACCOUNT, name) for name in csvs.accounts(csv) if name != "default"]
+    named += [(kinds.DEPLOYMENT, item.get("name", "")) for item in csvs.deployments(csv)]
+    apis = csvs.api_services(csv, "owned")
+    named += [(kinds.API_SERVICE, csvs.api_service_name(api)) for api in apis]
+    for deployment in {it.get("deploymentName", "") for it in (*apis, *csvs.webhooks(csv))} - {""}:
+        named.append((kinds.SERVICE, csvs.service_name(deployment)))
+        named.append((kinds.CLUSTER_ROLE_BINDING, csvs.delegator_name(deployment)))
+        secret = csvs.secret_name(deployment)
+        named += [(kind, secret) for kind in (kinds.SECRET, kinds.ROLE, kinds.ROLE_BINDING)]
+    return (_Write(kind, name, namespace) for kind, name in named if name)
+
+
+def _judge(
+    bundle: Bundle, write: _Write, live: Object, owners: Owners, plans: Sequence[Object]
+) -> Finding | None:
+    users = owners.users(live, plans)
+    if not users and owners.is_from_a_bundle(live, plans):
+        return None
+    is_shared = bool(users) and all(user.package == bundle.package for user in users)
+    if is_shared and write.kind == kinds.CLUSTER_ROLE_BINDING and not write.manifest:
+        return None  # OLM itself shares this one between the installs of a package
+    if is_shared and write.manifest:
+        effects = list(_changes(live, write.manifest, additions=False))
+    else:
+        effects = list(_effects(write, live, is_foreign=not users))
+    return already_exists(bundle, live, users, effects) if effects else None
+
+
+def _effects(write: _Write, live: Object, *, is_foreign: bool) -> Iterator[str]:
+    """What the write does to the object. Operators that ship the same role may label it apart."""
+    if write.manifest is None:
+        yield "OLM would replace it with the one that it makes for the CSV"
+    else:
+        yield from _changes(live, write.manifest, additions=True)
+        yield from (
+            it for it in lost_marks(live, write.manifest) if is_foreign or "aggregate" in it
+        )
+    if write.is_adopted:
+        yield "it would be deleted with the operator"
+
+
+def _changes(live: Object, manifest: Object, *, additions: bool) -> Iterator[str]:
+    """The fields that would change. Their values are left out, since they may be secret."""
+    filled_in = ("rules",) if manifest.get("aggregationRule") else ()
+    for key in sorted((live.keys() | manifest.keys()) - {*_NOT_CONTENT, *filled_in}):
+        old, new = (_plain({key: it.get(key)}).get(key) for it in (live, manifest))
+        if isinstance(old, dict):
+            given = new if isinstance(new, dict) else {}
+            inner = old.keys() | given.keys() if additions else old.keys()
+            differing = (name for name in sorted(inner) if old.get(name) != given.get(name))
+            yield from (f"{key}.{name} would change" for name in differing)
+        elif isinstance(old, list) and isinstance(new, list):
+            if any(it not in new for it in old) or (additions and any(it not in old for it in new)):
+                yield f"{key} would change"
+        elif old != new and (additions or old is not None):
+            yield f"{key} would change"
+
+
+def _plain(value: Any) -> Any:
+    """The value without the empty fields that the API server drops and the defaults it adds."""
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    given = {key: item for key, item in value.items() if item not in (None, "", [], {})}
+    return {key: _plain(item) for key, item in given.items() if item != _DEFAULTS.get(key)}
+
+
+def _not_checked(bundle: Bundle, refusals: Sequence[str]) -> Finding:
+    return Finding(
+        "object-not-checked",
+        "error",
+        f"whether {bundle.name} would overwrite somebody else's objects could not be checked",
+        evidence=sorted(refusals),
+        remedy="Use an account that may read these objects.",
+    )
