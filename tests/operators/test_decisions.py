@@ -269,13 +269,7 @@ def test_a_finding_gets_the_file_and_line_of_its_manifest(tmp_path, id_, about, 
         assert located.file is None
 
 
-def test_a_review_names_new_images_and_rights_only():
+def test_a_review_names_new_images_only():
     old, new = builders.csv(), builders.csv(version="2.0.0", image="example.com/new")
-    rule = {"apiGroups": ["", "apps"], "resources": ["secrets"], "verbs": ["list", "get"]}
-    new["spec"]["install"]["spec"]["clusterPermissions"] = [{"rules": [rule]}]
-    assert list(review.csv_differences(old, new)) == [
-        f"replaces {V1}",
-        "runs example.com/new",
-        "may now get, list secrets cluster-wide",
-        "may now get, list secrets.apps cluster-wide",
-    ]
+    assert list(review.csv_differences(old, new)) == [f"replaces {V1}", "runs example.com/new"]
+    assert list(review.csv_differences(old, old)) == [f"replaces {V1}"]

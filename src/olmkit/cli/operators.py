@@ -7,9 +7,11 @@ import click
 
 from olmkit.cli import outcome, output
 from olmkit.cli.options import cluster_options, examples, ignore_option, output_option
+from olmkit.errors import InputError
 from olmkit.objects import name_of
 
 if TYPE_CHECKING:
+    from olmkit.kube.client import Client
     from olmkit.operators.groups import InstallMode
     from olmkit.operators.listing import Available, Installed
     from olmkit.operators.review import Review
@@ -122,10 +124,9 @@ def list_(
     output_format: str,
 ) -> None:
     """List the installed operators, with their health and waiting upgrades."""
-    from olmkit.kube.client import Client
     from olmkit.operators import listing
 
-    async def report(client: Client) -> "list[Available] | list[Installed]":
+    async def report(client: "Client") -> "list[Available] | list[Installed]":
         read = listing.list_available if available else listing.list_installed
         hurried = client.using(patience=min(timeout, client.patience))
         return await read(hurried, None if all_namespaces else client.namespace)
@@ -141,17 +142,23 @@ def list_(
 
 
 @click.command(
-    epilog=examples("olmkit approve widget -n shop --dry-run", "olmkit approve widget -n shop")
+    epilog=examples(
+        "olmkit approve widget -n shop --dry-run", "olmkit approve widget -n shop --yes"
+    )
 )
 @click.argument("package")
 @click.option("--dry-run", is_flag=True, help="Only show what the plan changes.")
-@click.option("-y", "--yes", is_flag=True, help="On a terminal, do not ask.")
+@click.option(
+    "-y", "--yes", is_flag=True, help="Do not ask. Required with no terminal, or with -o json."
+)
+@_ignore_option
 @cluster_options(timeout="5m")
 @output_option()
 def approve(
     package: str,
     dry_run: bool,
     yes: bool,
+    ignore: list[str],
     kubeconfig: str | None,
     context: str | None,
     namespace: str | None,
@@ -163,18 +170,33 @@ def approve(
     from olmkit.operators import review
 
     cluster = kubeconfig, context, namespace
-    reviewed = outcome.on_cluster(
-        *cluster, lambda client: review.review(client, package, client.namespace)
-    )
+    may_approve = yes or (output_format == "text" and sys.stdin.isatty())
+
+    async def read(client: "Client") -> "Review":
+        found = await review.review(client, package, client.namespace, ignore=ignore)
+        if dry_run or not (found.lacks_plan and may_approve):
+            return found
+        await review.request_plan(client, found, deadline=Deadline(timeout))
+        return await review.review(client, package, client.namespace, ignore=ignore)
+
+    reviewed = outcome.on_cluster(*cluster, read)
     document = reviewed.to_json() | {"approved": False}
     if output_format == "text":
         _print_review(reviewed)
-        asks = reviewed.plan and not (dry_run or yes) and sys.stdin.isatty()
-        if asks and not click.confirm("Approve it?", err=True):
+    if (reviewed.plan or reviewed.lacks_plan) and not (dry_run or yes):
+        if not may_approve:
+            raise InputError(
+                "nothing was approved: with no terminal or with -o json, pass --yes or --dry-run",
+                findings=reviewed.findings if output_format == "json" else (),
+            )
+        if not click.confirm("Approve it?", err=True):
             return
     if not dry_run and (reviewed.plan or reviewed.is_under_way):
         result = outcome.on_cluster(
-            *cluster, lambda client: review.approve(client, reviewed, deadline=Deadline(timeout))
+            *cluster,
+            lambda client: review.approve(
+                client, reviewed, deadline=Deadline(timeout), ignore=ignore
+            ),
         )
         document |= result.to_json() | {"approved": bool(reviewed.plan)}
         if output_format == "text":
@@ -184,13 +206,14 @@ def approve(
 
 
 def _print_review(reviewed: "Review") -> None:
-    if not reviewed.plan:
+    if reviewed.plan:
+        output.echo(output.style(f"InstallPlan {name_of(reviewed.plan)}", "bold"))
+    else:
         output.echo(output.plain(f"No plan of {reviewed.operator.package} waits for approval."))
-        return
-    output.echo(output.style(f"InstallPlan {name_of(reviewed.plan)}", "bold"))
+    quoted = {line for finding in reviewed.findings for line in finding.evidence}
     for change in reviewed.changes:
         output.echo(output.plain(f"  {change.action} {change.kind} {change.name}"))
-        for detail in change.details:
+        for detail in (it for it in change.details if it not in quoted):
             output.echo(output.plain(f"    {detail}"))
     output.print_findings(reviewed.findings)
 

@@ -40,8 +40,10 @@ async def kind_of(client: Client, manifest: Object) -> Kind:
     return _TYPED.get(manifest["kind"]) or await client.kind_of(manifest)
 
 
-async def read_written(client: Client, step: Object, namespace: str) -> Object | None:
-    """The metadata of a step's object, if that exists."""
+async def read_written(
+    client: Client, step: Object, namespace: str, *, metadata_only: bool = True
+) -> Object | None:
+    """A step's object, if that exists."""
     planned = Planned.of(step)
     api_version = f"{planned.group}/{dig(step, 'resource', 'version')}".lstrip("/")
     manifest = {"apiVersion": api_version, "kind": planned.kind}
@@ -49,7 +51,7 @@ async def read_written(client: Client, step: Object, namespace: str) -> Object |
         kind = await kind_of(client, manifest)
     except NotServedError:
         return None
-    return await client.get(kind, planned.name, namespace, metadata_only=True)
+    return await client.get(kind, planned.name, namespace, metadata_only=metadata_only)
 
 
 async def approve(client: Client, plan: Object, *, without: Collection[str] = ()) -> None:

@@ -1,26 +1,26 @@
 """What a waiting InstallPlan would change, and approving it."""
 
-import base64
-import gzip
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from olmkit import tasks, yamlio
+from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import kinds
+from olmkit.api import kinds, labels, privileges
+from olmkit.api.privileges import Gain
 from olmkit.diagnosis.wait import Deadline
+from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
-from olmkit.kube.kinds import CONFIG_MAP
-from olmkit.objects import Object, annotations_of, dig, name_of, ref
-from olmkit.operators import neighbours, plans, preflight, state
-from olmkit.operators.follow import follow
-from olmkit.operators.moves import Goal, spent_plans
+from olmkit.objects import Object, dig, labels_of, name_of, ref
+from olmkit.operators import neighbours, plans, preflight, state, subscriptions, unpacked
+from olmkit.operators.follow import follow, replan
+from olmkit.operators.moves import Goal, Reset, next_move, spent_plans
 from olmkit.operators.outcome import Outcome, collecting
 from olmkit.operators.state import Operator
+
+_RBAC = ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +45,15 @@ class Review:
     operator: Operator
     plan: Object | None
     """None if nothing waits for approval."""
+    csvs: Sequence[str] = ()
+    """Those of the plan that an approval installs."""
     changes: Sequence[Change] = ()
     findings: Sequence[Finding] = ()
+
+    @property
+    def lacks_plan(self) -> bool:
+        """Whether a version is due, but OLM has to plan it again before it can be reviewed."""
+        return not self.plan and _lacks_plan(self.operator)
 
     @property
     def is_under_way(self) -> bool:
@@ -65,96 +72,167 @@ class Review:
         }
 
 
-async def review(client: Client, package: str, namespace: str) -> Review:
-    """Read the plan that waits. It raises if OLM would fail on the plan's CRDs."""
+async def review(
+    client: Client, package: str, namespace: str, *, ignore: Collection[str] = ()
+) -> Review:
+    """Read the plan that waits. It writes nothing, and raises what the preflight refuses."""
     await state.require_olm(client)
     operator = await Operator.read(client, package, namespace)
     state.require_subscription(operator)
     plan = operator.waiting_plan()
     if plan is None:
-        return Review(operator, None)
-    approval = neighbours.approval(plan, operator)
-    steps = [step for step in state.steps(plan) if step.get("resolving") in approval.csvs]
-    manifests = await _manifests(client, steps)
-    changes = await tasks.gather(*(_change(client, operator, step, manifests) for step in steps))
-    findings = await preflight.check_plan(client, plan, sorted({it["resolving"] for it in steps}))
-    return Review(operator, plan, changes, [*approval.findings, *findings])
+        reason = "its plan has gone, has failed, or was approved without it"
+        findings = [_outdated(operator, reason)] if _lacks_plan(operator) else []
+        return Review(operator, None, findings=findings)
+    approval = neighbours.approval(plan, operator, alone=True, ignore=ignore)
+    findings = approval.findings
+    if unwanted := ", ".join(neighbours.unwanted(plan, operator)):
+        reason = f"{name_of(plan)} also holds {unwanted}, which no Subscription asks for"
+        findings.append(_outdated(operator, reason))
+    bundles = await unpacked.manifests(client, plan, approval.csvs)
+    changes: list[Change] = []
+    for name in approval.csvs:
+        steps = [step for step in state.steps(plan) if step.get("resolving") == name]
+        objects = [obj for obj in bundles.get(name, ()) if not _is_generated(obj)]
+        gains = await _gains(client, operator, name, objects) if objects else []
+        findings += [_rights_added(plan, name, gains)] if gains else []
+        changes += await tasks.gather(
+            *(_change(client, operator, step, objects, gains) for step in steps)
+        )
+    with collecting() as warnings:
+        warnings += preflight.enforce(findings, ignore)
+        warnings += await preflight.check_plan(client, plan, approval.csvs, ignore=ignore)
+    return Review(operator, plan, approval.csvs, changes, warnings)
 
 
-async def approve(client: Client, reviewed: Review, *, deadline: Deadline) -> Outcome:
-    """Approve the reviewed version alone, and wait until it runs."""
+async def request_plan(client: Client, reviewed: Review, *, deadline: Deadline) -> None:
+    """Have OLM plan the version that is due, for a review whose `lacks_plan` is true."""
+    await replan(client, reviewed.operator, _goal(reviewed.operator), deadline=deadline)
+
+
+async def approve(
+    client: Client, reviewed: Review, *, deadline: Deadline, ignore: Collection[str] = ()
+) -> Outcome:
+    """Approve the reviewed versions and no others, and wait until the operator runs."""
+
+    async def check(plan: Object, names: Sequence[str]) -> None:
+        # The plan and the cluster may both have changed while the user read the review.
+        if unseen := ", ".join(name for name in names if name not in reviewed.csvs):
+            raise OlmkitError(
+                f"OLM's plan now installs {unseen}, which the review did not show; "
+                "run the command again to review it"
+            )
+        await preflight.check_plan(client, plan, names, ignore=ignore)
+
     before = reviewed.operator
-    goal = Goal(
-        state.current_csv(before.subscription), stale=spent_plans(before, catalog_changes=False)
-    )
     with collecting(*reviewed.findings) as warnings:
-        after = await follow(client, before, goal, deadline=deadline, warnings=warnings)
+        after = await follow(
+            client,
+            before,
+            _goal(before),
+            deadline=deadline,
+            warnings=warnings,
+            before_approval=check,
+            ignore=ignore,
+            alone=True,
+        )
+    await subscriptions.release(client, state.require_subscription(after))
     return Outcome.between(before, after, warnings)
 
 
-async def _manifests(client: Client, steps: Sequence[Object]) -> list[Object]:
-    """A step holds its manifest, or refers to the ConfigMap that a bundle was unpacked into."""
-    manifests: list[Object] = []
-    unpacked = set()
-    for step in steps:
-        with suppress(ValueError):
-            written = json.loads(dig(step, "resource", "manifest", default=""))
-            if "metadata" in written:
-                manifests.append(written)
-            elif written.get("kind") == CONFIG_MAP.name:
-                unpacked.add((written["name"], written["namespace"]))
-    for name, namespace in sorted(unpacked):
-        with suppress(ForbiddenError):
-            manifests += _unpack(await client.get(CONFIG_MAP, name, namespace) or {})
-    return manifests
+def _goal(operator: Operator) -> Goal:
+    stale = spent_plans(operator, catalog_changes=False)
+    return Goal(state.current_csv(operator.subscription), stale=stale)
 
 
-def _unpack(config_map: Object) -> Iterator[Object]:
-    files = {key: text.encode() for key, text in dig(config_map, "data", default={}).items()}
-    if annotations_of(config_map).get("olm.contentEncoding") == "gzip+base64":
-        # The API adds its own base64 to OLM's.
-        packed = dig(config_map, "binaryData", default={}).items()
-        files = {key: gzip.decompress(base64.b64decode(base64.b64decode(it))) for key, it in packed}
-    for key, data in files.items():
-        documents = yamlio.parse(data, file=f"{ref(config_map)}/{key}")
-        yield from (it.value for it in documents[:1] if isinstance(it.value, dict))
+def _lacks_plan(operator: Operator) -> bool:
+    current = state.current_csv(operator.subscription)
+    is_due = bool(current) and not operator.csv(current)
+    return is_due and isinstance(next_move(operator, _goal(operator)), Reset)
+
+
+def _outdated(operator: Operator, reason: str) -> Finding:
+    subscription = state.require_subscription(operator)
+    message = f"approving {state.current_csv(subscription)} takes a new plan from OLM: {reason}"
+    return Finding("plan-outdated", "info", message, ref(subscription))
+
+
+def _replaced(operator: Operator, name: str) -> Object:
+    """The installed CSV that the planned one takes the place of, or an empty dict."""
+    subscribed = [*operator.subscriptions, *operator.neighbours]
+    before = [state.installed_csv(it) for it in subscribed if state.current_csv(it) == name]
+    return next((it for it in (*operator.csvs, *operator.other_csvs) if name_of(it) in before), {})
+
+
+async def _gains(client: Client, operator: Operator, name: str, new: list[Object]) -> list[Gain]:
+    """The rights of a bundle, less those of its predecessor and of the RBAC that is in place."""
+    old = _replaced(operator, name)
+    steps = {
+        planned: step
+        for plan in operator.plans
+        for step in state.steps(plan)
+        if step.get("resolving") in (name, name_of(old))
+        if (planned := plans.Planned.of(step)).kind in _RBAC
+    }
+
+    async def read(step: Object) -> Object | None:
+        with suppress(ForbiddenError):  # what cannot be seen counts as a gain
+            return await plans.read_written(client, step, operator.namespace, metadata_only=False)
+        return None
+
+    live = await tasks.gather(*map(read, steps.values()))
+    held = [old, *(obj for obj in live if obj and not _is_generated(obj))]
+    return privileges.gains(held, new, await _install_modes(client, operator.namespace))
+
+
+def _is_generated(obj: Object) -> bool:
+    """Whether OLM derived the role or binding from a CSV's permissions."""
+    return obj["kind"] in _RBAC and labels.OWNER_KIND in labels_of(obj)
+
+
+async def _install_modes(client: Client, namespace: str) -> Sequence[str]:
+    """The mode that the namespace's OperatorGroup sets, or all of them if that is unknown."""
+    with suppress(ForbiddenError):
+        for group in await client.list(kinds.OPERATOR_GROUP, namespace):
+            if targets := dig(group, "status", "namespaces"):
+                return csvs.modes_needed(namespace, targets)
+    return csvs.INSTALL_MODES
+
+
+def _rights_added(plan: Object, name: str, gains: Sequence[Gain]) -> Finding:
+    evidence = [gain.text for gain in gains]
+    remedy = "Check that you trust the operator with each of them."
+    return Finding(
+        "permissions-added", "warning", f"{name} gains rights", ref(plan), evidence, remedy
+    )
 
 
 async def _change(
-    client: Client, operator: Operator, step: Object, manifests: Sequence[Object]
+    client: Client, operator: Operator, step: Object, objects: list[Object], gains: Sequence[Gain]
 ) -> Change:
     planned = plans.Planned.of(step)
+
+    def is_planned(obj: Object) -> bool:
+        return (obj["kind"], name_of(obj)) == (planned.kind, planned.name)
+
+    details = [gain.text for gain in gains if is_planned(gain.manifest)]
     if planned.kind == kinds.CSV.name:
-        new = next(
-            (it for it in filter(kinds.CSV.matches, manifests) if name_of(it) == planned.name), {}
-        )
-        subscriptions = [*operator.subscriptions, *operator.neighbours]
-        before = [
-            state.installed_csv(it) for it in subscriptions if state.current_csv(it) == planned.name
-        ]
-        old = next(
-            (it for it in (*operator.csvs, *operator.other_csvs) if name_of(it) in before), {}
-        )
-        return Change("create", planned.kind, planned.name, list(csv_differences(old, new)))
+        old, new = _replaced(operator, planned.name), next(filter(is_planned, objects), {})
+        return Change("create", planned.kind, planned.name, [*csv_differences(old, new), *details])
     try:
         exists = await plans.read_written(client, step, operator.namespace)
     except ForbiddenError:
-        return Change("write", planned.kind, planned.name)
-    return Change("update" if exists else "create", planned.kind, planned.name)
+        return Change("write", planned.kind, planned.name, details)
+    return Change("update" if exists else "create", planned.kind, planned.name, details)
 
 
 def csv_differences(old: Object, new: Object) -> Iterator[str]:
-    """What an administrator should know before a CSV replaces another, or none."""
+    """What an administrator should know, rights aside, before a CSV replaces another or none."""
     if old:
         yield f"replaces {name_of(old)}"
     if not new:
         yield "its manifest cannot be read"
     yield from (f"runs {image}" for image in sorted(_images(new) - _images(old)))
-    granted: dict[tuple[str, str], list[str]] = {}
-    for scope, target, verb in sorted(_grants(new) - _grants(old)):
-        granted.setdefault((scope, target), []).append(verb)
-    for (scope, target), verbs in granted.items():
-        yield f"may now {', '.join(verbs)} {target} {scope}"
     known = {hook.get("generateName") for hook in csvs.webhooks(old)}
     for hook in csvs.webhooks(new):
         if hook.get("generateName") not in known:
@@ -164,26 +242,3 @@ def csv_differences(old: Object, new: Object) -> Iterator[str]:
 def _images(csv: Object) -> set[str]:
     pods = map(csvs.containers, csvs.deployments(csv))
     return {container.get("image", "") for pod in pods for container in pod}
-
-
-def _grants(csv: Object) -> set[tuple[str, str, str]]:
-    scopes = {
-        "in its namespaces": csvs.permissions(csv, "permissions"),
-        "cluster-wide": csvs.permissions(csv, "clusterPermissions"),
-    }
-    return {
-        (scope, target, verb)
-        for scope, permissions in scopes.items()
-        for permission in permissions
-        for rule in permission.get("rules") or ()
-        for target in _targets(rule)
-        for verb in rule.get("verbs") or ()
-    }
-
-
-def _targets(rule: Object) -> Iterator[str]:
-    names = ", ".join(rule.get("resourceNames") or ())
-    for group in rule.get("apiGroups") or ():
-        for resource in rule.get("resources") or ():
-            yield f"{resource}.{group}".removesuffix(".") + (f" ({names})" if names else "")
-    yield from rule.get("nonResourceURLs") or ()
