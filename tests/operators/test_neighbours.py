@@ -9,7 +9,7 @@ from olmkit.api import labels
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.objects import name_of
-from olmkit.operators import marks, neighbours, state
+from olmkit.operators import listing, marks, neighbours, state
 from olmkit.operators.packages import Wish
 from olmkit.operators.subscribe import install_package, upgrade_package
 from tests.operators.lab import ids
@@ -103,6 +103,7 @@ async def test_manual_neighbours_move_one_at_a_time(lab):
 
     assert ids(lab.cli("approve", lab.package, "--yes")) == [HELD]
     assert await lab.running() == {"1.1.0": "Succeeded"}
+    assert listing.describe(await other.operator()).upgrade == other.name("1.1.0")
     lab.cli("approve", other.package, expect=2)
     assert await other.running() == {"1.0.0": "Succeeded"}
     assert other.name("1.1.0") in json.dumps(lab.cli("approve", other.package, "--yes")["changes"])

@@ -84,7 +84,7 @@ async def list_available(client: Client, namespace: str | None) -> list[Availabl
 
 def describe(operator: Operator) -> Installed:
     subscription = next(iter(operator.subscriptions), {})
-    csv, plan = state.newest(operator.csvs), operator.waiting_plan()
+    csv = state.newest(operator.csvs)
     problem = _problem(operator, subscription, csv)
     return Installed(
         operator.namespace,
@@ -94,7 +94,7 @@ def describe(operator: Operator) -> Installed:
         phase=dig(csv, "status", "phase"),
         healthy=problem is None,
         problem=problem,
-        upgrade=state.current_csv(subscription) if plan else None,
+        upgrade=_awaiting_approval(operator, subscription),
         catalog="/".join(state.catalog_of(subscription)) if subscription else None,
         channel=dig(subscription, "spec", "channel"),
         approval=dig(subscription, "spec", "installPlanApproval", default="Automatic")
@@ -102,6 +102,14 @@ def describe(operator: Operator) -> Installed:
         else None,
         pinned=state.is_pinned(subscription),
     )
+
+
+def _awaiting_approval(operator: Operator, subscription: Object) -> str | None:
+    """A CSV that was left out of a neighbour's plan still waits, although it has no plan."""
+    current = state.current_csv(subscription)
+    has_no_plan = current and not operator.csv(current) and not operator.plans_with(current)
+    waits = operator.waiting_plan() or (has_no_plan and state.is_manual(subscription))
+    return current if waits else None
 
 
 def _operators(objects: list[Object], namespace: str) -> Iterator[Operator]:
