@@ -31,7 +31,7 @@ async def test_a_pinned_operator_moves_only_as_far_as_it_is_told(lab):
     assert "runs quay.io/test/sleep:2" in shown
     assert f"update CustomResourceDefinition {name_of(lab.crd())}" in shown
     assert await lab.running() == {"1.0.0": "Succeeded"}
-    assert lab.cli("approve", lab.package)["approved"]
+    assert lab.cli("approve", lab.package, "--yes")["approved"]
     assert await lab.running() == {"1.1.0": "Succeeded"}
 
     lab.cli("upgrade", lab.package, "--to", "1.3.0")

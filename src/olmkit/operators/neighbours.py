@@ -14,7 +14,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds, labels
 from olmkit.findings import Finding
 from olmkit.objects import Object, annotations_of, dig, name_of, ref
-from olmkit.operators import state
+from olmkit.operators import state, subscriptions
 from olmkit.operators.state import Operator
 from olmkit.semver import Range, Version
 
@@ -86,7 +86,7 @@ def _awaiting_approval(operator: Operator) -> dict[str, Object]:
     return {
         state.current_csv(sub): sub
         for sub in operator.neighbours
-        if state.is_manual(sub) and state.current_csv(sub) not in present
+        if not subscriptions.is_automatic(sub) and state.current_csv(sub) not in present
         # The first CSV of a pinned operator is the version that its user asked for.
         if state.installed_csv(sub) or not state.is_pinned(sub)
     }
@@ -160,20 +160,20 @@ def _command(verb: str, subscription: Object, operator: Operator) -> str:
     return shlex.join(["olmkit", verb, state.subscribed(subscription), "-n", operator.namespace])
 
 
-def _moves(subscriptions: Sequence[Object], operator: Operator) -> Finding:
-    packages = ", ".join(map(state.subscribed, subscriptions))
+def _moves(moving: Sequence[Object], operator: Operator) -> Finding:
+    packages = ", ".join(map(state.subscribed, moving))
     return Finding(
         MOVES_NEIGHBOUR,
         "error",
         f"OLM's plan for {operator.package} also moves {packages}, whose approval is Manual",
-        object=ref(subscriptions[0]),
+        object=ref(moving[0]),
         evidence=[
             f"{state.subscribed(sub)} would go from {state.installed_csv(sub) or 'not installed'} "
             f"to {state.current_csv(sub)}"
-            for sub in subscriptions
+            for sub in moving
         ],
         remedy="Review and approve each of them first:\n"
-        + "\n".join(_command("approve", sub, operator) for sub in subscriptions),
+        + "\n".join(_command("approve", sub, operator) for sub in moving),
     )
 
 

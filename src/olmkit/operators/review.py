@@ -123,6 +123,8 @@ async def approve(
                 "run the command again to review it"
             )
         await preflight.check_plan(client, plan, names, ignore=ignore)
+        # Any later, and OLM could write the next plan as a Manual one.
+        await subscriptions.release(client, state.require_subscription(before))
 
     before = reviewed.operator
     with collecting(*reviewed.findings) as warnings:

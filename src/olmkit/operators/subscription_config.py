@@ -28,7 +28,7 @@ def notice(subscription: Object) -> Finding | None:
         read += ["-n", namespace_of(subscription), "-o", f"jsonpath={{.data.{_KEY}}}"]
         advice += (
             "\n# Credentials are masked here. Cleanup saves the whole manifest in a Secret:"
-            f"\n#   {shlex.join(read)} | base64 -d"
+            f"\n# {shlex.join(read)} | base64 -d"
         )
     return Finding(
         "subscription-config-removed",

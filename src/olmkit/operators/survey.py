@@ -179,7 +179,15 @@ async def _bundle_objects(
     known = {(obj["kind"], name_of(obj)): obj for obj in owned if namespace_of(obj) in ("", where)}
 
     async def read(planned: Planned, step: Object) -> Object | None:
-        return known.get((planned.kind, planned.name)) or await read_written(client, step, where)
+        try:
+            return known.get((planned.kind, planned.name)) or await read_written(
+                client, step, where
+            )
+        except ForbiddenError:
+            if not planned.kind.startswith("Cluster"):
+                raise  # it may be somebody else's, and the garbage collector would take it
+            events.note(f"Not allowed to read {planned.kind} {planned.name}, so it may be left")
+            return None
 
     steps = removal.bundle_objects(found.operator, found.names)
     live = await tasks.gather(*(read(planned, step) for planned, step in steps.items()))
