@@ -41,10 +41,10 @@ _Path = str | os.PathLike[str]
 async def test(
     *paths: _Path,
     version: str | None = None,
-    from_version: str | None = None,
+    from_version: str | Sequence[str] | None = None,
     k8s_versions: Sequence[str] = (),
     skip: Collection[str] = (),
-    install_mode: str | None = None,
+    install_mode: str | Sequence[str] | None = None,
     apply: Sequence[_Path] = (),
     catalogs: Sequence[_Path] = (),
     run: str | None = None,
@@ -71,10 +71,10 @@ async def test(
     )
     options = Options(
         version=version,
-        from_version=from_version,
+        from_versions=_listed(from_version),
         k8s_versions=k8s_versions,
         skip=skip,
-        install_mode=install_mode,
+        install_modes=_listed(install_mode),
         apply=[Path(path) for path in apply],
         catalogs=[os.fspath(catalog) for catalog in catalogs],
         run=run,
@@ -149,6 +149,8 @@ async def diagnose(
     *,
     namespace: str | None = None,
     dump: _Path | None = None,
+    ignore: Collection[str] = (),
+    strict: bool = False,
     kubeconfig: _Path | None = None,
     context: str | None = None,
     timeout: float = 120,
@@ -159,11 +161,14 @@ async def diagnose(
     from olmkit.diagnosis.dump import read_dump
     from olmkit.diagnosis.scope import Scope
 
+    _require_lists(ignore=ignore)
     scope = Scope(namespace, package)
     if dump:
-        return rules.diagnose(await asyncio.to_thread(read_dump, Path(dump)), scope)
-    async with _connect(kubeconfig, context) as client:
-        return rules.diagnose(await collect(client, scope, timeout=timeout), scope)
+        snapshot = await asyncio.to_thread(read_dump, Path(dump))
+    else:
+        async with _connect(kubeconfig, context) as client:
+            snapshot = await collect(client, scope, timeout=timeout)
+    return rules.diagnose(snapshot, scope, ignore=ignore, strict=strict)
 
 
 async def install_olm(
@@ -260,6 +265,10 @@ def _some(paths: Sequence[_Path]) -> Sequence[_Path]:
     if not paths:
         raise InputError("name at least one folder or image")
     return paths
+
+
+def _listed(value: str | Sequence[str] | None) -> Sequence[str]:
+    return [value] if value and isinstance(value, str) else value or ()
 
 
 def _require_lists(**arguments: object) -> None:

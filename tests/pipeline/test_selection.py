@@ -3,7 +3,8 @@ import subprocess
 import pytest
 
 from olmkit.errors import InputError
-from olmkit.pipeline.selection import Changes, Shard
+from olmkit.pipeline.git import Changes
+from olmkit.pipeline.selection import Shard
 from tests.builders import write_package
 from tests.support import needs_program, olmkit_json
 

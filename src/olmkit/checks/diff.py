@@ -13,12 +13,15 @@ from olmkit.findings import Finding, by_severity
 from olmkit.oci.options import RegistryOptions
 
 
-def diff_bundles(old: Bundle, new: Bundle) -> list[Finding]:
-    """An error stops the upgrade, a warning may, and an info is a change to know of."""
+def diff_bundles(old: Bundle, new: Bundle, *, judge_edges: bool = True) -> list[Finding]:
+    """An error stops the upgrade, a warning may, and an info is a change to know of.
+
+    A caller that knows the package's whole graph judges the edges better than two bundles can.
+    """
     pair = Subject(old), Subject(new)
-    return by_severity(
-        item for topic in (edges, crds, operator) for item in topic.rule.check(*pair)
-    )
+    topics = [edges.route_rule] if judge_edges else []
+    topics += [edges.rule, crds.rule, operator.rule]
+    return by_severity(item for topic in topics for item in topic.check(*pair))
 
 
 def diff(

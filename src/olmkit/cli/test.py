@@ -27,9 +27,11 @@ _what = together(
     click.option("--version", metavar="VERSION", help="The version to test.  [default: newest]"),
     click.option(
         "--from",
-        "from_version",
+        "from_versions",
         metavar="VERSION",
-        help="The version, bundle folder or image to upgrade from.  [default: the predecessor]",
+        multiple=True,
+        help="The version, bundle folder or image to upgrade from. Repeatable.  "
+        "[default: the predecessor]",
     ),
     click.option(
         "--skip",
@@ -40,9 +42,11 @@ _what = together(
     ),
     click.option(
         "--install-mode",
+        "install_modes",
         metavar="MODE",
-        help="OwnNamespace, AllNamespaces, SingleNamespace[=a] or MultiNamespace[=a,b].  "
-        "[default: the first that is supported]",
+        multiple=True,
+        help="OwnNamespace, AllNamespaces, SingleNamespace[=a], MultiNamespace[=a,b], or `all` for "
+        "each that is supported. Repeatable.  [default: the first that is supported]",
     ),
     click.option("-n", "--namespace", metavar="NAME", help="The namespace to install into."),
     click.option(
@@ -114,8 +118,8 @@ _in_ci = together(
         "--dump-dir",
         type=click.Path(file_okay=False, path_type=Path),
         metavar="DIR",
-        help="Save the cluster's state here after a failure, for `olmkit doctor`.  "
-        "[default: olmkit-dumps beside the --junit file]",
+        help="Save the cluster's state and logs here after a failure, for `olmkit doctor`.  "
+        "[default: olmkit-dumps beside the --junit file, without logs]",
     ),
 )
 
@@ -147,8 +151,8 @@ def test(
     """Lint, install, upgrade and uninstall an operator.
 
     PATH is a bundle, a package with a folder for each version, a folder of packages, or a bundle
-    image. The steps are lint, catalog, cluster, olm, install, examples, run (with --run), upgrade
-    and uninstall.
+    image. The steps are lint, diff, catalog, cluster, olm, install, examples, run (with --run),
+    upgrade and uninstall.
 
     They run on a throwaway sandbox, whose pods are simulated, unless --kubeconfig or --context
     names a cluster. The KUBECONFIG variable alone never does.
@@ -158,6 +162,7 @@ def test(
     options = Options(
         shard=None if shard is None else Shard.parse(shard),
         dump_dir=dump_dir or (junit and junit.parent / "olmkit-dumps"),
+        dump_logs=dump_dir is not None,
         **flags,
     )
     report = progress.run(run_tests(paths, options))

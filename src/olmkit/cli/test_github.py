@@ -34,7 +34,8 @@ def annotation(finding: Finding, workspace: Path) -> str:
         properties["file"] = file.relative_to(workspace).as_posix()
         if finding.line:
             properties["line"] = str(finding.line)
-    properties["title"] = " ".join(filter(None, (finding.id, finding.object)))
+    title = (finding.id, finding.object, "(ignored)" if finding.ignored else "")
+    properties["title"] = " ".join(filter(None, title))
     listed = ",".join(f"{key}={_percent(value, _IN_PROPERTY)}" for key, value in properties.items())
     message = "\n".join(filter(None, (finding.message, *finding.evidence, finding.remedy)))
     return f"::{_LEVELS[finding.severity]} {listed}::" + _percent(message, _IN_MESSAGE)
@@ -69,7 +70,8 @@ def _items(result: PackageResult) -> Iterator[str]:
         for finding in step.findings:
             where = location(finding.file, finding.line)
             message = _markdown(f"{where}: {finding.message}" if where else finding.message)
-            yield f"- **{finding.severity}** `{finding.id}` in {step.name}: {message}\n"
+            level = "ignored" if finding.ignored else finding.severity
+            yield f"- **{level}** `{finding.id}` in {step.name}: {message}\n"
             if quoted := plain("\n".join([*finding.evidence, finding.remedy])).splitlines():
                 yield "\n" + "".join(f"      {line}\n" for line in quoted) + "\n"
 

@@ -22,7 +22,7 @@ def _suite(result: PackageResult) -> Element:
     name = _text(result.title)
     suite = Element("testsuite", _totals(result.steps), name=name, time=f"{result.seconds:.3f}")
     properties = SubElement(suite, "properties")
-    for key in ("package", "version", "kubernetes", "pods"):
+    for key in ("package", "version", "kubernetes", "pods", "install_mode", "from_version"):
         SubElement(properties, "property", name=key, value=_text(getattr(result, key) or ""))
     suite.extend(_case(step, name) for step in result.steps)
     return suite

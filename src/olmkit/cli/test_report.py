@@ -3,6 +3,7 @@
 import shlex
 
 from olmkit.cli.output import Role, count, echo, plain, print_findings, style
+from olmkit.findings import Finding
 from olmkit.pipeline.results import Kept, PackageResult, Report, Status, StepResult
 
 _MARKS: dict[Status, tuple[str, Role]] = {
@@ -28,13 +29,15 @@ def print_report(report: Report) -> None:
 
 def _print_package(result: PackageResult, steps: list[StepResult]) -> None:
     echo(style(result.title, "bold"))
+    shown: set[Finding] = set()
     for step in steps:
         if step.status == "skipped":
             echo(f"  {_mark(step)} " + style(f"{step.name:<17} {step.summary}".rstrip(), "dim"))
         else:
             seconds = style(f"{step.seconds:5.1f}s", "dim")
             echo(f"  {_mark(step)} {step.name:<9} {seconds}  {plain(step.summary)}".rstrip())
-        print_findings(step.findings, indent="      ")
+        print_findings([it for it in step.findings if it not in shown], indent="      ")
+        shown.update(step.findings)
     if result.dump:
         command = f"olmkit doctor --from {shlex.quote(result.dump)}"
         echo(f"  The cluster's state is saved: {plain(command)}")
@@ -72,12 +75,13 @@ def _verdict(report: Report) -> str:
         return "No package to test."
     failed = sum(not result.passed for result in report.results)
     passed = len(report.results) - failed
-    warnings = sum(
-        finding.severity == "warning" for result in report.results for finding in result.findings
-    )
+    findings = [finding for result in report.results for finding in result.findings]
+    warnings = sum(finding.severity == "warning" for finding in findings)
+    ignored = sum(finding.ignored for finding in findings)
     parts = [
         failed and style(f"{failed} failed", "error"),
         passed and style(f"{passed} passed", "good"),
         warnings and style(count(warnings, "warning"), "warning"),
+        ignored and f"{count(ignored, 'finding')} ignored",
     ]
     return f"{', '.join(part for part in parts if part)} in {report.seconds:.1f}s"

@@ -1,10 +1,12 @@
 """Taking one package through the steps, and clearing up after it."""
 
+import re
 import traceback
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import monotonic
 
 from olmkit import events
@@ -15,8 +17,9 @@ from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, by_severity, fails, has_errors, ignoring
 from olmkit.pipeline.narration import narrating
-from olmkit.pipeline.results import Kept, PackageResult, Pods, Status, StepResult
-from olmkit.pipeline.selection import Source
+from olmkit.pipeline.options import Options
+from olmkit.pipeline.results import Kept, PackageResult, Pods, StepResult
+from olmkit.pipeline.selection import Job, Source
 from olmkit.pipeline.site import Site
 from olmkit.pipeline.steps import STEPS, Step
 from olmkit.pipeline.subject import load_subject
@@ -36,39 +39,41 @@ class Conductor:
         self._steps = [step for step in STEPS if step.name != "run" or inputs.options.run]
         self._last: Trial | None = None
 
-    async def test(self, source: Source) -> PackageResult:
-        version = self._site.k8s_version
-        task = events.Task(f"Testing {_name(source)}" + (f" on {version}" if version else ""))
+    async def test(self, job: Job) -> PackageResult:
+        where = job.k8s_version and f"on {job.k8s_version}"
+        words = ("Testing", _name(job.source), self._variant(job), where)
+        task = events.Task(" ".join(filter(None, words)))
         events.emit(events.Started(task))
         result = None
         try:
-            result = await self._test(source, task)
+            with TemporaryDirectory(prefix="olmkit-") as scratch:
+                result = await self._test(job, task, Path(scratch))
             return result
         finally:
             passed = result is not None and result.passed
             events.emit(events.Finished(task, passed, monotonic() - task.began))
 
-    async def _test(self, source: Source, task: events.Task) -> PackageResult:
+    async def _test(self, job: Job, task: events.Task, scratch: Path) -> PackageResult:
         options, began = self._inputs.options, monotonic()
         try:
-            subject = await load_subject(source, options)
+            subject = await load_subject(job.source, job.from_version, self._inputs, scratch)
         except OlmkitError as error:
-            if (options.version or options.from_version) and not error.findings:
+            if (options.version or job.from_version) and not error.findings:
                 raise
-            return self._unreadable(source, error, monotonic() - began)
-        trial = self._last = Trial(self._inputs, self._site, subject, options.install_mode)
+            return self._unreadable(job, error, monotonic() - began)
+        trial = self._last = Trial(self._inputs, self._site, subject, job.install_mode)
         done: dict[str, StepResult] = {}
         dump = None
         try:
             for step in self._steps:
                 done[step.name] = await self._perform(step, trial, done, began, task)
                 if done[step.name].status == "failed" and trial.workspace:
-                    dump = dump or await _save_dump(trial)
+                    dump = dump or await _save_dump(trial, self._variant(job))
                 began = monotonic()
         finally:
             if options.names_a_cluster and (trouble := await _leave(trial, task)):
-                done["uninstall"] = StepResult("uninstall", "failed", findings=trouble)
-        return self._result(trial, done, dump)
+                done["uninstall"] = _judged("uninstall", trouble, options, stopped=True)
+        return self._result(job, trial, done, dump)
 
     async def restore(self) -> bool:
         """Make the site as it was before the last trial, or say that this cannot be promised."""
@@ -99,7 +104,7 @@ class Conductor:
         if reason := _reason_to_skip(step, done, trial):
             return StepResult(step.name, "skipped", reason)
         trial.deadline, trial.findings = Deadline(trial.options.timeout), []
-        summary, skipped = "", False
+        summary, skipped, stopped = "", False, False
         try:
             async with AsyncExitStack() as stack:
                 trial.task = stack.enter_context(narrating(task, step.name))
@@ -112,37 +117,57 @@ class Conductor:
             if isinstance(error, InputError) and step.name in ("cluster", "olm"):
                 raise  # a flag is wrong, and would be for every package
             trial.findings += _findings_of(error)
-        findings = by_severity(ignoring(trial.findings, trial.options.ignore))
-        if fails(findings, strict=trial.options.strict):
-            return StepResult(step.name, "failed", summary, findings, monotonic() - began)
-        status: Status = "skipped" if skipped else "passed"
-        return StepResult(step.name, status, summary, findings, monotonic() - began)
+            stopped = True
+        result = _judged(step.name, trial.findings, trial.options, skipped=skipped, stopped=stopped)
+        return replace(result, summary=summary or result.summary, seconds=monotonic() - began)
 
     def _result(
-        self, trial: Trial, done: Mapping[str, StepResult], dump: str | None
+        self, job: Job, trial: Trial, done: Mapping[str, StepResult], dump: str | None
     ) -> PackageResult:
-        cluster = trial.cluster if done["cluster"].status == "passed" else None
-        result = self._blank(trial.subject.package.name, list(done.values()))
+        result = self._blank(job, trial.subject.package.name, list(done.values()))
+        if done["cluster"].status == "passed":
+            result = replace(result, kubernetes=trial.cluster.kubernetes, pods=trial.cluster.pods)
+        origin = trial.subject.upgrade.origin
         is_kept = trial.options.keep and trial.workspace is not None
         self._site.keep = is_kept
         return replace(
             result,
             version=str(trial.subject.release.version),
-            kubernetes=cluster.kubernetes if cluster else result.kubernetes,
+            from_version=str(origin.version) if origin else None,
             ran=trial.ran,
             dump=dump,
             kept=_kept(trial) if is_kept else None,
         )
 
-    def _unreadable(self, source: Source, error: OlmkitError, seconds: float) -> PackageResult:
+    def _unreadable(self, job: Job, error: OlmkitError, seconds: float) -> PackageResult:
+        """Nothing of it can be tested, so no `--ignore` makes it pass."""
         first, *rest = self._steps
         failed = StepResult(first.name, "failed", findings=_findings_of(error), seconds=seconds)
         skipped = [StepResult(step.name, "skipped", "the bundle cannot be read") for step in rest]
-        return self._blank(_name(source), [failed, *skipped])
+        return self._blank(job, _name(job.source), [failed, *skipped])
 
-    def _blank(self, package: str, steps: list[StepResult]) -> PackageResult:
+    def _blank(self, job: Job, package: str, steps: list[StepResult]) -> PackageResult:
         pods: Pods = "real" if self._inputs.options.names_a_cluster else "simulated"
-        return PackageResult(package, None, self._site.k8s_version or "", pods, steps)
+        result = PackageResult(package, None, job.k8s_version or "", pods, steps)
+        return replace(result, install_mode=job.install_mode, variant=self._variant(job))
+
+    def _variant(self, job: Job) -> str:
+        options = self._inputs.options
+        origin = len(set(options.from_versions)) > 1 and f"from {job.from_version}"
+        mode = options.tests_several_modes and job.install_mode and f"in {job.install_mode}"
+        return " ".join(words for words in (origin, mode) if words)
+
+
+def _judged(
+    name: str, found: list[Finding], options: Options, *, skipped: bool = False, stopped: bool
+) -> StepResult:
+    """A step that an error `stopped` has not passed, even if the user accepts that error."""
+    findings = by_severity(ignoring(found, options.ignore))
+    if fails(findings, strict=options.strict):
+        return StepResult(name, "failed", "", findings, stopped=stopped or has_errors(findings))
+    if stopped:
+        return StepResult(name, "skipped", "stopped by an ignored error", findings, stopped=True)
+    return StepResult(name, "skipped" if skipped else "passed", "", findings)
 
 
 def _name(source: Source) -> str:
@@ -152,9 +177,11 @@ def _name(source: Source) -> str:
 def _reason_to_skip(step: Step, done: Mapping[str, StepResult], trial: Trial) -> str | None:
     if step.name in trial.options.skip:
         return "--skip"
+    if step.name == "diff" and "upgrade" in trial.options.skip:
+        return "--skip upgrade"
     for name in (*step.needs, *step.follows):
-        if done[name].status == "failed":
-            return f"{name} failed"
+        if done[name].stopped:
+            return f"{name} failed" if done[name].status == "failed" else f"{name} did not finish"
     missing = (name for name in step.needs if done[name].status == "skipped")
     return next((f"{name} was skipped" for name in missing), None)
 
@@ -173,14 +200,16 @@ def _findings_of(error: Exception) -> list[Finding]:
     return [Finding("step-failed", "error", message, evidence=[f"{place.filename}:{place.lineno}"])]
 
 
-async def _save_dump(trial: Trial) -> str | None:
+async def _save_dump(trial: Trial, variant: str) -> str | None:
     """What `olmkit doctor` would see now. Failing to save it must not hide the verdict."""
-    if not trial.options.dump_dir:
+    if not trial.options.dump_dir or trial.site.is_lost:
         return None
-    name = f"{slug(trial.subject.package.name)}-{trial.cluster.kubernetes}"
+    parts = (slug(trial.subject.package.name), trial.cluster.kubernetes)
+    name = "-".join([*parts, *re.findall(r"[\w.]+", variant)])[:200]
     try:
         snapshot = await collect(trial.client, Scope(trial.namespace), thorough=True)
-        return str(write_dump(snapshot, trial.options.dump_dir / name))
+        folder = trial.options.dump_dir / name
+        return str(write_dump(snapshot, folder, logs=trial.options.dump_logs))
     except (OlmkitError, OSError) as error:
         events.note(f"The cluster's state could not be saved: {error}")
         return None
@@ -189,7 +218,7 @@ async def _save_dump(trial: Trial) -> str | None:
 async def _leave(trial: Trial, task: events.Task) -> list[Finding]:
     """Leave the user's cluster as it was, even after a failure or Ctrl-C."""
     options = trial.options
-    if not trial.workspace or options.keep or "uninstall" in options.skip:
+    if not trial.workspace or trial.site.is_lost or options.keep or "uninstall" in options.skip:
         return []
     trial.deadline = Deadline(options.timeout)
     try:

@@ -10,6 +10,7 @@ from olmkit.pipeline.selection import Shard
 
 STEP_NAMES = (
     "lint",
+    "diff",
     "catalog",
     "cluster",
     "olm",
@@ -19,6 +20,7 @@ STEP_NAMES = (
     "upgrade",
     "uninstall",
 )
+EVERY_MODE = "all"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,14 +28,14 @@ class Options:
     """The flags of `olmkit test`, under the same names. Durations are in seconds."""
 
     version: str | None = None
-    from_version: str | None = None
+    from_versions: Sequence[str] = ()
     changed_since: str | None = None
     shard: Shard | None = None
 
     skip: Collection[str] = ()
     ignore: Collection[str] = ()
     strict: bool = False
-    install_mode: str | None = None
+    install_modes: Sequence[str] = ()
     namespace: str | None = None
     apply: Sequence[Path] = ()
     catalogs: Sequence[str] = ()
@@ -43,6 +45,8 @@ class Options:
     """For each step."""
     keep: bool = False
     dump_dir: Path | None = None
+    dump_logs: bool = False
+    """Whether a dump holds what containers wrote, in which no masking finds every secret."""
     registry: RegistryOptions = field(default_factory=RegistryOptions)
 
     k8s_versions: Sequence[str] = ()
@@ -77,6 +81,10 @@ class Options:
     def creates_examples(self) -> bool:
         """On the user's cluster an example may provision real resources, so they must ask."""
         return not self.names_a_cluster if self.create_examples is None else self.create_examples
+
+    @property
+    def tests_several_modes(self) -> bool:
+        return EVERY_MODE in self.install_modes or len(set(self.install_modes)) > 1
 
     @property
     def names_a_cluster(self) -> bool:

@@ -18,6 +18,8 @@ class StepResult:
     """What the step did, or why it was skipped."""
     findings: Sequence[Finding] = ()
     seconds: float = 0
+    stopped: bool = False
+    """Whether it ended in an error, so that no step can build on it. `--strict` never does that."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -40,7 +42,7 @@ class Kept:
 
 @dataclass(frozen=True, slots=True)
 class PackageResult:
-    """One package on one version of Kubernetes."""
+    """One package on one version of Kubernetes, in one install mode, from one older version."""
 
     package: str
     version: str | None
@@ -53,6 +55,12 @@ class PackageResult:
     dump: str | None = None
     """The folder that holds the cluster's state at the first failure."""
     kept: Kept | None = None
+    install_mode: str | None = None
+    """The mode that was asked for."""
+    from_version: str | None = None
+    """The older version of `diff` and `upgrade`."""
+    variant: str = ""
+    """What tells it from the other results of its package, such as `in AllNamespaces`."""
 
     @property
     def passed(self) -> bool:
@@ -64,12 +72,13 @@ class PackageResult:
 
     @property
     def findings(self) -> list[Finding]:
-        return [finding for step in self.steps for finding in step.findings]
+        """One that two steps report is listed once."""
+        return list(dict.fromkeys(finding for step in self.steps for finding in step.findings))
 
     @property
     def title(self) -> str:
-        name = f"{self.package} {self.version}" if self.version else self.package
-        return f"{name} on Kubernetes {self.kubernetes}" if self.kubernetes else name
+        where = self.kubernetes and f"on Kubernetes {self.kubernetes}"
+        return " ".join(filter(None, (self.package, self.version, self.variant, where)))
 
     def step(self, name: str) -> StepResult:
         return {step.name: step for step in self.steps}[name]
@@ -79,6 +88,8 @@ class PackageResult:
             "package": self.package,
             "version": self.version,
             "kubernetes": self.kubernetes,
+            "install_mode": self.install_mode,
+            "from_version": self.from_version,
             "pods": self.pods,
             "passed": self.passed,
             "steps": [step.to_json() for step in self.steps],

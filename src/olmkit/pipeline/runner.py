@@ -5,19 +5,21 @@ import importlib
 import os
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from olmkit import tasks
+from olmkit.api.csv import INSTALL_MODES, supported_modes
 from olmkit.bundle.discover import find_packages
 from olmkit.catalog.sources import is_image
-from olmkit.errors import InputError
+from olmkit.errors import InputError, OlmkitError
 from olmkit.oci.reference import is_reference
-from olmkit.pipeline.options import Options
+from olmkit.pipeline.git import Changes
+from olmkit.pipeline.options import EVERY_MODE, Options
 from olmkit.pipeline.results import PackageResult, Report
-from olmkit.pipeline.selection import Changes, Source
+from olmkit.pipeline.selection import Job, Source
 from olmkit.pipeline.site import Site
 from olmkit.sandbox.binaries import parse_version
 
@@ -28,12 +30,6 @@ MAX_KEPT_SANDBOXES = 4
 _MOST_DEFAULT_JOBS = 4  # they share one Python process
 
 
-@dataclass(frozen=True, slots=True)
-class _Job:
-    source: Source
-    k8s_version: str | None
-
-
 async def run_tests(paths: Sequence[str | os.PathLike[str]], options: Options) -> Report:
     """Test each package that the paths name: bundles, packages, folders of packages or images."""
     began = monotonic()
@@ -41,11 +37,18 @@ async def run_tests(paths: Sequence[str | os.PathLike[str]], options: Options) -
     for text in options.k8s_versions:
         parse_version(text)
     versions: list[str | None] = list(dict.fromkeys(options.k8s_versions)) or [None]
-    jobs = [_Job(source, version) for source in _chosen(sources, options) for version in versions]
+    origins: list[str | None] = list(dict.fromkeys(options.from_versions)) or [None]
+    jobs = [
+        Job(source, version, mode, origin)
+        for source in _chosen(sources, options)
+        for mode in await _install_modes(source, options)
+        for origin in origins
+        for version in versions
+    ]
     if options.keep and not options.names_a_cluster and len(jobs) > MAX_KEPT_SANDBOXES:
         raise InputError(f"--keep leaves a sandbox for each test, and at most {MAX_KEPT_SANDBOXES}")
     queue = deque(sorted(jobs, key=lambda job: versions.index(job.k8s_version)))
-    results: dict[_Job, PackageResult] = {}
+    results: dict[Job, PackageResult] = {}
     inputs = asyncio.ensure_future(_read_inputs(options, sources))
     lanes = [_lane(queue, options, inputs, results) for _ in range(_lane_count(options, jobs))]
     await tasks.gather(*lanes, inputs, limit=len(lanes) + 1)
@@ -63,7 +66,7 @@ def _sources(paths: Sequence[str | os.PathLike[str]]) -> list[Source]:
 
 
 def _chosen(sources: Sequence[Source], options: Options) -> Sequence[Source]:
-    if (options.version or options.from_version) and len(sources) > 1:
+    if (options.version or options.from_versions) and len(sources) > 1:
         raise InputError(f"--version and --from need one package, and there are {len(sources)}")
     if options.changed_since:
         changes = Changes(options.changed_since)
@@ -71,7 +74,21 @@ def _chosen(sources: Sequence[Source], options: Options) -> Sequence[Source]:
     return options.shard.of(sources) if options.shard else sources
 
 
-def _lane_count(options: Options, jobs: Sequence[_Job]) -> int:
+async def _install_modes(source: Source, options: Options) -> Sequence[str | None]:
+    """The modes to test in. One that names its namespaces stands for its type in `all`."""
+    modes = [mode for mode in dict.fromkeys(options.install_modes) if mode != EVERY_MODE]
+    if EVERY_MODE in options.install_modes:
+        from olmkit.pipeline.subject import load_release
+
+        with suppress(OlmkitError):  # its test reports that
+            _, release = await load_release(source, options)
+            named = {mode.partition("=")[0] for mode in modes}
+            supported = supported_modes((await asyncio.to_thread(release.load)).csv)
+            modes += [mode for mode in INSTALL_MODES if mode in supported and mode not in named]
+    return modes or [None]
+
+
+def _lane_count(options: Options, jobs: Sequence[Job]) -> int:
     """On the user's cluster packages take turns, since two may bring the same CRD."""
     default = min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)
     return min(1 if options.names_a_cluster else options.jobs or default, len(jobs))
@@ -86,10 +103,10 @@ async def _read_inputs(options: Options, sources: Sequence[Source]) -> "Inputs":
 
 
 async def _lane(
-    queue: deque[_Job],
+    queue: deque[Job],
     options: Options,
     inputs: "asyncio.Future[Inputs]",
-    results: dict[_Job, PackageResult],
+    results: dict[Job, PackageResult],
 ) -> None:
     """Work through the queue. A site is replaced when it cannot be restored."""
     while queue:
@@ -101,7 +118,7 @@ async def _lane(
 
             conductor = Conductor(shared, site)
             while True:
-                results[job] = await conductor.test(job.source)
+                results[job] = await conductor.test(job)
                 if not (_fits(queue, site) and await conductor.restore() and _fits(queue, site)):
                     break
                 job = queue.popleft()
@@ -109,5 +126,5 @@ async def _lane(
             await site.close()
 
 
-def _fits(queue: deque[_Job], site: Site) -> bool:
+def _fits(queue: deque[Job], site: Site) -> bool:
     return bool(queue) and queue[0].k8s_version == site.k8s_version

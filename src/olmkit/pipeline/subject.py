@@ -1,20 +1,25 @@
-"""The version under test, and the versions that lead to it."""
+"""The version under test, and the upgrade that leads to it."""
 
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from olmkit.bundle.discover import assemble, load_package
+from olmkit.bundle.edges import upgrades
 from olmkit.bundle.image import pull_package
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import Package, Release
-from olmkit.catalog.graph import chain, upgrade_path
 from olmkit.catalog.sources import is_image
 from olmkit.errors import InputError
 from olmkit.oci.registry import Registries
 from olmkit.pipeline.options import Options
+from olmkit.pipeline.predecessors import Search, Wanted, with_siblings
 from olmkit.pipeline.selection import Source
-from olmkit.semver import Version
+from olmkit.pipeline.upgrades import Upgrade, declared_upgrade, predecessor, requested_upgrade
+
+if TYPE_CHECKING:
+    from olmkit.pipeline.trial import Inputs
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,36 +27,74 @@ class Subject:
     package: Package
     release: Release
     bundle: Bundle
-    origin: Release | None
-    """The version to upgrade from."""
+    upgrade: Upgrade
 
 
-@dataclass(frozen=True, slots=True)
-class Route:
-    """The versions that OLM goes through in one channel, both ends included."""
-
-    channel: str
-    releases: list[Release]
-
-
-async def load_subject(source: Source, options: Options) -> Subject:
+async def load_release(source: Source, options: Options) -> tuple[Package, Release]:
     package = await _load(source, options)
-    release = package.find(options.version) if options.version else package.newest()
+    return package, package.find(options.version) if options.version else package.newest()
+
+
+async def load_subject(
+    source: Source, from_version: str | None, inputs: "Inputs", scratch: Path
+) -> Subject:
+    """`scratch` receives an older version from a catalog or from git, and must outlive the test."""
+    options = inputs.options
+    package, release = await load_release(source, options)
     bundle = await asyncio.to_thread(release.load)
-    if not options.from_version:
-        return Subject(package, release, bundle, package.predecessor(release))
-    if "/" in options.from_version:
-        named = options.from_version
-        origin = (await _load(named if is_image(named) else Path(named), options)).newest()
-        if origin.package != package.name:
-            raise InputError(f"--from names a bundle of {origin.package}, not of {package.name}")
-        others = [other for other in package.releases if other.name != origin.name]
-        package = assemble(package.path, [origin, *others], package.mode, package.unreadable)
-    else:
-        origin = package.find(options.from_version)
-    if origin.rank >= release.rank:
+    if "upgrade" in options.skip:
+        return Subject(package, release, bundle, Upgrade())
+    package = await asyncio.to_thread(with_siblings, package)
+    search = Search(release, inputs.catalogs, options.registry, scratch)
+    if not from_version:
+        package = await _with_predecessor(package, release, search)
+        return Subject(package, release, bundle, declared_upgrade(package, bundle, search))
+    origin = await _named_release(from_version, package, search, options)
+    if origin.package != package.name:
+        raise InputError(f"--from names a bundle of {origin.package}, not of {package.name}")
+    if origin.rank >= release.rank or origin.name == release.name:
         raise InputError(f"--from {origin.version} is not older than {release.version}")
-    return Subject(package, release, bundle, origin)
+    package = _including(package, origin)
+    return Subject(package, release, bundle, requested_upgrade(package, bundle, origin, search))
+
+
+async def _with_predecessor(package: Package, release: Release, search: Search) -> Package:
+    """Add the version that the release replaces, or else one that it skips, where it is absent."""
+    entry = release.entry
+
+    async def add(wanted: Wanted) -> Package:
+        found = await search.find(
+            lambda name, version: (
+                name != release.name and version <= release.version and wanted(name, version)
+            )
+        )
+        return _including(package, found) if found else package
+
+    if package.mode != "replaces" and package.older(release):
+        return package
+    if entry.replaces and entry.replaces not in (it.name for it in package.releases):
+        package = await add(lambda name, _: name == entry.replaces)
+    if (entry.skips or entry.skip_range) and not predecessor(package, release):
+        package = await add(lambda name, version: upgrades(entry, name, version))
+    return package
+
+
+async def _named_release(named: str, package: Package, search: Search, options: Options) -> Release:
+    if "/" in named:
+        return (await _load(named if is_image(named) else Path(named), options)).newest()
+    try:
+        return package.find(named)
+    except InputError as error:
+        found = await search.find(lambda name, it: named in (name, str(it), f"v{it}"))
+        if found is None:
+            cause = "; ".join([error.cause, *search.troubles])
+            raise InputError(cause, file=error.file, line=error.line) from None
+        return found
+
+
+def _including(package: Package, release: Release) -> Package:
+    others = [other for other in package.releases if other.name != release.name]
+    return assemble(package.path, [release, *others], package.mode, package.unreadable)
 
 
 async def _load(source: Source, options: Options) -> Package:
@@ -59,21 +102,3 @@ async def _load(source: Source, options: Options) -> Package:
         async with Registries(options.registry) as registries:
             return await pull_package(registries, source)
     return await asyncio.to_thread(load_package, source)
-
-
-def route(package: Package, origin: Release, target: Release) -> Route | None:
-    """A single upgrade if there is one, and otherwise OLM's path. The default channel leads."""
-    if direct := package.upgrade_channel(origin, target):
-        return Route(direct, [origin, target])
-    releases = {release.name: release for release in (target, *package.older(target))}
-    versions: dict[str, Version | None] = {name: it.version for name, it in releases.items()}
-    shared = [channel for channel in target.channels if channel in origin.channels]
-    for channel in sorted(shared, key=lambda name: name != package.default_channel):
-        entries = [entry for entry in package.entries(channel) if entry.name in releases]
-        order = chain(package.entry(target, channel), entries)
-        steps = [
-            releases[it.name] for it in upgrade_path(origin.name, origin.version, order, versions)
-        ]
-        if steps[-1:] == [target]:
-            return Route(channel, [origin, *steps])
-    return None

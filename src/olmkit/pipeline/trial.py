@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from olmkit import events, yamlio
+from olmkit.catalog.model import Catalog
 from olmkit.catalog.sources import fetch_catalog
 from olmkit.diagnosis.wait import Deadline
 from olmkit.findings import Finding
@@ -14,7 +15,7 @@ from olmkit.oci.registry import Registries
 from olmkit.operators.install import Offer
 from olmkit.pipeline.baseline import Baseline
 from olmkit.pipeline.modes import parse_mode
-from olmkit.pipeline.options import Options
+from olmkit.pipeline.options import EVERY_MODE, Options
 from olmkit.pipeline.selection import Source
 from olmkit.pipeline.site import Cluster, Site
 from olmkit.pipeline.subject import Subject
@@ -33,12 +34,13 @@ class Inputs:
 
     options: Options
     prerequisites: Sequence[Document]
+    catalogs: Sequence[Catalog]
     suppliers: Suppliers
 
     @classmethod
     async def read(cls, options: Options, sources: Sequence[Source]) -> Self:
-        if options.install_mode:
-            parse_mode(options.install_mode)  # to refuse a wrong one before any test
+        for mode in set(options.install_modes) - {EVERY_MODE}:
+            parse_mode(mode)  # to refuse a wrong one before any test
         documents = [document for path in options.apply for document in yamlio.load(path)]
         prerequisites = list(yamlio.load_objects(documents))
         for document in prerequisites:
@@ -47,7 +49,7 @@ class Inputs:
         async with Registries(options.registry) as registries:
             catalogs = [await fetch_catalog(registries, name) for name in options.catalogs]
         folders = [source for source in sources if not isinstance(source, str)]
-        return cls(options, prerequisites, Suppliers(folders, catalogs, options.registry))
+        return cls(options, prerequisites, catalogs, Suppliers(folders, catalogs, options.registry))
 
 
 @dataclass(slots=True)
@@ -79,6 +81,8 @@ class Trial:
     """By CSV name, why its dependencies could not be found."""
     has_operators: bool = False
     ran: str | None = None
+    secrets: set[str] = field(default_factory=set)
+    """Values given to the command of `--run`, which no dump may hold."""
 
     @property
     def options(self) -> Options:

@@ -7,12 +7,14 @@ from olmkit.bundle.edges import upgrades
 from olmkit.bundle.model import Bundle
 from olmkit.checks.subject import PairRules, Subject
 from olmkit.errors import InputError
-from olmkit.findings import Finding
+from olmkit.findings import Finding, Severity
 
 rule = PairRules()
+route_rule = PairRules()
+"""The rules that ask whether any subscriber can get from the old version to the new."""
 
 
-@rule
+@route_rule
 def an_edge_leads_to_the_new_version(old: Subject, new: Subject) -> Iterator[Finding]:
     before, after = old.bundle, new.bundle
     name, replaces = new.csv.at("metadata", "name"), new.csv.at("spec", "replaces")
@@ -39,13 +41,23 @@ def an_edge_leads_to_the_new_version(old: Subject, new: Subject) -> Iterator[Fin
             yield replaces.finding("upgrade-indirect", "info", message, "Compare each step too.")
 
 
+@route_rule
+def some_channel_continues(old: Subject, new: Subject) -> Iterator[Finding]:
+    if set(old.bundle.channels).isdisjoint(new.bundle.channels):
+        yield from _ended_channels(old, new, "error")
+
+
 @rule
-def the_channels_continue(old: Subject, new: Subject) -> Iterator[Finding]:
-    ended = [channel for channel in old.bundle.channels if channel not in new.bundle.channels]
-    if ended:
+def every_channel_continues(old: Subject, new: Subject) -> Iterator[Finding]:
+    if not set(old.bundle.channels).isdisjoint(new.bundle.channels):
+        yield from _ended_channels(old, new, "warning")
+
+
+def _ended_channels(old: Subject, new: Subject, severity: Severity) -> Iterator[Finding]:
+    if ended := [channel for channel in old.bundle.channels if channel not in new.bundle.channels]:
         yield new.channels.finding(
             "no-upgrade-edge",
-            "error" if len(ended) == len(old.bundle.channels) else "warning",
+            severity,
             f"{new.bundle.name} is not in {', '.join(ended)}, so subscribers there do not get it",
             "Add the channel, or tell users to change their Subscription's.",
         )

@@ -3,7 +3,17 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from olmkit.pipeline.steps import catalog, cluster, examples, install, lint, run, uninstall, upgrade
+from olmkit.pipeline.steps import (
+    catalog,
+    cluster,
+    diff,
+    examples,
+    install,
+    lint,
+    run,
+    uninstall,
+    upgrade,
+)
 from olmkit.pipeline.trial import Trial
 
 
@@ -15,11 +25,12 @@ class Step:
     needs: tuple[str, ...] = ()
     """Steps that must have passed."""
     follows: tuple[str, ...] = ()
-    """Steps that must not have failed."""
+    """Steps that must not have ended in an error."""
 
 
 STEPS = (
     Step("lint", lint.lint),
+    Step("diff", diff.diff),
     Step("catalog", catalog.catalog),
     Step("cluster", cluster.cluster, follows=("catalog",)),
     Step("olm", cluster.olm, needs=("cluster",)),

@@ -3,50 +3,43 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
+from olmkit.api import csv as csvs
 from olmkit.bundle.package import Release
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding, Severity
 from olmkit.kube.errors import ClusterError
 from olmkit.operators.install import Offer
+from olmkit.pipeline.modes import parse_mode
 from olmkit.pipeline.steps.catalog import offer_of
 from olmkit.pipeline.steps.examples import submit
 from olmkit.pipeline.steps.install import deploy, prepare
-from olmkit.pipeline.subject import Route, Subject, route
 from olmkit.pipeline.trial import Skip, Trial
+from olmkit.pipeline.upgrades import not_installable
 
 
 async def upgrade(trial: Trial) -> str:
-    way = _route(trial)
+    planned = trial.subject.upgrade
+    trial.findings += planned.findings
+    if not (way := planned.route):
+        raise Skip(planned.reason)
     origin, *later = way.releases
     offers = [await _offer(trial, release, way.channel) for release in later]
-    with _not_our_fault(trial, str(origin.version)):
+    with _blaming(trial, origin):
         first = await _offer(trial, origin, way.channel)
+    if trial.install_mode and trial.options.tests_several_modes:
+        mode = parse_mode(trial.install_mode).type
+        if mode not in csvs.supported_modes(first.bundle.csv):
+            raise Skip(f"nobody runs {origin.version} in {mode}, which it does not support")
     await prepare(trial, [first, *offers])
-    with _not_our_fault(trial, str(origin.version)):
+    with _blaming(trial, origin):
         await deploy(trial, first)
-    if trial.options.create_examples:  # so that OLM checks them against the new CRDs
+    if trial.options.creates_examples:
+        # Its users' resources must survive. One that it refuses itself is none of theirs.
         await submit(trial, first.bundle, create=True)
     for offer in offers:
         trial.findings += await deploy(trial, offer)
-    return " → ".join(str(release.version) for release in way.releases)
-
-
-def _route(trial: Trial) -> Route:
-    subject = trial.subject
-    package, release = subject.package, subject.release
-    if subject.origin:
-        if way := route(package, subject.origin, release):
-            return way
-        raise OlmkitError.of(_no_edge(subject, subject.origin, "error"))
-    for folder, error in package.unreadable.items():
-        if release.entry.replaces.endswith(folder.name) or not package.older(release):
-            with _not_our_fault(trial, folder.name):
-                raise error
-    if older := package.older(release):
-        trial.findings.append(_no_edge(subject, older[0], "warning"))
-        raise Skip("no older version leads here")
-    raise Skip("there is no older version")
+    return planned.noting_place(" → ".join(str(release.version) for release in way.releases))
 
 
 async def _offer(trial: Trial, release: Release, channel: str) -> Offer:
@@ -58,44 +51,15 @@ async def _offer(trial: Trial, release: Release, channel: str) -> Offer:
 
 
 @contextmanager
-def _not_our_fault(trial: Trial, version: str) -> Iterator[None]:
-    """An older version that cannot be installed says nothing about the one under test."""
+def _blaming(trial: Trial, origin: Release) -> Iterator[None]:
+    """Report a failure as the older version's, so that nobody looks for it in the newer."""
     try:
         yield
     except ClusterError:
         raise  # the trouble is not in that version
     except OlmkitError as error:
-        cause = next(iter(error.findings), None)
-        finding = Finding(
-            "predecessor-not-installable",
-            "warning",
-            f"the upgrade is untested, because {version} itself cannot be installed",
-            evidence=[f"{cause.id}: {cause.message}", *cause.evidence] if cause else [str(error)],
-            remedy="Name another version with --from.",
-            file=cause.file if cause else None,
-            line=cause.line if cause else None,
-        )
+        finding = not_installable(str(origin.version), error)
+        if trial.subject.upgrade.place:  # its files are temporary
+            finding = replace(finding, file=None, line=None)
         trial.findings.append(finding)
-        raise Skip(f"{version} cannot be installed") from None
-
-
-def _no_edge(subject: Subject, old: Release, severity: Severity) -> Finding:
-    new, csv = subject.release, subject.bundle.csv_document
-    if set(old.channels) & set(new.channels):
-        evidence = f"{new.name} neither replaces nor skips {old.name}"
-        remedy = f"Set spec.replaces to {old.name}, or cover {old.version} with olm.skipRange."
-    else:
-        evidence = (
-            f"{old.name} is in channel {', '.join(old.channels)}, "
-            f"and {new.name} in {', '.join(new.channels)}"
-        )
-        remedy = f"Publish {new.version} in a channel of {old.version}, with an edge from it."
-    return Finding(
-        "no-upgrade-edge",
-        severity,
-        f"users of {old.version} have no way to {new.version}",
-        evidence=[evidence],
-        remedy=remedy,
-        file=csv.file,
-        line=csv.line_of("spec", "replaces"),
-    )
+        raise Skip(f"{origin.version} cannot be installed") from None

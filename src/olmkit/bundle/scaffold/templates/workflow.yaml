@@ -12,6 +12,8 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the version to upgrade from is found in the history
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
