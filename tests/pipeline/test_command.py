@@ -16,7 +16,7 @@ from tests.pipeline.reading import finding, outcome, result_of, statuses, step
 from tests.registry import needs_registry, running_registry
 from tests.support import EXAMPLE, command, olmkit, olmkit_json
 
-STEPS = ["lint", "catalog", "cluster", "olm", "install", "examples", "upgrade", "uninstall"]
+STEPS = ["lint", "diff", "catalog", "cluster", "olm", "install", "examples", "upgrade", "uninstall"]
 
 
 def test_the_example_passes_every_step_and_kubeconfig_alone_names_no_cluster():
@@ -29,12 +29,13 @@ def test_the_example_passes_every_step_and_kubeconfig_alone_names_no_cluster():
         (name, "passed", []) for name in STEPS
     ]
     assert step(result, "install")["seconds"] > 0
+    assert step(result, "examples")["summary"] == "1 of 1 created"
 
 
 def test_a_skipped_step_takes_those_that_need_it():
     result = result_of(EXAMPLE, "--skip", "cluster", "--version", "0.1.0")
     assert result["version"] == "0.1.0"
-    assert list(statuses(result).values()) == ["passed"] * 2 + ["skipped"] * 6
+    assert list(statuses(result).values()) == ["passed", "skipped", "passed"] + ["skipped"] * 6
 
 
 @pytest.mark.parametrize(
@@ -44,6 +45,9 @@ def test_a_skipped_step_takes_those_that_need_it():
         ([EXAMPLE, "--version", "9.9.9"], "it has 0.1.0, 0.2.0"),
         ([EXAMPLE, "--from", "0.2.0"], "is not older than"),
         ([EXAMPLE, "--install-mode", "Everywhere"], "is not AllNamespaces"),
+        ([EXAMPLE, "--from", "0.1.0", "--from", "0.0.9", "--skip", "cluster"], "no version 0.0.9"),
+        ([EXAMPLE, "--ignore", "no-such-id"], "no finding has the id"),
+        ([EXAMPLE, "--env", "HOME"], "--env needs --run"),
         ([EXAMPLE, "--shard", "0/2"], "shards count from 1"),
         ([EXAMPLE, "--apply", "absent.yaml"], "absent.yaml: No such file"),
         ([EXAMPLE, "--run", "true", "--context", "prod"], "--run needs a sandbox"),
@@ -69,11 +73,40 @@ def test_from_walks_the_graph_with_the_old_examples_in_place(tmp_path):
         schema={"type": "object", "required": ["size"], "properties": {"size": {"type": "integer"}}}
     )
     write_bundle(tmp_path / "2.0.0", csv(version="2.0.0", owns=[strict], replaces="1.1.0"), strict)
-    result = result_of(
-        tmp_path, "--from", "1.0.0", "--create-examples", "--skip", "install", expect=1
-    )
+    result = result_of(tmp_path, "--from", "1.0.0", "--skip", "install", expect=1)
     assert outcome(result, "upgrade") == ("failed", ["crd-upgrade-unsafe"])
     assert "2.0.0" in finding(result, "upgrade", "crd-upgrade-unsafe")["file"]
+
+
+def test_each_install_mode_gets_a_result_and_a_new_mode_has_no_upgrade(tmp_path):
+    write_bundle(tmp_path / "1.0.0", csv(modes=["AllNamespaces"]))
+    modes = ["AllNamespaces", "OwnNamespace"]
+    write_bundle(tmp_path / "2.0.0", csv(version="2.0.0", replaces="1.0.0", modes=modes))
+    results = olmkit_json("test", tmp_path, "--install-mode", "all", "--jobs", 1)["results"]
+    assert [
+        (it["install_mode"], step(it, "install")["summary"], statuses(it)["upgrade"])
+        for it in results
+    ] == [
+        ("AllNamespaces", "widget.v2.0.0, AllNamespaces", "passed"),
+        ("OwnNamespace", "widget.v2.0.0, OwnNamespace", "skipped"),
+    ]
+
+
+def test_an_ignored_error_that_stops_a_step_leaves_it_and_the_later_ones_untested(tmp_path):
+    write_package(tmp_path / "widget", "1.0.0", "2.0.0", requires=[crd("Unicorn")])
+    result = result_of(tmp_path / "widget", "--ignore", "dependency-unsatisfiable")
+    assert finding(result, "install", "dependency-unsatisfiable")["ignored"] is True
+    assert list(statuses(result).values())[-4:] == ["skipped"] * 4
+
+
+def test_strict_fails_on_a_warning_but_stops_no_later_step(tmp_path):
+    manifest = csv(owns=[crd()])
+    manifest["metadata"]["annotations"]["alm-examples"] = "[]"
+    arguments = write_bundle(tmp_path / "bundle", manifest, crd()), "--skip", "cluster", "--strict"
+    result = result_of(*arguments, expect=1)
+    assert outcome(result, "lint") == ("failed", ["example-missing"])
+    assert statuses(result)["catalog"] == "passed"
+    assert result_of(*arguments, "--ignore", "example-missing")["passed"]
 
 
 def test_keep_leaves_the_operator_and_its_prerequisites_on_a_sandbox(tmp_path):

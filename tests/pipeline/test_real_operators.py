@@ -29,7 +29,8 @@ def test_submariner_of_2020_has_a_crd_that_each_kubernetes_refuses_for_its_own_r
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_the_corpus_gets_upstreams_verdicts():
-    report = olmkit_json("test", SHARED / "corpus", expect=1)
+    as_recorded = "--no-create-examples", "--ignore", "pod-input-missing"
+    report = olmkit_json("test", SHARED / "corpus", *as_recorded, expect=1)
     results = {result["package"]: result for result in report["results"]}
     assert list(differences(results)) == []
 

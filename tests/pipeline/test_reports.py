@@ -1,5 +1,6 @@
 """Each rendering of a report keeps a bundle's text as text."""
 
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -8,7 +9,7 @@ import pytest
 from olmkit.cli import test_github as github
 from olmkit.cli.test_junit import junit
 from olmkit.cli.test_report import print_report
-from olmkit.findings import Finding
+from olmkit.findings import Finding, ignoring
 from olmkit.pipeline.advice import for_the_author
 from olmkit.pipeline.results import PackageResult, Report, StepResult
 
@@ -49,6 +50,22 @@ def test_junit_is_well_formed_and_counts_the_steps():
     failure = root.find("testsuite/testcase[@name='install']/failure")
     assert failure.get("type") == "crd-rejected"
     assert "<b>100%</b>" in failure.text
+
+
+def test_every_report_shows_an_ignored_finding_and_which_variant_it_is_of(capsys):
+    (accepted,) = ignoring([FINDING], ["crd-rejected"])
+    steps = [StepResult(name, "skipped", findings=[accepted]) for name in ("diff", "upgrade")]
+    report = Report([replace(RESULT, steps=steps, variant="in OwnNamespace")])
+    print_report(report)
+    text = capsys.readouterr().out
+    assert text.startswith("widget 1.0.0 in OwnNamespace on Kubernetes")
+    assert text.count("(ignored)") == 1
+    assert "1 passed, 1 finding ignored" in text
+    suite = ElementTree.fromstring(junit(report)).find("testsuite")
+    assert "in OwnNamespace" in suite.get("name")
+    assert "(ignored)" in suite.find("testcase/system-out").text
+    assert "title=crd-rejected (ignored)::" in github.annotation(accepted, Path("/repo"))
+    assert "**ignored** `crd-rejected`" in github.summary(report)
 
 
 def test_an_annotation_is_one_line_that_points_into_the_repository():

@@ -10,7 +10,24 @@ from tests.pipeline.reading import finding, outcome, statuses, step
 from tests.support import olmkit_json
 
 NOT_STRUCTURAL = {"type": "object", "properties": {"spec": {}}}
-SIZED = {"type": "object", "properties": {"size": {"type": "integer"}}}
+SIZED = {
+    "type": "object",
+    "required": ["size"],
+    "properties": {
+        "size": {"type": "integer", "minimum": 1, "maximum": 9},
+        "note": {"type": "string"},
+    },
+}
+WEBHOOK = {
+    "generateName": "boxes.example.com",
+    "containerPort": 9443,
+    "admissionReviewVersions": ["v1"],
+    "sideEffects": "None",
+    "webhookPath": "/hook",
+}
+CREATION = {"apiGroups": ["example.com"], "apiVersions": ["v1"], "operations": ["CREATE"]}
+DEFAULTING = {"type": "MutatingAdmissionWebhook", "rules": [CREATION | {"resources": ["boxes"]}]}
+CONVERTING = {"type": "ConversionWebhook", "conversionCRDs": ["boxes.example.com"]}
 
 
 def pod_spec(manifest):
@@ -32,6 +49,10 @@ def write_packages(root):
     version("no-edge", "1.0.0")
     version("no-edge", "2.0.0")
 
+    version("new-channel", "1.0.0")
+    manifest = csv("new-channel", "2.0.0", skip_range="<2.0.0")
+    write_bundle(root / "new-channel/2.0.0", manifest, channels="stable-2")
+
     version("old-broken", "1.0.0", owns=[crd("Relic", schema=NOT_STRUCTURAL)])
     version("old-broken", "2.0.0", owns=[crd("Relic")], replaces="1.0.0")
 
@@ -52,15 +73,37 @@ def write_packages(root):
     version("valve", "1.0.0", owns=[crd("Valve")])
     version("needs-nobody-has", "1.0.0", requires=[crd("Unicorn")])
 
-    def careless(manifest):
-        example = {"apiVersion": "example.com/v1", "kind": "Box", "size": "large"}
-        manifest["metadata"]["annotations"]["alm-examples"] = json.dumps([example])
+    def needs_a_secret(manifest):
         container = pod_spec(manifest)["template"]["spec"]["containers"][0]
         container["envFrom"] = [{"secretRef": {"name": "licence"}}]
 
-    version(
-        "warns", "1.0.0", owns=[crd("Box", schema=SIZED)], edit=careless, modes=["AllNamespaces"]
+    version("needs-a-secret", "1.0.0", edit=needs_a_secret, modes=["AllNamespaces"])
+
+    def boxes(package, *examples, number="1.0.0", hook=None, versions=("v1",), **options):
+        def edit(manifest):
+            box = {"apiVersion": "example.com/v1", "kind": "Box", "metadata": {"name": "one"}}
+            items = [box | example for example in examples]
+            manifest["metadata"]["annotations"]["alm-examples"] = json.dumps(items)
+            if hook:
+                deployment = {"deploymentName": f"{package}-operator"}
+                manifest["spec"]["webhookdefinitions"] = [WEBHOOK | deployment | hook]
+
+        box = crd("Box", versions=versions, schema=SIZED)
+        box["metadata"]["name"], box["spec"]["names"]["plural"] = "boxes.example.com", "boxes"
+        version(package, number, owns=[box], edit=edit, modes=["AllNamespaces"], **options)
+
+    boxes("example-wrong", {"size": "large"}, {}, {"size": 1, "sise": 2}, {"kind": "Bx"})
+    boxes("example-defaulted", {}, {"size": 0}, {"size": 99}, hook=DEFAULTING)
+    boxes(
+        "example-as-users-send-it",
+        {"size": 1, "note": None, "metadata": {"name": "one", "finalizers": ["example.com/x"]}},
+        {"size": 2},
+        {"apiVersion": "route.openshift.io/v1", "kind": "Route"},
     )
+    both = {"size": 1, "apiVersion": "example.com/v1alpha1"}, {"size": 2}
+    for number, replaces in ("1.0.0", None), ("2.0.0", "1.0.0"):
+        options = {"hook": CONVERTING, "versions": ("v1alpha1", "v1"), "replaces": replaces}
+        boxes("example-converted", *both, number=number, **options)
 
     version("unreadable", "1.0.0")
     (root / "unreadable/1.0.0/manifests/extra.yaml").write_text("kind: Secret\ndata: [\n")
@@ -87,7 +130,7 @@ def test_each_package_gets_its_own_verdict(results, folder):
     for check in CHECKS:
         check(results)
     cases = ElementTree.parse(folder / "out/junit.xml").findall("testsuite/testcase")
-    assert len(cases) == 8 * len(results)
+    assert len(cases) == 9 * len(results)
     dump = folder / results["gauge-1-fails"]["dump"]
     diagnosis = olmkit_json("doctor", "--from", dump, expect=1)
     assert diagnosis["findings"][0]["id"] == "crd-rejected"
@@ -97,13 +140,14 @@ def upgrades_follow_the_graph(results):
     assert step(results["by-semver"], "upgrade")["summary"] == "1.0.0 → 1.1.0"
     assert outcome(results["by-range"], "upgrade") == ("passed", [])
     assert outcome(results["valve"], "upgrade") == ("skipped", [])
-    assert outcome(results["no-edge"], "upgrade") == ("skipped", ["no-upgrade-edge"])
-    assert results["no-edge"]["passed"]
+    assert outcome(results["no-edge"], "upgrade") == ("failed", ["no-upgrade-edge"])
+    assert outcome(results["new-channel"], "upgrade") == ("passed", ["no-upgrade-edge"])
+    assert results["new-channel"]["passed"]
 
 
-def only_the_version_under_test_is_blamed(results):
-    assert outcome(results["old-broken"], "upgrade") == ("skipped", ["predecessor-not-installable"])
-    assert results["old-broken"]["passed"]
+def a_failed_upgrade_blames_the_right_version(results):
+    assert outcome(results["old-broken"], "upgrade") == ("failed", ["predecessor-not-installable"])
+    assert outcome(results["drops-version"], "diff") == ("failed", ["crd-upgrade-unsafe"])
     assert outcome(results["drops-version"], "install") == ("passed", [])
     assert outcome(results["drops-version"], "upgrade") == ("failed", ["crd-upgrade-unsafe"])
     assert outcome(results["drops-version"], "uninstall") == ("passed", [])
@@ -127,10 +171,22 @@ def dependencies_come_from_siblings(results):
     assert "Unicorn" in " ".join(missing["evidence"])
 
 
-def examples_and_missing_secrets_only_warn(results):
-    assert outcome(results["warns"], "install") == ("passed", ["pod-input-missing"])
-    assert step(results["warns"], "install")["summary"].endswith("AllNamespaces")
-    assert outcome(results["warns"], "examples") == ("passed", ["example-rejected"])
+def a_pod_needs_its_secret(results):
+    assert outcome(results["needs-a-secret"], "install") == ("failed", ["pod-input-missing"])
+
+
+def a_refused_example_is_an_error_unless_users_may_not_meet_it(results):
+    def severities(package):
+        found = step(results[package], "examples")
+        return found["summary"], [item["severity"] for item in found["findings"]]
+
+    assert severities("example-wrong") == ("0 of 4 created", ["error"] * 4)
+    assert severities("example-defaulted") == ("0 of 3 created", ["error", "warning", "warning"])
+    some = "1 of 3 created, 1 accepted in a dry run"
+    assert severities("example-as-users-send-it") == (some, ["warning"])
+    assert outcome(results["example-as-users-send-it"], "uninstall") == ("passed", [])
+    assert severities("example-converted") == ("1 of 2 created, 1 accepted in a dry run", [])
+    assert outcome(results["example-converted"], "upgrade") == ("passed", [])
 
 
 def an_unreadable_package_stops_only_itself(results):
@@ -140,9 +196,10 @@ def an_unreadable_package_stops_only_itself(results):
 
 CHECKS = (
     upgrades_follow_the_graph,
-    only_the_version_under_test_is_blamed,
+    a_failed_upgrade_blames_the_right_version,
     a_failure_leaves_nothing_for_the_next_package,
     dependencies_come_from_siblings,
-    examples_and_missing_secrets_only_warn,
+    a_pod_needs_its_secret,
+    a_refused_example_is_an_error_unless_users_may_not_meet_it,
     an_unreadable_package_stops_only_itself,
 )

@@ -62,7 +62,7 @@ def declared_upgrade(package: Package, bundle: Bundle, search: Search) -> Upgrad
     if folder := _unreadable_predecessor(package, release):
         finding = not_installable(folder.name, package.unreadable[folder])
         return Upgrade(findings=[finding], reason=f"{folder.name} cannot be read")
-    missing = list(filter(None, [_not_found(package, bundle, origin, search)]))
+    missing = list(filter(None, [_not_found(package, bundle, search)]))
     stranded = _stranded(package, release)
     if origin:
         # A skipRange into another channel is how a new channel begins; `replaces` promises more.
@@ -152,9 +152,7 @@ def _unreadable_predecessor(package: Package, release: Release) -> Path | None:
     return None
 
 
-def _not_found(
-    package: Package, bundle: Bundle, origin: Release | None, search: Search
-) -> Finding | None:
+def _not_found(package: Package, bundle: Bundle, search: Search) -> Finding | None:
     """A name says that such a version exists. A range does not, and first releases have them."""
     entry, csv = bundle.entry, bundle.csv_document
     older = package.older(package.find(bundle.name))
@@ -163,9 +161,9 @@ def _not_found(
         return None
     if entry.replaces and entry.replaces not in (it.name for it in older):
         what, field = f"{entry.replaces}, which it replaces,", ("spec", "replaces")
-    elif entry.skips and not origin:
+    elif entry.skips and not older:
         what, field = f"{' or '.join(entry.skips)}, which it skips,", ("spec", "skips")
-    elif entry.skip_range and not origin and not older:
+    elif entry.skip_range and not older:
         what, field = f"a version in its skipRange {entry.skip_range}", ("metadata", "annotations")
         severity = "warning"
     else:
