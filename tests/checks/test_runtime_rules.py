@@ -424,6 +424,11 @@ HARMLESS = [
         ),
     ),
     pod(serviceAccountName=GONE, serviceAccount=ACCOUNT),
+    both(
+        {"crd": CONVERTS},
+        grants("apiextensions.k8s.io", "customresourcedefinitions", "patch"),
+        only("AllNamespaces"),
+    ),
     binds("system:auth-delegator"),
     binds("view", "prometheus", namespace="monitoring"),
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from olmkit.api import rbac
 from olmkit.api.csv import supported_modes
 from olmkit.api.kinds import GROUP
 from olmkit.checks.apiserver import crd, names
@@ -17,6 +18,7 @@ _CONVERSION = "ConversionWebhook"
 _TYPES = ("ValidatingAdmissionWebhook", "MutatingAdmissionWebhook", _CONVERSION)
 _CONFIGURATIONS = {"*", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"}
 _OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT", "*")
+_ON_CRDS = {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"]}
 _NEEDED_FOR_A_POD = (Resource("", "pods", True), Resource("apps", "replicasets", True))
 
 
@@ -212,6 +214,9 @@ def _admission_webhooks(subject: Subject) -> list[Node]:
 @rule
 def conversion_is_set_up(subject: Subject) -> Iterator[Finding]:
     """OLM points a CRD at its own Service only if the CSV has a conversion webhook for it."""
+    held = [item.value for granted in subject.permissions for item in granted.each("rules")]
+    if any(rbac.covers(held, _ON_CRDS | {"verbs": [verb]}) for verb in ("update", "patch")):
+        return  # the operator may set the conversion up itself
     converted = {name for webhook in subject.webhooks for name in webhook.texts("conversionCRDs")}
     yield from grouped(
         node.at("spec", "conversion").warning(
