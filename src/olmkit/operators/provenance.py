@@ -10,24 +10,11 @@ from typing import Self
 
 from olmkit.api import kinds as olm
 from olmkit.api import labels
+from olmkit.api.creator import created_by_olm
 from olmkit.kube.kinds import CRD, SERVICE_ACCOUNT
 from olmkit.objects import Object, condition, dig, labels_of, name_of, namespace_of
 from olmkit.operators import marks, plans, state
 from olmkit.operators.state import Operator
-
-# Upstream's two programs and its server-side applies, and the built-in OLM.
-_OLM_MANAGERS = frozenset(("catalog", "olm", "olm.install", "olmkit-engine"))
-# An update takes over only the fields that it changes, so these stay with the object's creator.
-_SET_AT_CREATION = {
-    "APIService": ("f:spec", "f:group"),
-    "ClusterRoleBinding": ("f:roleRef",),
-    "ConfigMap": ("f:data", "."),
-    "CustomResourceDefinition": ("f:spec", "f:group"),
-    "Deployment": ("f:spec", "f:selector"),
-    "RoleBinding": ("f:roleRef",),
-    "Secret": ("f:type",),
-    "Service": ("f:spec", "f:sessionAffinity"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,26 +65,6 @@ class History:
             return by_olm is None and not CRD.matches(obj)
         # The operator's own code may have tied an object to its CSV. Times count whole seconds.
         return created(obj) > self.start or (created(obj) == self.start and by_olm is None)
-
-
-def created_by_olm(obj: Object) -> bool | None:
-    """Whether OLM created the object, for any operator. None if `managedFields` do not say."""
-    path = _SET_AT_CREATION.get(obj["kind"])
-    entries = [
-        entry
-        for entry in dig(obj, "metadata", "managedFields", default=())
-        if path and dig(entry, "fieldsV1", *path) is not None
-        if entry.get("manager") != "before-first-apply"
-    ]
-    # An apply shares the fields that it leaves as they are, so it counts only when it is alone.
-    first = [entry for entry in entries if entry.get("operation") == "Update"] or entries
-    # olmkit stands in for OLM when a CRD is too large for a plan, and never applies it.
-    stand_in = ("olmkit", "Update") if CRD.matches(obj) else None
-    verdicts = [
-        it.get("manager") in _OLM_MANAGERS or (it.get("manager"), it.get("operation")) == stand_in
-        for it in first
-    ]
-    return all(verdicts) if verdicts else None
 
 
 def created(obj: Object) -> str:
