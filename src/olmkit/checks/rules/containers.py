@@ -22,9 +22,9 @@ _ACTIONS: dict[tuple[str, ...], tuple[Severity, str]] = {
     ("lifecycle", "preStop"): ("warning", "the hook never runs"),
 }
 _LOOPBACK = r"localhost|127\.0\.0\.1|\[?::1\]?"
-_HEALTH_FLAG = re.compile(r"--?health-probe-(?:bind-address|addr)[= ](?P<host>\S*):(?P<port>\d+)")
-_REFERENCE = re.compile(r"(?<!\$)\$\(([A-Z][A-Z0-9_]*)\)")
-_SET_FOR_EVERY_POD = re.compile(r"OPERATOR_CONDITION_NAME|(HTTPS?|NO)_PROXY|.+_(SERVICE_|PORT).*")
+_HEALTH_FLAG = r"--?health-probe-(?:bind-address|addr)[= ](?P<host>\S*):(?P<port>\d+)"
+_REFERENCE = r"(?<!\$)\$\(([A-Z][A-Z0-9_]*)\)"
+_SET_FOR_EVERY_POD = r"OPERATOR_CONDITION_NAME|(HTTPS?|NO)_PROXY|.+_(SERVICE_|PORT).*"
 _CAPABILITIES = """
     ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE CHOWN
     DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID IPC_LOCK IPC_OWNER KILL LEASE LINUX_IMMUTABLE
@@ -32,7 +32,7 @@ _CAPABILITIES = """
     SETGID SETPCAP SETUID SYSLOG SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE SYS_NICE SYS_PACCT
     SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM
 """
-_SAFE_SYSCTLS = re.compile(
+_SAFE_SYSCTLS = (
     r"kernel.shm_rmid_forced|net.ipv4.(ip_local_(port_range|reserved_ports)|ping_group_range"
     r"|ip_unprivileged_port_start|tcp_(syncookies|fin_timeout|[rw]mem|keepalive_\w+))"
 )
@@ -83,7 +83,7 @@ def sysctls_are_allowed(subject: Subject) -> Iterator[Finding]:
         )
         for pod in subject.pods
         for sysctl in pod.each("securityContext", "sysctls")
-        if not _SAFE_SYSCTLS.fullmatch(sysctl.text("name"))
+        if not re.fullmatch(_SAFE_SYSCTLS, sysctl.text("name"))
     )
 
 
@@ -171,7 +171,7 @@ def probes_reach_the_container(subject: Subject) -> Iterator[Finding]:
 
 def _misdirected_probes(pod: Node, container: Node) -> Iterator[tuple[Node, str]]:
     """The kubelet probes from the node, so the pod's own loopback address is out of its reach."""
-    served = _HEALTH_FLAG.search(" ".join(container.texts("command") + container.texts("args")))
+    served = re.search(_HEALTH_FLAG, " ".join(container.texts("command") + container.texts("args")))
     numbers = {port.get("name"): port.get("containerPort") for port in container.each("ports")}
     for probe in (item for item in container.each() if item.key.endswith("Probe")):
         for request in (item for item in probe.each() if item.key in ("httpGet", "tcpSocket")):
@@ -246,8 +246,8 @@ def _undefined_variables(container: Node) -> Iterator[Finding]:
     uses += [(mount.at("subPathExpr"), names) for mount in container.each("volumeMounts")]
     remedy = "Define it in the container's env, above any variable that uses it."
     for node, defined in uses:
-        for name in _REFERENCE.findall(node.text()):
-            if name in defined or _SET_FOR_EVERY_POD.fullmatch(name):
+        for name in re.findall(_REFERENCE, node.text()):
+            if name in defined or re.fullmatch(_SET_FOR_EVERY_POD, name):
                 continue
             message = f"$({name}) is not defined at this point, so "
             if node.key == "subPathExpr":

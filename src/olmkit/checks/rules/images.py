@@ -12,10 +12,11 @@ rule = Rules()
 
 _WRITE_A_REFERENCE = "Write it as registry/name:tag or registry/name@sha256:digest."
 # Names that project templates leave for a build to replace. Docker Hub has none of them.
-_PLACEHOLDER = re.compile(
-    r"library/((.+[-_])?(controller|manager|operator|image|img|placeholder)|(replace|change)[-_]?me)"
+_PLACEHOLDER = (
+    r"library/((.+[-_])?(controller|manager|operator|image|img|placeholder)"
+    r"|(replace|change)[-_]?me)"
 )
-_LOCAL_HOST = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]|ko\.local|kind\.local)(:\d+)?")
+_LOCAL_HOST = r"(localhost|127(\.\d+){3}|\[::1\]|ko\.local|kind\.local)(:\d+)?"
 
 
 @rule
@@ -56,9 +57,9 @@ def images_are_published(subject: Subject) -> Iterator[Finding]:
 
 
 def _unpublished(image: Reference) -> str:
-    if image.host == DOCKER_HUB and _PLACEHOLDER.fullmatch(image.repository):
+    if image.host == DOCKER_HUB and re.fullmatch(_PLACEHOLDER, image.repository):
         return "is a placeholder, which runs only on the machine that built it"
-    if _LOCAL_HOST.fullmatch(image.host):
+    if re.fullmatch(_LOCAL_HOST, image.host):
         return "is in a local registry, which users' clusters cannot reach"
     return ""
 

@@ -15,9 +15,9 @@ from olmkit.findings import Finding
 rule = Rules()
 
 _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete", "deletecollection")
-_SPECIAL_VERBS = re.compile(r"\*|use|bind|escalate|impersonate.*|approve|sign|attest|proxy|admin")
+_SPECIAL_VERBS = r"\*|use|bind|escalate|impersonate.*|approve|sign|attest|proxy|admin"
 _HTTP_VERBS = ("*", "get", "head", "post", "put", "patch", "delete", "options")
-_DEFAULT_ROLES = re.compile(
+_DEFAULT_ROLES = (
     r"system:.+|admin|edit|view|cluster-admin|extension-apiserver-authentication-reader"
     r"|cluster-reader|cluster-monitoring-view|monitoring-(rules-)?(view|edit)"  # OpenShift's
 )
@@ -113,7 +113,7 @@ def _unknown_verbs(item: Node, discovery: Discovery, held: list[_Role]) -> Itera
     usual = _HTTP_VERBS if item.get("nonResourceURLs") else _VERBS
     resources = [resource for _, resource in _known_resources(item, discovery)]
     for verb in verbs:
-        if verb.value in (*usual, *_VERBS) or _SPECIAL_VERBS.fullmatch(verb.text()):
+        if verb.value in (*usual, *_VERBS) or re.fullmatch(_SPECIAL_VERBS, verb.text()):
             continue
         meant = _MEANT_VERBS.get(verb.text().lower(), verb.text().lower())
         if meant not in _VERBS:
@@ -204,7 +204,7 @@ def bindings_name_what_exists(subject: Subject) -> Iterator[Finding]:
 def _binding_faults(subject: Subject, binding: Node) -> Iterator[Finding]:
     title = f"{binding.text('kind')} {binding.text('metadata', 'name')}"
     kind, name = binding.text("roleRef", "kind"), binding.text("roleRef", "name")
-    if name and not (subject.named(kind, name) or _DEFAULT_ROLES.fullmatch(name)):
+    if name and not (subject.named(kind, name) or re.fullmatch(_DEFAULT_ROLES, name)):
         yield binding.at("roleRef", "name").warning(
             "binding-ineffective",
             f"{title} grants {kind} {name}, which neither the bundle nor Kubernetes provides",
