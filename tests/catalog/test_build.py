@@ -1,3 +1,4 @@
+import json
 import random
 import shutil
 from pathlib import Path
@@ -140,7 +141,7 @@ DEPRECATION = {
         (lambda blobs: blobs[0].update(description="Mine."), "Mine."),
         (lambda blobs: blobs[1]["entries"][1].update(skips=["widget.v0.9.0"]), "widget.v0.9.0"),
         (lambda blobs: blobs[1]["entries"][1].update(skipRange="<1.1.0"), "<1.1.0"),
-        (lambda blobs: blobs[2].update(image="quay.io/acme/bundle:1"), "its image"),
+        (lambda blobs: blobs[2].update(image="quay.io/acme/bundle:1"), "acme/bundle:1"),
         (lambda blobs: blobs[2]["properties"].append({"type": "acme", "value": 1}), "acme"),
     ],
 )
@@ -153,6 +154,22 @@ def test_a_rebuild_refuses_to_drop_what_it_did_not_generate(tmp_path, edit, name
     assert (finding.id, finding.severity) == ("catalog-content-dropped", "error")
     assert named in finding.evidence[0]
     assert [path.read_bytes() for path in (tmp_path / "catalog").glob("*/*")] == [before]
+
+
+@pytest.mark.parametrize(("old", "new"), [("bundle:1.0.0", "bundle:patched"), ("4.16", "4.18")])
+def test_a_rebuild_keeps_a_value_that_was_changed_by_hand(tmp_path, old, new):
+    limit = [{"type": "olm.maxOpenShiftVersion", "value": "4.16"}]
+    operator = csv(version="1.0.0")
+    operator["metadata"]["annotations"] = {"olm.properties": json.dumps(limit)}
+    write_bundle(tmp_path / "widget/1.0.0", operator)
+    command = "catalog", "build", tmp_path / "widget", "--output-dir", tmp_path / "catalog"
+    command += "--image-template", "example.com/bundle:{{.Version}}"
+    olmkit(*command)
+    file = tmp_path / "catalog/widget/catalog.json"
+    file.write_text(edited := file.read_text().replace(old, new))
+    [finding] = olmkit_json(*command, expect=1)["findings"]
+    assert new in finding["evidence"][0]
+    assert file.read_text() == edited
 
 
 def test_overwrite_accepts_the_loss_of_a_bundle_and_a_comment(tmp_path):

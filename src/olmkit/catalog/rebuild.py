@@ -5,7 +5,6 @@ counts as the user's own, unless `build` would have made it from the bundles tha
 """
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -95,15 +94,12 @@ def _parts(blob: Object) -> Iterator[str]:
         if field == "entries" and blob["schema"] == schemas.CHANNEL:
             yield from (part for entry in value for part in _entry_parts(entry))
         elif field == "properties" and blob["schema"] in schemas.KNOWN:
-            types = Counter(item.get("type") for item in value)
-            for type_ in (type_ for type_ in types if type_ not in _FROM_MANIFESTS):
-                yield from (f"property {type_}, number {n + 1}" for n in range(types[type_]))
+            for item in (item for item in value if item.get("type") not in _FROM_MANIFESTS):
+                yield f"property {item.get('type')} {json.dumps(item.get('value'), sort_keys=True)}"
         elif field == "relatedImages" and blob["schema"] == schemas.BUNDLE:
             yield from (f"the related image {item['name']}" for item in value if item.get("name"))
-        elif field in ("image", "icon") and value:
-            yield f"its {field}"
-            if field == "image" and "@" in str(value):
-                yield "the digest of its image"
+        elif field == "icon" and value:
+            yield "its icon"
         elif value:
             yield f"{field} {json.dumps(value, sort_keys=True)}"
 
