@@ -60,7 +60,7 @@ def test_every_report_shows_an_ignored_finding_and_which_variant_it_is_of(capsys
     text = capsys.readouterr().out
     assert text.startswith("widget 1.0.0 in OwnNamespace on Kubernetes")
     assert text.count("(ignored)") == 1
-    assert "1 passed, 1 finding ignored" in text
+    assert "1 passed, 1 finding ignored in 0.0s\nNothing was installed." in text
     suite = ElementTree.fromstring(junit(report)).find("testsuite")
     assert "in OwnNamespace" in suite.get("name")
     assert "(ignored)" in suite.find("testcase/system-out").text

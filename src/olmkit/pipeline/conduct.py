@@ -128,7 +128,7 @@ class Conductor:
         if done["cluster"].status == "passed":
             result = replace(result, kubernetes=trial.cluster.kubernetes, pods=trial.cluster.pods)
         origin = trial.subject.upgrade.origin
-        is_kept = trial.options.keep and trial.workspace is not None
+        is_kept = trial.options.keep and trial.workspace is not None and not self._site.is_lost
         self._site.keep = is_kept
         return replace(
             result,

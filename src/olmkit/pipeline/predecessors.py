@@ -54,9 +54,10 @@ def with_siblings(package: Package) -> Package:
 
 
 def _is_version_of(package: str, folder: Path) -> bool:
-    """A bundle whose annotations cannot be read counts, so that its fault can be reported."""
+    """Where the annotations cannot be read, a folder named as a version counts."""
     if is_bundle(folder):
-        return read_metadata(folder / "metadata", Problems()).package in (package, "")
+        named = read_metadata(folder / "metadata", Problems()).package
+        return named == package if named else folder.name.removeprefix("v")[:1].isdigit()
     return folder.is_dir() and is_legacy_version(folder)
 
 

@@ -76,6 +76,11 @@ class PackageResult:
         return list(dict.fromkeys(finding for step in self.steps for finding in step.findings))
 
     @property
+    def tried_to_install(self) -> bool:
+        installing = (step for step in self.steps if step.name in ("install", "upgrade"))
+        return any(step.status != "skipped" or step.stopped for step in installing)
+
+    @property
     def title(self) -> str:
         where = self.kubernetes and f"on Kubernetes {self.kubernetes}"
         return " ".join(filter(None, (self.package, self.version, self.variant, where)))
@@ -124,7 +129,9 @@ class Report:
                 f"The code of {', '.join(ran)} ran as a local process, with its own permissions. "
                 "Pods were simulated: no image was pulled."
             )
-        if any(result.pods == "simulated" and result.version for result in self.results):
+        if not (tried := [result for result in self.results if result.tried_to_install]):
+            return "Nothing was installed." if self.results else ""
+        if any(result.pods == "simulated" for result in tried):
             return "Pods were simulated: no image was pulled, and no operator code ran."
         return ""
 

@@ -42,9 +42,9 @@ async def load_subject(
     options = inputs.options
     package, release = await load_release(source, options)
     bundle = await asyncio.to_thread(release.load)
+    package = await asyncio.to_thread(with_siblings, package)
     if "upgrade" in options.skip:
         return Subject(package, release, bundle, Upgrade())
-    package = await asyncio.to_thread(with_siblings, package)
     search = Search(release, inputs.catalogs, options.registry, scratch)
     if not from_version:
         package = await _with_predecessor(package, release, search)
