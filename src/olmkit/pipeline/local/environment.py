@@ -19,15 +19,15 @@ _DECIMAL = {letter: Decimal(1000) ** (power - 3) for power, letter in enumerate(
 
 
 def merge(inherited: Mapping[str, str], declared: Mapping[str, str]) -> dict[str, str]:
-    """The container's variables over this machine's, except those that find local programs.
+    """The container's variables over this machine's, except those that find local programs."""
+    local = {name: inherited[name] for name in ("PATH", "HOME") if name in inherited}
+    return {**inherited, **declared, **local}
 
-    Where olmkit itself runs in a pod, the operator must not find that pod's cluster.
-    """
-    hidden = ("KUBERNETES_SERVICE_", "KUBERNETES_PORT", "KUBERNETES_MASTER")
-    local = {name: value for name, value in inherited.items() if not name.startswith(hidden)}
-    return (
-        local | dict(declared) | {name: local[name] for name in ("PATH", "HOME") if name in local}
-    )
+
+def secret_values(sources: Sources) -> list[str]:
+    """All that the Secrets hold, since the operator may also read them through the API."""
+    secrets = (_data(sources, kind, name) for kind, name in sources if kind == "Secret")
+    return [value for data in secrets for value in data.values()]
 
 
 def declared(pod: Object, container: Object, sources: Sources) -> dict[str, str]:

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import product
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from olmkit.api import csv as csvs
@@ -19,32 +18,6 @@ _NOT_HELD = re.compile(r"\{APIGroups:\[(.*?)\], Resources:\[(.*?)\],.*? Verbs:\[
 # A write that turns out to create its object is authorized a second time, as a `create`.
 _CANNOT_CREATE = re.compile(r"is forbidden: ($|User .* cannot create resource )")
 _SHOWN = 10
-
-
-class AuditTrail:
-    """One ServiceAccount's requests, from now on."""
-
-    def __init__(self, log: Path, namespace: str, account: str) -> None:
-        self.requests = 0
-        self.forbidden: list[Object] = []
-        self._log = log
-        self._user = f"system:serviceaccount:{namespace}:{account}"
-        self._offset = log.stat().st_size if log.exists() else 0
-
-    def catch_up(self) -> None:
-        if not self._log.exists():
-            return
-        with self._log.open("rb") as stream:
-            stream.seek(self._offset)
-            for line in stream:
-                if not line.endswith(b"\n"):
-                    return
-                self._offset += len(line)
-                event = json.loads(line)
-                if dig(event, "user", "username") == self._user:
-                    self.requests += 1
-                    if dig(event, "responseStatus", "code") == 403:
-                        self.forbidden.append(event)
 
 
 class _Target(NamedTuple):

@@ -3,10 +3,11 @@
 import base64
 import os
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 from olmkit import files, tasks, yamlio
 from olmkit.api import csv as csvs
@@ -14,12 +15,19 @@ from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Object, annotations_of, dig, is_terminating, name_of, namespace_of
-from olmkit.pipeline.local import environment, ports
+from olmkit.pipeline.local import environment, inherited, output, ports
+from olmkit.pipeline.local.probes import Probe, Purpose
 from olmkit.sandbox.processes import Child, process_group
 
 _LOCAL_PORT = "olmkit.local-port"
 _CERTIFICATES = Path("k8s-webhook-server", "serving-certs")
 _TOKEN_SECONDS = 24 * 3600
+_DEFAULTS = {
+    # Python holds back its output when that is a file, and a killed process never writes it.
+    "PYTHONUNBUFFERED": "1",
+    # With no keys, AWS's libraries would fall back on the role of the machine that runs the test.
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +52,8 @@ class Role:
     @property
     def needed_ports(self) -> list[int]:
         """Those on which the process is expected to answer."""
-        return [*self.webhook_ports, *filter(None, [ports.probe_port(self.container)])]
+        probes = (Probe.of(self.container, purpose) for purpose in get_args(Purpose))
+        return [*self.webhook_ports, *(probe.port for probe in probes if probe)]
 
     @property
     def declared_ports(self) -> list[int]:
@@ -77,15 +86,24 @@ def main_container(pod: Object) -> Object:
 
 
 @asynccontextmanager
-async def running(client: Client, role: Role, command: str, scratch: Path) -> AsyncIterator[Child]:
-    """The command, with the API server's webhook calls routed to it. It dies with the block."""
-    with tempfile.TemporaryDirectory(prefix="run-", dir=scratch) as name:
+async def running(
+    client: Client, role: Role, command: str, passed: Mapping[str, str], scratch: Path
+) -> AsyncIterator[tuple[Child, set[str]]]:
+    """The command, and the secrets that it was given. It dies with the block.
+
+    `passed` are the variables of `--env`. The API server's webhook calls are routed to it.
+    """
+    # A toolchain may leave a daemon that still writes to HOME; the sandbox's end removes the rest.
+    with tempfile.TemporaryDirectory(
+        prefix="run-", dir=scratch, ignore_cleanup_errors=True
+    ) as name:
         folder = Path(name)
-        variables = await _furnish(client, role, folder)
+        variables, secrets = await _furnish(client, role, folder, passed)
         await _route(client, role, "targetPort")
         async with process_group() as group:
             shell = ["/bin/sh", "-c", command]
-            yield await group.spawn(shell, log=folder / "log", env=variables, cwd=None)
+            child = await group.spawn(shell, log=folder / "log", env=variables, cwd=None)
+            yield child, output.spellings(secrets)
 
 
 async def unroute(client: Client, role: Role) -> None:
@@ -99,8 +117,10 @@ async def _route(client: Client, role: Role, port: str | None) -> None:
         await client.patch(kinds.SERVICE, name_of(service), namespace_of(service), patch=patch)
 
 
-async def _furnish(client: Client, role: Role, folder: Path) -> dict[str, str]:
-    """Write the process's files, and return its environment."""
+async def _furnish(
+    client: Client, role: Role, folder: Path, passed: Mapping[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """Write the process's files, and return its environment and its secrets."""
     namespace, temporary = namespace_of(role.pod), folder / "tmp"
     temporary.mkdir()
     lists = await tasks.gather(
@@ -113,12 +133,15 @@ async def _furnish(client: Client, role: Role, folder: Path) -> dict[str, str]:
             files.write(
                 temporary / _CERTIFICATES / key, base64.b64decode(secret["data"][key]), private=True
             )
-    config = replace(client.config, user={"token": await _token(client, role)}, namespace=namespace)
+    token = await _token(client, role)
+    config = replace(client.config, user={"token": token}, namespace=namespace)
     files.write(folder / "kubeconfig", yamlio.dump(config.to_kubeconfig()), private=True)
     declared = environment.declared(role.pod, role.container, sources)
     own = {"KUBECONFIG": str(folder / "kubeconfig"), "TMPDIR": str(temporary)}
-    # Python holds back its output when that is a file, and a killed process never writes it.
-    return {"PYTHONUNBUFFERED": "1"} | environment.merge(os.environ, declared) | own
+    others = {name: value for name, value in os.environ.items() if name not in passed}
+    local = inherited.move_home(inherited.allowed(others), folder / "home")
+    variables = {**_DEFAULTS, **environment.merge(local, declared), **passed, **own}
+    return variables, [token, *passed.values(), *environment.secret_values(sources)]
 
 
 async def _token(client: Client, role: Role) -> str:

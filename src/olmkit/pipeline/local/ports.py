@@ -1,4 +1,4 @@
-"""The ports on which a local operator listens: taking turns at them, and probing them."""
+"""The ports on which a local operator listens: finding them, and taking turns at them."""
 
 import asyncio
 import errno
@@ -6,8 +6,6 @@ import socket
 from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager
 from math import inf
-
-import aiohttp
 
 from olmkit import events, http
 from olmkit.errors import OlmkitError
@@ -20,13 +18,6 @@ def number(port: int | str, container: Object) -> int | None:
     """A port, which may be given by its name in the container."""
     named = {item.get("name"): item["containerPort"] for item in container.get("ports") or ()}
     return port if isinstance(port, int) else named.get(port)
-
-
-def probe_port(container: Object) -> int | None:
-    """Where the readiness probe connects. One that runs a command in the image has no port."""
-    probe = container.get("readinessProbe") or {}
-    action = probe.get("httpGet") or probe.get("tcpSocket") or probe.get("grpc")
-    return number(action["port"], container) if action else None
 
 
 @asynccontextmanager
@@ -70,24 +61,3 @@ async def listens(port: int) -> bool:
         return False
     writer.close()
     return True
-
-
-async def unready(container: Object) -> str | None:
-    """What the readiness probe complains of, if anything."""
-    if (port := probe_port(container)) is None:
-        return None
-    if not await listens(port):
-        return f"nothing listens on port {port}, which the readiness probe asks"
-    if (action := container["readinessProbe"].get("httpGet")) is None:
-        return None
-    url = f"{action['scheme'].lower()}://{LOOPBACK}:{port}/{action['path'].removeprefix('/')}"
-    headers = [(item["name"], item["value"]) for item in action.get("httpHeaders") or ()]
-    try:
-        async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session,
-            # Like a kubelet, this trusts any certificate.
-            session.get(url, headers=headers, ssl=False, allow_redirects=False) as reply,
-        ):
-            return None if reply.status < 400 else f"{url} answers {reply.status}"
-    except (aiohttp.ClientError, TimeoutError):
-        return f"{url} gives no answer"
