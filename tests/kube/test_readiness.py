@@ -1,12 +1,26 @@
 import pytest
 
-from olmkit.kube.readiness import pending
+from olmkit.api import kinds as olm
+from olmkit.kube import kinds
+from olmkit.kube.readiness import has_rule, pending
 
 INSTALLING = {"type": "Established", "status": "False", "reason": "Installing", "message": "soon"}
 
 
+API_VERSIONS = {kind.name: kind.api_version for kind in (*kinds.BUILT_IN, *olm.CUSTOM_KINDS)} | {
+    "PodDisruptionBudget": "policy/v1",
+    "Widget": "example.com/v1",
+}
+UNOBSERVED = "has a change that its controller has not seen"
+
+
 def having(kind, spec=None, metadata=None, **status):
-    return {"kind": kind, "metadata": metadata or {}, "spec": spec, "status": status or None}
+    type_ = {"apiVersion": API_VERSIONS.get(kind, "v1"), "kind": kind}
+    return type_ | {"metadata": metadata or {}, "spec": spec, "status": status or None}
+
+
+def current(kind, spec=None, **status):
+    return having(kind, spec, {"generation": 2}, **{"observedGeneration": 2} | status)
 
 
 def conditions(message=None, **statuses):
@@ -74,7 +88,60 @@ PULLING = [{"name": "app", "state": {"waiting": {"reason": "ErrImagePull"}}}]
             "has its connection in CONNECTING",
         ),
         (having("CatalogSource", connectionState={"lastObservedState": "READY"}), None),
+        (having("Subscription"), "has installed no CSV yet"),
+        (having("Subscription", installedCSV="widget.v1"), None),
+        (having("PersistentVolumeClaim", phase="Pending"), "is Pending"),
+        (having("PersistentVolumeClaim", phase="Bound"), None),
+        (having("Service", {"type": "ClusterIP"}), None),
+        (having("Service", {"type": "LoadBalancer"}), "has no address from a load balancer"),
+        (having("Service", {"type": "LoadBalancer"}, loadBalancer={"ingress": [{}]}), None),
+        (having("ResourceQuota", {"hard": {"pods": "1"}}), UNOBSERVED),
+        (having("PodDisruptionBudget", metadata={"generation": 1}), UNOBSERVED),
+        (current("PodDisruptionBudget"), None),
+        (having("StatefulSet", metadata={"generation": 1}), UNOBSERVED),
+        (current("StatefulSet", {"replicas": 2}, readyReplicas=1), "has 1 of 2 replicas ready"),
+        (current("StatefulSet", readyReplicas=1), "has 0 of 1 replicas updated"),
+        (current("StatefulSet", {"updateStrategy": {"type": "OnDelete"}}, readyReplicas=1), None),
+        (current("StatefulSet", readyReplicas=1, updatedReplicas=1), None),
+        (current("DaemonSet", desiredNumberScheduled=1), "has 0 of 1 pods updated"),
+        (
+            current("DaemonSet", desiredNumberScheduled=1, updatedNumberScheduled=1),
+            "has 0 of 1 pods available",
+        ),
+        (current("ReplicaSet"), "has 0 of 1 replicas available"),
+        (
+            current("ReplicaSet", replicas=2, availableReplicas=2),
+            "still has more replicas than it wants",
+        ),
+        (current("Widget"), None),
+        (current("Widget", observedGeneration=1, conditions=conditions(Ready=True)), UNOBSERVED),
+        (
+            current("Widget", conditions=[conditions(Ready=True)[0] | {"observedGeneration": 1}]),
+            UNOBSERVED,
+        ),
+        (having("Widget", conditions=conditions(Ready=True)), None),
+        (having("Widget", conditions=conditions("no disk", Ready=False)), "is not ready: no disk"),
+        (having("Widget", conditions=conditions(Available=False)), "is not available"),
+        (having("Widget", conditions=conditions(Ready=True, Reconciling=True)), "is reconciling"),
+        (having("Widget", conditions=conditions(Ready=True, Stalled=True)), "is stalled"),
     ],
 )
 def test_what_an_object_waits_for(obj, expected):
     assert pending(obj) == expected
+    assert has_rule(obj)
+
+
+@pytest.mark.parametrize(
+    "obj",
+    [
+        having("Widget"),
+        having("Widget", phase="Running"),
+        current("Widget", phase="Failed"),
+        having("Widget", conditions=conditions(Synced=False)),
+        having("Widget", conditions={"Ready": "False"}),
+        having("Service") | {"apiVersion": "serving.example.com/v1"},
+    ],
+)
+def test_a_status_that_follows_no_convention_has_no_rule(obj):
+    assert not has_rule(obj)
+    assert pending(obj) is None

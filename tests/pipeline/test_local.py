@@ -1,9 +1,13 @@
 """The decisions behind `--run`."""
 
+import base64
+
 import pytest
 
 from olmkit import yamlio
-from olmkit.pipeline.local import environment
+from olmkit.errors import InputError
+from olmkit.findings import Finding
+from olmkit.pipeline.local import environment, inherited, output
 from olmkit.pipeline.local.forbidden import missing_rules
 from olmkit.pipeline.local.operator import main_container
 from tests.builders import csv
@@ -46,6 +50,68 @@ def test_a_variable_gets_the_value_that_a_kubelet_would_give_it(item, value):
 def test_the_container_wins_except_where_programs_are_found():
     merged = environment.merge({"PATH": "/local", "A": "1"}, {"PATH": "/image", "A": "2"})
     assert merged == {"PATH": "/local", "A": "2"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "given"),
+    [
+        ("PATH", "/opt/auth:/usr/bin", "/opt/auth:/usr/bin"),
+        ("LC_ALL", "C.UTF-8", "C.UTF-8"),
+        ("VIRTUAL_ENV", "/src/.venv", "/src/.venv"),
+        ("no_proxy", "localhost,.example.com", "localhost,.example.com"),
+        ("HTTPS_PROXY", "http://ada:p@ss/word@proxy:3128", "http://proxy:3128"),
+        ("https_proxy", "ada:lovelace@proxy:3128", "proxy:3128"),
+        ("GOPROXY", "https://a.test,https://t0ken@b.test", "https://a.test,https://b.test"),
+        ("MAVEN_OPTS", "-Xmx1g", "-Xmx1g"),
+        ("MAVEN_OPTS", "-Xmx1g -Dhttps.proxyPassword=lovelace", None),
+        ("AWS_SECRET_ACCESS_KEY", "x", None),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "/key.json", None),
+        ("CARGO_REGISTRY_TOKEN", "x", None),
+        ("SSH_AUTH_SOCK", "/agent", None),
+        ("XDG_CONFIG_HOME", "/home/ada/.config", None),
+        ("KUBERNETES_SERVICE_HOST", "127.0.0.1", None),
+    ],
+)
+def test_only_what_builds_and_starts_the_command_is_inherited(name, value, given):
+    assert inherited.allowed({name: value}).get(name) == given
+
+
+def test_toolchains_keep_their_folders_under_the_users_home(tmp_path, monkeypatch):
+    real, settings = tmp_path / "ada", tmp_path / "go-env"
+    for folder in (".cargo", ".rustup", ".pyenv", ".local", ".aws"):
+        (real / folder).mkdir(parents=True)
+    settings.write_text("GOCACHE=/fast/disk\n")
+    monkeypatch.setenv("HOME", str(real))
+    chosen = {"RUSTUP_HOME": "/opt/rustup", "GOENV": str(settings)}
+    moved = inherited.move_home(chosen, tmp_path / "home")
+    assert not list((tmp_path / "home").iterdir())
+    assert "GOCACHE" not in moved
+    assert moved.items() >= chosen.items() | {
+        ("HOME", str(tmp_path / "home")),
+        ("GOPATH", str(real / "go")),
+        ("CARGO_HOME", str(real / ".cargo")),
+        ("PYENV_ROOT", str(real / ".pyenv")),
+        ("PYTHONUSERBASE", str(real / ".local")),
+    }
+
+
+def test_env_passes_a_variable_or_a_value():
+    flags = ["A", "B=x=y", "C="]
+    assert inherited.passed(flags, {"A": "1", "D": "2"}) == {"A": "1", "B": "x=y", "C": ""}
+
+
+@pytest.mark.parametrize("flag", ["UNSET", "=value", "KUBECONFIG=/admin"])
+def test_a_bad_env_is_refused(flag):
+    with pytest.raises(InputError, match="--env"):
+        inherited.passed([flag], {})
+
+
+def test_a_secret_is_masked_however_it_is_printed():
+    secrets = output.spellings(['op"en sesame', "first line\nsecond line", "4711", "true"])
+    printed = ['op"en sesame', r"op\"en sesame", "op%22en%20sesame", "second line", "4711"]
+    printed += [base64.b64encode(b'op"en sesame').decode()]
+    finding = Finding("operator-crashed", "error", "", evidence=[*printed, "true 147110"])
+    assert output.masked(finding, secrets).evidence == ("[redacted]",) * 6 + ("true 147110",)
 
 
 @pytest.mark.parametrize("names", [["sidecar", "manager"], ["kube-rbac-proxy", "operator"]])
