@@ -209,7 +209,6 @@ _OLM = "operators.coreos.com"
 _UNSEEN = "has not been seen by OLM"
 
 _RULES: dict[tuple[str, str], Callable[[Object], str | None]] = {
-    ("", "Namespace"): _phase("Active"),
     ("", "PersistentVolume"): _phase("Available", "Bound"),
     ("", "PersistentVolumeClaim"): _phase("Bound"),
     ("", "Pod"): _pod,
@@ -233,7 +232,7 @@ _RULES: dict[tuple[str, str], Callable[[Object], str | None]] = {
 
 # By group, the kinds that no controller has to act on before they can be used.
 _READY_BY_EXISTING = {
-    "": "ConfigMap Endpoints Event LimitRange PodTemplate Secret ServiceAccount",
+    "": "ConfigMap Endpoints Event LimitRange Namespace PodTemplate Secret ServiceAccount",
     "admissionregistration.k8s.io": "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding "
     "MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding "
     "ValidatingWebhookConfiguration",
