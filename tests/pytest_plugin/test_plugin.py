@@ -1,12 +1,17 @@
 """The plugin as its users meet it: in a pytest of their own."""
 
+import asyncio
+import copy
 import shutil
 
 import pytest
 
 from olmkit import cache
 from olmkit.api import kinds as olm
+from olmkit.api.crd_upgrade import served_kinds
 from olmkit.kube import kinds
+from olmkit.objects import labels_of, name_of
+from olmkit.pipeline.lock import cluster_lock
 from tests.builders import crd, csv, write_bundle
 from tests.support import EXAMPLE
 
@@ -29,6 +34,8 @@ def test_the_configured_bundle(olmkit_cluster, olmkit_operator, olmkit_namespace
     assert olmkit_operator.version == "0.2.0"
     assert olmkit_namespace.wait("Deployment/greeter")["status"]["availableReplicas"] == 1
     assert olmkit_namespace.apply(GREETING)["spec"]["language"] == "en"
+    with pytest.raises(OlmkitError, match="Greeting world does not say .* pass `until`"):
+        olmkit_namespace.wait(GREETING)
 
 @pytest.mark.olmkit_bundle("greeter/0.1.0", install_mode="AllNamespaces")
 def test_an_upgrade(olmkit_operator, olmkit_namespace):
@@ -102,17 +109,99 @@ def test_tests_do_not_disturb_each_other_and_a_failure_shows_the_findings(projec
     result.stdout.fnmatch_lines(["*- olmkit doctor -*", "error multiple-operatorgroups *"])
 
 
-async def test_on_a_named_cluster_it_removes_the_operator_but_no_crd(project, cluster, client):
-    write_bundle(project.path / "bundle", csv("plugged", owns=[CRD]), CRD)
-    project.makepyfile("""
+NAMED_CLUSTER_TESTS = """
+import pytest
+from olmkit.errors import OlmkitError
+
+def refusal(helper, *arguments):
+    with pytest.raises(OlmkitError) as raised:
+        helper(*arguments)
+    return raised.value.findings[0].id
+
+def plug(**fields):
+    metadata = {"name": "own", "finalizers": ["example.com/farewell"]}
+    return {"apiVersion": "plugged.example.com/v1", "kind": "Plug", "metadata": metadata, **fields}
+
+@pytest.mark.parametrize("worker", [1, 2])
+def test_a_new_crd(olmkit_cluster, olmkit_namespace, worker):
+    assert olmkit_cluster.simulated
+    olmkit_namespace.install("new")
+    with pytest.raises(OlmkitError, match="pass `until`"):
+        olmkit_namespace.wait(olmkit_namespace.apply(plug()), timeout=0)
+    ready = plug(status={"conditions": [{"type": "Ready", "status": "True"}]})
+    olmkit_namespace.wait(olmkit_namespace.apply(ready))
+
+def test_an_existing_crd(olmkit_namespace):
+    assert refusal(olmkit_namespace.install, "shared") == "crd-already-exists"
+    operator = olmkit_namespace.install("shared", ignore=["crd-already-exists"])
+    assert "crd-already-exists" in [it.id for it in operator.findings if it.ignored]
+
+def test_an_existing_object(olmkit_namespace):
+    settings = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "new", "b": "new"},
+                "metadata": {"name": "settings", "namespace": TEAM}}
+    assert refusal(olmkit_namespace.apply, settings) == "object-already-exists"
+    assert refusal(olmkit_namespace.delete, settings) == "object-not-from-test"
+    assert olmkit_namespace.apply(settings, ignore=["object-already-exists"])["data"]["a"] == "new"
+
+def test_a_pod_that_cannot_start(olmkit_namespace):
+    assert refusal(olmkit_namespace.install, "needy") == "pod-input-missing"
+"""
+
+
+async def test_a_named_cluster_is_left_as_it_was(project, cluster, client, namespace):
+    theirs = crd("Socket", "plugged.example.com")
+    await client.create(theirs)
+    kind = served_kinds(theirs)[0]
+    socket = kind.new("theirs", namespace, metadata={"finalizers": ["example.com/keep"]})
+    socket = await client.once_served(lambda: client.apply(socket))
+    await client.create(kinds.CONFIG_MAP.new("settings", namespace, data={"a": "old"}))
+    before = await client.get(kinds.CRD, kind.resource)
+    ours, needy = copy.deepcopy(theirs), csv("needy")
+    ours["spec"]["names"]["shortNames"] = ["sock"]
+    pod = needy["spec"]["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"]
+    pod["volumes"] = [{"name": "login", "secret": {"secretName": "absent"}}]
+    write_bundle(project.path / "new", csv("plugged", owns=[CRD]), CRD)
+    write_bundle(project.path / "shared", csv("plugged", owns=[ours]), ours)
+    write_bundle(project.path / "needy", needy)
+    project.makepyfile(f"TEAM = {namespace!r}{NAMED_CLUSTER_TESTS}")
+
+    result = project.runpytest_subprocess(f"--olmkit-kubeconfig={cluster.kubeconfig}", "-n", "2")
+
+    result.assert_outcomes(passed=5)
+    after = await client.get(kinds.CRD, kind.resource)
+    assert (after["spec"], labels_of(after)) == (before["spec"], labels_of(before))
+    assert await client.get(kind, "theirs", namespace) == socket
+    assert (await client.get(kinds.CONFIG_MAP, "settings", namespace))["data"] == {"a": "old"}
+    assert not await client.get(kinds.CRD, name_of(CRD))
+    assert not [it for it in await client.list(olm.CSV) if "plugged" in name_of(it)]
+    await client.patch(kind, "theirs", namespace, patch={"metadata": {"finalizers": None}})
+    await client.delete(kinds.CRD, kind.resource)
+
+
+async def test_a_crd_that_someone_else_has_begun_to_use_stays(project, cluster, client, namespace):
+    adopted = crd("Cable", "plugged.example.com")
+    kind = served_kinds(adopted)[0]
+    write_bundle(project.path / "bundle", csv("cabled", owns=[adopted]), adopted)
+    project.makepyfile(f"""
         def test_it(olmkit_cluster, olmkit_operator):
-            assert not olmkit_cluster.simulated
-            assert olmkit_cluster.kubeconfig.is_file()
+            olmkit_cluster.run(olmkit_cluster.client.apply({kind.new("theirs", namespace)!r}))
     """)
     options = f"--olmkit-kubeconfig={cluster.kubeconfig}", "--olmkit-bundle=bundle"
-    project.runpytest_subprocess(*options).assert_outcomes(passed=1)
-    assert await client.get(kinds.CRD, CRD["metadata"]["name"])
-    assert not [it for it in await client.list(olm.CSV) if "plugged" in it["metadata"]["name"]]
+    result = project.runpytest_subprocess(*options)
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines(["*error test-crd-in-use*"])
+    assert await client.get(kind, "theirs", namespace)
+    assert not [it for it in await client.list(olm.CSV) if "cabled" in name_of(it)]
+    await client.delete(kinds.CRD, kind.resource)
+
+
+async def test_it_refuses_a_cluster_that_another_test_holds(project, cluster, client):
+    project.makepyfile("def test_it(olmkit_namespace): assert olmkit_namespace")
+    options = f"--olmkit-kubeconfig={cluster.kubeconfig}", "--olmkit-timeout=1s"
+    async with cluster_lock(client, "olmkit test", wait=60):
+        result = await asyncio.to_thread(project.runpytest_subprocess, *options)
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(["*error cluster-in-use*"])
 
 
 def test_an_operator_without_a_bundle_says_how_to_name_one(project, cluster):

@@ -26,6 +26,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, (metavar, text) in _SETTINGS.items():
         group.addoption(f"--olmkit-{name.replace('_', '-')}", metavar=metavar, help=text)
         parser.addini(f"olmkit_{name}", text)
+    text = "accept the findings with this id"
+    group.addoption("--olmkit-ignore", metavar="ID", action="append", default=[], help=text)
+    parser.addini("olmkit_ignore", text, type="args")
     # Not settings: only the person who runs the tests may point them at a real cluster.
     group.addoption("--olmkit-kubeconfig", metavar="FILE", help="use this cluster, not a sandbox")
     group.addoption("--olmkit-context", metavar="NAME", help="use this context, not a sandbox")
@@ -33,7 +36,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "olmkit_bundle(path, install_mode=None): what olmkit_operator installs"
+        "markers",
+        "olmkit_bundle(path, install_mode=None, ignore=()): what olmkit_operator installs",
     )
 
 
@@ -60,18 +64,26 @@ def olmkit_cluster(pytestconfig: pytest.Config) -> Iterator["Cluster"]:
         context=pytestconfig.getoption("olmkit_context"),
         k8s_version=_setting(pytestconfig, "olmkit_k8s_version"),
         timeout=parse_duration(_setting(pytestconfig, "olmkit_timeout") or "2m"),
+        ignore={*pytestconfig.getoption("olmkit_ignore"), *pytestconfig.getini("olmkit_ignore")},
     ) as cluster:
         yield cluster
 
 
 @pytest.fixture
 def olmkit_namespace(
-    request: pytest.FixtureRequest, olmkit_cluster: "Cluster"
+    request: pytest.FixtureRequest,
+    olmkit_cluster: "Cluster",
+    tmp_path_factory: pytest.TempPathFactory,
 ) -> Iterator["Namespace"]:
     """A new namespace, with helpers to apply, wait and install. It is cleaned up afterwards."""
     from olmkit.pytest_plugin.namespace import Namespace
 
-    with Namespace(olmkit_cluster, request.config.rootpath) as namespace:
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if hasattr(request.config, "workerinput") else own  # under pytest-xdist
+    with (
+        olmkit_cluster.exclusively("pytest", shared / "olmkit.lock"),
+        Namespace(olmkit_cluster, request.config.rootpath) as namespace,
+    ):
         request.node.stash[_NAMESPACE] = namespace
         yield namespace
         del request.node.stash[_NAMESPACE]

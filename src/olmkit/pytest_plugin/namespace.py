@@ -1,7 +1,7 @@
 """The helpers that tests call. Each blocks until it is done, or raises an OlmkitError."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,6 +11,7 @@ from olmkit.bundle.model import Bundle
 from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import Scope
 from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import Finding
 from olmkit.objects import Object
 from olmkit.operators.inputs import load_folder
 from olmkit.operators.outcome import Outcome
@@ -23,13 +24,16 @@ PathLike = str | os.PathLike[str]
 
 
 class Namespace:
-    """One test's namespace. A target is an object or `Kind/name`; paths start at `root`."""
+    """One test's namespace. A target is an object or `Kind/name`; paths start at `root`.
+
+    `ignore` lists the ids of the findings to accept.
+    """
 
     def __init__(self, cluster: Cluster, root: Path) -> None:
         self._run = cluster.run
         self._client = cluster.client
         self._root = root
-        self._tenancy = Tenancy(cluster.client, cluster.timeout, simulated=cluster.simulated)
+        self._tenancy = Tenancy(cluster)
         self.name = self._tenancy.namespace
 
     def __enter__(self) -> Self:
@@ -42,13 +46,13 @@ class Namespace:
     def __repr__(self) -> str:
         return f"Namespace({self.name!r})"
 
-    def apply(self, obj: Object) -> Object:
+    def apply(self, obj: Object, *, ignore: Collection[str] = ()) -> Object:
         """Create or update an object, here unless it names another namespace."""
-        return self._run(self._tenancy.apply(obj))
+        return self._run(self._tenancy.apply(obj, ignore))
 
-    def apply_file(self, path: PathLike) -> list[Object]:
+    def apply_file(self, path: PathLike, *, ignore: Collection[str] = ()) -> list[Object]:
         documents = yamlio.load_objects(yamlio.load(self._root / path))
-        return [self.apply(document.value) for document in documents]
+        return [self.apply(document.value, ignore=ignore) for document in documents]
 
     def get(self, target: Target) -> Object | None:
         return self._run(self._tenancy.get(target))
@@ -62,21 +66,25 @@ class Namespace:
     ) -> Object:
         """The object, once it exists and passes `until`, or by default once it is ready.
 
-        A KeyError or IndexError from `until` means "not yet".
+        A KeyError or IndexError from `until` means "not yet". An object that cannot say whether it
+        is ready needs `until`.
         """
         return self._run(self._tenancy.wait(target, until, timeout))
 
-    def delete(self, target: Target) -> None:
+    def delete(self, target: Target, *, ignore: Collection[str] = ()) -> None:
         """Delete an object, and wait until it is gone."""
-        self._run(self._tenancy.delete(target))
+        self._run(self._tenancy.delete(target, ignore))
 
-    def install(self, path: PathLike, install_mode: str | None = None) -> "Operator":
+    def install(
+        self, path: PathLike, install_mode: str | None = None, *, ignore: Collection[str] = ()
+    ) -> "Operator":
         """Install a bundle folder, by default in OwnNamespace mode where it supports that."""
-        return self._operator(self._run(self._tenancy.install(self._load(path), install_mode)))
+        bundle = self._load(path)
+        return self._operator(self._run(self._tenancy.install(bundle, install_mode, ignore)))
 
-    def upgrade(self, path: PathLike) -> "Operator":
+    def upgrade(self, path: PathLike, *, ignore: Collection[str] = ()) -> "Operator":
         """Upgrade the installed operator of the same package to this bundle folder."""
-        return self._operator(self._run(self._tenancy.upgrade(self._load(path))))
+        return self._operator(self._run(self._tenancy.upgrade(self._load(path), ignore)))
 
     def describe(self) -> str:
         """What doctor finds here, as text. It never raises, which would hide a test's failure."""
@@ -87,7 +95,7 @@ class Namespace:
         return render(findings) or f"no problems found in namespace {self.name}"
 
     def _operator(self, outcome: Outcome) -> "Operator":
-        return Operator(self, outcome.package, outcome.version, outcome.csv)
+        return Operator(self, outcome.package, outcome.version, outcome.csv, outcome.findings)
 
     def _load(self, path: PathLike) -> Bundle:
         if not (bundle := load_folder(str(self._root / path))):
@@ -104,8 +112,10 @@ class Operator:
     version: str
     csv: str
     """The name of its ClusterServiceVersion."""
+    findings: Sequence[Finding] = ()
+    """The warnings and the ignored findings of its install or its last upgrade."""
 
-    def upgrade(self, path: PathLike) -> None:
+    def upgrade(self, path: PathLike, *, ignore: Collection[str] = ()) -> None:
         """Upgrade it to this bundle folder."""
-        upgraded = self.namespace.upgrade(path)
-        self.version, self.csv = upgraded.version, upgraded.csv
+        upgraded = self.namespace.upgrade(path, ignore=ignore)
+        self.version, self.csv, self.findings = upgraded.version, upgraded.csv, upgraded.findings

@@ -1,70 +1,72 @@
-"""A test's stay on the cluster: what it does there, and undoing that for the next test."""
+"""What a test does on the cluster, in a namespace of its own."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 
-from olmkit import tasks
+from olmkit import sandbox, tasks
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
-from olmkit.api.crd_upgrade import served_kinds
+from olmkit.api.crd_upgrade import schema_of
 from olmkit.bundle.model import Bundle
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, wait
-from olmkit.errors import InputError
+from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import Finding, by_severity, has_errors, ignoring
 from olmkit.kube import kinds, readiness
-from olmkit.kube.client import Client
-from olmkit.kube.errors import ApiError, NotFoundError
+from olmkit.kube.errors import ApiError, ForbiddenError
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of
-from olmkit.operators.cleanup import cleanup
 from olmkit.operators.groups import InstallMode
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.run import run_bundle, upgrade_bundle
+from olmkit.operators.state import uid_of
+from olmkit.pytest_plugin.cluster import Cluster
+from olmkit.pytest_plugin.ownership import Ownership
 
 Target = Object | str
 _Address = tuple[Kind, str, str | None]
 
+_NO_RULE = "does not say whether it is ready; pass `until`, a function that tests the object"
+
 
 class Tenancy:
-    def __init__(self, client: Client, timeout: float, *, simulated: bool) -> None:
+    """Each `ignore` adds to the ids that the cluster's settings accept."""
+
+    def __init__(self, cluster: Cluster) -> None:
         self.namespace = f"olmkit-{secrets.token_hex(4)}"
-        self._client = client
-        self._timeout = timeout
-        self._simulated = simulated
-        self._bundles: list[Bundle] = []
-        self._made_elsewhere: list[Object] = []
+        self._client = cluster.client
+        self._timeout = cluster.timeout
+        self._simulated = cluster.simulated
+        self._ownership = Ownership(cluster, self.namespace)
+        self._ignore = set(cluster.ignore)
+        self._ignore_for_operators = set(cluster.ignore)
+        """With those of earlier installs, which hold for their upgrades and their removal."""
 
     async def begin(self) -> None:
+        await self._ownership.begin()
         await self._client.create(kinds.NAMESPACE.new(self.namespace))
-        await self.wait("ServiceAccount/default", None, None)  # pods are refused without it
+        # Pods are refused without this account.
+        await self._watch((kinds.SERVICE_ACCOUNT, "default", self.namespace), _absence, None)
 
     async def end(self) -> None:
-        """On a real cluster CRDs stay, since they may hold other people's resources."""
         try:
-            if self._simulated:
-                await self._drop_finalizers()
-            for package in dict.fromkeys(bundle.package for bundle in reversed(self._bundles)):
-                await cleanup(
-                    self._client,
-                    package,
-                    self.namespace,
-                    deadline=Deadline(self._timeout),
-                    delete_crds=self._simulated,
-                )
-            for obj in reversed(self._made_elsewhere):
-                with suppress(NotFoundError):  # its CRD has gone, and taken it along
-                    await self.delete(obj, wait_for_it=not kinds.NAMESPACE.matches(obj))
+            await self._ownership.undo(self._ignore_for_operators)
         finally:
             await self._client.delete(kinds.NAMESPACE, self.namespace)
 
-    async def apply(self, obj: Object) -> Object:
+    async def apply(self, obj: Object, ignore: Collection[str]) -> Object:
         kind, name, namespace = await self._client.once_served(lambda: self._address(obj))
-        is_new = namespace != self.namespace and not await self._client.get(kind, name, namespace)
+        live = (
+            None if namespace == self.namespace else await self._client.get(kind, name, namespace)
+        )
+        if live:
+            self._ownership.allow_overwrite(live, {*self._ignore, *ignore})
         placed = obj | {"metadata": obj["metadata"] | {"namespace": namespace}}
         applied = await self._client.once_served(lambda: self._client.apply(placed))
-        if is_new:
-            self._made_elsewhere.append(applied)
+        if not live:
+            self._ownership.record(applied)
         return applied
 
     async def get(self, target: Target) -> Object | None:
@@ -73,39 +75,75 @@ class Tenancy:
     async def wait(
         self, target: Target, until: Callable[[Object], object] | None, timeout: float | None
     ) -> Object:
+        kind, name, _ = address = await self._address(target)
+        may_report = until is None and await self._may_report_readiness(kind)
+
         def lacking(obj: Object | None) -> str | None:
             if obj is None:
-                return "does not exist"
-            if until is None:
+                return _absence(obj)
+            if until is None and readiness.has_rule(obj):
                 return readiness.pending(obj)
+            if until is None and may_report:
+                return _NO_RULE
+            if until is None:
+                raise InputError(f"{kind.name} {name} {_NO_RULE}")
             with suppress(LookupError):
                 if until(obj):
                     return None
             return f"does not meet the condition; its status is {obj.get('status')}"
 
-        return await self._watch(await self._address(target), lacking, timeout) or {}
+        return await self._watch(address, lacking, timeout) or {}
 
-    async def delete(self, target: Target, *, wait_for_it: bool = True) -> None:
+    async def delete(self, target: Target, ignore: Collection[str]) -> None:
         def lacking(obj: Object | None) -> str | None:
             finalizers = ", ".join(dig(obj, "metadata", "finalizers", default=())) or "none"
             return f"still exists; its finalizers: {finalizers}" if obj else None
 
         address = await self._address(target)
-        if await self._client.delete(*address) and wait_for_it:
-            await self._watch(address, lacking, None)
+        if live := await self._client.get(*address, metadata_only=True):
+            await self._ownership.allow_deletion(live, {*self._ignore, *ignore})
+            if await self._client.delete(*address, uid=uid_of(live)):
+                await self._watch(address, lacking, None)
 
-    async def install(self, bundle: Bundle, install_mode: str | None) -> Outcome:
-        # Operators in their own namespaces can share a cluster with other workers' copies.
+    async def install(
+        self, bundle: Bundle, install_mode: str | None, ignore: Collection[str]
+    ) -> Outcome:
+        # An operator that watches its own namespace acts on nobody else's resources.
         own = "OwnNamespace" if "OwnNamespace" in csvs.supported_modes(bundle.csv) else None
         mode = InstallMode.parse(text) if (text := install_mode or own) else None
-        self._bundles.append(bundle)
-        deadline = Deadline(self._timeout)
-        return await run_bundle(self._client, bundle, self.namespace, deadline=deadline, mode=mode)
+        ignore = self._ignore_for_operators = {*self._ignore_for_operators, *ignore}
+        accepted = await self._ownership.allow_install(bundle, ignore)
+        where, deadline = (self._client, bundle, self.namespace), Deadline(self._timeout)
+        outcome = await run_bundle(*where, deadline=deadline, mode=mode, ignore=ignore)
+        return await self._check_pods(bundle, outcome, accepted)
 
-    async def upgrade(self, bundle: Bundle) -> Outcome:
-        self._bundles.append(bundle)
-        deadline = Deadline(self._timeout)
-        return await upgrade_bundle(self._client, bundle, self.namespace, deadline=deadline)
+    async def upgrade(self, bundle: Bundle, ignore: Collection[str]) -> Outcome:
+        ignore = self._ignore_for_operators = {*self._ignore_for_operators, *ignore}
+        accepted = await self._ownership.allow_install(bundle, ignore)
+        where, deadline = (self._client, bundle, self.namespace), Deadline(self._timeout)
+        outcome = await upgrade_bundle(*where, deadline=deadline, ignore=ignore)
+        return await self._check_pods(bundle, outcome, accepted)
+
+    async def _check_pods(self, bundle: Bundle, outcome: Outcome, more: list[Finding]) -> Outcome:
+        """A simulated pod starts even without what a real one would wait for."""
+        if self._simulated:
+            more = [*more, *await sandbox.missing_inputs(self._client, self.namespace, [bundle])]
+        findings = by_severity(ignoring([*more, *outcome.findings], self._ignore_for_operators))
+        if has_errors(findings):
+            raise OlmkitError(f"{bundle.name} needs a pod that cannot start", findings=findings)
+        return replace(outcome, findings=findings)
+
+    async def _may_report_readiness(self, kind: Kind) -> bool:
+        """Whether it is a custom kind whose schema lets a controller write the usual fields."""
+        try:
+            crd = await self._client.get(kinds.CRD, kind.resource) if "." in kind.group else None
+        except ForbiddenError:
+            return True
+        root = schema_of(crd or {}, kind.api_version.rpartition("/")[2])
+        status = dig(root, "properties", "status", default=root)
+        is_open = not root or status.get("x-kubernetes-preserve-unknown-fields")
+        has_fields = {"conditions", "observedGeneration"} & set(status.get("properties") or ())
+        return bool(crd and (is_open or has_fields))
 
     async def _watch(
         self,
@@ -155,14 +193,6 @@ class Tenancy:
             return await self._client.using(patience=0).discover(api_version)
         return []
 
-    async def _drop_finalizers(self) -> None:
-        """In a sandbox, no operator is left to run the finalizers of its resources."""
-        release: Object = {"metadata": {"finalizers": None}}
-        for crd in {name_of(crd.value) for bundle in self._bundles for crd in bundle.crds}:
-            live = await self._client.get(kinds.CRD, crd)
-            for kind in served_kinds(live)[:1] if live else ():
-                for obj in await self._client.list(kind, metadata_only=True):
-                    if dig(obj, "metadata", "finalizers"):
-                        await self._client.patch(
-                            kind, name_of(obj), namespace_of(obj), patch=release
-                        )
+
+def _absence(obj: Object | None) -> str | None:
+    return None if obj else "does not exist"
