@@ -107,9 +107,8 @@ async def _connect(
 
 def _explained(error: OlmkitError) -> OlmkitError:
     """The test's author wants the cause, not a walk through olmkit."""
-    if error.findings:
-        error.add_note(render(error.findings))
-        error.add_note(_FLAGS)
+    if text := render(error.findings):
+        error.add_note(f"{text}\n{_FLAGS}" if "--ignore" in text or "--apply" in text else text)
     return error.with_traceback(None)
 
 

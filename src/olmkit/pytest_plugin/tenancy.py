@@ -1,9 +1,10 @@
 """What a test does on the cluster, in a namespace of its own."""
 
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from olmkit import sandbox, tasks
 from olmkit.api import csv as csvs
@@ -12,14 +13,15 @@ from olmkit.api.crd_upgrade import schema_of
 from olmkit.bundle.model import Bundle
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, wait
-from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import Finding, by_severity, has_errors, ignoring
+from olmkit.errors import InputError
+from olmkit.findings import by_severity
 from olmkit.kube import kinds, readiness
 from olmkit.kube.errors import ApiError, ForbiddenError
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of
 from olmkit.operators.groups import InstallMode
 from olmkit.operators.outcome import Outcome
+from olmkit.operators.preflight import enforce
 from olmkit.operators.run import run_bundle, upgrade_bundle
 from olmkit.operators.state import uid_of
 from olmkit.pytest_plugin.cluster import Cluster
@@ -111,27 +113,25 @@ class Tenancy:
         # An operator that watches its own namespace acts on nobody else's resources.
         own = "OwnNamespace" if "OwnNamespace" in csvs.supported_modes(bundle.csv) else None
         mode = InstallMode.parse(text) if (text := install_mode or own) else None
-        ignore = self._ignore_for_operators = {*self._ignore_for_operators, *ignore}
-        accepted = await self._ownership.allow_install(bundle, ignore)
-        where, deadline = (self._client, bundle, self.namespace), Deadline(self._timeout)
-        outcome = await run_bundle(*where, deadline=deadline, mode=mode, ignore=ignore)
-        return await self._check_pods(bundle, outcome, accepted)
+        return await self._deploy(partial(run_bundle, mode=mode), bundle, ignore)
 
     async def upgrade(self, bundle: Bundle, ignore: Collection[str]) -> Outcome:
-        ignore = self._ignore_for_operators = {*self._ignore_for_operators, *ignore}
-        accepted = await self._ownership.allow_install(bundle, ignore)
-        where, deadline = (self._client, bundle, self.namespace), Deadline(self._timeout)
-        outcome = await upgrade_bundle(*where, deadline=deadline, ignore=ignore)
-        return await self._check_pods(bundle, outcome, accepted)
+        return await self._deploy(upgrade_bundle, bundle, ignore)
 
-    async def _check_pods(self, bundle: Bundle, outcome: Outcome, more: list[Finding]) -> Outcome:
-        """A simulated pod starts even without what a real one would wait for."""
+    async def _deploy(
+        self, deploy: Callable[..., Awaitable[Outcome]], bundle: Bundle, ignore: Collection[str]
+    ) -> Outcome:
+        """A simulated pod starts without what a real one would wait for, so that is checked."""
+        client, namespace = self._client, self.namespace
+        ignore = self._ignore_for_operators = {*self._ignore_for_operators, *ignore}
+        findings = await self._ownership.allow_install(bundle, ignore)
         if self._simulated:
-            more = [*more, *await sandbox.missing_inputs(self._client, self.namespace, [bundle])]
-        findings = by_severity(ignoring([*more, *outcome.findings], self._ignore_for_operators))
-        if has_errors(findings):
-            raise OlmkitError(f"{bundle.name} needs a pod that cannot start", findings=findings)
-        return replace(outcome, findings=findings)
+            findings += enforce(await sandbox.missing_accounts(client, namespace, [bundle]), ignore)
+        deadline = Deadline(self._timeout)
+        outcome = await deploy(client, bundle, namespace, deadline=deadline, ignore=ignore)
+        if self._simulated:
+            findings += enforce(await sandbox.missing_inputs(client, namespace, [bundle]), ignore)
+        return replace(outcome, findings=by_severity([*findings, *outcome.findings]))
 
     async def _may_report_readiness(self, kind: Kind) -> bool:
         """Whether it is a custom kind whose schema lets a controller write the usual fields."""
