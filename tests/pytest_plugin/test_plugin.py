@@ -159,7 +159,7 @@ async def test_a_named_cluster_is_left_as_it_was(project, cluster, client, names
     ours, needy = copy.deepcopy(theirs), csv("needy")
     ours["spec"]["names"]["shortNames"] = ["sock"]
     pod = needy["spec"]["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"]
-    pod["volumes"] = [{"name": "login", "secret": {"secretName": "absent"}}]
+    pod["containers"][0]["envFrom"] = [{"secretRef": {"name": "absent"}}]
     write_bundle(project.path / "new", csv("plugged", owns=[CRD]), CRD)
     write_bundle(project.path / "shared", csv("plugged", owns=[ours]), ours)
     write_bundle(project.path / "needy", needy)
