@@ -4,6 +4,7 @@ import asyncio
 import shlex
 import shutil
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -15,6 +16,7 @@ from grpclib.server import Server
 from olmkit import events
 from olmkit.errors import OlmkitError
 from olmkit.pipeline.local import ports, probes
+from olmkit.pipeline.local.startup import cpu_seconds
 from tests.builders import write_package
 from tests.pipeline.reading import finding, outcome, result_of, step
 from tests.support import EXAMPLE
@@ -145,3 +147,12 @@ async def test_runs_take_turns_at_a_port_and_a_stranger_is_refused():
         assert order == ["first", "first", "second", "second"]
         with pytest.raises(OlmkitError, match=f"needs port {port}"):
             await ports.require_free([port])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_the_cpu_time_of_a_command_includes_the_compilers_that_have_ended():
+    compiler = shlex.join([sys.executable, "-c", "import time\nwhile time.process_time() < 0.2: 0"])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(f"{compiler}; echo; read _", shell=True, process_group=0, **pipes) as sh:
+        sh.stdout.readline()
+        assert 0.15 < cpu_seconds(sh.pid) < 1

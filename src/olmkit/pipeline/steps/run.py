@@ -159,7 +159,9 @@ class _Exercise:
         async with watching(trial.client, *selections) as view:
             observer = Observer(view, examples, output.GrowingFile(self.child.log), self.trail)
             bundle, create = trial.subject.bundle, trial.options.creates_examples
-            trial.findings += await submit(trial, bundle, create=create, running=self.role.deployment)
+            trial.findings += await submit(
+                trial, bundle, create=create, running=self.role.deployment
+            )
             watch = Deadline(trial.options.run_for)
             extension = Deadline(watch.seconds + trial.options.timeout)
             trial.task.waiting(
