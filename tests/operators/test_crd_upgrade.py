@@ -93,3 +93,67 @@ def test_a_fault_does_not_quote_the_value():
     check = crd_schema.checker({"properties": {"password": {"maxLength": 3}}})
     (fault,) = check({"password": "hunter2"})
     assert "hunter2" not in fault
+
+
+WEBHOOK = {"conversion": {"strategy": "Webhook"}}
+TEXT = {"type": "string"}
+
+
+def fields(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def test_a_fault_of_the_conversion_webhook_is_not_held_against_the_new_crd():
+    """OLM puts the CSV's webhook on the live CRD, and the bundle's file has none."""
+    stricter = {"properties": SMALL["properties"] | {"metadata": {"maxProperties": 1}}}
+    live = crd("v1", schema=SMALL, **WEBHOOK)
+    assert objections(live, crd("v1", schema=SMALL), BIG_WIDGET) == []
+    (objection,) = objections(live, crd("v1", schema=stricter), BIG_WIDGET)
+    assert objection.blocking
+    assert "size" not in objection.message
+    assert objections(crd("v1", schema=SMALL), crd("v1", schema=SMALL), BIG_WIDGET)
+
+
+def moved(old, new):
+    """A CRD that keeps v1 as it was, and stores v2."""
+    both = crd("v1", "v2", schema=old)
+    both["spec"]["versions"][1]["schema"] = {"openAPIV3Schema": new}
+    return both
+
+
+BOTH, ONE = fields(a=TEXT, b=TEXT), fields(a=TEXT)
+OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+DEFAULTED = fields(a=TEXT, b=TEXT | {"default": "en"})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stored", "has_webhook", "lost", "narrows"),
+    [
+        (BOTH, crd("v1", schema=ONE), {"b": "x"}, False, ["b"], True),
+        (BOTH, crd("v1", schema=ONE), {"b": "x"}, True, ["b"], True),
+        (BOTH, crd("v1", schema=ONE), {"a": "x"}, False, [], True),
+        (ONE, crd("v1", schema=BOTH), {"a": "x"}, False, [], False),
+        (BOTH, crd("v1", schema=OPEN), {"b": "x"}, False, [], False),
+        (OPEN, crd("v1", schema=ONE), {"b": {"c": 1}}, False, ["b"], True),
+        (DEFAULTED, crd("v1", schema=ONE), {"b": "en"}, False, [], True),
+        (DEFAULTED, crd("v1", schema=ONE), {"b": "fr"}, False, ["b"], True),
+        (BOTH, moved(BOTH, ONE), {"b": "x"}, False, ["b"], True),
+        (BOTH, moved(BOTH, ONE), {"b": "x"}, True, [], True),
+        (BOTH, crd("(v1)", "v2", schema=ONE), {"b": "x"}, True, ["b"], True),
+        (
+            fields(list={"items": BOTH}, map={"additionalProperties": TEXT}),
+            crd("v1", schema=fields(list={"items": ONE}, map={"type": "object"})),
+            {"list": [{"a": "x"}, {"b": "x"}], "map": {"key": "x"}},
+            False,
+            ["list[1].b", "map.key"],
+            True,
+        ),
+    ],
+)
+def test_pruning_is_found_in_the_resources(old, new, stored, has_webhook, lost, narrows):
+    old = crd("v1", schema=old)
+    listed = {kind: [{"metadata": {}} | stored] for kind in crd_upgrade.kinds_to_read(old, new)}
+    found = crd_upgrade.pruned_fields(old, new, listed, has_webhook=has_webhook)
+    assert [field for _, pruned in found for field in pruned] == lost
+    assert any(crd_upgrade.narrowings(old, new)) == narrows
+    assert not list(crd_upgrade.objections(old, new, listed))  # OLM allows all of these
