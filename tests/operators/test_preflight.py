@@ -1,5 +1,8 @@
 """What the preflight refuses and lets pass, on a real API server."""
 
+import gzip
+import json
+from base64 import b64encode
 from dataclasses import replace
 
 import pytest
@@ -9,7 +12,7 @@ from olmkit.bundle.load import load_bundle
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import annotations_of, dig, name_of
-from olmkit.operators import preflight, state, subscriptions
+from olmkit.operators import preflight, state, subscriptions, unpacked
 from olmkit.operators.groups import InstallMode
 from olmkit.operators.packages import Wish
 from olmkit.operators.preflight import RefusedError
@@ -214,6 +217,55 @@ async def test_a_downgrade_runs_and_can_be_rolled_forward(lab):
     assert await lab.running() == {"1.0.0": "Succeeded"}
     await lab.upgrade(second)
     assert await lab.running() == {"1.1.0": "Succeeded"}
+
+
+async def test_a_cycle_that_an_earlier_downgrade_left_is_mended(lab):
+    first, second = lab.bundle("1.0.0"), lab.bundle("1.1.0", replaces="1.0.0")
+    await lab.run(first)
+    old = await lab.get(olm.CSV, lab.name("1.0.0"))
+    await lab.upgrade(second)
+    metadata = {"annotations": annotations_of(old)}
+    spec = old["spec"] | {"replaces": lab.name("1.1.0")}
+    await lab.client.apply(olm.CSV.new(name_of(old), lab.namespace, metadata=metadata, spec=spec))
+    await lab.until(olm.CSV, lab.name("1.1.0"), lambda csv: csv["status"]["phase"] == "Replacing")
+    await lab.upgrade(lab.bundle("1.2.0", replaces="1.1.0"))
+    assert await lab.running() == {"1.2.0": "Succeeded"}
+
+
+@pytest.mark.parametrize("target", ["sandbox"], indirect=True)
+async def test_the_manifests_of_upstreams_plans_are_read(lab):
+    """One bundle was unpacked into a ConfigMap, and its dependency is inline."""
+    csv, role = builders.csv("widget"), cluster_role("reader")
+    files = {
+        f"{index}.yaml": b64encode(b64encode(gzip.compress(json.dumps(obj).encode()))).decode()
+        for index, obj in enumerate([csv, role])
+    }
+    metadata = {"annotations": {"olm.contentEncoding": "gzip+base64"}}
+    await lab.client.apply(
+        kinds.CONFIG_MAP.new("unpacked", lab.namespace, metadata=metadata, binaryData=files)
+    )
+    reference = {"kind": "ConfigMap", "name": "unpacked", "namespace": lab.namespace}
+    dependency = builders.csv("gadget", webhookdefinitions=None)
+    subscription = {"metadata": {}, "spec": {"name": "gadgets", "startingCSV": "gadget.v1.0.0"}}
+    steps = [
+        {"resolving": f"{package}.v1.0.0", "resource": {"manifest": json.dumps(manifest)}}
+        for package, manifest in [
+            ("widget", reference),
+            ("widget", reference),
+            ("gadget", dependency),
+            ("gadget", subscription),
+            ("gone", reference | {"name": "absent"}),
+        ]
+    ]
+    plan = olm.INSTALL_PLAN.new("install", lab.namespace, status={"plan": steps})
+    names = ["widget.v1.0.0", "gadget.v1.0.0", "gone.v1.0.0"]
+
+    bundles = await unpacked.bundles(lab.client, plan, names, {})
+
+    assert [(it.package, len(it.objects)) for it in bundles] == [("widget", 2), ("gadgets", 1)]
+    error = await refusal(preflight.check_plan(lab.client, plan, names))
+    assert ids(error) == ["object-not-checked"]
+    assert "gone.v1.0.0" in str(error)
 
 
 async def test_what_may_not_be_read_is_not_passed(lab):

@@ -115,8 +115,10 @@ class Attempt:
                 deadline=self.deadline,
                 delete_operator_groups=False,
             )
-            for obj in reversed(self.created):
-                await deletion.delete(client, obj)
+            if self.created:  # a rerun could not use a namespace that is still going
+                with events.task(f"Remove {', '.join(map(ref, self.created))}") as task:
+                    scope = Scope(before.namespace)
+                    await deletion.delete_and_wait(client, self.created, scope, self.deadline, task)
             return
         now = await Operator.read(client, before.package, before.namespace)
         subscription = state.require_subscription(now)

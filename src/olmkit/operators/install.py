@@ -108,9 +108,9 @@ async def deploy(
             preflight.enforce(neighbours.would_move(before), ignore)
         if not is_there and is_next:
             warnings += await _check(client, offer, before, doomed, ignore)
-        checked = [bundle.name] if is_next else []
         # Any other bundle is known only from OLM's plan, which must then wait for the preflight.
         has_more = not is_there and (not is_next or dependencies.are_declared(bundle))
+        checked = [] if has_more else [bundle.name]
         is_automatic = subscriptions.is_automatic(before.subscription or wanted)
         hold = subscriptions.HOLD if has_more and is_automatic else {}
         attempt = Attempt(client, before, deadline, ignore, warnings, changes_the_catalog=True)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from olmkit import yamlio
 from olmkit.api import kinds, labels
+from olmkit.bundle.fields import shape_of
 from olmkit.bundle.model import Bundle, Metadata
 from olmkit.catalog import configmaps
 from olmkit.catalog.model import Catalog
@@ -23,6 +24,7 @@ from olmkit.objects import Object, annotations_of, dig, namespace_of, ref
 from olmkit.operators import serving, state
 from olmkit.semver import Version
 from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import conform
 
 
 async def manifests(
@@ -53,10 +55,13 @@ async def bundles(
     packages = {state.current_csv(it): state.subscribed(it) for it in subscriptions}
     found = []
     for name, objects in (await manifests(client, plan, names)).items():
-        for planned in filter(kinds.SUBSCRIPTION.matches, _written(plan, name)):
-            packages.setdefault(name, state.subscribed(planned))  # a new dependency
-        held = (obj for obj in objects if obj.get("kind") != kinds.SUBSCRIPTION.name)
+        for planned in _written(plan, name):
+            if dig(planned, "spec", "startingCSV") == name:  # a new dependency's Subscription
+                packages.setdefault(name, state.subscribed(planned))
+        held = (obj for obj in objects if obj["kind"] != kinds.SUBSCRIPTION.name)
         documents = tuple(Document(obj, "") for obj in (*held, *more.get(name, ())))
+        for document in documents:
+            conform(document, shape_of(document.value["kind"], document.value.get("apiVersion")))
         csv = next(it for it in documents if it.value["kind"] == kinds.CSV.name)
         metadata = Metadata(packages.get(name) or state.package_of(csv.value, ()))
         version = state.version_of(csv.value) or Version(0, 0, 0)
@@ -73,6 +78,7 @@ def _written(plan: Object, csv: str) -> Iterator[Object]:
 
 
 async def _from_upstream(client: Client, written: Sequence[Object]) -> list[Object]:
+    # What OLM itself generates has no kind here, and follows from the CSV anyway.
     objects = [item for item in written if "metadata" in item and "kind" in item]
     references = [item for item in written if "metadata" not in item and "namespace" in item]
     for name, namespace in sorted({(item["name"], item["namespace"]) for item in references}):

@@ -1,6 +1,7 @@
 """The checks that come before an install or an upgrade. They change nothing on the cluster."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from olmkit import events
 from olmkit.bundle.model import Bundle
@@ -44,6 +45,7 @@ async def check(
             found = await obstacles.check(client, bundles, owners, doomed, is_resolved=is_resolved)
             findings += (it for it in found if it.object not in unsafe)  # no CRD is named twice
         local = [bundle for bundle in bundles if bundle.csv_document.file]
+        findings = [it if it.file else replace(it, file=None, line=None) for it in findings]
         return enforce((locate(finding, local) for finding in findings), ignore)
 
 

@@ -16,9 +16,10 @@ from olmkit.operators.state import Operator
 
 def are_declared(bundle: Bundle) -> bool:
     """Whether OLM might install other operators for this bundle."""
-    declares = bundle.metadata.dependencies or bundle.metadata.properties
-    requires = csvs.apis(bundle.csv, "required") or "olm.properties" in annotations_of(bundle.csv)
-    return bool(declares or requires)
+    types = [str(document.value.get("type")) for document in bundle.metadata.properties]
+    properties = " ".join([*types, annotations_of(bundle.csv).get("olm.properties", "")])
+    constrains = ".required" in properties or "olm.constraint" in properties
+    return bool(bundle.metadata.dependencies or csvs.apis(bundle.csv, "required") or constrains)
 
 
 async def missing(
@@ -36,7 +37,8 @@ async def missing(
         offered.update(_owned(csv), [f"package {state.package_of(csv, operator.neighbours)}"])
     if needed := [need for need in _needs(bundle) if need not in offered]:
         try:
-            manifests = await client.list(PACKAGE_MANIFEST, operator.namespace)
+            where = operator.namespace
+            manifests, _ = await client.list_at(PACKAGE_MANIFEST, where, {}, metadata_only=False)
         except ApiError:
             return []  # OLM will not begin what it cannot resolve
         for manifest in manifests:
