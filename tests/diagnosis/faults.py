@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -122,7 +123,8 @@ class Lab:
         await self.diagnosis(done)
 
     async def paste(self, remedy):
-        env = os.environ | {"KUBECONFIG": str(self.kubeconfig)}
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        env = os.environ | {"KUBECONFIG": str(self.kubeconfig), "PATH": path}
         command = ["bash", "-e", "-c", remedy]
         done = await asyncio.to_thread(
             subprocess.run, command, env=env, capture_output=True, text=True

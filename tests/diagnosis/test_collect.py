@@ -6,10 +6,13 @@ import pytest
 
 from olmkit import yamlio
 from olmkit.api import kinds as olm
+from olmkit.diagnosis.collect import collect
+from olmkit.diagnosis.diagnose import diagnose
+from olmkit.diagnosis.dump import read_dump, write_dump
 from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import Scope
 from olmkit.kube import kinds
-from olmkit.kube.client import Client
+from olmkit.kube.client import Client, connect
 from tests import builders
 from tests.diagnosis.faults import pod_of
 from tests.faultproxy import FaultProxy
@@ -39,16 +42,9 @@ async def test_doctor_only_reads_and_asks_for_no_copy_secret_or_crd_body(lab, cl
     assert lab.crd()["metadata"]["name"] not in paths
 
 
-async def test_a_user_who_may_read_one_namespace_gets_its_cause_and_the_gaps(lab, cluster):
-    await lab.install(builders.csv(), channel="beta")
-    await lab.only_cause("subscription-target-missing")
-    rules = [
-        {
-            "apiGroups": [olm.GROUP],
-            "resources": ["subscriptions", "catalogsources"],
-            "verbs": ["list"],
-        }
-    ]
+async def tenant(lab, cluster, *resources):
+    """The kubeconfig of a user who may list these kinds of OLM in the lab's namespace."""
+    rules = [{"apiGroups": [olm.GROUP], "resources": resources, "verbs": ["list"]}]
     role = await lab.client.apply(kinds.ROLE.new("reader", lab.namespace, rules=rules))
     reference = {"apiGroup": kinds.ROLE.group, "kind": "Role", "name": role["metadata"]["name"]}
     subjects = [{"kind": "User", "name": "tenant"}]
@@ -60,6 +56,36 @@ async def test_a_user_who_may_read_one_namespace_gets_its_cause_and_the_gaps(lab
     )
     kubeconfig = lab.folder / "tenant's config"
     kubeconfig.write_text(yamlio.dump(config.to_kubeconfig()))
+    return kubeconfig
+
+
+async def test_the_verdict_is_unknown_unless_doctor_saw_what_it_was_asked_about(lab, cluster):
+    await lab.install(builders.csv())
+    await lab.running("widget.v1.0.0")
+
+    async def verdict(kubeconfig, *scope):
+        async with connect(kubeconfig) as client:
+            snapshot = await collect(client, Scope(*scope))
+        report = diagnose(snapshot, Scope(*scope))
+        assert diagnose(read_dump(write_dump(snapshot, lab.folder)), Scope(*scope)) == report
+        return [report.verdict, *(it.id for it in report.findings if it.severity == "error")]
+
+    assert await verdict(cluster.kubeconfig, "nowhere") == ["unknown", "namespace-not-found"]
+    assert await verdict(cluster.kubeconfig, None, "wdget") == ["unknown", "operator-not-found"]
+    kubeconfig = await tenant(lab, cluster, "operatorgroups")
+    assert await verdict(kubeconfig, lab.namespace) == ["unknown", "cluster-unreadable"]
+    kubeconfig = await tenant(lab, cluster, "*")
+    assert await verdict(kubeconfig, lab.namespace) == ["healthy"]
+    assert diagnose(read_dump(lab.folder)).healthy
+    assert await verdict(kubeconfig, None, "widget") == ["healthy"]
+    assert await verdict(kubeconfig) == ["unknown", "cluster-unreadable"]
+    assert await verdict(kubeconfig, "default") == ["unknown", "cluster-unreadable"]
+
+
+async def test_a_user_who_may_read_one_namespace_gets_its_cause_and_the_gaps(lab, cluster):
+    await lab.install(builders.csv(), channel="beta")
+    await lab.only_cause("subscription-target-missing")
+    kubeconfig = await tenant(lab, cluster, "subscriptions", "catalogsources")
     cause, gaps = olmkit_json("doctor", "--kubeconfig", kubeconfig, expect=1)["findings"]
     assert (cause["id"], gaps["id"]) == ("subscription-target-missing", "snapshot-incomplete")
     assert cause["remedy"].startswith("kubectl '--kubeconfig=")

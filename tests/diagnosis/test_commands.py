@@ -27,10 +27,20 @@ def test_a_warning_alone_exits_with_zero(scene, widget):
     assert [finding["id"] for finding in report["findings"]] == ["uninstall-leftovers"]
 
 
-def test_a_package_that_is_not_there_is_said_to_be_missing(scene, widget):
-    assert [finding.id for finding in scene.report(None, "wdget").findings] == [
-        "operator-not-found"
-    ]
+def test_strict_fails_on_a_warning_and_ignore_accepts_an_error(scene, widget):
+    scene.remove(widget.subscription, widget.csv)
+    assert not olmkit_json("doctor", "--from", scene.write(), "--strict", expect=1)["healthy"]
+    waiting(scene.operator("gadget").installing().pod, "CrashLoopBackOff")
+    ignore = "--ignore", "operator-pod-unready", "--ignore", "uninstall-leftovers"
+    shown = olmkit("doctor", "--from", scene.write(), "--strict", *ignore).stdout
+    assert shown.count("(ignored)") == 2
+    assert shown.endswith("1 operator: 2 ignored\n")
+
+
+def test_a_misspelt_name_is_never_called_healthy(scene, widget):
+    shown = olmkit("doctor", "wdget", "--from", scene.write(), expect=1).stdout
+    assert "Did you mean widget?" in shown
+    assert shown.endswith("health unknown\n")
 
 
 @pytest.mark.parametrize("name", ["absent", "."])

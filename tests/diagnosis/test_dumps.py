@@ -8,6 +8,7 @@ import pytest
 
 from olmkit import yamlio
 from olmkit.api import kinds as olm
+from olmkit.diagnosis.cluster import CHAIN
 from olmkit.diagnosis.copies import read_originals
 from olmkit.diagnosis.diagnose import diagnose
 from olmkit.diagnosis.dump import FILE_NAME, read_dump, write_dump
@@ -72,19 +73,20 @@ def test_the_clock_is_the_newest_time_that_has_passed(scene, widget):
 
 
 @pytest.mark.parametrize(
-    "kept",
+    ("kept", "suffices"),
     [
-        [olm.SUBSCRIPTION],
-        [olm.SUBSCRIPTION, olm.CSV],
-        [olm.CSV, kinds.CRD],
-        [olm.SUBSCRIPTION, olm.CATALOG_SOURCE, olm.OPERATOR_GROUP, olm.INSTALL_PLAN, olm.CSV],
-        [kinds.DEPLOYMENT, kinds.POD, kinds.NAMESPACE],
+        ([olm.SUBSCRIPTION], False),
+        ([olm.SUBSCRIPTION, olm.CSV], True),
+        ([olm.CSV, kinds.CRD], False),
+        (CHAIN, True),
+        ([kinds.DEPLOYMENT, kinds.POD, kinds.NAMESPACE], False),
     ],
 )
-def test_what_a_partial_dump_lacks_is_not_taken_to_be_missing(scene, widget, kept):
+def test_what_a_partial_dump_lacks_is_not_taken_to_be_missing(scene, widget, kept, suffices):
     widget.subscription["spec"] |= {"source": "community", "sourceNamespace": "olm"}
     scene.objects = [obj for obj in scene.objects if any(kind.matches(obj) for kind in kept)]
-    assert (scene.ids(), scene.notes()) == ([], ["snapshot-incomplete"])
+    assert scene.ids() == ([] if suffices else ["cluster-unreadable"])
+    assert scene.notes() == ["snapshot-incomplete"]
 
 
 def test_a_dump_of_one_namespace_still_names_a_catalog_that_olm_blames(scene, widget):
@@ -98,7 +100,7 @@ def test_a_dump_of_one_namespace_still_names_a_catalog_that_olm_blames(scene, wi
 def test_a_group_is_missing_from_one_namespace_only_if_all_of_that_was_dumped(scene, widget):
     scene.remove(widget.unresolved().group)
     scene.objects = [obj for obj in scene.objects if namespace_of(obj) == "shop"]
-    assert scene.ids() == []
+    assert scene.ids() == ["cluster-unreadable"]
     scene.add(kinds.SERVICE_ACCOUNT, "default", "shop")
     scene.only("no-operatorgroup")
 

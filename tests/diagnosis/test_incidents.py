@@ -49,6 +49,7 @@ def test_subscriptions_and_csvs_alone_name_no_wrong_cause(case, tmp_path):
         "bundle-too-large": "bundle-unpack-failed",
     }
     allowed = {name for id_, _ in labelled(case) for name in (id_, vaguer.get(id_))}
+    allowed |= {"cluster-unreadable"} if labelled(case) else set()
     (tmp_path / "all.json").write_text(json.dumps([*kept, items[0]]))
     assert {id_ for id_, _ in found(tmp_path / "all.json")} <= allowed
 

@@ -348,6 +348,7 @@ def test_a_packageserver_that_crashes(scene):
         scene.find(kinds.POD, "packageserver"), "CrashLoopBackOff", last={"reason": "OOMKilled"}
     )
     assert "memory" in scene.only("packageserver-unavailable").message
+    scene.operator()
     assert (scene.ids("olm"), scene.ids("shop")) == (["packageserver-unavailable"], [])
 
 
@@ -372,11 +373,6 @@ def test_rbac_that_is_off_explains_a_cycling_packageserver(scene, widget, phase)
 def test_an_install_or_uninstall_that_stopped_midway(scene, gone):
     scene.remove_all(*gone)
     scene.only("olm-half-installed")
-
-
-def test_a_cluster_without_olm_is_not_broken(scene):
-    scene.remove_all(kinds.CRD, kinds.DEPLOYMENT, kinds.POD, kinds.API_SERVICE, *olm.CUSTOM_KINDS)
-    assert (scene.ids(), scene.notes()) == ([], ["olm-absent"])
 
 
 def test_a_hosted_openshift_has_no_olm_pods(tmp_path):

@@ -252,4 +252,4 @@ def test_a_catalog_that_olmkit_is_starting_is_judged_before_it_has_a_catalogsour
     [cause] = root_causes(Cluster(read_dump(scene.write()), Scope("shop", "widget")))
     assert cause.id == "catalog-pod-not-serving"
     assert cause.lasting_after is not None
-    assert scene.ids("shop", "gadget") == []
+    assert scene.ids("shop", "gadget") == ["operator-not-found"]

@@ -5,7 +5,9 @@ import json
 import pytest
 
 from olmkit.api import kinds as olm
+from olmkit.api import labels
 from olmkit.diagnosis import remedy
+from olmkit.diagnosis.wait import StalledError
 from olmkit.kube import kinds
 from olmkit.objects import Kind, name_of
 from tests import builders
@@ -71,6 +73,63 @@ async def test_an_automatic_subscription_beside_a_manual_one(lab):
     await cure(lab, "approval-pending", "gadget.v1.0.0")
     await lab.install(builders.csv())
     await cure(lab, "approval-pending", "gadget.v1.0.0", V1, saying="because gadget")
+
+
+async def pin_while_a_newer_version_waits(lab):
+    await lab.publish(stable=[[builders.csv()], [builders.csv(version="2.0.0", replaces="1.0.0")]])
+    await lab.subscribe(startingCSV=V1, installPlanApproval="Manual")
+    await lab.paste((await lab.only_cause("approval-pending", V1)).remedy)
+    pin = {"metadata": {"annotations": {labels.PINNED: "true"}}}
+    await lab.client.patch(olm.SUBSCRIPTION, "widget", lab.namespace, patch=pin)
+    await lab.only_cause("approval-pending", V2)
+
+
+async def phases(lab):
+    found = await lab.client.list(olm.CSV, lab.namespace, labels=labels.NOT_A_COPY)
+    return {name_of(csv): csv["status"]["phase"] for csv in found}
+
+
+async def test_no_remedy_moves_a_pinned_operator(lab):
+    await pin_while_a_newer_version_waits(lab)
+    await lab.install(builders.csv("gadget"))
+    await lab.paste((await lab.only_cause("approval-pending", "gadget")).remedy)
+    assert await phases(lab) == {V1: "Succeeded", "gadget.v1.0.0": "Succeeded"}
+
+
+@pytest.mark.parametrize("has_neighbour", [False, True])
+async def test_a_pinned_csv_that_is_deleted_comes_back_in_its_version(lab, has_neighbour):
+    if has_neighbour:  # OLM then plans again by itself
+        await lab.install(builders.csv("gadget"))
+        await lab.running("gadget.v1.0.0")
+    await pin_while_a_newer_version_waits(lab)
+    before = await phases(lab)
+    await lab.client.delete(olm.CSV, V1, lab.namespace)
+    await lab.paste((await lab.only_cause("csv-missing", V1)).remedy)
+    await lab.paste((await lab.only_cause("approval-pending", V2)).remedy)
+    assert await phases(lab) == before
+
+
+async def test_a_channel_that_goes_while_a_plan_waits(lab):
+    await pin_while_a_newer_version_waits(lab)
+    await lab.publish(next=[[builders.csv()], [builders.csv(version="2.0.0", replaces="1.0.0")]])
+    await lab.diagnosis(lambda _, causes: "subscription-target-missing" in [c.id for c in causes])
+
+
+async def test_two_csvs_that_replace_each_other(lab):
+    for version, other in (("2.0.0", "1.0.0"), ("1.0.0", "2.0.0")):
+        csv = builders.csv(version=version, replaces=other)
+        csv["spec"]["install"]["spec"].pop("permissions", None)
+        del pod_of(csv)["serviceAccountName"]
+        csv["metadata"]["namespace"] = lab.namespace
+        await lab.client.apply(csv)
+        if other == "1.0.0":
+            await lab.wait_for(V2)
+    with pytest.raises(StalledError) as stalled:
+        await lab.wait_for(V1)
+    assert [finding.id for finding in stalled.value.findings] == ["csv-replacement-cycle"]
+    await lab.paste(stalled.value.findings[0].remedy)
+    await lab.diagnosis(lambda report, causes: not causes and len(report.trees) == 1)
+    assert await phases(lab) == {V1: "Succeeded"}
 
 
 async def test_an_abandoned_csv_of_another_package_that_provides_the_api(lab):

@@ -20,6 +20,10 @@ GENERATED_BY = "olm.generated-by"
 
 ENGINE = "olmkit.engine"
 """On OLMConfig `cluster`, when the built-in OLM serves the cluster. It holds a format version."""
+ENGINE_LEASE = "olmkit-engine"
+"""The name of the Lease that `olmkit engine` holds in the global catalog namespace."""
+PINNED = "olmkit.pinned"
+"""On a Manual Subscription: no plan of another operator may move this one."""
 
 NOT_A_COPY = f"!{COPIED_FROM}"
 """A label selector that leaves out the copies of CSVs."""

@@ -1,7 +1,5 @@
 """`olmkit doctor`."""
 
-import re
-import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,8 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from olmkit.cli import output
-from olmkit.cli.options import cluster_options, examples, output_option
+from olmkit.cli import output, remedies
+from olmkit.cli.options import (
+    cluster_options,
+    examples,
+    ignore_option,
+    output_option,
+    strict_option,
+)
 
 if TYPE_CHECKING:
     from olmkit.diagnosis.diagnose import Report
@@ -41,8 +45,10 @@ _MOST_HEALTHY_TREES = 3
 @click.option(
     "--dump",
     type=click.Path(path_type=Path, file_okay=False),
-    help="Also save the snapshot in this folder, without secrets.",
+    help="Also save the snapshot in this folder, with credentials masked.",
 )
+@strict_option
+@ignore_option()
 @cluster_options(timeout="1m")
 @output_option()
 def doctor(
@@ -50,6 +56,8 @@ def doctor(
     all_namespaces: bool,
     source: Path | None,
     dump: Path | None,
+    strict: bool,
+    ignore: list[str],
     kubeconfig: str | None,
     context: str | None,
     namespace: str | None,
@@ -58,7 +66,8 @@ def doctor(
 ) -> None:
     """Name the root cause of a stuck install, with its evidence and a remedy.
 
-    It only reads. It exits with 1 if it finds an error.
+    It only reads. It exits with 1 if it finds an error, if it could not look, or if OLM or what
+    you named is not there.
     """
     from olmkit.diagnosis.diagnose import diagnose
     from olmkit.diagnosis.dump import read_dump, write_dump
@@ -72,7 +81,8 @@ def doctor(
     snapshot = read_dump(source) if source else _take_snapshot(kubeconfig, context, scope, timeout)
     if dump:
         output.echo(f"Saved {output.plain(write_dump(snapshot, dump, logs=True))}", err=True)
-    report = _aimed(diagnose(snapshot, scope), kubeconfig=kubeconfig, context=context)
+    report = diagnose(snapshot, scope, ignore=ignore, strict=strict)
+    report = replace(report, findings=remedies.aimed(report.findings, kubeconfig, context))
     if output_format == "json":
         output.print_json(report.to_json())
     else:
@@ -97,19 +107,6 @@ def _take_snapshot(
     return progress.run(take())
 
 
-def _aimed(report: "Report", **flags: str | None) -> "Report":
-    """Make each pasted command go to the cluster that was diagnosed."""
-    words = shlex.join(f"--{flag}={value}" for flag, value in flags.items() if value)
-    if not words:
-        return report
-    program = re.compile(r"(?:^|(?<=\$\())kubectl|^olmkit olm \w+", re.MULTILINE)
-    findings = [
-        replace(finding, remedy=program.sub(lambda match: f"{match[0]} {words}", finding.remedy))
-        for finding in report.findings
-    ]
-    return replace(report, findings=findings)
-
-
 def _print_report(report: "Report") -> None:
     unwell = [tree for tree in report.trees if not tree.is_well]
     shown = report.trees if len(report.trees) <= _MOST_HEALTHY_TREES else unwell
@@ -126,7 +123,11 @@ def _print_report(report: "Report") -> None:
         for name in ("error", "warning")
         if name in severities
     ]
+    if ignored := sum(finding.ignored for finding in report.findings):
+        counts.append(f"{ignored} ignored")
     verdict = ", ".join(counts) or output.style("no problems found", "good")
+    if report.verdict == "unknown":
+        verdict = output.style("health unknown", "error")
     output.echo(f"{output.count(len(report.trees), 'operator')}: {verdict}")
 
 

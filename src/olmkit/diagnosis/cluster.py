@@ -31,6 +31,8 @@ OPENSHIFT_CATALOG_NAMESPACE = "openshift-marketplace"
 OLM_DEPLOYMENTS = ("olm-operator", "catalog-operator")
 PACKAGE_SERVER = "packageserver"
 PACKAGE_API = "v1.packages.operators.coreos.com"
+CHAIN = (olm.SUBSCRIPTION, olm.INSTALL_PLAN, olm.CSV, olm.OPERATOR_GROUP, olm.CATALOG_SOURCE)
+"""The kinds through which OLM installs an operator."""
 CATALOG_PACKAGE = "olmkit.package"
 """The label by which a catalog that olmkit serves names the package that it is for."""
 _CATALOG_LABELS = (labels.CATALOG_SOURCE, configmaps.SOURCE)
@@ -153,6 +155,16 @@ class Cluster:
 
         near = self.by_namespace.get(namespace, ())
         return [self.scope_of(csv), *(other.scope for other in near if waits(other))]
+
+    def is_shared(self, namespace: str) -> bool:
+        """Whether more than one operator or application runs there. OLM counts as one."""
+        owners = {
+            labels_of(obj).get(labels.OWNER, name_of(obj)).partition(".")[0]
+            for obj in self.live(self.snapshot.all(kinds.DEPLOYMENT, namespace))
+            if configmaps.SOURCE not in labels_of(obj)
+        }
+        own = owners & {*OLM_DEPLOYMENTS, PACKAGE_SERVER}
+        return len(owners - own) + bool(own) > 1
 
     def plan_for(self, csv_name: str, namespace: str) -> Object | None:
         """The newest plan that installs a CSV. `installPlanRef` can name another version's."""

@@ -10,7 +10,7 @@ from olmkit import tasks
 from olmkit.api import kinds as olm
 from olmkit.api import labels
 from olmkit.diagnosis import offers
-from olmkit.diagnosis.cluster import OLM_NAMESPACE, OPENSHIFT_OLM_NAMESPACE, Cluster
+from olmkit.diagnosis.cluster import CHAIN, OLM_NAMESPACE, OPENSHIFT_OLM_NAMESPACE, Cluster
 from olmkit.diagnosis.reader import Reader
 from olmkit.diagnosis.redact import redact
 from olmkit.diagnosis.rules import conversion, leftovers, plans
@@ -25,14 +25,13 @@ from olmkit.objects import Object, dig, name_of, namespace_of
 
 MAX_LOGS = 20
 
-_CHAIN = (olm.SUBSCRIPTION, olm.INSTALL_PLAN, olm.CSV, olm.OPERATOR_GROUP, olm.CATALOG_SOURCE)
-
 
 async def collect(
     client: Client, scope: Scope, *, thorough: bool = True, timeout: float = 60
 ) -> Snapshot:
     """Without `thorough` it reads only what can hold up the scope, as cheaply as it can."""
     reader = Reader(client)
+    reader.snapshot.namespace = scope.namespace or EVERYWHERE
     try:
         async with asyncio.timeout(timeout):
             await _read_chains(reader, scope, thorough)
@@ -51,10 +50,10 @@ async def _read_chains(reader: Reader, scope: Scope, thorough: bool) -> None:
     near = scope.namespace or (OLM_NAMESPACE if scope.olm else reader.client.namespace)
     first = near if scope.namespace and not thorough else EVERYWHERE
     await tasks.gather(
-        reader.read_all(olm.OLM_CONFIG), *(reader.read_all(kind, first) for kind in _CHAIN)
+        reader.read_all(olm.OLM_CONFIG), *(reader.read_all(kind, first) for kind in CHAIN)
     )
     if first != near:
-        await reader.list_in([near], *_CHAIN)
+        await reader.list_in([near], *CHAIN)
 
 
 async def _read_surroundings(reader: Reader, cluster: Cluster, thorough: bool) -> None:
@@ -64,7 +63,9 @@ async def _read_surroundings(reader: Reader, cluster: Cluster, thorough: bool) -
     spaces |= {namespace_of(csv) for csv in cluster.csvs if cluster.scope_of(csv).overlaps(scope)}
     homes = {cluster.olm_namespace, OPENSHIFT_OLM_NAMESPACE} if not cluster.is_builtin else set()
     sources = {item.source[0] for item in installs} | cluster.global_namespaces
+    leases = [labels.ENGINE_LEASE] if cluster.is_builtin else []
     await tasks.gather(
+        reader.read_named(kinds.LEASE, leases, OLM_NAMESPACE),
         reader.list_in(sources, olm.CATALOG_SOURCE),
         reader.list_in(spaces | homes, kinds.DEPLOYMENT, kinds.POD),
         *([reader.read_all(kinds.NAMESPACE)] if thorough else []),

@@ -4,11 +4,11 @@ A dump of a few kinds, or of one namespace, must not read as a cluster that lack
 """
 
 from olmkit.api import kinds as olm
+from olmkit.diagnosis.cluster import CHAIN
 from olmkit.diagnosis.snapshot import EVERYWHERE, Gap, Snapshot
 from olmkit.kube import kinds
 from olmkit.objects import condition, dig, namespace_of
 
-_OLM_KINDS = (olm.SUBSCRIPTION, olm.INSTALL_PLAN, olm.CSV, olm.OPERATOR_GROUP, olm.CATALOG_SOURCE)
 _WORKLOADS = (kinds.DEPLOYMENT, kinds.POD, kinds.JOB, kinds.SERVICE)
 _CLUSTER_KINDS = (kinds.CRD, olm.OLM_CONFIG, kinds.API_SERVICE)
 # Kinds that every cluster has, and that only a dump of everything would bother with.
@@ -17,6 +17,7 @@ _BACKGROUND = (kinds.NAMESPACE, kinds.NODE, kinds.CRD, kinds.SERVICE_ACCOUNT, ki
 
 def infer(snapshot: Snapshot, *, may_be_whole: bool) -> None:
     """Fill in `listed`, and add a gap for each kind that the rules miss."""
+    snapshot.is_inferred = True
     spaces = {namespace_of(obj) for obj in snapshot.everything()} - {EVERYWHERE}
     background = sum(bool(snapshot.all(kind)) for kind in _BACKGROUND)
     if may_be_whole and background >= len(_BACKGROUND) - 1 and len(spaces) > 1:
@@ -26,7 +27,7 @@ def infer(snapshot: Snapshot, *, may_be_whole: bool) -> None:
 
 
 def _cover_cluster(snapshot: Snapshot) -> None:
-    whole = [*_OLM_KINDS, *_WORKLOADS, *_CLUSTER_KINDS]
+    whole = [*CHAIN, *_WORKLOADS, *_CLUSTER_KINDS]
     whole += [kinds.ROLE] if snapshot.all(kinds.ROLE) else []
     if not snapshot.all(olm.OPERATOR_GROUP) and _implies_group(snapshot, None):
         whole.remove(olm.OPERATOR_GROUP)
@@ -35,10 +36,10 @@ def _cover_cluster(snapshot: Snapshot) -> None:
 
 def _cover_namespaces(snapshot: Snapshot) -> None:
     # Whoever asks for one of OLM's kinds gets it from each namespace where they got the others.
-    with_olm = {namespace_of(obj) for kind in _OLM_KINDS for obj in snapshot.all(kind)}
-    for kind in (*_OLM_KINDS, *_WORKLOADS):
+    with_olm = {namespace_of(obj) for kind in CHAIN for obj in snapshot.all(kind)}
+    for kind in (*CHAIN, *_WORKLOADS):
         found = {namespace_of(obj) for obj in snapshot.all(kind)}
-        covered = with_olm if found and kind in _OLM_KINDS and not snapshot.gaps else found
+        covered = with_olm if found and kind in CHAIN and not snapshot.gaps else found
         snapshot.listed |= {(kind.resource, namespace) for namespace in covered}
     # A dump that has a namespace's ServiceAccounts would have its group, if there were one.
     for namespace in with_olm if not snapshot.gaps else ():
@@ -46,7 +47,7 @@ def _cover_namespaces(snapshot: Snapshot) -> None:
             snapshot, namespace
         ):
             snapshot.listed.add((olm.OPERATOR_GROUP.resource, namespace))
-    absent = [kind for kind in (*_OLM_KINDS, kinds.DEPLOYMENT, kinds.POD) if not snapshot.all(kind)]
+    absent = [kind for kind in (*CHAIN, kinds.DEPLOYMENT, kinds.POD) if not snapshot.all(kind)]
     snapshot.gaps += (Gap(kind.resource, "none in the dump") for kind in absent)
 
 

@@ -1,15 +1,16 @@
 """Remedies for a pod's trouble that are the same whoever owns the pod."""
 
 from olmkit.diagnosis import refusals
+from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, Trouble, missing_object
-from olmkit.diagnosis.remedy import command, comment, kubectl
+from olmkit.diagnosis.remedy import command, comment, kubectl, withheld
 from olmkit.kube import kinds
 
 PULL_SECRET = "registry-credentials"
 """The name that remedies give a new pull secret."""
 
 
-def cure(trouble: Trouble, namespace: str) -> list[str]:
+def cure(cluster: Cluster, trouble: Trouble, namespace: str) -> list[str]:
     pod, image = trouble.pod, trouble.image or "the image"
     match trouble.fault:
         case Fault.REGISTRY:
@@ -31,10 +32,11 @@ def cure(trouble: Trouble, namespace: str) -> list[str]:
                 ),
             ]
         case Fault.SECURITY:
-            return [
-                comment("Give the pod a conforming security context, or relax the namespace:"),
-                relax(namespace, "baseline" if '"restricted' in trouble.said else "privileged"),
-            ]
+            step = relax(namespace, "baseline" if '"restricted' in trouble.said else "privileged")
+            advice = "Give the pod a conforming security context, or relax the namespace"
+            if cluster.is_shared(namespace):
+                return [comment(f"{advice}, for its other pods too:"), withheld(step)]
+            return [comment(f"{advice}:"), step]
         case Fault.QUOTA:
             return [
                 comment(

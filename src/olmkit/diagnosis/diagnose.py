@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from olmkit.api import kinds as olm
+from olmkit.diagnosis import unknown
 from olmkit.diagnosis.cause import Cause, listing
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.rules import RULES
 from olmkit.diagnosis.scope import CLUSTER, Scope
 from olmkit.diagnosis.snapshot import Snapshot
 from olmkit.diagnosis.tree import Node, state_of, trees
-from olmkit.findings import Finding, by_severity, fails, ignoring
+from olmkit.findings import Finding, by_severity, fails, has_errors, ignoring
 from olmkit.objects import Object, ref
 
 _MOST_SYMPTOMS = 12
@@ -31,9 +32,17 @@ class Report:
     def healthy(self) -> bool:
         return not fails(self.findings, strict=self.strict)
 
+    @property
+    def verdict(self) -> Literal["healthy", "unhealthy", "unknown"]:
+        """It is unknown if doctor could not look, or found no OLM or nothing of the given name."""
+        if has_errors(finding for finding in self.findings if finding.id in unknown.IDS):
+            return "unknown"
+        return "healthy" if self.healthy else "unhealthy"
+
     def to_json(self) -> dict[str, Any]:
         return {
             "healthy": self.healthy,
+            "verdict": self.verdict,
             "findings": [finding.to_json() for finding in self.findings],
             "operators": [tree.to_json() for tree in self.trees],
         }
@@ -48,11 +57,12 @@ def diagnose(
 ) -> Report:
     cluster = Cluster(snapshot, scope)
     causes = root_causes(cluster)
-    findings = [as_finding(cluster, cause) for cause in causes]
-    operators = trees(cluster, causes)
-    if scope.package and not operators and not causes:
-        findings.append(_not_installed(scope))
-    return Report(by_severity(ignoring(findings + _unseen(snapshot), ignore)), operators, strict)
+    findings = ignoring((as_finding(cluster, cause) for cause in causes), ignore)
+    # An error that was found settles the verdict, whatever else could not be seen.
+    if not has_errors(findings):
+        findings += unknown.reasons(cluster, causes)
+    findings = by_severity(ignoring(findings + _unseen(snapshot), ignore))
+    return Report(findings, trees(cluster, causes), strict)
 
 
 def root_causes(cluster: Cluster) -> list[Cause]:
@@ -147,13 +157,3 @@ def _unseen(snapshot: Snapshot) -> list[Finding]:
             remedy="# Run doctor with permission to read these, or on a dump that has them.",
         )
     ]
-
-
-def _not_installed(scope: Scope) -> Finding:
-    where = f"in namespace {scope.namespace}" if scope.namespace else "in any namespace"
-    return Finding(
-        "operator-not-found",
-        "info",
-        f"No Subscription or CSV of package {scope.package} was seen {where}.",
-        remedy=f"kubectl get {olm.SUBSCRIPTION.resource} --all-namespaces",
-    )

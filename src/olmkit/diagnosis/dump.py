@@ -15,7 +15,7 @@ from olmkit.diagnosis import coverage
 from olmkit.diagnosis.copies import read_originals
 from olmkit.diagnosis.fields import shape_of, trimmed
 from olmkit.diagnosis.redact import redact, without_output
-from olmkit.diagnosis.snapshot import LOG_BYTES, Gap, Snapshot, moment
+from olmkit.diagnosis.snapshot import EVERYWHERE, LOG_BYTES, Gap, Snapshot, moment
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of, namespace_of, timestamp
@@ -28,6 +28,8 @@ _HEADER = "olmkitDump"
 _HEADER_SHAPE = {
     "format": int,
     "taken": str,
+    "namespace": str,
+    "inferred": bool,
     "listed": [{"resource": str, "namespace": str}],
     "gaps": [{"what": str, "why": str, "namespace": str}],
     "logs": [{"namespace": str, "pod": str, "text": str}],
@@ -53,6 +55,8 @@ def write_dump(snapshot: Snapshot, folder: Path, *, logs: bool = False) -> Path:
     header = {
         "format": FORMAT,
         "taken": timestamp(snapshot.now),
+        "namespace": snapshot.namespace,
+        "inferred": snapshot.is_inferred,
         "listed": [{"resource": kind, "namespace": at} for kind, at in sorted(snapshot.listed)],
         "gaps": snapshot.gaps,
         "logs": [
@@ -148,6 +152,8 @@ def _read_header(snapshot: Snapshot, document: yamlio.Document) -> bool:
     if not (taken := moment(header.get("taken"))):
         raise document.error("taken must be a timestamp", _HEADER, "taken")
     snapshot.now = taken
+    snapshot.namespace = header.get("namespace") or EVERYWHERE
+    snapshot.is_inferred = bool(header.get("inferred"))
     snapshot.listed = set(rows("listed", "resource", "namespace"))
     snapshot.gaps = [Gap(*row) for row in rows("gaps", "what", "why", "namespace")]
     snapshot.logs = {row[:2]: row[2] for row in rows("logs", "namespace", "pod", "text")}

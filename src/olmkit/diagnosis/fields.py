@@ -65,11 +65,13 @@ _METADATA = _text("name", "namespace", "uid", "creationTimestamp", "deletionTime
     "finalizers": [str],
     "ownerReferences": [_REFERENCE],
 }
+_CREATOR = _text("manager", "operation") | {"fieldsV1": {"f:spec": {"f:group": dict}}}
 _ANY = _text("apiVersion", "kind") | {"metadata": _METADATA}
 
 _BODIES: dict[Any, dict[str, Shape]] = {
     kinds.API_SERVICE: {"spec": {"service": _SERVICE, "caBundle": str}, "status": _STATUS},
     kinds.CRD: {
+        "metadata": _METADATA | {"managedFields": [_CREATOR]},
         "spec": {
             "group": str,
             "names": _text("kind", "plural"),
@@ -82,6 +84,7 @@ _BODIES: dict[Any, dict[str, Shape]] = {
     kinds.EVENT: _text("type", "reason", "message", "firstTimestamp", "lastTimestamp", "eventTime")
     | {"involvedObject": _REFERENCE, "count": int},
     kinds.JOB: _WORKLOAD,
+    kinds.LEASE: {"spec": _text("holderIdentity", "renewTime")},
     kinds.NAMESPACE: {"status": _STATUS},
     kinds.NODE: {"status": _STATUS},
     kinds.POD: {

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
+from olmkit.api import labels
 from olmkit.diagnosis.scope import Scope
-from olmkit.objects import Object, condition, dig, name_of, namespace_of
+from olmkit.objects import Object, annotations_of, condition, dig, name_of, namespace_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,16 @@ class Install:
         if not self.csv or csvs.phase(self.csv) != "Succeeded":
             return False
         return self.status("currentCSV") in ("", name_of(self.csv))
+
+    @property
+    def is_manual(self) -> bool:
+        return self.spec("installPlanApproval") == "Manual"
+
+    @property
+    def is_held_by_pin(self) -> bool:
+        """Whether the user pinned it to the installed version, and a newer one waits."""
+        is_pinned = self.is_manual and labels.PINNED in annotations_of(self.subscription)
+        return is_pinned and self.status("installedCSV") not in ("", self.status("currentCSV"))
 
     @property
     def needs_resolver(self) -> bool:

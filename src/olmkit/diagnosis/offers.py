@@ -1,7 +1,7 @@
 """What the subscribed catalogs offer, as PackageManifests.
 
 Where the catalog itself can be read, its entries also get their edges and unmet requirements,
-which packageserver leaves out. The built-in engine has no packageserver at all.
+which packageserver leaves out. The built-in engine has a packageserver only in a sandbox.
 """
 
 import asyncio
@@ -38,16 +38,16 @@ async def read_offers(
         for source in reader.snapshot.all(olm.CATALOG_SOURCE):
             if any(cluster.sees(item, namespace_of(source)) for item in refused):
                 sources[ref(source)] = source
-    await tasks.gather(*(_read_source(reader, cluster, source) for source in sources.values()))
+    await tasks.gather(*(_read_source(reader, source) for source in sources.values()))
     if thorough and not cluster.is_builtin:
         await _read_edges(reader, Cluster(reader.snapshot, cluster.scope))
 
 
-async def _read_source(reader: Reader, cluster: Cluster, source: Object) -> None:
+async def _read_source(reader: Reader, source: Object) -> None:
     what, namespace = olm.PACKAGE_MANIFEST.resource, namespace_of(source)
     if configmaps.PARTS in annotations_of(source):
         await reader.attempt(what, namespace, _read_stored(reader, source))
-    elif not cluster.is_builtin:
+    else:
         selector = {"catalog": name_of(source), "catalog-namespace": namespace}
 
         async def listing() -> list[Object]:

@@ -53,14 +53,19 @@ class Reader:
             self.snapshot.add(map(trimmed, found))
         return found or []
 
-    async def read_named(self, kind: Kind, names: Iterable[str]) -> None:
-        """Objects of a cluster-scoped kind."""
-
+    async def read_named(
+        self, kind: Kind, names: Iterable[str], namespace: str = EVERYWHERE
+    ) -> None:
         async def read(name: str) -> None:
-            if found := await self.attempt(kind.resource, EVERYWHERE, self.client.get(kind, name)):
+            if found := await self.client.get(kind, name, namespace):
                 self.snapshot.add([trimmed(found)])
+            elif kind is kinds.NAMESPACE:
+                self.snapshot.listed.add((kind.resource, name))
 
-        await tasks.gather(*map(read, sorted(set(names))), limit=4)
+        async def attempt(name: str) -> None:
+            await self.attempt(kind.resource, namespace, read(name))
+
+        await tasks.gather(*map(attempt, sorted(set(names))), limit=4)
 
     async def attempt(self, what: str, namespace: str, request: Awaitable[T]) -> T | None:
         """None if the request is refused. Losing the cluster, or one's login, still raises."""

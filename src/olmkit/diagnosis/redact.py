@@ -106,16 +106,16 @@ def mask(text: str, secrets: Iterable[str] = ()) -> str:
     return _Secrets(secrets).masked(text)
 
 
-def redact(snapshot: Snapshot) -> None:
+def redact(snapshot: Snapshot, secrets: Iterable[str] = ()) -> None:
     """Remove literal environment values and arguments, and mask credentials in free text.
 
     A value is masked wherever a message or a log repeats it, unless it is also the name of an
-    object or image, which evidence must be able to quote.
+    object or image, which evidence must be able to quote. So is each of `secrets`.
     """
     records = [record for obj in snapshot.everything() for record in _records(obj)]
     public = {record.get(key) for record in records for key in ("name", "namespace", "image")}
     literals = {item.pop("value", "") for record in records for item in record.get("env", ())}
-    masked = cache(_Secrets(literals - public).masked)
+    masked = cache(_Secrets(literals.union(secrets) - public).masked)
     for record in records:
         if "message" in record:
             record["message"] = masked(record["message"])

@@ -9,7 +9,7 @@ from typing import Any
 
 from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.api.labels import NOT_A_COPY
-from olmkit.objects import Object, group_of, name_of, namespace_of
+from olmkit.objects import Object, dig, group_of, name_of, namespace_of
 
 _SHORT_NAMES = {"ClusterServiceVersion": "csv", "CustomResourceDefinition": "crd"}
 # Knative and others also have a kind named Subscription.
@@ -18,6 +18,11 @@ _QUALIFIED = ("Subscription", "Operator")
 
 def comment(text: str) -> str:
     return "# " + " ".join(text.split())
+
+
+def withheld(line: str) -> str:
+    """A command that could harm something else. As a comment, it does not run when pasted."""
+    return f"# {line}"
 
 
 def command(*words: str) -> str:
@@ -50,6 +55,21 @@ def rewind(subscription: Object, installed: str | None) -> str:
     """Make OLM resolve again from the CSV that is really installed, or from none."""
     status = dict.fromkeys(("state", "installPlanRef", "installplan", "conditions"))
     return patch_status(subscription, currentCSV=installed, installedCSV=installed, **status)
+
+
+def approve(subscription: Object, *flags: str) -> str:
+    """Unlike a patch of the plan, this checks what it changes and leaves pinned operators out."""
+    package = dig(subscription, "spec", "name", default="")
+    return command("olmkit", "approve", package, "-n", namespace_of(subscription), *flags)
+
+
+def install_afresh(subscription: Object, start: str | None) -> list[str]:
+    """Make OLM install a Subscription that has no CSV, from `start` or the channel's head."""
+    steps = [patch(subscription, spec={"startingCSV": start}), rewind(subscription, None)]
+    if dig(subscription, "spec", "installPlanApproval") == "Manual":
+        steps.append(kubectl("wait", subscription, "--for=condition=InstallPlanPending"))
+        steps.append(approve(subscription, "--yes"))
+    return steps
 
 
 def nudge(namespace: str, mark: int) -> str:

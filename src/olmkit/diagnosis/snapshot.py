@@ -12,6 +12,8 @@ EVERYWHERE = ""
 """The namespace of cluster-scoped objects, and in `Snapshot.listed` all namespaces."""
 LOG_BYTES = 8 << 10
 """How much of the end of a log is kept."""
+# Three times the duration of the engine's Lease, since two machines' clocks are compared.
+_LAPSED_SECONDS = 45
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +32,14 @@ class Snapshot:
 
     now: datetime
     listed: set[tuple[str, str]] = field(default_factory=set)
-    """The resource names and namespaces that were read in full."""
+    """The resource names and namespaces that were read in full.
+
+    For Namespaces themselves, the second part is the name of one that was looked up.
+    """
+    is_inferred: bool = False
+    """Whether `listed` is a guess, as it is for another tool's dump."""
+    namespace: str = EVERYWHERE
+    """The namespace that it was taken for."""
     gaps: list[Gap] = field(default_factory=list)
     logs: dict[tuple[str, str], str] = field(default_factory=dict)
     """The last lines that pods wrote, by namespace and name."""
@@ -82,3 +91,11 @@ def moment(stamp: str | None) -> datetime | None:
     except ValueError:
         return None
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def has_lapsed(lease: Object, now: datetime) -> bool:
+    """Whether the engine has released its Lease, or has stopped renewing it."""
+    renewed = moment(dig(lease, "spec", "renewTime"))
+    if not renewed or not dig(lease, "spec", "holderIdentity"):
+        return True
+    return (now - renewed).total_seconds() > _LAPSED_SECONDS

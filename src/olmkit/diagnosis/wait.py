@@ -32,6 +32,7 @@ _SHOWN_AFTER = {"error": 1.0, "warning": 5.0}
 _CHAIN = ("Subscription", "InstallPlan", "ClusterServiceVersion")
 _HOLD_UP_REMOVALS = (
     "olm-pod-unready",
+    "olm-engine-stopped",
     "packageserver-unavailable",
     "namespace-stuck-terminating",
     "dead-conversion-webhook",
@@ -183,6 +184,8 @@ class _Lookout:
 
         A command that starts a catalog or removes an operator may be about to cure that cause.
         """
+        if cause.id == "olm-absent":  # a command that needs OLM has checked for it already
+            return False
         watched, subject = self._view.all(), cause.subject
         staying = [obj for obj in watched if not is_terminating(obj)]
         if any(obj["kind"] in _CHAIN and "spec" in obj for obj in staying):

@@ -29,10 +29,12 @@ from olmkit.diagnosis.rules import (
 RULES: tuple[Callable[[Cluster], Iterator[Cause]], ...] = (
     olm.half_installed,
     olm.pods_unready,
+    olm.engine_stopped,
     packageserver.rbac_disabled,
     packageserver.unavailable,
     namespaces.stuck_terminating,
     groups.group_count,
+    csvs.replacement_cycle,
     catalogs.not_serving,
     targets.target_missing,
     resolution.unsatisfiable,

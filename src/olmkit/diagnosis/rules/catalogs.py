@@ -12,6 +12,7 @@ from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, Trouble
 from olmkit.diagnosis.remedy import comment, kubectl
 from olmkit.diagnosis.scope import CLUSTER, Scope
+from olmkit.diagnosis.snapshot import EVERYWHERE
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, labels_of, name_of, namespace_of
 
@@ -107,13 +108,19 @@ def _cause(cluster: Cluster, catalog: Object, trouble: Trouble) -> Cause:
         )
     has_pod = trouble.pod or trouble.fault in (Fault.SECURITY, Fault.QUOTA)
     what = f"its pod {trouble.fault.value}" if has_pod else trouble.said or "nothing answers"
-    steps = _cure(catalog, trouble)
+    steps = _cure(cluster, catalog, trouble)
     message = f"Catalog {name} does not serve: {what}."
     if is_sibling:
         message += " OLM resolves nothing in the namespaces that see it, even where no "
         message += "Subscription uses it."
-        steps = [comment("Repair it or, if nobody needs it:"), kubectl("delete", catalog)]
     is_global = namespace in cluster.global_namespaces
+    is_known = cluster.snapshot.covers(olm.SUBSCRIPTION, EVERYWHERE if is_global else namespace)
+    if (
+        is_sibling
+        and is_known
+        and all(item.source != (namespace, name) for item in cluster.installs)
+    ):
+        steps = [comment("Repair it or, if nobody needs it:"), kubectl("delete", catalog)]
     return Cause(
         "sibling-catalog-down" if is_sibling else trouble.id(_NOT_SERVING),
         catalog,
@@ -141,7 +148,7 @@ def _staged(cluster: Cluster) -> Iterator[Cause]:
     }
     for (namespace, source), deployment in newest.items():
         if source and (trouble := pods.deployment_trouble(cluster, deployment)):
-            steps = cures.cure(trouble, namespace)
+            steps = cures.cure(cluster, trouble, namespace)
             if trouble.image:
                 steps.insert(0, comment("--index-image names another image with opm in it."))
             yield Cause(
@@ -156,11 +163,11 @@ def _staged(cluster: Cluster) -> Iterator[Cause]:
             )
 
 
-def _cure(catalog: Object, trouble: Trouble) -> list[str]:
+def _cure(cluster: Cluster, catalog: Object, trouble: Trouble) -> list[str]:
     spec, namespace = catalog.get("spec", {}), namespace_of(catalog)
     if trouble.fault is Fault.SECURITY:
         if dig(spec, "grpcPodConfig", "securityContextConfig") == "restricted":
-            return cures.cure(trouble, namespace)
+            return cures.cure(cluster, trouble, namespace)
         return [
             remedy.patch(catalog, spec={"grpcPodConfig": {"securityContextConfig": "restricted"}})
         ]
@@ -168,7 +175,7 @@ def _cure(catalog: Object, trouble: Trouble) -> list[str]:
         secrets = [*filter(None, spec.get("secrets", ())), cures.PULL_SECRET]
         restart = [kubectl("delete", trouble.pod)] if trouble.pod else []
         return [
-            *cures.cure(trouble, namespace),
+            *cures.cure(cluster, trouble, namespace),
             remedy.patch(catalog, spec={"secrets": secrets}),
             *restart,
         ]
@@ -179,7 +186,7 @@ def _cure(catalog: Object, trouble: Trouble) -> list[str]:
             )
         ]
     elif trouble.pod or trouble.fault in (Fault.REGISTRY, Fault.QUOTA):
-        steps = cures.cure(trouble, namespace)
+        steps = cures.cure(cluster, trouble, namespace)
     else:
         steps = [comment("Start the catalog's server, and let catalog-operator reach it.")]
     field = "address" if "address" in spec and "image" not in spec else "image"

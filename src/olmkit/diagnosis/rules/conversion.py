@@ -47,6 +47,9 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
             comment("Bring the webhook back or, if the versions share a schema, stop converting:"),
             remedy.patch(crd, spec={"conversion": {"strategy": "None", "webhook": None}}),
         ]
+        if not failed_plans and any(map(_has_run, owners)):
+            # An installed operator relies on the conversion, and without it would misread its data.
+            steps[1] = remedy.withheld(steps[1])
         reach = [scope for csv in owners for scope in cluster.reach_of(csv)]
         reach += [Scope(name_of(obj)) for obj, _ in hurt if kinds.NAMESPACE.matches(obj)]
         explains = [obj for obj, _ in hurt]

@@ -17,6 +17,40 @@ _REFUSED = ("InstallComponentFailed", "InstallComponentFailedNoRetry", "APIServi
 _UNMET = ("NotPresent", "PresentNotSatisfied", "PresentNotAvailable")
 
 
+def replacement_cycle(cluster: Cluster) -> Iterator[Cause]:
+    for csv in cluster.csvs:
+        line = cluster.lineage(csv)
+        is_cycle = len(line) > 1 and dig(line[-1], "spec", "replaces") == name_of(csv)
+        if (
+            not is_cycle
+            or len(cluster.live(line)) < len(line)
+            or "Deleting" in map(csvs.phase, line)
+        ):
+            continue
+        install = cluster.install_of(csv)
+        newest = min(line, key=lambda item: (cluster.snapshot.age(item), name_of(item)))
+        if csv is not (install.csv if install else newest):
+            continue
+        yield Cause(
+            "csv-replacement-cycle",
+            csv,
+            f"{listing(map(name_of, line))} replace each other, so each waits for ever for the "
+            "next to succeed.",
+            [
+                quote(item, csvs.phase(item), f"replaces {item['spec']['replaces']}")
+                for item in line
+            ],
+            [
+                comment(f"Break the cycle, so that {name_of(csv)} takes over:"),
+                remedy.patch(line[-1], spec={"replaces": None}),
+                remedy.reinstall(csv),
+            ],
+            cluster.reach_of(csv),
+            explains=line,
+            lasting_after=SETTLED,
+        )
+
+
 def install_refused(cluster: Cluster) -> Iterator[Cause]:
     for csv in cluster.csvs:
         failure = _standing_failure(csv)

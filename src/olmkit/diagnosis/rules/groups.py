@@ -64,9 +64,12 @@ def mode_unsupported(cluster: Cluster) -> Iterator[Cause]:
         if supported:
             spec = {"targetNamespaces": suitable or None, "selector": None}
             steps = [remedy.patch(group, spec=spec)]
-        if len(cluster.by_namespace.get(namespace, ())) > 1:
-            note = "This changes the namespace's other operators too. Or give this one its own."
-            steps.insert(0, comment(note))
+        if supported and (neighbours := _neighbours(cluster, csv)):
+            steps = [
+                comment("Install it in a namespace of its own. Changing this group would also"),
+                comment(f"change what {listing(neighbours, 3)} can reach:"),
+                remedy.withheld(steps[0]),
+            ]
         aim = "targets other namespaces" if targets is None else f"targets {_describe(targets)}"
         yield Cause(
             "install-mode-unsupported",
@@ -123,6 +126,15 @@ def owner_conflict(cluster: Cluster) -> Iterator[Cause]:
 def _failed(cluster: Cluster, *reasons: str) -> list[Object]:
     failed = (csv for csv in cluster.csvs if csvs.phase(csv) == "Failed")
     return [csv for csv in failed if dig(csv, "status", "reason") in reasons]
+
+
+def _neighbours(cluster: Cluster, csv: Object) -> list[str]:
+    """The namespace's other operators, less those that its group does not suit either."""
+    namespace = namespace_of(csv)
+    unsuited = [csv, *_failed(cluster, "UnsupportedOperatorGroup", "NoTargetNamespaces")]
+    scopes = [item.scope for item in cluster.by_namespace.get(namespace, ())]
+    scopes += map(cluster.scope_of, cluster.snapshot.all(olm.CSV, namespace))
+    return sorted(item.package or "" for item in {*scopes} - {*map(cluster.scope_of, unsuited)})
 
 
 def _group_of(cluster: Cluster, csv: Object) -> Object:

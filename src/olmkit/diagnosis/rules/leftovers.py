@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api import labels
+from olmkit.api.creator import created_by_olm
 from olmkit.diagnosis.cause import Cause, quote
 from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
-from olmkit.diagnosis.remedy import comment, kubectl
+from olmkit.diagnosis.remedy import comment, kubectl, withheld
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot import EVERYWHERE
 from olmkit.kube import kinds
@@ -37,25 +38,24 @@ KINDS = (
 def leftovers(cluster: Cluster) -> Iterator[Cause]:
     snapshot = cluster.snapshot
     marked = _marked(cluster)
-    needed = {
-        crd.get("name")
-        for csv in snapshot.all(olm.CSV)
-        for crd in csvs.crds(csv, "owned") + csvs.crds(csv, "required")
-    }
-    for (package, namespace), objects in sorted(marked.items()):
+    gone = {operator for operator in marked if _is_gone(cluster, *operator)}
+    # A cluster-scoped object can carry the marks of several installs, or only those of the last.
+    shared = {name for operator in marked.keys() - gone for name in marked[operator]}
+    used = set(_used(cluster))
+    for package, namespace in sorted(gone):
         remaining = [
             obj
-            for obj in objects.values()
-            if not kinds.CRD.matches(obj) or name_of(obj) not in needed
+            for name, obj in marked[package, namespace].items()
+            if name not in shared and (obj["kind"], namespace_of(obj), name_of(obj)) not in used
         ]
-        if not remaining or not _is_gone(cluster, package, namespace):
+        if not remaining:
             continue
         crds = [obj for obj in remaining if kinds.CRD.matches(obj)]
         others = [obj for obj in remaining if not kinds.CRD.matches(obj)]
         steps = [kubectl("delete", obj) for obj in others]
         if crds:
             steps.append(comment("Deleting a CRD deletes every resource of its kind:"))
-            steps += (kubectl("delete", crd) for crd in crds)
+            steps += (line for crd in crds for line in _delete_crd(crd))
         if operator := snapshot.get(olm.OPERATOR, f"{package}.{namespace}"):
             steps.append(kubectl("delete", operator))
         where = f" from namespace {namespace}" if namespace else ""
@@ -68,6 +68,29 @@ def leftovers(cluster: Cluster) -> Iterator[Cause]:
             [Scope(namespace, package)],
             "warning",
         )
+
+
+def _delete_crd(crd: Object) -> list[str]:
+    step = kubectl("delete", crd)
+    if created_by_olm(crd) is False:
+        return [comment("OLM did not create this one, so others may use it:"), withheld(step)]
+    return [step]
+
+
+def _used(cluster: Cluster) -> Iterator[tuple[str, str, str]]:
+    """The kind, namespace and name of each object that an existing CSV needs, however labelled."""
+    for csv in cluster.snapshot.all(olm.CSV):
+        for crd in csvs.crds(csv, "owned") + csvs.crds(csv, "required"):
+            yield kinds.CRD.name, EVERYWHERE, crd.get("name", "")
+        for deployment in csvs.deployments(csv):
+            service = csvs.service_name(deployment.get("name", ""))
+            yield kinds.CLUSTER_ROLE_BINDING.name, EVERYWHERE, f"{service}-system:auth-delegator"
+            yield kinds.ROLE_BINDING.name, "kube-system", f"{service}-auth-reader"
+        plan = cluster.plan_for(name_of(csv), namespace_of(csv))
+        for step in dig(plan, "status", "plan", default=()):
+            if step.get("resolving") == name_of(csv):
+                kind, name = (dig(step, "resource", key, default="") for key in ("kind", "name"))
+                yield from ((kind, at, name) for at in (EVERYWHERE, namespace_of(csv)))
 
 
 def _marked(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:

@@ -7,7 +7,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import OLM_DEPLOYMENTS, PACKAGE_API, PACKAGE_SERVER, Cluster
-from olmkit.diagnosis.remedy import command, comment, kubectl
+from olmkit.diagnosis.remedy import command, comment, kubectl, withheld
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition, condition_holds, dig, is_terminating, name_of
@@ -33,7 +33,7 @@ def stuck_terminating(cluster: Cluster) -> Iterator[Cause]:
         if dead:
             reasons.append(f"APIService {listing(map(name_of, dead))} does not answer")
             remedy.append(comment("Repair the APIService or, if its server is gone for good:"))
-            remedy += (kubectl("delete", api) for api in dead)
+            remedy += (_removal(cluster, api) for api in dead)
         if held:
             reasons.append(f"nothing removes the finalizers of its {listing(abandoned or held)}")
             remedy.append(comment("Run their operator again, or skip its cleanup:"))
@@ -58,6 +58,15 @@ def _dead_apis(cluster: Cluster, namespace: Object) -> list[Object]:
     names = [f"{version}.{group}" for group, version in _GROUP_VERSION.findall(said)]
     apis = [cluster.snapshot.get(kinds.API_SERVICE, n) or kinds.API_SERVICE.new(n) for n in names]
     return [api for api in apis if not condition_holds(api, "Available")]
+
+
+def _removal(cluster: Cluster, api: Object) -> str:
+    """An API whose Service stays is only down, and others will want it back."""
+    home = dig(api, "spec", "service", "namespace", default="")
+    is_gone = condition(api, "Available").get("reason") == "ServiceNotFound" or is_terminating(
+        cluster.snapshot.get(kinds.NAMESPACE, home) or {}
+    )
+    return kubectl("delete", api) if is_gone else withheld(kubectl("delete", api))
 
 
 def _held_resources(namespace: Object) -> list[str]:

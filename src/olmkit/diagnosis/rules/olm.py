@@ -1,12 +1,15 @@
-"""OLM's own installation and its two operators. The built-in engine has none of these parts."""
+"""OLM's own installation and its two operators, or else the built-in engine."""
 
 from collections.abc import Iterator
 
 from olmkit.api import kinds as olm
+from olmkit.api import labels
 from olmkit.diagnosis import cures, pods
 from olmkit.diagnosis.cause import Cause, listing, quote
 from olmkit.diagnosis.cluster import (
+    CHAIN,
     OLM_DEPLOYMENTS,
+    OLM_NAMESPACE,
     OPENSHIFT_OLM_NAMESPACE,
     PACKAGE_SERVER,
     Cluster,
@@ -14,11 +17,10 @@ from olmkit.diagnosis.cluster import (
 from olmkit.diagnosis.remedy import command, comment, kubectl
 from olmkit.diagnosis.rules import packageserver
 from olmkit.diagnosis.scope import CLUSTER
+from olmkit.diagnosis.snapshot import has_lapsed
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition_holds, dig, is_terminating, name_of, ref
 
-# The CRDs that every release has.
-_CORE_KINDS = (olm.CATALOG_SOURCE, olm.CSV, olm.INSTALL_PLAN, olm.OPERATOR_GROUP, olm.SUBSCRIPTION)
 _INSTALL = command("olmkit", "olm", "install")
 _ASK_OPENSHIFT = [
     comment("This OLM belongs to OpenShift, whose cluster version operator restores it:"),
@@ -34,10 +36,10 @@ def half_installed(cluster: Cluster) -> Iterator[Cause]:
         return
     present, missing = _inventory(cluster)
     leaving = [obj for obj in present if is_terminating(obj)]
-    if missing and not present:
+    if missing and not present and not any(map(snapshot.all, CHAIN)):
         message = "This cluster has no OLM."
-        yield Cause("olm-absent", missing[0], message, [], [_INSTALL], [CLUSTER], "info")
-    elif missing or leaving:
+        yield Cause("olm-absent", missing[0], message, [], [_INSTALL], [CLUSTER])
+    elif present and (missing or leaving):
         can_install = not leaving and not any(map(_is_vital, missing))
         steps = [comment("Finish the install, or run `olmkit olm uninstall`:"), _INSTALL]
         yield Cause(
@@ -63,7 +65,7 @@ def pods_unready(cluster: Cluster) -> Iterator[Cause]:
         elif trouble := pods.deployment_trouble(cluster, deployment):
             fault, evidence = f"has a pod that {trouble.fault.value}", list(trouble.evidence)
             steps, lasting_after = (
-                cures.cure(trouble, cluster.olm_namespace),
+                cures.cure(cluster, trouble, cluster.olm_namespace),
                 trouble.lasting_for_olm_after,
             )
             if dig(deployment, "metadata", "generation", default=1) > 1:
@@ -87,11 +89,27 @@ def pods_unready(cluster: Cluster) -> Iterator[Cause]:
         )
 
 
+def engine_stopped(cluster: Cluster) -> Iterator[Cause]:
+    """A sandbox's engine has no Lease: it lives as long as its API server."""
+    lease = cluster.snapshot.get(kinds.LEASE, labels.ENGINE_LEASE, OLM_NAMESPACE)
+    if cluster.is_builtin and lease and has_lapsed(lease, cluster.snapshot.now):
+        holder, renewed = (dig(lease, "spec", key) for key in ("holderIdentity", "renewTime"))
+        start = command("olmkit", "engine")
+        yield Cause(
+            "olm-engine-stopped",
+            lease,
+            "The built-in OLM has stopped, so nothing is installed, upgraded or repaired.",
+            [quote(lease, f"last renewed by {holder} at {renewed}" if holder else "released")],
+            [comment("Start it again, with the cluster's --kubeconfig or --context:"), start],
+            [CLUSTER],
+        )
+
+
 def _inventory(cluster: Cluster) -> tuple[list[Object], list[Object]]:
     """The parts of OLM that exist, and those that are known not to."""
     snapshot, namespace = cluster.snapshot, cluster.olm_namespace
     api = packageserver.api_service(cluster)
-    parts = [(kinds.CRD, kind.resource, "") for kind in _CORE_KINDS]
+    parts = [(kinds.CRD, kind.resource, "") for kind in sorted(CHAIN, key=lambda it: it.name)]
     parts += [(kinds.DEPLOYMENT, name, namespace) for name in OLM_DEPLOYMENTS]
     if not condition_holds(api, "Available"):  # some distributions run it without a CSV
         parts.append((olm.CSV, PACKAGE_SERVER, namespace))

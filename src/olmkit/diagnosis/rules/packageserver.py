@@ -105,7 +105,7 @@ def _outage(cluster: Cluster, api: Object) -> _Outage | None:
     if available.get("status") == "True":
         return None
     if deployment and (trouble := pods.deployment_trouble(cluster, deployment)):
-        reason, steps = f"its pod {trouble.fault.value}", cures.cure(trouble, namespace)
+        reason, steps = f"its pod {trouble.fault.value}", cures.cure(cluster, trouble, namespace)
         return _Outage(reason, list(trouble.evidence), steps, trouble.lasting_for_olm_after)
     if csv and _is_starting(cluster, csv, deployment):
         return None

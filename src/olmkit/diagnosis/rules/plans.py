@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
+from olmkit.api import labels
 from olmkit.diagnosis import refusals, remedy
 from olmkit.diagnosis.cause import AT_ONCE, SETTLED, SLOW, Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster, planned
@@ -12,7 +13,7 @@ from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.remedy import command, comment
 from olmkit.diagnosis.scope import Scope
 from olmkit.kube import kinds, readiness
-from olmkit.objects import Object, condition, dig, name_of, namespace_of
+from olmkit.objects import Object, annotations_of, condition, dig, name_of, namespace_of
 
 _DONE = ("Created", "Present", "WaitingForApi")
 _STORED_VERSION = re.compile(r"removes version (\S+) that is listed as a stored version")
@@ -65,37 +66,49 @@ def plan_missing(cluster: Cluster) -> Iterator[Cause]:
 
 def csv_missing(cluster: Cluster) -> Iterator[Cause]:
     for install in cluster.installs:
-        wanted = install.status("currentCSV")
+        if install.csv or not cluster.snapshot.covers(olm.CSV, install.namespace):
+            continue
+        wanted, installed = install.status("currentCSV"), install.status("installedCSV")
         plan = cluster.plan_for(wanted, install.namespace) or {}
+        phase = dig(plan, "status", "phase")
         # The snapshot's lists are not of one instant, so a plan that has only just run is no proof.
         ran = cluster.snapshot.since(condition(plan, "Installed").get("lastTransitionTime"))
-        has_run = dig(plan, "status", "phase") == "Complete" and ran > 2
-        if has_run and not install.csv and cluster.snapshot.covers(olm.CSV, install.namespace):
-            yield Cause(
-                "csv-missing",
-                install.subscription,
-                f"{wanted} was installed and then deleted, and OLM does not install it again.",
-                [quote(install.subscription, "currentCSV", wanted), quote(plan, "Complete")],
-                [remedy.kubectl("delete", plan), remedy.rewind(install.subscription, None)],
-                [install.scope],
-                lasting_after=SLOW,
-            )
+        if phase == "Complete" and ran > 2:
+            lost = wanted
+        elif _awaits_approval(plan) and installed:
+            lost = installed
+        else:
+            continue
+        is_alone = _installs(cluster, plan) == [install]
+        if lost == wanted and phase != "Complete":
+            steps = [remedy.approve(install.subscription, "--yes")]
+        else:
+            entries = [entry.get("name") for entry in cluster.channel(install).get("entries", ())]
+            can_return = install.is_manual or lost in entries or not entries
+            steps = [remedy.kubectl("delete", plan)] if is_alone else []
+            steps += remedy.install_afresh(install.subscription, lost if can_return else None)
+        yield Cause(
+            "csv-missing",
+            install.subscription,
+            f"{lost} was installed and then deleted, and OLM does not install it again by itself.",
+            [quote(olm.CSV.new(lost, install.namespace), "not found"), quote(plan, phase, wanted)],
+            steps,
+            [install.scope],
+            explains=[plan] if is_alone else (),
+            # Approving the plan that waits ends this too.
+            lasting_after=SLOW if phase == "Complete" else None,
+        )
 
 
 def approval_pending(cluster: Cluster) -> Iterator[Cause]:
     for plan in current(cluster):
-        is_waiting = dig(plan, "status", "phase") == "RequiresApproval"
         namespace = namespace_of(plan)
         absent = [
             name for name in planned(plan) if not cluster.snapshot.get(olm.CSV, name, namespace)
         ]
-        if not is_waiting or dig(plan, "spec", "approved") or not absent:
+        if not _awaits_approval(plan) or not absent:
             continue
-        manual = [
-            item
-            for item in cluster.by_namespace.get(namespace, ())
-            if item.spec("installPlanApproval") == "Manual"
-        ]
+        manual = [item for item in cluster.by_namespace.get(namespace, ()) if item.is_manual]
         is_inherited = manual and not set(manual) & set(_installs(cluster, plan))
         why = (
             f" It is Manual because {manual[0].package}'s Subscription is." if is_inherited else ""
@@ -108,7 +121,7 @@ def approval_pending(cluster: Cluster) -> Iterator[Cause]:
                 quote(plan, "RequiresApproval"),
                 *(quote(item.subscription, "installPlanApproval", "Manual") for item in manual[:3]),
             ],
-            [remedy.patch(plan, spec={"approved": True})],
+            _approval(cluster, plan),
             reach_of(cluster, plan),
             "warning",
         )
@@ -169,6 +182,30 @@ def retry(cluster: Cluster, plan: Object) -> list[str]:
         kept = [name_of(csv) for csv in line if not any(csv is doomed for doomed in pending)]
         steps.append(remedy.rewind(install.subscription, kept[0] if kept else None))
     return steps
+
+
+def _awaits_approval(plan: Object) -> bool:
+    return dig(plan, "status", "phase") == "RequiresApproval" and not dig(plan, "spec", "approved")
+
+
+def _approval(cluster: Cluster, plan: Object) -> list[str]:
+    """The steps that approve the plan for one operator, and move none that is pinned."""
+    waiting = [item for item in _installs(cluster, plan) if not item.is_settled]
+    if not waiting:
+        patch = remedy.withheld(remedy.patch(plan, spec={"approved": True}))
+        return [comment("This installs every operator in the plan, pinned or not:"), patch]
+
+    def rank(item: Install) -> tuple[bool, ...]:
+        is_dependency = labels.GENERATED_BY in annotations_of(item.subscription)
+        is_asked_about = item.scope.overlaps(cluster.scope)
+        return not is_asked_about, item.is_held_by_pin, is_dependency, item.is_manual
+
+    first = min(waiting, key=rank)
+    if first.is_held_by_pin:
+        note = f"{first.package} is pinned, so the plan can stay. This shows what it would change:"
+        return [comment(note), remedy.approve(first.subscription, "--dry-run")]
+    note = "To see first what it changes, pass --dry-run in place of --yes:"
+    return [comment(note), remedy.approve(first.subscription, "--yes")]
 
 
 def _installs(cluster: Cluster, plan: Object) -> list[Install]:

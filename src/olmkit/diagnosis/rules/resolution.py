@@ -13,7 +13,7 @@ from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote_condition, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
-from olmkit.diagnosis.remedy import command, comment, kubectl
+from olmkit.diagnosis.remedy import command, comment, kubectl, withheld
 from olmkit.diagnosis.rules.catalogs import is_serving
 from olmkit.objects import Object, name_of, namespace_of
 
@@ -108,7 +108,7 @@ def _read(cluster: Cluster, witness: Install, said: str) -> Cause | None:
             subject=newest.subscription,
             message=f"{listing(item.package for item in named)} each provide {rivalry[1]}, and a "
             "namespace can have only one provider.",
-            remedy=[kubectl("delete", newest.subscription)],
+            remedy=[_unsubscribe(newest)],
         )
     is_verdict = witness.complaint("ResolutionFailed").get("reason") == "ConstraintsNotSatisfiable"
     return replace(cause, is_guess=True, lasting_after=SETTLED if is_verdict else SLOW)
@@ -160,10 +160,16 @@ def _dependency(
         remedy=[
             comment("Add a catalog that has it, here or in the global namespace. Until then, this"),
             comment("frees the namespace's other operators:"),
-            kubectl("delete", cause.subject),
+            _unsubscribe(named[0]) if named else withheld(kubectl("delete", cause.subject)),
         ],
         explains=[item.csv for item in named if item.csv and name_of(item.csv) in bundles],
     )
+
+
+def _unsubscribe(install: Install) -> str:
+    """An operator that runs would lose its settings and its upgrades with its Subscription."""
+    step = kubectl("delete", install.subscription)
+    return withheld(step) if install.csv and csvs.phase(install.csv) == "Succeeded" else step
 
 
 def _subscriptions(install: Install) -> str:

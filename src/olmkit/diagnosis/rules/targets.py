@@ -100,7 +100,10 @@ def _missing_entry(cluster: Cluster, install: Install, refused: str | None) -> _
     catalog, offer = install.source[1], cluster.offer(install.source, package)
     is_up = install.catalog and is_serving(cluster, install.catalog)
     is_empty = refused == "source" and is_up and install.source not in cluster.offers
-    if not offer and (refused == "name" or is_empty):
+    # While a plan waits for approval OLM does not resolve, so it refuses nothing.
+    is_waiting = install.complaint("InstallPlanPending").get("reason") == "RequiresApproval"
+    is_withdrawn = is_waiting and is_up and install.source in cluster.offers
+    if not offer and (refused == "name" or is_empty or is_withdrawn):
         return _missing_package(cluster, install)
     channels = {item.get("name", ""): item for item in (offer or {}).get("channels", ())}
     if channel and channel not in channels and (offer or refused == "channel"):

@@ -97,7 +97,7 @@ def _job_cause(
     evidence, has_failed = list(trouble.evidence), condition_holds(job, "Failed")
     if has_failed:
         evidence.append(quote_condition(job, condition(job, "Failed")))
-    steps = cures.cure(trouble, namespace_of(job))
+    steps = cures.cure(cluster, trouble, namespace_of(job))
     if trouble.fault is Fault.CRASH and trouble.pod:
         steps = [
             comment("Cure what its log shows:"),

@@ -70,7 +70,7 @@ def _converted_by(cluster: Cluster, csv: Object) -> list[Object]:
 
 def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -> list[str]:
     """OLM undoes edits to a Deployment, so changes go to the Subscription or the CSV."""
-    steps, install = cures.cure(trouble, namespace_of(csv)), cluster.install_of(csv)
+    steps, install = cures.cure(cluster, trouble, namespace_of(csv)), cluster.install_of(csv)
     pod_spec = dig(deployment, "spec", "template", "spec", default={})
     config = dig(install.subscription, "spec", "config", default={}) if install else {}
     if trouble.fault is Fault.MEMORY and install:
@@ -100,7 +100,18 @@ def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -
             *dig(trouble.pod, "spec", "imagePullSecrets", default=()),
             {"name": cures.PULL_SECRET},
         ]
-        steps += [remedy.patch(account, imagePullSecrets=secrets), kubectl("delete", trouble.pod)]
+        if pod_spec.get("imagePullSecrets"):
+            # The pod then ignores its account's secrets, which other pods may be using.
+            for path, _ in _pod_specs(csv, deployment):
+                steps += [
+                    remedy.json_patch(csv, f"{path}/imagePullSecrets", secrets),
+                    remedy.reinstall(csv),
+                ]
+        else:
+            steps += [
+                remedy.patch(account, imagePullSecrets=secrets),
+                kubectl("delete", trouble.pod),
+            ]
     if trouble.fault in (Fault.IMAGE, Fault.IMAGE_NAME, Fault.ARCHITECTURE):
         for path in _image_paths(csv, deployment, trouble.container):
             steps += [
@@ -111,14 +122,20 @@ def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -
     return steps
 
 
-def _image_paths(csv: Object, deployment: Object, container: str) -> Iterator[str]:
+def _pod_specs(csv: Object, deployment: Object) -> Iterator[tuple[str, Object]]:
+    """Where the CSV describes the Deployment's pod, as a JSON pointer, and what it says."""
     for index, item in enumerate(csvs.deployments(csv)):
+        if item.get("name") == name_of(deployment):
+            path = f"/spec/install/spec/deployments/{index}/spec/template/spec"
+            yield path, dig(item, "spec", "template", "spec", default={})
+
+
+def _image_paths(csv: Object, deployment: Object, container: str) -> Iterator[str]:
+    for path, spec in _pod_specs(csv, deployment):
         for field in ("initContainers", "containers"):
-            listed = dig(item, "spec", "template", "spec", field, default=())
-            for position, found in enumerate(listed):
-                if (item.get("name"), found.get("name")) == (name_of(deployment), container):
-                    template = f"/spec/install/spec/deployments/{index}/spec/template"
-                    yield f"{template}/spec/{field}/{position}/image"
+            for position, found in enumerate(spec.get(field, ())):
+                if found.get("name") == container:
+                    yield f"{path}/{field}/{position}/image"
 
 
 def _larger(limit: str) -> str:

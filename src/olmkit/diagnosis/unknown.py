@@ -1,0 +1,150 @@
+"""The reasons why finding no cause does not show that anything is healthy."""
+
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+
+from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
+from olmkit.diagnosis.cause import Cause, listing
+from olmkit.diagnosis.cluster import CHAIN, PACKAGE_SERVER, Cluster
+from olmkit.diagnosis.remedy import command, comment
+from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.snapshot import EVERYWHERE, Snapshot
+from olmkit.findings import Finding
+from olmkit.kube import kinds
+from olmkit.objects import Kind, name_of, namespace_of, ref
+
+IDS = ("olm-absent", "cluster-unreadable", "namespace-not-found", "operator-not-found")
+"""An error with one of these ids makes the verdict "unknown"."""
+
+
+def reasons(cluster: Cluster, causes: Sequence[Cause]) -> Iterator[Finding]:
+    """Errors for what doctor needed to see and could not, or was asked about and did not find."""
+    scope, snapshot = cluster.scope, cluster.snapshot
+    if scope.olm or any(cause.id == "olm-absent" for cause in causes):
+        return
+    is_found = any(scope.overlaps(found) for found in _operators(cluster, causes))
+    if scope.namespace and _is_absent(snapshot, scope.namespace):
+        yield _no_namespace(snapshot, scope.namespace)
+    elif unread := _unread(cluster, is_found=is_found) or _unread_while_stuck(cluster, causes):
+        yield _unreadable(cluster, unread)
+    elif scope.package and not is_found:
+        yield _no_operator(cluster, causes)
+
+
+def _operators(cluster: Cluster, causes: Sequence[Cause]) -> list[Scope]:
+    """Those that are installed, or have left a cause behind."""
+    found = [install.scope for install in cluster.installs]
+    found += map(cluster.scope_of, cluster.csvs)
+    found += (scope for cause in causes for scope in cause.reach if scope.package)
+    if cluster.snapshot.get(olm.CSV, PACKAGE_SERVER, cluster.olm_namespace):
+        found.append(Scope(cluster.olm_namespace, PACKAGE_SERVER))
+    return found
+
+
+def _is_absent(snapshot: Snapshot, namespace: str) -> bool:
+    if snapshot.get(kinds.NAMESPACE, namespace):
+        return False
+    if any(namespace_of(obj) == namespace for obj in snapshot.everything()):
+        return False
+    # Any namespace can be listed by a user with cluster-wide rights, so that proves nothing.
+    # Rights in this namespace alone come from a RoleBinding in it.
+    return snapshot.covers(kinds.NAMESPACE, namespace) or snapshot.covers(olm.SUBSCRIPTION)
+
+
+def _unread(cluster: Cluster, *, is_found: bool) -> list[tuple[Kind, str]]:
+    """The kinds of OLM that are not known in the scope, each with its namespace."""
+    scope, snapshot = cluster.scope, cluster.snapshot
+    if snapshot.is_inferred:
+        return _missing_from_dump(cluster)
+    spaces = {scope.namespace or snapshot.namespace or EVERYWHERE}
+    if is_found and scope.package:
+        spaces = {item.namespace or "" for item in _operators(cluster, ()) if scope.overlaps(item)}
+    return [(kind, at) for at in sorted(spaces) for kind in CHAIN if not snapshot.covers(kind, at)]
+
+
+def _missing_from_dump(cluster: Cluster) -> list[tuple[Kind, str]]:
+    """Subscriptions and CSVs are enough to show that operators run, and a dump needs no more."""
+    snapshot, namespace = cluster.snapshot, cluster.scope.namespace
+    where = namespace or EVERYWHERE
+    unread = [
+        (olm.CSV, install.namespace)
+        for install in cluster.installs
+        if install.scope.overlaps(cluster.scope) and not snapshot.covers(olm.CSV, install.namespace)
+    ]
+    # Every plan has a Subscription, and whoever dumps OperatorGroups asks for Subscriptions too.
+    has_none = snapshot.all(olm.OPERATOR_GROUP, namespace) and not snapshot.all(olm.INSTALL_PLAN)
+    if not (
+        snapshot.covers(olm.SUBSCRIPTION, where)
+        or snapshot.all(olm.SUBSCRIPTION, namespace)
+        or (has_none and snapshot.all(olm.CSV))
+    ):
+        unread.append((olm.SUBSCRIPTION, where))
+    return unread
+
+
+def _unread_while_stuck(cluster: Cluster, causes: Sequence[Cause]) -> list[tuple[Kind, str]]:
+    """What could hold up an operator that does not run, and for no reason that was seen."""
+    unread = []
+    for cause in (cause for cause in causes if cause.id == "install-in-progress"):
+        is_installing = olm.CSV.matches(cause.subject) and csvs.phase(cause.subject) != "Pending"
+        needed = (kinds.DEPLOYMENT, kinds.POD) if is_installing else CHAIN
+        at = namespace_of(cause.subject)
+        unread += [(kind, at) for kind in needed if not cluster.snapshot.covers(kind, at)]
+    return unread
+
+
+def _unreadable(cluster: Cluster, unread: list[tuple[Kind, str]]) -> Finding:
+    snapshot = cluster.snapshot
+    why = {(gap.what, gap.namespace): gap.why for gap in snapshot.gaps}
+    spaces = list(dict.fromkeys(at for _, at in unread))
+    where = "all namespaces" if EVERYWHERE in spaces else f"namespace {listing(spaces)}"
+    remedy = [comment("Run doctor with permission to list these, or on a dump that has them.")]
+    readable = sorted(at for what, at in snapshot.listed if what == olm.SUBSCRIPTION.resource)
+    if EVERYWHERE in spaces and readable and not snapshot.is_inferred:
+        remedy.append(comment(f"Or ask only about what could be read, with -n {readable[0]}"))
+    evidence = (
+        f"{kind.resource}: {why.get((kind.resource, at), 'not in the dump')}" for kind, at in unread
+    )
+    return Finding(
+        "cluster-unreadable",
+        "error",
+        f"Doctor could not see the {listing(kind.plural for kind, _ in unread)} of {where}, so it "
+        "cannot tell whether the operators there are healthy.",
+        evidence=list(dict.fromkeys(evidence)),
+        remedy="\n".join(remedy),
+    )
+
+
+def _no_namespace(snapshot: Snapshot, name: str) -> Finding:
+    is_sure = snapshot.covers(kinds.NAMESPACE, name) or snapshot.is_inferred
+    state = "does not exist" if is_sure else "holds nothing that doctor can see, and may not exist"
+    known = {namespace_of(obj) for obj in snapshot.everything()}
+    known.update(map(name_of, snapshot.all(kinds.NAMESPACE)))
+    return Finding(
+        "namespace-not-found",
+        "error",
+        f"Namespace {name} {state}.{_suggestion(name, known)}",
+        ref(kinds.NAMESPACE.new(name)),
+        remedy=command("kubectl", "get", "namespaces"),
+    )
+
+
+def _no_operator(cluster: Cluster, causes: Sequence[Cause]) -> Finding:
+    package, namespace = cluster.scope.package or "", cluster.scope.namespace
+    where = f"namespace {namespace}" if namespace else "any namespace"
+    others = _operators(cluster, causes)
+    if homes := listing(item.namespace or "" for item in others if item.package == package):
+        hint = f" It is in {homes}."
+    else:
+        hint = _suggestion(package, {item.package or "" for item in others})
+    return Finding(
+        "operator-not-found",
+        "error",
+        f"There is no Subscription or CSV of package {package} in {where}.{hint}",
+        remedy=command("kubectl", "get", olm.SUBSCRIPTION.resource, "--all-namespaces"),
+    )
+
+
+def _suggestion(name: str, known: set[str]) -> str:
+    return "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, n=1))
