@@ -1,11 +1,13 @@
 """Install, upgrade and status. No OLM runs on a sandbox, so `succeed` plays its part."""
 
 import asyncio
+import shlex
 from dataclasses import replace
 from math import inf
 
 import pytest
 
+from olmkit.api import csv
 from olmkit.api import kinds as olm
 from olmkit.engine.lease import Lease
 from olmkit.engine.setup import install_api
@@ -146,6 +148,76 @@ async def test_upgrade_drops_what_the_release_dropped_and_nothing_else(client, o
     assert await client.get(kinds.NETWORK_POLICY, "packageserver", "olm") is None
     assert await client.get(kinds.CONFIG_MAP, "retired", "olm") is None
     assert await client.get(olm.CSV, "widget.v1", "operators") == operator
+
+
+@pytest.mark.parametrize("installer", ["olmkit", "operator-sdk"])
+async def test_upgrades_keep_others_changes_to_resources_and_scheduling(client, options, installer):
+    if installer == "olmkit":
+        await install(client, options(OLD))
+    else:
+        await create_as_operator_sdk(client, OLD)
+    resources, nodes = {"requests": {"memory": "700Mi"}}, {"role": "infra"}
+    workloads = {
+        (kinds.DEPLOYMENT, "olm-operator"): "/spec/template/spec",
+        (olm.CSV, "packageserver"): "/spec/install/spec/deployments/0/spec/template/spec",
+    }
+    for address, pod in workloads.items():
+        patch = [
+            {"op": "add", "path": f"{pod}/containers/0/resources", "value": resources},
+            {"op": "add", "path": f"{pod}/nodeSelector", "value": nodes},
+        ]
+        await client.using(manager="kubectl-replace").patch(*address, "olm", patch=patch)
+
+    def release(version, memory):
+        stock = [obj for obj in releases.objects(version) if "spec" in obj]
+        for obj in stock:
+            for item in csv.deployments(obj) or [obj]:
+                for each in csv.containers(item):
+                    each["resources"] = {"requests": {"memory": memory}}
+        return options(version, more=stock)
+
+    for version, memory in ((NEW, "80Mi"), (NEW, "80Mi"), ("0.32.0", "90Mi")):
+        await upgrade(client, release(version, memory))
+        for address in workloads:
+            obj = await client.get(*address, "olm")
+            pod = (csv.deployments(obj) or [obj])[0]["spec"]["template"]["spec"]
+            assert (pod["containers"][0]["resources"], pod["nodeSelector"]) == (resources, nodes)
+            assert pod["containers"][0]["image"].endswith(version)
+        [untouched] = csv.containers(await client.get(kinds.DEPLOYMENT, "catalog-operator", "olm"))
+        # Another installer's values may be the user's, as Helm's are.
+        expected = memory if installer == "olmkit" else "8Mi"
+        assert untouched["resources"]["requests"]["memory"] == expected
+
+
+@pytest.mark.parametrize("kind", [kinds.DEPLOYMENT, kinds.NETWORK_POLICY])
+async def test_others_traffic_is_changed_only_on_request(client, options, kind):
+    is_policy = kind == kinds.NETWORK_POLICY
+    spec = {"podSelector": {}} if is_policy else builders.deployment("shop")["spec"]
+    await client.create(
+        kind.new("shop", "operators", spec=spec | ({} if is_policy else {"replicas": 0}))
+    )
+    spec = {"podSelector": {}, "ingress": [{}], "egress": [{}]}
+    more = [kinds.NETWORK_POLICY.new("default-allow-all", "operators", spec=spec)]
+    try:
+        finding = await refusal(install(client, options(more=more)))
+        assert finding.id == "olm-namespace-shared"
+        assert f"this reaches {kind.name}/operators/shop" in finding.evidence
+        assert (await status(client)).state == "absent"
+        outcome = await install(client, options(more=more, ignore=[finding.id]))
+        assert [each.ignored for each in outcome.findings] == [True]
+        assert await client.get(kinds.NETWORK_POLICY, "default-allow-all", "operators")
+        await upgrade(client, options("0.32.0", more=more))  # it has the same policy
+    finally:
+        await client.delete(kind, "shop", "operators")
+
+
+async def test_a_remedy_names_the_users_release_and_cluster(target, client, options):
+    await install(client, options(OLD))
+    flags = "--manifests", options(NEW).manifests, "--no-wait", "--kubeconfig", target.kubeconfig
+    [finding] = olmkit_json("olm", "install", *flags, expect=1)["findings"]
+    command = finding["remedy"].splitlines()[0].partition(": olmkit ")[2]
+    olmkit(*shlex.split(command))
+    assert str((await status(client)).version) == NEW
 
 
 async def test_a_crd_that_a_release_dropped_stays_until_uninstall(client, options):

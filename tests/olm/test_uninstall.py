@@ -10,7 +10,7 @@ from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, watching
-from olmkit.objects import dig, is_terminating, labels_of
+from olmkit.objects import Kind, dig, is_terminating, labels_of, ref
 from olmkit.olm import inventory
 from olmkit.olm.install import Options, install, upgrade
 from olmkit.olm.status import status
@@ -82,6 +82,27 @@ async def test_it_asks_first_and_then_takes_only_what_it_listed(proxy, client, n
     assert await client.list(WIDGET) == [elsewhere]
     assert await client.get(kinds.VALIDATING_WEBHOOKS, "unrelated")
     assert "olm.operatorgroup.uid/1" not in labels_of(await client.get(kinds.NAMESPACE, namespace))
+
+
+async def test_every_kind_of_data_in_its_namespaces_stops_it(client, options):
+    await install(client, options())
+    assert (await uninstall(client, dry_run=True)).lost == ()
+    node = (await client.list(kinds.NODE))[0]["metadata"]
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node["name"], "uid": node["uid"]}
+    theirs = [
+        kinds.SERVICE_ACCOUNT.new("theirs", "olm"),
+        kinds.ROLE.new("theirs", "operators"),
+        kinds.NETWORK_POLICY.new("theirs", "olm", spec={"podSelector": {}}),
+        kinds.CONFIG_MAP.new("theirs", "olm", metadata={"ownerReferences": [owner]}),
+        Kind("v1", "ResourceQuota", "resourcequotas").new("theirs", "olm"),
+        Kind("v1", "LimitRange", "limitranges").new("theirs", "operators"),
+        olm.CATALOG_SOURCE.new("theirs", "olm"),
+    ]
+    for obj in theirs:
+        await client.apply(obj)
+    with pytest.raises(OlmkitError) as refused:
+        await uninstall(client)
+    assert list(refused.value.findings[0].evidence) == sorted(map(ref, theirs))
 
 
 async def test_a_running_operator_cleans_up_after_its_operands_first(client, options):

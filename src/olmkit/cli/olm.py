@@ -1,30 +1,43 @@
 """`olmkit olm`: install, upgrade, status and uninstall."""
 
+import re
+import shlex
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from olmkit.cli import output, progress
-from olmkit.cli.options import cluster_options, examples, output_option, together
-from olmkit.findings import has_errors
+from olmkit.cli import output, progress, remedies
+from olmkit.cli.options import (
+    as_mapping,
+    cluster_options,
+    examples,
+    ignore_option,
+    output_option,
+    together,
+)
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding, has_errors
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
     from olmkit.olm.install import Options, Outcome
+    from olmkit.olm.status import Status
+    from olmkit.olm.uninstall import Removal
 
-T = TypeVar("T")
+T = TypeVar("T", "Outcome", "Status", "Removal")
 
 
 def _mirrors(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> Any:
-    mirrors = {}
+    mirrors = []
     for pair in pairs:
         start, _sign, mirror = (part.rstrip("/") for part in pair.partition("="))
         if not start or not mirror or "://" in pair or len(pair.split()) > 1:
             raise click.BadParameter(f"{pair!r} is not FROM=TO, as in quay.io=registry.local:5000")
-        mirrors[start] = mirror
-    return mirrors or None
+        mirrors.append((start, mirror))
+    return as_mapping(mirrors) or None
 
 
 _common = together(
@@ -50,6 +63,7 @@ _release = together(
         help="Whether to have OperatorHub's catalog. Remembered.",
     ),
     click.option("--no-wait", is_flag=True, help="Return once everything is applied."),
+    ignore_option("Go on in spite of the refusal with this id."),
     _dry_run,
 )
 
@@ -73,7 +87,9 @@ def install(kubeconfig: str | None, context: str | None, output_format: str, **f
     from olmkit.olm.install import install
 
     options = _options(**flags)
-    _show(_run(kubeconfig, context, lambda client: install(client, options)), output_format)
+    _show(
+        _run(kubeconfig, context, lambda client: install(client, options), options), output_format
+    )
 
 
 @olm.command(epilog=examples("olmkit olm upgrade --dry-run", "olmkit olm upgrade --version latest"))
@@ -95,6 +111,7 @@ def upgrade(
         kubeconfig,
         context,
         lambda client: upgrade(client, options, allow_downgrade=allow_downgrade),
+        options,
     )
     _show(outcome, output_format)
 
@@ -167,15 +184,47 @@ def _options(no_wait: bool, **flags: Any) -> "Options":
 
 
 def _run(
-    kubeconfig: str | None, context: str | None, operation: Callable[["Client"], Awaitable[T]]
+    kubeconfig: str | None,
+    context: str | None,
+    operation: Callable[["Client"], Awaitable[T]],
+    options: "Options | None" = None,
 ) -> T:
+    """Its findings' remedies, raised or returned, name the user's cluster and release."""
     from olmkit.kube.client import connect
 
     async def connected() -> T:
         async with connect(kubeconfig, context) as client:
             return await operation(client)
 
-    return progress.run(connected())
+    def completed(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+        if options:
+            findings = (replace(it, remedy=_with_source(it.remedy, options)) for it in findings)
+        return tuple(remedies.aimed(findings, kubeconfig, context))
+
+    try:
+        result = progress.run(connected())
+    except OlmkitError as error:
+        error.findings = completed(error.findings)
+        raise
+    return replace(result, findings=completed(result.findings))
+
+
+def _with_source(remedy: str, options: "Options") -> str:
+    """Repeat the flags that chose the release on each `olm install` or `upgrade` in a remedy."""
+    from olmkit.olm.source import quotable
+
+    flags = [("--manifests", quotable(options.manifests))] if options.manifests else []
+    flags += (("--image-mirror", "=".join(it)) for it in (options.image_mirrors or {}).items())
+    flags += (("--ignore", id_) for id_ in options.ignore)
+    words = [word for flag in flags for word in flag]
+    words += [] if options.wait else ["--no-wait"]
+    catalog = {True: ["--default-catalog"], False: ["--no-default-catalog"], None: []}
+
+    def complete(command: re.Match[str]) -> str:
+        choice = [] if "default-catalog" in command[0] else catalog[options.default_catalog]
+        return f"{command[0]} {shlex.join(words + choice)}".rstrip()
+
+    return re.sub(r"olmkit olm (?:install|upgrade)\b[^`\n]*", complete, remedy)
 
 
 def _show(outcome: "Outcome", output_format: str) -> None:
@@ -186,6 +235,7 @@ def _show(outcome: "Outcome", output_format: str) -> None:
         output.echo("This cluster has the built-in OLM, so there is nothing to install.")
         return
     counts = Counter(change.action for change in outcome.changes)
+    output.print_findings(outcome.findings)
     if outcome.dry_run:
         if outcome.changes:
             rows = ((change.action, change.item.ref) for change in outcome.changes)
@@ -193,7 +243,6 @@ def _show(outcome: "Outcome", output_format: str) -> None:
         summary = ", ".join(f"{action} {count}" for action, count in counts.items())
         output.echo(f"{_named(outcome.version)} would {summary or 'change nothing'} (dry run).")
         return
-    output.print_findings(outcome.findings)
     summary = ", ".join(f"{count} {action}d" for action, count in counts.items())
     state = output.style("healthy", "good") if outcome.state == "healthy" else "applied"
     origin = (

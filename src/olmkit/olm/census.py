@@ -6,7 +6,7 @@ from olmkit.api import kinds as olm
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client, selecting
 from olmkit.kube.errors import ApiError
-from olmkit.objects import Kind, Object
+from olmkit.objects import Kind, Object, dig
 from olmkit.olm.footprint import ACCESS_KINDS, BACKED_KINDS, UNREADABLE, Footprint, Found
 from olmkit.olm.installation import Installation
 from olmkit.olm.inventory import Item
@@ -24,14 +24,8 @@ _ANYWHERE = (
     Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
 )
 _FROM_BUNDLES = ("PodMonitor", "PrometheusRule", "ServiceMonitor", "VerticalPodAutoscaler")
-_WORKLOADS = (
-    kinds.DAEMON_SET,
-    kinds.REPLICA_SET,
-    kinds.STATEFUL_SET,
-    Kind("batch/v1", "CronJob", "cronjobs"),
-    Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
-    Kind("v1", "ReplicationController", "replicationcontrollers"),
-)
+# These hold nobody's data: they record what happened, or who is the leader now.
+_TRANSIENT = ("Event", "Lease")
 _CONVERSION_PATIENCE = 2  # a dead conversion webhook looks like a fault that may pass
 
 
@@ -44,10 +38,13 @@ async def take_census(client: Client, installation: Installation) -> Footprint:
     crds = [crd for crd in all_crds if crd["spec"]["group"] != olm.GROUP]
     stored = [kind for crd in crds for kind in crd_upgrade.served_kinds(crd)[:1] if kind.namespaced]
     homes = installation.namespaces
+    defined = {crd["spec"]["group"] for crd in all_crds}
+    built_in = await _other_kinds(client, defined) if homes else []
     others = await tasks.gather(
         *(_list(client, kind) for kind in _ANYWHERE),
         *(_list(client, kind) for kind in stored if kind.name in _FROM_BUNDLES),
-        *(_list(client, kind, home) for kind in _WORKLOADS for home in homes),
+        *(_list_stored(client, kind, home) for kind in built_in for home in homes),
+        *(_list(client, olm.CATALOG_SOURCE, home) for home in homes),
     )
     custom = await tasks.gather(
         *(_list_custom(client, kind, home) for kind in stored for home in homes)
@@ -60,6 +57,40 @@ async def take_census(client: Client, installation: Installation) -> Footprint:
         custom=[found for listing in custom for found in listing],
         others=[found for listing in others for found in listing],
     )
+
+
+async def _other_kinds(client: Client, defined: set[str]) -> list[Kind]:
+    """Every other namespaced kind that the cluster serves, outside the `defined` groups."""
+
+    async def discover(api_version: str) -> list[Kind]:
+        try:
+            return await client.using(patience=0).discover(api_version)
+        except ApiError as error:
+            # Kubernetes cannot delete the objects of an aggregated API that is down either.
+            return [] if error.status == 503 else await client.discover(api_version)
+
+    groups = (await client.request("GET", "/apis"))["groups"]
+    versions = [
+        version["groupVersion"]
+        for group in groups
+        if group["name"] not in {*defined, olm.PACKAGE_MANIFEST.group}
+        for version in reversed(group["versions"])
+    ]
+    listings = await tasks.gather(*map(discover, ["v1", *versions]))
+    served = {kind.resource: kind for listing in listings for kind in listing if kind.namespaced}
+    known = {kind.resource for kind in _ANYWHERE}
+    return [it for name, it in served.items() if name not in known and it.name not in _TRANSIENT]
+
+
+async def _list_stored(client: Client, kind: Kind, namespace: str) -> list[Found]:
+    """Some kinds can only be posted, and others, such as metrics, are computed and have no UID."""
+    try:
+        found = await _list(client, kind, namespace)
+    except ApiError as error:
+        if error.status not in (404, 405):
+            raise
+        return []
+    return [(kind, obj) for kind, obj in found if dig(obj, "metadata", "uid")]
 
 
 async def _list_olm(

@@ -53,7 +53,7 @@ class Footprint:
     custom: list[Found]
     """The resources of those CRDs in the namespaces that go."""
     others: list[Found]
-    """Objects of the built-in kinds, and of those that bundles hold."""
+    """What OLM makes in any namespace, and everything else in the namespaces that go."""
 
     @cached_property
     def namespaces(self) -> list[str]:
@@ -146,10 +146,20 @@ class Footprint:
     def lost_objects(self) -> list[str]:
         """Other people's workloads and data in the namespaces that go, and what points at them."""
         released = {item.ref for item in self.installation.owned}
+        inside = [
+            found
+            for found in self.others + self.custom
+            if namespace_of(found[1]) in self.namespaces
+        ]
+        present = {kind.name for kind, _ in inside}
+        services = {
+            (namespace_of(obj), name_of(obj)) for kind, obj in inside if kind == kinds.SERVICE
+        }
         residents = [
             obj
-            for kind, obj in self.others + self.custom
-            if namespace_of(obj) in self.namespaces and _is_someones(kind, obj)
+            for kind, obj in inside
+            if _is_someones(kind, obj, present)
+            and not (kind.name == "Endpoints" and (namespace_of(obj), name_of(obj)) in services)
         ]
         pointing = [obj for kind, obj in self.backed if not _is_made_by_olm(kind, obj)]
         return sorted({ref(obj) for obj in residents + pointing} - released)
@@ -209,9 +219,14 @@ def _is_made_by_olm(kind: Kind, obj: Object) -> bool:
     return kind in BACKED_KINDS + ACCESS_KINDS and (owned or marks.get(labels.MANAGED) == "true")
 
 
-def _is_someones(kind: Kind, obj: Object) -> bool:
-    """Whether it is worth a question. What has an owner is covered by the one about its owner."""
-    derived = dig(obj, "metadata", "ownerReferences") or is_terminating(obj)
+def _is_someones(kind: Kind, obj: Object, present: set[str]) -> bool:
+    """Whether it is worth a question. `present` names the kinds in the namespaces that go.
+
+    What has an owner there is covered by the question about its owner.
+    """
+    owners = dig(obj, "metadata", "ownerReferences", default=())
+    derived = any(it["kind"] in present or group_of(it["apiVersion"]) == olm.GROUP for it in owners)
     token = dig(obj, "metadata", "annotations", "kubernetes.io/service-account.name")
-    minor = kind in (*ACCESS_KINDS, kinds.NETWORK_POLICY) or name_of(obj) in _FURNITURE
-    return not (derived or token or minor)
+    is_default = kind == kinds.SERVICE_ACCOUNT and name_of(obj) == "default"
+    furniture = is_default or name_of(obj) in _FURNITURE or _is_made_by_olm(kind, obj)
+    return not (derived or token or furniture or is_terminating(obj))

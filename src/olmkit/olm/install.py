@@ -1,7 +1,7 @@
 """`olmkit olm install` and `upgrade`: one way to a release, behind different guards."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,11 +9,11 @@ from olmkit import events
 from olmkit.api import crd_upgrade
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import Finding
+from olmkit.findings import Finding, has_errors, ignoring
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Object, is_terminating, name_of, namespace_of
-from olmkit.olm import inventory, plan, preflight, record, removal, rollout, waits
+from olmkit.olm import inventory, neighbours, plan, preflight, record, removal, rollout, waits
 from olmkit.olm.default_catalog import check_default_catalog
 from olmkit.olm.installation import Installation, Provider, State
 from olmkit.olm.inventory import Item
@@ -34,6 +34,8 @@ class Options:
     default_catalog: bool | None = None
     """None keeps the choice of the last run."""
     namespace: str | None = None
+    ignore: Collection[str] = ()
+    """The ids of refusals to accept."""
     dry_run: bool = False
     wait: bool = True
     timeout: float = 120
@@ -80,7 +82,9 @@ async def install(client: Client, options: Options) -> Outcome:
         if mismatch := preflight.version_mismatch(installation, release.version):
             raise OlmkitError.of(mismatch)
         adopt = installation.state != "healthy" or bool(options.image_mirrors)
-        return await _converge(client, installation, release, options, deadline, adopt=adopt)
+        return await _converge(
+            client, installation, release, options, deadline, adopt=adopt, repair=True
+        )
 
 
 async def upgrade(client: Client, options: Options, *, allow_downgrade: bool = False) -> Outcome:
@@ -126,6 +130,7 @@ async def _converge(
     deadline: Deadline,
     *,
     adopt: bool,
+    repair: bool = False,
 ) -> Outcome:
     preflight.refuse_other_namespace(installation, release, options.namespace)
     intent = _intent(installation, release, options)
@@ -133,10 +138,16 @@ async def _converge(
     unseen = manifests.keys() - inventory.known(installation.namespace)
     installation = replace(installation, namespace=release.namespace)
     installation = installation.seeing(unseen, await look(client, unseen))
-    changes = plan.plan(installation, manifests, adopt=adopt)
+    changes = plan.plan(installation, manifests, adopt=adopt, repair=repair, manager=client.manager)
     outcome = Outcome(release.version, installation.version, installation.state, tuple(changes))
     if changes:
         await preflight.check_changes(client, changes)
+        shared = ignoring(await neighbours.check(client, installation, changes), options.ignore)
+        if has_errors(shared):
+            raise OlmkitError("nothing was changed", findings=shared)
+        outcome = replace(outcome, findings=tuple(shared))
+        for setting in (setting for change in changes for setting in change.kept):
+            events.note(f"Keeping {setting}, which differs from the release's.")
         for name in installation.shared_namespaces:
             events.note(f"Namespace {name} did not come with OLM, but gets the release's objects.")
     if options.dry_run:
@@ -154,7 +165,7 @@ async def _converge(
     if installation.state != "healthy":
         installation = await rollout.until_healthy(client, installation, deadline)
     findings = await check_default_catalog(client, installation)
-    return replace(outcome, state=installation.state, findings=tuple(findings))
+    return replace(outcome, state=installation.state, findings=(*outcome.findings, *findings))
 
 
 def _intent(installation: Installation, release: Release, options: Options) -> record.Record:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from olmkit.api import csv, labels
 from olmkit.api import kinds as olm
+from olmkit.diagnosis.snapshot import has_lapsed
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Kind, Object, annotations_of, dig, labels_of, name_of
 from olmkit.olm import inventory, ownership
@@ -18,9 +19,6 @@ from olmkit.semver import Version
 
 State = Literal["absent", "partial", "unhealthy", "healthy"]
 Provider = Literal["upstream", "platform", "built-in"]
-
-# Many times the Lease's own duration, since two machines' clocks are compared.
-_LAPSED_SECONDS = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +148,8 @@ class Installation:
             return f"is not yet that of v{self.intent.version}"
         if self.intent and item in self.intent.dropped:
             return f"is not part of v{self.intent.version}"
-        if item == inventory.ENGINE_LEASE and self.provider == "built-in" and _has_lapsed(live):
+        is_engines = item == inventory.ENGINE_LEASE and self.provider == "built-in"
+        if is_engines and has_lapsed(live, datetime.now(UTC)):
             return "is held by no engine: run `olmkit engine`"
         if item.kind == kinds.DEPLOYMENT:
             if dig(live, "spec", "replicas") == 0:
@@ -166,13 +165,6 @@ class Installation:
         looked_at = set(items)
         others = {item: obj for item, obj in self.found.items() if item not in looked_at}
         return Installation(self.namespace, self.record, {**others, **objects})
-
-
-def _has_lapsed(lease: Object) -> bool:
-    renewed = dig(lease, "spec", "renewTime")
-    if not renewed or not dig(lease, "spec", "holderIdentity"):
-        return True
-    return (datetime.now(UTC) - datetime.fromisoformat(renewed)).total_seconds() > _LAPSED_SECONDS
 
 
 def _images(deployment: Object) -> list[str | None]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from olmkit.api import kinds as olm
+from olmkit.api import labels
 from olmkit.kube import kinds
 from olmkit.objects import Kind
 from olmkit.semver import Version
@@ -96,7 +97,7 @@ def generated(namespace: str) -> list[Item]:
     ]
 
 
-ENGINE_LEASE = Item(kinds.LEASE, "olmkit-engine", DEFAULT_NAMESPACE)
+ENGINE_LEASE = Item(kinds.LEASE, labels.ENGINE_LEASE, DEFAULT_NAMESPACE)
 """Held by `olmkit engine`. A sandbox's engine has none: it lives as long as its API server."""
 
 REMNANTS = (

@@ -9,8 +9,8 @@ import msgspec
 
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
-from olmkit.objects import Object, annotations_of
-from olmkit.olm import inventory
+from olmkit.objects import Object, annotations_of, dig
+from olmkit.olm import inventory, tuning
 from olmkit.olm.installation import Installation
 from olmkit.olm.inventory import DIGEST, Item
 
@@ -26,6 +26,15 @@ class Change:
     item: Item
     wanted: Object | None = None
     live: Object | None = None
+    kept: tuple[str, ...] = ()
+    """The settings in which `wanted` has someone's value in place of the release's."""
+
+    @property
+    def keeps_spec(self) -> bool:
+        """Whether it is an update that leaves the object's spec as it is."""
+        live, wanted = (dig(obj, "spec") for obj in (self.live, self.wanted))
+        is_whole = set(live or ()) <= {*(wanted or ()), "policyTypes"}
+        return self.action == "update" and _contains(live, wanted) and is_whole
 
 
 def digest(manifest: Object) -> str:
@@ -33,16 +42,31 @@ def digest(manifest: Object) -> str:
 
 
 def plan(
-    installation: Installation, manifests: Mapping[Item, Object], *, adopt: bool
+    installation: Installation,
+    manifests: Mapping[Item, Object],
+    *,
+    adopt: bool,
+    repair: bool,
+    manager: str,
 ) -> list[Change]:
-    """Unless `adopt` is set, objects that another tool made stay as it left them."""
+    """Unless `adopt` is set, objects that another tool made stay as it left them.
+
+    Others' changes to resources and scheduling stay, except where `repair` finds that the workload
+    has this very release and does not run.
+    """
     changes = []
+    unready = {part.item for part in installation.parts if part.pending}
     for item, manifest in manifests.items():
         live = installation.found.get(item)
         if live is None:
-            changes.append(Change("create", item, _stamped(manifest, item)))
-        elif _needs_update(installation, item, manifest, adopt=adopt):
-            changes.append(Change("update", item, _stamped(manifest, item), live))
+            changes.append(Change("create", item, _stamped(manifest, item, {})))
+            continue
+        is_broken = item in unready and annotations_of(live).get(DIGEST) == item.digest
+        kept = {} if repair and is_broken else tuning.changed(live, manifest, manager)
+        if _needs_update(installation, item, tuning.applied(manifest, kept), adopt=adopt):
+            changes.append(
+                Change("update", item, _stamped(manifest, item, kept), live, tuple(kept))
+            )
     for item in _dropped(installation, manifests):
         if item.kind not in _CONTAINERS:
             changes.append(Change("delete", item, live=installation.found[item]))
@@ -111,6 +135,7 @@ def _dropped(installation: Installation, manifests: Mapping[Item, Object]) -> It
     return (item for item in installation.owned if item.ref not in needed)
 
 
-def _stamped(manifest: Object, item: Item) -> Object:
-    annotations = annotations_of(manifest) | {DIGEST: item.digest}
-    return manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}}
+def _stamped(manifest: Object, item: Item, kept: dict[str, Any]) -> Object:
+    annotations = annotations_of(manifest) | {DIGEST: item.digest} | tuning.annotation(manifest)
+    metadata = manifest["metadata"] | {"annotations": annotations}
+    return tuning.applied(manifest, kept) | {"metadata": metadata}

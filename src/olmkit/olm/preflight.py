@@ -56,7 +56,7 @@ def version_mismatch(installation: Installation, expected: Version | None) -> Fi
         "error",
         f"the cluster has OLM v{others[-1]}, not v{expected}",
         remedy=f"To replace it: olmkit olm upgrade --version v{expected}{flag}\n"
-        f"To go on with it, pass --version v{others[-1]}",
+        f"To go on with it, name that release in place of v{expected}: --version v{others[-1]}",
     )
 
 

@@ -46,6 +46,12 @@ async def load_release(
     return release
 
 
+def quotable(manifests: str | os.PathLike[str]) -> str:
+    """The folder or URL for a remedy. A URL that may hold credentials becomes the word URL."""
+    text = os.fspath(manifests)
+    return "URL" if "://" in text and ("@" in text or "?" in text) else text
+
+
 async def _published(version: Version | None, deadline: Deadline) -> Release:
     base = _url(os.environ.get("OLMKIT_OLM_RELEASES") or RELEASES)
     if version is None:
