@@ -40,8 +40,9 @@ async def world(client):
 
 
 @pytest.fixture
-async def pulling_world(client, registry):
-    """Its engine trusts the registry, but has the password only from a Secret."""
+async def pulling_world(client, registry, monkeypatch):
+    """The user has a login for the registry, but the engine may take one only from a Secret."""
+    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(registry.auth_file))
     options = RegistryOptions(ca_file=registry.ca_file)
     async with running(client, registry=options), World(client) as world:
         await world.group()

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from olmkit.api import rbac
 from olmkit.engine import marks, schemas
-from olmkit.engine.csvs import certificates, deployments, lineage, permissions, phases
+from olmkit.engine.csvs import certificates, deployments, lineage, phases
 from olmkit.engine.csvs.conditions import objection
 from olmkit.engine.csvs.phases import Facts, State, Trouble
 from olmkit.engine.csvs.requirements import kube_version
@@ -91,7 +92,7 @@ def rule(verbs, resources="", **fields):
     ],
 )
 def test_rules_cover_a_rule(held, wanted, expected):
-    assert permissions.covers(held, wanted) is expected
+    assert rbac.covers(held, wanted) is expected
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ import pytest
 
 from olmkit.api import kinds as olm
 from olmkit.api import labels
+from olmkit.diagnosis.examine import examine
+from olmkit.diagnosis.scope import OLM_ITSELF
 from olmkit.engine.lease import NAME, Lease
 from olmkit.engine.setup import install_api
 from olmkit.errors import OlmkitError
@@ -38,11 +40,19 @@ def engine(target, vacant):
 async def test_it_installs_operators_and_gives_up_its_lease_on_ctrl_c(engine, client):
     async with World(client) as world:
         await world.install()
+    assert (await examine(client, OLM_ITSELF)).healthy
 
     engine.send_signal(signal.SIGINT)
 
     assert engine.wait() == 130
     assert "holderIdentity" not in (await client.get(kinds.LEASE, NAME, "olm"))["spec"]
+    report = await examine(client)
+    assert (report.verdict, report.findings[0].id) == ("unhealthy", "olm-engine-stopped")
+
+
+def test_it_never_takes_the_current_context(target):
+    refused = olmkit("engine", env={"KUBECONFIG": target.kubeconfig}, expect=2)
+    assert "--kubeconfig or --context" in refused.stderr
 
 
 async def test_it_stops_for_upstream_and_does_not_start_beside_it(engine, client, target):

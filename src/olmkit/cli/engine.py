@@ -9,7 +9,9 @@ from olmkit.oci.options import RegistryOptions
 
 
 @click.command(
-    epilog=examples("olmkit engine --context kind-kind", "olmkit engine --use-http"),
+    epilog=examples(
+        "olmkit engine --context kind-kind", "olmkit engine --kubeconfig ./dev.yaml --use-http"
+    ),
 )
 @cluster_options()
 @registry_options
@@ -24,10 +26,16 @@ def engine(
 
     It installs OLM's CRDs, then serves every namespace from this machine. Installed operators
     keep running when it stops. It is meant for development clusters: in production, run
-    upstream's OLM (`olmkit olm install`).
+    upstream's OLM (`olmkit olm install`). Name the cluster with --kubeconfig or --context.
     """
     from olmkit.engine.standalone import serve
     from olmkit.kube.client import connect
+
+    if not kubeconfig and not context:
+        raise click.UsageError(
+            "name the cluster with --kubeconfig or --context: the engine installs CRDs and acts "
+            "in every namespace, so it never takes the current context"
+        )
 
     async def run() -> None:
         async with connect(kubeconfig, context, namespace) as client:

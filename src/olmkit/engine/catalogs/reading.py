@@ -94,7 +94,9 @@ class Reader:
         """As containerd does, it takes plain HTTP from a registry on loopback."""
         from olmkit.oci.registry import Registries
 
-        options = replace(self._registry, pull_secrets=await self._logins(source))
+        # Whoever can create a CatalogSource must not be able to pull with the user's logins.
+        secrets = await self._logins(source)
+        options = replace(self._registry, pull_secrets=secrets, own_logins=self._sandbox)
         try:
             async with Registries(options) as registries:
                 return await pull(registries, image)

@@ -1,7 +1,7 @@
-"""The RBAC objects behind a CSV's permissions, and whether an account holds a rule."""
+"""The RBAC objects behind a CSV's permissions, and the rules that an account holds."""
 
 from collections.abc import Iterator
-from itertools import chain, product
+from itertools import chain
 
 from olmkit.api import csv as csvs
 from olmkit.engine import marks
@@ -91,41 +91,3 @@ def _is_account(item: Object, binding: Object, account: str, namespace: str) -> 
         case "User":
             return bool(item["name"] == f"system:serviceaccount:{namespace}:{account}")
     return False
-
-
-def covers(held: list[Object], rule: Object) -> bool:
-    """Whether the rules held allow every request that `rule` does."""
-    if {key: value for key, value in rule.items() if value} in held:
-        return True
-    verbs = rule.get("verbs") or ()
-    paths = product(verbs, rule.get("nonResourceURLs") or ())
-    requests = product(
-        verbs,
-        rule.get("apiGroups") or (),
-        rule.get("resources") or (),
-        rule.get("resourceNames") or [""],
-    )
-    return all(any(_allows_path(own, *path) for own in held) for path in paths) and all(
-        any(_allows(own, *request) for own in held) for request in requests
-    )
-
-
-def _lists(rule: Object, field: str, *values: str) -> bool:
-    return not {"*", *values}.isdisjoint(rule.get(field) or ())
-
-
-def _allows(rule: Object, verb: str, group: str, resource: str, name: str) -> bool:
-    any_parent = [f"*/{resource.partition('/')[2]}"] if "/" in resource else []
-    return (
-        _lists(rule, "verbs", verb)
-        and _lists(rule, "apiGroups", group)
-        and _lists(rule, "resources", resource, *any_parent)
-        and name in (rule.get("resourceNames") or [name])
-    )
-
-
-def _allows_path(rule: Object, verb: str, path: str) -> bool:
-    return _lists(rule, "verbs", verb) and any(
-        path == pattern or (pattern.endswith("*") and path.startswith(pattern.rstrip("*")))
-        for pattern in rule.get("nonResourceURLs") or ()
-    )

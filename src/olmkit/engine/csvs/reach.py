@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from olmkit import tasks
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
-from olmkit.api import labels
+from olmkit.api import labels, rbac
 from olmkit.engine import marks
 from olmkit.engine.controller import Controller, Engine, itself, neighbours, owners
 from olmkit.engine.csvs import permissions
@@ -87,7 +87,7 @@ def _own_grants(engine: Engine, csv: Object) -> list[Object]:
 def _holds_permissions(engine: Engine, csv: Object, namespace: str | None) -> bool:
     for item in csvs.permissions(csv, "permissions"):
         held = list(permissions.granted(engine.cache, csv, item["serviceAccountName"], namespace))
-        if not all(permissions.covers(held, rule) for rule in item["rules"]):
+        if not all(rbac.covers(held, rule) for rule in item["rules"]):
             return False
     return True
 

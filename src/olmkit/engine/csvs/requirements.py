@@ -6,6 +6,7 @@ import msgspec
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
+from olmkit.api import rbac
 from olmkit.engine import marks
 from olmkit.engine.controller import Engine
 from olmkit.engine.csvs import permissions
@@ -141,6 +142,6 @@ def _rules(
                 "group": kinds.ROLE.group,
                 "version": "v1",
                 "kind": "PolicyRule",
-                "status": "Satisfied" if permissions.covers(held, rule) else "NotSatisfied",
+                "status": "Satisfied" if rbac.covers(held, rule) else "NotSatisfied",
                 "message": f"{scope} rule:{msgspec.json.encode(rule).decode()}",
             }
