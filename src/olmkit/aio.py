@@ -177,6 +177,7 @@ async def install_olm(
     manifests: _Path | None = None,
     image_mirrors: Mapping[str, str] | None = None,
     default_catalog: bool | None = None,
+    ignore: Collection[str] = (),
     wait: bool = True,
     dry_run: bool = False,
     kubeconfig: _Path | None = None,
@@ -186,11 +187,13 @@ async def install_olm(
     """Install upstream OLM, or finish an install that was interrupted."""
     from olmkit.olm.install import Options, install
 
+    _require_lists(ignore=ignore)
     options = Options(
         version=version,
         manifests=manifests,
         image_mirrors=image_mirrors,
         default_catalog=default_catalog,
+        ignore=ignore,
         wait=wait,
         dry_run=dry_run,
         timeout=timeout,
@@ -206,6 +209,7 @@ async def upgrade_olm(
     manifests: _Path | None = None,
     image_mirrors: Mapping[str, str] | None = None,
     default_catalog: bool | None = None,
+    ignore: Collection[str] = (),
     wait: bool = True,
     dry_run: bool = False,
     kubeconfig: _Path | None = None,
@@ -215,11 +219,13 @@ async def upgrade_olm(
     """Replace upstream OLM with another release. Installed operators keep running."""
     from olmkit.olm.install import Options, upgrade
 
+    _require_lists(ignore=ignore)
     options = Options(
         version=version,
         manifests=manifests,
         image_mirrors=image_mirrors,
         default_catalog=default_catalog,
+        ignore=ignore,
         wait=wait,
         dry_run=dry_run,
         timeout=timeout,

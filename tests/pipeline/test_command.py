@@ -7,7 +7,10 @@ import time
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from olmkit.cli import test as cli
+from olmkit.diagnosis.dump import write_dump
 from olmkit.oci.image import push
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.registry import Registries
@@ -48,6 +51,7 @@ def test_a_skipped_step_takes_those_that_need_it():
         ([EXAMPLE, "--from", "0.1.0", "--from", "0.0.9", "--skip", "cluster"], "no version 0.0.9"),
         ([EXAMPLE, "--ignore", "no-such-id"], "no finding has the id"),
         ([EXAMPLE, "--env", "HOME"], "--env needs --run"),
+        ([EXAMPLE, "--run", "true", "--env", "NO_SUCH_VARIABLE"], "that variable is not set"),
         ([EXAMPLE, "--shard", "0/2"], "shards count from 1"),
         ([EXAMPLE, "--apply", "absent.yaml"], "absent.yaml: No such file"),
         ([EXAMPLE, "--run", "true", "--context", "prod"], "--run needs a sandbox"),
@@ -107,6 +111,22 @@ def test_strict_fails_on_a_warning_but_stops_no_later_step(tmp_path):
     assert outcome(result, "lint") == ("failed", ["example-missing"])
     assert statuses(result)["catalog"] == "passed"
     assert result_of(*arguments, "--ignore", "example-missing")["passed"]
+
+
+@pytest.mark.parametrize(("flag", "has_logs"), [("--junit", False), ("--dump-dir", True)])
+def test_a_dump_has_logs_only_where_the_user_named_its_folder(
+    tmp_path, monkeypatch, flag, has_logs
+):
+    asked = []
+
+    def recording(snapshot, folder, *, logs):
+        asked.append(logs)
+        return write_dump(snapshot, folder, logs=logs)
+
+    monkeypatch.setattr("olmkit.pipeline.conduct.write_dump", recording)
+    bundle = write_bundle(tmp_path / "bundle", csv(minKubeVersion="9.0.0"))
+    result = CliRunner().invoke(cli.test, [str(bundle), flag, str(tmp_path / "out")])
+    assert (result.exit_code, asked) == (1, [has_logs])
 
 
 def test_keep_leaves_the_operator_and_its_prerequisites_on_a_sandbox(tmp_path):

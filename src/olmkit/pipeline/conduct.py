@@ -12,6 +12,7 @@ from time import monotonic
 from olmkit import events
 from olmkit.diagnosis.collect import collect
 from olmkit.diagnosis.dump import write_dump
+from olmkit.diagnosis.redact import redact
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
@@ -208,6 +209,7 @@ async def _save_dump(trial: Trial, variant: str) -> str | None:
     name = "-".join([*parts, *re.findall(r"[\w.]+", variant)])[:200]
     try:
         snapshot = await collect(trial.client, Scope(trial.namespace), thorough=True)
+        redact(snapshot, trial.secrets)
         folder = trial.options.dump_dir / name
         return str(write_dump(snapshot, folder, logs=trial.options.dump_logs))
     except (OlmkitError, OSError) as error:

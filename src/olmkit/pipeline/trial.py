@@ -1,5 +1,6 @@
 """One package on one cluster: what the steps are given, and what they leave for later ones."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -14,6 +15,7 @@ from olmkit.objects import name_of
 from olmkit.oci.registry import Registries
 from olmkit.operators.install import Offer
 from olmkit.pipeline.baseline import Baseline
+from olmkit.pipeline.local.inherited import passed
 from olmkit.pipeline.modes import parse_mode
 from olmkit.pipeline.options import EVERY_MODE, Options
 from olmkit.pipeline.selection import Source
@@ -41,6 +43,7 @@ class Inputs:
     async def read(cls, options: Options, sources: Sequence[Source]) -> Self:
         for mode in set(options.install_modes) - {EVERY_MODE}:
             parse_mode(mode)  # to refuse a wrong one before any test
+        passed(options.env, os.environ)  # likewise
         documents = [document for path in options.apply for document in yamlio.load(path)]
         prerequisites = list(yamlio.load_objects(documents))
         for document in prerequisites:
