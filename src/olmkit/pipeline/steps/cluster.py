@@ -25,7 +25,10 @@ async def olm(trial: Trial) -> str:
     installation = await survey(client, None)
     if installation.state in ("absent", "partial") and options.wants_olm:
         wanted = installer.Options(
-            version=options.olm_version, manifests=options.olm_manifests, timeout=options.timeout
+            version=options.olm_version,
+            manifests=options.olm_manifests,
+            timeout=options.timeout,
+            ignore=options.ignore,
         )
         trial.findings += (await installer.install(client, wanted)).findings
         return f"installed {(await survey(client, None)).version}"
