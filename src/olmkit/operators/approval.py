@@ -10,12 +10,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from olmkit import events
+from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.wait import Deadline
+from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
-from olmkit.objects import Object, ref
+from olmkit.kube.watch import Selection, watching
+from olmkit.objects import Object, dig, name_of, ref
 from olmkit.operators import deletion, groups, preflight, state, subscriptions
 from olmkit.operators.cleanup import cleanup
 from olmkit.operators.crds import Withheld
@@ -50,6 +52,26 @@ class Attempt:
             group = await self.client.apply(home.group)
             self.created += [] if home.has_group else [group]
         return namespace
+
+    async def hold(self, subscription: Object) -> None:
+        """Hold a Subscription whose catalog is about to change, and wait until OLM knows.
+
+        A pass of OLM that has read it as Automatic could otherwise go on to read the new catalog.
+        OLM fills in a missing state only from the latest version, and runs one pass at a time.
+        """
+        held = await subscriptions.patch(self.client, subscription, subscriptions.HOLD)
+        if dig(held, "status", "state") != "AtLatestKnown":
+            return
+        address = SUBSCRIPTION, name_of(held), self.before.namespace
+        await self.client.patch(*address, patch={"status": {"state": None}}, subresource="status")
+        async with watching(self.client, Selection.named(*address)) as view:
+
+            def pending() -> str | None:
+                has_state = dig(view.get(*address), "status", "state")
+                return None if has_state else f"OLM has not seen Subscription {name_of(held)} yet"
+
+            scope = Scope(self.before.namespace, self.before.package)
+            await wait(self.client, view, pending, scope=scope, deadline=self.deadline)
 
     async def reach(
         self, goal: Goal, *, checked: Collection[str] = (), withheld: Withheld | None = None

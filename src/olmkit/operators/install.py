@@ -117,8 +117,8 @@ async def deploy(
         staged, withheld = await _stage(attempt, offer, home)
         if is_automatic and not hold and not is_there:  # OLM will not wait for us
             await withheld.supply(client, staged.scope, deadline, [bundle.name])
-        if present := before.subscription:  # before OLM sees the new catalog
-            await subscriptions.patch(client, present, hold)
+        if (present := before.subscription) and hold:
+            await attempt.hold(present)
         await _break_cycle(client, remaining, bundle)
         async with (
             attempt.undone_if_refused(),
