@@ -100,10 +100,10 @@ def test_env_passes_a_variable_or_a_value():
     assert inherited.passed(flags, {"A": "1", "D": "2"}) == {"A": "1", "B": "x=y", "C": ""}
 
 
-@pytest.mark.parametrize("flag", ["UNSET", "=value", "KUBECONFIG=/admin"])
-def test_a_bad_env_is_refused(flag):
+@pytest.mark.parametrize("flags", ["UNSET", "=value", "KUBECONFIG=/admin", "A=1 A=2"])
+def test_a_bad_env_is_refused(flags):
     with pytest.raises(InputError, match="--env"):
-        inherited.passed([flag], {})
+        inherited.passed(flags.split(), {})
 
 
 def test_a_secret_is_masked_however_it_is_printed():

@@ -118,5 +118,5 @@ def render(findings: Iterable[Finding]) -> str:
         where = filter(None, (finding.object, location(finding.file, finding.line)))
         lines += [" ".join((finding.severity, finding.id, *where)), f"  {finding.message}"]
         lines += (f"  | {quote}" for quote in finding.evidence)
-        lines += [f"  fix: {finding.remedy}"] if finding.remedy else []
+        lines += [f"  fix: {finding.remedy}".replace("\n", "\n       ")] if finding.remedy else []
     return "\n".join(lines)

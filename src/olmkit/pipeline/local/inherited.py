@@ -56,7 +56,7 @@ _URL_LOGIN = re.compile(r"(?<=://)(?:(?!://)\S)*@")
 
 def passed(flags: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that `--env NAME` and `--env NAME=VALUE` ask for."""
-    variables = {}
+    variables: dict[str, str] = {}
     for flag in flags:
         name, has_value, value = flag.partition("=")
         if not name or "\0" in flag:
@@ -65,7 +65,9 @@ def passed(flags: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
             raise InputError(f"--env cannot pass {name}: the command is given one of its own")
         if not has_value and name not in environ:
             raise InputError(f"--env {name}: that variable is not set; export it, or give a value")
-        variables[name] = value if has_value else environ[name]
+        value = value if has_value else environ[name]
+        if variables.setdefault(name, value) != value:
+            raise InputError(f"--env gives {name} two different values")
     return variables
 
 
