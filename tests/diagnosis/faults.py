@@ -68,7 +68,7 @@ class Lab:
             Deadline(PATIENCE),
         )
         staged = await serving.stage(self.client, blobs.values(), package, namespace, pod, deadline)
-        async with serving.published(self.client, staged, name, deadline):
+        async with serving.published(self.client, staged, name, deadline, lambda _: False):
             pass
 
     async def subscribe(self, package="widget", **spec):

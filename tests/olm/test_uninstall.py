@@ -18,7 +18,7 @@ from olmkit.olm.uninstall import uninstall
 from olmkit.sandbox.background import in_thread
 from tests import builders
 from tests.olm import tenants
-from tests.olm.releases import NEW, create_as_operator_sdk, succeed
+from tests.olm.releases import NEW, OLD, create_as_operator_sdk, succeed
 from tests.olm.tenants import WIDGET
 
 HOLD = ["example.com/hold"]
@@ -84,6 +84,7 @@ async def test_it_asks_first_and_then_takes_only_what_it_listed(proxy, client, n
     assert "olm.operatorgroup.uid/1" not in labels_of(await client.get(kinds.NAMESPACE, namespace))
 
 
+@pytest.mark.usefixtures("emptied")
 async def test_every_kind_of_data_in_its_namespaces_stops_it(client, options):
     await install(client, options())
     assert (await uninstall(client, dry_run=True)).lost == ()
@@ -103,6 +104,20 @@ async def test_every_kind_of_data_in_its_namespaces_stops_it(client, options):
     with pytest.raises(OlmkitError) as refused:
         await uninstall(client)
     assert list(refused.value.findings[0].evidence) == sorted(map(ref, theirs))
+
+
+@pytest.mark.usefixtures("emptied")
+async def test_an_upgrade_enforces_pod_security_only_on_operators_that_fit_it(client, options):
+    await install(client, options(OLD, more=[kinds.NAMESPACE.new("operators")]))
+    spec = builders.deployment("widget")["spec"] | {"replicas": 0}
+    spec["template"]["metadata"]["annotations"] = {"olm.operatorGroup": "global-operators"}
+    await client.apply(kinds.DEPLOYMENT.new("widget", "operators", spec=spec))
+    assert (await upgrade(client, options(NEW, dry_run=True))).changes
+    spec["template"]["spec"]["hostNetwork"] = True
+    await client.apply(kinds.DEPLOYMENT.new("widget", "operators", spec=spec))
+    with pytest.raises(OlmkitError) as refused:
+        await upgrade(client, options(NEW))
+    assert refused.value.findings[0].id == "olm-namespace-shared"
 
 
 async def test_a_running_operator_cleans_up_after_its_operands_first(client, options):

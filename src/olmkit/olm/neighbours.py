@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from olmkit import tasks
-from olmkit.api import labels
+from olmkit.api import csv, labels
 from olmkit.findings import Finding
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -79,12 +79,14 @@ def _reached(change: Change, others: list[Object], *, is_home: bool) -> list[Obj
     policies = list(filter(kinds.NETWORK_POLICY.matches, others))
     pods = [_pod(obj) | {"of": obj} for obj in others if not kinds.NETWORK_POLICY.matches(obj)]
     if change.item.kind == kinds.NAMESPACE:
-        # The release's level is meant for the operators, unless someone has chosen another.
+        # The release's level is meant for ordinary operators, unless someone has chosen another.
         is_chosen = _ENFORCE in labels_of(change.live or {})
         return [
             pod["of"]
             for pod in pods
-            if is_chosen or labels.OPERATOR_GROUP not in annotations_of(pod)
+            if is_chosen
+            or labels.OPERATOR_GROUP not in annotations_of(pod)
+            or _exceeds_baseline(pod)
         ]
     if is_home and not policies and change.action == "create" and _allows_all(change.wanted):
         return []
@@ -93,6 +95,19 @@ def _reached(change: Change, others: list[Object], *, is_home: bool) -> list[Obj
     chosen = [pod["of"] for pod in pods if any(selects(it, labels_of(pod)) for it in selectors)]
     # Policies add up, so one that selects every pod changes the effect of all the others.
     return chosen + ([] if all(selectors) else policies)
+
+
+def _exceeds_baseline(pod: Object) -> bool:
+    """Whether the pod asks for access to its node, which the baseline level refuses."""
+    spec = pod.get("spec", {})
+    containers = csv.containers({"spec": {"template": pod}})
+    contexts = [item.get("securityContext", {}) for item in containers]
+    return (
+        any(spec.get(field) for field in ("hostNetwork", "hostPID", "hostIPC"))
+        or any("hostPath" in volume for volume in spec.get("volumes", ()))
+        or any(port.get("hostPort") for item in containers for port in item.get("ports", ()))
+        or any(item.get("privileged") or dig(item, "capabilities", "add") for item in contexts)
+    )
 
 
 def _allows_all(policy: Object | None) -> bool:
