@@ -83,7 +83,7 @@ def _values(obj: Object) -> dict[str, Any]:
 
 def _settings(obj: Object) -> Iterator[tuple[str, Object, str]]:
     """Each setting's name, with the mapping that holds it and its key there."""
-    own = [obj | {"name": name_of(obj)}] if kinds.DEPLOYMENT.matches(obj) else []
+    own: list[Object] = [obj | {"name": name_of(obj)}] if kinds.DEPLOYMENT.matches(obj) else []
     for deployment in csv.deployments(obj) if olm.CSV.matches(obj) else own:
         name, spec = deployment.get("name"), deployment.get("spec") or {}
         pod = dig(spec, "template", "spec", default={})
