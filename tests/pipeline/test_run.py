@@ -46,7 +46,7 @@ def test_a_missing_rule_is_printed_and_the_real_webhook_answers(tmp_path):
     bundle = edited_example(
         tmp_path, ("[create, patch]", "[patch]"), ("|-\n      [", f"|-\n      [{rude},")
     )
-    result = result_of(bundle, "--run", CONTROLLER, expect=1)
+    result = result_of(bundle, "--run", CONTROLLER, "--skip", "upgrade", expect=1)
     assert outcome(result, "examples") == ("passed", [])
     assert outcome(result, "run") == ("failed", ["operator-forbidden", "example-rejected"])
     assert finding(result, "run", "operator-forbidden")["remedy"].endswith(

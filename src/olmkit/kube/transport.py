@@ -23,8 +23,14 @@ Query = Mapping[str, str | int | list[str] | None]
 
 _FIRST_CONTACT_PATIENCE = 1.0
 _NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-# Server-side apply reports an object that does not fit its schema as a 500.
-_LASTING_FAULTS = ("failed to create typed", "failed to create manager", "request is too large")
+# Server-side apply reports an object that does not fit its schema as a 500, and an admission
+# webhook may give its denial that status too, as kopf's do.
+_LASTING_FAULTS = (
+    "failed to create typed",
+    "failed to create manager",
+    "request is too large",
+    "denied the request",
+)
 # JSON may hold these characters as they are. YAML refuses them, or takes them for line breaks.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 
