@@ -234,3 +234,21 @@ async def test_a_subscriptions_config_is_shown_first_and_its_credentials_are_not
     (name,) = (it for it in await lab.names(kinds.SECRET) if it in finding["remedy"])
     saved = base64.b64decode((await lab.get(kinds.SECRET, name))["data"]["subscription"])
     assert yaml.safe_load(saved)["spec"] == live["spec"]
+
+
+@pytest.mark.parametrize("target", ["sandbox"], indirect=True)
+async def test_a_webhooks_binding_in_kube_system_goes(lab):
+    hook = {
+        "type": "ValidatingAdmissionWebhook",
+        "generateName": f"check.{lab.package}.test",
+        "deploymentName": f"{lab.package}-operator",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    csv = builders.csv(lab.package, "1.0.0", owns=[lab.crd()])
+    csv["spec"]["webhookdefinitions"] = [hook]
+    await lab.run(builders.write_bundle(lab.folder / "hooked", csv, lab.crd()))
+    address = kinds.ROLE_BINDING, f"{lab.package}-operator-service-auth-reader", "kube-system"
+    assert await lab.client.get(*address)
+    await lab.cleanup(delete_crds=True)
+    assert not await lab.client.get(*address)

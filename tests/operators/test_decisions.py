@@ -83,6 +83,12 @@ def test_olm_is_nudged_when_its_complaint_is_about_a_csv_that_has_gone(blamed, m
     assert isinstance(next_move(operator(stalled, csv(V2)), Goal(V3)), move)
 
 
+def test_a_plan_is_not_approved_until_its_bundles_are_unpacked():
+    waiting = plan(V2)
+    waiting["status"]["bundleLookups"] = [{"identifier": V3, "conditions": [{"type": "Pending"}]}]
+    assert isinstance(next_move(operator(subscription(V2), waiting), Goal(V2)), Wait)
+
+
 def test_a_plan_that_still_retries_is_discarded_with_its_csv():
     retrying = plan(V2, "Installing")
     failing = operator(subscription(V2, V2), retrying)

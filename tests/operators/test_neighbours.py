@@ -101,7 +101,9 @@ async def test_manual_neighbours_move_one_at_a_time(lab):
     assert "--yes" in lab.cli("approve", lab.package, expect=2)["error"]
     assert await lab.running() == {"1.0.0": "Succeeded"}
 
-    assert ids(lab.cli("approve", lab.package, "--yes")) == [HELD]
+    (held,) = lab.cli("approve", lab.package, "--yes")["findings"]
+    assert held["id"] == HELD
+    assert f"--kubeconfig={lab.kubeconfig}" in held["remedy"]
     assert await lab.running() == {"1.1.0": "Succeeded"}
     assert listing.describe(await other.operator()).upgrade == other.name("1.1.0")
     lab.cli("approve", other.package, expect=2)

@@ -1,12 +1,14 @@
 """`olmkit cleanup`."""
 
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
-from olmkit.cli import outcome, output
+from olmkit.cli import outcome, output, remedies
 from olmkit.cli.options import cluster_options, examples, output_option
+from olmkit.findings import Finding
 
 if TYPE_CHECKING:
     from olmkit.operators.cleanup import Removal
@@ -56,6 +58,10 @@ def cleanup(
     from olmkit.diagnosis.wait import Deadline
     from olmkit.operators.cleanup import cleanup as remove
 
+    def announce(findings: Sequence[Finding]) -> None:
+        aimed = remedies.aimed(findings, kubeconfig, context)
+        output.print_findings(aimed, err=output_format == "json")
+
     groups = next(it for it in (delete_operator_groups, delete_all, True) if it is not None)
     removal = outcome.on_cluster(
         kubeconfig,
@@ -69,11 +75,12 @@ def cleanup(
             delete_crds=delete_crds or bool(delete_all),
             delete_operator_groups=groups,
             dry_run=dry_run,
-            announce=partial(output.print_findings, err=output_format == "json"),
+            announce=announce,
         ),
     )
     if output_format == "json":
-        output.print_json(removal.to_json())
+        findings = remedies.aimed(removal.findings, kubeconfig, context)
+        output.print_json(replace(removal, findings=findings).to_json())
     else:
         _print(removal)
 

@@ -1,11 +1,12 @@
 """`olmkit install`, `upgrade`, `list` and `approve`: operators from the cluster's catalogs."""
 
 import sys
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from olmkit.cli import outcome, output
+from olmkit.cli import outcome, output, remedies
 from olmkit.cli.options import cluster_options, examples, ignore_option, output_option
 from olmkit.errors import InputError
 from olmkit.objects import name_of
@@ -14,8 +15,10 @@ if TYPE_CHECKING:
     from olmkit.kube.client import Client
     from olmkit.operators.groups import InstallMode
     from olmkit.operators.listing import Available, Installed
+    from olmkit.operators.outcome import Outcome
     from olmkit.operators.review import Review
 
+Result = TypeVar("Result", "Outcome", "Review")
 _ignore_option = ignore_option("Go on in spite of the refusal with this id.")
 
 
@@ -65,7 +68,7 @@ def install(
             ignore=ignore,
         ),
     )
-    outcome.show(result, output_format)
+    outcome.show(_aimed(result, kubeconfig, context), output_format)
 
 
 @click.command(
@@ -106,7 +109,7 @@ def upgrade(
             ignore=ignore,
         ),
     )
-    outcome.show(result, output_format)
+    outcome.show(_aimed(result, kubeconfig, context), output_format)
 
 
 @click.command("list", epilog=examples("olmkit list -A", "olmkit list --available -n shop"))
@@ -180,14 +183,15 @@ def approve(
         return await review.review(client, package, client.namespace, ignore=ignore)
 
     reviewed = outcome.on_cluster(*cluster, read)
-    document = reviewed.to_json() | {"approved": False}
+    shown = _aimed(reviewed, kubeconfig, context)
+    document = shown.to_json() | {"approved": False}
     if output_format == "text":
-        _print_review(reviewed)
+        _print_review(shown)
     if (reviewed.plan or reviewed.lacks_plan) and not (dry_run or yes):
         if not may_approve:
             raise InputError(
                 "nothing was approved: with no terminal or with -o json, pass --yes or --dry-run",
-                findings=reviewed.findings if output_format == "json" else (),
+                findings=shown.findings if output_format == "json" else (),
             )
         if not click.confirm("Approve it?", err=True):
             return
@@ -198,11 +202,17 @@ def approve(
                 client, reviewed, deadline=Deadline(timeout), ignore=ignore
             ),
         )
-        document |= result.to_json() | {"approved": bool(reviewed.plan)}
+        document |= _aimed(result, kubeconfig, context).to_json() | {
+            "approved": bool(reviewed.plan)
+        }
         if output_format == "text":
             outcome.print_verdict(result)
     if output_format == "json":
         output.print_json(document)
+
+
+def _aimed(result: Result, kubeconfig: str | None, context: str | None) -> Result:
+    return replace(result, findings=remedies.aimed(result.findings, kubeconfig, context))
 
 
 def _print_review(reviewed: "Review") -> None:

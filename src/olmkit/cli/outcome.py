@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from olmkit.cli import output, progress
-from olmkit.errors import InputError
+from olmkit.cli import output, progress, remedies
+from olmkit.errors import InputError, OlmkitError
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
@@ -72,7 +72,11 @@ def on_cluster(
         async with connect(kubeconfig, context, namespace) as client:
             return await operation(client)
 
-    return progress.run(connected())
+    try:
+        return progress.run(connected())
+    except OlmkitError as error:
+        error.findings = tuple(remedies.aimed(error.findings, kubeconfig, context))
+        raise
 
 
 def show(outcome: "Outcome", output_format: str) -> None:

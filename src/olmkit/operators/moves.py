@@ -101,6 +101,8 @@ def next_move(operator: Operator, goal: Goal) -> Move:
     plan = plans[0]
     if dig(plan, "spec", "approved") or dig(plan, "status", "phase") != "RequiresApproval":
         return Wait(f"InstallPlan {name_of(plan)} {readiness.pending(plan) or 'is complete'}")
+    if state.is_unpacking(plan):
+        return Wait(f"OLM has not unpacked the bundles of InstallPlan {name_of(plan)} yet")
     if neighbours.unwanted(plan, operator):
         return reset(operator, current, goal)
     if goal.csv not in (None, current) and current not in goal.stops:

@@ -52,7 +52,7 @@ class Review:
 
     @property
     def lacks_plan(self) -> bool:
-        """Whether a version is due, but OLM has to plan it again before it can be reviewed."""
+        """Whether a version is due, but has no plan yet that can be reviewed."""
         return not self.plan and _lacks_plan(self.operator)
 
     @property
@@ -80,6 +80,10 @@ async def review(
     operator = await Operator.read(client, package, namespace)
     state.require_subscription(operator)
     plan = operator.waiting_plan()
+    if plan and state.is_unpacking(plan):
+        return Review(
+            operator, None, findings=[_outdated(operator, "its plan is not unpacked yet")]
+        )
     if plan is None:
         reason = "its plan has gone, has failed, or was approved without it"
         findings = [_outdated(operator, reason)] if _lacks_plan(operator) else []
@@ -148,6 +152,8 @@ def _goal(operator: Operator) -> Goal:
 
 
 def _lacks_plan(operator: Operator) -> bool:
+    if plan := operator.waiting_plan():
+        return state.is_unpacking(plan)
     current = state.current_csv(operator.subscription)
     is_due = bool(current) and not operator.csv(current)
     return is_due and isinstance(next_move(operator, _goal(operator)), Reset)
@@ -155,7 +161,7 @@ def _lacks_plan(operator: Operator) -> bool:
 
 def _outdated(operator: Operator, reason: str) -> Finding:
     subscription = state.require_subscription(operator)
-    message = f"approving {state.current_csv(subscription)} takes a new plan from OLM: {reason}"
+    message = f"{state.current_csv(subscription)} needs a plan that can be approved: {reason}"
     return Finding("plan-outdated", "info", message, ref(subscription))
 
 

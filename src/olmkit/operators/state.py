@@ -161,6 +161,13 @@ def steps(plan: Object) -> list[Object]:
     return list(dig(plan, "status", "plan", default=()))
 
 
+def is_unpacking(plan: Object) -> bool:
+    """Older releases of OLM ask for approval before each of the plan's bundles has its steps."""
+    unpacked = {step.get("resolving") for step in steps(plan)}
+    lookups = dig(plan, "status", "bundleLookups", default=())
+    return any(it.get("conditions") and it.get("identifier") not in unpacked for it in lookups)
+
+
 def uid_of(obj: Object) -> str:
     return str(dig(obj, "metadata", "uid", default=""))
 

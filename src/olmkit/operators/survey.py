@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from olmkit import events, tasks
 from olmkit.api import crd_upgrade, labels
+from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.kube.client import Client, Labels
 from olmkit.kube.errors import ForbiddenError
-from olmkit.objects import Kind, Object, labels_of, name_of, namespace_of, ref
+from olmkit.objects import Kind, Object, dig, labels_of, name_of, namespace_of, ref
 from olmkit.operators import removal, serving, state
 from olmkit.operators.plans import Planned, read_written, written
 from olmkit.operators.provenance import History
@@ -51,7 +52,7 @@ class Survey:
     operands: list[Object] = field(default_factory=list)
     crds: list[Object] = field(default_factory=list)
     written: list[Object] = field(default_factory=list)
-    """What the bundles brought and OLM leaves behind. Only the plans remember it."""
+    """What OLM leaves behind with no mark on it. Only the plans and the CSVs remember it."""
     owned: list[Object] = field(default_factory=list)
     """What was made for the CSVs."""
     scaffolding: list[Object] = field(default_factory=list)
@@ -97,7 +98,10 @@ async def survey(
 ) -> Survey:
     found = await survey_csvs(client, await Operator.read(client, package, namespace))
     await tasks.gather(
-        _crds(client, found, delete_crds), _taken_over(client, found), _catalogs(client, found)
+        _crds(client, found, delete_crds),
+        _auth_readers(client, found),
+        _taken_over(client, found),
+        _catalogs(client, found),
     )
     await _groups(client, found, delete_groups)
     found.kept.sort(key=lambda kept: kept.object)
@@ -208,6 +212,21 @@ async def _other_users(
     }
 
 
+async def _auth_readers(client: Client, found: Survey) -> None:
+    """OLM binds a webhook's or an API's account in kube-system, and puts no owner on that."""
+    names = {
+        f"{csvs.service_name(item.get('deploymentName', ''))}-auth-reader"
+        for csv in found.operator.csvs
+        for item in (*csvs.webhooks(csv), *csvs.api_services(csv, "owned"))
+    }
+    for name in sorted(names):
+        with suppress(ForbiddenError):
+            binding = await client.get(kinds.ROLE_BINDING, name, "kube-system")
+            homes = {it.get("namespace") for it in dig(binding, "subjects", default=())}
+            if binding and homes == {found.operator.namespace} and found.history.made(binding):
+                found.written.append(binding)
+
+
 async def _taken_over(client: Client, found: Survey) -> None:
     """Installs of a package share its webhooks' bindings, and the latest install owns them."""
     where = found.operator.namespace
@@ -220,9 +239,9 @@ async def _taken_over(client: Client, found: Survey) -> None:
 
 
 def _users(
-    planned: Planned, namespace: str, plans: Sequence[Object], csvs: Sequence[Object]
+    planned: Planned, namespace: str, plans: Sequence[Object], others: Sequence[Object]
 ) -> set[str]:
-    installed = {(namespace_of(csv), name_of(csv)): ref(csv) for csv in csvs}
+    installed = {(namespace_of(csv), name_of(csv)): ref(csv) for csv in others}
     return {
         installed[key]
         for plan in plans
