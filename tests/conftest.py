@@ -50,6 +50,8 @@ def real_cluster():
     """The cluster with real pods that OLMKIT_TEST_KUBECONFIG names."""
     if not os.environ.get("OLMKIT_TEST_KUBECONFIG"):
         pytest.skip("needs OLMKIT_TEST_KUBECONFIG")
+    # Its registry holds a stand-in for opm, which cannot have the digest of the real one.
+    os.environ.setdefault("OLMKIT_OPM_IMAGE", "quay.io/operator-framework/opm:latest")
     return RealCluster(os.environ["OLMKIT_TEST_KUBECONFIG"])
 
 

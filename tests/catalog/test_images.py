@@ -8,12 +8,13 @@ import subprocess
 import pytest
 
 from olmkit.bundle import model
-from olmkit.catalog.image import CONFIGS_LABEL, DATABASE_LABEL
+from olmkit.catalog.image import CONFIGS_LABEL, DATABASE_LABEL, opm_image
 from olmkit.catalog.load import load_catalog
 from olmkit.cli.catalog import serve
 from olmkit.grpc.client import fetch_catalog
 from olmkit.oci import image as images
 from olmkit.oci.options import RegistryOptions
+from olmkit.oci.reference import Reference
 from olmkit.oci.registry import Registries
 from tests.builders import catalog_blobs, write_package, write_yaml
 from tests.catalog.support import blobs_of, edges, opm, parsed
@@ -159,3 +160,10 @@ def test_serve_answers_until_it_is_stopped(tmp_path):
         finally:
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 130
+
+
+def test_opm_is_pinned_unless_the_environment_names_another(monkeypatch):
+    monkeypatch.delenv("OLMKIT_OPM_IMAGE", raising=False)
+    assert Reference.parse(opm_image()).digest
+    monkeypatch.setenv("OLMKIT_OPM_IMAGE", "mirror.example.com/opm:1")
+    assert opm_image() == "mirror.example.com/opm:1"

@@ -1,6 +1,7 @@
 """Catalog images: finding the catalog in one, and pushing one that a CatalogSource can run."""
 
 import asyncio
+import os
 import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,11 +19,16 @@ from olmkit.oci.registry import Registries
 
 CONFIGS_LABEL = "operators.operatorframework.io.index.configs.v1"
 DATABASE_LABEL = "operators.operatorframework.io.index.database.v1"
-OPM_IMAGE = (
+_OPM_IMAGE = (
     "quay.io/operator-framework/opm"
     "@sha256:b32d3891616662620da08d7f0ec42c2e69fa2de43427dc975d35b12f7a969a0f"
 )
 """The multi-platform index of opm v1.74.0. It has no tag: podman refuses one beside a digest."""
+
+
+def opm_image() -> str:
+    """The image that serves catalogs, unless a command names another."""
+    return os.environ.get("OLMKIT_OPM_IMAGE") or _OPM_IMAGE
 
 
 async def pull_content(registries: Registries, reference: str) -> Path:

@@ -218,7 +218,7 @@ def push(
 
     It prints the image by digest.
     """
-    from olmkit.catalog.image import OPM_IMAGE, push_catalog
+    from olmkit.catalog.image import opm_image, push_catalog
     from olmkit.catalog.inline import size_findings
     from olmkit.oci.registry import Registries
 
@@ -233,7 +233,7 @@ def push(
                     registries,
                     loaded,
                     image,
-                    base=base or OPM_IMAGE,
+                    base=base or opm_image(),
                     labels=extra,
                     overwrite=overwrite,
                 )

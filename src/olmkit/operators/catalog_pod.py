@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 from olmkit.catalog import configmaps
-from olmkit.catalog.image import OPM_IMAGE
+from olmkit.catalog.image import opm_image
 from olmkit.kube import kinds
 from olmkit.objects import Kind, Object, annotations_of, name_of
 from olmkit.operators import marks
@@ -65,7 +65,7 @@ def server_objects(
 
 def _pod(namespace: Object, parts: list[str], options: PodOptions) -> Object:
     script = _SERVE if options.decompression_image else f"{_UNPACK} && {_SERVE}"
-    server = _container("registry", options.image or OPM_IMAGE, script, options) | {
+    server = _container("registry", options.image or opm_image(), script, options) | {
         "ports": [{"name": "grpc", "containerPort": PORT, "protocol": "TCP"}],
         "readinessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 1},
     }

@@ -14,7 +14,7 @@ from olmkit.bundle.image import pull_bundle
 from olmkit.bundle.load import is_bundle, is_legacy_version, load_bundle
 from olmkit.bundle.model import Bundle
 from olmkit.catalog import sources
-from olmkit.catalog.image import OPM_IMAGE
+from olmkit.catalog.image import opm_image
 from olmkit.catalog.model import Catalog
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube.client import Client
@@ -77,7 +77,7 @@ async def dependencies(access: Registries, bundle: Bundle, image: str | None) ->
 
 
 def _is_plain_opm(image: str) -> bool:
-    return is_reference(image) and Reference.parse(image).name == Reference.parse(OPM_IMAGE).name
+    return is_reference(image) and Reference.parse(image).name == Reference.parse(opm_image()).name
 
 
 async def _read_secret(client: Client, name: str, key: str) -> bytes:
