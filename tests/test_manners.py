@@ -81,7 +81,7 @@ def test_a_closed_pipe_is_no_error_to_report(arguments):
 
 
 def test_a_finding_cannot_drive_the_terminal_and_fits_a_narrow_one():
-    finding = Finding("x", "error", "\x1b]0;title\x07 " + "word " * 20, remedy="run " * 20)
+    finding = Finding("x", "error", "\x1b]0;title\x07 " + "word " * 20, fix="run " * 20)
     *prose, remedy = map(click.unstyle, output.finding_lines(finding, 40))
     assert prose[1].startswith(r"  \x1b]0;title\x07")
     assert max(map(len, prose)) <= 40

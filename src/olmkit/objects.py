@@ -48,6 +48,23 @@ class Kind:
         }
 
 
+class Ref(str):
+    """A reference to an object. It is the string `Kind/namespace/name`, as users get it.
+
+    The namespace is empty for a cluster-scoped kind.
+    """
+
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def to(cls, kind: str, name: str, namespace: str = "") -> "Ref":
+        reference = cls(f"{kind}/{namespace}/{name}")
+        reference.kind, reference.namespace, reference.name = kind, namespace, name
+        return reference
+
+
 def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
 
@@ -77,9 +94,8 @@ def annotations_of(obj: Object) -> dict[str, str]:
     return dig(obj, "metadata", "annotations") or {}
 
 
-def ref(obj: Object) -> str:
-    """`Kind/namespace/name`, as findings name an object."""
-    return f"{obj.get('kind', '')}/{namespace_of(obj)}/{name_of(obj)}"
+def ref(obj: Object) -> Ref:
+    return Ref.to(obj.get("kind", ""), name_of(obj), namespace_of(obj))
 
 
 def is_terminating(obj: Object) -> bool:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from olmkit.checks.diff import diff
-from olmkit.ids import explanations
+from olmkit.findings.explanations import explanations
 from tests import builders
 from tests.checks.edits import (
     CONTAINER,

@@ -9,7 +9,7 @@ import pytest
 from olmkit.bundle import model
 from olmkit.checks.validate import validate
 from olmkit.errors import InputError
-from olmkit.ids import explanations
+from olmkit.findings.explanations import explanations
 from tests import builders
 from tests.checks.edits import (
     CONTAINER,

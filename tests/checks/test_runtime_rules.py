@@ -6,7 +6,7 @@ import random
 import pytest
 
 from olmkit.checks.validate import validate
-from olmkit.ids import explanations
+from olmkit.findings.explanations import explanations
 from tests import builders
 from tests.checks.edits import (
     CONTAINER,

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from olmkit.ids import explanations
+from olmkit.findings.explanations import explanations
 from tests.diagnosis.scenes import waiting
 from tests.support import ROOT, SHARED, needs_shared, olmkit, olmkit_json
 

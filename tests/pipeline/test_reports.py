@@ -10,6 +10,7 @@ from olmkit.cli import test_github as github
 from olmkit.cli.test_junit import junit
 from olmkit.cli.test_report import print_report
 from olmkit.findings import Finding, ignoring
+from olmkit.findings.remedy import Comment, command
 from olmkit.pipeline.advice import for_the_author
 from olmkit.pipeline.results import PackageResult, Report, StepResult
 
@@ -89,24 +90,17 @@ def test_the_job_summary_stays_under_githubs_limit():
     assert 800_000 < len(github.summary(Report([RESULT] * 6000)).encode()) < 1 << 20
 
 
+DELETE = command("kubectl", "-n", "test-1", "delete", "x")
+
+
 @pytest.mark.parametrize(
-    ("remedy", "namespace", "expected"),
+    ("steps", "namespace", "expected"),
     [
-        ("# Fix the CRD.\n# Then retry:\nkubectl -n test-1 delete x", "test-1", "Fix the CRD."),
-        (
-            "# Add a node:\nkubectl describe nodes",
-            "test-1",
-            "# Add a node:\nkubectl describe nodes",
-        ),
-        ("# Look:\nkubectl -n test-1 logs x", None, "# Look:\nkubectl -n test-1 logs x"),
+        ([Comment("Fix the CRD."), Comment("Then retry:"), DELETE], "test-1", "Fix the CRD."),
+        ([Comment("Retry:"), DELETE], "test-2", "# Retry:\nkubectl -n test-1 delete x"),
+        ([Comment("Retry:"), DELETE], None, "# Retry:\nkubectl -n test-1 delete x"),
     ],
 )
-def test_commands_for_a_namespace_that_is_about_to_go_are_dropped(remedy, namespace, expected):
-    finding = Finding("crd-rejected", "error", "", remedy=remedy)
+def test_commands_for_a_namespace_that_is_about_to_go_are_dropped(steps, namespace, expected):
+    finding = Finding("crd-rejected", "error", "", fix=steps)
     assert for_the_author(finding, namespace, ()).remedy == expected
-
-
-def test_a_sentence_that_leads_to_a_repair_goes_whole():
-    script = "# Keep v1. Or store another,\n# and record that:\nkubectl -n trial patch it"
-    finding = Finding("crd-upgrade-unsafe", "error", "", remedy=script)
-    assert for_the_author(finding, "trial", ()).remedy == "Keep v1."

@@ -6,18 +6,19 @@ from dataclasses import dataclass, field
 
 from olmkit.errors import InputError
 from olmkit.findings import Finding, Severity
+from olmkit.findings.ids import FindingId
 
 
 @dataclass(slots=True)
 class Problems:
-    id: str = "bundle-invalid"
+    id: FindingId = "bundle-invalid"
     findings: list[Finding] = field(default_factory=list)
     fatal: list[InputError] = field(default_factory=list)
 
     def note(self, error: InputError, remedy: str = "", severity: Severity = "error") -> None:
         """Record something that the input can be used without."""
         self.findings.append(
-            Finding(self.id, severity, error.cause, remedy=remedy, file=error.file, line=error.line)
+            Finding(self.id, severity, error.cause, fix=remedy, file=error.file, line=error.line)
         )
 
     def refuse(self, error: InputError, remedy: str = "") -> None:

@@ -21,6 +21,7 @@ from olmkit.changes import Changes, changing
 from olmkit.errors import InputError
 from olmkit.findings import Finding, has_errors, ignoring
 from olmkit.objects import Object
+from olmkit.results import Result
 
 # Starting worker processes takes as long as rendering about this many bundles.
 _WORTH_WORKERS = 40
@@ -29,7 +30,9 @@ _Rendered = tuple[bytes | None, Problems]
 
 
 @dataclass(slots=True)
-class Built:
+class Built(Result):
+    JSON_KEYS = "passed directory findings"
+
     directory: Path
     packages: dict[str, int] = field(default_factory=dict)
     """The number of bundles written for each package."""
@@ -39,13 +42,9 @@ class Built:
     def passed(self) -> bool:
         return not has_errors(self.findings)
 
-    def to_json(self) -> Object:
-        return {
-            "passed": self.passed,
-            "directory": str(self.directory),
-            "packages": [{"name": name, "bundles": count} for name, count in self.packages.items()],
-            "findings": [finding.to_json() for finding in self.findings],
-        }
+    def json_extras(self) -> Object:
+        packages = [{"name": name, "bundles": count} for name, count in self.packages.items()]
+        return {"packages": packages}
 
 
 def build_catalog(

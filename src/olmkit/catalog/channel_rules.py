@@ -7,9 +7,10 @@ from olmkit.bundle.model import Entry
 from olmkit.catalog import graph
 from olmkit.catalog.model import CatalogPackage, Channel, suggest
 from olmkit.catalog.rules import Fault
+from olmkit.findings.ids import FindingId
 from olmkit.semver import Version
 
-_GRAPH = "catalog-graph-invalid"
+_GRAPH: FindingId = "catalog-graph-invalid"
 _MAX_NAMES = 10
 
 

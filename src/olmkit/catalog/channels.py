@@ -91,7 +91,7 @@ def _left_out(channel: str, entries: list[Entry], lost: list[Release]) -> Findin
         "no-upgrade-edge",
         "warning",
         f"channel {channel} leaves out {versions}: no upgrade leads from there to {head}",
-        remedy=f"Name {lost[-1].name} in a newer CSV's spec.replaces or spec.skips, "
+        fix=f"Name {lost[-1].name} in a newer CSV's spec.replaces or spec.skips, "
         "or set `updateGraph: semver-mode` in ci.yaml.",
         file=str(lost[-1].path),
     )
@@ -104,7 +104,7 @@ def _taken_in(channel: str, joined: list[Release]) -> Finding:
         "warning",
         f"channel {channel} takes in versions that name only other channels, because a version "
         f"of {channel} replaces or skips them: {versions}",
-        remedy=f"Add {channel} to their channels if its subscribers should get them. If not, "
+        fix=f"Add {channel} to their channels if its subscribers should get them. If not, "
         f"let each version of {channel} replace the one before it in {channel}.",
         file=str(joined[-1].path),
     )
@@ -133,6 +133,6 @@ def _in_no_channel(release: Release) -> Finding:
         "no-upgrade-edge",
         "warning",
         f"{release.name} is in no channel",
-        remedy="Name a channel in its annotations, or let a version that has one replace it.",
+        fix="Name a channel in its annotations, or let a version that has one replace it.",
         file=str(release.path),
     )

@@ -15,20 +15,17 @@ from olmkit.changes import Changes
 from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.objects import Object
+from olmkit.results import Result
 from olmkit.yamlio import Document
 
 
 @dataclass(slots=True)
-class Edited:
+class Edited(Result):
     changes: list[str] = field(default_factory=list)
     """What was done, in sentences."""
     files: list[Path] = field(default_factory=list)
     """Those written or deleted."""
     findings: list[Finding] = field(default_factory=list)
-
-    def to_json(self) -> Object:
-        findings = [finding.to_json() for finding in self.findings]
-        return {"changes": self.changes, "files": list(map(str, self.files)), "findings": findings}
 
 
 class Draft:

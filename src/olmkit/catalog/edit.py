@@ -201,7 +201,7 @@ def _versions(package: CatalogPackage) -> dict[str, Version]:
 
 
 def _save(draft: Draft) -> Edited:
-    errors = (replace(item, remedy=_HINTS.get(item.id, item.remedy)) for item in draft.new_errors())
+    errors = (replace(item, fix=_HINTS.get(item.id, item.fix)) for item in draft.new_errors())
     if has_errors(findings := [*errors, *draft.result.findings]):
         raise OlmkitError("the result would be invalid, so nothing was changed", findings=findings)
     return draft.save()

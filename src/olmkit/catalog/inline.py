@@ -38,7 +38,7 @@ def size_finding(blob: Object, file: str, line: int = 0) -> Finding | None:
         "warning" if fits else "error",
         f"{blob.get('name')} has {size >> 10} KiB of inline manifests and an InstallPlan holds "
         f"about {PLAN_LIMIT >> 10} KiB, so upstream OLM {effect}",
-        remedy="Push the bundle as an image, and name that with --image-template. If the catalog "
+        fix="Push the bundle as an image, and name that with --image-template. If the catalog "
         "is only for the built-in OLM, pass --ignore bundle-too-large.",
         file=file or None,
         line=line or None,

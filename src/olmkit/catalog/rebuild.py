@@ -20,10 +20,11 @@ from olmkit.catalog.model import Catalog
 from olmkit.catalog.packages import header_blobs
 from olmkit.errors import InputError
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
 from olmkit.objects import Object
 from olmkit.yamlio.splice import comments
 
-CONTENT_DROPPED = "catalog-content-dropped"
+CONTENT_DROPPED: FindingId = "catalog-content-dropped"
 _SHOWN = 10
 _FROM_MANIFESTS = ("olm.package", "olm.gvk", schemas.OBJECT, schemas.CSV_METADATA)
 
@@ -45,7 +46,7 @@ def dropped(package: Package, target: Path, content: bytes) -> Finding | None:
         "error",
         f"building {package.name} again would drop what this file has and its bundles do not give",
         evidence=[shorten(text, 160) for text in lost[:_SHOWN]] + more,
-        remedy="Add new bundles with `olmkit catalog add`, which keeps the rest. Or move "
+        fix="Add new bundles with `olmkit catalog add`, which keeps the rest. Or move "
         "deprecations and objects of your own to another file, or pass --overwrite to drop them.",
         file=str(target),
     )

@@ -74,7 +74,7 @@ class ChannelGraph:
         if len(heads) != 1:
             message = f"channel {self.channel.name} has {len(heads)} heads, so OLM cannot use it"
             remedy = "`olmkit catalog validate` shows the cause."
-            raise OlmkitError.of(Finding("catalog-graph-invalid", "error", message, remedy=remedy))
+            raise OlmkitError.of(Finding("catalog-graph-invalid", "error", message, fix=remedy))
         name, version = self._identify(start)
         versions = {key: node.version for key, node in self.nodes.items()}
         steps = graph.upgrade_path(
@@ -83,7 +83,7 @@ class ChannelGraph:
         if not steps and name != heads[0].name:
             message = f"nothing in channel {self.channel.name} upgrades from {start}"
             remedy = f"Let {heads[0].name} skip it, or cover it with a skipRange."
-            raise OlmkitError.of(Finding("no-upgrade-edge", "error", message, remedy=remedy))
+            raise OlmkitError.of(Finding("no-upgrade-edge", "error", message, fix=remedy))
         olds = [name, *(step.name for step in steps)]
         return [_edge(old, step) for old, step in zip(olds, steps, strict=False)]
 

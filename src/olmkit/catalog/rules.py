@@ -9,6 +9,7 @@ from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogBundle, CatalogPackage, suggest
 from olmkit.errors import InputError
 from olmkit.findings import Severity
+from olmkit.findings.ids import FindingId
 from olmkit.objects import dig
 from olmkit.oci.reference import Reference
 from olmkit.semver import Range, Version
@@ -20,7 +21,7 @@ class Fault(NamedTuple):
     message: str
     path: FieldPath = ()
     remedy: str = ""
-    id: str = "catalog-invalid"
+    id: FindingId = "catalog-invalid"
     severity: Severity = "error"
 
 

@@ -9,13 +9,16 @@ from olmkit.catalog.model import Catalog, CatalogPackage, suggest
 from olmkit.catalog.rules import Fault, bundle_faults, deprecation_faults, package_faults
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, by_severity, has_errors, ignoring, location
-from olmkit.objects import Object, dig
+from olmkit.objects import dig
+from olmkit.results import Result
 from olmkit.semver import Range
 from olmkit.yamlio import Document
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class Report(Result):
+    JSON_KEYS = "passed packages bundles findings"
+
     findings: list[Finding]
     packages: int
     bundles: int
@@ -23,14 +26,6 @@ class Report:
     @property
     def passed(self) -> bool:
         return not has_errors(self.findings)
-
-    def to_json(self) -> Object:
-        return {
-            "passed": self.passed,
-            "packages": self.packages,
-            "bundles": self.bundles,
-            "findings": [finding.to_json() for finding in self.findings],
-        }
 
 
 def report_on(
@@ -160,5 +155,5 @@ def _located(document: Document, faults: Iterable[Fault]) -> Iterator[Finding]:
     for fault in faults:
         file, line = document.file or None, document.line_of(*fault.path) or None
         yield Finding(
-            fault.id, fault.severity, fault.message, remedy=fault.remedy, file=file, line=line
+            fault.id, fault.severity, fault.message, fix=fault.remedy, file=file, line=line
         )

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from olmkit.findings import Finding, Severity, location
+from olmkit.findings.ids import FindingId
 from olmkit.objects import ref, selects
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import FieldPath, dotted
@@ -64,7 +65,12 @@ class Node:
         return dotted(self.path)
 
     def finding(
-        self, id_: str, severity: Severity, message: str, remedy: str, evidence: Sequence[str] = ()
+        self,
+        id_: FindingId,
+        severity: Severity,
+        message: str,
+        remedy: str,
+        evidence: Sequence[str] = (),
     ) -> Finding:
         root = self.document.value
         return Finding(
@@ -73,16 +79,20 @@ class Node:
             message,
             object=ref(root) if isinstance(root, dict) and "kind" in root else None,
             evidence=evidence,
-            remedy=remedy,
+            fix=remedy,
             file=self.document.file,
             line=self.document.line_of(*self.path),
         )
 
-    def error(self, id_: str, message: str, remedy: str, evidence: Sequence[str] = ()) -> Finding:
+    def error(
+        self, id_: FindingId, message: str, remedy: str, evidence: Sequence[str] = ()
+    ) -> Finding:
         """Upstream's validator, OLM or Kubernetes would refuse this, or it cannot work."""
         return self.finding(id_, "error", message, remedy, evidence)
 
-    def warning(self, id_: str, message: str, remedy: str, evidence: Sequence[str] = ()) -> Finding:
+    def warning(
+        self, id_: FindingId, message: str, remedy: str, evidence: Sequence[str] = ()
+    ) -> Finding:
         return self.finding(id_, "warning", message, remedy, evidence)
 
 
@@ -90,7 +100,7 @@ Refusal = tuple[Node, str]
 """A field, and the rest of a sentence that says what is wrong with it."""
 
 
-def refused(id_: str, refusals: Iterable[Refusal], remedy: str) -> Iterator[Finding]:
+def refused(id_: FindingId, refusals: Iterable[Refusal], remedy: str) -> Iterator[Finding]:
     """One error for each distinct complaint, however many fields of the manifest earn it."""
     alike: dict[str, list[Node]] = {}
     for node, reason in refusals:

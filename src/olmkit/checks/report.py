@@ -6,10 +6,11 @@ from typing import Self
 
 from olmkit.findings import Finding, by_severity, location
 from olmkit.objects import Object
+from olmkit.results import Result
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class Report(Result):
     passed: bool
     findings: tuple[Finding, ...]
     bundles: tuple[str, ...]
@@ -28,10 +29,6 @@ class Report:
         kept = by_severity(finding for finding in findings if finding.id not in ignore)
         failing = ("error", "warning") if strict else ("error",)
         return cls(all(item.severity not in failing for item in kept), tuple(kept), tuple(bundles))
-
-    def to_json(self) -> Object:
-        findings = [finding.to_json() for finding in self.findings]
-        return {"passed": self.passed, "findings": findings, "bundles": list(self.bundles)}
 
     def to_sdk_json(self) -> Object:
         """In operator-sdk's `json-alpha1` shape."""

@@ -135,7 +135,7 @@ def _check(subject: Subject, optional: Sequence[Rules]) -> Iterator[Finding]:
 
 
 def _with_remedy(finding: Finding) -> Finding:
-    return replace(finding, remedy=finding.remedy or "Correct the file.")
+    return replace(finding, fix=finding.fix or "Correct the file.")
 
 
 def _target(text: str | None) -> Version | None:

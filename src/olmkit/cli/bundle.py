@@ -170,7 +170,7 @@ def push(
         raise OlmkitError(message, findings=findings)
     pinned = progress.run(push_bundle(loaded, image, registry, overwrite=overwrite))
     if output_format == "json":
-        accepted = [finding.to_json() for finding in findings]
+        accepted = findings
         output.print_json({"image": str(pinned), "digest": pinned.digest, "findings": accepted})
     else:
         output.print_findings(findings, err=True)
@@ -196,6 +196,6 @@ def _finish(report: "Report", what: str, output_format: str) -> None:
         counts = (output.count(severities.count(name), name) for name in ("error", "warning"))
         output.echo(f"{output.plain(what)}: {verdict}, with {' and '.join(counts)}")
     else:
-        output.print_json(report.to_json() if output_format == "json" else report.to_sdk_json())
+        output.print_json(report if output_format == "json" else report.to_sdk_json())
     if not report.passed:
         raise click.exceptions.Exit(1)

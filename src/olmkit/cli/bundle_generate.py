@@ -161,7 +161,7 @@ def write_and_report(
     with progress.showing_progress():
         generated = write_generated(folder, make, ignore=ignore)
     if output_format == "json":
-        output.print_json(generated.to_json())
+        output.print_json(generated)
         return
     shown = (item for item in generated.findings if item.severity != "info" or not quiet)
     output.print_findings(shown, err=True)

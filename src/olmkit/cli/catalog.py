@@ -87,7 +87,7 @@ def validate(
     with progress.showing_progress():
         report = report_on(*inspect_catalog(reference, registry, jobs=JOBS), ignore=ignore)
     if output_format == "json":
-        output.print_json(report.to_json())
+        output.print_json(report)
     else:
         output.print_findings(report.findings)
         size = [output.count(report.packages, "package"), output.count(report.bundles, "bundle")]
@@ -246,7 +246,7 @@ def push(
         raise OlmkitError(message, findings=findings)
     pinned = progress.run(send())
     if output_format == "json":
-        output.print_json({"image": pinned, "findings": [item.to_json() for item in findings]})
+        output.print_json({"image": pinned, "findings": findings})
     else:
         output.print_findings(findings, err=True)
         output.echo(pinned)

@@ -81,7 +81,7 @@ def build(
             paths, output_dir, format_=format_, options=options, jobs=jobs, ignore=accepted
         )
     if output_format == "json":
-        output.print_json(built.to_json())
+        output.print_json(built)
     else:
         output.print_findings(built.findings)
         bundles = output.count(sum(built.packages.values()), "bundle")
@@ -201,7 +201,7 @@ def print_verdict(verdict: str, size: Sequence[str], findings: Sequence[Finding]
 
 def _print_edited(edited: "Edited", output_format: str) -> None:
     if output_format == "json":
-        output.print_json(edited.to_json())
+        output.print_json(edited)
         return
     output.print_findings(edited.findings, err=True)
     for change in edited.changes or ["nothing to change"]:

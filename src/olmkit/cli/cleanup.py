@@ -1,12 +1,11 @@
 """`olmkit cleanup`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
-from olmkit.cli import outcome, output, remedies
+from olmkit.cli import outcome, output
 from olmkit.cli.options import cluster_options, examples, output_option
 from olmkit.findings import Finding
 
@@ -59,8 +58,7 @@ def cleanup(
     from olmkit.operators.cleanup import cleanup as remove
 
     def announce(findings: Sequence[Finding]) -> None:
-        aimed = remedies.aimed(findings, kubeconfig, context)
-        output.print_findings(aimed, err=output_format == "json")
+        output.print_findings(findings, err=output_format == "json")
 
     groups = next(it for it in (delete_operator_groups, delete_all, True) if it is not None)
     removal = outcome.on_cluster(
@@ -79,8 +77,7 @@ def cleanup(
         ),
     )
     if output_format == "json":
-        findings = remedies.aimed(removal.findings, kubeconfig, context)
-        output.print_json(replace(removal, findings=findings).to_json())
+        output.print_json(removal)
     else:
         _print(removal)
 

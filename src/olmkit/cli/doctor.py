@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from olmkit.cli import output, remedies
+from olmkit.cli import output
 from olmkit.cli.options import (
     cluster_options,
     examples,
@@ -82,9 +81,8 @@ def doctor(
     if dump:
         output.echo(f"Saved {output.plain(write_dump(snapshot, dump, logs=True))}", err=True)
     report = diagnose(snapshot, scope, ignore=ignore, strict=strict)
-    report = replace(report, findings=remedies.aimed(report.findings, kubeconfig, context))
     if output_format == "json":
-        output.print_json(report.to_json())
+        output.print_json(report)
     else:
         _print_report(report)
     if not report.healthy:

@@ -23,9 +23,7 @@ def report_failure(error: BaseException, context: click.Context) -> int:
     else:
         message = f"a bug in olmkit: {type(error).__name__}: {error} (--verbose shows where)"
     if context.meta.get("json"):
-        output.print_json(
-            {"passed": False, "error": message, "findings": [item.to_json() for item in findings]}
-        )
+        output.print_json({"passed": False, "error": message, "findings": findings})
     else:
         output.print_findings(findings, err=True)
     if context.meta.get("json") or all(finding.message != message for finding in findings):

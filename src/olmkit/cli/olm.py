@@ -1,15 +1,12 @@
 """`olmkit olm`: install, upgrade, status and uninstall."""
 
-import re
-import shlex
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from olmkit.cli import output, progress, remedies
+from olmkit.cli import output, progress
 from olmkit.cli.options import (
     as_mapping,
     cluster_options,
@@ -18,8 +15,7 @@ from olmkit.cli.options import (
     output_option,
     together,
 )
-from olmkit.errors import OlmkitError
-from olmkit.findings import Finding, has_errors
+from olmkit.findings import has_errors
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
@@ -87,9 +83,7 @@ def install(kubeconfig: str | None, context: str | None, output_format: str, **f
     from olmkit.olm.install import install
 
     options = _options(**flags)
-    _show(
-        _run(kubeconfig, context, lambda client: install(client, options), options), output_format
-    )
+    _show(_run(kubeconfig, context, lambda client: install(client, options)), output_format)
 
 
 @olm.command(epilog=examples("olmkit olm upgrade --dry-run", "olmkit olm upgrade --version latest"))
@@ -111,7 +105,6 @@ def upgrade(
         kubeconfig,
         context,
         lambda client: upgrade(client, options, allow_downgrade=allow_downgrade),
-        options,
     )
     _show(outcome, output_format)
 
@@ -125,7 +118,7 @@ def status(kubeconfig: str | None, context: str | None, output_format: str, **fl
 
     result = _run(kubeconfig, context, lambda client: status(client, **_one_namespace(**flags)))
     if output_format == "json":
-        output.print_json(result.to_json())
+        output.print_json(result)
     elif result.state == "absent":
         output.echo("OLM is absent. Install it with `olmkit olm install`.")
     else:
@@ -156,7 +149,7 @@ def uninstall(
 
     result = _run(kubeconfig, context, lambda client: uninstall(client, **_one_namespace(**flags)))
     if output_format == "json":
-        output.print_json(result.to_json())
+        output.print_json(result)
         return
     if result.dry_run and result.removed:
         output.print_table(("CHANGE", "OBJECT"), (("delete", name) for name in result.removed))
@@ -180,56 +173,40 @@ def _one_namespace(olm_namespace: str | None, namespace: str | None, **flags: An
 def _options(no_wait: bool, **flags: Any) -> "Options":
     from olmkit.olm.install import Options
 
-    return Options(wait=not no_wait, **_one_namespace(**flags))
+    options = Options(wait=not no_wait, **_one_namespace(**flags))
+    click.get_current_context().meta["release_flags"] = _release_flags(options)
+    return options
 
 
 def _run(
     kubeconfig: str | None,
     context: str | None,
     operation: Callable[["Client"], Awaitable[T]],
-    options: "Options | None" = None,
 ) -> T:
-    """Its findings' remedies, raised or returned, name the user's cluster and release."""
     from olmkit.kube.client import connect
 
     async def connected() -> T:
         async with connect(kubeconfig, context) as client:
             return await operation(client)
 
-    def completed(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-        if options:
-            findings = (replace(it, remedy=_with_source(it.remedy, options)) for it in findings)
-        return tuple(remedies.aimed(findings, kubeconfig, context))
-
-    try:
-        result = progress.run(connected())
-    except OlmkitError as error:
-        error.findings = completed(error.findings)
-        raise
-    return replace(result, findings=completed(result.findings))
+    return progress.run(connected())
 
 
-def _with_source(remedy: str, options: "Options") -> str:
-    """Repeat the flags that chose the release on each `olm install` or `upgrade` in a remedy."""
+def _release_flags(options: "Options") -> list[str]:
+    """The flags that chose the release, for each `olm install` or `upgrade` in a remedy."""
     from olmkit.olm.source import quotable
 
     flags = [("--manifests", quotable(options.manifests))] if options.manifests else []
     flags += (("--image-mirror", "=".join(it)) for it in (options.image_mirrors or {}).items())
     flags += (("--ignore", id_) for id_ in options.ignore)
-    words = [word for flag in flags for word in flag]
-    words += [] if options.wait else ["--no-wait"]
     catalog = {True: ["--default-catalog"], False: ["--no-default-catalog"], None: []}
-
-    def complete(command: re.Match[str]) -> str:
-        choice = [] if "default-catalog" in command[0] else catalog[options.default_catalog]
-        return f"{command[0]} {shlex.join(words + choice)}".rstrip()
-
-    return re.sub(r"olmkit olm (?:install|upgrade)\b[^`\n]*", complete, remedy)
+    words = [word for flag in flags for word in flag] + catalog[options.default_catalog]
+    return words if options.wait else [*words, "--no-wait"]
 
 
 def _show(outcome: "Outcome", output_format: str) -> None:
     if output_format == "json":
-        output.print_json(outcome.to_json())
+        output.print_json(outcome)
         return
     if outcome.provider == "built-in":
         output.echo("This cluster has the built-in OLM, so there is nothing to install.")

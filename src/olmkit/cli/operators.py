@@ -1,24 +1,22 @@
 """`olmkit install`, `upgrade`, `list` and `approve`: operators from the cluster's catalogs."""
 
 import sys
-from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
-from olmkit.cli import outcome, output, remedies
+from olmkit.cli import outcome, output
 from olmkit.cli.options import cluster_options, examples, ignore_option, output_option
 from olmkit.errors import InputError
 from olmkit.objects import name_of
+from olmkit.results import to_json
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
     from olmkit.operators.groups import InstallMode
     from olmkit.operators.listing import Available, Installed
-    from olmkit.operators.outcome import Outcome
     from olmkit.operators.review import Review
 
-Result = TypeVar("Result", "Outcome", "Review")
 _ignore_option = ignore_option("Go on in spite of the refusal with this id.")
 
 
@@ -68,7 +66,7 @@ def install(
             ignore=ignore,
         ),
     )
-    outcome.show(_aimed(result, kubeconfig, context), output_format)
+    outcome.show(result, output_format)
 
 
 @click.command(
@@ -109,7 +107,7 @@ def upgrade(
             ignore=ignore,
         ),
     )
-    outcome.show(_aimed(result, kubeconfig, context), output_format)
+    outcome.show(result, output_format)
 
 
 @click.command("list", epilog=examples("olmkit list -A", "olmkit list --available -n shop"))
@@ -136,7 +134,7 @@ def list_(
 
     rows = outcome.on_cluster(kubeconfig, context, namespace, report)
     if output_format == "json":
-        output.print_json({"packages" if available else "operators": [it.to_json() for it in rows]})
+        output.print_json({"packages" if available else "operators": rows})
     elif not rows:
         output.echo("No packages." if available else "No operators.", err=True)
     else:
@@ -183,15 +181,14 @@ def approve(
         return await review.review(client, package, client.namespace, ignore=ignore)
 
     reviewed = outcome.on_cluster(*cluster, read)
-    shown = _aimed(reviewed, kubeconfig, context)
-    document = shown.to_json() | {"approved": False}
+    document = to_json(reviewed, output.user_flags) | {"approved": False}
     if output_format == "text":
-        _print_review(shown)
+        _print_review(reviewed)
     if (reviewed.plan or reviewed.lacks_plan) and not (dry_run or yes):
         if not may_approve:
             raise InputError(
                 "nothing was approved: with no terminal or with -o json, pass --yes or --dry-run",
-                findings=shown.findings if output_format == "json" else (),
+                findings=reviewed.findings if output_format == "json" else (),
             )
         if not click.confirm("Approve it?", err=True):
             return
@@ -202,17 +199,11 @@ def approve(
                 client, reviewed, deadline=Deadline(timeout), ignore=ignore
             ),
         )
-        document |= _aimed(result, kubeconfig, context).to_json() | {
-            "approved": bool(reviewed.plan)
-        }
+        document |= to_json(result, output.user_flags) | {"approved": bool(reviewed.plan)}
         if output_format == "text":
             outcome.print_verdict(result)
     if output_format == "json":
         output.print_json(document)
-
-
-def _aimed(result: Result, kubeconfig: str | None, context: str | None) -> Result:
-    return replace(result, findings=remedies.aimed(result.findings, kubeconfig, context))
 
 
 def _print_review(reviewed: "Review") -> None:

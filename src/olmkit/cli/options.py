@@ -61,7 +61,7 @@ def cluster_options(*, timeout: str = "2m") -> Callable[[F], F]:
 def _finding_ids(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
     ids = [id_.strip() for value in values for id_ in value.split(",")]
     if ids:
-        from olmkit.ids import explanations
+        from olmkit.findings.explanations import explanations
 
         for id_ in set(ids) - explanations().keys():
             raise click.BadParameter(f"no finding has the id {id_!r}; `olmkit explain` lists them")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from olmkit.cli import output, progress, remedies
-from olmkit.errors import InputError, OlmkitError
+from olmkit.cli import output, progress
+from olmkit.errors import InputError
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
@@ -72,16 +72,12 @@ def on_cluster(
         async with connect(kubeconfig, context, namespace) as client:
             return await operation(client)
 
-    try:
-        return progress.run(connected())
-    except OlmkitError as error:
-        error.findings = tuple(remedies.aimed(error.findings, kubeconfig, context))
-        raise
+    return progress.run(connected())
 
 
 def show(outcome: "Outcome", output_format: str) -> None:
     if output_format == "json":
-        output.print_json(outcome.to_json())
+        output.print_json(outcome)
     else:
         output.print_findings(outcome.findings)
         print_verdict(outcome)

@@ -6,12 +6,26 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import click
 
 from olmkit.findings import Finding, by_severity, location
+from olmkit.findings.remedy import Command, render
+from olmkit.results import to_json
+
+_CLUSTER_COMMANDS = (
+    "approve",
+    "cleanup",
+    "doctor",
+    "engine",
+    "install",
+    "list",
+    "olm",
+    "run",
+    "upgrade",
+)
 
 Role = Literal["error", "warning", "info", "good", "dim", "bold"]
 
@@ -42,7 +56,38 @@ def echo(line: str = "", *, err: bool = False) -> None:
 
 
 def print_json(document: Any) -> None:
-    click.echo(json.dumps(document, indent=2))
+    click.echo(json.dumps(to_json(document, user_flags), indent=2))
+
+
+def user_flags(command: Command) -> Iterator[str]:
+    """The flags of the user's own command that make a printed one act on the same things."""
+    context = click.get_current_context(silent=True)
+    program, _, subcommand = command.program.partition(" ")
+    group = subcommand.partition(" ")[0]
+    if not context or not (program == "kubectl" or group in _CLUSTER_COMMANDS):
+        return
+    given = context.params
+    yield from (f"--{flag}={given[flag]}" for flag in ("kubeconfig", "context") if given.get(flag))
+    # To the `olm` commands, the namespace is OLM's own and not an operator's.
+    is_alike = (group == "olm") == (
+        context.parent is not None and context.parent.info_name == "olm"
+    )
+    namespace = given.get("olm_namespace") or given.get("namespace")
+    if (
+        group not in ("", "engine")
+        and is_alike
+        and namespace
+        and not {"-n", "-A"} & set(command.arguments)
+    ):
+        yield from ("-n", namespace)
+    if subcommand in ("olm install", "olm upgrade"):
+        repeated = context.meta.get("release_flags", ())
+        is_chosen = "--no-default-catalog" in command.arguments
+        yield from (flag for flag in repeated if not (is_chosen and "default-catalog" in flag))
+
+
+def remedy_of(finding: Finding) -> str:
+    return render(finding.fix, user_flags)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -72,8 +117,8 @@ def finding_lines(finding: Finding, width: int | None = None) -> list[str]:
         lines += (style(line, "dim") for line in _wrapped(quote, "  | ", width))
     for symptom in finding.symptoms:
         lines += _wrapped(f"symptom: {symptom}", "  ", width)
-    if finding.remedy:
-        first, *rest = plain(finding.remedy).splitlines()
+    if finding.fix:
+        first, *rest = plain(remedy_of(finding)).splitlines()
         lines += [f"  {style('fix:', 'good')} {first}", *(f"       {line}" for line in rest)]
     return lines
 

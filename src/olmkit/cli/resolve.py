@@ -83,7 +83,7 @@ def resolve(
         opened, objects, namespace=namespace, global_namespaces=visible
     )
     if output_format == "json":
-        output.print_json(answer.to_json())
+        output.print_json(answer)
     else:
         _print(answer)
     context.exit(0 if answer.satisfiable else 1)

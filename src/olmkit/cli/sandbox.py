@@ -41,7 +41,7 @@ def up(
 
     box = progress.run(detached.up(name, k8s_version, bare=bare, binaries=binaries))
     if output_format == "json":
-        output.print_json(box.to_json())
+        output.print_json(box)
     else:
         olm = "no OLM" if box.bare else "the built-in OLM"
         output.echo(f"Sandbox {box.name} runs Kubernetes {box.kubernetes} with {olm}.", err=True)
@@ -78,7 +78,7 @@ def list_(output_format: str) -> None:
         warning = output.style("warning:", "warning")
         output.echo(f"{warning} {output.plain(f'sandbox {name} has stopped: {words}')}", err=True)
     if output_format == "json":
-        output.print_json({"sandboxes": [box.to_json() for box in boxes]})
+        output.print_json({"sandboxes": boxes})
     elif boxes:
         output.print_table(
             ("NAME", "KUBERNETES", "OLM", "KUBECONFIG"),

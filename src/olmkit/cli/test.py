@@ -175,7 +175,7 @@ def _publish(report: Report, junit: Path | None, *, as_json: bool) -> None:
     from olmkit.cli import test_github, test_junit, test_report
 
     if as_json:
-        output.print_json(report.to_json())
+        output.print_json(report)
     else:
         test_report.print_report(report)
     if junit:

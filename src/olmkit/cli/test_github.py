@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from olmkit.cli.output import echo, plain
+from olmkit.cli.output import echo, plain, remedy_of
 from olmkit.findings import Finding, by_severity, location
 from olmkit.pipeline.results import PackageResult, Report
 
@@ -37,7 +37,7 @@ def annotation(finding: Finding, workspace: Path) -> str:
     title = (finding.id, finding.object, "(ignored)" if finding.ignored else "")
     properties["title"] = " ".join(filter(None, title))
     listed = ",".join(f"{key}={_percent(value, _IN_PROPERTY)}" for key, value in properties.items())
-    message = "\n".join(filter(None, (finding.message, *finding.evidence, finding.remedy)))
+    message = "\n".join(filter(None, (finding.message, *finding.evidence, remedy_of(finding))))
     return f"::{_LEVELS[finding.severity]} {listed}::" + _percent(message, _IN_MESSAGE)
 
 
@@ -72,7 +72,7 @@ def _items(result: PackageResult) -> Iterator[str]:
             message = _markdown(f"{where}: {finding.message}" if where else finding.message)
             level = "ignored" if finding.ignored else finding.severity
             yield f"- **{level}** `{finding.id}` in {step.name}: {message}\n"
-            if quoted := plain("\n".join([*finding.evidence, finding.remedy])).splitlines():
+            if quoted := plain("\n".join([*finding.evidence, remedy_of(finding)])).splitlines():
                 yield "\n" + "".join(f"      {line}\n" for line in quoted) + "\n"
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import Severity
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import Step
 from olmkit.objects import Object, dig, ref
 
 AT_ONCE = 0.0
@@ -21,12 +23,11 @@ _REFUSED_STRUCT = re.compile(r"(?<=Invalid value: )[\w.&*\[\]]{0,200}\{.{0,20000
 
 @dataclass(frozen=True, slots=True)
 class Cause:
-    id: str
+    id: FindingId
     subject: Object
     message: str
     evidence: Sequence[str]
-    remedy: Sequence[str]
-    """Lines for a shell, made by `remedy.py`."""
+    remedy: Sequence[Step]
     reach: Sequence[Scope]
     """The operators and namespaces that it holds up."""
     severity: Severity = "error"

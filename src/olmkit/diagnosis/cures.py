@@ -3,30 +3,30 @@
 from olmkit.diagnosis import refusals
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, Trouble, missing_object
-from olmkit.diagnosis.remedy import command, comment, kubectl, withheld
+from olmkit.findings.remedy import Command, Comment, Step, command, disabled, kubectl
 from olmkit.kube import kinds
 
 PULL_SECRET = "registry-credentials"
 """The name that remedies give a new pull secret."""
 
 
-def cure(cluster: Cluster, trouble: Trouble, namespace: str) -> list[str]:
+def cure(cluster: Cluster, trouble: Trouble, namespace: str) -> list[Step]:
     pod, image = trouble.pod, trouble.image or "the image"
     match trouble.fault:
         case Fault.REGISTRY:
             return registry_cure(trouble.said, trouble.image, namespace)
         case Fault.IMAGE | Fault.IMAGE_NAME:
-            return [comment(f"Push {image}, or correct the reference to it.")]
+            return [Comment(f"Push {image}, or correct the reference to it.")]
         case Fault.ARCHITECTURE:
             return [
-                comment(f"Publish {image} for the architecture of these nodes:"),
+                Comment(f"Publish {image} for the architecture of these nodes:"),
                 command("kubectl", "get", "nodes", "-L", "kubernetes.io/arch"),
             ]
         case Fault.MISSING if missing := missing_object(trouble.said):
             kind, name = missing
             verb = ("secret", "generic") if kind == "secret" else (kind,)
             return [
-                comment(f"Provide {kind} {name}, with the keys that the pod reads:"),
+                Comment(f"Provide {kind} {name}, with the keys that the pod reads:"),
                 command(
                     "kubectl", "-n", namespace, "create", *verb, name, "--from-literal=KEY=VALUE"
                 ),
@@ -35,27 +35,27 @@ def cure(cluster: Cluster, trouble: Trouble, namespace: str) -> list[str]:
             step = relax(namespace, "baseline" if '"restricted' in trouble.said else "privileged")
             advice = "Give the pod a conforming security context, or relax the namespace"
             if cluster.is_shared(namespace):
-                return [comment(f"{advice}, for its other pods too:"), withheld(step)]
-            return [comment(f"{advice}:"), step]
+                return [Comment(f"{advice}, for its other pods too:"), disabled(step)]
+            return [Comment(f"{advice}:"), step]
         case Fault.QUOTA:
             return [
-                comment(
+                Comment(
                     "Raise the quota, or give the pod the requests and limits that it asks for:"
                 ),
                 command("kubectl", "-n", namespace, "describe", "resourcequota"),
             ]
         case Fault.UNSCHEDULABLE:
             return [
-                comment(
+                Comment(
                     "Add or free a node that suits the pod's requests, selector and tolerations:"
                 ),
                 command("kubectl", "describe", "nodes"),
             ]
         case Fault.CRASH | Fault.MEMORY if pod:
             logs = kubectl("logs", pod, "-c", trouble.container, "--previous")
-            return [comment("Cure what its log shows:"), logs]
+            return [Comment("Cure what its log shows:"), logs]
     if pod:
-        return [comment("Cure what its events show:"), kubectl("describe", pod)]
+        return [Comment("Cure what its events show:"), kubectl("describe", pod)]
     return [command("kubectl", "-n", namespace, "get", "events", "--field-selector=type=Warning")]
 
 
@@ -65,22 +65,22 @@ def needs_credentials(trouble: Trouble) -> bool:
     )
 
 
-def registry_cure(said: str, image: str, namespace: str) -> list[str]:
+def registry_cure(said: str, image: str, namespace: str) -> list[Step]:
     first, slash, _ = image.partition("/")
     host = first if slash and ("." in first or ":" in first) else "docker.io"
     settings = f"for containerd, in /etc/containerd/certs.d/{host}/hosts.toml"
     match refusals.registry_fault(said):
         case "plain-http":
             return [
-                comment(f"Serve {host} over TLS, or let each node use HTTP for it: {settings}.")
+                Comment(f"Serve {host} over TLS, or let each node use HTTP for it: {settings}.")
             ]
         case "certificate":
             return [
-                comment(f"Renew the certificate of {host}, or have each node trust it: {settings}.")
+                Comment(f"Renew the certificate of {host}, or have each node trust it: {settings}.")
             ]
     create = ("create", "secret", "docker-registry", PULL_SECRET, f"--docker-server={host}")
     return [
-        comment(f"If {image or 'the image'} exists, it needs credentials:"),
+        Comment(f"If {image or 'the image'} exists, it needs credentials:"),
         command(
             "kubectl",
             "-n",
@@ -92,6 +92,6 @@ def registry_cure(said: str, image: str, namespace: str) -> list[str]:
     ]
 
 
-def relax(namespace: str, level: str) -> str:
+def relax(namespace: str, level: str) -> Command:
     label = f"pod-security.kubernetes.io/enforce={level}"
     return kubectl("label", kinds.NAMESPACE.new(namespace), label, "--overwrite")

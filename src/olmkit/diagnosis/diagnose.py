@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from olmkit.api import kinds as olm
 from olmkit.diagnosis import unknown
@@ -15,12 +15,15 @@ from olmkit.diagnosis.snapshot import Snapshot
 from olmkit.diagnosis.tree import Node, state_of, trees
 from olmkit.findings import Finding, by_severity, fails, has_errors, ignoring
 from olmkit.objects import Object, ref
+from olmkit.results import Result
 
 _MOST_SYMPTOMS = 12
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class Report(Result):
+    JSON_KEYS = "healthy verdict findings"
+
     findings: list[Finding]
     """Root causes first."""
     trees: list[Node]
@@ -39,13 +42,8 @@ class Report:
             return "unknown"
         return "healthy" if self.healthy else "unhealthy"
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "healthy": self.healthy,
-            "verdict": self.verdict,
-            "findings": [finding.to_json() for finding in self.findings],
-            "operators": [tree.to_json() for tree in self.trees],
-        }
+    def json_extras(self) -> Object:
+        return {"operators": self.trees}
 
 
 def diagnose(
@@ -89,7 +87,7 @@ def as_finding(cluster: Cluster, cause: Cause) -> Finding:
         cause.message,
         ref(cause.subject),
         list(dict.fromkeys(cause.evidence)),
-        "\n".join(cause.remedy),
+        cause.remedy,
         symptoms=symptoms if _holds_up(cause) else (),
     )
 
@@ -154,6 +152,6 @@ def _unseen(snapshot: Snapshot) -> list[Finding]:
             "info",
             f"Not seen, or seen only in part: {listing(names, 12)}. A cause there would be missed.",
             evidence=[f"{name}: {reasons[name]}" for name in names[:12]],
-            remedy="# Run doctor with permission to read these, or on a dump that has them.",
+            fix="# Run doctor with permission to read these, or on a dump that has them.",
         )
     ]

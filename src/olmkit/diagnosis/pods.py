@@ -8,6 +8,7 @@ from math import inf
 from olmkit.diagnosis import refusals
 from olmkit.diagnosis.cause import SETTLED, SLOW, quote, quote_condition, quote_status
 from olmkit.diagnosis.cluster import Cluster
+from olmkit.findings.ids import FindingId
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, labels_of, name_of, namespace_of
 
@@ -64,9 +65,12 @@ class Trouble:
         fixed = (Fault.IMAGE, Fault.REGISTRY, Fault.UNSCHEDULABLE)
         return SLOW if self.fault in fixed else self.lasting_after
 
-    def id(self, otherwise: str) -> str:
+    def id(self, otherwise: FindingId) -> FindingId:
         """Two faults have an id of their own, whoever's pod it is."""
-        special = {Fault.REGISTRY: "registry-access", Fault.SECURITY: "pod-security-rejected"}
+        special: dict[Fault, FindingId] = {
+            Fault.REGISTRY: "registry-access",
+            Fault.SECURITY: "pod-security-rejected",
+        }
         return special.get(self.fault, otherwise)
 
 

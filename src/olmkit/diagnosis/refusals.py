@@ -1,9 +1,15 @@
 """What a refusal by the API server, OLM or a registry means, from its text."""
 
 import re
+from collections.abc import Iterable
+from typing import TypeVar
+
+from olmkit.findings.ids import FindingId
+
+T = TypeVar("T")
 
 # The first match wins. Each pattern is a phrase that its author has kept across releases.
-_REFUSALS = (
+_REFUSALS: tuple[tuple[FindingId, str], ...] = (
     ("dead-conversion-webhook", r"conversion webhook for .{1,300}? failed"),
     ("crd-upgrade-unsafe", r"risk of data loss|validating existing CRs|status\.storedVersions\["),
     ("pod-security-rejected", r"violates PodSecurity|against any (pod )?security (context|policy)"),
@@ -42,7 +48,7 @@ _REGISTRY = (
 )
 
 
-def classify(message: str) -> str | None:
+def classify(message: str) -> FindingId | None:
     """The id of the cause that a refusal to create or update something names."""
     return _first_match(_REFUSALS, message)
 
@@ -52,5 +58,5 @@ def registry_fault(message: str) -> str | None:
     return _first_match(_REGISTRY, message)
 
 
-def _first_match(table: tuple[tuple[str, str], ...], message: str) -> str | None:
+def _first_match(table: Iterable[tuple[T, str]], message: str) -> T | None:
     return next((name for name, pattern in table if re.search(pattern, message, re.I)), None)

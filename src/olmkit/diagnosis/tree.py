@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from olmkit.diagnosis.cause import Cause
 from olmkit.diagnosis.cluster import Cluster
@@ -11,6 +11,7 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.findings import Severity
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, dig, is_terminating, ref
+from olmkit.results import Result
 
 _MOST_PODS = 3
 # A Subscription's other conditions are true when something is wrong.
@@ -23,7 +24,9 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class Node(Result):
+    JSON_KEYS = "object children"
+
     object: str
     state: State
     cause: tuple[str, Severity] | None
@@ -34,13 +37,9 @@ class Node:
     def is_well(self) -> bool:
         return self.state.is_well and not self.cause and all(node.is_well for node in self.children)
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "object": self.object,
-            "state": self.state.text,
-            "cause": self.cause[0] if self.cause else None,
-            "children": [node.to_json() for node in self.children],
-        }
+    def json_extras(self) -> Object:
+        cause = self.cause[0] if self.cause else None
+        return {"state": self.state.text, "cause": cause}
 
 
 def trees(cluster: Cluster, causes: list[Cause]) -> list[Node]:

@@ -7,10 +7,10 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import Cause, listing
 from olmkit.diagnosis.cluster import CHAIN, PACKAGE_SERVER, Cluster
-from olmkit.diagnosis.remedy import command, comment
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot import EVERYWHERE, Snapshot
 from olmkit.findings import Finding
+from olmkit.findings.remedy import Comment, command
 from olmkit.kube import kinds
 from olmkit.objects import Kind, name_of, namespace_of, ref
 
@@ -99,10 +99,10 @@ def _unreadable(cluster: Cluster, unread: list[tuple[Kind, str]]) -> Finding:
     why = {(gap.what, gap.namespace): gap.why for gap in snapshot.gaps}
     spaces = list(dict.fromkeys(at for _, at in unread))
     where = "all namespaces" if EVERYWHERE in spaces else f"namespace {listing(spaces)}"
-    remedy = [comment("Run doctor with permission to list these, or on a dump that has them.")]
+    remedy = [Comment("Run doctor with permission to list these, or on a dump that has them.")]
     readable = sorted(at for what, at in snapshot.listed if what == olm.SUBSCRIPTION.resource)
     if EVERYWHERE in spaces and readable and not snapshot.is_inferred:
-        remedy.append(comment(f"Or ask only about what could be read, with -n {readable[0]}"))
+        remedy.append(Comment(f"Or ask only about what could be read, with -n {readable[0]}"))
     evidence = (
         f"{kind.resource}: {why.get((kind.resource, at), 'not in the dump')}" for kind, at in unread
     )
@@ -112,7 +112,7 @@ def _unreadable(cluster: Cluster, unread: list[tuple[Kind, str]]) -> Finding:
         f"Doctor could not see the {listing(kind.plural for kind, _ in unread)} of {where}, so it "
         "cannot tell whether the operators there are healthy.",
         evidence=list(dict.fromkeys(evidence)),
-        remedy="\n".join(remedy),
+        fix=remedy,
     )
 
 
@@ -126,7 +126,7 @@ def _no_namespace(snapshot: Snapshot, name: str) -> Finding:
         "error",
         f"Namespace {name} {state}.{_suggestion(name, known)}",
         ref(kinds.NAMESPACE.new(name)),
-        remedy=command("kubectl", "get", "namespaces"),
+        fix=[command("kubectl", "get", "namespaces")],
     )
 
 
@@ -142,7 +142,7 @@ def _no_operator(cluster: Cluster, causes: Sequence[Cause]) -> Finding:
         "operator-not-found",
         "error",
         f"There is no Subscription or CSV of package {package} in {where}.{hint}",
-        remedy=command("kubectl", "get", olm.SUBSCRIPTION.resource, "--all-namespaces"),
+        fix=[command("kubectl", "get", olm.SUBSCRIPTION.resource, "--all-namespaces")],
     )
 
 

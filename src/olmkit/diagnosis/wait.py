@@ -18,7 +18,7 @@ from olmkit.findings import Finding, by_severity, has_errors
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ClusterError
 from olmkit.kube.watch import View
-from olmkit.objects import Object, condition_holds, dig, is_terminating, labels_of, ref
+from olmkit.objects import Object, Ref, condition_holds, dig, is_terminating, labels_of, ref
 
 _QUIET_SECONDS = 1.0
 """How long nothing may change before the first look."""
@@ -105,7 +105,7 @@ class _Lookout:
         self._scope = scope
         self._deadline = deadline
         self._awaited = ""
-        self._complaints: set[tuple[str, str]] = set()
+        self._complaints: set[tuple[Ref, str]] = set()
         self._due = monotonic() + _QUIET_SECONDS
         self._pause = _QUIET_SECONDS
         self._rescheduled = asyncio.Event()

@@ -9,6 +9,7 @@ from olmkit.engine.run import running
 from olmkit.engine.setup import GLOBAL_NAMESPACE, install_api
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.remedy import command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, View, watching
@@ -63,8 +64,11 @@ def _refuse_rivals(rivals: View) -> None:
             "this cluster has an OLM already, and the engine does not run beside one",
             object=ref(found[0]),
             evidence=[f"{ref(obj)} exists" for obj in found],
-            remedy="Use that OLM, or remove it with `olmkit olm uninstall`. A sandbox has the "
-            "engine built in, unless it was started with --bare.",
+            fix=[
+                "Use that OLM. A sandbox has the engine built in, unless it is --bare.",
+                "To remove that OLM:",
+                command("olmkit olm uninstall"),
+            ],
         )
         raise OlmkitError.of(finding)
 

@@ -189,7 +189,7 @@ async def _guard_tag(
             "error",
             f"{reference} already names {what}, so nothing was pushed",
             evidence=[str(reference.pinned(tagged.digest))],
-            remedy="Push to a new tag, or pass --overwrite to change what this one's users get.",
+            fix="Push to a new tag, or pass --overwrite to change what this one's users get.",
         )
         raise RegistryError.of(finding)
 

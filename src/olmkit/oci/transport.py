@@ -14,7 +14,7 @@ from yarl import URL
 from olmkit import http
 from olmkit.errors import InputError
 from olmkit.objects import dig
-from olmkit.oci.failures import RegistryError, access_error
+from olmkit.oci.failures import PlainHttpError, RegistryError, access_error
 from olmkit.oci.logins import Login, auth_files, find_login
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import DOCKER_HUB, Reference
@@ -226,8 +226,9 @@ class Transport:
         if isinstance(error, aiohttp.ClientSSLError) and re.search(
             "WRONG_VERSION|RECORD_LAYER|PACKET_LENGTH", said
         ):
-            return access_error(
-                reference, "the registry speaks plain HTTP, not TLS", "Pass --use-http.", said
+            problem = "the registry speaks plain HTTP, not TLS"
+            return PlainHttpError.of(
+                access_error(reference, problem, "Pass --use-http.", said).findings[0]
             )
         remedy = "Check the host name, the network and HTTPS_PROXY, or use --image-mirror."
         return access_error(reference, f"cannot reach the registry: {said}", remedy)

@@ -2,6 +2,7 @@
 
 from olmkit.api import labels
 from olmkit.findings import Finding
+from olmkit.findings.remedy import command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Object, condition, dig, name_of, namespace_of, ref
@@ -29,7 +30,7 @@ def judge(catalog: Object, pods: list[Object], version: Version | None) -> Findi
         evidence.append(message)
     if not pods and connection == "TRANSIENT_FAILURE":
         evidence.append(f"its connection is in {connection}")
-    flag = f" --version v{version}" if version else ""
+    flags = ("--version", f"v{version}") if version else ()
     image = dig(catalog, "spec", "image")
     return Finding(
         "sibling-catalog-down",
@@ -39,7 +40,7 @@ def judge(catalog: Object, pods: list[Object], version: Version | None) -> Findi
         else f"the default catalog {image} does not serve yet; Subscriptions wait until it does",
         ref(catalog),
         evidence,
-        f"To do without it: olmkit olm install{flag} --no-default-catalog",
+        ["To do without it:", command("olmkit olm install", *flags, "--no-default-catalog")],
     )
 
 

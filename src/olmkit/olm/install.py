@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from olmkit import events
 from olmkit.api import crd_upgrade
@@ -20,6 +19,7 @@ from olmkit.olm.inventory import Item
 from olmkit.olm.release import Release, is_default_catalog
 from olmkit.olm.source import load_release, parse_version
 from olmkit.olm.survey import look, survey
+from olmkit.results import Result
 from olmkit.semver import Version
 
 
@@ -42,7 +42,9 @@ class Options:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Result):
+    JSON_KEYS = "version provider state dryRun findings"
+
     version: Version | None
     previous: Version | None
     state: State
@@ -51,16 +53,9 @@ class Outcome:
     dry_run: bool = False
     provider: Provider = "upstream"
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "version": self.version and str(self.version),
-            "previousVersion": self.previous and str(self.previous),
-            "provider": self.provider,
-            "state": self.state,
-            "dryRun": self.dry_run,
-            "changes": [{"action": c.action, "object": c.item.ref} for c in self.changes],
-            "findings": [finding.to_json() for finding in self.findings],
-        }
+    def json_extras(self) -> Object:
+        changes = [{"action": it.action, "object": it.item.ref} for it in self.changes]
+        return {"previousVersion": self.previous, "changes": changes}
 
 
 async def install(client: Client, options: Options) -> Outcome:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from olmkit.api import kinds as olm
 from olmkit.api import labels
 from olmkit.kube import kinds
-from olmkit.objects import Kind
+from olmkit.objects import Kind, Ref
 from olmkit.semver import Version
 
 DEFAULT_NAMESPACE = "olm"
@@ -41,8 +41,8 @@ class Item:
     """Of the manifest that the object should have."""
 
     @property
-    def ref(self) -> str:
-        return f"{self.kind.name}/{self.namespace}/{self.name}"
+    def ref(self) -> Ref:
+        return Ref.to(self.kind.name, self.name, self.namespace)
 
 
 def api(version: Version | None) -> list[Item]:

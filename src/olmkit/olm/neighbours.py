@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from olmkit import tasks
 from olmkit.api import csv, labels
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import (
@@ -21,7 +22,7 @@ from olmkit.olm import inventory
 from olmkit.olm.installation import Installation
 from olmkit.olm.plan import Change
 
-_ID = "olm-namespace-shared"
+_ID: FindingId = "olm-namespace-shared"
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 # A workload counts even while it has no pod.
 _RESIDENTS = (kinds.NETWORK_POLICY, kinds.POD, kinds.DEPLOYMENT, kinds.STATEFUL_SET)

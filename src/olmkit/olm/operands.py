@@ -54,5 +54,5 @@ def _abandoned(operand: Object) -> Finding:
         "its operator did not clean up after it, so its finalizers were removed",
         ref(operand),
         evidence=operand["metadata"]["finalizers"],
-        remedy="Check by hand for what it managed elsewhere, such as volumes or cloud resources.",
+        fix="Check by hand for what it managed elsewhere, such as volumes or cloud resources.",
     )

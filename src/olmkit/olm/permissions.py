@@ -35,7 +35,7 @@ def denied(to: str, evidence: Sequence[str]) -> Finding:
         "error",
         f"this user lacks the permissions to {to}",
         evidence=evidence,
-        remedy="Use a context whose user is a cluster-admin.",
+        fix="Use a context whose user is a cluster-admin.",
     )
 
 

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Sequence
 from olmkit.api import crd_upgrade
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import Step, command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
+from olmkit.objects import Ref
 from olmkit.olm import permissions, record
 from olmkit.olm.installation import Installation
 from olmkit.olm.plan import Change
@@ -21,8 +24,8 @@ def refuse_platform(installation: Installation) -> None:
         raise _refusal(
             "olm-platform-owned",
             "this cluster's OLM is part of OpenShift, which installs and upgrades it",
-            "Use it as it is: `olmkit olm status` shows its health.",
-            about=f"Namespace//{installation.namespace}",
+            ["Use it as it is. To see its health:", command("olmkit olm status")],
+            about=Ref.to("Namespace", installation.namespace),
         )
 
 
@@ -30,9 +33,11 @@ def built_in(what: str) -> OlmkitError:
     return _refusal(
         "olm-built-in",
         f"this cluster has olmkit's built-in OLM, which {what}",
-        "For upstream OLM, start from `olmkit sandbox up --bare`, "
-        "or stop `olmkit engine` and run `olmkit olm uninstall`.",
-        about="OLMConfig//cluster",
+        [
+            "For upstream OLM, start a sandbox with --bare. Or stop the engine, and remove it:",
+            command("olmkit olm uninstall"),
+        ],
+        about=Ref.to("OLMConfig", "cluster"),
     )
 
 
@@ -50,13 +55,16 @@ def version_mismatch(installation: Installation, expected: Version | None) -> Fi
     others = [version for version in installation.versions if version != expected]
     if not expected or not others:
         return None
-    flag = " --allow-downgrade" if others[-1] > expected else ""
+    flags = ["--allow-downgrade"] if others[-1] > expected else []
     return Finding(
         "olm-version-mismatch",
         "error",
         f"the cluster has OLM v{others[-1]}, not v{expected}",
-        remedy=f"To replace it: olmkit olm upgrade --version v{expected}{flag}\n"
-        f"To go on with it, name that release in place of v{expected}: --version v{others[-1]}",
+        fix=[
+            "To replace it:",
+            command("olmkit olm upgrade", "--version", f"v{expected}", *flags),
+            f"To go on with it, name that release in place of v{expected}: --version v{others[-1]}",
+        ],
     )
 
 
@@ -79,7 +87,7 @@ async def check_changes(client: Client, changes: Sequence[Change]) -> None:
             "RBAC seems to be off, and packageserver cannot start without this Role",
             "Turn RBAC on: `microk8s enable rbac`, or add it to the API server's "
             "--authorization-mode.",
-            about=f"Role/kube-system/{_AUTHENTICATION_READER}",
+            about=Ref.to("Role", _AUTHENTICATION_READER, "kube-system"),
         )
 
 
@@ -104,10 +112,12 @@ def _unsafe_crds(changes: Sequence[Change]) -> Iterator[Finding]:
                     "error",
                     f"the release drops version {version}, in which objects may still be stored",
                     change.item.ref,
-                    remedy="Rewrite those objects in a version that the release has, "
+                    fix="Rewrite those objects in a version that the release has, "
                     f"then remove {version} from the CRD's status.storedVersions.",
                 )
 
 
-def _refusal(id_: str, message: str, remedy: str, *, about: str | None = None) -> OlmkitError:
-    return OlmkitError.of(Finding(id_, "error", message, about, remedy=remedy))
+def _refusal(
+    id_: FindingId, message: str, remedy: Sequence[Step], *, about: Ref | None = None
+) -> OlmkitError:
+    return OlmkitError.of(Finding(id_, "error", message, about, fix=remedy))

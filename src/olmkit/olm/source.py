@@ -124,7 +124,7 @@ def _missing(url: URL) -> Finding:
         "error",
         f"the release does not exist, or was published without {url.name}",
         evidence=[f"HTTP 404 for {_shown(url)}"],
-        remedy=f"Name another release, such as --version {DEFAULT_VERSION}.",
+        fix=f"Name another release, such as --version {DEFAULT_VERSION}.",
     )
 
 

@@ -8,17 +8,21 @@ from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline
 from olmkit.findings import Finding, by_severity
+from olmkit.findings.remedy import command
 from olmkit.kube.client import Client
 from olmkit.olm import preflight, waits
 from olmkit.olm.default_catalog import check_default_catalog
 from olmkit.olm.installation import Installation, Part, Provider, State
 from olmkit.olm.source import parse_version
 from olmkit.olm.survey import survey
+from olmkit.results import Result
 from olmkit.semver import Version
 
 
 @dataclass(frozen=True, slots=True)
-class Status:
+class Status(Result):
+    JSON_KEYS = "state version findings"
+
     state: State
     version: Version | None
     namespace: str
@@ -26,11 +30,9 @@ class Status:
     parts: tuple[Part, ...]
     findings: tuple[Finding, ...]
 
-    def to_json(self) -> dict[str, Any]:
+    def json_extras(self) -> dict[str, Any]:
         present = self.state != "absent"
         return {
-            "state": self.state,
-            "version": self.version and str(self.version),
             "namespace": self.namespace if present else None,
             "provider": self.provider if present else None,
             "objects": [
@@ -45,7 +47,6 @@ class Status:
                 }
                 for part in self.parts
             ],
-            "findings": [finding.to_json() for finding in self.findings],
         }
 
 
@@ -86,15 +87,19 @@ def _incomplete(installation: Installation) -> Iterator[Finding]:
             "error",
             f"an upgrade to v{target} stopped midway",
             evidence=missing,
-            remedy=f"To finish it: olmkit olm upgrade --version v{target}",
+            fix=["To finish it:", command("olmkit olm upgrade", "--version", f"v{target}")],
         )
     elif missing and installation.provider == "upstream":
-        flag = f" --version v{installation.version}" if installation.version else ""
+        flags = ("--version", f"v{installation.version}") if installation.version else ()
         yield Finding(
             "olm-half-installed",
             "error",
             f"{len(missing)} of OLM's {len(installation.parts)} objects are missing",
             evidence=missing,
-            remedy=f"To finish the install: olmkit olm install{flag}\n"
-            "To remove what is there: olmkit olm uninstall",
+            fix=[
+                "To finish the install:",
+                command("olmkit olm install", *flags),
+                "To remove what is there:",
+                command("olmkit olm uninstall"),
+            ],
         )

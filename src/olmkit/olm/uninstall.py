@@ -2,27 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from olmkit import events, tasks
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, Severity
+from olmkit.findings.remedy import command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from olmkit.objects import namespace_of, ref
+from olmkit.objects import Object, namespace_of, ref
 from olmkit.olm import inventory, permissions, preflight, record, removal, waits
 from olmkit.olm.census import take_census
 from olmkit.olm.footprint import Footprint
 from olmkit.olm.operands import remove_operands
 from olmkit.olm.source import parse_version
 from olmkit.olm.survey import look, survey
+from olmkit.results import Result
 from olmkit.semver import Version
 
 
 @dataclass(frozen=True, slots=True)
-class Removal:
+class Removal(Result):
+    JSON_KEYS = "version dryRun lost keptNamespaces findings"
+
     version: Version | None
     removed: tuple[str, ...]
     """Not counting what goes with a namespace, a CRD or an owner."""
@@ -32,15 +35,9 @@ class Removal:
     findings: tuple[Finding, ...] = ()
     dry_run: bool = False
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "version": self.version and str(self.version),
-            "dryRun": self.dry_run,
-            "changes": [{"action": "delete", "object": name} for name in self.removed],
-            "lost": list(self.lost),
-            "keptNamespaces": list(self.kept_namespaces),
-            "findings": [finding.to_json() for finding in self.findings],
-        }
+    def json_extras(self) -> Object:
+        changes = [{"action": "delete", "object": name} for name in self.removed]
+        return {"changes": changes}
 
 
 async def uninstall(
@@ -165,7 +162,10 @@ def _losses(footprint: Footprint, severity: Severity) -> Iterator[Finding]:
             severity,
             "these operators would go with OLM; their CRDs and other namespaces' resources stay",
             evidence=operators,
-            remedy="Remove each with `olmkit cleanup`, or pass --force.",
+            fix=[
+                "Pass --force, or first remove each:",
+                command("olmkit cleanup", "PACKAGE", "-n", "NAMESPACE"),
+            ],
         )
     if objects := footprint.lost_objects():
         yield Finding(
@@ -173,5 +173,5 @@ def _losses(footprint: Footprint, severity: Severity) -> Iterator[Finding]:
             severity,
             "these are not OLM's, but would go with its namespaces or lose their backend",
             evidence=objects,
-            remedy="Move them elsewhere, or pass --force.",
+            fix="Move them elsewhere, or pass --force.",
         )

@@ -4,7 +4,6 @@ Only OLM's plan tells which bundles a catalog or a dependency brings. So an Auto
 is held: it is Manual, with an annotation that says so, until its last plan has passed.
 """
 
-import shlex
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.remedy import command
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Object, dig, name_of, ref
@@ -159,7 +159,7 @@ class Attempt:
     async def _say_if_held(self) -> None:
         now = await Operator.read(self.client, self.before.package, self.before.namespace)
         for subscription in filter(subscriptions.is_held, now.subscriptions):
-            approve = shlex.join(["olmkit", "approve", now.package, "-n", now.namespace])
+            approve = command("olmkit approve", now.package, "-n", now.namespace)
             self.warnings.append(
                 Finding(
                     "subscription-held",
@@ -167,7 +167,7 @@ class Attempt:
                     f"the Subscription to {now.package} stays Manual until a plan for it has "
                     "passed the preflight",
                     object=ref(subscription),
-                    remedy=f"Run this command again or, once a plan waits: {approve}",
+                    fix=["Run this command again or, once a plan waits:", approve],
                 )
             )
 

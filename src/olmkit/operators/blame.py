@@ -9,6 +9,7 @@ from olmkit.api import csv as csvs
 from olmkit.bundle.model import CSV_KIND, Bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
 from olmkit.objects import dig, name_of
 from olmkit.yamlio import Document
 
@@ -49,8 +50,8 @@ def locate(finding: Finding, bundles: Sequence[Bundle]) -> Finding:
 
 
 def _place(finding: Finding, text: str, bundle: Bundle) -> tuple[Document, Path] | None:
-    kind, _, name = (finding.object or "").partition("/")
-    named = bundle.find(kind, name.partition("/")[2])
+    kind, name = (finding.object.kind, finding.object.name) if finding.object else ("", "")
+    named = bundle.find(kind, name)
     if finding.id in _ABOUT_A_MANIFEST:
         manifest = (
             named if named and kind != CSV_KIND else _mentioned(text, bundle, finding.id) or named
@@ -69,7 +70,7 @@ def _place(finding: Finding, text: str, bundle: Bundle) -> tuple[Document, Path]
     return (named, _field(text, named)) if named else None
 
 
-def _mentioned(text: str, bundle: Bundle, id_: str) -> Document | None:
+def _mentioned(text: str, bundle: Bundle, id_: FindingId) -> Document | None:
     """The manifest that a message names. Names repeat across kinds, so the kind counts too."""
 
     def evidence(manifest: Document) -> tuple[bool, bool]:

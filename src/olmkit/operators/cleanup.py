@@ -4,7 +4,6 @@ Every object is deleted before the evidence that it is the operator's, so a run 
 leaves enough for the next one to find the rest.
 """
 
-import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,22 +13,26 @@ from olmkit.api import kinds, labels
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, StalledError
 from olmkit.findings import Finding
+from olmkit.findings.remedy import patch
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError, NotFoundError
 from olmkit.kube.kinds import CRD
-from olmkit.objects import Object, dig, name_of, namespace_of, owner_reference, ref
+from olmkit.objects import Object, dig, name_of, owner_reference, ref
 from olmkit.operators import deletion, removal, state, subscription_config
 from olmkit.operators.outcome import collecting
 from olmkit.operators.provenance import created
 from olmkit.operators.removal import Kept
 from olmkit.operators.survey import Survey, owned_objects, read_record, survey, survey_csvs
+from olmkit.results import Result
 
 _ORPHAN_PATIENCE = 5
 """Seconds to wait for the finalizers of operands whose operator is gone."""
 
 
 @dataclass(frozen=True, slots=True)
-class Removal:
+class Removal(Result):
+    JSON_KEYS = "package namespace dryRun deleted findings"
+
     package: str
     namespace: str
     dry_run: bool
@@ -38,16 +41,9 @@ class Removal:
     kept: Sequence[Kept]
     findings: Sequence[Finding]
 
-    def to_json(self) -> Object:
-        return {
-            "passed": True,
-            "package": self.package,
-            "namespace": self.namespace,
-            "dryRun": self.dry_run,
-            "deleted": list(self.deleted),
-            "kept": [{"object": kept.object, "reason": kept.reason} for kept in self.kept],
-            "findings": [finding.to_json() for finding in self.findings],
-        }
+    def json_extras(self) -> Object:
+        kept = [{"object": kept.object, "reason": kept.reason} for kept in self.kept]
+        return {"passed": True, "kept": kept}
 
 
 async def cleanup(
@@ -146,9 +142,9 @@ async def _untie(client: Client, found: Survey) -> None:
     operator = found.operator
     changes = [(obj, _leaving(obj, operator)) for obj in found.shared]
     changes += ((it, removal.untying(it, operator)) for it in found.foreign if not CRD.matches(it))
-    for obj, patch in changes:
+    for obj, change in changes:
         try:
-            await deletion.patch_metadata(client, [(obj, patch)])
+            await deletion.patch_metadata(client, [(obj, change)])
         except ForbiddenError:
             if removal.is_owned(obj, operator, found.names):
                 raise  # it would be deleted with the CSV
@@ -204,17 +200,16 @@ async def _stuck(client: Client, operands: Sequence[Object]) -> list[Finding]:
     for kind in {await client.kind_of(operand) for operand in operands}:
         for obj in await client.list(kind, metadata_only=True):
             if finalizers := dig(obj, "metadata", "finalizers"):
-                where = ["-n", namespace_of(obj)] if kind.namespaced else []
-                patch = ["--type=merge", "-p", '{"metadata":{"finalizers":null}}']
-                command = ["kubectl", "patch", kind.resource, name_of(obj), *where, *patch]
                 findings.append(
                     Finding(
                         "operand-finalizer-stuck",
                         "error",
                         f"nothing has run the finalizer {', '.join(finalizers)}",
                         object=ref(obj),
-                        remedy="Get the operator running and repeat the cleanup. Or skip what the "
-                        f"finalizer would do:\n{shlex.join(command)}",
+                        fix=[
+                            "Start the operator and repeat the cleanup. Or skip the finalizer:",
+                            patch(obj, metadata={"finalizers": None}),
+                        ],
                     )
                 )
     return findings

@@ -76,7 +76,7 @@ async def write(client: Client, crd: Object, *, dry_run: bool) -> None:
             f"the API server refuses CRD {name_of(crd)}",
             object=ref(crd),
             evidence=[str(error)],
-            remedy="Correct the CRD in the bundle.",
+            fix="Correct the CRD in the bundle.",
         )
         raise OlmkitError.of(finding) from None
 
@@ -94,6 +94,6 @@ def _split(bundle: CatalogBundle, namespace: str) -> tuple[list[Object], Object]
     if (size := sum(map(len, rest))) > PLAN_LIMIT:
         message = f"{bundle.name} has {size >> 10} KiB of manifests besides its CRDs"
         remedy = f"An InstallPlan holds about {PLAN_LIMIT >> 10} KiB: shrink the largest ones."
-        raise OlmkitError.of(Finding("bundle-too-large", "error", message, remedy=remedy))
+        raise OlmkitError.of(Finding("bundle-too-large", "error", message, fix=remedy))
     properties = [item for item in bundle.properties if item.get("type") != schemas.OBJECT]
     return crds, bundle.document.value | {"properties": properties + object_properties(rest)}

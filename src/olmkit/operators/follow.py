@@ -162,5 +162,5 @@ def _detour(operator: Operator, csv: str, goal: Goal) -> Finding:
         f"OLM's next version of {operator.package} is {csv}, which is not on the way to {goal.csv}",
         object=ref(state.require_subscription(operator)),
         evidence=["OLM always takes the edge that ends nearest to the head of the channel."],
-        remedy=f"Upgrade to {csv} or a later version instead.",
+        fix=f"Upgrade to {csv} or a later version instead.",
     )

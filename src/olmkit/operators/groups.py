@@ -12,7 +12,7 @@ from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.kinds import NAMESPACE
-from olmkit.objects import Object, dig, is_terminating, labels_of, name_of, ref
+from olmkit.objects import Object, Ref, dig, is_terminating, labels_of, name_of, ref
 from olmkit.operators import marks
 from olmkit.operators.state import Operator
 
@@ -146,7 +146,7 @@ def _unsupported(
             message,
             object=ref(group) if group else None,
             evidence=[f"supported modes: {', '.join(supported) or 'none'}"],
-            remedy=remedy,
+            fix=remedy,
         )
     )
 
@@ -156,7 +156,7 @@ def _too_many(groups: Sequence[Object], namespace: str) -> Finding:
         "multiple-operatorgroups",
         "error",
         f"namespace {namespace} has {len(groups)} OperatorGroups, and OLM needs exactly one",
-        object=f"Namespace//{namespace}",
+        object=Ref.to("Namespace", namespace),
         evidence=list(map(ref, groups)),
-        remedy="Delete all but one, or use another namespace.",
+        fix="Delete all but one, or use another namespace.",
     )

@@ -1,7 +1,7 @@
 """The operators that are installed, and those that could be."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import groupby
 
 from olmkit import tasks
@@ -11,12 +11,13 @@ from olmkit.kube.client import Client
 from olmkit.objects import Object, condition, dig, name_of, namespace_of
 from olmkit.operators import packages, state
 from olmkit.operators.state import Operator
+from olmkit.results import Result
 
 _TROUBLE = ("ResolutionFailed", "BundleUnpackFailed", "InstallPlanFailed")
 
 
 @dataclass(frozen=True, slots=True)
-class Installed:
+class Installed(Result):
     namespace: str
     package: str
     csv: str | None
@@ -31,12 +32,11 @@ class Installed:
     approval: str | None
     pinned: bool
 
-    def to_json(self) -> Object:
-        return asdict(self)
-
 
 @dataclass(frozen=True, slots=True)
-class Available:
+class Available(Result):
+    JSON_KEYS = "package catalog version"
+
     package: str
     catalog: str
     channels: list[packages.Channel]
@@ -46,14 +46,9 @@ class Available:
     def version(self) -> str:
         return self.channels[0].versions[self.channels[0].head]
 
-    def to_json(self) -> Object:
-        return {
-            "package": self.package,
-            "catalog": self.catalog,
-            "version": self.version,
-            "defaultChannel": self.channels[0].name,
-            "channels": {it.name: list(it.versions.values()) for it in self.channels},
-        }
+    def json_extras(self) -> Object:
+        channels = {it.name: list(it.versions.values()) for it in self.channels}
+        return {"defaultChannel": self.channels[0].name, "channels": channels}
 
 
 async def list_installed(client: Client, namespace: str | None) -> list[Installed]:

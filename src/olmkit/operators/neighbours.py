@@ -5,7 +5,6 @@ due there. olmkit takes out the steps of those that must stay, or refuses to app
 """
 
 import json
-import shlex
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,12 +12,14 @@ from dataclasses import dataclass
 from olmkit.api import csv as csvs
 from olmkit.api import kinds, labels
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import Command, command
 from olmkit.objects import Object, annotations_of, dig, name_of, ref
 from olmkit.operators import state, subscriptions
 from olmkit.operators.state import Operator
 from olmkit.semver import Range, Version
 
-MOVES_NEIGHBOUR = "plan-moves-neighbour"
+MOVES_NEIGHBOUR: FindingId = "plan-moves-neighbour"
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,8 +157,8 @@ def _planned_properties(plan: Object, name: str) -> list[Object]:
     return []
 
 
-def _command(verb: str, subscription: Object, operator: Operator) -> str:
-    return shlex.join(["olmkit", verb, state.subscribed(subscription), "-n", operator.namespace])
+def _command(verb: str, subscription: Object, operator: Operator) -> Command:
+    return command(f"olmkit {verb}", state.subscribed(subscription), "-n", operator.namespace)
 
 
 def _moves(moving: Sequence[Object], operator: Operator) -> Finding:
@@ -172,8 +173,10 @@ def _moves(moving: Sequence[Object], operator: Operator) -> Finding:
             f"to {state.current_csv(sub)}"
             for sub in moving
         ],
-        remedy="Review and approve each of them first:\n"
-        + "\n".join(_command("approve", sub, operator) for sub in moving),
+        fix=[
+            "Review and approve each of them first:",
+            *(_command("approve", sub, operator) for sub in moving),
+        ],
     )
 
 
@@ -184,7 +187,7 @@ def _pin_blocks(subscription: Object, operator: Operator) -> Finding:
         f"the plan for {operator.package} needs {state.current_csv(subscription)}, but "
         f"{state.subscribed(subscription)} is pinned to {state.installed_csv(subscription)}",
         object=ref(subscription),
-        remedy=f"Move the pinned operator first:\n{_command('approve', subscription, operator)}",
+        fix=["Move the pinned operator first:", _command("approve", subscription, operator)],
     )
 
 
@@ -196,7 +199,7 @@ def _held_back(subscription: Object, operator: Operator) -> Finding:
         f"{state.subscribed(subscription)} {reason}, so {state.current_csv(subscription)} is left "
         f"out of the plan for {state.current_csv(operator.subscription)}",
         object=ref(subscription),
-        remedy=f"{_command('approve', subscription, operator)}   # when it should move too",
+        fix=f"{_command('approve', subscription, operator)}   # when it should move too",
     )
 
 
@@ -209,5 +212,5 @@ def _also_installs(
         f"the plan for {own} also installs {', '.join(others)}",
         object=ref(plan),
         evidence=[f"{name} is a dependency" for name in others if name not in subscribed],
-        remedy="Operators that should change one at a time need a namespace each.",
+        fix="Operators that should change one at a time need a namespace each.",
     )

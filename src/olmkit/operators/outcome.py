@@ -9,10 +9,13 @@ from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.objects import Object, dig, name_of
 from olmkit.operators.state import Operator, catalog_of, newest, uid_of
+from olmkit.results import Result
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Result):
+    JSON_KEYS = "package namespace csv version previous changed subscription catalog findings"
+
     package: str
     namespace: str
     csv: str
@@ -41,19 +44,8 @@ class Outcome:
             findings=tuple(findings),
         )
 
-    def to_json(self) -> Object:
-        return {
-            "passed": True,
-            "package": self.package,
-            "namespace": self.namespace,
-            "csv": self.csv,
-            "version": self.version,
-            "previous": self.previous,
-            "changed": self.changed,
-            "subscription": self.subscription,
-            "catalog": self.catalog,
-            "findings": [finding.to_json() for finding in self.findings],
-        }
+    def json_extras(self) -> Object:
+        return {"passed": True}
 
 
 @contextmanager

@@ -13,10 +13,11 @@ from olmkit.catalog.model import suggest
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.remedy import command
 from olmkit.kube import readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ForbiddenError
-from olmkit.objects import Object, dig, name_of, namespace_of, ref
+from olmkit.objects import Object, Ref, dig, name_of, namespace_of, ref
 from olmkit.resolver.offline import GLOBAL_NAMESPACES
 from olmkit.semver import Version
 
@@ -92,9 +93,9 @@ async def list_channels(client: Client, namespace: str | None) -> list[Channel]:
                 "packageserver-unavailable",
                 "error",
                 message,
-                object=f"APIService//v1.{PACKAGE_MANIFEST.group}",
+                object=Ref.to("APIService", f"v1.{PACKAGE_MANIFEST.group}"),
                 evidence=[str(error)],
-                remedy="olmkit doctor",
+                fix=[command("olmkit doctor")],
             )
         ) from None
     return [
@@ -183,5 +184,5 @@ def _missing(reason: str, silent: Sequence[Object]) -> Finding:
         "error",
         reason,
         evidence=[f"{ref(it)} {readiness.pending(it) or 'lists no packages'}" for it in silent],
-        remedy="olmkit list --available   # shows what the catalogs offer",
+        fix=["To see what the catalogs offer:", command("olmkit list", "--available")],
     )

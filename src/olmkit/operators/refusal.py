@@ -20,7 +20,6 @@ def enforce(findings: Iterable[Finding], ignore: Collection[str]) -> list[Findin
 
 
 def _with_flag(finding: Finding) -> Finding:
-    if finding.severity != "error" or f"--ignore {finding.id}" in finding.remedy:
+    if finding.severity != "error":
         return finding
-    remedy = f"{finding.remedy}\nTo go on all the same, pass --ignore {finding.id}."
-    return replace(finding, remedy=remedy.lstrip())
+    return replace(finding, fix=[*finding.fix, f"To go on anyway, pass --ignore {finding.id}."])

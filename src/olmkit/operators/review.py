@@ -19,29 +19,26 @@ from olmkit.operators.follow import follow, replan
 from olmkit.operators.moves import Goal, Reset, next_move, spent_plans
 from olmkit.operators.outcome import Outcome, collecting
 from olmkit.operators.state import Operator
+from olmkit.results import Result
 
 _RBAC = ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class Change(Result):
+    JSON_KEYS = "action kind name details"
+
     action: str
     """`create`, `update`, or `write` where the user may not look."""
     kind: str
     name: str
     details: Sequence[str] = ()
 
-    def to_json(self) -> Object:
-        return {
-            "action": self.action,
-            "kind": self.kind,
-            "name": self.name,
-            "details": list(self.details),
-        }
-
 
 @dataclass(frozen=True, slots=True)
-class Review:
+class Review(Result):
+    JSON_KEYS = "changes findings"
+
     operator: Operator
     plan: Object | None
     """None if nothing waits for approval."""
@@ -61,14 +58,12 @@ class Review:
         current = state.current_csv(self.operator.subscription)
         return bool(current) and csvs.phase(self.operator.csv(current) or {}) != "Succeeded"
 
-    def to_json(self) -> Object:
+    def json_extras(self) -> Object:
         return {
             "passed": True,
             "package": self.operator.package,
             "namespace": self.operator.namespace,
             "plan": name_of(self.plan) if self.plan else None,
-            "changes": [change.to_json() for change in self.changes],
-            "findings": [finding.to_json() for finding in self.findings],
         }
 
 

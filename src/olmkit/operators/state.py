@@ -10,6 +10,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds, labels
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.remedy import command
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref
@@ -106,7 +107,7 @@ async def require_olm(client: Client) -> None:
     if kinds.SUBSCRIPTION not in await client.discover(kinds.SUBSCRIPTION.api_version):
         message = "this cluster has no OLM"
         raise OlmkitError.of(
-            Finding("olm-not-installed", "error", message, remedy="olmkit olm install")
+            Finding("olm-not-installed", "error", message, fix=[command("olmkit olm install")])
         )
 
 
@@ -122,7 +123,7 @@ def not_installed(operator: Operator) -> Finding:
         "error",
         f"{operator.package} is not installed in namespace {operator.namespace}",
         evidence=[f"{ref(sub)} is for {subscribed(sub)}" for sub in operator.neighbours],
-        remedy="olmkit list -A   # shows each operator's package and namespace",
+        fix=["To see each operator's package and namespace:", command("olmkit list", "-A")],
     )
 
 

@@ -1,6 +1,5 @@
 """Installing and upgrading operators from the cluster's own catalogs."""
 
-import shlex
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from olmkit.api.csv import INSTALL_MODES
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.remedy import command
 from olmkit.kube.client import Client
 from olmkit.objects import Object, dig, labels_of, name_of, ref
 from olmkit.operators import groups, marks, neighbours, packages, preflight, state, subscriptions
@@ -114,10 +114,10 @@ def _require_granted(operator: Operator, wish: Wish) -> str | None:
     """The CSV of the wished version, provided that what is there is what was wished for."""
     subscription, latest = operator.subscription, state.newest(operator.csvs) or {}
     where = [operator.package, "-n", operator.namespace]
-    cleanup = shlex.join(["olmkit", "cleanup", *where])
+    cleanup = command("olmkit cleanup", *where)
     if not subscription:
         message = f"{name_of(latest)} is installed with no Subscription, and would block a new one"
-        raise OlmkitError.of(Finding("orphaned-csv", "error", message, ref(latest), remedy=cleanup))
+        raise OlmkitError.of(Finding("orphaned-csv", "error", message, ref(latest), fix=[cleanup]))
     catalog, channel = state.catalog_of(subscription), dig(subscription, "spec", "channel")
     version = dig(latest, "spec", "version", default="no version")
     differences = {
@@ -133,8 +133,7 @@ def _require_granted(operator: Operator, wish: Wish) -> str | None:
             "error",
             f"{operator.package} is already installed {', '.join(facts)}",
             object=ref(subscription),
-            remedy=f"{shlex.join(['olmkit', 'upgrade', *where, *flags])}\n"
-            f"or, to start afresh: {cleanup}",
+            fix=[command("olmkit upgrade", *where, *flags), "Or, to start afresh:", cleanup],
         )
         raise OlmkitError.of(finding)
     return name_of(latest) if wish.version else None
@@ -156,7 +155,7 @@ def _goal(operator: Operator, channel: Channel, to: str | None) -> Goal:
             "OLM only upgrades. For a bundle, `olmkit run bundle-upgrade` has --allow-downgrade."
         )
         raise OlmkitError.of(
-            Finding("downgrade-refused", "error", message, ref(running), remedy=remedy)
+            Finding("downgrade-refused", "error", message, ref(running), fix=remedy)
         )
     if not to:
         return Goal(target, {current, *channel.versions})

@@ -2,12 +2,12 @@
 
 import base64
 import copy
-import shlex
 
 from olmkit import yamlio
 from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.diagnosis.redact import MASK, mask
 from olmkit.findings import Finding
+from olmkit.findings.remedy import Comment, Snippet, Step, disabled, kubectl
 from olmkit.kube.client import Client
 from olmkit.kube.kinds import SECRET
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
@@ -22,20 +22,20 @@ def notice(subscription: Object) -> Finding | None:
         return None
     manifest = _manifest(subscription)
     shown = _masked(manifest)
-    advice = "# Apply this to restore the Subscription, or copy its config into a new one."
+    steps: list[Step] = [
+        Comment("Apply this to restore the Subscription, or copy its config into a new one.")
+    ]
     if shown != manifest:
-        read = ["kubectl", "get", "secret", _secret_name(subscription)]
-        read += ["-n", namespace_of(subscription), "-o", f"jsonpath={{.data.{_KEY}}}"]
-        advice += (
-            "\n# Credentials are masked here. Cleanup saves the whole manifest in a Secret:"
-            f"\n# {shlex.join(read)} | base64 -d"
-        )
+        secret = SECRET.new(_secret_name(subscription), namespace_of(subscription))
+        template = f'go-template={{{{index .data "{_KEY}" | base64decode}}}}'
+        steps.append(Comment("Credentials are masked here. A Secret keeps the whole manifest:"))
+        steps.append(disabled(kubectl("get", secret, "-o", template)))
     return Finding(
         "subscription-config-removed",
         "warning",
         "the Subscription has a config, which is deleted with it",
         object=ref(subscription),
-        remedy=f"{advice}\n{yamlio.dump(shown)}".rstrip("\n"),
+        fix=[*steps, Snippet(yamlio.dump(shown))],
     )
 
 

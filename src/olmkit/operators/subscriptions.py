@@ -1,13 +1,11 @@
 """Writing Subscriptions: whole ones of our own, and as little as possible of other people's."""
 
-import json
-import shlex
 from collections.abc import Iterator
 
 from olmkit.api.kinds import SUBSCRIPTION
-from olmkit.findings import Finding
+from olmkit.findings import Finding, remedy
 from olmkit.kube.client import Client
-from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, namespace_of, ref
+from olmkit.objects import Object, Ref, annotations_of, dig, labels_of, name_of, namespace_of, ref
 from olmkit.operators import marks, serving, state
 from olmkit.operators.state import Operator
 
@@ -130,15 +128,13 @@ def way_back(subscription: Object) -> Iterator[Finding]:
         "metadata": {"annotations": {marks.ORIGIN: None}},
         "spec": {"source": source, "sourceNamespace": namespace},
     }
-    command = ["kubectl", "patch", SUBSCRIPTION.resource, name_of(subscription)]
-    command += ["-n", namespace_of(subscription), "--type=merge", "-p", json.dumps(change)]
     yield Finding(
         "subscription-repointed",
         "info",
         f"the Subscription now reads olmkit's catalog, and gets no upgrades from {origin} "
         "until it is pointed back",
         object=ref(subscription),
-        remedy=shlex.join(command),
+        fix=[remedy.patch(subscription, **change)],
     )
 
 
@@ -151,6 +147,6 @@ def freezing(operator: Operator) -> Iterator[Finding]:
             "warning",
             f"pinning {operator.package} makes all of namespace {operator.namespace} Manual: "
             f"upgrades of {packages} will wait for approval too",
-            object=f"Namespace//{operator.namespace}",
-            remedy="Give a pinned operator a namespace of its own.",
+            object=Ref.to("Namespace", operator.namespace),
+            fix="Give a pinned operator a namespace of its own.",
         )

@@ -1,6 +1,5 @@
 """Whether a bundle may take the place of what is installed, and what has to go first."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +8,8 @@ from olmkit.bundle.edges import upgrades
 from olmkit.bundle.model import Bundle, Entry
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import Step, command
 from olmkit.objects import Object, annotations_of, dig, is_terminating, name_of, ref
 from olmkit.operators import marks, state, subscriptions
 from olmkit.operators.state import Operator
@@ -42,6 +43,7 @@ def refuse_to_install(operator: Operator, bundle: Bundle, succession: Succession
     """`run bundle` may repeat or repair its own work, and nothing else."""
     subscription, base = operator.subscription, succession.base
     foreign = next((csv for csv in operator.csvs if not _is_ours(csv)), None)
+    id_: FindingId
     if foreign and not subscription:
         id_, obj, fact = "orphaned-csv", foreign, f"as {name_of(foreign)}, with no Subscription"
     elif subscription and not subscriptions.runs_a_bundle(subscription):
@@ -52,13 +54,11 @@ def refuse_to_install(operator: Operator, bundle: Bundle, succession: Succession
     else:
         return
     where = ["-n", operator.namespace]
-    upgrade = shlex.join(
-        ["olmkit", "run", "bundle-upgrade", bundle.image or str(bundle.path), *where]
-    )
-    cleanup = shlex.join(["olmkit", "cleanup", operator.package, *where])
+    upgrade = command("olmkit run bundle-upgrade", bundle.image or str(bundle.path), *where)
+    cleanup = command("olmkit cleanup", operator.package, *where)
     message = f"{operator.package} is already installed {fact}"
-    remedy = f"{upgrade}\nor, to start afresh: {cleanup}"
-    raise OlmkitError.of(Finding(id_, "error", message, ref(obj), remedy=remedy))
+    remedy: list[Step] = [upgrade, "Or, to start afresh:", cleanup]
+    raise OlmkitError.of(Finding(id_, "error", message, ref(obj), fix=remedy))
 
 
 def refuse_downgrade(operator: Operator, bundle: Bundle, succession: Succession) -> None:
@@ -68,7 +68,7 @@ def refuse_downgrade(operator: Operator, bundle: Bundle, succession: Succession)
         message = f"{bundle.name} is older than the installed {name_of(installed)}"
         remedy = "Pass --allow-downgrade if the older operator can read what the newer one stored."
         raise OlmkitError.of(
-            Finding("downgrade-refused", "error", message, ref(installed), remedy=remedy)
+            Finding("downgrade-refused", "error", message, ref(installed), fix=remedy)
         )
 
 
@@ -82,7 +82,7 @@ def refuse_to_reinstall(operator: Operator, succession: Succession) -> None:
                 f"{name_of(csv)} is in the way, and olmkit did not install it: {reason}",
                 object=ref(csv),
                 evidence=list(filter(None, [dig(csv, "status", "message")])),
-                remedy="Pass --reinstall to delete this CSV first. The operator stops until the "
+                fix="Pass --reinstall to delete this CSV first. The operator stops until the "
                 "bundle runs; its CRDs and their resources stay.",
             )
             raise OlmkitError.of(finding)
@@ -103,7 +103,7 @@ def remarks(operator: Operator, bundle: Bundle, succession: Succession) -> Itera
             f"{gap[0]}. olmkit adds an edge for this upgrade alone: users of the published "
             "catalog will not get it",
             object=ref(operator.subscription or base),
-            remedy=gap[1],
+            fix=gap[1],
         )
 
 

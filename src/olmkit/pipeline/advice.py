@@ -1,11 +1,11 @@
 """Diagnoses are written for a cluster's administrator. This readdresses them to an author."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
 from olmkit.findings import Finding
+from olmkit.findings.remedy import Command, Comment, Step
 
 _INSTEAD = {
     "dependency-unsatisfiable": "Name a catalog that has it with --catalog, or add its folder.",
@@ -21,19 +21,19 @@ def for_the_author(finding: Finding, namespace: str | None, obstacles: Sequence[
     """`namespace` is about to go, if given. `obstacles` are the resolver's, which saw more."""
     if finding.id == "dependency-unsatisfiable" and obstacles:
         finding = replace(finding, evidence=obstacles)
-    remedy = _without_repairs(finding.remedy, namespace) if namespace else finding.remedy
-    lines = (_INSTEAD.get(finding.id, remedy), _BESIDES.get(finding.id))
-    return replace(finding, remedy="\n".join(filter(None, lines)))
+    steps = _without_repairs(finding.fix, namespace) if namespace else finding.fix
+    steps = [_INSTEAD[finding.id]] if finding.id in _INSTEAD else steps
+    return replace(finding, fix=[*steps, _BESIDES.get(finding.id, "")])
 
 
-def _without_repairs(remedy: str, namespace: str) -> str:
+def _without_repairs(steps: Sequence[Step], namespace: str) -> Sequence[Step]:
     """Of a script that repairs the namespace, only the opening comments still apply."""
-    if not remedy.startswith("# "):
-        return remedy
-    lines = remedy.splitlines()
-    if namespace not in remedy and not all(line.startswith("# ") for line in lines):
-        return remedy
-    prose = " ".join(line[2:] for line in takewhile(lambda line: line.startswith("# "), lines))
-    first, *rest = re.split(r"(?<=\.) (?=[A-Z])", prose)
-    sentences = [sentence for sentence in rest if not sentence.endswith(":")]
-    return " ".join([first.rstrip(":.") + ".", *sentences])
+    commands = [step for step in steps if isinstance(step, Command)]
+    if commands and not any(namespace in command.arguments for command in commands):
+        return steps
+    opening = takewhile(lambda step: isinstance(step, Comment), steps)
+    if not (texts := [step.text for step in opening if isinstance(step, Comment)]):
+        return steps
+    # A comment that ends in a colon only introduces a command.
+    first, *rest = texts
+    return [first.rstrip(":.") + ".", *(text for text in rest if not text.endswith(":"))]

@@ -1,16 +1,14 @@
 """What earlier tests of a package left on a named cluster."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 from olmkit import events
 from olmkit.api.kinds import OPERATOR_GROUP
-from olmkit.diagnosis import remedy
 from olmkit.findings import Finding
+from olmkit.findings.remedy import Command, Comment, command, kubectl
 from olmkit.kube.kinds import NAMESPACE
 from olmkit.objects import group_of, name_of, namespace_of, ref
 from olmkit.operators import preflight
-from olmkit.pipeline.options import Options
 from olmkit.pipeline.trial import Trial
 from olmkit.pipeline.workspace import GROUP, LABEL, RECORD, Workspace
 
@@ -27,7 +25,7 @@ async def clear_earlier_tests(trial: Trial) -> None:
             packages = await workspace.installed_packages()
             if not packages and workspace.namespace != options.namespace:
                 continue  # its operator has been removed, and the rest is not in the way
-            refusals.append(_kept(workspace, packages, options))
+            refusals.append(_kept(workspace, packages))
         doomed.append(workspace)
     trial.findings += preflight.enforce(refusals, options.ignore)
     for workspace in doomed:
@@ -37,38 +35,35 @@ async def clear_earlier_tests(trial: Trial) -> None:
         await workspace.close(trial.deadline)
 
 
-def _kept(workspace: Workspace, packages: Sequence[str], options: Options) -> Finding:
+def _kept(workspace: Workspace, packages: Sequence[str]) -> Finding:
     state = "was kept" if workspace.kept else "may have been kept, or may still be running"
-    named = {"--kubeconfig": options.kubeconfig, "--context": options.context}
-    flags = [word for flag, value in named.items() if value for word in (flag, str(value))]
-    commands = (shlex.join([*words, *flags]) for words in _removal(workspace, packages))
     warning = "To remove it, with its CRDs and their resources in every namespace:"
     return Finding(
         "earlier-test-kept",
         "error",
         f"an earlier test of {workspace.package} in namespace {workspace.namespace} {state}",
         object=ref(NAMESPACE.new(workspace.namespace)),
-        remedy="\n".join(
-            [
-                remedy.comment(warning),
-                *commands,
-                remedy.comment("Or let this test remove it, with --ignore earlier-test-kept."),
-            ]
-        ),
+        fix=[
+            Comment(warning),
+            *_removal(workspace, packages),
+            Comment("Or let this test remove it, with --ignore earlier-test-kept."),
+        ],
     )
 
 
-def _removal(workspace: Workspace, packages: Sequence[str]) -> Iterator[list[str]]:
-    namespace, delete = workspace.namespace, ["kubectl", "delete", "--ignore-not-found"]
+def _removal(workspace: Workspace, packages: Sequence[str]) -> Iterator[Command]:
+    name = workspace.namespace
     for package in packages:
-        yield ["olmkit", "cleanup", package, "-n", namespace, "--delete-crds"]
-    group = [OPERATOR_GROUP.new(GROUP, namespace)] if workspace.borrowed else []
+        yield command("olmkit cleanup", package, "-n", name, "--delete-crds")
+    group = [OPERATOR_GROUP.new(GROUP, name)] if workspace.borrowed else []
     for obj in (*group, *reversed(workspace.made)):
         resource = f"{obj['kind'].lower()}.{group_of(obj['apiVersion'])}".rstrip(".")
         where = ["-n", namespace_of(obj)] if namespace_of(obj) else []
-        yield [*delete, f"{resource}/{name_of(obj)}", *where]
+        yield command(
+            "kubectl", "delete", "--ignore-not-found", f"{resource}/{name_of(obj)}", *where
+        )
     if workspace.borrowed:
-        yield ["kubectl", "label", "namespace", namespace, f"{LABEL}-"]
-        yield ["kubectl", "annotate", "namespace", namespace, f"{RECORD}-"]
+        yield kubectl("label", NAMESPACE.new(name), f"{LABEL}-")
+        yield kubectl("annotate", NAMESPACE.new(name), f"{RECORD}-")
     else:
-        yield [*delete, f"namespace/{namespace}"]
+        yield kubectl("delete --ignore-not-found", NAMESPACE.new(name))

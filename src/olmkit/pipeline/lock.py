@@ -8,6 +8,7 @@ from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.lease import Lease, LeaseHeldError
+from olmkit.objects import Ref
 from olmkit.sandbox.background import alongside
 
 NAME, NAMESPACE = "olmkit-test", "default"
@@ -30,9 +31,9 @@ async def cluster_lock(client: Client, purpose: str, *, wait: float) -> AsyncIte
                 "cluster-in-use",
                 "error",
                 str(error),
-                object=f"Lease/{NAMESPACE}/{NAME}",
+                object=Ref.to("Lease", NAME, NAMESPACE),
                 evidence=[f"it was still running after {format_duration(wait)}"],
-                remedy="Run this test when that one has ended, or raise the timeout.",
+                fix="Run this test when that one has ended, or raise the timeout.",
             )
             raise OlmkitError.of(finding) from None
         async with alongside(lease.keep()):

@@ -1,17 +1,20 @@
 """What a test found. `to_json` is the contract of `olmkit test -o json`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from olmkit.findings import Finding
+from olmkit.results import Result
 
 Status = Literal["passed", "failed", "skipped"]
 Pods = Literal["simulated", "real"]
 
 
 @dataclass(frozen=True, slots=True)
-class StepResult:
+class StepResult(Result):
+    JSON_KEYS = "name status seconds summary findings"
+
     name: str
     status: Status
     summary: str = ""
@@ -21,18 +24,9 @@ class StepResult:
     stopped: bool = False
     """Whether it ended in an error, so that no step can build on it. `--strict` never does that."""
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "status": self.status,
-            "seconds": round(self.seconds, 3),
-            "summary": self.summary,
-            "findings": [finding.to_json() for finding in self.findings],
-        }
-
 
 @dataclass(frozen=True, slots=True)
-class Kept:
+class Kept(Result):
     """What `--keep` left running. On the user's cluster there is only the namespace."""
 
     namespace: str
@@ -41,8 +35,12 @@ class Kept:
 
 
 @dataclass(frozen=True, slots=True)
-class PackageResult:
+class PackageResult(Result):
     """One package on one version of Kubernetes, in one install mode, from one older version."""
+
+    JSON_KEYS = (
+        "package version kubernetes install_mode from_version pods passed steps ran dump kept"
+    )
 
     package: str
     version: str | None
@@ -88,24 +86,11 @@ class PackageResult:
     def step(self, name: str) -> StepResult:
         return {step.name: step for step in self.steps}[name]
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "package": self.package,
-            "version": self.version,
-            "kubernetes": self.kubernetes,
-            "install_mode": self.install_mode,
-            "from_version": self.from_version,
-            "pods": self.pods,
-            "passed": self.passed,
-            "steps": [step.to_json() for step in self.steps],
-            "ran": self.ran,
-            "dump": self.dump,
-            "kept": self.kept and asdict(self.kept),
-        }
-
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class Report(Result):
+    JSON_KEYS = "passed seconds results"
+
     results: Sequence[PackageResult]
     seconds: float = 0
 
@@ -134,10 +119,3 @@ class Report:
         if any(result.pods == "simulated" for result in tried):
             return "Pods were simulated: no image was pulled, and no operator code ran."
         return ""
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "passed": self.passed,
-            "seconds": round(self.seconds, 3),
-            "results": [result.to_json() for result in self.results],
-        }

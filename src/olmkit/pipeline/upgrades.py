@@ -104,9 +104,12 @@ def not_installable(version: str, error: OlmkitError) -> Finding:
         "error",
         f"the upgrade is untested, because {version} itself cannot be installed",
         evidence=[f"{cause.id}: {cause.message}", *cause.evidence] if cause else [str(error)],
-        remedy="Name another version with --from, or give it what it needs with --apply, --catalog "
-        "or --k8s-version.\nTo go on without the upgrade, pass --skip upgrade or "
-        "--ignore predecessor-not-installable.",
+        fix=[
+            "Name another version with --from, or give it what it needs with --apply, --catalog "
+            "or --k8s-version.",
+            "To go on without the upgrade, pass --skip upgrade or "
+            "--ignore predecessor-not-installable.",
+        ],
         file=cause.file if cause else None,
         line=cause.line if cause else None,
     )
@@ -184,7 +187,7 @@ def _not_found(package: Package, bundle: Bundle, search: Search) -> Finding | No
         severity,
         f"an upgrade to {bundle.version} is untested, because {what} was not found",
         evidence=[*evidence, *dict.fromkeys(search.troubles)],
-        remedy="\n".join(remedy),
+        fix=remedy,
         file=csv.file,
         line=csv.line_of(*field),
     )
@@ -196,16 +199,16 @@ def _no_edge(
     csv, message = bundle.csv_document, f"users of {old.version} have no way to {new.version}"
     if set(old.channels) & set(new.channels):
         evidence = f"{new.name} neither replaces nor skips {old.name}"
-        remedy = (
-            f"Set spec.replaces to {old.name}, or cover {old.version} with olm.skipRange.\n"
-            "If your catalog links versions in order, set `updateGraph: semver-mode` in ci.yaml."
-        )
+        remedy = [
+            f"Set spec.replaces to {old.name}, or cover {old.version} with olm.skipRange.",
+            "If your catalog links versions in order, set `updateGraph: semver-mode` in ci.yaml.",
+        ]
     else:
         evidence = (
             f"{old.name} is in channel {', '.join(old.channels)}, "
             f"and {new.name} in {', '.join(new.channels)}"
         )
-        remedy = f"Publish {new.version} in a channel of {old.version}, with an edge from it."
+        remedy = [f"Publish {new.version} in a channel of {old.version}, with an edge from it."]
     if by_switching:
         message = f"users of {old.version} get {new.version} only by changing their channel"
     return Finding(
@@ -213,7 +216,7 @@ def _no_edge(
         severity,
         message,
         evidence=[evidence],
-        remedy=f"{remedy}\nIf this is meant, pass --ignore no-upgrade-edge.",
+        fix=[*remedy, "If this is meant, pass --ignore no-upgrade-edge."],
         file=csv.file,
         line=csv.line_of("spec", "replaces"),
     )

@@ -282,7 +282,7 @@ def _in_use(workspace: Workspace, resources: Sequence[Object]) -> Finding:
         "because deleting its CRDs would delete resources that it did not create",
         object=names[0],
         evidence=[*names[:_SHOWN], *more],
-        remedy="Save and delete those resources; the next test of the package then removes the "
+        fix="Save and delete those resources; the next test of the package then removes the "
         "rest. To let the test delete them, pass --ignore test-crd-in-use.",
     )
 

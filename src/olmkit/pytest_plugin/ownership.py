@@ -1,6 +1,5 @@
 """What a test has made or changed on the cluster, and undoing exactly that for the next test."""
 
-import shlex
 from collections.abc import Awaitable, Collection, Iterable
 from contextlib import suppress
 
@@ -13,6 +12,8 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import command
 from olmkit.kube.errors import ForbiddenError, NotFoundError
 from olmkit.kube.kinds import CRD, NAMESPACE
 from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, ref
@@ -183,19 +184,19 @@ class Ownership:
         return [] if self._cluster.throwaway else preflight.enforce(refusals, ignore)
 
 
-def _not_the_tests(id_: str, action: str, live: Object) -> Finding:
+def _not_the_tests(id_: FindingId, action: str, live: Object) -> Finding:
     message = f"the test would {action} {ref(live)}, which it did not create"
-    return Finding(id_, "error", message, ref(live), remedy="Use an object of the test's own.")
+    return Finding(id_, "error", message, ref(live), fix="Use an object of the test's own.")
 
 
 def _crds_exist(crds: list[Object]) -> Finding:
-    command = shlex.join(["kubectl", "delete", "crd", *map(name_of, crds)])
+    delete = command("kubectl", "delete", "crd", *map(name_of, crds))
     return Finding(
         "crd-already-exists",
         "error",
         f"the cluster already has {', '.join(map(name_of, crds))}, which this test would overwrite",
         object=ref(crds[0]),
-        remedy=f"Use another cluster, or a sandbox. If its resources can all be lost: {command}",
+        fix=["Use another cluster, or a sandbox. If its resources can all be lost:", delete],
     )
 
 
@@ -206,5 +207,5 @@ def _in_use(crd: Object, resources: list[Object]) -> Finding:
         f"CRD {name_of(crd)} stays, because it has resources that the test did not create",
         object=ref(crd),
         evidence=sorted(map(ref, resources))[:_SHOWN],
-        remedy="Save and delete those resources, and then the CRD.",
+        fix="Save and delete those resources, and then the CRD.",
     )

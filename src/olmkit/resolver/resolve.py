@@ -9,6 +9,7 @@ from olmkit.resolver import reasons
 from olmkit.resolver.problem import Problem
 from olmkit.resolver.solver import solve
 from olmkit.resolver.sources import Entry, ResolutionError, Source
+from olmkit.results import Result
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,9 @@ class Choice:
 
 
 @dataclass(frozen=True, slots=True)
-class Resolution:
+class Resolution(Result):
+    JSON_KEYS = "satisfiable install explanation"
+
     choices: Sequence[Choice] = ()
     conflict: Sequence[reasons.Reason] = ()
     """Constraints that cannot all hold, though any fewer can."""
@@ -64,13 +67,6 @@ class Resolution:
     def message(self) -> str:
         """A failure in OLM's wording."""
         return self.error or f"constraints not satisfiable: {', '.join(map(str, self.conflict))}"
-
-    def to_json(self) -> Object:
-        return {
-            "satisfiable": self.satisfiable,
-            "install": self.install,
-            "explanation": self.explanation,
-        }
 
 
 def resolve(

@@ -90,7 +90,7 @@ async def watch(box: state.Sandbox) -> NoReturn:
             await asyncio.sleep(0.2)
     message, *log = last_words().get(box.name, f"sandbox {box.name} has stopped").splitlines()
     remedy = "Run the command again."
-    raise OlmkitError.of(Finding("sandbox-died", "error", message, evidence=log, remedy=remedy))
+    raise OlmkitError.of(Finding("sandbox-died", "error", message, evidence=log, fix=remedy))
 
 
 def last_words() -> dict[str, str]:

@@ -114,7 +114,7 @@ def _missing(lack: Lack, workload: _Workload) -> Finding:
         f"nothing provides {lack}, so a pod of {workload.csv} cannot start",
         object=ref(need.kind.new(need.name, namespace_of(workload.deployment))),
         evidence=[f"{ref(workload.deployment)}: {need.place}"],
-        remedy=f"{cure} the reference. If users must create it first, give it to the test with "
+        fix=f"{cure} the reference. If users must create it first, give it to the test with "
         "--apply FILE.",
     )
 
@@ -132,7 +132,7 @@ async def _judge(
             missing,
             message=f"only OpenShift provides {lack}, so on other clusters a pod of "
             f"{workload.csv} cannot start",
-            remedy="Mark the reference `optional: true`. If the operator is for OpenShift alone, "
+            fix="Mark the reference `optional: true`. If the operator is for OpenShift alone, "
             "give the test a stand-in with --apply FILE, or pass --ignore pod-input-missing.",
         )
     running = [it for it in workloads if not it.lacks or (it is workload and need.after_init)]
@@ -144,7 +144,7 @@ async def _judge(
                 id="pod-input-unverified",
                 severity="warning",
                 message=f"a pod of {workload.csv} starts only if {who} creates {lack} as it runs",
-                remedy="Test on a cluster with real pods, or provide it with --apply FILE.",
+                fix="Test on a cluster with real pods, or provide it with --apply FILE.",
             )
     return missing
 

@@ -77,7 +77,7 @@ class ControlPlane:
         await self._refuse_if_damaged(program)
         log = _last_complaints(child.tail(1000))
         message = f"the sandbox's {child.name} {await child.ended()}"
-        finding = Finding("sandbox-died", "error", message, evidence=log, remedy=self._remedy(log))
+        finding = Finding("sandbox-died", "error", message, evidence=log, fix=self._remedy(log))
         taken = any("address already in use" in line for line in log)
         raise (PortTakenError if taken else OlmkitError).of(finding)
 
@@ -90,7 +90,7 @@ class ControlPlane:
             with suppress(OSError):
                 program.unlink(missing_ok=True)
                 remedy = "Run the command again: it downloads a new copy into the cache."
-        raise OlmkitError.of(Finding("sandbox-binary-damaged", "error", message, remedy=remedy))
+        raise OlmkitError.of(Finding("sandbox-binary-damaged", "error", message, fix=remedy))
 
     def _remedy(self, log: list[str]) -> str:
         # On a disk that is quite full, not even the complaint gets written.

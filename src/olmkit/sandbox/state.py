@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import filelock
 import msgspec
@@ -18,6 +17,7 @@ import msgspec
 from olmkit import files
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube.config import Config, load_config
+from olmkit.results import Result
 from olmkit.sandbox import flags
 
 _FORMAT = 1
@@ -26,8 +26,10 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
 @dataclass(frozen=True, slots=True)
-class Sandbox:
+class Sandbox(Result):
     """A running sandbox."""
+
+    JSON_KEYS = "name kubeconfig kubernetes bare pid"
 
     name: str
     kubernetes: str
@@ -50,15 +52,6 @@ class Sandbox:
     def audit_log(self) -> Path:
         """The requests of ServiceAccounts, if the sandbox was started with `audit`."""
         return self.folder / flags.AUDIT_LOG
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "kubeconfig": str(self.kubeconfig),
-            "kubernetes": self.kubernetes,
-            "bare": self.bare,
-            "pid": self.pid,
-        }
 
 
 class NameTakenError(OlmkitError):

@@ -24,7 +24,7 @@ def convert_package(source: Path, output_dir: Path) -> Generated:
             message = f"{release.name} is in no channel: no currentCSV leads to it"
             remedy = "Let a later version replace or skip it, and convert again."
             findings.append(
-                Finding("left-out", "warning", message, remedy=remedy, file=str(release.path))
+                Finding("left-out", "warning", message, fix=remedy, file=str(release.path))
             )
             continue
         bundle, folder = release.load(), output_dir / str(release.version)

@@ -50,7 +50,5 @@ def dockerfile_for(
             return {path: dockerfile.updated(text, path, folder, labels, generated)}, findings
         message = f"this Dockerfile does not build {folder}, so it is left as it is"
         remedy = f"Delete it and generate again, or build the bundle with {own}."
-        findings.append(
-            Finding("dockerfile-kept", "warning", message, remedy=remedy, file=str(path))
-        )
+        findings.append(Finding("dockerfile-kept", "warning", message, fix=remedy, file=str(path)))
     return {}, findings

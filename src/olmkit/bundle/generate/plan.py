@@ -10,10 +10,13 @@ from olmkit.changes import changing
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, has_errors, ignoring
 from olmkit.objects import Object
+from olmkit.results import Result
 
 
 @dataclass(frozen=True, slots=True)
-class Generated:
+class Generated(Result):
+    JSON_KEYS = "removed findings"
+
     files: Mapping[Path, str | bytes]
     findings: Sequence[Finding] = ()
     """What could not be carried over, and what stands in the way."""
@@ -38,12 +41,8 @@ class Generated:
             raise OlmkitError(message, findings=findings)
         return replace(self, findings=findings)
 
-    def to_json(self) -> Object:
-        return {
-            "files": list(map(str, self.files)),
-            "removed": list(map(str, self.removed)),
-            "findings": [finding.to_json() for finding in self.findings],
-        }
+    def json_extras(self) -> Object:
+        return {"files": list(self.files)}
 
 
 def write_generated(

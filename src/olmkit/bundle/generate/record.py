@@ -16,9 +16,10 @@ from olmkit.bundle.generate.inputs import collect
 from olmkit.bundle.generate.plan import as_bytes
 from olmkit.errors import InputError
 from olmkit.findings import Finding, Severity
+from olmkit.findings.ids import FindingId
 
 FILE_NAME = ".olmkit-generated.json"
-NOT_GENERATED = "file-not-generated"
+NOT_GENERATED: FindingId = "file-not-generated"
 _FORMAT = 1
 
 
@@ -84,7 +85,7 @@ def others_files(
 
 
 def not_generated(path: Path, severity: Severity, message: str, remedy: str) -> Finding:
-    return Finding(NOT_GENERATED, severity, message, remedy=remedy, file=str(path))
+    return Finding(NOT_GENERATED, severity, message, fix=remedy, file=str(path))
 
 
 def _manifests(folder: Path) -> list[Path]:

@@ -61,9 +61,7 @@ def old_apis_stay_out_of_new_catalogs(subject: Subject) -> Iterator[Finding]:
     end = re.search(rf"""{re.escape(_VERSIONS)}=["']?(?:=|[v\d.]+-)([v\d.]+)""", text)
     if not (end and _is_old(end[1])):
         message = f"the bundle uses APIs that OpenShift 4.9 removed, but {_VERSIONS} allows 4.9"
-        yield Finding(
-            "openshift-versions-invalid", "error", message, remedy=remedy, file=dockerfile
-        )
+        yield Finding("openshift-versions-invalid", "error", message, fix=remedy, file=dockerfile)
 
 
 def _uses_old_apis(subject: Subject) -> bool:

@@ -8,6 +8,7 @@ from olmkit.bundle.model import CSV_KIND
 from olmkit.checks.node import Node, also, grouped
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
 from olmkit.yamlio.shapes import Flaw, Record, Shape, complaint, dotted
 
 rule = Rules()
@@ -27,7 +28,7 @@ def fields_have_their_types(subject: Subject) -> Iterator[Finding]:
     """The loader has reported most of these already. What is left is inside CRDs' schemas."""
     for node, flaw, others in _flaws(subject, "type"):
         message = complaint(node.document, flaw)
-        id_ = "crd-rejected" if "openAPIV3Schema" in node.path else "bundle-invalid"
+        id_: FindingId = "crd-rejected" if "openAPIV3Schema" in node.path else "bundle-invalid"
         yield node.error(id_, message, "Correct the value.", others)
 
 

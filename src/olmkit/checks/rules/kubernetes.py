@@ -7,6 +7,7 @@ from olmkit.bundle.model import CRD_KIND
 from olmkit.checks.node import Node, abridged
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
 from olmkit.semver import Version
 
 rule = Rules()
@@ -96,7 +97,7 @@ def apis_are_still_served(subject: Subject) -> Iterator[Finding]:
     for removal in removals(subject):
         first, *others = removal.nodes
         if removal.is_reached and not removal.is_rewritten:
-            id_ = "crd-rejected" if removal.kind == CRD_KIND else "bundle-api-missing"
+            id_: FindingId = "crd-rejected" if removal.kind == CRD_KIND else "bundle-api-missing"
             yield from (node.error(id_, removal.message, MIGRATE) for node in removal.nodes)
         else:
             files = [f"also {node.document.file}" for node in others]

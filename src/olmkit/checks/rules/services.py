@@ -8,6 +8,7 @@ from olmkit.checks.node import Node, grouped
 from olmkit.checks.rules.containers import mentions
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding, Severity
+from olmkit.findings.ids import FindingId
 
 rule = Rules()
 
@@ -19,7 +20,9 @@ _WEBHOOK_DEFAULT = 9443  # controller-runtime listens here, whether or not the p
 def olm_can_make_each_service(subject: Subject) -> Iterator[Finding]:
     """OLM makes one Service for all the webhooks and APIs of a Deployment."""
     for deployment, served in _servers(subject):
-        id_ = "webhook-rejected" if "webhookdefinitions" in served[0].path else "csv-invalid"
+        id_: FindingId = (
+            "webhook-rejected" if "webhookdefinitions" in served[0].path else "csv-invalid"
+        )
         name = deployment.at("name")
         if not names.LABEL.fits(service := f"{name.text()}-service"):
             message = f"the name of the Service that OLM makes {names.LABEL.complaint(service)}"

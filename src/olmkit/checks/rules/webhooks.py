@@ -1,6 +1,6 @@
 """The webhooks and API services that the CSV asks OLM to set up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from olmkit.api import rbac
 from olmkit.api.csv import supported_modes
@@ -11,6 +11,7 @@ from olmkit.checks.discovery import Discovery, Resource
 from olmkit.checks.node import Node, Refusal, grouped, refused, repeated
 from olmkit.checks.subject import Rules, Subject
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
 
 rule = Rules()
 
@@ -45,10 +46,11 @@ def rules_spare_olm_and_admission(subject: Subject) -> Iterator[Finding]:
 def a_deployment_serves_each(subject: Subject) -> Iterator[Finding]:
     deployments = [item.text("name") for item in subject.deployments]
     remedy = f"Name one of the CSV's Deployments: {', '.join(deployments)}."
-    for id_, items in (
-        ("webhook-rejected", subject.webhooks),
-        ("csv-requirements-not-met", subject.owned_api_services),
-    ):
+    served: dict[FindingId, Sequence[Node]] = {
+        "webhook-rejected": subject.webhooks,
+        "csv-requirements-not-met": subject.owned_api_services,
+    }
+    for id_, items in served.items():
         for name in (item.at("deploymentName") for item in items):
             if name.text() not in deployments:
                 message = f"{name.where} is {name.text()!r}, but the CSV has no such Deployment"

@@ -5,18 +5,19 @@ from collections.abc import Iterator
 
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
-from olmkit.diagnosis import cures, pods, refusals, remedy
+from olmkit.diagnosis import cures, pods, refusals
 from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition
 from olmkit.diagnosis.cluster import CATALOG_PACKAGE, Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, Trouble
-from olmkit.diagnosis.remedy import comment, kubectl
 from olmkit.diagnosis.scope import CLUSTER, Scope
 from olmkit.diagnosis.snapshot import EVERYWHERE
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import Comment, Step, kubectl, patch
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, labels_of, name_of, namespace_of
 
-_NOT_SERVING = "catalog-pod-not-serving"
+_NOT_SERVING: FindingId = "catalog-pod-not-serving"
 _BLAMED = re.compile(r"error using catalogsource ([\w.-]+)/([\w.-]+): ([^\]]*)")
 _UNREACHED = re.compile(r"Unavailable|DeadlineExceeded|Canceled|no registry client|context ")
 _RECONNECT_SECONDS = 30
@@ -120,7 +121,7 @@ def _cause(cluster: Cluster, catalog: Object, trouble: Trouble) -> Cause:
         and is_known
         and all(item.source != (namespace, name) for item in cluster.installs)
     ):
-        steps = [comment("Repair it or, if nobody needs it:"), kubectl("delete", catalog)]
+        steps = [Comment("Repair it or, if nobody needs it:"), kubectl("delete", catalog)]
     return Cause(
         "sibling-catalog-down" if is_sibling else trouble.id(_NOT_SERVING),
         catalog,
@@ -150,7 +151,7 @@ def _staged(cluster: Cluster) -> Iterator[Cause]:
         if source and (trouble := pods.deployment_trouble(cluster, deployment)):
             steps = cures.cure(cluster, trouble, namespace)
             if trouble.image:
-                steps.insert(0, comment("--index-image names another image with opm in it."))
+                steps.insert(0, Comment("--index-image names another image with opm in it."))
             yield Cause(
                 trouble.id(_NOT_SERVING),
                 deployment,
@@ -163,37 +164,35 @@ def _staged(cluster: Cluster) -> Iterator[Cause]:
             )
 
 
-def _cure(cluster: Cluster, catalog: Object, trouble: Trouble) -> list[str]:
+def _cure(cluster: Cluster, catalog: Object, trouble: Trouble) -> list[Step]:
     spec, namespace = catalog.get("spec", {}), namespace_of(catalog)
     if trouble.fault is Fault.SECURITY:
         if dig(spec, "grpcPodConfig", "securityContextConfig") == "restricted":
             return cures.cure(cluster, trouble, namespace)
-        return [
-            remedy.patch(catalog, spec={"grpcPodConfig": {"securityContextConfig": "restricted"}})
-        ]
+        return [patch(catalog, spec={"grpcPodConfig": {"securityContextConfig": "restricted"}})]
     if cures.needs_credentials(trouble):
         secrets = [*filter(None, spec.get("secrets", ())), cures.PULL_SECRET]
         restart = [kubectl("delete", trouble.pod)] if trouble.pod else []
         return [
             *cures.cure(cluster, trouble, namespace),
-            remedy.patch(catalog, spec={"secrets": secrets}),
+            patch(catalog, spec={"secrets": secrets}),
             *restart,
         ]
     if "cache" in trouble.said and "integrity check failed" in trouble.said:
-        steps = [
-            comment(
+        steps: list[Step] = [
+            Comment(
                 "Build the image with: RUN opm serve /configs --cache-dir=/tmp/cache --cache-only"
             )
         ]
     elif trouble.pod or trouble.fault in (Fault.REGISTRY, Fault.QUOTA):
         steps = cures.cure(cluster, trouble, namespace)
     else:
-        steps = [comment("Start the catalog's server, and let catalog-operator reach it.")]
+        steps = [Comment("Start the catalog's server, and let catalog-operator reach it.")]
     field = "address" if "address" in spec and "image" not in spec else "image"
     return [
         *steps,
-        comment(f"To use another {field}:"),
-        remedy.patch(catalog, spec={field: field.upper()}),
+        Comment(f"To use another {field}:"),
+        patch(catalog, spec={field: field.upper()}),
     ]
 
 

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api import labels
-from olmkit.diagnosis import remedy
 from olmkit.diagnosis.cause import SETTLED, Cause, quote
 from olmkit.diagnosis.cluster import Cluster
-from olmkit.diagnosis.remedy import comment
 from olmkit.diagnosis.rules import plans
 from olmkit.diagnosis.scope import Scope
+from olmkit.findings.remedy import Comment, Step, disabled, patch
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition, condition_holds, dig, name_of, namespace_of
 
@@ -43,13 +42,13 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
         if is_gone:
             evidence.insert(0, quote(service, "not found, and named by spec.conversion of the CRD"))
         failed_plans = [obj for obj, _ in hurt if olm.INSTALL_PLAN.matches(obj)]
-        steps = [
-            comment("Bring the webhook back or, if the versions share a schema, stop converting:"),
-            remedy.patch(crd, spec={"conversion": {"strategy": "None", "webhook": None}}),
+        stop = patch(crd, spec={"conversion": {"strategy": "None", "webhook": None}})
+        # An installed operator relies on the conversion, and without it would misread its data.
+        is_needed = not failed_plans and any(map(_has_run, owners))
+        steps: list[Step] = [
+            Comment("Bring the webhook back or, if the versions share a schema, stop converting:"),
+            disabled(stop) if is_needed else stop,
         ]
-        if not failed_plans and any(map(_has_run, owners)):
-            # An installed operator relies on the conversion, and without it would misread its data.
-            steps[1] = remedy.withheld(steps[1])
         reach = [scope for csv in owners for scope in cluster.reach_of(csv)]
         reach += [Scope(name_of(obj)) for obj, _ in hurt if kinds.NAMESPACE.matches(obj)]
         explains = [obj for obj, _ in hurt]

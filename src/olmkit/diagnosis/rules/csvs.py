@@ -8,7 +8,7 @@ from olmkit.api import labels
 from olmkit.diagnosis import refusals, remedy
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster
-from olmkit.diagnosis.remedy import command, comment, kubectl
+from olmkit.findings.remedy import Comment, Step, command, create, kubectl, patch
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, dig, name_of, namespace_of
 
@@ -41,8 +41,8 @@ def replacement_cycle(cluster: Cluster) -> Iterator[Cause]:
                 for item in line
             ],
             [
-                comment(f"Break the cycle, so that {name_of(csv)} takes over:"),
-                remedy.patch(line[-1], spec={"replaces": None}),
+                Comment(f"Break the cycle, so that {name_of(csv)} takes over:"),
+                patch(line[-1], spec={"replaces": None}),
                 remedy.reinstall(csv),
             ],
             cluster.reach_of(csv),
@@ -59,7 +59,7 @@ def install_refused(cluster: Cluster) -> Iterator[Cause]:
             continue
         id_ = "bundle-invalid" if reason in _INVALID else refusals.classify(said)
         message = f"OLM cannot install {name_of(csv)} as it is written."
-        steps = [comment("Correct the bundle, and publish it again.")]
+        steps: list[Step] = [Comment("Correct the bundle, and publish it again.")]
         if id_ == "immutable-selector":
             changed = _changed_selectors(cluster, csv)
             if not changed and cluster.snapshot.covers(kinds.DEPLOYMENT, namespace_of(csv)):
@@ -70,12 +70,12 @@ def install_refused(cluster: Cluster) -> Iterator[Cause]:
             )
             doomed = changed or [kinds.DEPLOYMENT.new("DEPLOYMENT", namespace_of(csv))]
             steps = [
-                comment("OLM then creates it anew:"),
+                Comment("OLM then creates it anew:"),
                 *(kubectl("delete", obj) for obj in doomed),
             ]
         elif id_ not in ("bundle-invalid", "crd-rejected"):
             id_, message = "csv-failed", f"OLM cannot create an object of {name_of(csv)}."
-            steps = [comment("Cure what the evidence names. OLM tries again by itself.")]
+            steps = [Comment("Cure what the evidence names. OLM tries again by itself.")]
         is_passing = id_ == "csv-failed" and reason != "InstallComponentFailedNoRetry"
         yield Cause(
             id_,
@@ -183,20 +183,20 @@ def _evidence(csv: Object, item: Object) -> list[str]:
     return [first, *(quote(csv, "not satisfied", rule) for rule in _unmet_rules(item)[:3])]
 
 
-def _provide(csv: Object, item: Object) -> list[str]:
+def _provide(csv: Object, item: Object) -> list[Step]:
     kind, name, namespace = item.get("kind"), item.get("name", ""), namespace_of(csv)
     if kind == "ClusterServiceVersion":
         return [
-            comment("Upgrade the cluster, or install a version of the operator that supports it.")
+            Comment("Upgrade the cluster, or install a version of the operator that supports it.")
         ]
     if kind == kinds.SERVICE_ACCOUNT.name and item["status"] == "NotPresent":
         return [command("kubectl", "-n", namespace, "create", "serviceaccount", name)]
     if rules := _unmet_rules(item):
-        return [comment("Grant the account what the CSV asks for:"), *_grant(csv, name, rules)]
-    return [comment(f"Install what provides {_describe(csv, item)}.")]
+        return [Comment("Grant the account what the CSV asks for:"), *_grant(csv, name, rules)]
+    return [Comment(f"Install what provides {_describe(csv, item)}.")]
 
 
-def _grant(csv: Object, account: str, unmet: list[str]) -> Iterator[str]:
+def _grant(csv: Object, account: str, unmet: list[str]) -> Iterator[Step]:
     """OLM reports each rule as `namespaced rule:JSON` or `cluster rule:JSON`."""
     name, namespace = f"{name_of(csv)}-{account}-restored", namespace_of(csv)
     scopes = (
@@ -215,8 +215,8 @@ def _grant(csv: Object, account: str, unmet: list[str]) -> Iterator[str]:
             metadata = {"labels": {labels.MANAGED: "true"}}
             reference = {"apiGroup": role.group, "kind": role.name, "name": name}
             subject = {"kind": kinds.SERVICE_ACCOUNT.name, "name": account, "namespace": namespace}
-            yield remedy.create(role.new(name, namespace, metadata=metadata, rules=rules))
-            yield remedy.create(
+            yield create(role.new(name, namespace, metadata=metadata, rules=rules))
+            yield create(
                 binding.new(
                     name, namespace, metadata=metadata, roleRef=reference, subjects=[subject]
                 )

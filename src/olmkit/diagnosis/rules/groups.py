@@ -8,8 +8,8 @@ from olmkit.api import labels
 from olmkit.diagnosis import remedy
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
-from olmkit.diagnosis.remedy import comment, kubectl
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
+from olmkit.findings.remedy import Comment, Step, command, create, disabled, kubectl, patch
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
 
@@ -60,15 +60,17 @@ def mode_unsupported(cluster: Cluster) -> Iterator[Cause]:
         if targets and set(csvs.modes_needed(namespace, targets)) <= set(supported):
             continue  # the group has been corrected, and the CSV will follow
         suitable = _suitable_targets(namespace, supported)
-        steps = [comment("No OperatorGroup can suit this CSV. Publish it with an install mode.")]
+        steps: list[Step] = [
+            Comment("No OperatorGroup can suit this CSV. Publish it with an install mode.")
+        ]
+        retarget = patch(group, spec={"targetNamespaces": suitable or None, "selector": None})
         if supported:
-            spec = {"targetNamespaces": suitable or None, "selector": None}
-            steps = [remedy.patch(group, spec=spec)]
+            steps = [retarget]
         if supported and (neighbours := _neighbours(cluster, csv)):
             steps = [
-                comment("Install it in a namespace of its own. Changing this group would also"),
-                comment(f"change what {listing(neighbours, 3)} can reach:"),
-                remedy.withheld(steps[0]),
+                Comment("Install it in a namespace of its own."),
+                Comment(f"This would change what {listing(neighbours, 3)} can reach:"),
+                disabled(retarget),
             ]
         aim = "targets other namespaces" if targets is None else f"targets {_describe(targets)}"
         yield Cause(
@@ -111,7 +113,7 @@ def owner_conflict(cluster: Cluster) -> Iterator[Cause]:
                 ),
             ],
             [
-                comment(
+                Comment(
                     "Give the groups targets that do not overlap, or remove this second install:"
                 ),
                 *(kubectl("delete", obj) for obj in doomed),
@@ -168,7 +170,7 @@ def _suitable_targets(namespace: str, supported: list[str]) -> list[str]:
     return ["NAMESPACE"] if "SingleNamespace" in supported else ["NAMESPACE1", "NAMESPACE2"]
 
 
-def _create_one(cluster: Cluster, namespace: str) -> list[str]:
+def _create_one(cluster: Cluster, namespace: str) -> list[Step]:
     """A group that suits every operator that waits here, as far as their modes are known."""
     described = list(cluster.snapshot.all(olm.CSV, namespace))
     for install in cluster.by_namespace.get(namespace, ()):
@@ -177,12 +179,12 @@ def _create_one(cluster: Cluster, namespace: str) -> list[str]:
     common = [mode for mode in csvs.INSTALL_MODES if all(mode in modes for modes in known)]
     targets = _suitable_targets(namespace, common)
     spec = {"targetNamespaces": targets} if targets else {}
-    return [remedy.create(olm.OPERATOR_GROUP.new(namespace, namespace, spec=spec))]
+    return [create(olm.OPERATOR_GROUP.new(namespace, namespace, spec=spec))]
 
 
-def _keep_one(cluster: Cluster, namespace: str, groups: list[Object]) -> list[str]:
+def _keep_one(cluster: Cluster, namespace: str, groups: list[Object]) -> list[Step]:
     if not groups:
-        return [remedy.command("kubectl", "-n", namespace, "get", "operatorgroups")]
+        return [command("kubectl", "-n", namespace, "get", "operatorgroups")]
 
     def claim(group: Object) -> tuple[bool, float]:
         return bool(annotations_of(group).get(labels.PROVIDED_APIS)), cluster.snapshot.age(group)
@@ -190,4 +192,4 @@ def _keep_one(cluster: Cluster, namespace: str, groups: list[Object]) -> list[st
     nudge = remedy.nudge(namespace, int(cluster.snapshot.now.timestamp()))
     kept = max(groups, key=claim)
     deletions = (kubectl("delete", group) for group in groups if group is not kept)
-    return [comment(f"Keep one, such as {name_of(kept)}:"), *deletions, nudge]
+    return [Comment(f"Keep one, such as {name_of(kept)}:"), *deletions, nudge]

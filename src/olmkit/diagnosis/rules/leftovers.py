@@ -9,9 +9,9 @@ from olmkit.api import labels
 from olmkit.api.creator import created_by_olm
 from olmkit.diagnosis.cause import Cause, quote
 from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
-from olmkit.diagnosis.remedy import comment, kubectl, withheld
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot import EVERYWHERE
+from olmkit.findings.remedy import Comment, Step, disabled, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import (
     Object,
@@ -52,9 +52,9 @@ def leftovers(cluster: Cluster) -> Iterator[Cause]:
             continue
         crds = [obj for obj in remaining if kinds.CRD.matches(obj)]
         others = [obj for obj in remaining if not kinds.CRD.matches(obj)]
-        steps = [kubectl("delete", obj) for obj in others]
+        steps: list[Step] = [kubectl("delete", obj) for obj in others]
         if crds:
-            steps.append(comment("Deleting a CRD deletes every resource of its kind:"))
+            steps.append(Comment("Deleting a CRD deletes every resource of its kind:"))
             steps += (line for crd in crds for line in _delete_crd(crd))
         if operator := snapshot.get(olm.OPERATOR, f"{package}.{namespace}"):
             steps.append(kubectl("delete", operator))
@@ -70,10 +70,10 @@ def leftovers(cluster: Cluster) -> Iterator[Cause]:
         )
 
 
-def _delete_crd(crd: Object) -> list[str]:
+def _delete_crd(crd: Object) -> list[Step]:
     step = kubectl("delete", crd)
     if created_by_olm(crd) is False:
-        return [comment("OLM did not create this one, so others may use it:"), withheld(step)]
+        return [Comment("OLM did not create this one, so others may use it:"), disabled(step)]
     return [step]
 
 

@@ -7,8 +7,8 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import OLM_DEPLOYMENTS, PACKAGE_API, PACKAGE_SERVER, Cluster
-from olmkit.diagnosis.remedy import command, comment, kubectl, withheld
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
+from olmkit.findings.remedy import Command, Comment, Step, command, disabled, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition, condition_holds, dig, is_terminating, name_of
 
@@ -29,14 +29,15 @@ def stuck_terminating(cluster: Cluster) -> Iterator[Cause]:
         abandoned = [resource for resource in held if _is_abandoned(cluster, resource)]
         if not dead and not abandoned and waited < _DELETION_SECONDS:
             continue
-        reasons, remedy = [], []
+        reasons = []
+        remedy: list[Step] = []
         if dead:
             reasons.append(f"APIService {listing(map(name_of, dead))} does not answer")
-            remedy.append(comment("Repair the APIService or, if its server is gone for good:"))
+            remedy.append(Comment("Repair the APIService or, if its server is gone for good:"))
             remedy += (_removal(cluster, api) for api in dead)
         if held:
             reasons.append(f"nothing removes the finalizers of its {listing(abandoned or held)}")
-            remedy.append(comment("Run their operator again, or skip its cleanup:"))
+            remedy.append(Comment("Run their operator again, or skip its cleanup:"))
             remedy += (_release(resource, name) for resource in abandoned or held)
         is_olms = name == cluster.olm_namespace
         held_by = _olm_parts(name) if is_olms else [a for a in dead if name_of(a) != PACKAGE_API]
@@ -60,13 +61,13 @@ def _dead_apis(cluster: Cluster, namespace: Object) -> list[Object]:
     return [api for api in apis if not condition_holds(api, "Available")]
 
 
-def _removal(cluster: Cluster, api: Object) -> str:
+def _removal(cluster: Cluster, api: Object) -> Command:
     """An API whose Service stays is only down, and others will want it back."""
     home = dig(api, "spec", "service", "namespace", default="")
     is_gone = condition(api, "Available").get("reason") == "ServiceNotFound" or is_terminating(
         cluster.snapshot.get(kinds.NAMESPACE, home) or {}
     )
-    return kubectl("delete", api) if is_gone else withheld(kubectl("delete", api))
+    return kubectl("delete", api) if is_gone else disabled(kubectl("delete", api))
 
 
 def _held_resources(namespace: Object) -> list[str]:
@@ -86,10 +87,9 @@ def _is_abandoned(cluster: Cluster, resource: str) -> bool:
     return "." in group and not group.endswith(".k8s.io") and resource not in owned
 
 
-def _release(resource: str, namespace: str) -> str:
-    kubectl_here = ("kubectl", "-n", namespace)
-    names = command(*kubectl_here, "get", resource, "-o", "name")
-    return f"{command(*kubectl_here, 'patch', '--type=merge', '-p', _NO_FINALIZERS)} $({names})"
+def _release(resource: str, namespace: str) -> Command:
+    names = command("kubectl", "-n", namespace, "get", resource, "-o", "name")
+    return command("kubectl", "-n", namespace, "patch", "--type=merge", "-p", _NO_FINALIZERS, names)
 
 
 def _olm_parts(namespace: str) -> list[Object]:

@@ -14,16 +14,16 @@ from olmkit.diagnosis.cluster import (
     PACKAGE_SERVER,
     Cluster,
 )
-from olmkit.diagnosis.remedy import command, comment, kubectl
 from olmkit.diagnosis.rules import packageserver
 from olmkit.diagnosis.scope import CLUSTER
 from olmkit.diagnosis.snapshot import has_lapsed
+from olmkit.findings.remedy import Comment, Step, command, disabled, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition_holds, dig, is_terminating, name_of, ref
 
-_INSTALL = command("olmkit", "olm", "install")
-_ASK_OPENSHIFT = [
-    comment("This OLM belongs to OpenShift, whose cluster version operator restores it:"),
+_INSTALL = command("olmkit olm install")
+_ASK_OPENSHIFT: list[Step] = [
+    Comment("This OLM belongs to OpenShift, whose cluster version operator restores it:"),
     command("kubectl", "describe", "clusteroperator", "operator-lifecycle-manager"),
 ]
 
@@ -41,7 +41,12 @@ def half_installed(cluster: Cluster) -> Iterator[Cause]:
         yield Cause("olm-absent", missing[0], message, [], [_INSTALL], [CLUSTER])
     elif present and (missing or leaving):
         can_install = not leaving and not any(map(_is_vital, missing))
-        steps = [comment("Finish the install, or run `olmkit olm uninstall`:"), _INSTALL]
+        steps: list[Step] = [
+            Comment("Finish the install:"),
+            _INSTALL,
+            Comment("Or remove what is there:"),
+            disabled(command("olmkit olm uninstall")),
+        ]
         yield Cause(
             "olm-half-installed",
             (missing + leaving)[0],
@@ -58,6 +63,7 @@ def half_installed(cluster: Cluster) -> Iterator[Cause]:
 
 
 def pods_unready(cluster: Cluster) -> Iterator[Cause]:
+    steps: list[Step]
     for deployment in _operators(cluster):
         if dig(deployment, "spec", "replicas") == 0:
             fault, evidence = "is scaled to zero", [quote(deployment, "spec.replicas", "0")]
@@ -69,7 +75,7 @@ def pods_unready(cluster: Cluster) -> Iterator[Cause]:
                 trouble.lasting_for_olm_after,
             )
             if dig(deployment, "metadata", "generation", default=1) > 1:
-                steps.append(comment("If a change to the Deployment caused this, undo it:"))
+                steps.append(Comment("If a change to the Deployment caused this, undo it:"))
                 steps.append(kubectl("rollout undo", deployment))
         else:
             continue
@@ -94,13 +100,13 @@ def engine_stopped(cluster: Cluster) -> Iterator[Cause]:
     lease = cluster.snapshot.get(kinds.LEASE, labels.ENGINE_LEASE, OLM_NAMESPACE)
     if cluster.is_builtin and lease and has_lapsed(lease, cluster.snapshot.now):
         holder, renewed = (dig(lease, "spec", key) for key in ("holderIdentity", "renewTime"))
-        start = command("olmkit", "engine")
+        start = command("olmkit engine")
         yield Cause(
             "olm-engine-stopped",
             lease,
             "The built-in OLM has stopped, so nothing is installed, upgraded or repaired.",
             [quote(lease, f"last renewed by {holder} at {renewed}" if holder else "released")],
-            [comment("Start it again, with the cluster's --kubeconfig or --context:"), start],
+            [Comment("Start it again, with the cluster's --kubeconfig or --context:"), start],
             [CLUSTER],
         )
 

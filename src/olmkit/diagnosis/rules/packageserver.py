@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ from olmkit.api import kinds as olm
 from olmkit.diagnosis import cures, pods
 from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition, quote_status
 from olmkit.diagnosis.cluster import PACKAGE_API, PACKAGE_SERVER, Cluster
-from olmkit.diagnosis.remedy import command, comment, kubectl
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
+from olmkit.findings.remedy import Comment, Step, command, kubectl
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, name_of
 
@@ -26,7 +26,7 @@ _STARTUP_SECONDS = 30
 class _Outage(NamedTuple):
     reason: str
     evidence: list[str]
-    remedy: list[str]
+    remedy: Sequence[Step]
     lasting_after: float | None = None
 
 
@@ -48,7 +48,7 @@ def rbac_disabled(cluster: Cluster) -> Iterator[Cause]:
         "The API server has not made the Role that packageserver needs, so RBAC seems to be off.",
         [quote(AUTH_READER, "not found"), quote_condition(csv, (blamed or recent)[0])],
         [
-            comment("Add RBAC to the API server's --authorization-mode. On MicroK8s:"),
+            Comment("Add RBAC to the API server's --authorization-mode. On MicroK8s:"),
             command("microk8s", "enable", "rbac"),
         ],
         reach(cluster),
@@ -100,7 +100,7 @@ def _outage(cluster: Cluster, api: Object) -> _Outage | None:
     deployment = cluster.snapshot.get(kinds.DEPLOYMENT, PACKAGE_SERVER, namespace)
     if signs := _signs_of_expiry(cluster, api, csv):
         secret = kinds.SECRET.new("packageserver-service-cert", namespace)
-        steps = [comment("OLM issues a new one:"), kubectl("delete", secret)]
+        steps: list[Step] = [Comment("OLM issues a new one:"), kubectl("delete", secret)]
         return _Outage("its certificate has expired", signs, steps)
     if available.get("status") == "True":
         return None
@@ -111,12 +111,12 @@ def _outage(cluster: Cluster, api: Object) -> _Outage | None:
         return None
     if available.get("reason") == "FailedDiscoveryCheck" and "x509" not in str(available):
         steps = [
-            comment("Allow TCP port 5443 from the control plane to the pods, then check:"),
+            Comment("Allow TCP port 5443 from the control plane to the pods, then check:"),
             kubectl("wait", api, "--for=condition=Available"),
         ]
         return _Outage("its pods do not answer, which usually means a firewall", [], steps)
     if available or (csv and csvs.phase(csv) != "Succeeded"):
-        steps = [comment("OLM installs it again:"), kubectl("delete", api, "--ignore-not-found")]
+        steps = [Comment("OLM installs it again:"), kubectl("delete", api, "--ignore-not-found")]
         return _Outage("part of it is missing or wrong", [quote_status(csv)] if csv else [], steps)
     return None
 

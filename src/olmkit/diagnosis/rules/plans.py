@@ -10,8 +10,9 @@ from olmkit.diagnosis import refusals, remedy
 from olmkit.diagnosis.cause import AT_ONCE, SETTLED, SLOW, Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster, planned
 from olmkit.diagnosis.install import Install
-from olmkit.diagnosis.remedy import command, comment
 from olmkit.diagnosis.scope import Scope
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import Comment, Step, command, disabled, kubectl, patch, patch_status
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, annotations_of, condition, dig, name_of, namespace_of
 
@@ -81,11 +82,11 @@ def csv_missing(cluster: Cluster) -> Iterator[Cause]:
             continue
         is_alone = _installs(cluster, plan) == [install]
         if lost == wanted and phase != "Complete":
-            steps = [remedy.approve(install.subscription, "--yes")]
+            steps: list[Step] = [remedy.approve(install.subscription, "--yes")]
         else:
             entries = [entry.get("name") for entry in cluster.channel(install).get("entries", ())]
             can_return = install.is_manual or lost in entries or not entries
-            steps = [remedy.kubectl("delete", plan)] if is_alone else []
+            steps = [kubectl("delete", plan)] if is_alone else []
             steps += remedy.install_afresh(install.subscription, lost if can_return else None)
         yield Cause(
             "csv-missing",
@@ -170,13 +171,13 @@ def stranded(cluster: Cluster, plan: Object) -> list[Object]:
     return [item for csv in _pending_csvs(cluster, plan) for item in cluster.lineage(csv)]
 
 
-def retry(cluster: Cluster, plan: Object) -> list[str]:
+def retry(cluster: Cluster, plan: Object) -> list[Step]:
     """The steps that replace a failed plan. One that still runs needs none."""
     if not has_failed(plan):
         return []
-    steps = [comment("Then have OLM plan again:"), remedy.kubectl("delete", plan)]
+    steps: list[Step] = [Comment("Then have OLM plan again:"), kubectl("delete", plan)]
     pending = _pending_csvs(cluster, plan)
-    steps += (remedy.kubectl("delete", csv) for csv in pending)
+    steps += (kubectl("delete", csv) for csv in pending)
     for install in _installs(cluster, plan):
         line = cluster.lineage(install.csv) if install.csv else []
         kept = [name_of(csv) for csv in line if not any(csv is doomed for doomed in pending)]
@@ -188,12 +189,12 @@ def _awaits_approval(plan: Object) -> bool:
     return dig(plan, "status", "phase") == "RequiresApproval" and not dig(plan, "spec", "approved")
 
 
-def _approval(cluster: Cluster, plan: Object) -> list[str]:
+def _approval(cluster: Cluster, plan: Object) -> list[Step]:
     """The steps that approve the plan for one operator, and move none that is pinned."""
     waiting = [item for item in _installs(cluster, plan) if not item.is_settled]
     if not waiting:
-        patch = remedy.withheld(remedy.patch(plan, spec={"approved": True}))
-        return [comment("This installs every operator in the plan, pinned or not:"), patch]
+        step = disabled(patch(plan, spec={"approved": True}))
+        return [Comment("This installs every operator in the plan, pinned or not:"), step]
 
     def rank(item: Install) -> tuple[bool, ...]:
         is_dependency = labels.GENERATED_BY in annotations_of(item.subscription)
@@ -203,9 +204,9 @@ def _approval(cluster: Cluster, plan: Object) -> list[str]:
     first = min(waiting, key=rank)
     if first.is_held_by_pin:
         note = f"{first.package} is pinned, so the plan can stay. This shows what it would change:"
-        return [comment(note), remedy.approve(first.subscription, "--dry-run")]
+        return [Comment(note), remedy.approve(first.subscription, "--dry-run")]
     note = "To see first what it changes, pass --dry-run in place of --yes:"
-    return [comment(note), remedy.approve(first.subscription, "--yes")]
+    return [Comment(note), remedy.approve(first.subscription, "--yes")]
 
 
 def _installs(cluster: Cluster, plan: Object) -> list[Install]:
@@ -242,7 +243,7 @@ def _unaccepted_crd(cluster: Cluster, plan: Object) -> tuple[str, Object] | None
     return None
 
 
-def _classify(said: str, step: Object) -> str:
+def _classify(said: str, step: Object) -> FindingId:
     id_ = refusals.classify(said)
     is_passing = re.search(r"forbidden|has been modified|timeout|refused|attenuated", said, re.I)
     if step.get("kind") == kinds.CRD.name and id_ in (None, "bundle-invalid") and not is_passing:
@@ -253,7 +254,7 @@ def _classify(said: str, step: Object) -> str:
     return id_ or "install-plan-failed"
 
 
-def _advice(id_: str, said: str, step: Object) -> tuple[str, list[str]]:
+def _advice(id_: FindingId, said: str, step: Object) -> tuple[str, list[Step]]:
     name = step.get("name", "")
     what = f"{step['kind']} {name}" if "kind" in step else "one of the bundle's objects"
     if id_ == "crd-rejected" and "apiextensions.k8s.io/v1beta1" in said:
@@ -261,36 +262,34 @@ def _advice(id_: str, said: str, step: Object) -> tuple[str, list[str]]:
             f"{what} is written in apiextensions.k8s.io/v1beta1, which is no longer served from "
             "Kubernetes 1.22 on."
         )
-        return message, [comment("Publish the bundle with its CRDs in apiextensions.k8s.io/v1.")]
+        return message, [Comment("Publish the bundle with its CRDs in apiextensions.k8s.io/v1.")]
     if id_ == "crd-upgrade-unsafe" and (dropped := _STORED_VERSION.search(said)):
         crd = kinds.CRD.new(name or "CRD")
         return f"The new {what} drops version {dropped[1]}, in which resources may be stored.", [
-            comment(
-                f"Publish a bundle that keeps {dropped[1]}. Or make another VERSION the stored one,"
-            ),
-            comment("rewrite every resource, and record that:"),
-            remedy.patch_status(crd, storedVersions=["VERSION"]),
+            Comment(f"Publish a bundle that keeps {dropped[1]}."),
+            Comment("Or store another VERSION, rewrite every resource, and record that:"),
+            patch_status(crd, storedVersions=["VERSION"]),
         ]
     if id_ == "crd-upgrade-unsafe":
         return f"Existing resources do not fit the new {what}.", [
-            comment("Publish a bundle whose schema accepts them, or correct them:"),
+            Comment("Publish a bundle whose schema accepts them, or correct them:"),
             command("kubectl", "get", name or "CRD", "--all-namespaces"),
         ]
     if id_ == "bundle-api-missing":
         api = "/".join(filter(None, (step.get("group"), step.get("version")))) or "its API"
         return f"The bundle holds {what}, and the cluster does not serve that kind in {api}.", [
-            comment(f"Install what provides {api}, or publish the bundle without that manifest.")
+            Comment(f"Install what provides {api}, or publish the bundle without that manifest.")
         ]
     if "is forbidden" in said and id_ == "install-plan-failed":
         return f"OLM is not allowed to create {what}.", [
-            comment("Grant what the evidence names to the OperatorGroup's service account.")
+            Comment("Grant what the evidence names to the OperatorGroup's service account.")
         ]
     if id_ == "install-plan-failed":
-        return f"The plan stopped at {what}.", [comment("Cure what the evidence names.")]
-    return f"The cluster refuses {what}.", [comment(_PUBLISH)]
+        return f"The plan stopped at {what}.", [Comment("Cure what the evidence names.")]
+    return f"The cluster refuses {what}.", [Comment(_PUBLISH)]
 
 
-def _retry_patience(plan: Object, id_: str, step: Object) -> float | None:
+def _retry_patience(plan: Object, id_: FindingId, step: Object) -> float | None:
     """Upstream tries a step for a minute before it gives up, however hopeless the error."""
     if id_ == "bundle-api-missing":
         resources = (item.get("resource", {}) for item in dig(plan, "status", "plan", default=()))
@@ -300,7 +299,7 @@ def _retry_patience(plan: Object, id_: str, step: Object) -> float | None:
     return None if id_ in ("install-plan-failed", "dead-conversion-webhook") else AT_ONCE
 
 
-def _has_recovered(cluster: Cluster, plan: Object, id_: str, step: Object) -> bool:
+def _has_recovered(cluster: Cluster, plan: Object, id_: FindingId, step: Object) -> bool:
     """Whether someone has done by hand what a failed plan could not. It stays Failed for ever."""
     since, members = cluster.snapshot.since, _csvs(cluster, plan)
     if not has_failed(plan) or not all(csv and csvs.phase(csv) == "Succeeded" for csv in members):

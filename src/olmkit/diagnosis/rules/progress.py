@@ -7,8 +7,9 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import Cause, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster
-from olmkit.diagnosis.remedy import comment, kubectl
 from olmkit.diagnosis.scope import Scope
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import Comment, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of, namespace_of
 
@@ -36,7 +37,7 @@ def unsubscribed(cluster: Cluster) -> Iterator[Cause]:
                 csv,
                 f"{name_of(csv)} runs without a Subscription, so it gets no upgrades.",
                 [quote_status(csv)],
-                [comment("To subscribe to its package, delete this CSV first.")],
+                [Comment("To subscribe to its package, delete this CSV first.")],
                 cluster.reach_of(csv),
                 "info",
                 is_guess=True,
@@ -45,6 +46,7 @@ def unsubscribed(cluster: Cluster) -> Iterator[Cause]:
 
 def _on_its_way(cluster: Cluster, top: Object, csv: Object | None, reach: list[Scope]) -> Cause:
     is_stalled = _idle_seconds(cluster, top, csv) > STALL_SECONDS
+    id_: FindingId
     if not is_stalled:
         id_, state = "install-in-progress", "is not running yet"
     else:
@@ -60,7 +62,7 @@ def _on_its_way(cluster: Cluster, top: Object, csv: Object | None, reach: list[S
         csv or top,
         f"{name_of(csv or top)} {state}. No known cause explains it.",
         [quote_status(csv) if csv else quote(top, dig(top, "status", "state", default="no state"))],
-        [comment("This may say more:"), look],
+        [Comment("This may say more:"), look],
         reach,
         "error" if is_stalled else "info",
         is_guess=True,

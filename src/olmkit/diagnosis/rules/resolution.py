@@ -13,8 +13,8 @@ from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote_condition, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
-from olmkit.diagnosis.remedy import command, comment, kubectl, withheld
 from olmkit.diagnosis.rules.catalogs import is_serving
+from olmkit.findings.remedy import Command, Comment, command, disabled, kubectl
 from olmkit.objects import Object, name_of, namespace_of
 
 _UNREFERENCED = re.compile(r"clusterserviceversion (\S+) exists and is not referenced")
@@ -76,7 +76,7 @@ def _read(cluster: Cluster, witness: Install, said: str) -> Cause | None:
         f"OLM cannot work out what to install in namespace {witness.namespace}.",
         [quote_condition(witness.subscription, witness.complaint("ResolutionFailed"))],
         [
-            comment("Remove one side of the conflict that the evidence names."),
+            Comment("Remove one side of the conflict that the evidence names."),
             _subscriptions(witness),
         ],
         [item.scope for item in named or [witness] if item.needs_resolver],
@@ -94,8 +94,8 @@ def _read(cluster: Cluster, witness: Install, said: str) -> Cause | None:
             subject=culprit.catalog or culprit.subscription,
             message="A channel's upgrade graph has no single head, so OLM cannot order it.",
             remedy=[
-                comment("Correct the channel's edges, and publish the catalog again:"),
-                command("olmkit", "catalog", "validate", "CATALOG_FOLDER"),
+                Comment("Correct the channel's edges, and publish the catalog again:"),
+                command("olmkit catalog validate", "CATALOG_FOLDER"),
             ],
         )
     if (rivalry := _RIVALRY.search(said)) and len({item.package for item in named}) > 1:
@@ -137,7 +137,7 @@ def _orphaned(cluster: Cluster, cause: Cause, csv: Object, blocked: Install) -> 
         message=f"{name_of(csv)} belongs to no Subscription, and OLM cannot install "
         f"{blocked.package} beside it.",
         evidence=[*cause.evidence, *([quote_status(csv)] if "status" in csv else [])],
-        remedy=[comment("Its CRDs and custom resources stay:"), kubectl("delete", csv)],
+        remedy=[Comment("Its CRDs and custom resources stay:"), kubectl("delete", csv)],
         # OLM also says this of a new CSV until the Subscription's status has caught up.
         lasting_after=SETTLED if cluster.snapshot.age(csv) > SLOW else SLOW,
     )
@@ -158,19 +158,19 @@ def _dependency(
         id="dependency-unsatisfiable",
         message=f"{needs}, and {verdict}.",
         remedy=[
-            comment("Add a catalog that has it, here or in the global namespace. Until then, this"),
-            comment("frees the namespace's other operators:"),
-            _unsubscribe(named[0]) if named else withheld(kubectl("delete", cause.subject)),
+            Comment("Add a catalog that has it, here or in the global namespace. Until then, this"),
+            Comment("frees the namespace's other operators:"),
+            _unsubscribe(named[0]) if named else disabled(kubectl("delete", cause.subject)),
         ],
         explains=[item.csv for item in named if item.csv and name_of(item.csv) in bundles],
     )
 
 
-def _unsubscribe(install: Install) -> str:
+def _unsubscribe(install: Install) -> Command:
     """An operator that runs would lose its settings and its upgrades with its Subscription."""
     step = kubectl("delete", install.subscription)
-    return withheld(step) if install.csv and csvs.phase(install.csv) == "Succeeded" else step
+    return disabled(step) if install.csv and csvs.phase(install.csv) == "Succeeded" else step
 
 
-def _subscriptions(install: Install) -> str:
+def _subscriptions(install: Install) -> Command:
     return command("kubectl", "-n", install.namespace, "get", f"{olm.SUBSCRIPTION.resource},csv")

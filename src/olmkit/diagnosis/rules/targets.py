@@ -6,11 +6,11 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import remedy
 from olmkit.diagnosis.cause import SETTLED, Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.rules.catalogs import is_serving
+from olmkit.findings.remedy import patch
 from olmkit.objects import Object, name_of, namespace_of
 
 _NO_CATALOG = re.compile(
@@ -48,7 +48,7 @@ def target_missing(cluster: Cluster) -> Iterator[Cause]:
             subscription,
             miss.message,
             evidence,
-            [remedy.patch(subscription, spec=miss.correction)],
+            [patch(subscription, spec=miss.correction)],
             [install.scope, *cluster.resolving(install.namespace)],
             lasting_after=SETTLED if refused and is_current else None,
         )

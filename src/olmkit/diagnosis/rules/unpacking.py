@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
-from olmkit.diagnosis import cures, pods, refusals, remedy
+from olmkit.diagnosis import cures, pods, refusals
 from olmkit.diagnosis.cause import SETTLED, Cause, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, Trouble
-from olmkit.diagnosis.remedy import command, comment, kubectl
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import Comment, Step, command, kubectl, patch
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition, condition_holds, dig, namespace_of
 
-_FAILED = "bundle-unpack-failed"
-_SHRINK = [
-    comment("Shrink the manifests, starting with the descriptions in CRDs, and publish again:"),
-    command("olmkit", "bundle", "validate", "BUNDLE_FOLDER"),
+_FAILED: FindingId = "bundle-unpack-failed"
+_SHRINK: list[Step] = [
+    Comment("Shrink the manifests, starting with the descriptions in CRDs, and publish again:"),
+    command("olmkit bundle validate", "BUNDLE_FOLDER"),
 ]
 
 
@@ -100,12 +101,12 @@ def _job_cause(
     steps = cures.cure(cluster, trouble, namespace_of(job))
     if trouble.fault is Fault.CRASH and trouble.pod:
         steps = [
-            comment("Cure what its log shows:"),
+            Comment("Cure what its log shows:"),
             kubectl("logs", trouble.pod, "-c", trouble.container),
         ]
     if cures.needs_credentials(trouble) and (catalog := installs[0].catalog):
         secrets = [*filter(None, dig(catalog, "spec", "secrets", default=())), cures.PULL_SECRET]
-        steps.append(remedy.patch(catalog, spec={"secrets": secrets}))
+        steps.append(patch(catalog, spec={"secrets": secrets}))
     id_, lasting = trouble.id(_FAILED), trouble.lasting_after
     message = f"OLM cannot unpack {_image(job)}: the pod of its Job {trouble.fault.value}."
     if refusals.classify(trouble.said) == "bundle-too-large":
@@ -117,7 +118,7 @@ def _job_cause(
         job,
         message,
         evidence,
-        [*steps, comment("Then have OLM try again:"), kubectl("delete", job)],
+        [*steps, Comment("Then have OLM try again:"), kubectl("delete", job)],
         [scope for item in installs for scope in (item.scope, *cluster.resolving(item.namespace))],
         explains=[
             plan
@@ -133,7 +134,9 @@ def _condition_cause(cluster: Cluster, install: Install, failure: Object) -> Cau
     # Upstream appends a list of common causes, which says nothing about this one.
     said = failure.get("message", "").partition(" Auto-retry")[0]
     id_ = "registry-access" if refusals.registry_fault(said) else refusals.classify(said)
-    steps = [comment("Check that the catalog's bundle images exist, and that they can be pulled.")]
+    steps: list[Step] = [
+        Comment("Check that the catalog's bundle images exist, and that they can be pulled.")
+    ]
     if id_ not in ("registry-access", "bundle-too-large"):
         id_ = _FAILED
     return Cause(

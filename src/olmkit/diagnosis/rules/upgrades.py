@@ -12,8 +12,8 @@ from olmkit.diagnosis import remedy
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
-from olmkit.diagnosis.remedy import comment
 from olmkit.diagnosis.rules.catalogs import is_serving
+from olmkit.findings.remedy import Comment, kubectl, patch
 from olmkit.objects import Object, dig, name_of, namespace_of
 from olmkit.semver import Version
 
@@ -43,8 +43,8 @@ def blocked_by_condition(cluster: Cluster) -> Iterator[Cause]:
             f"{old} reports that it must not be upgraded now, which holds back {name_of(csv)}.",
             [*([quote(gate, *verdict)] if said else []), quote_status(csv)],
             [
-                comment("Wait for the operator or, if you are sure that it is safe, overrule it:"),
-                remedy.patch(gate, spec={"overrides": [override]}),
+                Comment("Wait for the operator or, if you are sure that it is safe, overrule it:"),
+                patch(gate, spec={"overrides": [override]}),
             ],
             cluster.reach_of(csv),
             "warning",
@@ -93,11 +93,11 @@ def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object
             _quote_channel(install, channel),
         ],
         [
-            comment(
+            Comment(
                 f"Publish {head} with skipRange '>={version} <{_head_version(channel)}'. Or, if"
             ),
-            comment("the operator can take the jump, install afresh; its custom resources stay:"),
-            remedy.kubectl("delete", csv),
+            Comment("the operator can take the jump, install afresh; its custom resources stay:"),
+            kubectl("delete", csv),
             *remedy.install_afresh(install.subscription, None),
         ],
         [install.scope],
@@ -124,7 +124,7 @@ def _held_back(
 ) -> Cause:
     if not needs:
         message = f"The catalog has an upgrade to {new}, which OLM has not taken."
-        steps = [comment("Another operator here may depend on the installed version.")]
+        steps = [Comment("Another operator here may depend on the installed version.")]
         return replace(
             cause, id="upgrade-not-taken", severity="info", message=message, remedy=steps
         )
@@ -132,7 +132,7 @@ def _held_back(
         cause,
         id="dependency-unsatisfiable",
         message=f"OLM silently passes over {new}, which needs {listing(needs, 3)}.",
-        remedy=[comment("Add a catalog that provides it, here or in the global namespace.")],
+        remedy=[Comment("Add a catalog that provides it, here or in the global namespace.")],
         lasting_after=lasting_after,
     )
 
@@ -158,7 +158,7 @@ def _elsewhere(install: Install, csv: Object, offer: Object, channels: list[Obje
             quote(install.subscription, install.status("state"), name_of(csv)),
             _quote_channel(install, channel),
         ],
-        [remedy.patch(install.subscription, spec={"channel": channel.get("name")})],
+        [patch(install.subscription, spec={"channel": channel.get("name")})],
         [install.scope],
         "error" if is_successor(channel) else "info",
         is_guess=True,

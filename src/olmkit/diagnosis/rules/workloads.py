@@ -8,12 +8,13 @@ from olmkit.diagnosis import cures, pods, remedy
 from olmkit.diagnosis.cause import Cause, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, Trouble
-from olmkit.diagnosis.remedy import comment, kubectl
 from olmkit.diagnosis.rules.conversion import service_of
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import Comment, Step, command, json_patch, kubectl, patch
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of, namespace_of
 
-_UNREADY = "operator-pod-unready"
+_UNREADY: FindingId = "operator-pod-unready"
 
 
 def pod_unready(cluster: Cluster) -> Iterator[Cause]:
@@ -45,7 +46,7 @@ def pod_unready(cluster: Cluster) -> Iterator[Cause]:
                 csv,
                 f"The Deployment of {name_of(csv)} is not available.",
                 [quote_status(csv)],
-                [remedy.command("kubectl", "-n", namespace_of(csv), "describe", "pods")],
+                [command("kubectl", "-n", namespace_of(csv), "describe", "pods")],
                 cluster.reach_of(csv),
             )
 
@@ -68,7 +69,7 @@ def _converted_by(cluster: Cluster, csv: Object) -> list[Object]:
     ]
 
 
-def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -> list[str]:
+def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -> list[Step]:
     """OLM undoes edits to a Deployment, so changes go to the Subscription or the CSV."""
     steps, install = cures.cure(cluster, trouble, namespace_of(csv)), cluster.install_of(csv)
     pod_spec = dig(deployment, "spec", "template", "spec", default={})
@@ -79,19 +80,19 @@ def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -
         limit = {"memory": _larger(str(dig(resources, "limits", "memory", default="")))}
         raised = resources | {"limits": resources.get("limits", {}) | limit}
         return [
-            remedy.patch(install.subscription, spec={"config": {"resources": raised}}),
+            patch(install.subscription, spec={"config": {"resources": raised}}),
             remedy.reinstall(csv),
         ]
     if trouble.fault is Fault.UNSCHEDULABLE and install:
         field = "resources" if "Insufficient" in trouble.said else "nodeSelector"
         if field in config:
-            drop = remedy.patch(install.subscription, spec={"config": {field: None}})
+            drop = patch(install.subscription, spec={"config": {field: None}})
             return [
-                comment(f"No node suits the {field} that the Subscription sets:"),
+                Comment(f"No node suits the {field} that the Subscription sets:"),
                 drop,
                 remedy.reinstall(csv),
             ]
-        steps.append(comment("The Subscription's spec.config overrides all three."))
+        steps.append(Comment("The Subscription's spec.config overrides all three."))
     if cures.needs_credentials(trouble) and trouble.pod:
         account = kinds.SERVICE_ACCOUNT.new(
             pod_spec.get("serviceAccountName", "default"), namespace_of(csv)
@@ -104,19 +105,19 @@ def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -
             # The pod then ignores its account's secrets, which other pods may be using.
             for path, _ in _pod_specs(csv, deployment):
                 steps += [
-                    remedy.json_patch(csv, f"{path}/imagePullSecrets", secrets),
+                    json_patch(csv, f"{path}/imagePullSecrets", secrets),
                     remedy.reinstall(csv),
                 ]
         else:
             steps += [
-                remedy.patch(account, imagePullSecrets=secrets),
+                patch(account, imagePullSecrets=secrets),
                 kubectl("delete", trouble.pod),
             ]
     if trouble.fault in (Fault.IMAGE, Fault.IMAGE_NAME, Fault.ARCHITECTURE):
         for path in _image_paths(csv, deployment, trouble.container):
             steps += [
-                comment("To run another image for now:"),
-                remedy.json_patch(csv, path, "IMAGE"),
+                Comment("To run another image for now:"),
+                json_patch(csv, path, "IMAGE"),
                 remedy.reinstall(csv),
             ]
     return steps

@@ -18,6 +18,7 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.proxy import is_loopback
 from olmkit.objects import Object, dig, namespace_of, ref
+from olmkit.oci.failures import PlainHttpError
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference
 
@@ -100,9 +101,8 @@ class Reader:
         try:
             async with Registries(options) as registries:
                 return await pull(registries, image)
-        except OlmkitError as error:
-            plain = any("Pass --use-http" in finding.remedy for finding in error.findings)
-            if not (plain and is_loopback(URL(f"//{Reference.parse(image).host}"))):
+        except PlainHttpError:
+            if not is_loopback(URL(f"//{Reference.parse(image).host}")):
                 raise
         async with Registries(replace(options, use_http=True)) as registries:
             return await pull(registries, image)

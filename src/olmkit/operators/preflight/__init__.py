@@ -75,5 +75,5 @@ def _unread(plan: Object, names: Sequence[str]) -> Finding:
         f"the manifests of {', '.join(names)} cannot be read from InstallPlan {name_of(plan)}, "
         "so what they would overwrite is unknown",
         object=ref(plan),
-        remedy="Use an account that may read the ConfigMaps in the catalog's namespace.",
+        fix="Use an account that may read the ConfigMaps in the catalog's namespace.",
     )

@@ -80,7 +80,7 @@ def _stored_resources(
             f"the new {name_of(new)} does not fit what the cluster has stored",
             object=ref(new),
             evidence=_abridged(blocking or [it.message for it in objections]),
-            remedy="Keep every stored version and a schema that the existing resources fit, "
+            fix="Keep every stored version and a schema that the existing resources fit, "
             "or migrate the resources first.",
         )
     converts = crd_upgrade.converts(new) or name_of(new) in csvs.converted_crds(bundle.csv)
@@ -92,7 +92,7 @@ def _stored_resources(
             "so their values would be lost",
             object=ref(new),
             evidence=_abridged([f"{ref(obj)} would lose {', '.join(it)}" for obj, it in lost]),
-            remedy="Keep the fields in the schema, or take them out of these resources first.",
+            fix="Keep the fields in the schema, or take them out of these resources first.",
         )
 
 
@@ -109,7 +109,7 @@ def _other_users(
             f"and {bundle.name} would take away part of its API",
             object=ref(new),
             evidence=_abridged(narrowings),
-            remedy="A CRD is one for the whole cluster. Use a version whose CRD keeps all that "
+            fix="A CRD is one for the whole cluster. Use a version whose CRD keeps all that "
             "the other operator has, or another cluster.",
         )
     if not sharers and not owners.is_from_a_bundle(old):
@@ -131,7 +131,7 @@ def _not_checked(crd: Object, refusal: str, *, may_lose: bool) -> Finding:
         f"{name_of(crd)} could not be checked against the cluster's resources",
         object=ref(crd),
         evidence=[refusal],
-        remedy="Use an account that may read CRDs, and list CSVs and these resources in all "
+        fix="Use an account that may read CRDs, and list CSVs and these resources in all "
         "namespaces.",
     )
 

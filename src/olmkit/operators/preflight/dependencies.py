@@ -52,7 +52,7 @@ async def missing(
             f"{bundle.name} requires {need}, which no operator in namespace "
             f"{operator.namespace} and no catalog provides",
             object=ref(CSV.new(bundle.name)),
-            remedy="Add a catalog that has it.",
+            fix="Add a catalog that has it.",
         )
         for need in dict.fromkeys(needed)
         if need not in offered

@@ -17,6 +17,7 @@ from olmkit.bundle.model import Bundle
 from olmkit.checks.validate import validate_bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ForbiddenError, NotServedError
@@ -29,7 +30,7 @@ from olmkit.semver import Version
 
 _STOP_OLM = ("deployment-rejected", "kind-unsupported", "rbac-rejected", "webhook-rejected")
 """The lint errors that OLM or the API server has too. Most others only upstream's validator has."""
-_UNMET = "csv-requirements-not-met"
+_UNMET: FindingId = "csv-requirements-not-met"
 
 
 async def check(
@@ -62,7 +63,7 @@ async def check(
 
 
 def _about(
-    bundle: Bundle, id_: str, message: str, remedy: str, evidence: Sequence[str] = ()
+    bundle: Bundle, id_: FindingId, message: str, remedy: str, evidence: Sequence[str] = ()
 ) -> Finding:
     csv = ref(olm.CSV.new(bundle.name))
     return Finding(id_, "error", f"{bundle.name} {message}", csv, evidence, remedy)
@@ -170,8 +171,8 @@ async def _served_apis(client: Client, bundle: Bundle, incoming: Sequence[Object
                 if await is_missing(obj.get("apiVersion", ""), obj["kind"]):
                     message = f"{bundle.name} holds {obj['kind']} {name_of(obj)}, but {error}"
                     remedy = "Install that API first, or take the object out of the bundle."
-                    id_ = "bundle-api-missing"
-                    findings.append(Finding(id_, "error", message, ref(obj), remedy=remedy))
+                    id_: FindingId = "bundle-api-missing"
+                    findings.append(Finding(id_, "error", message, ref(obj), fix=remedy))
     return findings
 
 

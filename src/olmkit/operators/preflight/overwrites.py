@@ -87,7 +87,7 @@ def already_exists(
         f"{bundle.name} would overwrite {live['kind']} {name_of(live)}, which {whose}",
         object=ref(live),
         evidence=effects,
-        remedy="Give the operator's object another name, or delete this one if nobody needs it.",
+        fix="Give the operator's object another name, or delete this one if nobody needs it.",
     )
 
 
@@ -180,5 +180,5 @@ def _not_checked(bundle: Bundle, refusals: Sequence[str]) -> Finding:
         "error",
         f"whether {bundle.name} would overwrite somebody else's objects could not be checked",
         evidence=sorted(refusals),
-        remedy="Use an account that may read these objects.",
+        fix="Use an account that may read these objects.",
     )

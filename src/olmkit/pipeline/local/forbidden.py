@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from olmkit.api import csv as csvs
 from olmkit.findings import Finding
+from olmkit.findings.remedy import Snippet
 from olmkit.objects import Object, dig
 from olmkit.yamlio import Document
 
@@ -91,7 +92,10 @@ def _finding(target: _Target, requests: dict[str, str], csv: Document, account: 
         "error",
         f"ServiceAccount {account} may not {' or '.join(verbs)} {target.resource}{group}",
         evidence=list(dict.fromkeys(requests.values())),
-        remedy=f"Add this to the rules of {account} in the CSV's {target.section}:\n- {written}",
+        fix=[
+            f"Add this to the rules of {account} in the CSV's {target.section}:",
+            Snippet(f"- {written}"),
+        ],
         file=csv.file,
         line=csv.line_of("spec", "install", "spec", target.section, *place),
     )

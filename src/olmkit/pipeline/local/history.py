@@ -85,7 +85,7 @@ class History:
                 f"the operator cannot finish the example {subject} without a pod or a Service",
                 object=ref(self.example),
                 evidence=quotes,
-                remedy="A sandbox runs no containers, so test this example on a real cluster.",
+                fix="A sandbox runs no containers, so test this example on a real cluster.",
             )
         return Finding(
             "example-not-reconciled",
@@ -93,7 +93,7 @@ class History:
             f"the operator reports only failures for the example {subject}",
             object=ref(self.example),
             evidence=quotes,
-            remedy="Correct the operator or the example. Give it what the example needs with "
+            fix="Correct the operator or the example. Give it what the example needs with "
             "--apply or --env, or more time to recover with --run-for.",
         )
 

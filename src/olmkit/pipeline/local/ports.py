@@ -51,7 +51,7 @@ async def require_free(ports: Iterable[int]) -> None:
         if await listens(port):
             message = f"the operator needs port {port}, on which another program is listening"
             remedy = "Stop that program, or change the port in the CSV."
-            raise OlmkitError.of(Finding("port-in-use", "error", message, remedy=remedy))
+            raise OlmkitError.of(Finding("port-in-use", "error", message, fix=remedy))
 
 
 async def listens(port: int) -> bool:

@@ -3,6 +3,7 @@
 from olmkit.api.kinds import OLM_CONFIG
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.remedy import Step, command
 from olmkit.olm import install as installer
 from olmkit.olm.survey import survey
 from olmkit.pipeline.trial import Trial
@@ -33,7 +34,7 @@ async def olm(trial: Trial) -> str:
         trial.findings += (await installer.install(client, wanted)).findings
         return f"installed {(await survey(client, None)).version}"
     if installation.state == "absent":
-        remedy = "Pass --install-olm, or run `olmkit olm install` first."
+        remedy: list[Step] = ["Pass --install-olm, or first run:", command("olmkit olm install")]
         message = "this cluster has no OLM"
-        raise OlmkitError.of(Finding("olm-not-installed", "error", message, remedy=remedy))
+        raise OlmkitError.of(Finding("olm-not-installed", "error", message, fix=remedy))
     return " ".join(map(str, filter(None, (installation.provider, installation.version))))

@@ -209,7 +209,7 @@ def _refused(bundle: Bundle, example: Object, error: ApiError, doubt: str) -> Fi
         "warning" if doubt else "error",
         f"{message}, but {doubt}" if doubt else message,
         evidence=causes or [str(error)],
-        remedy="Correct the example: consoles offer it to users as their starting point.",
+        fix="Correct the example: consoles offer it to users as their starting point.",
         file=bundle.csv_document.file,
         line=bundle.csv_document.line_of("metadata", "annotations", _annotation(bundle)),
     )

@@ -1,6 +1,5 @@
 """`install`: a fresh install, until the CSV has succeeded."""
 
-import shlex
 from collections.abc import Collection, Sequence
 
 from olmkit import events, sandbox
@@ -9,6 +8,7 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import wait
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, by_severity, has_errors, ignoring
+from olmkit.findings.remedy import command
 from olmkit.kube import readiness
 from olmkit.kube.kinds import CRD
 from olmkit.kube.watch import watching
@@ -140,11 +140,11 @@ async def _refuse_foreign_crds(trial: Trial, workspace: Workspace, offers: Seque
 
 
 def _not_ours(crds: Sequence[Object]) -> Finding:
-    command = shlex.join(["kubectl", "delete", "crd", *map(name_of, crds)])
+    delete = command("kubectl", "delete", "crd", *map(name_of, crds))
     return Finding(
         "crd-already-exists",
         "error",
         f"the cluster already has {', '.join(map(name_of, crds))}, which this test would overwrite",
         object=ref(crds[0]),
-        remedy=f"Use another cluster, or a sandbox. If its resources can all be lost: {command}",
+        fix=["Use another cluster, or a sandbox. If its resources can all be lost:", delete],
     )

@@ -15,6 +15,7 @@ from olmkit.diagnosis.wait import Deadline
 from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, has_errors, ignoring
+from olmkit.findings.ids import FindingId
 from olmkit.kube.errors import NotFoundError
 from olmkit.kube.kinds import EVENT
 from olmkit.kube.watch import Selection, watching
@@ -211,7 +212,7 @@ class _Exercise:
             [await ports.listens(port) for port in self.role.webhook_ports]
         )
 
-    def _fail(self, id_: str, message: str) -> None:
+    def _fail(self, id_: FindingId, message: str) -> None:
         """End the exercise, unless the user accepts this failure and so wants the rest tested."""
         if id_ not in self.trial.options.ignore:
             raise OlmkitError.of(self._finding(id_, message))
@@ -221,9 +222,9 @@ class _Exercise:
     def _idle(self) -> Finding:
         return self._finding("operator-idle", self._idleness() or "")
 
-    def _finding(self, id_: str, message: str) -> Finding:
+    def _finding(self, id_: FindingId, message: str) -> Finding:
         evidence = self.child.tail(_LOG_LINES)
-        return Finding(id_, "error", message, evidence=evidence, remedy=_REMEDIES[id_])
+        return Finding(id_, "error", message, evidence=evidence, fix=_REMEDIES[id_])
 
 
 _ARGS = "The container's args are not passed, so give the command the flags that it needs."

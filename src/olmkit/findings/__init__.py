@@ -4,6 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from olmkit.findings.ids import FindingId
+from olmkit.findings.remedy import Step, UserFlags, render
+from olmkit.objects import Ref
+
 Severity = Literal["error", "warning", "info"]
 
 _RANK = {"error": 0, "warning": 1, "info": 2}
@@ -13,13 +17,13 @@ _RANK = {"error": 0, "warning": 1, "info": 2}
 class Finding:
     """A problem, what shows it and what cures it. `olmkit explain` describes each `id`."""
 
-    id: str
+    id: FindingId
     severity: Severity
     message: str
-    object: str | None = None
-    """`Kind/namespace/name`, the namespace empty for a cluster-scoped kind."""
+    object: Ref | None = None
     evidence: Sequence[str] = ()
-    remedy: str = ""
+    fix: Sequence[Step] = ()
+    """The steps of the remedy. One sentence can be given as a string."""
     file: str | None = None
     line: int | None = None
     symptoms: Sequence[str] = ()
@@ -29,17 +33,23 @@ class Finding:
 
     def __post_init__(self) -> None:
         # Tuples keep a finding hashable, so that repeats can be dropped.
+        steps = [self.fix] if isinstance(self.fix, str) else self.fix
+        object.__setattr__(self, "fix", tuple(filter(None, steps)))
         object.__setattr__(self, "evidence", tuple(self.evidence))
         object.__setattr__(self, "symptoms", tuple(self.symptoms))
 
-    def to_json(self) -> dict[str, Any]:
+    @property
+    def remedy(self) -> str:
+        return render(self.fix)
+
+    def to_json(self, flags: UserFlags | None = None) -> dict[str, Any]:
         return {
             "id": self.id,
             "severity": self.severity,
-            "object": self.object,
+            "object": self.object and str(self.object),
             "message": self.message,
             "evidence": list(self.evidence),
-            "remedy": self.remedy,
+            "remedy": render(self.fix, flags),
             "file": self.file,
             "line": self.line,
             "symptoms": list(self.symptoms),

@@ -1,0 +1,115 @@
+"""The steps of a remedy. They are data until `render` makes text of them.
+
+Words in capitals, such as IMAGE, stand for what only the user knows.
+"""
+
+import json
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from olmkit.objects import Object, group_of, name_of, namespace_of
+
+_SHORT_NAMES = {"ClusterServiceVersion": "csv", "CustomResourceDefinition": "crd"}
+# Knative and others also have a kind named Subscription.
+_QUALIFIED = ("Subscription", "Operator")
+
+
+@dataclass(frozen=True, slots=True)
+class Comment:
+    """A sentence in a remedy that can be pasted into a shell whole."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Snippet:
+    """Lines of YAML for the user to copy."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    program: str
+    """Such as `kubectl` or `olmkit olm install`. The user's own flags are printed after it."""
+    arguments: "tuple[str | Command, ...]" = ()
+    """A command among them stands for its output."""
+    stdin: str = ""
+    is_disabled: bool = False
+
+
+Step = str | Comment | Snippet | Command
+"""A string is a sentence of advice."""
+UserFlags = Callable[[Command], Iterable[str]]
+"""Gives the flags of the user's own command, such as `--context`, that a command must repeat."""
+
+
+def command(program: str, *arguments: str | Command) -> Command:
+    return Command(program, arguments)
+
+
+def disabled(step: Command) -> Command:
+    """A command that could harm something else. It is shown as a comment, so that it never runs."""
+    return replace(step, is_disabled=True)
+
+
+def kubectl(verb: str, obj: Object, *arguments: str) -> Command:
+    kind = obj["kind"]
+    resource = _SHORT_NAMES.get(kind, kind.lower())
+    if kind in _QUALIFIED:
+        resource += f".{group_of(obj['apiVersion'])}"
+    where = ("-n", namespace_of(obj)) if namespace_of(obj) else ()
+    return command("kubectl", *where, *verb.split(), f"{resource}/{name_of(obj)}", *arguments)
+
+
+def patch(obj: Object, **fields: Any) -> Command:
+    return kubectl("patch", obj, "--type=merge", "-p", _compact(fields))
+
+
+def patch_status(obj: Object, **fields: Any) -> Command:
+    body = _compact({"status": fields})
+    return kubectl("patch", obj, "--subresource=status", "--type=merge", "-p", body)
+
+
+def json_patch(obj: Object, path: str, value: Any) -> Command:
+    operations = [{"op": "add", "path": path, "value": value}]
+    return kubectl("patch", obj, "--type=json", "-p", _compact(operations))
+
+
+def create(obj: Object) -> Command:
+    return Command("kubectl", ("create", "-f", "-"), stdin=_compact(obj))
+
+
+def render(steps: Sequence[Step], flags: UserFlags | None = None) -> str:
+    """A line for each step. No name in a sentence or a command can start a line of its own."""
+    return "\n".join(_render(step, flags) for step in steps)
+
+
+def _render(step: Step, flags: UserFlags | None) -> str:
+    match step:
+        case str():
+            return " ".join(step.split())
+        case Comment(text):
+            return "# " + " ".join(text.split())
+        case Snippet(text):
+            return text.rstrip("\n")
+    words = (
+        _quote(word) if isinstance(word, str) else f"$({_render(word, flags)})"
+        for word in (*(flags(step) if flags else ()), *step.arguments)
+    )
+    line = " ".join([step.program, *words, *(["<<<", _quote(step.stdin)] if step.stdin else [])])
+    return f"# {line}" if step.is_disabled else line
+
+
+def _quote(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    data = word.encode(errors="replace")
+    escaped = (chr(it) if 32 <= it < 127 and it not in b"'\\" else f"\\x{it:02x}" for it in data)
+    return f"$'{''.join(escaped)}'"
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
