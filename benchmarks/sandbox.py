@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.harness import OLMKIT, ROOT, Row, median_seconds, run
 from olmkit.engine import pki
-from olmkit.sandbox.binaries import find
-from olmkit.sandbox.plane import free_port
+from olmkit.sandbox.binaries.lookup import find
+from olmkit.sandbox.controlplane.servers import free_port
 
 RUNS = 5
 

@@ -11,7 +11,7 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.config import load_config
 from olmkit.sandbox.background import in_thread
-from olmkit.sandbox.health import until_usable
+from olmkit.sandbox.controlplane.health import until_usable
 
 pytest_plugins = ["pytester"]
 

@@ -19,17 +19,17 @@ if TYPE_CHECKING:
         upgrade_olm,
         validate,
     )
-    from olmkit.checks.report import Report as Validation
     from olmkit.diagnosis.diagnose import Report as Diagnosis
     from olmkit.errors import InputError, OlmkitError
     from olmkit.findings import Finding
+    from olmkit.lint.report import Report as Validation
     from olmkit.oci.options import RegistryOptions
-    from olmkit.olm.install import Outcome as OlmChange
+    from olmkit.olm.install.converge import Outcome as OlmChange
     from olmkit.olm.status import Status as OlmStatus
-    from olmkit.olm.uninstall import Removal as OlmRemoval
-    from olmkit.pipeline.results import PackageResult, StepResult
-    from olmkit.pipeline.results import Report as Report
-    from olmkit.resolver.resolve import Resolution
+    from olmkit.olm.uninstall.remove import Removal as OlmRemoval
+    from olmkit.resolver.v0.resolve import Resolution
+    from olmkit.testing.results import PackageResult, StepResult
+    from olmkit.testing.results import Report as Report
 
 __all__ = [
     "Diagnosis",
@@ -60,16 +60,16 @@ _TYPES = {
     "Diagnosis": "diagnosis.diagnose:Report",
     "Finding": "findings:Finding",
     "InputError": "errors:InputError",
-    "OlmChange": "olm.install:Outcome",
-    "OlmRemoval": "olm.uninstall:Removal",
+    "OlmChange": "olm.install.converge:Outcome",
+    "OlmRemoval": "olm.uninstall.remove:Removal",
     "OlmStatus": "olm.status:Status",
     "OlmkitError": "errors:OlmkitError",
-    "PackageResult": "pipeline.results:PackageResult",
+    "PackageResult": "testing.results:PackageResult",
     "RegistryOptions": "oci.options:RegistryOptions",
-    "Report": "pipeline.results:Report",
-    "Resolution": "resolver.resolve:Resolution",
-    "StepResult": "pipeline.results:StepResult",
-    "Validation": "checks.report:Report",
+    "Report": "testing.results:Report",
+    "Resolution": "resolver.v0.resolve:Resolution",
+    "StepResult": "testing.results:StepResult",
+    "Validation": "lint.report:Report",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

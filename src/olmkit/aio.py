@@ -15,14 +15,14 @@ from olmkit.errors import InputError
 from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
-    from olmkit.checks.report import Report as Validation
     from olmkit.diagnosis.diagnose import Report as Diagnosis
     from olmkit.kube.client import Client
-    from olmkit.olm.install import Outcome as OlmChange
+    from olmkit.lint.report import Report as Validation
+    from olmkit.olm.install.converge import Outcome as OlmChange
     from olmkit.olm.status import Status as OlmStatus
-    from olmkit.olm.uninstall import Removal as OlmRemoval
-    from olmkit.pipeline.results import Report
-    from olmkit.resolver.resolve import Resolution
+    from olmkit.olm.uninstall.remove import Removal as OlmRemoval
+    from olmkit.resolver.v0.resolve import Resolution
+    from olmkit.testing.results import Report
 
 __all__ = [
     "diagnose",
@@ -63,8 +63,8 @@ async def test(
 
     It starts a sandbox unless `kubeconfig` or `context` names a cluster.
     """
-    from olmkit.pipeline.options import Options
-    from olmkit.pipeline.runner import run_tests
+    from olmkit.testing.options import Options
+    from olmkit.testing.runner import run_tests
 
     _require_lists(
         k8s_versions=k8s_versions, skip=skip, apply=apply, catalogs=catalogs, env=env, ignore=ignore
@@ -104,7 +104,7 @@ async def validate(
     registry: RegistryOptions | None = None,
 ) -> "Validation":
     """Check bundle folders, package folders or images, as `olmkit bundle validate` does."""
-    from olmkit.checks import validate as checks
+    from olmkit.lint import validate as checks
 
     _require_lists(ignore=ignore)
     references = [os.fspath(bundle) for bundle in _some(bundles)]
@@ -131,8 +131,8 @@ async def resolve(
 
     `catalogs` maps the name of each CatalogSource to a folder, a file or an image.
     """
-    from olmkit.catalog.sources import open_catalog
-    from olmkit.resolver import offline
+    from olmkit.catalog.load.sources import open_catalog
+    from olmkit.resolver.v0 import offline
 
     def work() -> "Resolution":
         opened = {name: open_catalog(os.fspath(ref), registry) for name, ref in catalogs.items()}
@@ -157,9 +157,9 @@ async def diagnose(
 ) -> "Diagnosis":
     """Name what is stuck, as `olmkit doctor` does: on a cluster, or in `dump`. It only reads."""
     from olmkit.diagnosis import diagnose as rules
-    from olmkit.diagnosis.collect import collect
-    from olmkit.diagnosis.dump import read_dump
     from olmkit.diagnosis.scope import Scope
+    from olmkit.diagnosis.snapshot.collect import collect
+    from olmkit.diagnosis.snapshot.dump import read_dump
 
     _require_lists(ignore=ignore)
     scope = Scope(namespace, package)
@@ -185,7 +185,7 @@ async def install_olm(
     timeout: float = 120,
 ) -> "OlmChange":
     """Install upstream OLM, or finish an install that was interrupted."""
-    from olmkit.olm.install import Options, install
+    from olmkit.olm.install.converge import Options, install
 
     _require_lists(ignore=ignore)
     options = Options(
@@ -217,7 +217,7 @@ async def upgrade_olm(
     timeout: float = 120,
 ) -> "OlmChange":
     """Replace upstream OLM with another release. Installed operators keep running."""
-    from olmkit.olm.install import Options, upgrade
+    from olmkit.olm.install.converge import Options, upgrade
 
     _require_lists(ignore=ignore)
     options = Options(
@@ -253,7 +253,7 @@ async def uninstall_olm(
     timeout: float = 120,
 ) -> "OlmRemoval":
     """Remove OLM. Without `force` it raises if an operator or a workload would be lost."""
-    from olmkit.olm.uninstall import uninstall
+    from olmkit.olm.uninstall.remove import uninstall
 
     async with _connect(kubeconfig, context) as client:
         return await uninstall(client, force=force, dry_run=dry_run, timeout=timeout)

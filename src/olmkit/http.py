@@ -36,10 +36,10 @@ def proxy_for(url: URL) -> str | None:
 
 
 class Backoff:
-    """Growing, jittered pauses between tries, for at most `patience` seconds in all."""
+    """Growing, jittered pauses between tries, for at most `retry_timeout` seconds in all."""
 
-    def __init__(self, patience: float, *, longest: float = 2.0) -> None:
-        self._deadline = monotonic() + patience
+    def __init__(self, retry_timeout: float, *, longest: float = 2.0) -> None:
+        self._deadline = monotonic() + retry_timeout
         self._longest = longest
         self._delay = 0.02
 

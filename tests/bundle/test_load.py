@@ -5,7 +5,7 @@ import pytest
 
 from olmkit import yamlio
 from olmkit.bundle.load import inspect_bundle, load_bundle
-from olmkit.catalog.render import render_bundle
+from olmkit.catalog.render.blobs import render_bundle
 from olmkit.errors import InputError
 from tests.builders import crd, csv, spoil, write_bundle, write_yaml
 

@@ -8,12 +8,12 @@ import pytest
 from olmkit.bundle.edges import MODES, upgrades
 from olmkit.bundle.model import Entry
 from olmkit.bundle.package import Package, Release
-from olmkit.catalog.build import build_catalog
-from olmkit.catalog.channels import plan_channels
-from olmkit.catalog.load import load_catalog
+from olmkit.catalog.edit.build import build_catalog
+from olmkit.catalog.load.folder import load_catalog
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.options import RenderOptions
-from olmkit.catalog.validate import validate_catalog
+from olmkit.catalog.render.channels import plan_channels
+from olmkit.catalog.render.options import RenderOptions
+from olmkit.catalog.validate.report import validate_catalog
 from olmkit.findings import has_errors
 from olmkit.semver import Version
 from tests.builders import catalog_blobs, crd, csv, write_bundle, write_package

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from olmkit.bundle.load import load_bundle
-from olmkit.catalog.edit import add_bundles, remove
-from olmkit.catalog.load import load_catalog
-from olmkit.catalog.options import RenderOptions
-from olmkit.catalog.validate import validate_catalog
+from olmkit.catalog.edit.bundles import add_bundles, remove
+from olmkit.catalog.load.folder import load_catalog
+from olmkit.catalog.render.options import RenderOptions
+from olmkit.catalog.validate.report import validate_catalog
 from olmkit.errors import InputError, OlmkitError
 from tests.builders import catalog_blobs, csv, write_bundle, write_package, write_yaml
 from tests.catalog.support import blobs_of, edges, write_json

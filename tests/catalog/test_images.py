@@ -9,13 +9,13 @@ import pytest
 
 from olmkit.bundle import model
 from olmkit.catalog.image import CONFIGS_LABEL, DATABASE_LABEL, opm_image
-from olmkit.catalog.load import load_catalog
-from olmkit.cli.catalog import serve
-from olmkit.grpc.client import fetch_catalog
+from olmkit.catalog.load.folder import load_catalog
+from olmkit.cli.commands.catalog import serve
 from olmkit.oci import image as images
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference
 from olmkit.oci.registry import Registries
+from olmkit.registry_api.client import fetch_catalog
 from tests.builders import catalog_blobs, write_package, write_yaml
 from tests.catalog.support import blobs_of, edges, opm, parsed
 from tests.registry import needs_registry, running_registry

@@ -6,12 +6,13 @@ import pytest
 
 from olmkit import yamlio
 from olmkit.bundle.load import load_bundle
-from olmkit.catalog import sources, write
-from olmkit.catalog.legacy import configmap_catalog
+from olmkit.catalog.load import sources
+from olmkit.catalog.load.legacy import configmap_catalog
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.options import RenderOptions
-from olmkit.catalog.render import render_bundle
-from olmkit.catalog.validate import validate_catalog
+from olmkit.catalog.render import write
+from olmkit.catalog.render.blobs import render_bundle
+from olmkit.catalog.render.options import RenderOptions
+from olmkit.catalog.validate.report import validate_catalog
 from olmkit.errors import InputError
 from tests.builders import IMAGE, catalog_blobs, crd, csv, write_bundle, write_yaml
 from tests.catalog.support import edges, opm, parsed

@@ -1,7 +1,7 @@
 import pytest
 
-from olmkit.catalog.sources import open_catalog
-from olmkit.catalog.validate import validate_catalog
+from olmkit.catalog.load.sources import open_catalog
+from olmkit.catalog.validate.report import validate_catalog
 from olmkit.errors import InputError
 from tests.builders import catalog_blobs, write_package, write_yaml
 from tests.catalog.support import edges

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import pytest
 
-from olmkit.catalog import write
-from olmkit.catalog.edit import remove
+from olmkit.catalog.edit.bundles import remove
+from olmkit.catalog.load.sources import inspect_catalog, open_catalog, render
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.options import RenderOptions
-from olmkit.catalog.render import object_properties
+from olmkit.catalog.render import write
+from olmkit.catalog.render.blobs import object_properties
+from olmkit.catalog.render.options import RenderOptions
 from olmkit.catalog.routes import select_graphs
-from olmkit.catalog.sources import inspect_catalog, open_catalog, render
-from olmkit.catalog.validate import report_on, validate_catalog
+from olmkit.catalog.validate.report import report_on, validate_catalog
 from olmkit.errors import OlmkitError
 from tests.builders import catalog_blobs, spoil, write_yaml
 from tests.catalog.support import blobs_of, write_json

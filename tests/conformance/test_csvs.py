@@ -1,7 +1,7 @@
 """A CSV's requirements, its Deployments, their repair, and its deletion."""
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.kube import kinds
 from olmkit.objects import annotations_of, dig, labels_of, name_of
 from tests import builders
@@ -29,9 +29,9 @@ async def test_a_deployment_carries_the_csvs_marks(world):
 
     deployment = await world.get(kinds.DEPLOYMENT, world.operator)
     template = deployment["spec"]["template"]
-    assert labels.owned_by(world.name(), world.namespace).items() <= labels_of(deployment).items()
+    assert keys.owned_by(world.name(), world.namespace).items() <= labels_of(deployment).items()
     assert annotations_of(csv).items() <= annotations_of(template).items()
-    assert annotations_of(template)[labels.TARGET_NAMESPACES] == world.namespace
+    assert annotations_of(template)[keys.TARGET_NAMESPACES] == world.namespace
     assert deployment["spec"]["revisionHistoryLimit"] == 1
     condition_name = {"name": "OPERATOR_CONDITION_NAME", "value": world.name()}
     assert template["spec"]["containers"][0]["env"] == [condition_name]
@@ -74,7 +74,7 @@ async def test_permissions_may_come_from_roles_that_olm_did_not_make(world):
     [account] = await unmet(world)
     assert [rule["status"] for rule in account["dependents"]] == ["NotSatisfied"]
 
-    managed = {"labels": {labels.MANAGED: "true"}}
+    managed = {"labels": {keys.MANAGED: "true"}}
     rule = {"apiGroups": [""], "resources": ["*"], "verbs": ["*"]}
     await world.put(kinds.ROLE, "wide", metadata=managed, rules=[rule])
     await world.put(
@@ -119,15 +119,13 @@ async def test_a_deleted_deployment_comes_back(world):
 async def test_an_edited_deployment_is_put_right(world):
     await world.install()
 
-    edit = {"metadata": {"annotations": {labels.TARGET_NAMESPACES: "elsewhere"}}}
+    edit = {"metadata": {"annotations": {keys.TARGET_NAMESPACES: "elsewhere"}}}
     await world.patch(kinds.DEPLOYMENT, world.operator, {"spec": {"template": edit}})
 
     await world.until(
         kinds.DEPLOYMENT,
         world.operator,
-        lambda d: (
-            annotations_of(d["spec"]["template"])[labels.TARGET_NAMESPACES] == world.namespace
-        ),
+        lambda d: annotations_of(d["spec"]["template"])[keys.TARGET_NAMESPACES] == world.namespace,
     )
 
 

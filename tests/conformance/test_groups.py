@@ -2,8 +2,8 @@
 
 import pytest
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.kube import kinds
 from olmkit.objects import annotations_of, condition_holds, dig, labels_of, name_of
 from tests.conformance.test_csvs import create
@@ -52,14 +52,14 @@ async def test_targets_get_a_copy_of_the_csv_and_of_its_roles(world, count):
 
     csv = await world.install(group={"targetNamespaces": targets[::-1]})
 
-    assert annotations_of(csv)[labels.TARGET_NAMESPACES] == ",".join(targets)
+    assert annotations_of(csv)[keys.TARGET_NAMESPACES] == ",".join(targets)
     label = (
         f"olm.operatorgroup.uid/{(await world.get(olm.OPERATOR_GROUP, 'group'))['metadata']['uid']}"
     )
     for target in targets:
         copy = await world.phase("Succeeded", "Copied", namespace=target)
-        assert labels_of(copy)[labels.COPIED_FROM] == world.namespace
-        assert labels.TARGET_NAMESPACES not in annotations_of(copy)
+        assert labels_of(copy)[keys.COPIED_FROM] == world.namespace
+        assert keys.TARGET_NAMESPACES not in annotations_of(copy)
         await world.until(kinds.NAMESPACE, target, lambda namespace: label in labels_of(namespace))
         await world.eventually(lambda target=target: world.allowed("list", "configmaps", target))
     assert not await world.allowed("list", "configmaps", "default")
@@ -85,7 +85,7 @@ async def test_for_all_namespaces_roles_are_promoted_and_copies_follow(world):
     csv = await world.install(group=EVERYWHERE)
     later = await world.new_namespace()
 
-    assert annotations_of(csv)[labels.TARGET_NAMESPACES] == ""
+    assert annotations_of(csv)[keys.TARGET_NAMESPACES] == ""
     await world.eventually(lambda: world.allowed("list", "configmaps", "default"))
     assert await world.allowed("watch", "namespaces", "")
     await world.phase("Succeeded", "Copied", namespace=later)
@@ -117,7 +117,7 @@ async def test_overlapping_groups_cannot_provide_one_api(world):
     csv = world.csv(owns=[crd])
     await world.install(csv, crd, group={"targetNamespaces": [shared]})
     group = await world.get(olm.OPERATOR_GROUP, "group")
-    assert annotations_of(group)[labels.PROVIDED_APIS] == f"Widget.v1.{world.api_group}"
+    assert annotations_of(group)[keys.PROVIDED_APIS] == f"Widget.v1.{world.api_group}"
 
     await world.group(rival, targetNamespaces=[shared])
     await world.publish(bundle(csv, crd), namespace=rival)
@@ -151,7 +151,7 @@ async def test_an_api_is_aggregated_into_the_groups_roles_and_kubernetes_own(wor
 
     await world.until(kinds.CLUSTER_ROLE, f"{name_of(crd)}-v1-crdview")
     await world.until(kinds.CLUSTER_ROLE, "view", holds_rule)
-    of_group = {labels.OWNER: "group", labels.OWNER_NAMESPACE: world.namespace}
+    of_group = {keys.OWNER: "group", keys.OWNER_NAMESPACE: world.namespace}
     [role] = await world.find(
         kinds.CLUSTER_ROLE, lambda all_: list(filter(holds_rule, all_)), labels=of_group
     )

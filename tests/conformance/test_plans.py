@@ -1,7 +1,7 @@
 """What a plan does with the objects in a bundle."""
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.kube import kinds
 from olmkit.objects import Kind, dig, labels_of, name_of
 
@@ -22,8 +22,8 @@ async def test_a_bundles_objects_are_created_and_owned_by_its_csv(world):
     for kind in extras:
         live = await world.get(kind, "extra")
         assert [owner["name"] for owner in live["metadata"]["ownerReferences"]] == [world.name()]
-        assert labels_of(live)[labels.MANAGED] == "true"
-    assert labels.OWNER_KIND not in labels_of(await world.get(kinds.CLUSTER_ROLE, name_of(role)))
+        assert labels_of(live)[keys.MANAGED] == "true"
+    assert keys.OWNER_KIND not in labels_of(await world.get(kinds.CLUSTER_ROLE, name_of(role)))
 
 
 async def test_an_object_that_exists_is_updated_and_marked_present(world):

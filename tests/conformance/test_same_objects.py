@@ -8,10 +8,10 @@ import pytest
 
 from olmkit import yamlio
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.bundle.discover import load_package
-from olmkit.catalog.render import render_bundle
+from olmkit.catalog.render.blobs import render_bundle
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Kind, labels_of, name_of, ref
@@ -77,9 +77,9 @@ def comparable(obj):
     kept["ownerReferences"] = sorted(metadata.get("ownerReferences", []), key=str)
     kept["annotations"] = dict(metadata.get("annotations", {}))
     kept["annotations"].pop("deployment.kubernetes.io/revision", None)
-    if labels.OWNER_KIND not in labels_of(obj):
+    if keys.OWNER_KIND not in labels_of(obj):
         # Upstream adds a lone owner label to a bundle's ClusterRole if it runs the step twice.
-        labels_of(obj).pop(labels.OWNER, None)
+        labels_of(obj).pop(keys.OWNER, None)
     if olm.CSV.matches(obj):
         del obj["spec"]["install"]["spec"]["deployments"]  # compared as Deployments, with defaults
     if obj["kind"].endswith("WebhookConfiguration"):
@@ -93,7 +93,7 @@ def comparable(obj):
 
 def canonical(value, key=None):
     """Without what only Go's encoder adds: empty fields, and an order for unordered things."""
-    if key == labels.PROPERTIES:
+    if key == keys.PROPERTIES:
         return sorted(
             {json.dumps(item, sort_keys=True) for item in json.loads(value)["properties"]}
         )
@@ -127,9 +127,7 @@ class Side:
         found = await everything(self.world.client)
         new = (obj for key, obj in found.items() if key not in self.before)
         # The sandboxes have different namespaces to copy to, so those are left to the scenarios.
-        mine = (
-            obj for obj in new if not labels.is_copy(obj) and name_of(obj) != "kube-root-ca.crt"
-        )
+        mine = (obj for obj in new if not keys.is_copy(obj) and name_of(obj) != "kube-root-ca.crt")
         return sorted(yamlio.dump(comparable(obj), sort_keys=True) for obj in mine)
 
 

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.kube import kinds
 from olmkit.kube.errors import ApiError
 from olmkit.objects import annotations_of, condition, dig, labels_of, name_of
@@ -25,7 +25,7 @@ async def test_a_subscription_installs_the_head_of_its_channel(world):
     subscription = await world.until(
         olm.SUBSCRIPTION, world.package, lambda s: dig(s, "status", "state") == "AtLatestKnown"
     )
-    assert labels.PROPERTIES in annotations_of(csv)
+    assert keys.PROPERTIES in annotations_of(csv)
     phases = [item["phase"] for item in csv["status"]["conditions"]]
     assert list(dict.fromkeys(phases)) == ["Pending", "InstallReady", "Installing", "Succeeded"]
     assert subscription["status"]["installedCSV"] == name_of(csv)
@@ -107,7 +107,7 @@ async def test_a_dependency_is_installed_with_a_subscription_of_its_own(world):
         f"{provider}-stable-catalog-{world.namespace}",
         lambda s: dig(s, "status", "installedCSV"),
     )
-    assert annotations_of(generated)[labels.GENERATED_BY] == name_of(await world.plan())
+    assert annotations_of(generated)[keys.GENERATED_BY] == name_of(await world.plan())
     assert generated["spec"]["startingCSV"] == f"{provider}.v1.0.0"
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.kube import kinds
 from olmkit.objects import Kind, annotations_of, dig, labels_of, name_of, timestamp
 from tests.conformance.world import bundle
@@ -30,7 +30,7 @@ async def test_each_kind_of_edge_upgrades_the_deployment_in_place(world, edge):
     after = await world.get(kinds.DEPLOYMENT, world.operator)
     assert csv["spec"]["replaces"] == world.name()
     assert after["metadata"]["uid"] == before["metadata"]["uid"]
-    assert labels_of(after)[labels.OWNER] == world.name("1.1.0")
+    assert labels_of(after)[keys.OWNER] == world.name("1.1.0")
     await world.gone(kinds.ROLE, name_of(old_role))
     assert await world.allowed("list", "configmaps", world.namespace)
 

@@ -4,8 +4,8 @@ import base64
 
 from cryptography import x509
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.kube import kinds
 from olmkit.objects import annotations_of, dig, name_of
 from tests.conformance.test_csvs import is_new
@@ -70,7 +70,7 @@ async def test_a_deleted_webhook_comes_back(world):
 
     await world.delete(kinds.VALIDATING_WEBHOOKS, name_of(old))
 
-    owned = labels.owned_by(world.name(), world.namespace)
+    owned = keys.owned_by(world.name(), world.namespace)
     await world.find(
         kinds.VALIDATING_WEBHOOKS, lambda found: any(map(is_new(old), found)), labels=owned
     )

@@ -6,16 +6,16 @@ import json
 import secrets
 from contextlib import AsyncExitStack
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.catalog.model import Catalog
-from olmkit.grpc.server import serving
 from olmkit.kube import kinds
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import condition, dig, name_of, namespace_of
+from olmkit.registry_api.server import serving
 from tests import builders
 
-PATIENCE = 150
+RETRY_SECONDS = 150
 
 
 def bundle(csv, *objects, properties=()):
@@ -54,7 +54,7 @@ def blobs(*bundles):
         edges = {
             "replaces": csv["spec"].get("replaces"),
             "skips": csv["spec"].get("skips"),
-            "skipRange": dig(csv, "metadata", "annotations", labels.SKIP_RANGE),
+            "skipRange": dig(csv, "metadata", "annotations", keys.SKIP_RANGE),
         }
         entry = {"name": blob["name"]} | {key: value for key, value in edges.items() if value}
         channels.setdefault(blob["package"], []).append(entry)
@@ -188,7 +188,7 @@ class World(AsyncExitStack):
     async def owned(self, kind, version="1.0.0"):
         """The objects that have a CSV's owner labels."""
         return await self.client.list(
-            kind, labels=labels.owned_by(self.name(version), self.namespace)
+            kind, labels=keys.owned_by(self.name(version), self.namespace)
         )
 
     async def find(self, kind, check, namespace=None, **selection):
@@ -196,7 +196,7 @@ class World(AsyncExitStack):
         chosen = Selection(kind, namespace or self.namespace, **selection)
         async with watching(self.client, chosen) as view:
             try:
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(RETRY_SECONDS):
                     async for _ in view.changes():
                         if found := check(view.all()):
                             return found
@@ -257,6 +257,6 @@ class World(AsyncExitStack):
 
     async def eventually(self, probe):
         """For what no watch reports."""
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(RETRY_SECONDS):
             while not await probe():
                 await asyncio.sleep(0.05)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from olmkit.api import kinds as olm
 from olmkit.bundle.load import load_bundle
-from olmkit.catalog.render import render_bundle
+from olmkit.catalog.render.blobs import render_bundle
 from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, wait
@@ -17,11 +17,11 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig
-from olmkit.operators import serving
-from olmkit.operators.catalog_pod import PodOptions
+from olmkit.operators.publish import serving
+from olmkit.operators.publish.catalog_pod import PodOptions
 from tests import builders
 
-PATIENCE = 180
+RETRY_SECONDS = 180
 
 
 def pod_of(csv):
@@ -65,7 +65,7 @@ class Lab:
         pod = PodOptions() if await serving.needs_pod(self.client) else None
         namespace, deadline = (
             await self.client.get(kinds.NAMESPACE, self.namespace),
-            Deadline(PATIENCE),
+            Deadline(RETRY_SECONDS),
         )
         staged = await serving.stage(self.client, blobs.values(), package, namespace, pod, deadline)
         async with serving.published(self.client, staged, name, deadline, lambda _: False):
@@ -80,7 +80,7 @@ class Lab:
         await self.publish(stable=[[csv, *others]])
         await self.subscribe(csv["metadata"]["name"].partition(".")[0], **spec)
 
-    async def wait_for(self, name, timeout=PATIENCE):
+    async def wait_for(self, name, timeout=RETRY_SECONDS):
         """The wait that commands use."""
         chain = (
             Selection(kind, self.namespace)
@@ -97,7 +97,7 @@ class Lab:
 
     async def diagnosis(self, done):
         """The first report for which `done` holds, given the report and its errors and warnings."""
-        deadline = Deadline(PATIENCE)
+        deadline = Deadline(RETRY_SECONDS)
         while True:
             report = await examine(self.client, Scope(self.namespace))
             causes = [item for item in report.findings if item.severity != "info"]

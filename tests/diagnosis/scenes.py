@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.diagnose import diagnose
-from olmkit.diagnosis.dump import read_dump
 from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.snapshot.dump import read_dump
 from olmkit.kube import kinds
 from olmkit.objects import name_of, namespace_of, timestamp
 from tests import builders

@@ -6,11 +6,11 @@ import pytest
 
 from olmkit import yamlio
 from olmkit.api import kinds as olm
-from olmkit.diagnosis.collect import collect
 from olmkit.diagnosis.diagnose import diagnose
-from olmkit.diagnosis.dump import read_dump, write_dump
 from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.snapshot.collect import collect
+from olmkit.diagnosis.snapshot.dump import read_dump, write_dump
 from olmkit.kube import kinds
 from olmkit.kube.client import Client, connect
 from tests import builders

@@ -9,9 +9,9 @@ import pytest
 from olmkit import yamlio
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cluster import CHAIN
-from olmkit.diagnosis.copies import read_originals
 from olmkit.diagnosis.diagnose import diagnose
-from olmkit.diagnosis.dump import FILE_NAME, read_dump, write_dump
+from olmkit.diagnosis.snapshot.copies import read_originals
+from olmkit.diagnosis.snapshot.dump import FILE_NAME, read_dump, write_dump
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import name_of, namespace_of, ref

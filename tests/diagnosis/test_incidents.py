@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from olmkit.diagnosis.diagnose import diagnose
-from olmkit.diagnosis.dump import read_dump, write_dump
+from olmkit.diagnosis.snapshot.dump import read_dump, write_dump
 from tests.support import SHARED, needs_program, needs_shared
 
 pytestmark = needs_shared

@@ -2,7 +2,7 @@
 
 import pytest
 
-from olmkit.diagnosis.redact import MASK, mask
+from olmkit.diagnosis.snapshot.redact import MASK, mask
 
 SECRET = "n0tForYourEyes"
 

@@ -4,8 +4,8 @@ import pytest
 
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.diagnose import root_causes
-from olmkit.diagnosis.dump import read_dump
 from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.snapshot.dump import read_dump
 from olmkit.kube import kinds
 from tests.diagnosis.scenes import ago, condition, disconnect, unschedulable, waiting
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.kube import kinds
 from olmkit.objects import name_of
 from tests.diagnosis.scenes import ago, condition, disconnect, waiting
@@ -48,9 +48,9 @@ def test_an_operator_that_is_not_up_cannot_be_judged_without_its_pods(scene, wid
 
 @pytest.mark.parametrize(("age", "ids"), [(5, []), (60, ["olm-engine-stopped"])])
 def test_an_engine_that_was_killed(scene, age, ids):
-    scene.config["metadata"]["annotations"] = {labels.ENGINE: "1"}
+    scene.config["metadata"]["annotations"] = {keys.ENGINE: "1"}
     spec = {"holderIdentity": "laptop", "renewTime": ago(age)}
-    scene.add(kinds.LEASE, labels.ENGINE_LEASE, "olm", spec=spec)
+    scene.add(kinds.LEASE, keys.ENGINE_LEASE, "olm", spec=spec)
     assert scene.ids() == ids
 
 
@@ -83,10 +83,10 @@ def test_pod_security_is_not_relaxed_for_other_pods(scene, widget):
 @pytest.mark.parametrize("how", ["label", "name", "plan"])
 def test_an_object_that_a_running_operator_uses_is_no_leftover(scene, widget, how):
     name = "widget-operator-service-system:auth-delegator" if how == "name" else "metrics"
-    marks = {labels.component_label("widget", "depot"): ""}
+    marks = {keys.component_label("widget", "depot"): ""}
     scene.add(kinds.CLUSTER_ROLE_BINDING, "unused", labels=dict(marks))
     if how == "label":
-        marks[labels.component_label("widget", "shop")] = ""
+        marks[keys.component_label("widget", "shop")] = ""
     if how == "plan":
         resource = {"kind": "ClusterRoleBinding", "name": name}
         widget.plan["status"]["plan"] = [{"resolving": name_of(widget.csv), "resource": resource}]

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from olmkit import sandbox
-from olmkit.engine.setup import install_api
+from olmkit.engine.v0.setup import install_api
 from olmkit.kube.client import Client
 from olmkit.sandbox.background import in_thread
 

@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack, suppress
 import pytest
 
 from olmkit import tasks
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.engine.run import running
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -145,7 +145,7 @@ async def test_once_settled_it_writes_nothing_even_when_restarted(client, proxy)
             await install_and_upgrade(world)
             await world.until(kinds.CLUSTER_ROLE, f"widgets.{world.api_group}-v1-crdview")
             # The garbage collector learns of OLM's kinds late, and its work changes the Operator.
-            of_old = labels.owned_by(world.name(), world.namespace)
+            of_old = keys.owned_by(world.name(), world.namespace)
             for kind in (kinds.ROLE, kinds.ROLE_BINDING):
                 await world.find(kind, lambda left: not left, labels=of_old)
             await world.gone(olm.OPERATOR_CONDITION, world.name())

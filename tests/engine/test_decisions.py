@@ -6,14 +6,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from olmkit.api import rbac
-from olmkit.engine import marks, schemas
-from olmkit.engine.csvs import certificates, deployments, lineage, phases
-from olmkit.engine.csvs.conditions import objection
-from olmkit.engine.csvs.phases import Facts, State, Trouble
-from olmkit.engine.csvs.requirements import kube_version
-from olmkit.engine.groups import rules
-from olmkit.engine.packages.selectors import parse_selector
+from olmkit.engine.packageserver.selectors import parse_selector
 from olmkit.engine.runtime.writer import satisfies
+from olmkit.engine.v0 import marks, schemas
+from olmkit.engine.v0.csvs import certificates, deployments, lineage, phases
+from olmkit.engine.v0.csvs.conditions import objection
+from olmkit.engine.v0.csvs.phases import Facts, State, Trouble
+from olmkit.engine.v0.csvs.requirements import kube_version
+from olmkit.engine.v0.groups import rules
 from olmkit.objects import name_of, selects
 from tests import builders
 

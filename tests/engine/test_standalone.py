@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import OLM_ITSELF
 from olmkit.engine.lease import NAME, Lease
-from olmkit.engine.setup import install_api
+from olmkit.engine.v0.setup import install_api
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from tests import builders
@@ -95,7 +95,7 @@ async def test_a_cluster_marked_by_a_newer_engine_is_refused(client):
     await install_api(client)
 
     def mark(version):
-        patch = {"metadata": {"annotations": {labels.ENGINE: version}}}
+        patch = {"metadata": {"annotations": {keys.ENGINE: version}}}
         return client.patch(olm.OLM_CONFIG, "cluster", patch=patch)
 
     await mark("2")

@@ -102,7 +102,7 @@ async def test_passing_faults_are_retried(proxy, proxied, namespace, fault):
 async def test_retries_end_with_the_last_error(proxy, proxied):
     proxy.inject("503", times=inf)
     with pytest.raises(ApiError, match="injected") as raised:
-        await proxied.using(patience=0.3).version()
+        await proxied.using(retry_timeout=0.3).version()
     assert raised.value.status == 503
     assert len(proxy.requests) < 10
 
@@ -111,7 +111,7 @@ async def test_retry_after_is_obeyed(proxy, proxied):
     proxy.retry_after = 3600
     proxy.inject("429")
     with pytest.raises(ApiError):
-        await proxied.version()  # the pause would outlast its patience
+        await proxied.version()  # the pause would outlast its retry_timeout
     assert len(proxy.requests) == 1
 
 

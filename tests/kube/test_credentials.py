@@ -163,7 +163,7 @@ async def test_an_unreachable_cluster_fails_without_using_up_its_patience(connec
         unserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unserved.getsockname()[1]}"
         with pytest.raises(UnreachableError, match=f"at https://{address}: connection refused"):
-            await enters(connect(server=f"https://me:s3cret@{address}").using(patience=3600))
+            await enters(connect(server=f"https://me:s3cret@{address}").using(retry_timeout=3600))
 
 
 async def test_a_proxy_url_is_tunnelled_through(connect, bare_cluster):

@@ -83,7 +83,7 @@ async def test_after_410_a_new_list_finds_what_was_missed(
     proxy.inject(fault, times=inf, when=is_watch)
     seen = []
     async with watching(
-        proxied.using(patience=inf), marked, on_change=lambda *pair: seen.append(pair)
+        proxied.using(retry_timeout=inf), marked, on_change=lambda *pair: seen.append(pair)
     ) as view:
         await put("new")
         await client.delete(MAPS, "gone", marked.namespace)
@@ -107,7 +107,7 @@ async def test_a_kind_may_come_and_go(client, namespace, widgets):
 
 @pytest.mark.parametrize(("fault", "error"), [("reset", UnreachableError), ("503", ApiError)])
 async def test_a_wait_ends_when_the_cluster_is_lost(proxy, proxied, marked, put, fault, error):
-    async with watching(proxied.using(patience=0.3), marked) as view:
+    async with watching(proxied.using(retry_timeout=0.3), marked) as view:
         await put("a")
         await view.until(view.all)
         proxy.inject(fault, times=inf)

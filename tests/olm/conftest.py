@@ -4,8 +4,8 @@ import pytest
 
 from olmkit import sandbox
 from olmkit.kube import kinds
-from olmkit.olm.install import Options
-from olmkit.olm.uninstall import uninstall
+from olmkit.olm.install.converge import Options
+from olmkit.olm.uninstall.remove import uninstall
 from olmkit.sandbox.background import in_thread
 from tests.faultproxy import FaultProxy
 from tests.olm import releases

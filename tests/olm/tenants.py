@@ -1,7 +1,7 @@
 """An installed operator with webhooks: the objects that OLM would have made for it."""
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.kube import kinds
 from olmkit.objects import Kind, dig, name_of, owner_reference, ref
 from tests import builders
@@ -35,7 +35,7 @@ async def settle(client, namespace, *, replicas=0):
     csv = builders.csv(owns=[CRD])
     csv["metadata"] |= {"namespace": namespace, "finalizers": ["operators.coreos.com/csv-cleanup"]}
     csv = await client.once_served(lambda: client.apply(csv))
-    marked = {"labels": labels.owned_by(CSV, namespace)}
+    marked = {"labels": keys.owned_by(CSV, namespace)}
     owned = marked | {"ownerReferences": [owner_reference(csv)]}
     service = {"namespace": namespace, "name": "widget-operator-service"}
     conversion = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}
@@ -53,7 +53,7 @@ async def settle(client, namespace, *, replicas=0):
         kinds.ROLE_BINDING.new(
             "widget-auth-reader",
             "kube-system",
-            metadata={"labels": {labels.MANAGED: "true"}},
+            metadata={"labels": {keys.MANAGED: "true"}},
             roleRef=reader,
         ),
         webhook("widget-by-olm", namespace, service["name"], **marked),

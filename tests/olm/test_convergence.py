@@ -10,9 +10,9 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import dig, ref
 from olmkit.olm import record
-from olmkit.olm.install import Options, install, upgrade
+from olmkit.olm.install.converge import Options, install, upgrade
 from olmkit.olm.status import status
-from olmkit.olm.uninstall import uninstall
+from olmkit.olm.uninstall.remove import uninstall
 from tests.faultproxy import FAULTS, FaultProxy
 from tests.olm import releases, tenants
 from tests.olm.releases import NEW, OLD, create_as_operator_sdk

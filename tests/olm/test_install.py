@@ -10,17 +10,17 @@ import pytest
 from olmkit.api import csv
 from olmkit.api import kinds as olm
 from olmkit.engine.lease import Lease
-from olmkit.engine.setup import install_api
+from olmkit.engine.v0.setup import install_api
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import annotations_of, dig, labels_of
 from olmkit.olm import record
-from olmkit.olm.default_catalog import judge
-from olmkit.olm.install import install, upgrade
+from olmkit.olm.install.converge import install, upgrade
+from olmkit.olm.install.default_catalog import judge
 from olmkit.olm.status import status
-from olmkit.olm.uninstall import uninstall
+from olmkit.olm.uninstall.remove import uninstall
 from tests import builders
 from tests.olm import releases
 from tests.olm.releases import NEW, OLD, create_as_operator_sdk, succeed

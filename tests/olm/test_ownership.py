@@ -4,8 +4,8 @@ import pytest
 
 from olmkit.kube import kinds
 from olmkit.objects import timestamp
-from olmkit.olm.inventory import DIGEST
 from olmkit.olm.ownership import judge
+from olmkit.olm.release.inventory import DIGEST
 
 
 def made(kind, name, second, revision=5, namespace=None, **metadata):

@@ -11,9 +11,9 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig, ref
-from olmkit.olm.install import Options, install, upgrade
+from olmkit.olm.install.converge import Options, install, upgrade
 from olmkit.olm.status import status
-from olmkit.olm.uninstall import uninstall
+from olmkit.olm.uninstall.remove import uninstall
 from tests import builders
 from tests.olm import tenants
 from tests.olm.tenants import WIDGET

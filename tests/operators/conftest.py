@@ -8,8 +8,8 @@ import pytest
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.objects import labels_of, name_of
-from olmkit.operators import serving
-from olmkit.operators.cleanup import cleanup
+from olmkit.operators.publish import serving
+from olmkit.operators.v0.cleanup.remove import cleanup
 from tests.operators.lab import Lab
 from tests.registry import Registry, running_registry
 

@@ -6,21 +6,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from olmkit.api import kinds as olm
-from olmkit.api.labels import NOT_A_COPY
+from olmkit.api.keys import NOT_A_COPY
 from olmkit.bundle.load import load_bundle
-from olmkit.catalog.render import render_bundle
+from olmkit.catalog.render.blobs import render_bundle
 from olmkit.diagnosis.wait import Deadline
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig, name_of
-from olmkit.operators import run, serving, state
-from olmkit.operators.catalog_pod import PodOptions
-from olmkit.operators.cleanup import cleanup
+from olmkit.operators.publish import serving
+from olmkit.operators.publish.catalog_pod import PodOptions
+from olmkit.operators.v0 import run, state
+from olmkit.operators.v0.cleanup.remove import cleanup
 from tests import builders
 from tests.support import olmkit, olmkit_json
 
-PATIENCE = 150
+RETRY_SECONDS = 150
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Lab:
     async def cleanup(self, client=None, **options):
         return await self.call(cleanup, self.package, client=client, **options)
 
-    async def call(self, operation, subject, *, client=None, seconds=PATIENCE, **options):
+    async def call(self, operation, subject, *, client=None, seconds=RETRY_SECONDS, **options):
         deadline = Deadline(seconds)
         return await operation(
             client or self.client, subject, self.namespace, deadline=deadline, **options
@@ -90,7 +91,7 @@ class Lab:
             ]
         namespace = await self.client.get(kinds.NAMESPACE, self.namespace)
         pod = PodOptions() if await serving.needs_pod(self.client) else None
-        deadline = Deadline(PATIENCE)
+        deadline = Deadline(RETRY_SECONDS)
         staged = await serving.stage(self.client, blobs, "staging", namespace, pod, deadline)
         annotations = staged.source["metadata"]["annotations"] if not pod else {}
         spec = {"sourceType": "grpc", "address": staged.shortcut}
@@ -135,14 +136,14 @@ class Lab:
                 waiting if waiting and self.name(version) in state.planned_csvs(waiting) else None
             )
 
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(RETRY_SECONDS):
             async with watching(self.client, *state.selections(self.namespace)) as view:
                 await view.until(plan)
                 return plan()
 
     async def until(self, kind, name, holds):
         selection = Selection.named(kind, name, self.namespace)
-        async with asyncio.timeout(PATIENCE), watching(self.client, selection) as view:
+        async with asyncio.timeout(RETRY_SECONDS), watching(self.client, selection) as view:
             await view.until(lambda: any(map(holds, view.all())))
 
     async def operator(self):
@@ -180,7 +181,14 @@ class Lab:
         return sorted(set(found) - {"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"})
 
     def _where(self):
-        return "--kubeconfig", self.kubeconfig, "-n", self.namespace, "--timeout", f"{PATIENCE}s"
+        return (
+            "--kubeconfig",
+            self.kubeconfig,
+            "-n",
+            self.namespace,
+            "--timeout",
+            f"{RETRY_SECONDS}s",
+        )
 
 
 def ids(result):

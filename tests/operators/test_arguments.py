@@ -3,9 +3,9 @@
 import pytest
 from click.testing import CliRunner
 
-from olmkit.cli.cleanup import cleanup
+from olmkit.cli.commands.cleanup import cleanup
+from olmkit.cli.commands.run import bundle, bundle_upgrade
 from olmkit.cli.main import olmkit
-from olmkit.cli.run import bundle, bundle_upgrade
 from tests import builders
 
 SDK_FLAGS = [

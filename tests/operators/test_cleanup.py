@@ -7,14 +7,14 @@ import subprocess
 import pytest
 import yaml
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig, is_terminating, name_of, owner_reference, ref
-from olmkit.operators import catalog_pod
-from olmkit.operators.groups import InstallMode
+from olmkit.operators.publish import catalog_pod
+from olmkit.operators.v0.groups import InstallMode
 from tests import builders
 from tests.operators.lab import cluster_role, ids
 from tests.operators.quay import SDK_FLAGS, quay_stand_in
@@ -194,7 +194,7 @@ async def test_what_olm_only_overwrote_outlives_the_operator(lab):
         live = await lab.get(await lab.client.kind_of(obj), name_of(obj))
         assert not dig(live, "metadata", "ownerReferences")
         assert not is_terminating(live)
-        assert not labels.components_of(live)
+        assert not keys.components_of(live)
     assert not await lab.get(kinds.CONFIG_MAP, "own")
     await lab.client.delete(kinds.CRD, name_of(lab.crd()))
 

@@ -11,8 +11,8 @@ import subprocess
 import pytest
 
 from olmkit.kube.client import Client
-from olmkit.operators.packages import Wish
-from olmkit.operators.subscribe import install_package, upgrade_package
+from olmkit.operators.v0.packages import PackageQuery
+from olmkit.operators.v0.subscribe import install_package, upgrade_package
 from tests.faultproxy import FaultProxy
 from tests.operators.lab import cluster_role
 from tests.support import command
@@ -50,9 +50,9 @@ async def from_a_catalog(lab):
         lab.bundle("1.2.0", replaces="1.1.0"),
         lab.bundle("1.3.0", replaces="1.2.0"),
     )
-    wish, own = Wish(lab.package, version="1.0.0"), lab.bundle("2.0.0")
+    query, own = PackageQuery(lab.package, version="1.0.0"), lab.bundle("2.0.0")
     return [
-        (lambda client: lab.call(install_package, wish, client=client), ["1.0.0"]),
+        (lambda client: lab.call(install_package, query, client=client), ["1.0.0"]),
         (
             lambda client: lab.call(upgrade_package, lab.package, client=client, to="1.2.0"),
             ["1.2.0"],

@@ -1,6 +1,6 @@
 import pytest
 
-from olmkit.api import crd_schema, crd_upgrade
+from olmkit.api.crd import upgrade, validation
 
 
 def crd(*versions, schema=None, stored=None, **spec):
@@ -23,8 +23,8 @@ def crd(*versions, schema=None, stored=None, **spec):
 
 
 def objections(old, new, *resources):
-    listed = dict.fromkeys(crd_upgrade.kinds_to_check(old, new), resources)
-    return list(crd_upgrade.objections(old, new, listed))
+    listed = dict.fromkeys(upgrade.kinds_to_check(old, new), resources)
+    return list(upgrade.objections(old, new, listed))
 
 
 SMALL = {"properties": {"size": {"type": "integer", "maximum": 3}}}
@@ -43,7 +43,7 @@ BIG_WIDGET = {"metadata": {"name": "big", "namespace": "shop"}, "size": 9}
     ],
 )
 def test_a_stored_version_must_remain(old, new, dropped):
-    assert crd_upgrade.dropped_versions(old, new) == dropped
+    assert upgrade.dropped_versions(old, new) == dropped
     assert len(objections(old, new)) == len(dropped)
 
 
@@ -84,13 +84,13 @@ def test_the_shared_schema_of_an_old_crd_applies_to_every_version():
     ],
 )
 def test_schemas_are_read_as_kubernetes_reads_them(schema, fits, breaks):
-    check = crd_schema.checker({"properties": {"spec": schema}})
+    check = validation.checker({"properties": {"spec": schema}})
     assert check({"spec": fits}) == []
     assert check({"spec": breaks})
 
 
 def test_a_fault_does_not_quote_the_value():
-    check = crd_schema.checker({"properties": {"password": {"maxLength": 3}}})
+    check = validation.checker({"properties": {"password": {"maxLength": 3}}})
     (fault,) = check({"password": "hunter2"})
     assert "hunter2" not in fault
 
@@ -152,8 +152,8 @@ DEFAULTED = fields(a=TEXT, b=TEXT | {"default": "en"})
 )
 def test_pruning_is_found_in_the_resources(old, new, stored, has_webhook, lost, narrows):
     old = crd("v1", schema=old)
-    listed = {kind: [{"metadata": {}} | stored] for kind in crd_upgrade.kinds_to_read(old, new)}
-    found = crd_upgrade.pruned_fields(old, new, listed, has_webhook=has_webhook)
+    listed = {kind: [{"metadata": {}} | stored] for kind in upgrade.kinds_to_read(old, new)}
+    found = upgrade.pruned_fields(old, new, listed, has_webhook=has_webhook)
     assert [field for _, pruned in found for field in pruned] == lost
-    assert any(crd_upgrade.narrowings(old, new)) == narrows
-    assert not list(crd_upgrade.objections(old, new, listed))  # OLM allows all of these
+    assert any(upgrade.narrowings(old, new)) == narrows
+    assert not list(upgrade.objections(old, new, listed))  # OLM allows all of these

@@ -4,15 +4,19 @@ import json
 
 import pytest
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.bundle.load import load_bundle
 from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.kube import kinds
-from olmkit.operators import blame, catalog_pod, marks, removal, review, serving, state
-from olmkit.operators.groups import InstallMode
-from olmkit.operators.moves import (
+from olmkit.operators import locate, marks
+from olmkit.operators.publish import catalog_pod, serving
+from olmkit.operators.v0 import state
+from olmkit.operators.v0.approval import review
+from olmkit.operators.v0.cleanup import ownership
+from olmkit.operators.v0.groups import InstallMode
+from olmkit.operators.v0.moves import (
     Approve,
     Detour,
     Done,
@@ -105,7 +109,7 @@ def test_a_plan_that_a_neighbour_awaits_is_never_discarded():
 
 def properties(package):
     listed = [{"type": "olm.package", "value": {"packageName": package}}]
-    return {labels.PROPERTIES: json.dumps({"properties": listed})}
+    return {keys.PROPERTIES: json.dumps({"properties": listed})}
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,7 @@ def properties(package):
         (csv("subscribed.v1"), "widget"),
         (csv("widget.v1", annotations=properties("other")), "other"),
         (csv("x.v1", labels={"operators.coreos.com/widget.shop": ""}), "widget"),
-        (csv("widget.v1", annotations={labels.PROPERTIES: "[1"}), "widget"),
+        (csv("widget.v1", annotations={keys.PROPERTIES: "[1"}), "widget"),
         (csv("widget-pro.v1"), "widget-pro"),
         (csv("packageserver"), ""),
     ],
@@ -136,14 +140,14 @@ def role(*owners, name="role", kind=kinds.ROLE, marked=None):
         (role(f"ClusterServiceVersion/{V1}", "ClusterServiceVersion/gadget.v1"), False),
         (role("ClusterServiceVersion/widget-pro.v1"), False),
         (role(f"Deployment/{V1}"), False),
-        (role(kind=kinds.CLUSTER_ROLE, marked=labels.owned_by(V1, "shop")), True),
-        (role(kind=kinds.CLUSTER_ROLE, marked=labels.owned_by(V1, "elsewhere")), False),
+        (role(kind=kinds.CLUSTER_ROLE, marked=keys.owned_by(V1, "shop")), True),
+        (role(kind=kinds.CLUSTER_ROLE, marked=keys.owned_by(V1, "elsewhere")), False),
         (role(marked={"operators.coreos.com/widget.shop": ""}), False),
         (role(name=V1), False),
     ],
 )
 def test_only_what_olm_made_for_the_operator_alone_is_owned(obj, is_owned):
-    assert removal.is_owned(obj, operator(csv(V1)), {V1}) is is_owned
+    assert ownership.is_owned(obj, operator(csv(V1)), {V1}) is is_owned
 
 
 def source(name, publisher=None, **metadata):
@@ -162,14 +166,14 @@ def source(name, publisher=None, **metadata):
     ],
 )
 def test_only_a_catalog_made_for_the_operator_is_its_own(obj, is_own):
-    assert removal.is_own_catalog(obj, operator(subscription())) is is_own
+    assert ownership.is_own_catalog(obj, operator(subscription())) is is_own
 
 
 def test_a_required_crd_is_never_owned_whatever_its_labels():
     needed = builders.crd("Gadget")
     needed["metadata"]["labels"] = {"operators.coreos.com/widget.shop": ""}
     installed = builders.csv(owns=[builders.crd()], requires=[needed])
-    found = removal.owned_crds(operator(installed), {V1}, [builders.crd(), needed])
+    found = ownership.owned_crds(operator(installed), {V1}, [builders.crd(), needed])
     assert found == [builders.crd()]
 
 
@@ -266,7 +270,7 @@ def test_a_finding_gets_the_file_and_line_of_its_manifest(tmp_path, id_, about, 
     crds = [builders.crd(), builders.crd("Gadget")]
     monitor = {"apiVersion": "m.test/v1", "kind": "ServiceMonitor", "metadata": {"name": "metrics"}}
     bundle = load_bundle(builders.write_bundle(tmp_path, builders.csv(owns=crds), *crds, monitor))
-    located = blame.locate(Finding(id_, "error", text, about), [bundle])
+    located = locate.locate(Finding(id_, "error", text, about), [bundle])
     if file:
         (path,) = tmp_path.glob(f"manifests/{file}.*")
         assert located.file == str(path)

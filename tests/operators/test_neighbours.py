@@ -4,14 +4,16 @@ import json
 
 import pytest
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.objects import name_of
-from olmkit.operators import listing, marks, neighbours, state
-from olmkit.operators.packages import Wish
-from olmkit.operators.subscribe import install_package, upgrade_package
+from olmkit.operators import marks
+from olmkit.operators.v0 import listing, state
+from olmkit.operators.v0.approval import neighbours
+from olmkit.operators.v0.packages import PackageQuery
+from olmkit.operators.v0.subscribe import install_package, upgrade_package
 from tests.operators.lab import ids
 
 MOVES, NEEDED = "plan-moves-neighbour", "pinned-operator-needed"
@@ -38,7 +40,7 @@ def decide(neighbour, *, requires=None, **options):
         old, pinned = f"{package}.v1.0.0", approval == "pinned"
         objects += [
             olm.CSV.new(
-                old, metadata={"annotations": {labels.PROPERTIES: properties(old, requires)}}
+                old, metadata={"annotations": {keys.PROPERTIES: properties(old, requires)}}
             ),
             olm.SUBSCRIPTION.new(
                 package,
@@ -127,10 +129,10 @@ async def test_a_pinned_operator_that_the_new_one_needs_stops_its_install(lab):
     user, gadget = lab.beside(), lab.crd("Gadget")
     newer = lab.bundle("1.1.0", replaces="1.0.0", crds=[lab.crd(), gadget])
     await lab.publish(lab.bundle("1.0.0"), newer, user.bundle("1.0.0", requires=[gadget]))
-    await lab.call(install_package, Wish(lab.package, version="1.0.0"))
+    await lab.call(install_package, PackageQuery(lab.package, version="1.0.0"))
     await lab.waiting_plan("1.1.0")
     with pytest.raises(OlmkitError) as refusal:
-        await user.call(install_package, Wish(user.package))
+        await user.call(install_package, PackageQuery(user.package))
     assert ids(refusal.value) == [NEEDED]
     assert (await lab.running(), await user.running()) == ({"1.0.0": "Succeeded"}, {})
 

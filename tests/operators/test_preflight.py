@@ -12,11 +12,13 @@ from olmkit.bundle.load import load_bundle
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import annotations_of, dig, name_of
-from olmkit.operators import preflight, state, subscriptions, unpacked
-from olmkit.operators.groups import InstallMode
-from olmkit.operators.packages import Wish
+from olmkit.operators import preflight
 from olmkit.operators.preflight import RefusedError
-from olmkit.operators.subscribe import install_package, upgrade_package
+from olmkit.operators.v0 import state, subscriptions
+from olmkit.operators.v0.approval import unpacked
+from olmkit.operators.v0.groups import InstallMode
+from olmkit.operators.v0.packages import PackageQuery
+from olmkit.operators.v0.subscribe import install_package, upgrade_package
 from tests import builders
 from tests.operators.lab import cluster_role, ids
 from tests.registry import needs_registry
@@ -156,7 +158,7 @@ async def test_a_refused_dependency_leaves_everything_as_it_was(lab):
     await lab.publish(base.bundle("3.0.0", kinds.CONFIG_MAP.new("settings")))
     needy = lab.bundle("1.1.0", requires=[base.crd()], replaces="1.0.0")
     empty = await lab.traces()
-    for attempt in (lab.run(needy), base.call(install_package, Wish(base.package))):
+    for attempt in (lab.run(needy), base.call(install_package, PackageQuery(base.package))):
         assert ids(await refusal(attempt))[0] == "object-already-exists"
         assert await lab.traces() == empty
 
@@ -194,7 +196,7 @@ async def test_a_change_of_channel_is_checked_from_the_bundle_image(lab, images)
     olmkit("catalog", "push", folder, index, "--base-image", images.opm, *images.flags)
     spec = {"sourceType": "grpc", "image": index}
     await lab.client.apply(olm.CATALOG_SOURCE.new("store", lab.namespace, spec=spec))
-    await lab.call(install_package, Wish(lab.package))
+    await lab.call(install_package, PackageQuery(lab.package))
     await lab.operand(color="red")
     before = (await lab.operator()).subscription["spec"]
     assert (before["channel"], before["installPlanApproval"]) == ("stable", "Automatic")

@@ -4,8 +4,8 @@ import pytest
 
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
-from olmkit.operators.provenance import History
-from olmkit.operators.state import Operator
+from olmkit.operators.v0.cleanup.provenance import History
+from olmkit.operators.v0.state import Operator
 
 CSV = "widget.v1.0.0"
 SUBSCRIBED, PLANNED, STARTED, ENDED = 10, 20, 30, 40

@@ -7,13 +7,15 @@ import pytest
 from olmkit.api import kinds as olm
 from olmkit.bundle.load import load_bundle
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.render import render_bundle
+from olmkit.catalog.render.blobs import render_bundle
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, readiness
 from olmkit.objects import annotations_of, dig, name_of
-from olmkit.operators import install, marks, serving, state
-from olmkit.operators.catalog_pod import PodOptions
-from olmkit.operators.groups import InstallMode
+from olmkit.operators import marks
+from olmkit.operators.publish import serving
+from olmkit.operators.publish.catalog_pod import PodOptions
+from olmkit.operators.v0 import install, state
+from olmkit.operators.v0.groups import InstallMode
 from tests.builders import write_bundle
 from tests.operators.lab import bulky_schema, cluster_role, ids
 from tests.registry import needs_registry
@@ -286,9 +288,9 @@ async def test_a_whole_catalog_brings_dependencies_and_upgrades_along_its_edges(
         blobs.append({"schema": "olm.channel", "name": "a", "package": package, "entries": entries})
     catalog = Catalog.of(blobs)
 
-    await lab.call(install.install, install.Offer(catalog, first))
+    await lab.call(install.install, install.InstallSpec(catalog, first))
     assert await lab.running() == {"1.0.0": "Succeeded"}
-    await lab.call(install.install, install.Offer(catalog, last))
+    await lab.call(install.install, install.InstallSpec(catalog, last))
     assert await lab.running() == {"1.2.0": "Succeeded"}
     await lab.upgrade(lab.bundle("1.3.0", requires=[base.crd()], replaces="1.2.0"))
 

@@ -4,9 +4,9 @@ from olmkit.api import kinds as olm
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube import kinds
 from olmkit.objects import dig, name_of
-from olmkit.operators import listing, state
-from olmkit.operators.packages import Wish
-from olmkit.operators.subscribe import install_package, upgrade_package
+from olmkit.operators.v0 import listing, state
+from olmkit.operators.v0.packages import PackageQuery
+from olmkit.operators.v0.subscribe import install_package, upgrade_package
 from tests.operators.lab import ids
 
 
@@ -48,13 +48,13 @@ async def test_an_install_takes_the_head_and_a_fitting_group(lab):
     await lab.publish(
         lab.bundle("1.0.0"), lab.bundle("2.0.0", replaces="1.0.0", modes=["OwnNamespace"])
     )
-    assert (await lab.call(install_package, Wish(lab.package))).version == "2.0.0"
+    assert (await lab.call(install_package, PackageQuery(lab.package))).version == "2.0.0"
     group = await lab.get(olm.OPERATOR_GROUP, "olmkit")
     assert dig(group, "spec", "targetNamespaces") == [lab.namespace]
     assert not state.is_manual((await lab.operator()).subscription)
-    assert not (await lab.call(install_package, Wish(lab.package))).changed
+    assert not (await lab.call(install_package, PackageQuery(lab.package))).changed
     with pytest.raises(OlmkitError) as refusal:
-        await lab.call(install_package, Wish(lab.package, version="1.0.0"))
+        await lab.call(install_package, PackageQuery(lab.package, version="1.0.0"))
     assert ids(refusal.value) == ["operator-already-installed"]
     (offered,) = (
         it for it in lab.cli("list", "--available")["packages"] if it["package"] == lab.package
@@ -67,7 +67,9 @@ async def test_an_install_from_a_global_catalog_creates_its_namespace(lab):
     await lab.beside(namespace="olm").publish(lab.bundle("1.0.0"), catalog=lab.package)
     home = lab.beside(namespace=f"{lab.namespace}-home")
     try:
-        assert (await home.call(install_package, Wish(lab.package))).catalog == f"olm/{lab.package}"
+        assert (
+            await home.call(install_package, PackageQuery(lab.package))
+        ).catalog == f"olm/{lab.package}"
         await home.cleanup(delete_crds=True)
         assert await lab.client.get(olm.CATALOG_SOURCE, lab.package, "olm")
     finally:
@@ -86,31 +88,31 @@ async def test_a_head_that_no_edge_leads_to_is_named(lab):
 
 async def test_a_wish_that_cannot_be_granted_changes_nothing(lab):
     await lab.publish(lab.bundle("1.0.0"))
-    for wish, hint in [
-        (Wish(lab.package + "x"), f"did you mean {lab.package}"),
-        (Wish(lab.package, channel="beta"), "it has stable"),
-        (Wish(lab.package, version="2.0.0"), "it has 1.0.0"),
+    for query, hint in [
+        (PackageQuery(lab.package + "x"), f"did you mean {lab.package}"),
+        (PackageQuery(lab.package, channel="beta"), "it has stable"),
+        (PackageQuery(lab.package, version="2.0.0"), "it has 1.0.0"),
     ]:
         with pytest.raises(OlmkitError, match=hint) as refusal:
-            await lab.call(install_package, wish)
+            await lab.call(install_package, query)
         assert ids(refusal.value) == ["subscription-target-missing"]
     await lab.publish(lab.bundle("1.0.0"), catalog="second")
     with pytest.raises(OlmkitError, match="has no version"):
-        await lab.call(install_package, Wish(lab.package, "second", version="9.0.0"))
+        await lab.call(install_package, PackageQuery(lab.package, "second", version="9.0.0"))
     with pytest.raises(InputError, match="--catalog"):
-        await lab.call(install_package, Wish(lab.package))
+        await lab.call(install_package, PackageQuery(lab.package))
     assert await lab.names(olm.SUBSCRIPTION) == await lab.names(olm.OPERATOR_GROUP) == []
 
 
 async def test_a_pin_warns_its_neighbours_and_survives_their_plans(lab):
     first, later = lab.beside(), lab.beside()
     await lab.publish(*chain(lab, "1.0.0", "1.1.0"), first.bundle("2.0.0"), later.bundle("3.0.0"))
-    await first.call(install_package, Wish(first.package))
-    pinned = await lab.call(install_package, Wish(lab.package, version="1.0.0"))
+    await first.call(install_package, PackageQuery(first.package))
+    pinned = await lab.call(install_package, PackageQuery(lab.package, version="1.0.0"))
     assert ids(pinned) == ["namespace-made-manual"]
     await lab.waiting_plan("1.1.0")
 
-    assert ids(await later.call(install_package, Wish(later.package))) == [
+    assert ids(await later.call(install_package, PackageQuery(later.package))) == [
         "pinned-operator-held-back"
     ]
     assert await later.running() == {"3.0.0": "Succeeded"}
@@ -122,7 +124,7 @@ async def test_a_pin_warns_its_neighbours_and_survives_their_plans(lab):
 async def test_a_failed_plan_is_retried(lab):
     strict = lab.crd(schema={"type": "object", "properties": {"size": {"type": "string"}}})
     await lab.publish(lab.bundle("1.0.0"), lab.bundle("1.1.0", crds=[strict], replaces="1.0.0"))
-    await lab.call(install_package, Wish(lab.package, version="1.0.0"))
+    await lab.call(install_package, PackageQuery(lab.package, version="1.0.0"))
     widget = await lab.operand(size=9)
     await lab.waiting_plan("1.1.0")
     assert ids(lab.cli("approve", lab.package, expect=1))[0] == "crd-upgrade-unsafe"
@@ -146,7 +148,7 @@ async def test_a_failed_plan_is_retried(lab):
 async def test_a_version_that_olm_would_jump_over_is_refused(lab):
     jump = lab.bundle("2.0.0", replaces="1.1.0", skip_range="<2.0.0")
     await lab.publish(*chain(lab, "1.0.0", "1.1.0"), jump)
-    await lab.call(install_package, Wish(lab.package, version="1.0.0"))
+    await lab.call(install_package, PackageQuery(lab.package, version="1.0.0"))
     with pytest.raises(OlmkitError) as refusal:
         await lab.call(upgrade_package, lab.package, to="1.1.0")
     assert ids(refusal.value) == ["no-upgrade-edge"]

@@ -8,10 +8,10 @@ import pytest
 
 from olmkit import cache
 from olmkit.api import kinds as olm
-from olmkit.api.crd_upgrade import served_kinds
+from olmkit.api.crd.upgrade import served_kinds
 from olmkit.kube import kinds
 from olmkit.objects import labels_of, name_of
-from olmkit.pipeline.lock import cluster_lock
+from olmkit.testing.targets.lock import cluster_lock
 from tests.builders import crd, csv, write_bundle
 from tests.support import EXAMPLE
 

@@ -4,9 +4,9 @@ import itertools
 import random
 
 from olmkit.api.kinds import SUBSCRIPTION
-from olmkit.resolver.resolve import resolve
-from olmkit.resolver.solver import AtMostOne, Forbids, Requires, solve
-from olmkit.resolver.sources import Entry, Source
+from olmkit.resolver.v0.resolve import resolve
+from olmkit.resolver.v0.solver import AtMostOne, Forbids, Requires, solve
+from olmkit.resolver.v0.sources import Entry, Source
 from olmkit.semver import Version
 
 PACKAGES, MAJORS, KINDS = "abcd", (3, 2, 1), "XY"

@@ -2,7 +2,7 @@ import pytest
 
 from olmkit.api.kinds import CSV
 from olmkit.catalog.model import Catalog
-from olmkit.resolver.offline import resolve_objects, subscription_to
+from olmkit.resolver.v0.offline import resolve_objects, subscription_to
 from tests.builders import catalog_blobs
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from olmkit.catalog.model import Catalog
-from olmkit.resolver.offline import resolve_objects
+from olmkit.resolver.v0.offline import resolve_objects
 from tests.support import needs_shared, oracle
 
 

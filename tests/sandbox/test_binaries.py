@@ -16,8 +16,8 @@ from aiohttp import web
 
 from olmkit import events, sandbox
 from olmkit.errors import InputError, OlmkitError
-from olmkit.sandbox.binaries import find
-from olmkit.sandbox.releases import ETCD, KUBERNETES
+from olmkit.sandbox.binaries.lookup import find
+from olmkit.sandbox.binaries.releases import ETCD, KUBERNETES
 
 OFFERED = {
     KUBERNETES: ["1.16.9", "1.17.5", "1.30.2", "1.30.10", "1.34.1", "1.35.0rc1"],

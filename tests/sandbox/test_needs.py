@@ -1,7 +1,7 @@
 import pytest
 
 from olmkit.kube import kinds
-from olmkit.sandbox.needs import Need, judge, needs
+from olmkit.sandbox.node.needs import Need, judge, needs
 from tests.sandbox.helpers import pod_spec
 
 

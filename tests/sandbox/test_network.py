@@ -11,7 +11,7 @@ from olmkit.engine import pki
 from olmkit.kube import kinds
 from olmkit.kube.errors import ApiError
 from olmkit.objects import Kind
-from olmkit.sandbox.network import LOCAL_PORT
+from olmkit.sandbox.network.routing import LOCAL_PORT
 from tests.sandbox.helpers import add_service, gone, ready, workload
 
 AUTHORITY = pki.KeyPair.authority("operator")
@@ -55,7 +55,7 @@ async def add_webhook(client, namespace):
 async def verdict(client, namespace):
     quota = Kind("v1", "ResourceQuota", "resourcequotas").new("probe", namespace)
     try:
-        await client.using(patience=0).create(quota, dry_run=True)
+        await client.using(retry_timeout=0).create(quota, dry_run=True)
     except ApiError as error:
         return str(error)
     return "allowed"

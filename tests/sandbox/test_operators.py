@@ -4,8 +4,8 @@ from olmkit.bundle.load import load_bundle
 from olmkit.diagnosis.wait import Deadline
 from olmkit.kube import kinds
 from olmkit.objects import Kind
-from olmkit.operators.groups import InstallMode
-from olmkit.operators.run import run_bundle
+from olmkit.operators.v0.groups import InstallMode
+from olmkit.operators.v0.run import run_bundle
 from tests.builders import crd, csv, write_bundle
 from tests.sandbox.helpers import gone
 

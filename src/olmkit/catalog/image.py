@@ -9,8 +9,9 @@ from pathlib import Path
 from olmkit import tasks
 from olmkit.bundle import model
 from olmkit.bundle.image import unpack_bundle
-from olmkit.catalog import schemas, write
+from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog
+from olmkit.catalog.render import write
 from olmkit.errors import InputError
 from olmkit.oci import image as images
 from olmkit.oci.options import RegistryOptions

@@ -75,7 +75,9 @@ class _Root(click.Group):
         if cmd_name not in _TARGETS:
             return None
         module, _, attribute = _TARGETS[cmd_name][0].partition(":")
-        command: click.Command = getattr(importlib.import_module(f"olmkit.cli.{module}"), attribute)
+        command: click.Command = getattr(
+            importlib.import_module(f"olmkit.cli.commands.{module}"), attribute
+        )
         _add_verbose(command)
         return command
 
@@ -105,7 +107,7 @@ class _Root(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(141)
         except Exception as error:
-            from olmkit.cli.failure import report_failure
+            from olmkit.cli.printers.failure import report_failure
 
             ctx.exit(report_failure(error, ctx))
 

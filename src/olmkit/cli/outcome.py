@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from olmkit.cli import output, progress
+from olmkit.cli.printers import output, progress
 from olmkit.errors import InputError
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
-    from olmkit.operators.groups import InstallMode
     from olmkit.operators.outcome import Outcome
+    from olmkit.operators.v0.groups import InstallMode
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class GoFlags(click.Command):
 def _parse_mode(_: click.Context, __: click.Parameter, text: str | None) -> "InstallMode | None":
     if not text:
         return None
-    from olmkit.operators.groups import InstallMode
+    from olmkit.operators.v0.groups import InstallMode
 
     try:
         return InstallMode.parse(text)

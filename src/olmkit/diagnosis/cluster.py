@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import pairwise
 
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.catalog import configmaps
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.snapshot import Snapshot
+from olmkit.diagnosis.snapshot.model import Snapshot
 from olmkit.kube import kinds
 from olmkit.objects import (
     Object,
@@ -35,7 +35,7 @@ CHAIN = (olm.SUBSCRIPTION, olm.INSTALL_PLAN, olm.CSV, olm.OPERATOR_GROUP, olm.CA
 """The kinds through which OLM installs an operator."""
 CATALOG_PACKAGE = "olmkit.package"
 """The label by which a catalog that olmkit serves names the package that it is for."""
-_CATALOG_LABELS = (labels.CATALOG_SOURCE, configmaps.SOURCE)
+_CATALOG_LABELS = (keys.CATALOG_SOURCE, configmaps.SOURCE)
 
 
 class Cluster:
@@ -48,7 +48,7 @@ class Cluster:
     @cached_property
     def is_builtin(self) -> bool:
         """Whether olmkit's engine is the OLM here. It has no pods and no packageserver."""
-        return labels.ENGINE in annotations_of(self.snapshot.get(olm.OLM_CONFIG, "cluster") or {})
+        return keys.ENGINE in annotations_of(self.snapshot.get(olm.OLM_CONFIG, "cluster") or {})
 
     @cached_property
     def olm_namespace(self) -> str:
@@ -141,7 +141,7 @@ class Cluster:
         """The operators that a stuck CSV holds up: its own, and those that wait for it."""
         namespace, install = namespace_of(csv), self.install_of(csv)
         provided = set(csvs.apis(csv, "owned"))
-        origin = annotations_of(install.subscription if install else {}).get(labels.GENERATED_BY)
+        origin = annotations_of(install.subscription if install else {}).get(keys.GENERATED_BY)
         together = planned(self.snapshot.get(olm.INSTALL_PLAN, origin or "", namespace) or {})
         mention = re.compile(rf"/{re.escape(name_of(csv))}(?![\w.-])")
 
@@ -159,7 +159,7 @@ class Cluster:
     def is_shared(self, namespace: str) -> bool:
         """Whether more than one operator or application runs there. OLM counts as one."""
         owners = {
-            labels_of(obj).get(labels.OWNER, name_of(obj)).partition(".")[0]
+            labels_of(obj).get(keys.OWNER, name_of(obj)).partition(".")[0]
             for obj in self.live(self.snapshot.all(kinds.DEPLOYMENT, namespace))
             if configmaps.SOURCE not in labels_of(obj)
         }
@@ -277,9 +277,9 @@ def planned(plan: Object) -> list[str]:
 def _package_of(csv: Object) -> str:
     """The package of a CSV that has no Subscription to say so."""
     suffix = f".{namespace_of(csv)}"
-    for label in labels.components_of(csv):
+    for label in keys.components_of(csv):
         if label.endswith(suffix):
-            return label.removeprefix(labels.COMPONENT_PREFIX).removesuffix(suffix)
+            return label.removeprefix(keys.COMPONENT_PREFIX).removesuffix(suffix)
     return name_of(csv).partition(".")[0]
 
 
@@ -297,4 +297,4 @@ def _of(pod: Object, workload: Object) -> bool:
 
 def _is_operand(obj: Object) -> bool:
     """Whether an operator's object merely shares a name with one of OLM's."""
-    return labels_of(obj).get(labels.OWNER, PACKAGE_SERVER) != PACKAGE_SERVER
+    return labels_of(obj).get(keys.OWNER, PACKAGE_SERVER) != PACKAGE_SERVER

@@ -11,7 +11,7 @@ from olmkit.diagnosis.cause import Cause, listing
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.rules import RULES
 from olmkit.diagnosis.scope import CLUSTER, Scope
-from olmkit.diagnosis.snapshot import Snapshot
+from olmkit.diagnosis.snapshot.model import Snapshot
 from olmkit.diagnosis.tree import Node, state_of, trees
 from olmkit.findings import Finding, by_severity, fails, has_errors, ignoring
 from olmkit.objects import Object, ref

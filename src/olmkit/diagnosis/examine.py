@@ -1,8 +1,8 @@
 """Diagnosing a live cluster."""
 
-from olmkit.diagnosis.collect import collect
 from olmkit.diagnosis.diagnose import Report, diagnose
 from olmkit.diagnosis.scope import CLUSTER, Scope
+from olmkit.diagnosis.snapshot.collect import collect
 from olmkit.kube.client import Client
 
 

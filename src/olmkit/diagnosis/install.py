@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.diagnosis.scope import Scope
 from olmkit.objects import Object, annotations_of, condition, dig, name_of, namespace_of
 
@@ -49,7 +49,7 @@ class Install:
     @property
     def is_held_by_pin(self) -> bool:
         """Whether the user pinned it to the installed version, and a newer one waits."""
-        is_pinned = self.is_manual and labels.PINNED in annotations_of(self.subscription)
+        is_pinned = self.is_manual and keys.PINNED in annotations_of(self.subscription)
         return is_pinned and self.status("installedCSV") not in ("", self.status("currentCSV"))
 
     @property

@@ -13,10 +13,10 @@ from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps, graph
 from olmkit.catalog.model import Catalog, CatalogBundle, CatalogPackage, Channel
 from olmkit.diagnosis.cluster import Cluster
-from olmkit.diagnosis.fields import trimmed
 from olmkit.diagnosis.install import Install
-from olmkit.diagnosis.reader import Reader
 from olmkit.diagnosis.rules import upgrades
+from olmkit.diagnosis.snapshot.fields import trimmed
+from olmkit.diagnosis.snapshot.reader import Reader
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, portforward
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
@@ -77,7 +77,7 @@ async def _read_edges(reader: Reader, cluster: Cluster) -> None:
 
 
 async def _read_served(reader: Reader, source: Object, packages: set[str]) -> None:
-    from olmkit.grpc.client import fetch_catalog
+    from olmkit.registry_api.client import fetch_catalog
 
     address = dig(source, "status", "connectionState", "address", default="")
     # Without this, the rules reason from what packageserver said.

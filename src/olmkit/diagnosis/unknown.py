@@ -8,7 +8,7 @@ from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import Cause, listing
 from olmkit.diagnosis.cluster import CHAIN, PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.snapshot import EVERYWHERE, Snapshot
+from olmkit.diagnosis.snapshot.model import EVERYWHERE, Snapshot
 from olmkit.findings import Finding
 from olmkit.findings.remedy import Comment, command
 from olmkit.kube import kinds

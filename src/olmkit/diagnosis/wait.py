@@ -152,8 +152,8 @@ class _Lookout:
     async def _look(self) -> None:
         # The rules load only now, so a wait that ends in time never pays for them.
         from olmkit.diagnosis.cluster import Cluster
-        from olmkit.diagnosis.collect import collect
         from olmkit.diagnosis.diagnose import as_finding, root_causes
+        from olmkit.diagnosis.snapshot.collect import collect
 
         began = monotonic()
         cluster = Cluster(await collect(self._client, self._scope, thorough=False), self._scope)

@@ -1,6 +1,6 @@
 """The Lease that keeps two engines from serving one cluster."""
 
-from olmkit.engine.setup import GLOBAL_NAMESPACE
+from olmkit.engine.v0.setup import GLOBAL_NAMESPACE
 from olmkit.kube import lease
 from olmkit.kube.client import Client
 

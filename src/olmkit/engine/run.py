@@ -8,23 +8,23 @@ from math import inf
 
 from olmkit import events, http, tasks
 from olmkit.api import kinds as olm
-from olmkit.engine import components, marks
-from olmkit.engine.catalogs.controller import CATALOGS
-from olmkit.engine.catalogs.library import Library
-from olmkit.engine.catalogs.reading import Reader
-from olmkit.engine.controller import Engine
-from olmkit.engine.csvs import api_roles, conditions, reach
-from olmkit.engine.csvs.controller import PHASES
-from olmkit.engine.groups import controllers as groups
-from olmkit.engine.plans.controller import PLANS
 from olmkit.engine.runtime.cache import Cache
 from olmkit.engine.runtime.queue import Queue
 from olmkit.engine.runtime.writer import Writer
-from olmkit.engine.subscriptions.controller import SUBSCRIPTIONS
+from olmkit.engine.v0 import components, marks
+from olmkit.engine.v0.catalogs.controller import CATALOGS
+from olmkit.engine.v0.catalogs.library import Library
+from olmkit.engine.v0.catalogs.reading import Reader
+from olmkit.engine.v0.controller import Engine
+from olmkit.engine.v0.csvs import api_roles, conditions, copied_csvs
+from olmkit.engine.v0.csvs.controller import PHASES
+from olmkit.engine.v0.groups import controllers as groups
+from olmkit.engine.v0.plans.controller import PLANS
+from olmkit.engine.v0.subscriptions.controller import SUBSCRIPTIONS
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ClusterError
-from olmkit.kube.watch import Mirror, Selection
+from olmkit.kube.watch import Reflector, Selection
 from olmkit.objects import Object
 from olmkit.oci.options import RegistryOptions
 
@@ -38,8 +38,8 @@ _CONTROLLERS = (
     PLANS,
     PHASES,
     conditions.CONDITIONS,
-    reach.REACH,
-    reach.CONFIG,
+    copied_csvs.REACH,
+    copied_csvs.CONFIG,
     api_roles.API_ROLES,
     components.ADOPTION,
     components.OPERATORS,
@@ -90,7 +90,7 @@ async def running(
     async with AsyncExitStack() as stack:
         background: list[asyncio.Task[None]] = []
         stack.push_async_callback(_stop, background)
-        mirrors = [Mirror(client, selection, cache.observe) for selection in _WATCHED]
+        mirrors = [Reflector(client, selection, cache.observe) for selection in _WATCHED]
         background += (asyncio.create_task(_follow(mirror)) for mirror in mirrors)
         await tasks.gather(*map(_listed, mirrors, background), limit=len(mirrors))
         for controller, queue in zip(_CONTROLLERS, queues, strict=True):
@@ -102,14 +102,14 @@ async def running(
 
 async def _serve_packages(engine: Engine) -> None:
     try:
-        from olmkit.engine.packages.server import serve  # only a sandbox needs a web server
+        from olmkit.engine.packageserver.server import serve  # only a sandbox needs a web server
 
         await serve(engine)
     except Exception as error:  # installs work without it
         events.note(f"packagemanifests are not served: {error}")
 
 
-async def _follow(mirror: Mirror) -> None:
+async def _follow(mirror: Reflector) -> None:
     """Once it has listed, a watch outlasts any outage of the API server."""
     backoff = http.Backoff(inf, longest=10)
     while True:
@@ -124,7 +124,7 @@ async def _follow(mirror: Mirror) -> None:
             await backoff.pause()
 
 
-async def _listed(mirror: Mirror, following: asyncio.Task[None]) -> None:
+async def _listed(mirror: Reflector, following: asyncio.Task[None]) -> None:
     following.add_done_callback(lambda _: mirror.synced.set())
     await mirror.synced.wait()
     if following.done():

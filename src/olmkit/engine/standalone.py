@@ -6,7 +6,7 @@ from olmkit import events, tasks
 from olmkit.api import kinds as olm
 from olmkit.engine.lease import Lease
 from olmkit.engine.run import running
-from olmkit.engine.setup import GLOBAL_NAMESPACE, install_api
+from olmkit.engine.v0.setup import GLOBAL_NAMESPACE, install_api
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import command

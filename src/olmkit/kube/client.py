@@ -29,14 +29,16 @@ _METADATA = "application/json;as={};g=meta.k8s.io;v=v1,application/json"
 class Client:
     """A connection to one cluster; use it with `async with`.
 
-    Throttling, server faults and dropped connections are retried for `patience` seconds. A
+    Throttling, server faults and dropped connections are retried for `retry_timeout` seconds. A
     namespace of None means all of them in `list`, and the context's everywhere else.
     """
 
-    def __init__(self, config: Config, *, manager: str = "olmkit", patience: float = 20) -> None:
+    def __init__(
+        self, config: Config, *, manager: str = "olmkit", retry_timeout: float = 20
+    ) -> None:
         self.config = config
         self.manager = manager
-        self.patience = patience
+        self.retry_timeout = retry_timeout
         self.transport = Transport(config)
         self._kinds = {(k.api_version, k.name): k for k in kinds.BUILT_IN}
 
@@ -50,11 +52,11 @@ class Client:
     def namespace(self) -> str:
         return self.config.namespace
 
-    def using(self, *, manager: str | None = None, patience: float | None = None) -> Self:
-        """A view of this connection with another field manager or patience."""
+    def using(self, *, manager: str | None = None, retry_timeout: float | None = None) -> Self:
+        """A view of this connection with another field manager or retry timeout."""
         view = copy.copy(self)
         view.manager = manager or self.manager
-        view.patience = self.patience if patience is None else patience
+        view.retry_timeout = self.retry_timeout if retry_timeout is None else retry_timeout
         return view
 
     async def request(
@@ -70,7 +72,7 @@ class Client:
         content = await self.transport.send(
             method,
             path,
-            patience=self.patience,
+            retry_timeout=self.retry_timeout,
             query=query,
             body=body,
             content_type=content_type,
@@ -85,7 +87,7 @@ class Client:
     async def text(self, path: str, *, query: Query | None = None) -> str:
         """A plain answer, such as a log or a health check."""
         content = await self.transport.send(
-            "GET", path, patience=self.patience, query=query, accept="*/*"
+            "GET", path, retry_timeout=self.retry_timeout, query=query, accept="*/*"
         )
         return content.decode(errors="replace")
 
@@ -126,7 +128,7 @@ class Client:
 
     async def once_served(self, request: Callable[[], Awaitable[T]]) -> T:
         """Make a request for a kind whose CRD is new. Discovery has no watch, so it retries."""
-        backoff = http.Backoff(self.patience, longest=0.25)
+        backoff = http.Backoff(self.retry_timeout, longest=0.25)
         while True:
             try:
                 return await request()
@@ -218,7 +220,7 @@ class Client:
     async def put(self, obj: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
         """Create an object or replace it whole. Unlike `apply`, it tolerates unknown fields."""
         kind = await self.kind_of(obj)
-        backoff = http.Backoff(max(self.patience, 1))
+        backoff = http.Backoff(max(self.retry_timeout, 1))
         while True:
             live = await self.get(kind, name_of(obj), namespace_of(obj), metadata_only=True)
             try:

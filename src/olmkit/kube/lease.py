@@ -33,7 +33,7 @@ class Lease:
         """`conflict` says what it means that another process holds it."""
         self.purpose = ""
         """What others are told of this holder, from the next write on."""
-        self._client = client.using(patience=seconds / 3)
+        self._client = client.using(retry_timeout=seconds / 3)
         self._address = kinds.LEASE, name, namespace
         self._conflict = conflict
         self._seconds = seconds

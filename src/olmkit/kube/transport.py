@@ -21,7 +21,7 @@ JSON = "application/json"
 APPLY = "application/apply-patch+yaml"
 Query = Mapping[str, str | int | list[str] | None]
 
-_FIRST_CONTACT_PATIENCE = 1.0
+_FIRST_CONTACT_RETRY_SECONDS = 1.0
 _NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 # Server-side apply reports an object that does not fit its schema as a 500, and an admission
 # webhook may give its denial that status too, as kopf's do.
@@ -59,26 +59,26 @@ class Transport:
         method: str,
         path: str,
         *,
-        patience: float,
+        retry_timeout: float,
         query: Query | None = None,
         body: Any = None,
         content_type: str = JSON,
         accept: str = JSON,
     ) -> bytes:
-        """The body of a successful answer. Passing faults are retried for `patience` seconds."""
+        """The body of a successful answer. Transient faults are retried until `retry_timeout`."""
         data = None if body is None else _encode(body, content_type)
         # If the answer to this is lost, a second try could make a second object.
         repeatable = method != "POST" or not dig(body, "metadata", "generateName")
         headers = {"Accept": accept, "Content-Type": content_type}
-        backoff = http.Backoff(patience)
-        first_contact = http.Backoff(min(patience, _FIRST_CONTACT_PATIENCE))
+        backoff = http.Backoff(retry_timeout)
+        first_contact = http.Backoff(min(retry_timeout, _FIRST_CONTACT_RETRY_SECONDS))
         while True:
             try:
                 attempt = self.open(method, path, query=query, data=data, headers=headers)
                 async with attempt as reply:
                     return await reply.read()
             except errors.UnreachableError as error:
-                if not is_passing(error) or not repeatable:
+                if not is_transient(error) or not repeatable:
                     raise
                 self.last_error = error
                 # A server that was never there is a wrong address more often than a restart.
@@ -86,7 +86,7 @@ class Transport:
                 if not await (first_contact if absent else backoff).pause():
                     raise
             except errors.ApiError as error:
-                if not is_passing(error) or not (repeatable or error.status == 429):
+                if not is_transient(error) or not (repeatable or error.status == 429):
                     raise
                 self.last_error = error
                 if not await backoff.pause(retry_after(error)):
@@ -199,7 +199,7 @@ def _encode(body: Any, content_type: str) -> bytes:
     return data
 
 
-def is_passing(error: errors.ClusterError) -> bool:
+def is_transient(error: errors.ClusterError) -> bool:
     """Whether the same request may well succeed later."""
     if not isinstance(error, errors.ApiError):
         if isinstance(cause := error.__cause__, aiohttp.ClientResponseError):

@@ -12,7 +12,7 @@ import msgspec
 from olmkit import http
 from olmkit.kube.client import Client, Labels, accepting, collection, selecting, typed
 from olmkit.kube.errors import ApiError, NotServedError, UnreachableError
-from olmkit.kube.transport import is_passing, retry_after
+from olmkit.kube.transport import is_transient, retry_after
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of
 
 OnChange = Callable[[Object | None, Object | None], None]
@@ -44,7 +44,7 @@ class Selection:
         return cls(kind, namespace, fields=f"metadata.name={escaped}", metadata_only=metadata_only)
 
 
-class Mirror:
+class Reflector:
     """A selection's objects. They are shared: copy one before changing it.
 
     It lists, then watches; resumes a broken watch where it stopped; and lists again when the
@@ -109,7 +109,7 @@ class Mirror:
 
     async def _follow(self) -> None:
         """Watch until only a new list can say what happened."""
-        backoff = http.Backoff(self._client.patience)
+        backoff = http.Backoff(self._client.retry_timeout)
         while True:
             wait, self._opened = None, inf
             try:
@@ -119,11 +119,11 @@ class Mirror:
             except ApiError as error:
                 if error.status == 410:
                     return
-                if not is_passing(error):
+                if not is_transient(error):
                     raise
                 wait = retry_after(error)
             if monotonic() - self._opened > _SETTLED_SECONDS:
-                backoff = http.Backoff(self._client.patience)
+                backoff = http.Backoff(self._client.retry_timeout)
             elif not await backoff.pause(wait):
                 return  # the list will fail with the reason, or find the server well again
 
@@ -169,13 +169,13 @@ class View:
     def __init__(self, client: Client, on_change: OnChange | None) -> None:
         self._client = client
         self._on_change = on_change
-        self._mirrors: dict[Mirror, asyncio.Task[None]] = {}
+        self._mirrors: dict[Reflector, asyncio.Task[None]] = {}
         self._changed = asyncio.Event()
         self._failure: BaseException | None = None
 
     async def add(self, *selections: Selection) -> None:
         """Watch these too. It returns once they have been listed."""
-        mirrors = [Mirror(self._client, selection, self._notice) for selection in selections]
+        mirrors = [Reflector(self._client, selection, self._notice) for selection in selections]
         for mirror in mirrors:
             self._mirrors[mirror] = asyncio.create_task(self._run(mirror))
         for mirror in mirrors:
@@ -208,10 +208,10 @@ class View:
             task.cancel()
         await asyncio.gather(*self._mirrors.values(), return_exceptions=True)
 
-    def _of(self, kind: Kind | None) -> Iterator[Mirror]:
+    def _of(self, kind: Kind | None) -> Iterator[Reflector]:
         return (mirror for mirror in self._mirrors if kind in (None, mirror.selection.kind))
 
-    async def _run(self, mirror: Mirror) -> None:
+    async def _run(self, mirror: Reflector) -> None:
         try:
             await mirror.run()
         except Exception as error:

@@ -21,7 +21,7 @@ from olmkit.oci.reference import DOCKER_HUB, Reference
 
 T = TypeVar("T")
 
-_PATIENCE = 5
+_RETRY_SECONDS = 5
 _CERTIFICATE_FOLDERS = (
     "~/.config/containers/certs.d",
     "/etc/containers/certs.d",
@@ -67,7 +67,7 @@ class Transport:
         exist yet may refuse a token that is only for pulling.
         """
         home = self.url(reference, "").origin()
-        backoff, challenged = http.Backoff(_PATIENCE), False
+        backoff, challenged = http.Backoff(_RETRY_SECONDS), False
         while True:
             async with AsyncExitStack() as stack:
                 sent = dict(headers or {})
@@ -112,8 +112,8 @@ class Transport:
                 try:
                     return await read(reply)
                 except http.DROPPED:
-                    # The patience starts at the first break, which may come late in a large layer.
-                    backoff = backoff or http.Backoff(_PATIENCE)
+                    # Retries are timed from the first break, which may come late in a large layer.
+                    backoff = backoff or http.Backoff(_RETRY_SECONDS)
                     if not await backoff.pause():
                         raise
 

@@ -6,15 +6,16 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal
 
-from olmkit.api import csv, labels
+from olmkit.api import csv, keys
 from olmkit.api import kinds as olm
-from olmkit.diagnosis.snapshot import has_lapsed
+from olmkit.diagnosis.snapshot.model import has_lapsed
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Kind, Object, annotations_of, dig, labels_of, name_of
-from olmkit.olm import inventory, ownership
-from olmkit.olm.inventory import DIGEST, Item
+from olmkit.olm import ownership
 from olmkit.olm.record import Record
-from olmkit.olm.release import version_of
+from olmkit.olm.release import inventory
+from olmkit.olm.release.inventory import DIGEST, Item
+from olmkit.olm.release.manifests import version_of
 from olmkit.semver import Version
 
 State = Literal["absent", "partial", "unhealthy", "healthy"]
@@ -84,7 +85,7 @@ class Installation:
             return "platform"
         marked = (labels_of(obj) | annotations_of(obj) for obj in self.found.values())
         has_pods = Item(kinds.DEPLOYMENT, inventory.OLM_OPERATOR, self.namespace) in self.found
-        if not has_pods and any(labels.ENGINE in marks for marks in marked):
+        if not has_pods and any(keys.ENGINE in marks for marks in marked):
             return "built-in"
         return "upstream"
 

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of
-from olmkit.olm.inventory import DIGEST
+from olmkit.olm.release.inventory import DIGEST
 
 # How far from OLM's own objects an installer creates its namespaces.
 _SECONDS_BEFORE = 10

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from olmkit.api import crd_upgrade
+from olmkit.api.crd import upgrade
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.ids import FindingId
@@ -11,9 +11,9 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Ref
 from olmkit.olm import permissions, record
+from olmkit.olm.install.plan import Change
 from olmkit.olm.installation import Installation
-from olmkit.olm.plan import Change
-from olmkit.olm.release import Release
+from olmkit.olm.release.manifests import Release
 from olmkit.semver import Version
 
 _AUTHENTICATION_READER = "extension-apiserver-authentication-reader"
@@ -106,7 +106,7 @@ def _needs(changes: Sequence[Change]) -> Iterator[permissions.Need]:
 def _unsafe_crds(changes: Sequence[Change]) -> Iterator[Finding]:
     for change in changes:
         if change.item.kind == kinds.CRD and change.live and change.wanted:
-            for version in crd_upgrade.dropped_versions(change.live, change.wanted):
+            for version in upgrade.dropped_versions(change.live, change.wanted):
                 yield Finding(
                     "crd-upgrade-unsafe",
                     "error",

@@ -11,9 +11,9 @@ from olmkit.findings import Finding, by_severity
 from olmkit.findings.remedy import command
 from olmkit.kube.client import Client
 from olmkit.olm import preflight, waits
-from olmkit.olm.default_catalog import check_default_catalog
+from olmkit.olm.install.default_catalog import check_default_catalog
 from olmkit.olm.installation import Installation, Part, Provider, State
-from olmkit.olm.source import parse_version
+from olmkit.olm.release.source import parse_version
 from olmkit.olm.survey import survey
 from olmkit.results import Result
 from olmkit.semver import Version

@@ -8,10 +8,11 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.objects import Object, namespace_of
-from olmkit.olm import inventory, record
+from olmkit.olm import record
 from olmkit.olm.installation import Installation
-from olmkit.olm.inventory import Item
 from olmkit.olm.permissions import denied
+from olmkit.olm.release import inventory
+from olmkit.olm.release.inventory import Item
 
 
 async def survey(client: Client, namespace: str | None = None) -> Installation:

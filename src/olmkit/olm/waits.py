@@ -14,7 +14,7 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Object, dig
-from olmkit.olm.inventory import Item
+from olmkit.olm.release.inventory import Item
 
 # A wait that runs out of time needs a little more to find out why.
 _DIAGNOSIS_SECONDS = 10
@@ -25,7 +25,7 @@ async def limited(client: Client, deadline: Deadline) -> AsyncIterator[Client]:
     """A client that retries until the deadline, in a block that cannot outlast it by much."""
     try:
         async with asyncio.timeout(deadline.remaining + _DIAGNOSIS_SECONDS):
-            yield client.using(patience=deadline.remaining)
+            yield client.using(retry_timeout=deadline.remaining)
     except TimeoutError:
         error = client.transport.last_error
         message = f"gave up after {format_duration(deadline.seconds)}: {error or 'no answer'}"

@@ -10,7 +10,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import NotFoundError, NotServedError
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of, ref
-from olmkit.operators.state import uid_of
+from olmkit.operators.v0.state import uid_of
 
 
 async def delete(client: Client, obj: Object) -> None:

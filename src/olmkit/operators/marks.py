@@ -1,6 +1,6 @@
 """The labels and annotations by which olmkit knows its own work on a cluster."""
 
-from olmkit.api import labels
+from olmkit.api import keys
 
 PACKAGE = "olmkit.package"
 """A label on what was made for one package: its Subscription, and its catalog's objects."""
@@ -14,7 +14,7 @@ DIGEST = "olmkit.bundle-digest"
 """A CSV's annotation: the content of the bundle that it came from."""
 ORIGIN = "olmkit.origin"
 """A Subscription's annotation: the `namespace/name` of the catalog that olmkit took it from."""
-PINNED = labels.PINNED
+PINNED = keys.PINNED
 """A Subscription's annotation: no plan of another operator may move this one."""
 LEFT_BY = "olmkit.left-by"
 """The prefix of a label on a CRD or a shared object that outlived its operator."""

@@ -8,7 +8,7 @@ from typing import Self
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.objects import Object, dig, name_of
-from olmkit.operators.state import Operator, catalog_of, newest, uid_of
+from olmkit.operators.v0.state import Operator, catalog_of, newest, uid_of
 from olmkit.results import Result
 
 

@@ -15,9 +15,9 @@ from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, by_severity, location
 from olmkit.kube.client import Client
 from olmkit.kube.config import load_config
-from olmkit.pipeline.lock import cluster_lock
 from olmkit.sandbox.background import in_thread
-from olmkit.sandbox.node import is_simulated
+from olmkit.sandbox.node.simulated import is_simulated
+from olmkit.testing.targets.lock import cluster_lock
 
 T = TypeVar("T")
 

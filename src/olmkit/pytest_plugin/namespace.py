@@ -13,8 +13,8 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.objects import Object
-from olmkit.operators.inputs import load_folder
 from olmkit.operators.outcome import Outcome
+from olmkit.operators.publish.inputs import load_folder
 from olmkit.pytest_plugin.cluster import Cluster, render
 from olmkit.pytest_plugin.tenancy import Target, Tenancy
 

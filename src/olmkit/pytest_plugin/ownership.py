@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Collection, Iterable
 from contextlib import suppress
 
 from olmkit import events, tasks
-from olmkit.api import labels
-from olmkit.api.crd_upgrade import served_kinds
+from olmkit.api import keys
+from olmkit.api.crd.upgrade import served_kinds
 from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.bundle.model import Bundle
 from olmkit.diagnosis.scope import Scope
@@ -17,11 +17,12 @@ from olmkit.findings.remedy import command
 from olmkit.kube.errors import ForbiddenError, NotFoundError
 from olmkit.kube.kinds import CRD, NAMESPACE
 from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, ref
-from olmkit.operators import deletion, preflight, state
-from olmkit.operators.cleanup import cleanup
-from olmkit.operators.removal import is_dependent
-from olmkit.operators.state import uid_of
-from olmkit.operators.survey import survey
+from olmkit.operators import deletion, preflight
+from olmkit.operators.v0 import state
+from olmkit.operators.v0.cleanup.discover import survey
+from olmkit.operators.v0.cleanup.ownership import is_dependent
+from olmkit.operators.v0.cleanup.remove import cleanup
+from olmkit.operators.v0.state import uid_of
 from olmkit.pytest_plugin.cluster import Cluster
 
 _SHOWN = 20
@@ -172,7 +173,7 @@ class Ownership:
         homes = {self._namespace, *(name_of(it) for it in self._made if NAMESPACE.matches(it))}
         home = name_of(obj) if NAMESPACE.matches(obj) else namespace_of(obj)
         made = set(map(uid_of, self._made))
-        is_for_our_operator = labels_of(obj).get(labels.OWNER_NAMESPACE) == self._namespace
+        is_for_our_operator = labels_of(obj).get(keys.OWNER_NAMESPACE) == self._namespace
         return (
             home in homes or uid_of(obj) in made or is_dependent(obj, made) or is_for_our_operator
         )

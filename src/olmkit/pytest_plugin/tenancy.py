@@ -9,7 +9,7 @@ from functools import partial
 from olmkit import sandbox, tasks
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
-from olmkit.api.crd_upgrade import schema_of
+from olmkit.api.crd.upgrade import schema_of
 from olmkit.bundle.model import Bundle
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.wait import Deadline, wait
@@ -19,11 +19,11 @@ from olmkit.kube import kinds, readiness
 from olmkit.kube.errors import ApiError, ForbiddenError
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of
-from olmkit.operators.groups import InstallMode
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.preflight import enforce
-from olmkit.operators.run import run_bundle, upgrade_bundle
-from olmkit.operators.state import uid_of
+from olmkit.operators.v0.groups import InstallMode
+from olmkit.operators.v0.run import run_bundle, upgrade_bundle
+from olmkit.operators.v0.state import uid_of
 from olmkit.pytest_plugin.cluster import Cluster
 from olmkit.pytest_plugin.ownership import Ownership
 
@@ -190,7 +190,7 @@ class Tenancy:
 
     async def _served(self, api_version: str) -> list[Kind]:
         with suppress(ApiError):  # one dead aggregated API must not hide the other kinds
-            return await self._client.using(patience=0).discover(api_version)
+            return await self._client.using(retry_timeout=0).discover(api_version)
         return []
 
 

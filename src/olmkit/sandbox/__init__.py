@@ -5,7 +5,7 @@ Importing this loads no HTTP client, so that the servers can boot while the rest
 
 from olmkit.sandbox.cluster import start
 from olmkit.sandbox.detached import down, up
-from olmkit.sandbox.inputs import missing_accounts, missing_inputs
+from olmkit.sandbox.node.pod_inputs import missing_accounts, missing_inputs
 from olmkit.sandbox.state import Sandbox, running
 
 __all__ = ["Sandbox", "down", "missing_accounts", "missing_inputs", "running", "start", "up"]

@@ -14,10 +14,10 @@ from olmkit import events
 from olmkit.kube.config import Config
 from olmkit.sandbox import state
 from olmkit.sandbox.background import alongside
-from olmkit.sandbox.binaries import find
-from olmkit.sandbox.plane import ControlPlane, Features, PortTakenError, free_port
+from olmkit.sandbox.binaries.lookup import find
+from olmkit.sandbox.binaries.releases import dotted
+from olmkit.sandbox.controlplane.servers import ControlPlane, Features, PortTakenError, free_port
 from olmkit.sandbox.processes import process_group
-from olmkit.sandbox.releases import dotted
 
 _PORT_TRIES = 5
 
@@ -55,9 +55,9 @@ async def start(
             config = await _boot(plane, box)
         await stack.enter_async_context(alongside(plane.watch()))
 
-        from olmkit.sandbox.residents import residents
+        from olmkit.sandbox.addons import run_addons
 
-        await stack.enter_async_context(residents(box, config, plane, proxy, eager=eager))
+        await stack.enter_async_context(run_addons(box, config, plane, proxy, eager=eager))
         yield box
 
 
@@ -69,8 +69,9 @@ async def _boot(plane: ControlPlane, box: state.Sandbox) -> Config:
         tries += 1
         config = await plane.start_apiserver(free_port())
 
-        # Loaded while the servers boot, and `residents` with them.
-        from olmkit.sandbox import health, residents, seed  # noqa: F401
+        # These load while the servers boot.
+        from olmkit.sandbox import addons  # noqa: F401
+        from olmkit.sandbox.controlplane import health, seed
 
         try:
             async with alongside(plane.watch()):

@@ -17,8 +17,8 @@ from olmkit import events, files
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.sandbox import state
-from olmkit.sandbox.binaries import find, parse_version
-from olmkit.sandbox.releases import dotted, numbers
+from olmkit.sandbox.binaries.lookup import find, parse_version
+from olmkit.sandbox.binaries.releases import dotted, numbers
 
 DEFAULT_NAME = "default"
 _STOP_SECONDS = 10

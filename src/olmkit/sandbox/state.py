@@ -18,7 +18,7 @@ from olmkit import files
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube.config import Config, load_config
 from olmkit.results import Result
-from olmkit.sandbox import flags
+from olmkit.sandbox.controlplane import flags
 
 _FORMAT = 1
 _RECORD, _LOCK = "sandbox.json", "owner.lock"

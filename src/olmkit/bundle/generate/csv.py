@@ -3,8 +3,8 @@
 import json
 from collections.abc import Collection, Sequence
 
-from olmkit.api import crd_upgrade
 from olmkit.api import csv as csvs
+from olmkit.api.crd import upgrade
 from olmkit.api.kinds import CSV
 from olmkit.bundle.generate import images, rbac, webhooks
 from olmkit.bundle.generate.inputs import Inputs, require_distinct
@@ -110,7 +110,7 @@ def _own_crds(base: Document, inputs: Inputs) -> None:
     served = {
         (name_of(crd.value), kind.api_version.rpartition("/")[2]): kind.name
         for crd in inputs.of_kind(CRD_KIND)
-        for kind in crd_upgrade.served_kinds(crd.value)
+        for kind in upgrade.served_kinds(crd.value)
     }
     owned = {}
     for item in csvs.crds(base.value, "owned"):

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
-from olmkit.diagnosis import cures, pods, refusals
+from olmkit.diagnosis import pod_remedies, pods, refusals
 from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition
 from olmkit.diagnosis.cluster import CATALOG_PACKAGE, Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, Trouble
 from olmkit.diagnosis.scope import CLUSTER, Scope
-from olmkit.diagnosis.snapshot import EVERYWHERE
+from olmkit.diagnosis.snapshot.model import EVERYWHERE
 from olmkit.findings.ids import FindingId
 from olmkit.findings.remedy import Comment, Step, kubectl, patch
 from olmkit.kube import kinds, readiness
@@ -149,7 +149,7 @@ def _staged(cluster: Cluster) -> Iterator[Cause]:
     }
     for (namespace, source), deployment in newest.items():
         if source and (trouble := pods.deployment_trouble(cluster, deployment)):
-            steps = cures.cure(cluster, trouble, namespace)
+            steps = pod_remedies.cure(cluster, trouble, namespace)
             if trouble.image:
                 steps.insert(0, Comment("--index-image names another image with opm in it."))
             yield Cause(
@@ -168,13 +168,13 @@ def _cure(cluster: Cluster, catalog: Object, trouble: Trouble) -> list[Step]:
     spec, namespace = catalog.get("spec", {}), namespace_of(catalog)
     if trouble.fault is Fault.SECURITY:
         if dig(spec, "grpcPodConfig", "securityContextConfig") == "restricted":
-            return cures.cure(cluster, trouble, namespace)
+            return pod_remedies.cure(cluster, trouble, namespace)
         return [patch(catalog, spec={"grpcPodConfig": {"securityContextConfig": "restricted"}})]
-    if cures.needs_credentials(trouble):
-        secrets = [*filter(None, spec.get("secrets", ())), cures.PULL_SECRET]
+    if pod_remedies.needs_credentials(trouble):
+        secrets = [*filter(None, spec.get("secrets", ())), pod_remedies.PULL_SECRET]
         restart = [kubectl("delete", trouble.pod)] if trouble.pod else []
         return [
-            *cures.cure(cluster, trouble, namespace),
+            *pod_remedies.cure(cluster, trouble, namespace),
             patch(catalog, spec={"secrets": secrets}),
             *restart,
         ]
@@ -185,7 +185,7 @@ def _cure(cluster: Cluster, catalog: Object, trouble: Trouble) -> list[Step]:
             )
         ]
     elif trouble.pod or trouble.fault in (Fault.REGISTRY, Fault.QUOTA):
-        steps = cures.cure(cluster, trouble, namespace)
+        steps = pod_remedies.cure(cluster, trouble, namespace)
     else:
         steps = [Comment("Start the catalog's server, and let catalog-operator reach it.")]
     field = "address" if "address" in spec and "image" not in spec else "image"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.diagnosis.cause import SETTLED, Cause, quote
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.rules import plans
@@ -56,9 +56,7 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
             steps += plans.retry(cluster, plan)
             reach += plans.reach_of(cluster, plan)
             explains += plans.stranded(cluster, plan)
-        former = (
-            label.removeprefix(labels.COMPONENT_PREFIX) for label in labels.components_of(crd)
-        )
+        former = (label.removeprefix(keys.COMPONENT_PREFIX) for label in keys.components_of(crd))
         reach += [
             Scope(space, package) for package, _, space in (n.rpartition(".") for n in former)
         ]

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
-from olmkit.api import labels
-from olmkit.diagnosis import refusals, remedy
+from olmkit.api import keys
+from olmkit.diagnosis import olm_remedies, refusals
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.findings.remedy import Comment, Step, command, create, kubectl, patch
@@ -43,7 +43,7 @@ def replacement_cycle(cluster: Cluster) -> Iterator[Cause]:
             [
                 Comment(f"Break the cycle, so that {name_of(csv)} takes over:"),
                 patch(line[-1], spec={"replaces": None}),
-                remedy.reinstall(csv),
+                olm_remedies.reinstall(csv),
             ],
             cluster.reach_of(csv),
             explains=line,
@@ -76,7 +76,7 @@ def install_refused(cluster: Cluster) -> Iterator[Cause]:
         elif id_ not in ("bundle-invalid", "crd-rejected"):
             id_, message = "csv-failed", f"OLM cannot create an object of {name_of(csv)}."
             steps = [Comment("Cure what the evidence names. OLM tries again by itself.")]
-        is_passing = id_ == "csv-failed" and reason != "InstallComponentFailedNoRetry"
+        is_transient = id_ == "csv-failed" and reason != "InstallComponentFailedNoRetry"
         yield Cause(
             id_,
             csv,
@@ -85,7 +85,7 @@ def install_refused(cluster: Cluster) -> Iterator[Cause]:
             steps,
             cluster.reach_of(csv),
             explains=cluster.lineage(csv),
-            lasting_after=None if is_passing else SETTLED,
+            lasting_after=None if is_transient else SETTLED,
         )
 
 
@@ -212,7 +212,7 @@ def _grant(csv: Object, account: str, unmet: list[str]) -> Iterator[Step]:
             continue
         if rules:
             # OLM's caches see only objects with this label.
-            metadata = {"labels": {labels.MANAGED: "true"}}
+            metadata = {"labels": {keys.MANAGED: "true"}}
             reference = {"apiGroup": role.group, "kind": role.name, "name": name}
             subject = {"kind": kinds.SERVICE_ACCOUNT.name, "name": account, "namespace": namespace}
             yield create(role.new(name, namespace, metadata=metadata, rules=rules))

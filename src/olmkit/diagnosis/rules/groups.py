@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
-from olmkit.diagnosis import remedy
+from olmkit.diagnosis import olm_remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
@@ -141,7 +141,7 @@ def _neighbours(cluster: Cluster, csv: Object) -> list[str]:
 
 def _group_of(cluster: Cluster, csv: Object) -> Object:
     groups = cluster.snapshot.all(olm.OPERATOR_GROUP, namespace_of(csv))
-    name = annotations_of(csv).get(labels.OPERATOR_GROUP, "GROUP")
+    name = annotations_of(csv).get(keys.OPERATOR_GROUP, "GROUP")
     return groups[0] if groups else olm.OPERATOR_GROUP.new(name, namespace_of(csv))
 
 
@@ -187,9 +187,9 @@ def _keep_one(cluster: Cluster, namespace: str, groups: list[Object]) -> list[St
         return [command("kubectl", "-n", namespace, "get", "operatorgroups")]
 
     def claim(group: Object) -> tuple[bool, float]:
-        return bool(annotations_of(group).get(labels.PROVIDED_APIS)), cluster.snapshot.age(group)
+        return bool(annotations_of(group).get(keys.PROVIDED_APIS)), cluster.snapshot.age(group)
 
-    nudge = remedy.nudge(namespace, int(cluster.snapshot.now.timestamp()))
+    nudge = olm_remedies.nudge(namespace, int(cluster.snapshot.now.timestamp()))
     kept = max(groups, key=claim)
     deletions = (kubectl("delete", group) for group in groups if group is not kept)
     return [Comment(f"Keep one, such as {name_of(kept)}:"), *deletions, nudge]

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.api.creator import created_by_olm
 from olmkit.diagnosis.cause import Cause, quote
 from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.snapshot import EVERYWHERE
+from olmkit.diagnosis.snapshot.model import EVERYWHERE
 from olmkit.findings.remedy import Comment, Step, disabled, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import (
@@ -100,21 +100,21 @@ def _marked(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
         obj for kind in KINDS for obj in cluster.snapshot.all(kind) if not is_terminating(obj)
     ]
     for obj in objects:
-        for label in labels.components_of(obj):
-            found[_split(label.removeprefix(labels.COMPONENT_PREFIX))][ref(obj)] = obj
+        for label in keys.components_of(obj):
+            found[_split(label.removeprefix(keys.COMPONENT_PREFIX))][ref(obj)] = obj
     for operator in cluster.snapshot.all(olm.OPERATOR):
         for obj in _components(cluster, operator):
             found[_split(name_of(operator))].setdefault(ref(obj), obj)
     running = {name_of(csv).partition(".")[0] for csv in cluster.csvs}
     for obj in objects:
         marks = labels_of(obj)
-        package = marks.get(labels.OWNER, "").partition(".")[0]
-        if labels.components_of(obj) or package in ("", PACKAGE_SERVER):
+        package = marks.get(keys.OWNER, "").partition(".")[0]
+        if keys.components_of(obj) or package in ("", PACKAGE_SERVER):
             continue
-        if marks.get(labels.OWNER_KIND) == olm.CSV.name and labels.OWNER_NAMESPACE in marks:
-            if cluster.snapshot.lacks(olm.CSV, marks[labels.OWNER], marks[labels.OWNER_NAMESPACE]):
-                found[package, marks[labels.OWNER_NAMESPACE]][ref(obj)] = obj
-        elif labels.OWNER_KIND not in marks and package not in running:
+        if marks.get(keys.OWNER_KIND) == olm.CSV.name and keys.OWNER_NAMESPACE in marks:
+            if cluster.snapshot.lacks(olm.CSV, marks[keys.OWNER], marks[keys.OWNER_NAMESPACE]):
+                found[package, marks[keys.OWNER_NAMESPACE]][ref(obj)] = obj
+        elif keys.OWNER_KIND not in marks and package not in running:
             # A bundle's own objects name their CSV, but not its namespace.
             key = next((key for key in found if key[0] == package), (package, EVERYWHERE))
             found[key][ref(obj)] = obj
@@ -138,7 +138,7 @@ def _components(cluster: Cluster, operator: Object) -> Iterator[Object]:
 
 def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
     snapshot = cluster.snapshot
-    label = labels.component_label(package, namespace)
+    label = keys.component_label(package, namespace)
     if not (
         package
         and snapshot.covers(olm.CSV, namespace)
@@ -154,13 +154,13 @@ def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
     )
     return not is_terminating(snapshot.get(kinds.NAMESPACE, namespace) or {}) and not any(
         label in labels_of(obj)
-        or label == labels.component_label(dig(obj, "spec", "name", default=""), namespace_of(obj))
+        or label == keys.component_label(dig(obj, "spec", "name", default=""), namespace_of(obj))
         or package in (name_of(obj).partition(".")[0], dig(obj, "spec", "name"))
         for obj in holders
     )
 
 
 def _mark(obj: Object) -> str:
-    owner = labels_of(obj).get(labels.OWNER)
-    marks = [*labels.components_of(obj), *([f"{labels.OWNER}={owner}"] if owner else [])]
+    owner = labels_of(obj).get(keys.OWNER)
+    marks = [*keys.components_of(obj), *([f"{keys.OWNER}={owner}"] if owner else [])]
     return f"labelled {marks[0]}" if marks else ""

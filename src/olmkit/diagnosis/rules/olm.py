@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
-from olmkit.diagnosis import cures, pods
+from olmkit.diagnosis import pod_remedies, pods
 from olmkit.diagnosis.cause import Cause, listing, quote
 from olmkit.diagnosis.cluster import (
     CHAIN,
@@ -16,7 +16,7 @@ from olmkit.diagnosis.cluster import (
 )
 from olmkit.diagnosis.rules import packageserver
 from olmkit.diagnosis.scope import CLUSTER
-from olmkit.diagnosis.snapshot import has_lapsed
+from olmkit.diagnosis.snapshot.model import has_lapsed
 from olmkit.findings.remedy import Comment, Step, command, disabled, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition_holds, dig, is_terminating, name_of, ref
@@ -71,7 +71,7 @@ def pods_unready(cluster: Cluster) -> Iterator[Cause]:
         elif trouble := pods.deployment_trouble(cluster, deployment):
             fault, evidence = f"has a pod that {trouble.fault.value}", list(trouble.evidence)
             steps, lasting_after = (
-                cures.cure(cluster, trouble, cluster.olm_namespace),
+                pod_remedies.cure(cluster, trouble, cluster.olm_namespace),
                 trouble.lasting_for_olm_after,
             )
             if dig(deployment, "metadata", "generation", default=1) > 1:
@@ -97,7 +97,7 @@ def pods_unready(cluster: Cluster) -> Iterator[Cause]:
 
 def engine_stopped(cluster: Cluster) -> Iterator[Cause]:
     """A sandbox's engine has no Lease: it lives as long as its API server."""
-    lease = cluster.snapshot.get(kinds.LEASE, labels.ENGINE_LEASE, OLM_NAMESPACE)
+    lease = cluster.snapshot.get(kinds.LEASE, keys.ENGINE_LEASE, OLM_NAMESPACE)
     if cluster.is_builtin and lease and has_lapsed(lease, cluster.snapshot.now):
         holder, renewed = (dig(lease, "spec", key) for key in ("holderIdentity", "renewTime"))
         start = command("olmkit engine")

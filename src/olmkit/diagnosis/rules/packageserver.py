@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import cures, pods
+from olmkit.diagnosis import pod_remedies, pods
 from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition, quote_status
 from olmkit.diagnosis.cluster import PACKAGE_API, PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
@@ -105,7 +105,10 @@ def _outage(cluster: Cluster, api: Object) -> _Outage | None:
     if available.get("status") == "True":
         return None
     if deployment and (trouble := pods.deployment_trouble(cluster, deployment)):
-        reason, steps = f"its pod {trouble.fault.value}", cures.cure(cluster, trouble, namespace)
+        reason, steps = (
+            f"its pod {trouble.fault.value}",
+            pod_remedies.cure(cluster, trouble, namespace),
+        )
         return _Outage(reason, list(trouble.evidence), steps, trouble.lasting_for_olm_after)
     if csv and _is_starting(cluster, csv, deployment):
         return None

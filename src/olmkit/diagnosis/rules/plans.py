@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
-from olmkit.diagnosis import refusals, remedy
+from olmkit.diagnosis import olm_remedies, refusals
 from olmkit.diagnosis.cause import AT_ONCE, SETTLED, SLOW, Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster, planned
 from olmkit.diagnosis.install import Install
@@ -56,7 +56,7 @@ def plan_missing(cluster: Cluster) -> Iterator[Cause]:
                 f"The plan for {wanted} was deleted before it ran, and OLM does not make another.",
                 [quote_condition(install.subscription, missing)],
                 [
-                    remedy.rewind(
+                    olm_remedies.rewind(
                         install.subscription, name_of(install.csv) if install.csv else None
                     )
                 ],
@@ -82,12 +82,12 @@ def csv_missing(cluster: Cluster) -> Iterator[Cause]:
             continue
         is_alone = _installs(cluster, plan) == [install]
         if lost == wanted and phase != "Complete":
-            steps: list[Step] = [remedy.approve(install.subscription, "--yes")]
+            steps: list[Step] = [olm_remedies.approve(install.subscription, "--yes")]
         else:
             entries = [entry.get("name") for entry in cluster.channel(install).get("entries", ())]
             can_return = install.is_manual or lost in entries or not entries
             steps = [kubectl("delete", plan)] if is_alone else []
-            steps += remedy.install_afresh(install.subscription, lost if can_return else None)
+            steps += olm_remedies.install_afresh(install.subscription, lost if can_return else None)
         yield Cause(
             "csv-missing",
             install.subscription,
@@ -181,7 +181,7 @@ def retry(cluster: Cluster, plan: Object) -> list[Step]:
     for install in _installs(cluster, plan):
         line = cluster.lineage(install.csv) if install.csv else []
         kept = [name_of(csv) for csv in line if not any(csv is doomed for doomed in pending)]
-        steps.append(remedy.rewind(install.subscription, kept[0] if kept else None))
+        steps.append(olm_remedies.rewind(install.subscription, kept[0] if kept else None))
     return steps
 
 
@@ -197,16 +197,16 @@ def _approval(cluster: Cluster, plan: Object) -> list[Step]:
         return [Comment("This installs every operator in the plan, pinned or not:"), step]
 
     def rank(item: Install) -> tuple[bool, ...]:
-        is_dependency = labels.GENERATED_BY in annotations_of(item.subscription)
+        is_dependency = keys.GENERATED_BY in annotations_of(item.subscription)
         is_asked_about = item.scope.overlaps(cluster.scope)
         return not is_asked_about, item.is_held_by_pin, is_dependency, item.is_manual
 
     first = min(waiting, key=rank)
     if first.is_held_by_pin:
         note = f"{first.package} is pinned, so the plan can stay. This shows what it would change:"
-        return [Comment(note), remedy.approve(first.subscription, "--dry-run")]
+        return [Comment(note), olm_remedies.approve(first.subscription, "--dry-run")]
     note = "To see first what it changes, pass --dry-run in place of --yes:"
-    return [Comment(note), remedy.approve(first.subscription, "--yes")]
+    return [Comment(note), olm_remedies.approve(first.subscription, "--yes")]
 
 
 def _installs(cluster: Cluster, plan: Object) -> list[Install]:
@@ -245,8 +245,8 @@ def _unaccepted_crd(cluster: Cluster, plan: Object) -> tuple[str, Object] | None
 
 def _classify(said: str, step: Object) -> FindingId:
     id_ = refusals.classify(said)
-    is_passing = re.search(r"forbidden|has been modified|timeout|refused|attenuated", said, re.I)
-    if step.get("kind") == kinds.CRD.name and id_ in (None, "bundle-invalid") and not is_passing:
+    is_transient = re.search(r"forbidden|has been modified|timeout|refused|attenuated", said, re.I)
+    if step.get("kind") == kinds.CRD.name and id_ in (None, "bundle-invalid") and not is_transient:
         is_about_crd = id_ is None or step.get("name", "") in said
         return "crd-rejected" if is_about_crd else "bundle-invalid"
     if id_ == "bundle-api-missing" and step.get("kind") == kinds.CRD.name and "Kind=" not in said:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
-from olmkit.diagnosis import cures, pods, refusals
+from olmkit.diagnosis import pod_remedies, pods, refusals
 from olmkit.diagnosis.cause import SETTLED, Cause, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
@@ -98,14 +98,17 @@ def _job_cause(
     evidence, has_failed = list(trouble.evidence), condition_holds(job, "Failed")
     if has_failed:
         evidence.append(quote_condition(job, condition(job, "Failed")))
-    steps = cures.cure(cluster, trouble, namespace_of(job))
+    steps = pod_remedies.cure(cluster, trouble, namespace_of(job))
     if trouble.fault is Fault.CRASH and trouble.pod:
         steps = [
             Comment("Cure what its log shows:"),
             kubectl("logs", trouble.pod, "-c", trouble.container),
         ]
-    if cures.needs_credentials(trouble) and (catalog := installs[0].catalog):
-        secrets = [*filter(None, dig(catalog, "spec", "secrets", default=())), cures.PULL_SECRET]
+    if pod_remedies.needs_credentials(trouble) and (catalog := installs[0].catalog):
+        secrets = [
+            *filter(None, dig(catalog, "spec", "secrets", default=())),
+            pod_remedies.PULL_SECRET,
+        ]
         steps.append(patch(catalog, spec={"secrets": secrets}))
     id_, lasting = trouble.id(_FAILED), trouble.lasting_after
     message = f"OLM cannot unpack {_image(job)}: the pod of its Job {trouble.fault.value}."

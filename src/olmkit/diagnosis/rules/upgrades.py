@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.bundle.edges import upgrades
 from olmkit.bundle.model import Entry
-from olmkit.diagnosis import remedy
+from olmkit.diagnosis import olm_remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
@@ -98,7 +98,7 @@ def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object
             ),
             Comment("the operator can take the jump, install afresh; its custom resources stay:"),
             kubectl("delete", csv),
-            *remedy.install_afresh(install.subscription, None),
+            *olm_remedies.install_afresh(install.subscription, None),
         ],
         [install.scope],
         is_guess=True,
@@ -110,7 +110,7 @@ def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object
         needs = [need for entry in successors for need in entry.get("requires", ())]
         return _held_back(cause, successors[0].get("name", ""), needs, lasting_after=SLOW / 2)
     description = channel.get("currentCSVDesc", {})
-    skip_range = dig(description, "annotations", labels.SKIP_RANGE, default="")
+    skip_range = dig(description, "annotations", keys.SKIP_RANGE, default="")
     # A channel has one head, so every other entry of it has an edge that leads on.
     is_listed = any(entry.get("name") == old for entry in entries)
     needs = _unprovided(cluster, install, description)

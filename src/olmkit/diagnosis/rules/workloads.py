@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
-from olmkit.diagnosis import cures, pods, remedy
+from olmkit.diagnosis import olm_remedies, pod_remedies, pods
 from olmkit.diagnosis.cause import Cause, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, Trouble
@@ -71,7 +71,7 @@ def _converted_by(cluster: Cluster, csv: Object) -> list[Object]:
 
 def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -> list[Step]:
     """OLM undoes edits to a Deployment, so changes go to the Subscription or the CSV."""
-    steps, install = cures.cure(cluster, trouble, namespace_of(csv)), cluster.install_of(csv)
+    steps, install = pod_remedies.cure(cluster, trouble, namespace_of(csv)), cluster.install_of(csv)
     pod_spec = dig(deployment, "spec", "template", "spec", default={})
     config = dig(install.subscription, "spec", "config", default={}) if install else {}
     if trouble.fault is Fault.MEMORY and install:
@@ -81,7 +81,7 @@ def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -
         raised = resources | {"limits": resources.get("limits", {}) | limit}
         return [
             patch(install.subscription, spec={"config": {"resources": raised}}),
-            remedy.reinstall(csv),
+            olm_remedies.reinstall(csv),
         ]
     if trouble.fault is Fault.UNSCHEDULABLE and install:
         field = "resources" if "Insufficient" in trouble.said else "nodeSelector"
@@ -90,23 +90,23 @@ def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -
             return [
                 Comment(f"No node suits the {field} that the Subscription sets:"),
                 drop,
-                remedy.reinstall(csv),
+                olm_remedies.reinstall(csv),
             ]
         steps.append(Comment("The Subscription's spec.config overrides all three."))
-    if cures.needs_credentials(trouble) and trouble.pod:
+    if pod_remedies.needs_credentials(trouble) and trouble.pod:
         account = kinds.SERVICE_ACCOUNT.new(
             pod_spec.get("serviceAccountName", "default"), namespace_of(csv)
         )
         secrets = [
             *dig(trouble.pod, "spec", "imagePullSecrets", default=()),
-            {"name": cures.PULL_SECRET},
+            {"name": pod_remedies.PULL_SECRET},
         ]
         if pod_spec.get("imagePullSecrets"):
             # The pod then ignores its account's secrets, which other pods may be using.
             for path, _ in _pod_specs(csv, deployment):
                 steps += [
                     json_patch(csv, f"{path}/imagePullSecrets", secrets),
-                    remedy.reinstall(csv),
+                    olm_remedies.reinstall(csv),
                 ]
         else:
             steps += [
@@ -118,7 +118,7 @@ def _cure(cluster: Cluster, csv: Object, deployment: Object, trouble: Trouble) -
             steps += [
                 Comment("To run another image for now:"),
                 json_patch(csv, path, "IMAGE"),
-                remedy.reinstall(csv),
+                olm_remedies.reinstall(csv),
             ]
     return steps
 

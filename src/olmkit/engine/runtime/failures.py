@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from olmkit.errors import OlmkitError
 from olmkit.kube.errors import ApiError, ClusterError, ConflictError, NotFoundError, NotServedError
-from olmkit.kube.transport import is_passing
+from olmkit.kube.transport import is_transient
 
 
 def is_race(error: Exception) -> bool:
@@ -18,7 +18,7 @@ def is_race(error: Exception) -> bool:
 def is_lasting(error: OlmkitError) -> bool:
     """Whether the object is at fault, so that the same write would fail again."""
     if isinstance(error, ApiError):
-        return not (is_race(error) or is_passing(error))
+        return not (is_race(error) or is_transient(error))
     return not isinstance(error, ClusterError)
 
 

@@ -8,11 +8,11 @@ from olmkit.bundle.model import Bundle
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.objects import Object, name_of, namespace_of, ref
-from olmkit.operators import unpacked
-from olmkit.operators.blame import locate
+from olmkit.operators.locate import locate
 from olmkit.operators.preflight import crds, obstacles, overwrites
 from olmkit.operators.preflight.owners import Owners
 from olmkit.operators.refusal import RefusedError, enforce
+from olmkit.operators.v0.approval import unpacked
 
 __all__ = ["RefusedError", "check", "check_plan", "enforce"]
 

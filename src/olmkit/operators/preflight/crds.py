@@ -4,8 +4,8 @@ import copy
 from collections.abc import Iterator, Sequence
 
 from olmkit import tasks
-from olmkit.api import crd_upgrade
 from olmkit.api import csv as csvs
+from olmkit.api.crd import upgrade
 from olmkit.bundle import fields
 from olmkit.bundle.model import Bundle
 from olmkit.findings import Finding
@@ -36,13 +36,13 @@ async def _check(
         return [_not_checked(manifest, str(error), may_lose=True)], False
     if old is None or is_terminating(old):
         return [], False
-    changes = not crd_upgrade.is_same_api(old, manifest)
+    changes = not upgrade.is_same_api(old, manifest)
     new = _well_typed(manifest) if changes else manifest
-    narrowings = list(crd_upgrade.narrowings(old, new)) if changes else []
+    narrowings = list(upgrade.narrowings(old, new)) if changes else []
     findings = list(_other_users(bundle, old, new, narrowings, owners))
     resources: dict[Kind, list[Object]] = {}
     try:
-        for kind in crd_upgrade.kinds_to_read(old, new):
+        for kind in upgrade.kinds_to_read(old, new):
             resources[kind] = await client.list(kind)
     except ForbiddenError as error:
         findings.append(_not_checked(new, str(error), may_lose=bool(narrowings)))
@@ -60,19 +60,19 @@ async def _check(
 def _well_typed(crd: Object) -> Object:
     """The CRD without what Go's decoder would drop or refuse, which the judge cannot walk."""
     crd = copy.deepcopy(crd)
-    for version in crd_upgrade.versions(crd):
-        decode(crd_upgrade.schema_of(crd, version), fields.SCHEMA)
+    for version in upgrade.versions(crd):
+        decode(upgrade.schema_of(crd, version), fields.SCHEMA)
     return crd
 
 
 def _stored_resources(
     bundle: Bundle, old: Object, new: Object, resources: dict[Kind, list[Object]]
 ) -> Iterator[Finding]:
-    objections = list(crd_upgrade.objections(old, new, resources))
+    objections = list(upgrade.objections(old, new, resources))
     # OLM trusts a conversion webhook, but none is called for a version that stays the stored one.
-    stays = {crd_upgrade.storage_version(old)} & {crd_upgrade.storage_version(new)}
+    stays = {upgrade.storage_version(old)} & {upgrade.storage_version(new)}
     blocking = [it.message for it in objections if it.blocking or it.version in stays]
-    blocking += [change.text for change in crd_upgrade.immutable_changes(old, new)]
+    blocking += [change.text for change in upgrade.immutable_changes(old, new)]
     if blocking or objections:
         yield Finding(
             "crd-upgrade-unsafe",
@@ -83,8 +83,8 @@ def _stored_resources(
             fix="Keep every stored version and a schema that the existing resources fit, "
             "or migrate the resources first.",
         )
-    converts = crd_upgrade.converts(new) or name_of(new) in csvs.converted_crds(bundle.csv)
-    if lost := list(crd_upgrade.pruned_fields(old, new, resources, has_webhook=converts)):
+    converts = upgrade.converts(new) or name_of(new) in csvs.converted_crds(bundle.csv)
+    if lost := list(upgrade.pruned_fields(old, new, resources, has_webhook=converts)):
         yield Finding(
             "crd-field-pruned",
             "error",
@@ -114,7 +114,7 @@ def _other_users(
         )
     if not sharers and not owners.is_from_a_bundle(old):
         effects = [*narrowings, *overwrites.lost_marks(old, new)]
-        if crd_upgrade.converts(old):
+        if upgrade.converts(old):
             effects.append("its conversion webhook would be replaced")
         if effects:
             yield overwrites.already_exists(bundle, old, (), _abridged(effects))

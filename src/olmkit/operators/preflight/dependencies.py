@@ -10,8 +10,8 @@ from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError
 from olmkit.objects import Object, annotations_of, dig, name_of, ref
-from olmkit.operators import state
-from olmkit.operators.state import Operator
+from olmkit.operators.v0 import state
+from olmkit.operators.v0.state import Operator
 
 
 def are_declared(bundle: Bundle) -> bool:

@@ -9,23 +9,24 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from olmkit import tasks
-from olmkit.api import crd_upgrade, labels
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
+from olmkit.api.crd import upgrade
 from olmkit.bundle.kinds import SUPPORTED
 from olmkit.bundle.model import Bundle
-from olmkit.checks.validate import validate_bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.ids import FindingId
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ForbiddenError, NotServedError
+from olmkit.lint.validate import validate_bundle
 from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref
-from olmkit.operators import crds
-from olmkit.operators.plans import kind_of
 from olmkit.operators.preflight import dependencies
 from olmkit.operators.preflight.owners import Owners
+from olmkit.operators.publish import oversized_crds
+from olmkit.operators.v0.approval.plans import kind_of
 from olmkit.semver import Version
 
 _STOP_OLM = ("deployment-rejected", "kind-unsupported", "rbac-rejected", "webhook-rejected")
@@ -85,7 +86,7 @@ def _kubernetes_version(bundle: Bundle, server: str) -> Iterator[Finding]:
 
 def _targets(csv: Object) -> list[str] | None:
     """The namespaces that a CSV's OperatorGroup targets; all of them read as one empty name."""
-    targets = annotations_of(csv).get(labels.TARGET_NAMESPACES)
+    targets = annotations_of(csv).get(keys.TARGET_NAMESPACES)
     return None if targets is None else targets.split(",")
 
 
@@ -143,7 +144,7 @@ async def _owned_crds(client: Client, bundle: Bundle, incoming: dict[str, Object
         name, version = owned.get("name", ""), owned.get("version", "")
         with suppress(ForbiddenError):
             crd = incoming.get(name) or (await client.get(kinds.CRD, name) if name else None)
-            if not dig(crd_upgrade.versions(crd or {}), version, "served"):
+            if not dig(upgrade.versions(crd or {}), version, "served"):
                 message = f"owns version {version} of {name}, which would not be served"
                 remedy = "Serve that version in the bundle's CRD, or correct the CSV."
                 findings.append(_about(bundle, _UNMET, message, remedy))
@@ -151,7 +152,7 @@ async def _owned_crds(client: Client, bundle: Bundle, incoming: dict[str, Object
 
 
 async def _served_apis(client: Client, bundle: Bundle, incoming: Sequence[Object]) -> list[Finding]:
-    coming = {(it.api_version, it.name) for crd in incoming for it in crd_upgrade.served_kinds(crd)}
+    coming = {(it.api_version, it.name) for crd in incoming for it in upgrade.served_kinds(crd)}
 
     async def is_missing(api_version: str, kind: str) -> bool:
         served = await client.discover(api_version) if api_version else []
@@ -183,7 +184,7 @@ async def _dry_run(client: Client, obj: Object, namespace: str) -> Finding | Non
         return None
     try:
         if obj["kind"] == kinds.CRD.name:
-            await crds.write(client, obj, dry_run=True)
+            await oversized_crds.write(client, obj, dry_run=True)
         else:
             marks = {"labels": labels_of(obj), "annotations": annotations_of(obj)}
             placed = (await kind_of(client, obj)).new(name_of(obj), namespace, metadata=marks)

@@ -6,8 +6,8 @@ from typing import Any
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api import labels
 from olmkit.bundle.kinds import SUPPORTED
 from olmkit.bundle.model import Bundle
 from olmkit.findings import Finding
@@ -15,8 +15,8 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError, NotServedError
 from olmkit.objects import Kind, Object, annotations_of, is_terminating, labels_of, name_of, ref
-from olmkit.operators.plans import kind_of
 from olmkit.operators.preflight.owners import Installed, Owners, list_everywhere
+from olmkit.operators.v0.approval.plans import kind_of
 
 _NEVER_OWNED = (kinds.ROLE, kinds.ROLE_BINDING, kinds.SERVICE_ACCOUNT)
 """The namespaced kinds that a bundle can hold without its CSV becoming their owner."""
@@ -70,7 +70,7 @@ def lost_marks(live: Object, manifest: Object) -> Iterator[str]:
     """The labels and annotations that go when OLM replaces the object. Helm finds it by these."""
     kept = labels_of(manifest)
     for key, value in labels_of(live).items():
-        if kept.get(key) != value and not key.startswith(("olm.", labels.COMPONENT_PREFIX)):
+        if kept.get(key) != value and not key.startswith(("olm.", keys.COMPONENT_PREFIX)):
             yield f"it would lose the label {key}"
     if not kinds.SERVICE_ACCOUNT.matches(live):
         for key in sorted(annotations_of(live).keys() - annotations_of(manifest) - {_LAST_APPLIED}):

@@ -7,14 +7,15 @@ from typing import Self
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import kinds, labels
+from olmkit.api import keys, kinds
 from olmkit.bundle.model import Bundle
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.kinds import DEPLOYMENT
 from olmkit.objects import Kind, Object, dig, is_terminating, labels_of, name_of, namespace_of
-from olmkit.operators import marks, state
-from olmkit.operators.plans import Planned
+from olmkit.operators import marks
+from olmkit.operators.v0 import state
+from olmkit.operators.v0.approval.plans import Planned
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +30,10 @@ class Installed:
 
     def has_marked(self, obj: Object) -> bool:
         name, home, marked = name_of(self.csv), namespace_of(self.csv), labels_of(obj)
-        if labels.component_label(self.package, home) in marked:
+        if keys.component_label(self.package, home) in marked:
             return True
         # Upstream OLM leaves out the namespace when it updates a bundle's ClusterRole.
-        if marked.get(labels.OWNER) == name and marked.get(labels.OWNER_NAMESPACE, home) == home:
+        if marked.get(keys.OWNER) == name and marked.get(keys.OWNER_NAMESPACE, home) == home:
             return True
         # What an operator creates as it runs often belongs to its Deployment.
         parents = {(DEPLOYMENT.name, item.get("name")) for item in csvs.deployments(self.csv)}
@@ -66,7 +67,7 @@ class Owners:
     @classmethod
     async def read(cls, client: Client, bundles: Sequence[Bundle], namespace: str) -> Self:
         (found, forbidden), (subscriptions, _) = await tasks.gather(
-            list_everywhere(client, kinds.CSV, namespace, labels.NOT_A_COPY),
+            list_everywhere(client, kinds.CSV, namespace, keys.NOT_A_COPY),
             list_everywhere(client, kinds.SUBSCRIPTION, namespace),
         )
         packages = {bundle.package for bundle in bundles}
@@ -94,11 +95,11 @@ class Owners:
         if any(it.has_marked(obj) or it.has_written(obj, plans) for it in everyone):
             return True
         marked = labels_of(obj)
-        parents = {kind for kind, _ in _parents(obj)} | {marked.get(labels.OWNER_KIND)} - {None}
+        parents = {kind for kind, _ in _parents(obj)} | {marked.get(keys.OWNER_KIND)} - {None}
         if parents:  # OLM also makes objects for CatalogSources and OperatorGroups
             return kinds.CSV.name in parents
-        traces = (labels.COMPONENT_PREFIX, f"{marks.LEFT_BY}/")
-        return labels.MANAGED in marked or any(key.startswith(traces) for key in marked)
+        traces = (keys.COMPONENT_PREFIX, f"{marks.LEFT_BY}/")
+        return keys.MANAGED in marked or any(key.startswith(traces) for key in marked)
 
 
 async def list_everywhere(

@@ -1,0 +1,1 @@
+"""CustomResourceDefinitions: what a schema accepts and keeps, and when one may replace another."""

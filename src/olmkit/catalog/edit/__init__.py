@@ -1,0 +1,1 @@
+"""The commands that write a catalog folder: build, add and remove."""

@@ -1,0 +1,209 @@
+"""Adding to a catalog folder and removing from it. The result is valid, or nothing changes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from olmkit.bundle.discover import update_graph
+from olmkit.bundle.model import Bundle, Entry
+from olmkit.catalog import schemas
+from olmkit.catalog.edit import relink
+from olmkit.catalog.edit.draft import Draft, Edited
+from olmkit.catalog.model import Catalog, CatalogPackage, suggest
+from olmkit.catalog.render import inline, write
+from olmkit.catalog.render.blobs import channel_blob, package_blob
+from olmkit.catalog.render.options import PLAIN, RenderOptions
+from olmkit.changes import changing
+from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import has_errors, ignoring
+from olmkit.objects import Object, dig
+from olmkit.semver import Version
+
+_HINTS = {
+    "catalog-graph-invalid": "To link a new bundle, pass --replaces NAME or --mode semver.",
+    "default-channel-invalid": "Choose the default channel with --default-channel.",
+}
+
+
+def add_bundles(
+    root: Path,
+    bundles: Sequence[Bundle],
+    *,
+    channels: Sequence[str] = (),
+    default_channel: str = "",
+    mode: str | None = None,
+    replaces: str | None = None,
+    overwrite: bool = False,
+    options: RenderOptions = PLAIN,
+    ignore: Collection[str] = (),
+) -> Edited:
+    """What is not given comes from each bundle, and the mode from the ci.yaml beside its folder."""
+    with changing(root) as changes:
+        draft = Draft(root, changes)
+        for bundle in sorted(bundles, key=lambda bundle: bundle.version):
+            if not (names := channels or bundle.channels):
+                cause = f"{bundle.name} names no channel; pass --channel"
+                raise InputError(cause, file=bundle.path)
+            package = draft.package(bundle.package)
+            _put_bundle(draft, package, bundle, options, overwrite=overwrite)
+            _list_bundle(draft, package, bundle, names, mode, replaces)
+            _choose_default(draft, package, bundle, names, default_channel)
+        draft.result.findings = ignoring(draft.result.findings, ignore)
+        return _save(draft)
+
+
+def remove(
+    root: Path, names: Sequence[str], *, channels: Sequence[str] = (), default_channel: str = ""
+) -> Edited:
+    """Remove packages and bundles by name, or with `channels` take them out of those only."""
+    if not root.exists():
+        raise InputError("no such file or folder", file=root)
+    with changing(root) as changes:
+        draft = Draft(root, changes)
+        for name, owner in [(name, _owner(draft, name)) for name in names]:
+            package = draft.package(owner)
+            _unlist(draft, package, name, channels)
+            _tidy(draft, draft.package(owner), _listed(package) | {name}, default_channel)
+        return _save(draft)
+
+
+def _list_bundle(
+    draft: Draft,
+    package: CatalogPackage,
+    bundle: Bundle,
+    channels: Sequence[str],
+    mode: str | None,
+    replaces: str | None,
+) -> None:
+    entry = bundle.entry if replaces is None else bundle.entry._replace(replaces=replaces)
+    by_folder = "replaces" if bundle.image or replaces else update_graph(bundle.path.parent)
+    versions = _versions(package) | {bundle.name: bundle.version}
+    for name in channels:
+        entries = package.channels[name].entries if name in package.channels else []
+        if all(listed.name != bundle.name for listed in entries):
+            linked = relink.with_entry(entries, entry, versions, mode or by_folder)
+            _put_channel(draft, package, name, linked)
+            draft.result.changes.append(f"listed {bundle.name} in channel {name}")
+
+
+def _choose_default(
+    draft: Draft, package: CatalogPackage, bundle: Bundle, channels: Sequence[str], given: str
+) -> None:
+    """As in opm, the newest bundle has the say on the default channel."""
+    versions = _versions(package) | {bundle.name: bundle.version}
+    query = bundle.metadata.default_channel if bundle.version == max(versions.values()) else ""
+    query = query if query in (*channels, *package.channels) else ""
+    default = given or query or package.default_channel or min(channels)
+    if package.document is None:
+        draft.put(package_blob(package.name, default, bundle.csv))
+    else:
+        _put_default(draft, package, default)
+
+
+def _unlist(draft: Draft, package: CatalogPackage, name: str, channels: Sequence[str]) -> None:
+    """Take a bundle out of the channels, or empty them if `name` is the package's."""
+    for channel in set(channels) - package.channels.keys():
+        hint = suggest(channel, package.channels)
+        raise InputError(f"{package.name} has no channel {channel}{hint}")
+    for channel in channels or package.channels:
+        entries = package.channels[channel].entries
+        if name == package.name:
+            _put_channel(draft, package, channel, [])
+        elif any(entry.name == name for entry in entries):
+            rest = relink.without_entry(entries, name, _versions(package))
+            _put_channel(draft, package, channel, rest)
+            draft.result.changes.append(f"took {name} out of channel {channel}")
+
+
+def _put_bundle(
+    draft: Draft,
+    package: CatalogPackage,
+    bundle: Bundle,
+    options: RenderOptions,
+    *,
+    overwrite: bool,
+) -> None:
+    summarised = any(other.values(schemas.CSV_METADATA) for other in package.bundles.values())
+    blob = replace(options, csv_metadata=options.csv_metadata or summarised).render(bundle)
+    old = package.bundles.get(bundle.name)
+    if old and write.encode(old.document.value, "json") == write.encode(blob, "json"):
+        return
+    if old and not overwrite:
+        raise OlmkitError(f"the catalog has a different {bundle.name}; --overwrite replaces it")
+    draft.put(blob)
+    draft.result.findings += filter(None, [inline.size_finding(blob, str(bundle.path))])
+    draft.result.changes.append(f"{'replaced' if old else 'added'} {bundle.name}")
+
+
+def _put_channel(draft: Draft, package: CatalogPackage, name: str, entries: list[Entry]) -> None:
+    if name not in package.channels:
+        draft.put(channel_blob(package.name, name, entries))
+        return
+    channel = package.channels[name]
+    blob = channel.document.value
+    if not entries:
+        draft.drop(blob)
+        draft.result.changes.append(f"removed channel {name} of {package.name}")
+        return
+    untouched = dict(zip(channel.entries, blob.get("entries", ()), strict=True))
+    draft.put(blob | {"entries": [untouched.get(entry) or entry.to_json() for entry in entries]})
+
+
+def _put_default(draft: Draft, package: CatalogPackage, channel: str) -> None:
+    if package.document and channel != package.default_channel:
+        draft.put(package.document.value | {"defaultChannel": channel})
+        draft.result.changes.append(f"made {channel} the default channel of {package.name}")
+
+
+def _tidy(draft: Draft, package: CatalogPackage, suspects: set[str], default_channel: str) -> None:
+    """Remove what has lost its purpose: unlisted bundles, their deprecations, an empty package."""
+    if not package.channels:
+        for blob in draft.blobs(package.name):
+            draft.drop(blob)
+        draft.result.changes.append(f"removed package {package.name}")
+        return
+    for name in sorted((suspects & package.bundles.keys()) - _listed(package)):
+        draft.drop(package.bundles.pop(name).document.value)
+        draft.result.changes.append(f"removed {name}")
+    for blob in draft.blobs(package.name):
+        if blob["schema"] == schemas.DEPRECATIONS:
+            kept = [item for item in blob.get("entries", ()) if _still_applies(item, package)]
+            if kept:
+                draft.put(blob | {"entries": kept})
+            else:
+                draft.drop(blob)
+    only = min(package.channels) if len(package.channels) == 1 else ""
+    _put_default(draft, package, default_channel or only or package.default_channel)
+
+
+def _still_applies(deprecation: Object, package: CatalogPackage) -> bool:
+    schema, name = (dig(deprecation, "reference", key) for key in ("schema", "name"))
+    return schema == schemas.PACKAGE or name in package.names(schema)
+
+
+def _owner(draft: Draft, name: str) -> str:
+    """The package that has this name, or has a bundle of it."""
+    owners: dict[str, set[str]] = {}
+    for package in Catalog.of(draft.blobs()).packages.values():
+        for known in (package.name, *package.bundles, *_listed(package)):
+            owners.setdefault(known, set()).add(package.name)
+    if name not in owners:
+        raise InputError(f"the catalog has no package or bundle {name}{suggest(name, owners)}")
+    if len(owners[name]) > 1 and name not in owners[name]:
+        raise InputError(f"{name} is in several packages: {', '.join(sorted(owners[name]))}")
+    return name if name in owners[name] else min(owners[name])
+
+
+def _listed(package: CatalogPackage) -> set[str]:
+    return {entry.name for channel in package.channels.values() for entry in channel.entries}
+
+
+def _versions(package: CatalogPackage) -> dict[str, Version]:
+    return {name: bundle.version for name, bundle in package.bundles.items() if bundle.version}
+
+
+def _save(draft: Draft) -> Edited:
+    errors = (replace(item, fix=_HINTS.get(item.id, item.fix)) for item in draft.new_errors())
+    if has_errors(findings := [*errors, *draft.result.findings]):
+        raise OlmkitError("the result would be invalid, so nothing was changed", findings=findings)
+    return draft.save()

@@ -1,0 +1,1 @@
+"""Reading a catalog from any source: files, a SQLite index, a template or an image."""

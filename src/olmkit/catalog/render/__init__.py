@@ -1,0 +1,1 @@
+"""Making a catalog's blobs from bundles and packages, as opm does."""

@@ -1,0 +1,1 @@
+"""The checks of `opm validate`, with a file and a line for each fault."""

@@ -1,0 +1,165 @@
+"""Checking a whole catalog: all that opm refuses, at once, each with its file and line."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from olmkit.catalog import graph, schemas
+from olmkit.catalog.model import Catalog, CatalogPackage, suggest
+from olmkit.catalog.render import inline
+from olmkit.catalog.validate.channel_rules import channel_faults
+from olmkit.catalog.validate.package_rules import (
+    Fault,
+    bundle_faults,
+    deprecation_faults,
+    package_faults,
+)
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding, by_severity, has_errors, ignoring, location
+from olmkit.objects import dig
+from olmkit.results import Result
+from olmkit.semver import Range
+from olmkit.yamlio import Document
+
+
+@dataclass(frozen=True, slots=True)
+class Report(Result):
+    JSON_KEYS = "passed packages bundles findings"
+
+    findings: list[Finding]
+    packages: int
+    bundles: int
+
+    @property
+    def passed(self) -> bool:
+        return not has_errors(self.findings)
+
+
+def report_on(
+    catalog: Catalog, unreadable: Iterable[Finding] = (), *, ignore: Collection[str] = ()
+) -> Report:
+    """Errors for what opm refuses or OLM cannot install, and warnings for what it may not."""
+    findings = [*unreadable, *validate_catalog(catalog), *inline.size_findings(catalog)]
+    findings += _unmet_requirements(catalog)
+    if not catalog.packages and not findings:
+        findings.append(Finding("catalog-invalid", "warning", "the catalog holds no package"))
+    bundles = sum(len(package.bundles) for package in catalog.packages.values())
+    return Report(by_severity(ignoring(findings, ignore)), len(catalog.packages), bundles)
+
+
+def require_valid(catalog: Catalog) -> Catalog:
+    errors = [finding for finding in validate_catalog(catalog) if finding.severity == "error"]
+    if errors:
+        raise OlmkitError("the catalog is invalid, so OLM could not use it", findings=errors)
+    return catalog
+
+
+def validate_catalog(catalog: Catalog) -> list[Finding]:
+    findings = list(_repeats(catalog))
+    orphans: dict[str, list[Document]] = {}
+    for package in catalog.packages.values():
+        if package.document:
+            findings += _package_findings(package, package.document)
+    for document in catalog.documents:
+        if document.value["schema"] not in schemas.KNOWN:
+            continue
+        package = catalog.packages[schemas.package_of(document.value)]
+        if package.document is None:
+            orphans.setdefault(package.name, []).append(document)
+        elif document.value["schema"] == schemas.DEPRECATIONS:
+            findings += _located(document, deprecation_faults(package, document))
+    declared = catalog.packages.keys() - orphans.keys()
+    for documents in orphans.values():
+        findings += _located(documents[0], [_orphans(documents, declared)])
+    return findings
+
+
+def _package_findings(package: CatalogPackage, document: Document) -> Iterator[Finding]:
+    yield from _located(document, package_faults(package, document))
+    for channel in package.channels.values():
+        yield from _located(channel.document, channel_faults(package, channel))
+    listed = {entry.name for channel in package.channels.values() for entry in channel.entries}
+    versions: dict[str, str] = {}
+    for bundle in package.bundles.values():
+        faults = list(bundle_faults(bundle))
+        if bundle.name not in listed:
+            remedy = "List it in a channel's entries, or remove it."
+            faults.append(Fault(f"{bundle.name} is in no channel", ("name",), remedy))
+        if bundle.version:
+            release = dig(bundle.values("olm.package")[0], "release")
+            version = f"{bundle.version}-{release}" if release else str(bundle.version)
+            if (first := versions.setdefault(version, bundle.name)) != bundle.name:
+                message = f"{bundle.name} and {first} have the same version, {version}"
+                faults.append(Fault(message, ("name",)))
+        yield from _located(bundle.document, faults)
+
+
+def _unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
+    """Warnings about channel heads that need another catalog to install. opm has no such rule."""
+    bundles = [item for package in catalog.packages.values() for item in package.bundles.values()]
+    provided = {_gvk(value) for bundle in bundles for value in bundle.values("olm.gvk")}
+    for package in catalog.packages.values():
+        heads = (head for item in package.channels.values() for head in graph.heads(item.entries))
+        reported = set()
+        for bundle in filter(None, (package.bundles.get(head.name) for head in heads)):
+            for index, item in enumerate(bundle.properties):
+                need = _unmet(item.get("type", ""), item.get("value"), provided, catalog)
+                if need and need not in reported:
+                    reported.add(need)
+                    fault = Fault(
+                        f"{bundle.name} requires {need}, which this catalog does not provide",
+                        ("properties", index),
+                        "Add a provider, unless the clusters get one from another catalog.",
+                        "dependency-unsatisfiable",
+                        "warning",
+                    )
+                    yield from _located(bundle.document, [fault])
+
+
+def _unmet(type_: str, value: object, provided: set[str], catalog: Catalog) -> str | None:
+    if type_ == "olm.gvk.required" and _gvk(value) not in provided:
+        return f"the API {_gvk(value)}"
+    if type_ != "olm.package.required":
+        return None
+    name = str(dig(value, "packageName"))
+    try:
+        wanted = Range.parse(str(dig(value, "versionRange")))
+    except ValueError:
+        return None
+    offered = catalog.packages[name].bundles.values() if name in catalog.packages else ()
+    met = any(bundle.version and bundle.version in wanted for bundle in offered)
+    return None if met else f"the package {name} {wanted}"
+
+
+def _gvk(value: object) -> str:
+    return f"{dig(value, 'kind')} ({dig(value, 'group')}/{dig(value, 'version')})"
+
+
+def _repeats(catalog: Catalog) -> Iterator[Finding]:
+    seen: dict[tuple[str, str, str], Document] = {}
+    for document in catalog.documents:
+        schema, package = document.value["schema"], schemas.package_of(document.value)
+        name = "" if schema == schemas.DEPRECATIONS else document.value.get("name", "")
+        first = seen.setdefault((schema, package, name), document)
+        if first is not document and schema in schemas.KNOWN:
+            message = f"a second {schema} {name or f'for {package}'}"
+            if place := location(first.file, first.line):
+                message += f"; the first is at {place}"
+            yield from _located(document, [Fault(message, (), "Remove one of them.")])
+
+
+def _orphans(documents: list[Document], declared: set[str]) -> Fault:
+    blob = documents[0].value
+    what = f"{blob['schema']} {blob.get('name', '')}".strip()
+    what += f", like {len(documents) - 1} more," if documents[1:] else ""
+    if not (package := blob.get("package")):
+        return Fault(f"{what} names no package")
+    message = f"{what} is of the package {package}, which has no olm.package"
+    return Fault(message + suggest(package, declared), ("package",))
+
+
+def _located(document: Document, faults: Iterable[Fault]) -> Iterator[Finding]:
+    for fault in faults:
+        file, line = document.file or None, document.line_of(*fault.path) or None
+        yield Finding(
+            fault.id, fault.severity, fault.message, fix=fault.remedy, file=file, line=line
+        )

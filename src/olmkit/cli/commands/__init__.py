@@ -1,0 +1,1 @@
+"""A module for each command or group. Each loads only when it is run."""

@@ -1,0 +1,1 @@
+"""Results, findings and progress, as text and in the formats of CI systems."""

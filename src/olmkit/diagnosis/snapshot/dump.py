@@ -1,0 +1,200 @@
+"""Snapshots in files: olmkit's own dumps, kubectl's output and OpenShift's must-gather."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from olmkit import files, yamlio
+from olmkit.api import kinds as olm
+from olmkit.api.keys import is_copy
+from olmkit.diagnosis.snapshot import coverage
+from olmkit.diagnosis.snapshot.copies import read_originals
+from olmkit.diagnosis.snapshot.fields import shape_of, trimmed
+from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Gap, Snapshot, moment
+from olmkit.diagnosis.snapshot.redact import redact, without_output
+from olmkit.errors import InputError
+from olmkit.kube import kinds
+from olmkit.objects import Object, dig, name_of, namespace_of, timestamp
+from olmkit.yamlio.shapes import conform
+
+FORMAT = 1
+FILE_NAME = "olmkit-dump.json"
+
+_HEADER = "olmkitDump"
+_HEADER_SHAPE = {
+    "format": int,
+    "taken": str,
+    "namespace": str,
+    "inferred": bool,
+    "listed": [{"resource": str, "namespace": str}],
+    "gaps": [{"what": str, "why": str, "namespace": str}],
+    "logs": [{"namespace": str, "pod": str, "text": str}],
+}
+_PAST = frozenset(
+    (
+        *("creationTimestamp", "lastTimestamp", "eventTime", "lastTransitionTime"),
+        *("lastUpdateTime", "lastUpdated", "lastHeartbeatTime", "lastConnect"),
+        *("startedAt", "finishedAt"),
+    )
+)
+_MUST_GATHER_FOLDERS = frozenset(("namespaces", "cluster-scoped-resources"))
+
+
+def write_dump(snapshot: Snapshot, folder: Path, *, logs: bool = False) -> Path:
+    """Save as one `List`, which kubectl's users and jq can read, with a header of ours.
+
+    Only the user can read the file. It holds what containers wrote only with `logs`, which is
+    for a dump that the user asked for: no masking finds every secret in a program's output.
+    """
+    if not logs:
+        snapshot = without_output(snapshot)
+    header = {
+        "format": FORMAT,
+        "taken": timestamp(snapshot.now),
+        "namespace": snapshot.namespace,
+        "inferred": snapshot.is_inferred,
+        "listed": [{"resource": kind, "namespace": at} for kind, at in sorted(snapshot.listed)],
+        "gaps": snapshot.gaps,
+        "logs": [
+            {"namespace": namespace, "pod": pod, "text": text}
+            for (namespace, pod), text in snapshot.logs.items()
+        ],
+    }
+    listing = {"apiVersion": "v1", "kind": "List", "items": snapshot.everything(), _HEADER: header}
+    if folder.exists() and not folder.is_dir():
+        raise InputError("not a folder", file=folder)
+    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
+        missing.mkdir(mode=0o700, exist_ok=True)
+    text = msgspec.json.format(msgspec.json.encode(listing)) + b"\n"
+    files.write(folder / FILE_NAME, text, private=True)
+    return folder / FILE_NAME
+
+
+def read_dump(path: Path) -> Snapshot:
+    """A file must be readable. In a folder, one that is not becomes a gap."""
+    snapshot = Snapshot(datetime.now(UTC))
+    if (path / FILE_NAME).is_file():
+        path = path / FILE_NAME
+    if path.is_dir():
+        _read_folder(snapshot, path)
+    else:
+        documents = yamlio.parse(read_originals(path), file=str(path))
+        is_ours = len(documents) == 1 and _read_header(snapshot, documents[0])
+        snapshot.add(_objects(documents))
+        if not is_ours:
+            _infer(snapshot, path, may_be_whole=True)
+    redact(snapshot)
+    return snapshot
+
+
+def _read_folder(snapshot: Snapshot, folder: Path) -> None:
+    errors, logs, is_must_gather = [], [], False
+    for file in _files(folder):
+        is_must_gather |= not _MUST_GATHER_FOLDERS.isdisjoint(file.parts[len(folder.parts) : -2])
+        if file.suffix == ".log":
+            logs.append(file)
+        elif file.suffix.lower() in yamlio.SUFFIXES:
+            try:
+                documents = yamlio.parse(read_originals(file), file=str(file))
+                snapshot.add(_objects([item for item in documents if _holds_objects(item.value)]))
+            except InputError as error:
+                errors.append(error)
+    if errors and not snapshot.everything():
+        raise errors[0]
+    snapshot.gaps += (Gap(os.path.relpath(str(e.file), folder), str(e)) for e in errors)
+    _infer(snapshot, folder, may_be_whole=not is_must_gather and not errors)
+    _read_logs(snapshot, logs)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders.sort()
+        found = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        yield from (file for file in found if file.is_file())
+
+
+def _holds_objects(value: Any) -> bool:
+    """Folders also hold notes, metrics and the like."""
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) and "kind" in first
+
+
+def _objects(documents: list[yamlio.Document]) -> list[Object]:
+    objects = []
+    for document in yamlio.load_objects(documents):
+        obj = document.value
+        if errors := conform(document, shape_of(obj)):
+            raise errors[0]
+        copied = olm.CSV.matches(obj) and (is_copy(obj) or dig(obj, "status", "reason") == "Copied")
+        if name_of(obj) and not copied and not kinds.SECRET.matches(obj):
+            objects.append(trimmed(obj))
+    return objects
+
+
+def _read_header(snapshot: Snapshot, document: yamlio.Document) -> bool:
+    """False if the file is not one of olmkit's dumps."""
+    if dig(document.value, _HEADER) is None:
+        return False
+    if (found := dig(document.value, _HEADER, "format")) != FORMAT:
+        cause = f"a dump in format {found}, and this olmkit reads format {FORMAT}; upgrade olmkit"
+        raise InputError(cause, file=document.file)
+    if errors := conform(document, {_HEADER: _HEADER_SHAPE}):
+        raise errors[0]
+    header = document.value[_HEADER]
+
+    def rows(key: str, *columns: str) -> list[Any]:
+        return [tuple(row.get(column, "") for column in columns) for row in header.get(key, ())]
+
+    if not (taken := moment(header.get("taken"))):
+        raise document.error("taken must be a timestamp", _HEADER, "taken")
+    snapshot.now = taken
+    snapshot.namespace = header.get("namespace") or EVERYWHERE
+    snapshot.is_inferred = bool(header.get("inferred"))
+    snapshot.listed = set(rows("listed", "resource", "namespace"))
+    snapshot.gaps = [Gap(*row) for row in rows("gaps", "what", "why", "namespace")]
+    snapshot.logs = {row[:2]: row[2] for row in rows("logs", "namespace", "pod", "text")}
+    return True
+
+
+def _infer(snapshot: Snapshot, path: Path, *, may_be_whole: bool) -> None:
+    """Work out what other tools do not record: when the dump was taken, and what it covers."""
+    objects = snapshot.everything()
+    if not objects:
+        raise InputError("holds no Kubernetes objects", file=path)
+    moments = filter(None, map(moment, set(_stamps(objects))))
+    snapshot.now = max(moments, default=snapshot.now)
+    coverage.infer(snapshot, may_be_whole=may_be_whole)
+
+
+def _stamps(value: Any) -> Iterator[str]:
+    if type(value) is list:
+        for item in value:
+            yield from _stamps(item)
+    elif type(value) is dict:
+        for key, item in value.items():
+            if type(item) is not str:
+                yield from _stamps(item)
+            elif key in _PAST:
+                yield item
+
+
+def _read_logs(snapshot: Snapshot, logs: list[Path]) -> None:
+    """A log belongs to the pod whose name is in its path, with the namespace if that is too."""
+    pods: dict[str, list[str]] = {}
+    for pod in snapshot.all(kinds.POD):
+        pods.setdefault(name_of(pod), []).append(namespace_of(pod))
+    for log in logs:  # a must-gather's previous.log comes later, and tells why the pod crashed
+        parts = (*log.parts[:-1], log.stem)
+        for name in pods.keys() & parts:
+            namespace = next((space for space in pods[name] if space in parts), pods[name][0])
+            try:
+                with log.open("rb") as stream:
+                    stream.seek(max(log.stat().st_size - 4 * LOG_BYTES, 0))
+                    if text := stream.read().decode(errors="replace"):
+                        snapshot.logs[namespace, name] = text
+            except OSError as error:
+                snapshot.gaps.append(Gap(log.name, error.strerror or str(error), namespace))

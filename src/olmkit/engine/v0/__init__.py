@@ -1,0 +1,1 @@
+"""The controllers of OLM v0's API."""

@@ -1,0 +1,105 @@
+"""What a controller is, and what it has to work with."""
+
+import dataclasses
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from olmkit.api import keys
+from olmkit.api import kinds as olm
+from olmkit.engine.runtime.cache import Cache, Key, key_of
+from olmkit.engine.runtime.writer import Writer
+from olmkit.engine.v0.catalogs.library import Library
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.objects import Kind, Object, dig, is_terminating, labels_of, namespace_of
+
+
+@dataclass(frozen=True)
+class Engine:
+    client: Client
+    cache: Cache
+    writer: Writer
+    catalogs: Library
+    kubernetes: str
+    """The API server's version."""
+
+    def csvs(self, namespace: str | None = None) -> list[Object]:
+        """CSVs, without the copies."""
+        return [csv for csv in self.cache.all(olm.CSV, namespace) if not keys.is_copy(csv)]
+
+    def csv(self, key: Key) -> Object | None:
+        csv = self.cache.get(olm.CSV, key[1], key[0])
+        return None if csv is None or keys.is_copy(csv) else csv
+
+    def group(self, namespace: str) -> Object | None:
+        """The namespace's OperatorGroup, if it has exactly one."""
+        groups = self.cache.all(olm.OPERATOR_GROUP, namespace)
+        return groups[0] if len(groups) == 1 else None
+
+    def is_closing(self, namespace: str) -> bool:
+        """Whether the namespace is being deleted, and so takes no new objects."""
+        return is_terminating(self.cache.get(kinds.NAMESPACE, namespace) or {})
+
+    @asynccontextmanager
+    async def writer_for(self, group: Object) -> AsyncIterator[Writer]:
+        """A writer with the rights of the group's ServiceAccount, if it names one."""
+        account = dig(group, "spec", "serviceAccountName")
+        if not account:
+            yield self.writer
+            return
+        config = self.client.config
+        user = {key: value for key, value in config.user.items() if not key.startswith("as-")}
+        user["as"] = f"system:serviceaccount:{namespace_of(group)}:{account}"
+        async with Client(
+            dataclasses.replace(config, user=user), manager=self.client.manager
+        ) as scoped:
+            yield self.writer.using(scoped)
+
+
+Trigger = Callable[[Engine, Object], Iterable[Key]]
+"""The keys that an object bears on. It is asked about both sides of every change."""
+
+
+@dataclass(frozen=True)
+class Controller:
+    """`reconcile` rereads the state behind a key, and writes only what differs."""
+
+    name: str
+    reconcile: Callable[[Engine, Key], Awaitable[float | None]]
+    triggers: Mapping[Kind, Trigger]
+    workers: int = 8
+    delay: float = 0
+    """Gather changes for this long: for summaries that nothing else waits on."""
+
+    def keys(self, engine: Engine, changed: Object) -> Iterable[Key]:
+        for kind, trigger in self.triggers.items():
+            if kind.name == changed["kind"]:
+                yield from trigger(engine, changed)
+
+
+def itself(_: Engine, obj: Object) -> list[Key]:
+    return [key_of(obj)]
+
+
+def its_namespace(_: Engine, obj: Object) -> list[Key]:
+    return [("", namespace_of(obj))]
+
+
+def neighbours(kind: Kind) -> Trigger:
+    """Every object of a kind in the namespace of the one that changed."""
+    return lambda engine, obj: map(key_of, engine.cache.all(kind, namespace_of(obj)))
+
+
+def owners(kind: Kind) -> Trigger:
+    """The owners of a kind that the object names, by reference or by label."""
+
+    def trigger(_: Engine, obj: Object) -> Iterable[Key]:
+        for owner in dig(obj, "metadata", "ownerReferences", default=()):
+            if owner["kind"] == kind.name:
+                yield namespace_of(obj), owner["name"]
+        marks = labels_of(obj)
+        if marks.get(keys.OWNER_KIND) == kind.name:
+            yield marks.get(keys.OWNER_NAMESPACE, ""), marks.get(keys.OWNER, "")
+
+    return trigger

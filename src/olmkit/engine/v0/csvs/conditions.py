@@ -1,0 +1,89 @@
+"""OperatorConditions: the object through which an operator tells OLM to hold an upgrade."""
+
+from olmkit import tasks
+from olmkit.api import csv as csvs
+from olmkit.api import keys
+from olmkit.api import kinds as olm
+from olmkit.engine.runtime.cache import Key
+from olmkit.engine.v0 import marks
+from olmkit.engine.v0.controller import Controller, Engine, itself, owners
+from olmkit.engine.v0.csvs import permissions
+from olmkit.kube import kinds
+from olmkit.objects import Object, dig, is_terminating, name_of, namespace_of, owner_reference
+
+
+def objection(conditions: Object) -> str:
+    """Why the operator must not be upgraded now, if so. An administrator's override wins."""
+
+    def upgradeable(*path: str) -> Object:
+        listed = dig(conditions, *path, default=())
+        return next((item for item in listed if item.get("type") == "Upgradeable"), {})
+
+    if verdict := upgradeable("spec", "overrides"):
+        holds = verdict["status"] != "True"
+    elif verdict := upgradeable("spec", "conditions"):
+        holds = verdict["status"] == "False"
+    else:  # operators that use v1 write the status
+        verdict = upgradeable("status", "conditions")
+        if verdict and verdict.get("observedGeneration") != conditions["metadata"]["generation"]:
+            return (
+                f'the operatorcondition status "Upgradeable"="{verdict.get("status")}" is outdated'
+            )
+        holds = verdict.get("status") == "False"
+    return f"the operator is not upgradeable: {verdict.get('message', '')}" if holds else ""
+
+
+async def _reconcile(engine: Engine, key: Key) -> None:
+    csv = engine.csv(key)
+    if csv is None or is_terminating(csv) or engine.is_closing(key[0]):
+        return
+    spec = {
+        "deployments": [item["name"] for item in csvs.deployments(csv)],
+        "serviceAccounts": csvs.accounts(csv),
+    }
+    metadata = {
+        "labels": keys.components_of(csv),
+        "ownerReferences": [owner_reference(csv, controller=True)],
+    }
+    wanted = olm.OPERATOR_CONDITION.new(name_of(csv), key[0], metadata=metadata, spec=spec)
+    live = await engine.writer.ensure(wanted)
+    await tasks.gather(*map(engine.writer.ensure, _access(live)))
+    if reported := dig(live, "spec", "conditions"):
+        seen = {"observedGeneration": live["metadata"]["generation"]}
+        await engine.writer.set_status(live, {"conditions": [item | seen for item in reported]})
+
+
+def _access(conditions: Object) -> list[Object]:
+    """What lets the operator write its own conditions."""
+    name, namespace = name_of(conditions), namespace_of(conditions)
+    owned = [owner_reference(conditions, controller=True)]
+    metadata = {"labels": marks.MANAGED, "ownerReferences": owned}
+    rule = {
+        "verbs": ["get", "update", "patch"],
+        "apiGroups": [olm.GROUP],
+        "resources": [olm.OPERATOR_CONDITION.plural],
+        "resourceNames": [name],
+    }
+    accounts = dig(conditions, "spec", "serviceAccounts", default=())
+    return [
+        kinds.ROLE.new(name, namespace, metadata=metadata, rules=[rule]),
+        kinds.ROLE_BINDING.new(
+            name,
+            namespace,
+            metadata=metadata,
+            roleRef=permissions.role_ref("Role", name),
+            subjects=[{"kind": "ServiceAccount", "name": account} for account in accounts],
+        ),
+    ]
+
+
+CONDITIONS = Controller(
+    "OperatorCondition",
+    _reconcile,
+    {
+        olm.CSV: itself,
+        olm.OPERATOR_CONDITION: itself,
+        kinds.ROLE: owners(olm.OPERATOR_CONDITION),
+        kinds.ROLE_BINDING: owners(olm.OPERATOR_CONDITION),
+    },
+)

@@ -1,0 +1,211 @@
+"""Extends an operator to its group's targets: with copies of its CSV, and with its Roles."""
+
+from collections.abc import Iterable
+
+from olmkit import tasks
+from olmkit.api import csv as csvs
+from olmkit.api import keys, rbac
+from olmkit.api import kinds as olm
+from olmkit.engine.runtime.cache import Key, key_of
+from olmkit.engine.v0 import marks
+from olmkit.engine.v0.controller import Controller, Engine, itself, neighbours, owners
+from olmkit.engine.v0.csvs import permissions
+from olmkit.engine.v0.csvs.phases import GROUP_REASONS
+from olmkit.engine.v0.groups import rules
+from olmkit.kube import kinds
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    dig,
+    is_terminating,
+    labels_of,
+    name_of,
+    namespace_of,
+    owner_reference,
+    timestamp,
+)
+
+_READ_NAMESPACES = {
+    "verbs": ["get", "list", "watch"],
+    "apiGroups": [""],
+    "resources": ["namespaces"],
+}
+_NOT_COPIED = (keys.TARGET_NAMESPACES, "kubectl.kubernetes.io/last-applied-configuration")
+
+
+async def _reconcile(engine: Engine, key: Key) -> None:
+    home, name = key
+    csv = engine.csv(key)
+    targets = _targets(engine, csv) if csv else []
+    copies = engine.cache.labelled(olm.CSV, {keys.COPIED_FROM: home})
+    copies = [copy for copy in copies if name_of(copy) == name]
+    destinations = targets
+    if csv and targets == rules.ALL:
+        await _promote(engine, csv)
+        # These copies only inform, and each change costs a write in every namespace.
+        shown = not _copies_disabled(engine) and (copies or csvs.phase(csv) == "Succeeded")
+        destinations = list(map(name_of, engine.cache.all(kinds.NAMESPACE))) if shown else []
+    elif csv and not is_terminating(csv):
+        await _demote(engine, csv)
+    stale = (copy for copy in copies if namespace_of(copy) not in destinations)
+    await tasks.gather(*map(engine.writer.delete, stale))
+    if csv:
+        lend = targets != rules.ALL
+        others = (each for each in destinations if each != home and _is_open(engine, each))
+        await tasks.gather(*(_extend(engine, csv, each, lend) for each in others), limit=4)
+
+
+def _targets(engine: Engine, csv: Object) -> list[str]:
+    """The namespaces that the operator serves: none unless it is a member of its group."""
+    group = engine.group(namespace_of(csv))
+    member = csvs.phase(csv) and dig(csv, "status", "reason") not in GROUP_REASONS
+    if not group or not member or is_terminating(csv) or rules.refuse_modes(csv, group):
+        return []
+    return rules.targets(group)
+
+
+def _is_open(engine: Engine, namespace: str) -> bool:
+    return bool(engine.cache.get(kinds.NAMESPACE, namespace)) and not engine.is_closing(namespace)
+
+
+def _copies_disabled(engine: Engine) -> bool:
+    config = engine.cache.get(olm.OLM_CONFIG, "cluster")
+    return bool(dig(config, "spec", "features", "disableCopiedCSVs"))
+
+
+def _own_grants(engine: Engine, csv: Object) -> list[Object]:
+    """The Roles and bindings made from the CSV's `permissions`."""
+    owned = marks.owner_labels(csv)
+    found = [
+        obj
+        for kind in (kinds.ROLE, kinds.ROLE_BINDING)
+        for obj in engine.cache.labelled(kind, owned)
+    ]
+    return [obj for obj in found if namespace_of(obj) == namespace_of(csv)]
+
+
+def _holds_permissions(engine: Engine, csv: Object, namespace: str | None) -> bool:
+    for item in csvs.permissions(csv, "permissions"):
+        held = list(permissions.granted(engine.cache, csv, item["serviceAccountName"], namespace))
+        if not all(rbac.covers(held, rule) for rule in item["rules"]):
+            return False
+    return True
+
+
+def _promoted(grant: Object) -> Object:
+    name, metadata = name_of(grant), {"labels": labels_of(grant)}
+    if kinds.ROLE.matches(grant):
+        widened = [*(grant.get("rules") or ()), _READ_NAMESPACES]
+        return kinds.CLUSTER_ROLE.new(name, metadata=metadata, rules=widened)
+    role = permissions.role_ref("ClusterRole", grant["roleRef"]["name"])
+    subjects = grant.get("subjects")
+    return kinds.CLUSTER_ROLE_BINDING.new(name, metadata=metadata, roleRef=role, subjects=subjects)
+
+
+async def _promote(engine: Engine, csv: Object) -> None:
+    if not _holds_permissions(engine, csv, None):
+        await tasks.gather(
+            *(engine.writer.ensure(_promoted(obj)) for obj in _own_grants(engine, csv))
+        )
+
+
+async def _demote(engine: Engine, csv: Object) -> None:
+    """Take back the cluster-wide rights of an operator that no longer serves all namespaces."""
+    names = set(map(name_of, _own_grants(engine, csv)))
+    for kind in (kinds.CLUSTER_ROLE_BINDING, kinds.CLUSTER_ROLE):
+        for obj in engine.cache.labelled(kind, marks.owner_labels(csv)):
+            if name_of(obj) in names:
+                await engine.writer.delete(obj)
+
+
+async def _extend(engine: Engine, csv: Object, namespace: str, lend_roles: bool) -> None:
+    home = namespace_of(csv)
+    live = engine.cache.get(olm.CSV, name_of(csv), namespace)
+    if live and labels_of(live).get(keys.COPIED_FROM) != home:
+        return  # the name is taken
+    wanted = _copy(csv, namespace)
+    if live is None:
+        live = await engine.writer.create(wanted)
+    elif live["spec"] != wanted["spec"] or annotations_of(live) != annotations_of(wanted):
+        live = await engine.writer.update(
+            wanted | {"metadata": live["metadata"] | wanted["metadata"]}
+        )
+    if lend_roles and not _holds_permissions(engine, csv, namespace):
+        await tasks.gather(
+            *(engine.writer.ensure(_lent(obj, live)) for obj in _own_grants(engine, csv))
+        )
+    message = f"The operator is running in {home} but is managing this namespace"
+    await engine.writer.set_status(live, csv["status"] | {"reason": "Copied", "message": message})
+
+
+def _copy(csv: Object, namespace: str) -> Object:
+    marked = {
+        key: value for key, value in labels_of(csv).items() if key not in keys.components_of(csv)
+    }
+    noted = {key: value for key, value in annotations_of(csv).items() if key not in _NOT_COPIED}
+    metadata = {"labels": marked | {keys.COPIED_FROM: namespace_of(csv)}, "annotations": noted}
+    return olm.CSV.new(name_of(csv), namespace, metadata=metadata, spec=csv["spec"])
+
+
+def _lent(grant: Object, copy: Object) -> Object:
+    """A Role or binding in a target namespace. It goes when the copy there does."""
+    origin = {keys.COPIED_FROM: namespace_of(grant)}
+    metadata = {
+        "name": name_of(grant),
+        "namespace": namespace_of(copy),
+        "labels": labels_of(grant) | marks.owner_labels(copy) | origin,
+        "ownerReferences": [owner_reference(copy)],
+    }
+    return grant | {"metadata": metadata}
+
+
+def _original(_: Engine, csv: Object) -> list[Key]:
+    return [(labels_of(csv).get(keys.COPIED_FROM, namespace_of(csv)), name_of(csv))]
+
+
+def _grantee(engine: Engine, grant: Object) -> Iterable[Key]:
+    home = labels_of(grant).get(keys.COPIED_FROM)
+    return [(home or namespace, name) for namespace, name in owners(olm.CSV)(engine, grant)]
+
+
+def _outreaching(engine: Engine, _: Object) -> Iterable[Key]:
+    for csv in engine.csvs():
+        if annotations_of(csv).get(keys.TARGET_NAMESPACES) != namespace_of(csv):
+            yield key_of(csv)
+
+
+REACH = Controller(
+    "copies of",
+    _reconcile,
+    {
+        olm.CSV: _original,
+        olm.OLM_CONFIG: _outreaching,
+        olm.OPERATOR_GROUP: neighbours(olm.CSV),
+        kinds.NAMESPACE: _outreaching,
+        kinds.ROLE: _grantee,
+        kinds.ROLE_BINDING: _grantee,
+        kinds.CLUSTER_ROLE: _grantee,
+        kinds.CLUSTER_ROLE_BINDING: _grantee,
+    },
+)
+
+
+async def _reconcile_config(engine: Engine, key: Key) -> None:
+    config = engine.cache.get(olm.OLM_CONFIG, "cluster")
+    if config is None:
+        return
+    if _copies_disabled(engine):
+        verdict = True, "CopiedCSVsDisabled", "Copied CSVs are disabled and none were found"
+    else:
+        verdict = (
+            False,
+            "CopiedCSVsEnabled",
+            "Copied CSVs are enabled and present across the cluster",
+        )
+    conditions = marks.stamped(
+        [marks.condition("DisabledCopiedCSVs", *verdict)], config, timestamp()
+    )
+    await engine.writer.set_status(config, {"conditions": conditions})
+
+
+CONFIG = Controller("OLMConfig", _reconcile_config, {olm.OLM_CONFIG: itself}, workers=1)

@@ -1,0 +1,127 @@
+"""The Deployments that a CSV asks for, and how the live ones fall short."""
+
+import copy
+
+from olmkit.engine.v0 import marks
+from olmkit.engine.v0.csvs import certificates
+from olmkit.engine.v0.csvs.phases import Trouble
+from olmkit.kube import kinds
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    condition,
+    dig,
+    labels_of,
+    name_of,
+    namespace_of,
+)
+
+SPEC_HASH = "olm.deployment-spec-hash"
+
+_MOUNTS = {
+    "apiservice-cert": ("/apiserver.local.config/certificates", "apiserver"),
+    "webhook-cert": ("/tmp/k8s-webhook-server/serving-certs", "tls"),
+}
+
+
+def build(csv: Object, item: Object, config: Object, secret: Object | None) -> Object:
+    """The Deployment for an item of the CSV, given its Subscription's `config` and certificate."""
+    spec = copy.deepcopy(item["spec"]) | {"revisionHistoryLimit": 1}
+    template = spec["template"]
+    pod = template.setdefault("spec", {"containers": []})
+    extra = config.get("annotations", {})
+    annotations = extra | annotations_of(template) | annotations_of(csv)
+    if secret:
+        _mount(pod, name_of(secret))
+        annotations[certificates.CA_HASH] = certificates.ca_hash(secret)
+    template["metadata"] = (template.get("metadata") or {}) | {"annotations": annotations}
+    _configure(pod, config)
+    for container in pod["containers"]:
+        _merge(container, "env", [{"name": "OPERATOR_CONDITION_NAME", "value": name_of(csv)}])
+    labels = item.get("label", {}) | marks.labelled_for(csv) | {SPEC_HASH: marks.digest(spec)}
+    metadata = marks.child_of(csv) | {"labels": labels, "annotations": extra}
+    return kinds.DEPLOYMENT.new(item["name"], namespace_of(csv), metadata=metadata, spec=spec)
+
+
+def _merge(holder: Object, field: str, items: list[Object]) -> None:
+    """Each item takes the place of its namesake, or goes last."""
+    merged = list(holder.get(field) or ())
+    for item in items:
+        names = [old.get("name") for old in merged]
+        index = names.index(item["name"]) if item["name"] in names else len(merged)
+        merged[index : index + 1] = [item]
+    if merged:
+        holder[field] = merged
+
+
+def _append(holder: Object, field: str, items: list[Object]) -> None:
+    present = holder.get(field) or []
+    if added := [item for item in items if item not in present]:
+        holder[field] = present + added
+
+
+def _mount(pod: Object, secret: str) -> None:
+    pod["serviceAccountName"] = pod.get("serviceAccountName") or "default"
+    for name, (path, stem) in _MOUNTS.items():
+        files = [{"key": f"tls.{end}", "path": f"{stem}.{end}"} for end in ("crt", "key")]
+        _merge(pod, "volumes", [{"name": name, "secret": {"secretName": secret, "items": files}}])
+        for container in pod["containers"]:
+            mounts = container.get("volumeMounts") or []
+            if all(mount.get("name") != name for mount in mounts):
+                paths = [mount.get("mountPath") for mount in mounts]
+                index = paths.index(path) if path in paths else len(mounts)
+                mounts[index : index + 1] = [{"name": name, "mountPath": path}]
+                container["volumeMounts"] = mounts
+
+
+def _configure(pod: Object, config: Object) -> None:
+    for container in pod["containers"]:
+        _merge(container, "env", config.get("env", []))
+        _merge(container, "volumeMounts", config.get("volumeMounts", []))
+        _append(container, "envFrom", config.get("envFrom", []))
+        if "resources" in config:
+            container["resources"] = config["resources"]
+    _merge(pod, "volumes", config.get("volumes", []))
+    _append(pod, "tolerations", config.get("tolerations", []))
+    if "nodeSelector" in config:
+        pod["nodeSelector"] = config["nodeSelector"]
+    if "affinity" in config:
+        parts = (pod.get("affinity") or {}) | config["affinity"] if config["affinity"] else {}
+        pod["affinity"] = {key: part for key, part in parts.items() if part} or None
+
+
+def trouble(wanted: Object, live: Object | None) -> Trouble | None:
+    name = name_of(wanted)
+    if live is None:
+        return Trouble("waiting", f"installing: missing deployment with name={name}")
+    old, new = labels_of(live).get(SPEC_HASH), labels_of(wanted)[SPEC_HASH]
+    if old != new:
+        return Trouble("drifted", f"installing: deployment changed old hash={old}, new hash={new}")
+    expected, found = (annotations_of(each["spec"]["template"]) for each in (wanted, live))
+    if edited := [key for key, value in expected.items() if found.get(key) != value]:
+        return Trouble("drifted", f"installing: unexpected annotation on deployment: {edited[0]}")
+    observed = (
+        dig(live, "status", "observedGeneration", default=0) >= live["metadata"]["generation"]
+    )
+    if observed and condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded":
+        message = f'deployment "{name}" exceeded its progress deadline'
+        return Trouble("timed out", f"deployment {name} not ready before timeout: {message}")
+    if reason := _unready(live, observed):
+        return Trouble(
+            "waiting", f"installing: waiting for deployment {name} to become ready: {reason}"
+        )
+    return None
+
+
+def _unready(live: Object, observed: bool) -> str:
+    """OLM asks less than kubectl does: the minimum of replicas, and no old ones."""
+    subject, status = f'deployment "{name_of(live)}"', live.get("status", {})
+    if not observed:
+        return f"waiting for spec update of {subject} to be observed..."
+    if (outdated := status.get("replicas", 0) - status.get("updatedReplicas", 0)) > 0:
+        return f"{subject} waiting for {outdated} outdated replica(s) to be terminated"
+    available = condition(live, "Available")
+    if available.get("status") != "True":
+        message = available.get("message", 'missing condition "Available"')
+        return f"{subject} not available: {message}"
+    return ""

@@ -1,0 +1,153 @@
+"""Applies approved InstallPlans."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from olmkit.api import kinds as olm
+from olmkit.engine.runtime.cache import Key, key_of
+from olmkit.engine.runtime.failures import is_lasting, is_race
+from olmkit.engine.v0 import marks
+from olmkit.engine.v0.catalogs.library import NotLoadedError
+from olmkit.engine.v0.controller import Controller, Engine, itself, neighbours
+from olmkit.engine.v0.plans import objects, steps, unpacking
+from olmkit.engine.v0.plans.execution import Execution
+from olmkit.errors import OlmkitError
+from olmkit.kube import kinds, readiness
+from olmkit.kube.errors import ForbiddenError, NotServedError
+from olmkit.objects import Object, dig, name_of, namespace_of, timestamp
+
+_RETRY_SECONDS_SECONDS = 60
+_DELETION_SECONDS = 10
+_RETRY_SECONDS = 2
+
+
+def started(engine: Engine, status: Object, namespace: str) -> Object:
+    """The status of a plan that begins now.
+
+    It notes what does not exist yet, so that `Created` stays true if a step is run twice.
+    """
+    planned = [
+        step | {"status": "NotPresent"} if objects.is_absent(engine, step, namespace) else step
+        for step in status["plan"]
+    ]
+    return status | {"phase": "Installing", "startTime": timestamp(), "plan": planned}
+
+
+async def _reconcile(engine: Engine, key: Key) -> float | None:
+    plan = engine.cache.get(olm.INSTALL_PLAN, key[1], key[0])
+    if plan is None or engine.is_closing(key[0]) or not dig(plan, "status", "plan"):
+        return None
+    if steps.phase(plan) == "RequiresApproval" and plan["spec"]["approved"]:
+        await unpacking.discard(engine, plan)
+        plan = await engine.writer.set_status(plan, started(engine, plan["status"], key[0]))
+    if steps.phase(plan) != "Installing":
+        return None
+    group = engine.group(key[0])
+    if (problem := _group_problem(engine, key[0])) or group is None:
+        await _report(engine, plan, {"message": problem}, "InstallCheckFailed")
+        return _RETRY_SECONDS
+    progress = [dict(step) for step in plan["status"]["plan"]]
+    changes = {
+        "plan": progress,
+        "attenuatedServiceAccountRef": dig(group, "status", "serviceAccountRef"),
+    }
+    try:
+        async with engine.writer_for(group) as writer:
+            await Execution(engine, writer, plan).apply(progress)
+    except NotLoadedError:
+        return None
+    except OlmkitError as error:
+        if is_race(error):
+            await _report(engine, plan, changes)
+            raise
+        changes["message"] = str(error)
+        if _gives_up(error, plan):
+            await _report(engine, plan, changes | {"phase": "Failed"}, "InstallComponentFailed")
+            return None
+        await _report(engine, plan, changes)
+        return _RETRY_SECONDS
+    if all(step["status"] in steps.DONE for step in progress):
+        await _report(engine, plan, changes | {"phase": "Complete", "message": ""})
+        return None
+    await _report(engine, plan, changes | {"message": _obstacle(engine, plan, progress)})
+    return _RETRY_SECONDS
+
+
+def _group_problem(engine: Engine, namespace: str) -> str:
+    groups = engine.cache.all(olm.OPERATOR_GROUP, namespace)
+    if not groups:
+        return "no operator group found that is managing this namespace"
+    if len(groups) > 1:
+        return f"more than one operator group(s) are managing this namespace count={len(groups)}"
+    account = dig(groups[0], "spec", "serviceAccountName")
+    if account and not engine.cache.get(kinds.SERVICE_ACCOUNT, account, namespace):
+        return (
+            "please make sure the service account exists. "
+            f"sa={account} operatorgroup={namespace}/{name_of(groups[0])}"
+        )
+    return ""
+
+
+def _gives_up(error: OlmkitError, plan: Object) -> bool:
+    """Missing rights are awaited for ever, and what may heal for a minute."""
+    if isinstance(error, ForbiddenError):
+        return False
+    overdue = _age(plan) > _RETRY_SECONDS_SECONDS
+    return overdue or (is_lasting(error) and not isinstance(error, NotServedError))
+
+
+def _age(plan: Object) -> float:
+    began = datetime.fromisoformat(plan["status"].get("startTime") or timestamp())
+    return (datetime.now(UTC) - began).total_seconds()
+
+
+def _obstacle(engine: Engine, plan: Object, progress: list[Object]) -> str:
+    """Why steps are left after a pass with no error, unless that is only a matter of moments."""
+    for step in progress:
+        kind, name = step["resource"]["kind"], step["resource"]["name"]
+        if step["status"] == "NotPresent":
+            slow = _age(plan) > _DELETION_SECONDS
+            return f"waiting for the deletion of the earlier {kind} {name}" if slow else ""
+        crd = engine.cache.get(kinds.CRD, name) if step["status"] == "WaitingForApi" else None
+        if obstacle := readiness.crd_obstacle(crd or {}):
+            return f"{kind} {name} {obstacle}"
+    return ""
+
+
+async def _report(engine: Engine, plan: Object, changes: Object, reason: str = "") -> None:
+    status = plan["status"] | changes
+    installed = [marks.condition("Installed")] if status["phase"] == "Complete" else []
+    if reason:
+        installed = [marks.condition("Installed", False, reason, status["message"])]
+    status["conditions"] = marks.stamped(installed, plan, timestamp())
+    # Only this controller writes the status of a plan under way, so a label cannot outdate it.
+    latest = engine.cache.get(olm.INSTALL_PLAN, name_of(plan), namespace_of(plan))
+    if latest and latest["status"] == plan["status"]:
+        await engine.writer.set_status(latest, status)
+
+
+def _under_way(engine: Engine, _: Object) -> Iterable[Key]:
+    plans = engine.cache.all(olm.INSTALL_PLAN)
+    return [key_of(plan) for plan in plans if steps.phase(plan) == "Installing"]
+
+
+def _naming(engine: Engine, obj: Object) -> Iterable[Key]:
+    return [
+        key_of(plan)
+        for plan in engine.cache.all(olm.INSTALL_PLAN)
+        if steps.phase(plan) == "Installing"
+        and any(step["resource"]["name"] == name_of(obj) for step in plan["status"].get("plan", ()))
+    ]
+
+
+PLANS = Controller(
+    "InstallPlan",
+    _reconcile,
+    {
+        olm.INSTALL_PLAN: itself,
+        olm.CATALOG_SOURCE: _under_way,
+        olm.CSV: neighbours(olm.INSTALL_PLAN),
+        olm.OPERATOR_GROUP: neighbours(olm.INSTALL_PLAN),
+        kinds.CRD: _naming,
+    },
+)

@@ -1,0 +1,135 @@
+"""What a plan does for a bundle. Steps refer to the bundle, so a plan stays small."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+
+from olmkit.api import keys
+from olmkit.api import kinds as olm
+from olmkit.engine.v0 import marks, schemas
+from olmkit.engine.v0.csvs import permissions
+from olmkit.engine.v0.setup import FORMAT
+from olmkit.errors import OlmkitError
+from olmkit.kube import kinds
+from olmkit.objects import Object, dig, group_of, name_of
+
+DONE = ("Created", "Present")
+
+_METADATA = schemas.record("name", annotations=schemas.STRING_MAP, labels=schemas.STRING_MAP)
+_REVIEWED = ("install", "webhookdefinitions")
+_FIRST = (olm.CSV.name, kinds.CRD.name)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Where a plan finds a bundle, and what the resolver decided about it."""
+
+    name: str
+    package: str
+    image: str
+    catalog: tuple[str, str]
+    """The CatalogSource's namespace and name."""
+    replaces: str
+    properties: str
+    """As JSON, for the CSV's annotation."""
+
+    def to_json(self) -> Object:
+        """An item of `status.bundleLookups`."""
+        return {
+            "identifier": self.name,
+            "package": self.package,
+            "path": self.image,
+            "catalogSourceRef": {"namespace": self.catalog[0], "name": self.catalog[1]},
+            "replaces": self.replaces,
+            "properties": self.properties,
+        }
+
+    @classmethod
+    def of(cls, item: Object) -> "Lookup":
+        source = item["catalogSourceRef"]
+        return cls(
+            item["identifier"],
+            item.get("package", ""),
+            item.get("path", ""),
+            (source["namespace"], source["name"]),
+            item.get("replaces", ""),
+            item.get("properties", ""),
+        )
+
+
+def phase(plan: Object) -> str:
+    return str(dig(plan, "status", "phase", default=""))
+
+
+def is_running(plan: Object) -> bool:
+    """Whether the plan is being applied, with nothing in its way."""
+    return phase(plan) == "Installing" and not dig(plan, "status", "message")
+
+
+def manifests(lookup: Lookup, objects: list[Object], namespace: str) -> list[Object]:
+    """The CSV, the bundle's other objects, and the RBAC for the CSV's permissions."""
+    source = next((obj for obj in objects if obj["kind"] == olm.CSV.name), None)
+    if source is None:
+        raise OlmkitError(f"bundle {lookup.name} has no ClusterServiceVersion")
+    metadata = schemas.conform(source.get("metadata"), _METADATA)
+    metadata["annotations"] = metadata.get("annotations", {}) | {keys.PROPERTIES: lookup.properties}
+    component = {keys.component_label(lookup.package, namespace): ""}
+    metadata["labels"] = metadata.get("labels", {}) | component
+    spec = schemas.conform(source.get("spec") or {}, schemas.CSV)
+    spec = {"cleanup": {"enabled": False}} | {k: v for k, v in spec.items() if k != "replaces"}
+    spec |= {"replaces": lookup.replaces} if lookup.replaces else {}
+    csv = olm.CSV.new(metadata["name"], namespace, metadata=metadata, spec=spec)
+    others = [obj for obj in objects if obj["kind"] != olm.CSV.name]
+    return [csv, *others, *permissions.generated(csv)]
+
+
+def subscription(lookup: Lookup, channel: str) -> Object:
+    """What keeps a dependency up to date."""
+    namespace, catalog = lookup.catalog
+    spec = {
+        "name": lookup.package,
+        "channel": channel,
+        "source": catalog,
+        "sourceNamespace": namespace,
+        "startingCSV": lookup.name,
+        "installPlanApproval": "Automatic",
+    }
+    name = f"{lookup.package}-{channel}-{catalog}-{namespace}".lower()
+    return olm.SUBSCRIPTION.new(name, metadata={"labels": marks.MANAGED}, spec=spec)
+
+
+def identity(obj: Object) -> tuple[str, str]:
+    """The kind and name by which a step means this object."""
+    return "BundleSecret" if obj["kind"] == "Secret" else obj["kind"], name_of(obj)
+
+
+def step(lookup: Lookup, obj: Object, *, for_review: bool) -> Object:
+    """With `for_review`, a CSV's step also shows what an approver wants to see."""
+    kind, name = identity(obj)
+    manifest: Object = {keys.ENGINE: FORMAT, "bundle": lookup.name}
+    if olm.SUBSCRIPTION.matches(obj):
+        manifest = obj
+    elif olm.CSV.matches(obj) and for_review:
+        reviewed = {key: obj["spec"][key] for key in _REVIEWED if key in obj["spec"]}
+        manifest |= olm.CSV.new(name, spec=reviewed)
+    api_version = str(obj.get("apiVersion") or "")
+    return {
+        "resolving": lookup.name,
+        "status": "Unknown",
+        "resource": {
+            "group": group_of(api_version),
+            "version": api_version.rpartition("/")[2],
+            "kind": kind,
+            "name": name,
+            "manifest": msgspec.json.encode(manifest).decode(),
+            "sourceName": lookup.catalog[1],
+            "sourceNamespace": lookup.catalog[0],
+        },
+    }
+
+
+def ordered(steps: Iterable[Object]) -> list[Object]:
+    """CSVs, which own much of the rest, then CRDs, which some of the rest may need."""
+    ranks = {kind: rank for rank, kind in enumerate(_FIRST)}
+    return sorted(steps, key=lambda each: ranks.get(each["resource"]["kind"], len(ranks)))

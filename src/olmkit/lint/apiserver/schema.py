@@ -1,0 +1,210 @@
+"""A CRD's OpenAPI schema: the keywords that Kubernetes forbids, and what makes it structural."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from olmkit.api.crd.pruning import IMPLICIT_FIELDS
+from olmkit.lint.apiserver import cel, lists, names, patterns, resources
+from olmkit.lint.node import Node, Refusal
+from olmkit.objects import Object
+from olmkit.yamlio.shapes import FieldPath
+
+_INT_OR_STRING = "x-kubernetes-int-or-string"
+_PRESERVE = "x-kubernetes-preserve-unknown-fields"
+_EMBEDDED = "x-kubernetes-embedded-resource"
+
+_TYPES = ("string", "integer", "number", "boolean", "array", "object")
+_UNSUPPORTED = ("id", "$ref", "additionalItems", "patternProperties", "definitions", "dependencies")
+_EITHER = [{"type": "integer"}, {"type": "string"}]
+_HARMLESS = frozenset({"type", "description", "format", "required", "properties", "enum"})
+_NOT_IN_A_JUNCTOR = ("type", "title", "description", "nullable", "default", "additionalProperties")
+_NOT_BESIDE_STATUS = (
+    *("allOf", "anyOf", "oneOf", "not", "enum", "default", "minProperties", "maxProperties"),
+    *(_EMBEDDED, "x-kubernetes-map-type"),
+)
+
+
+class _Site(NamedTuple):
+    """One schema within the whole."""
+
+    node: Node
+    in_junctor: bool
+    """Whether it is under allOf, anyOf, oneOf or not, and so may only restrict values."""
+    has_old_self: bool
+    """Whether the API server can pair its value with the previous one."""
+
+
+def refusals(root: Node, *, beta: bool, prunes: bool, has_status: bool) -> Iterator[Refusal]:
+    sites: list[_Site] = []
+    _collect(root, root.value, root.path, sites, in_junctor=False, has_old_self=True)
+    # v1beta1 asks for a structural schema only once a CRD uses something that depends on one.
+    structural = prunes or any(
+        key.startswith("x-kubernetes-") and value
+        for s in sites
+        for key, value in s.node.value.items()
+    )
+    yield from _root(root, has_status=has_status)
+    if structural:
+        yield from _structural_root(root)
+        yield from _junctors_name_known_fields(root.value, root)
+    for node, in_junctor, has_old_self in sites:
+        yield from _keywords(node, beta=beta)
+        yield from lists.refusals(node)
+        if structural and (reason := patterns.complaint(node.text("pattern"))):
+            yield node.at("pattern"), f"is not a regular expression that Go accepts: {reason}"
+        if structural and in_junctor:
+            yield from _only_restricts(node)
+        elif structural:
+            yield from _typed(node)
+            yield from _default(node)
+            yield from cel.refusals(node, is_root=node.path == root.path, has_old_self=has_old_self)
+
+
+def _collect(
+    root: Node,
+    schema: Any,
+    path: FieldPath,
+    sites: list[_Site],
+    *,
+    in_junctor: bool,
+    has_old_self: bool,
+) -> None:
+    """Gather the schemas that could be at fault. Most are a type and a description, and cannot."""
+
+    def visit(
+        child: Any, *steps: str | int, junctor: bool = in_junctor, pairs: bool = True
+    ) -> None:
+        if isinstance(child, dict):
+            old = has_old_self and pairs
+            _collect(root, child, (*path, *steps), sites, in_junctor=junctor, has_old_self=old)
+
+    type_ = schema.get("type")
+    harmless = schema.keys() <= _HARMLESS and type_ in _TYPES and type_ != "array"
+    for name, child in schema.get("properties", {}).items():
+        visit(child, "properties", name)
+    if harmless and not in_junctor:
+        return
+    sites.append(_Site(Node(schema, root.document, path), in_junctor, has_old_self))
+    visit(schema.get("items"), "items", pairs=schema.get("x-kubernetes-list-type") == "map")
+    visit(schema.get("additionalProperties"), "additionalProperties")
+    visit(schema.get("not"), "not", junctor=True)
+    for key in ("allOf", "anyOf", "oneOf"):
+        if key in schema and (key, schema[key]) != ("anyOf", _EITHER):
+            for index, child in enumerate(schema[key]):
+                visit(child, key, index, junctor=True)
+
+
+def _root(root: Node, *, has_status: bool) -> Iterator[Refusal]:
+    if root.get("nullable"):
+        yield root.at("nullable"), "cannot be true at the root"
+    for key in _NOT_BESIDE_STATUS if has_status else ():
+        if root.get(key):
+            yield root.at(key), "is not allowed at the root when the status subresource is on"
+    if has_status and root.get("type") not in (None, "object"):
+        yield root.at("type"), "must be object at the root"
+
+
+def _structural_root(root: Node) -> Iterator[Refusal]:
+    if root.get("type") not in (None, "object"):
+        yield root.at("type"), "must be object at the root"
+    if root.get("additionalProperties") is not None:
+        yield root.at("additionalProperties"), "must not be used at the root"
+    yield from _resource_fields(root)
+    metadata = root.at("properties", "metadata")
+    extras = [n for n in metadata.each() if n.value and n.key not in ("type", "properties")]
+    extras += [n for n in metadata.each("properties") if n.key not in ("name", "generateName")]
+    yield from (
+        (n, "is not allowed: metadata may only restrict name and generateName") for n in extras
+    )
+    for field in (
+        *map(root.at("properties").at, IMPLICIT_FIELDS),
+        *metadata.each("properties"),
+    ):
+        if field.get("default") is not None:
+            yield field.at("default"), "must not be set in apiVersion, kind or metadata"
+
+
+def _resource_fields(node: Node) -> Iterator[Refusal]:
+    for name, type_ in IMPLICIT_FIELDS.items():
+        field = node.at("properties", name)
+        if field.value is not None and field.get("type") != type_:
+            yield field.at("type"), f"must be {type_}"
+
+
+def _keywords(node: Node, *, beta: bool) -> Iterator[Refusal]:
+    schema = node.value
+    yield from ((node.at(key), "is not supported") for key in _UNSUPPORTED if schema.get(key))
+    if schema.get("type") == "null":
+        yield node.at("type"), "cannot be null; use nullable"
+    elif not beta:
+        yield from names.one_of(node.at("type"), _TYPES)
+    if schema.get("uniqueItems"):
+        yield node.at("uniqueItems"), "cannot be true; use x-kubernetes-list-type: set"
+    if schema.get("properties") and schema.get("additionalProperties", True) is not True:
+        yield node.at("additionalProperties"), "and properties are mutually exclusive"
+    if isinstance(schema.get("items"), list) and schema["items"]:
+        yield node.at("items"), "must be one schema, not a list"
+    if schema.get(_PRESERVE) is False:
+        yield node.at(_PRESERVE), "must be true or absent"
+    if beta and schema.get("default") is not None:
+        yield node.at("default"), "cannot be set in a v1beta1 CRD; use apiextensions.k8s.io/v1"
+
+
+def _typed(node: Node) -> Iterator[Refusal]:
+    schema = node.value
+    if not (schema.get("type") or schema.get(_INT_OR_STRING) or schema.get(_PRESERVE)):
+        yield node.at("type"), "is required, for the schema to be structural"
+    if schema.get("type") == "array" and "items" not in schema:
+        yield node.at("items"), "is required for an array"
+    if schema.get("$schema"):
+        yield node.at("$schema"), "is not supported"
+    for key in (_PRESERVE, _EMBEDDED) if schema.get(_INT_OR_STRING) else ():
+        if schema.get(key):
+            yield node.at(key), f"cannot be combined with {_INT_OR_STRING}"
+    if schema.get(_EMBEDDED):
+        yield from _resource_fields(node)
+        described = schema.get("properties") or schema.get(_PRESERVE)
+        if schema.get("type") != "object" or "additionalProperties" in schema or not described:
+            yield node.at(_EMBEDDED), f"needs type object, with properties or {_PRESERVE}"
+
+
+def _only_restricts(node: Node) -> Iterator[Refusal]:
+    reason = "is not allowed inside allOf, anyOf, oneOf or not, for the schema to be structural"
+    for child in node.each():
+        shapes = child.key in _NOT_IN_A_JUNCTOR or child.key.startswith("x-kubernetes-")
+        if shapes and (child.value or (child.key == "default" and child.value is not None)):
+            yield child, reason
+    if node.get("properties", "metadata") is not None:
+        yield node.at("properties", "metadata"), reason
+
+
+def _junctors_name_known_fields(schema: Object, restriction: Node) -> Iterator[Refusal]:
+    """The API server checks this for the root's junctors alone."""
+    clauses = [clause for key in ("allOf", "anyOf", "oneOf") for clause in restriction.each(key)]
+    for clause in (*clauses, restriction.at("not")):
+        if clause.value:
+            yield from _known_fields(schema, clause)
+
+
+def _known_fields(schema: Object, clause: Node) -> Iterator[Refusal]:
+    yield from _junctors_name_known_fields(schema, clause)
+    pairs = [(schema.get("properties", {}).get(n.key), n) for n in clause.each("properties")]
+    if isinstance(clause.get("items"), dict):
+        pairs.append((schema.get("items"), clause.at("items")))
+    for outside, inside in pairs:
+        if isinstance(outside, dict):
+            yield from _known_fields(outside, inside)
+        else:
+            yield inside, "must also be specified outside allOf, anyOf, oneOf and not"
+
+
+def _default(node: Node) -> Iterator[Refusal]:
+    default = node.at("default")
+    if default.value is None:
+        return
+    admission = resources.admit(default.value, node.value, is_resource=False, defaults=False)
+    if admission.pruned:
+        yield default, f"must not have unknown fields: {', '.join(admission.pruned)}"
+    if admission.faults:
+        fault = admission.faults[0].removeprefix("the resource: ")
+        yield default, f"does not fit its own schema: {fault}"

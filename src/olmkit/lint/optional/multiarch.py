@@ -1,0 +1,108 @@
+"""Whether the images run on the platforms that the CSV claims. This suite asks registries."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from itertools import product
+
+from olmkit import tasks
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
+from olmkit.lint.node import Node
+from olmkit.lint.subject import Rules, Subject
+from olmkit.oci import image as images
+from olmkit.oci.options import RegistryOptions
+from olmkit.oci.registry import Registries
+
+rule = Rules()
+
+Platforms = set[str]
+"""Each as `os/architecture`."""
+
+
+@rule
+def images_match_the_claimed_platforms(subject: Subject) -> Iterator[Finding]:
+    nodes = {node.text(): node for node in reversed(subject.images) if node.value}
+    answers = asyncio.run(_inspect(nodes, subject.registry or RegistryOptions()))
+    offered = {name: answer for name, answer in answers.items() if isinstance(answer, set)}
+    claimed = _combine(
+        _labelled(subject, "os") or ["linux"], _labelled(subject, "arch") or ["amd64"]
+    )
+    for name, node in nodes.items():
+        if name not in offered:
+            message = f"the image's platforms are unknown: {answers[name]}"
+            yield node.warning("platform-mismatch", message, "Check the name, and your access.")
+        elif lacking := claimed - offered[name]:
+            message = f"the CSV claims {_listed(lacking)}, which {name} is not built for"
+            yield node.error("platform-mismatch", message, "Build it, or correct the CSV's labels.")
+    for pod in subject.pods:
+        for manager in _managers(pod):
+            if manager.text() in offered:
+                yield from _manager_findings(manager, pod, claimed, offered)
+
+
+def _manager_findings(
+    manager: Node, pod: Node, claimed: Platforms, offered: dict[str, Platforms]
+) -> Iterator[Finding]:
+    own = offered[manager.text()]
+    if unclaimed := own - claimed:
+        message = f"the operator also runs on {_listed(unclaimed)}, which the CSV does not claim"
+        remedy = "Add labels such as `operatorframework.io/arch.arm64: supported`."
+        yield manager.warning("platform-mismatch", message, remedy)
+        lacking = [name for name, platforms in offered.items() if unclaimed - platforms]
+        if lacking:
+            message = f"the operator runs on {_listed(unclaimed)}, but not all its images do"
+            yield manager.warning("platform-mismatch", message, "Build them too.", lacking)
+    if _scheduled_on(pod) != own:
+        message = f"the pods' node affinity does not select exactly {_listed(own)}"
+        remedy = "Require those values of kubernetes.io/os and kubernetes.io/arch."
+        yield pod.at("affinity").warning("platform-mismatch", message, remedy)
+
+
+async def _inspect(names: Iterable[str], options: RegistryOptions) -> dict[str, Platforms | str]:
+    """Each image's platforms, or why they are unknown."""
+
+    async def one(name: str) -> tuple[str, Platforms | str]:
+        try:
+            image = await images.inspect(registries, name)
+        except OlmkitError as error:
+            return name, str(error)
+        return name, {"/".join(platform.split("/")[:2]) for platform in image.platforms}
+
+    async with Registries(options) as registries:
+        return dict(await tasks.gather(*map(one, names)))
+
+
+def _managers(pod: Node) -> list[Node]:
+    containers = pod.each("containers")
+    named = [item for item in containers if item.get("name") == "manager"]
+    others = [item for item in containers if item.get("name") != "kube-rbac-proxy"]
+    return [container.at("image") for container in named or others]
+
+
+def _labelled(subject: Subject, what: str) -> list[str]:
+    prefix = f"operatorframework.io/{what}."
+    labels = (n.key for n in subject.csv.each("metadata", "labels") if n.value == "supported")
+    return [key.removeprefix(prefix) for key in labels if key.startswith(prefix)]
+
+
+def _scheduled_on(pod: Node) -> Platforms:
+    required = pod.at("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    platforms = set()
+    for term in required.each("nodeSelectorTerms"):
+        values = {
+            item.text("key"): [value.text() for value in item.each("values")]
+            for item in term.each("matchExpressions")
+            if item.get("operator") == "In"
+        }
+        platforms |= _combine(
+            values.get("kubernetes.io/os", ()), values.get("kubernetes.io/arch", ())
+        )
+    return platforms
+
+
+def _combine(systems: Iterable[str], architectures: Iterable[str]) -> Platforms:
+    return set(map("/".join, product(systems, architectures)))
+
+
+def _listed(platforms: Platforms) -> str:
+    return ", ".join(sorted(platforms))

@@ -1,0 +1,260 @@
+"""What the API server accepts in a container, but the kubelet or the runtime cannot carry out."""
+
+import re
+from collections.abc import Iterator
+
+from olmkit.findings import Finding, Severity
+from olmkit.lint.apiserver.deployment import containers, quantity, running_containers
+from olmkit.lint.node import Node, grouped, repeated
+from olmkit.lint.subject import Rules, Subject
+
+rule = Rules()
+
+_MIB = 1 << 20
+# For each resource, the limits below which nothing can run, and below which little can.
+_SMALLEST = {"memory": (_MIB, 6 * _MIB), "ephemeral-storage": (4096, _MIB)}
+# What a probe or hook that cannot be made leads to. The kubelet drops such a probe's result.
+_ACTIONS: dict[tuple[str, ...], tuple[Severity, str]] = {
+    ("startupProbe",): ("error", "the container never counts as started"),
+    ("readinessProbe",): ("error", "the pod is never Ready"),
+    ("livenessProbe",): ("warning", "the probe checks nothing"),
+    ("lifecycle", "postStart"): ("error", "the container is killed at each start"),
+    ("lifecycle", "preStop"): ("warning", "the hook never runs"),
+}
+_LOOPBACK = r"localhost|127\.0\.0\.1|\[?::1\]?"
+_HEALTH_FLAG = r"--?health-probe-(?:bind-address|addr)[= ](?P<host>\S*):(?P<port>\d+)"
+_REFERENCE = r"(?<!\$)\$\(([A-Z][A-Z0-9_]*)\)"
+_SET_FOR_EVERY_POD = r"OPERATOR_CONDITION_NAME|(HTTPS?|NO)_PROXY|.+_(SERVICE_|PORT).*"
+_CAPABILITIES = """
+    ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE CHOWN
+    DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID IPC_LOCK IPC_OWNER KILL LEASE LINUX_IMMUTABLE
+    MAC_ADMIN MAC_OVERRIDE MKNOD NET_ADMIN NET_BIND_SERVICE NET_BROADCAST NET_RAW PERFMON SETFCAP
+    SETGID SETPCAP SETUID SYSLOG SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE SYS_NICE SYS_PACCT
+    SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM
+"""
+_SAFE_SYSCTLS = (
+    r"kernel.shm_rmid_forced|net.ipv4.(ip_local_(port_range|reserved_ports)|ping_group_range"
+    r"|ip_unprivileged_port_start|tcp_(syncookies|fin_timeout|[rw]mem|keepalive_\w+))"
+)
+
+
+@rule
+def non_root_containers_are_not_root(subject: Subject) -> Iterator[Finding]:
+    for pod in subject.pods:
+        for container in containers(pod):
+            user, non_root = (_security(pod, container, k) for k in ("runAsUser", "runAsNonRoot"))
+            if non_root.value and user.value == 0:
+                yield user.error(
+                    "security-context-invalid",
+                    f"container {container.text('name')} has runAsNonRoot with runAsUser: 0, so "
+                    "the kubelet refuses to create it",
+                    "Choose another user, or set runAsNonRoot: false on this container.",
+                )
+
+
+def _security(pod: Node, container: Node, key: str) -> Node:
+    """The setting in force. A container's own overrides the pod's."""
+    own = container.at("securityContext", key)
+    return pod.at("securityContext", key) if own.value is None else own
+
+
+@rule
+def capabilities_exist(subject: Subject) -> Iterator[Finding]:
+    yield from grouped(
+        name.warning(
+            "security-context-invalid",
+            f"{name.text()!r} is not a capability, so a runtime ignores or refuses it",
+            "Use a Linux capability's name, without the prefix CAP_.",
+        )
+        for container in subject.containers
+        for name in container.each("securityContext", "capabilities", "add")
+        if name.text().upper() not in _CAPABILITIES.split()
+    )
+
+
+@rule
+def sysctls_are_allowed(subject: Subject) -> Iterator[Finding]:
+    yield from grouped(
+        sysctl.warning(
+            "security-context-invalid",
+            f"a kubelet refuses a pod with the sysctl {sysctl.text('name')}, unless it is "
+            "configured to allow it",
+            "Remove it, or tell users to list it in the kubelet's allowedUnsafeSysctls.",
+        )
+        for pod in subject.pods
+        for sysctl in pod.each("securityContext", "sysctls")
+        if not re.fullmatch(_SAFE_SYSCTLS, sysctl.text("name"))
+    )
+
+
+@rule
+def profiles_need_no_file_on_the_node(subject: Subject) -> Iterator[Finding]:
+    yield from grouped(
+        profile.warning(
+            "security-context-invalid",
+            f"the pods start only on nodes that have the {key} {profile.text('localhostProfile')}",
+            "Use the type RuntimeDefault, or tell users to install the profile.",
+        )
+        for holder in subject.pods + subject.containers
+        for key in ("seccompProfile", "appArmorProfile")
+        if (profile := holder.at("securityContext", key)).get("type") == "Localhost"
+    )
+
+
+@rule
+def volumes_can_be_mounted(subject: Subject) -> Iterator[Finding]:
+    for pod in subject.pods:
+        mounts = [mount for item in containers(pod) for mount in item.each("volumeMounts")]
+        for volume in pod.each("volumes"):
+            medium = volume.at("emptyDir", "medium")
+            is_mounted = any(mount.get("name") == volume.get("name") for mount in mounts)
+            if is_mounted and not re.fullmatch("|Memory|HugePages(-.+)?", medium.text()):
+                message = f"the kubelet cannot make an emptyDir of the medium {medium.value!r}"
+                yield medium.error("volume-invalid", message, "Write Memory, or remove the field.")
+
+
+@rule
+def sizes_are_large_enough(subject: Subject) -> Iterator[Finding]:
+    yield from grouped(_small_sizes(subject))
+
+
+def _small_sizes(subject: Subject) -> Iterator[Finding]:
+    remedy = "Add a unit such as Mi. A bare number is bytes, and m is a thousandth of a byte."
+    for holder in subject.pods + subject.containers:
+        for resource, (fatal, tight) in _SMALLEST.items():
+            limit, request = (holder.at("resources", k, resource) for k in ("limits", "requests"))
+            if _is_below(limit, tight):
+                severity: Severity = "error" if _is_below(limit, fatal) else "warning"
+                message = f"the {resource} limit {limit.value} is too small for a process to run"
+                yield limit.finding("quantity-implausible", severity, message, remedy)
+            elif _is_below(request, _MIB // 2):
+                message = f"the {resource} request {request.value} reserves next to nothing"
+                yield request.warning("quantity-implausible", message, remedy)
+    for volume in (volume for pod in subject.pods for volume in pod.each("volumes")):
+        if _is_below(size := volume.at("emptyDir", "sizeLimit"), 4096):
+            message = f"the sizeLimit {size.value} is too small for a single file"
+            yield size.warning("quantity-implausible", message, remedy)
+
+
+def _is_below(amount: Node, bound: int) -> bool:
+    return 0 < (quantity(amount.value) or 0) < bound  # 0 means that there is no limit
+
+
+@rule
+def probes_and_hooks_can_be_made(subject: Subject) -> Iterator[Finding]:
+    for container in subject.containers:
+        for path, (severity, outcome) in _ACTIONS.items():
+            action, what = container.at(*path), f"{path[-1]} of container {container.text('name')}"
+            names = [port.text("name") for port in container.each("ports") if port.get("name")]
+            for port in (action.at(handler, "port") for handler in ("httpGet", "tcpSocket")):
+                if port.text() and port.value not in names:
+                    yield port.finding(
+                        "port-unknown",
+                        severity,
+                        f"the {what} uses a port named {port.value}, which that container lacks, "
+                        f"so {outcome}",
+                        "Give the port's number, or declare the name in the container's ports.",
+                        [f"it has a port named {name}" for name in names],
+                    )
+            yield from _unsplit(action.at("exec", "command", 0), severity)
+
+
+@rule
+def probes_reach_the_container(subject: Subject) -> Iterator[Finding]:
+    yield from grouped(
+        address.warning("probe-misdirected", message, "Probe the address that the process serves.")
+        for pod in subject.pods
+        for container in running_containers(pod)
+        for address, message in _misdirected_probes(pod, container)
+    )
+
+
+def _misdirected_probes(pod: Node, container: Node) -> Iterator[tuple[Node, str]]:
+    """The kubelet probes from the node, so the pod's own loopback address is out of its reach."""
+    served = re.search(_HEALTH_FLAG, " ".join(container.texts("command") + container.texts("args")))
+    numbers = {port.get("name"): port.get("containerPort") for port in container.each("ports")}
+    for probe in (item for item in container.each() if item.key.endswith("Probe")):
+        for request in (item for item in probe.each() if item.key in ("httpGet", "tcpSocket")):
+            host, port = request.at("host"), request.at("port")
+            number = numbers.get(port.value) if port.text() else port.value
+            if re.fullmatch(_LOOPBACK, host.text()) and not pod.get("hostNetwork"):
+                yield host, f"the {probe.key} asks {host.value}, which is the node and not the pod"
+            if not served or not number:
+                continue
+            if number != int(served["port"]):
+                if request.get("path") in ("/healthz", "/readyz") and not mentions(pod, number):
+                    yield port, f"the {probe.key} asks port {number}, but the flag is {served[0]}"
+            elif re.fullmatch(_LOOPBACK, served["host"]) and not pod.get("hostNetwork"):
+                yield port, f"the {probe.key} comes from the node, but the flag is {served[0]}"
+
+
+def mentions(pod: Node, port: int) -> bool:
+    """Whether a command line or a variable of the pod holds the port's number."""
+    number = re.compile(rf"(?<!\d){port}(?!\d)")
+    return any(
+        number.search(word.text())
+        for container in running_containers(pod)
+        for word in (*_command_line(container), *(v.at("value") for v in container.each("env")))
+    )
+
+
+@rule
+def ports_are_not_shared(subject: Subject) -> Iterator[Finding]:
+    for pod in subject.pods:
+        ports = {
+            (container.path, port.get("containerPort")): port.at("containerPort")
+            for container in running_containers(pod)
+            for port in container.each("ports")
+            if port.text("protocol") in ("", "TCP")
+        }
+        for port in repeated(ports.values()):
+            message = (
+                f"two containers of one pod declare port {port.value}, and only one can bind it"
+            )
+            yield port.warning("port-conflict", message, "Move one of them to another port.")
+
+
+@rule
+def commands_name_a_program(subject: Subject) -> Iterator[Finding]:
+    for container in subject.containers:
+        yield from _unsplit(container.at("command", 0), "error")
+
+
+def _unsplit(program: Node, severity: Severity) -> Iterator[Finding]:
+    """No shell splits a command. A program's name may hold a space, but not a flag or a path."""
+    if re.match(r"\S+\s.*\S", program.text()):
+        is_certain = re.search(r"\s(--?\w|/)", program.value)
+        yield program.finding(
+            "command-invalid",
+            severity if is_certain else "warning",
+            f"{program.where} holds several words, which are taken as the name of one program",
+            "Make each word an item of the list, or run the text with `sh -c`.",
+        )
+
+
+@rule
+def variables_are_defined(subject: Subject) -> Iterator[Finding]:
+    for container in (item for item in subject.containers if not item.get("envFrom")):
+        yield from grouped(_undefined_variables(container))
+
+
+def _undefined_variables(container: Node) -> Iterator[Finding]:
+    """A variable can use only those before it. The rest of the container can use them all."""
+    names = [variable.text("name") for variable in container.each("env")]
+    uses = [(item.at("value"), names[:index]) for index, item in enumerate(container.each("env"))]
+    uses += [(word, names) for word in _command_line(container)]
+    uses += [(mount.at("subPathExpr"), names) for mount in container.each("volumeMounts")]
+    remedy = "Define it in the container's env, above any variable that uses it."
+    for node, defined in uses:
+        for name in re.findall(_REFERENCE, node.text()):
+            if name in defined or re.fullmatch(_SET_FOR_EVERY_POD, name):
+                continue
+            message = f"$({name}) is not defined at this point, so "
+            if node.key == "subPathExpr":
+                yield node.error("variable-undefined", f"{message}the mount fails", remedy)
+            elif node.key != "value" or name in names:  # else it may be a template for operands
+                yield node.warning("variable-undefined", f"{message}it stays as written", remedy)
+
+
+def _command_line(container: Node) -> list[Node]:
+    return container.each("command") + container.each("args")

@@ -1,0 +1,113 @@
+"""The ClusterServiceVersion's own fields: its name, edges, install modes and images."""
+
+from collections.abc import Iterator
+
+from olmkit.api import keys
+from olmkit.api.csv import INSTALL_MODES
+from olmkit.api.kinds import CSV
+from olmkit.findings import Finding
+from olmkit.lint.apiserver import names
+from olmkit.lint.node import refused, repeated
+from olmkit.lint.subject import Rules, Subject
+from olmkit.semver import Range
+
+rule = Rules()
+
+_CASE_SENSITIVE = {
+    key.lower(): key
+    for key in (
+        keys.SKIP_RANGE,
+        keys.OPERATOR_GROUP,
+        keys.OPERATOR_NAMESPACE,
+        keys.TARGET_NAMESPACES,
+        keys.PROVIDED_APIS,
+    )
+}
+
+
+@rule
+def essentials_are_present(subject: Subject) -> Iterator[Finding]:
+    for path in (("apiVersion",), ("spec", "displayName"), ("spec", "install")):
+        if not (node := subject.csv.at(*path)).value:
+            yield node.error("field-missing", f"{node.where} is required", "Add the field.")
+    install = subject.csv.at("spec", "install")
+    if install.value and install.get("strategy") != "deployment":
+        message = "spec.install.strategy must be deployment, the only one that OLM has"
+        yield install.at("strategy").error("csv-invalid", message, "Write `strategy: deployment`.")
+
+
+@rule
+def api_version_is_olms(subject: Subject) -> Iterator[Finding]:
+    node = subject.csv.at("apiVersion")
+    if node.value and node.value != CSV.api_version:
+        message = f"apiVersion is {node.value}, which OLM overlooks and kubectl refuses"
+        yield node.warning("csv-invalid", message, f"Write {CSV.api_version}.")
+
+
+@rule
+def names_are_label_values(subject: Subject) -> Iterator[Finding]:
+    """OLM puts a CSV's name in the labels of everything that it makes."""
+    for node in (subject.csv.at("metadata", "name"), subject.csv.at("spec", "replaces")):
+        if node.value and not (syntax := names.SUBDOMAIN._replace(longest=63)).fits(node.value):
+            message = f"{node.where} {syntax.complaint(node.value)}"
+            yield node.error("csv-invalid", message, "Use a name such as widget.v1.2.3.")
+
+
+@rule
+def name_shows_the_release(subject: Subject) -> Iterator[Finding]:
+    bundle, release = subject.bundle, subject.csv.text("spec", "release")
+    expected = f"{bundle.package}-v{bundle.version}-{release}"
+    if release and bundle.name != expected:
+        message = f"with spec.release, the name must be {expected}"
+        yield subject.csv.at("metadata", "name").error("csv-invalid", message, "Rename the CSV.")
+
+
+@rule
+def metadata_is_valid(subject: Subject) -> Iterator[Finding]:
+    refusals = names.metadata(subject.csv.at("metadata"))
+    yield from refused("csv-invalid", refusals, "Correct the label or annotation.")
+
+
+@rule
+def annotations_are_in_the_right_case(subject: Subject) -> Iterator[Finding]:
+    for node in subject.annotations.each():
+        right = _CASE_SENSITIVE.get(node.key.lower(), node.key)
+        if node.key != right:
+            message = f"the annotation {node.key} is in the wrong case, so OLM ignores it"
+            yield node.error("csv-invalid", message, f"Write {right}.")
+        elif node.key.lower() == "skiprange":
+            message = f"OLM ignores the annotation {node.key}"
+            yield node.warning("field-unknown", message, f"Write {keys.SKIP_RANGE}.")
+
+
+@rule
+def edges_lead_from_other_versions(subject: Subject) -> Iterator[Finding]:
+    for edge in (subject.csv.at("spec", "replaces"), *subject.csv.each("spec", "skips")):
+        if edge.value == subject.bundle.name:
+            message = f"{edge.where} names this very version, which leaves its channel no head"
+            yield edge.error("catalog-graph-invalid", message, "Name the previous version's CSV.")
+
+
+@rule
+def skip_range_is_a_range(subject: Subject) -> Iterator[Finding]:
+    node = subject.annotations.at(keys.SKIP_RANGE)
+    try:
+        if node.value:
+            Range.parse(node.value)
+    except ValueError as error:
+        remedy = "Correct it. OLM ignores such a range, and opm refuses it in a file-based catalog."
+        yield node.warning("catalog-graph-invalid", f"olm.skipRange: {error}", remedy)
+
+
+@rule
+def an_install_mode_is_supported(subject: Subject) -> Iterator[Finding]:
+    modes = subject.csv.at("spec", "installModes")
+    remedy = f"List each of {', '.join(INSTALL_MODES)} once, at least one as supported."
+    if not any(mode.get("supported") for mode in modes.each()):
+        yield modes.error("install-mode-unsupported", "no install mode is supported", remedy)
+    types = [mode.at("type") for mode in modes.each()]
+    for type_ in repeated(types):
+        yield type_.error("csv-invalid", f"the install mode {type_.value} is repeated", remedy)
+    for type_ in types:
+        if type_.value not in INSTALL_MODES:
+            yield type_.warning("csv-invalid", f"{type_.text()!r} is not an install mode", remedy)

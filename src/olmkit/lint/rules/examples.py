@@ -1,0 +1,100 @@
+"""The sample resources in the CSV's `alm-examples` annotation."""
+
+import json
+from collections.abc import Iterator
+
+from olmkit.api.crd import upgrade
+from olmkit.api.csv import Api, apis
+from olmkit.findings import Finding
+from olmkit.lint.apiserver import crd as server
+from olmkit.lint.apiserver import resources
+from olmkit.lint.node import Node, abridged
+from olmkit.lint.rules.crds import defined_apis
+from olmkit.lint.subject import Rules, Subject
+from olmkit.objects import Object, dig, name_of
+from olmkit.yamlio import limits
+
+rule = Rules()
+
+
+def annotation(subject: Subject) -> Node:
+    current, old = subject.annotations.at("alm-examples"), subject.annotations.at("olm.examples")
+    return old if current.value is None and old.value is not None else current
+
+
+def examples(subject: Subject) -> list[Object]:
+    """None of them if the annotation is malformed."""
+    try:
+        return _parse(annotation(subject).text())
+    except ValueError:
+        return []
+
+
+def api_of(example: Object) -> Api:
+    group, _, version = str(example.get("apiVersion") or "").rpartition("/")
+    return Api(group, version, example["kind"])
+
+
+def _parse(text: str) -> list[Object]:
+    try:
+        items = json.loads(text or "[]")
+    except RecursionError:
+        raise ValueError(limits.TOO_DEEP) from None
+    if limits.too_deep(items):
+        raise ValueError(limits.TOO_DEEP)
+    if not isinstance(items, list | None):
+        raise ValueError("it must be in square brackets")
+    for number, item in enumerate(items or (), 1):
+        if not isinstance(dig(item, "kind"), str) or not item["kind"]:
+            raise ValueError(f"item {number} has no kind")
+    return items or []
+
+
+@rule
+def examples_match_the_owned_apis(subject: Subject) -> Iterator[Finding]:
+    node, owned = annotation(subject), apis(subject.csv.value, "owned")
+    try:
+        shown = dict.fromkeys(map(api_of, _parse(node.text())))
+    except ValueError as error:
+        message = f"{node.key} is not a JSON list of resources: {error}"
+        yield node.error("examples-invalid", message, "Correct the JSON.")
+        return
+    for api in shown:
+        if api not in owned:
+            message = f"{node.key} shows {api}, an API that the CSV does not own"
+            remedy = "Correct the example's apiVersion and kind, or remove it."
+            yield node.error("example-not-owned", message, remedy)
+    # One example of a kind is enough, in whichever version.
+    kinds = {(api.group, api.kind) for api in shown}
+    if lacking := dict.fromkeys(api.kind for api in owned if (api.group, api.kind) not in kinds):
+        message = f"{node.key} has no example of {', '.join(lacking)}"
+        yield node.warning("example-missing", message, "Add one; consoles offer it as a template.")
+
+
+@rule
+def one_annotation_holds_the_examples(subject: Subject) -> Iterator[Finding]:
+    old = subject.annotations.at("olm.examples")
+    if old.value is not None and annotation(subject).key != old.key:
+        message = "olm.examples is ignored, because alm-examples is present"
+        yield old.warning("examples-invalid", message, "Remove olm.examples.")
+
+
+@rule
+def examples_fit_their_schemas(subject: Subject) -> Iterator[Finding]:
+    crds = {api: crd for crd in subject.crds for api in defined_apis(crd)}
+    for example in examples(subject):
+        api = api_of(example)
+        if not (crd := crds.get(api)):
+            continue
+        schema = dig(upgrade.versions(crd.value)[api.version], "schema", "openAPIV3Schema")
+        # The API server ignores the status of a new resource, and most CRDs ask it to.
+        created = {key: value for key, value in example.items() if key != "status"}
+        _, faults, pruned = resources.admit(created, schema or {}, is_resource=True)
+        faults += [f"{field}: not in the schema" for field in pruned if server.prunes(crd)]
+        if faults and schema:
+            yield annotation(subject).warning(
+                "example-mismatch",
+                f"the example {api.kind} {name_of(example)!r} does not fit its CRD's schema",
+                "Correct the example or the schema.",
+                abridged(faults),
+            )

@@ -1,0 +1,118 @@
+"""Fields that are misspelt, misplaced, repeated, missing or of the wrong type."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from olmkit.bundle import fields
+from olmkit.bundle.model import CSV_KIND
+from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
+from olmkit.lint.node import Node, also, grouped
+from olmkit.lint.subject import Rules, Subject
+from olmkit.yamlio.shapes import Flaw, Record, Shape, complaint, dotted
+
+rule = Rules()
+
+_ANNOTATIONS = {"skiprange": "olm.skipRange"} | {
+    name.lower(): name
+    for name in (
+        *("olm.skipRange", "alm-examples", "capabilities", "categories"),
+        *("containerImage", "createdAt", "repository", "support"),
+    )
+}
+_NEARBY_LEVELS = 2
+
+
+@rule
+def fields_have_their_types(subject: Subject) -> Iterator[Finding]:
+    """The loader has reported most of these already. What is left is inside CRDs' schemas."""
+    for node, flaw, others in _flaws(subject, "type"):
+        message = complaint(node.document, flaw)
+        id_: FindingId = "crd-rejected" if "openAPIV3Schema" in node.path else "bundle-invalid"
+        yield node.error(id_, message, "Correct the value.", others)
+
+
+@rule
+def required_fields_are_present(subject: Subject) -> Iterator[Finding]:
+    for node, _, others in _flaws(subject, "missing"):
+        yield node.error("field-missing", f"{node.where} is required", "Add the field.", others)
+
+
+@rule
+def fields_are_known(subject: Subject) -> Iterator[Finding]:
+    for node, flaw, others in _flaws(subject, "unknown"):
+        message = f"{node.where} is not a field, so OLM drops it"
+        yield node.warning("field-unknown", message, _advice(node, flaw.expected), others)
+    for node, flaw, others in _flaws(subject, "case"):
+        message = f"{node.where} is in the wrong case, which only some tools forgive"
+        yield node.warning("field-unknown", message, f"Write {flaw.expected}.", others)
+
+
+@rule
+def keys_appear_once(subject: Subject) -> Iterator[Finding]:
+    metadata = subject.bundle.metadata
+    parts = filter(None, (metadata.annotations, *metadata.dependencies, *metadata.properties))
+    # Whole files are searched, because a second `dependencies` lies outside each dependency.
+    files = {part.file: replace(part, prefix=()) for part in parts}
+    for document in (*subject.bundle.manifests, *files.values()):
+        manifest = Node(document.value, document)
+        yield from grouped(
+            manifest.at(*key.path).warning(
+                "key-repeated",
+                f"{dotted(key.path)} is given twice, so the value on line "
+                f"{key.earlier_line} is lost",
+                "Merge the two, or remove one. OLM reads only the last.",
+            )
+            for key in document.repeated_keys()
+        )
+
+
+def _flaws(subject: Subject, kind: str) -> Iterator[tuple[Node, Flaw, Sequence[str]]]:
+    """The first of each mistake in each manifest, and where else it is made."""
+    for manifest in subject.decoded:
+        alike: dict[object, list[Flaw]] = {}
+        for flaw in manifest.flaws:
+            if flaw.kind == kind:
+                alike.setdefault((flaw.path[-1], id(flaw.expected)), []).append(flaw)
+        for first, *others in alike.values():
+            nodes = (manifest.node.at(*flaw.path) for flaw in others)
+            yield manifest.node.at(*first.path), first, also(nodes)
+
+
+def _advice(stray: Node, siblings: Record) -> str:
+    import difflib
+
+    manifest = stray.document.value
+    annotation = _ANNOTATIONS.get(stray.key.lower())
+    if annotation and manifest["kind"] == CSV_KIND and len(stray.path) <= 2:
+        return f"Move it to metadata.annotations, as {annotation}."
+    if close := difflib.get_close_matches(stray.key, siblings, n=1, cutoff=0.8):
+        return f"Did you mean {close[0]}?"
+    if "openAPIV3Schema" in stray.path:
+        return "If it is a field of the resource, move it under `properties`; else remove it."
+    here = [step for step in stray.path[:-1] if isinstance(step, str)]
+    homes = sorted(
+        (_levels_between(here, home), ".".join(home))
+        for home in _homes(
+            stray.key, fields.shape_of(manifest["kind"], manifest.get("apiVersion")), []
+        )
+    )
+    if homes and homes[0][0] <= _NEARBY_LEVELS:
+        return f"Move it to {homes[0][1] or 'the top level'}, or remove it."
+    return "Remove it."
+
+
+def _homes(key: str, shape: Shape, place: list[str]) -> Iterator[list[str]]:
+    """The places that have a field of this name."""
+    if isinstance(shape, list):
+        yield from _homes(key, shape[0], place)
+    elif isinstance(shape, Record):
+        if key in shape:
+            yield place
+        for name, field in shape.items():
+            yield from _homes(key, field, [*place, name])
+
+
+def _levels_between(one: list[str], other: list[str]) -> int:
+    shared = max(n for n in range(min(len(one), len(other)) + 1) if one[:n] == other[:n])
+    return len(one) + len(other) - 2 * shared

@@ -1,0 +1,143 @@
+"""The files in metadata/: annotations, dependencies and properties."""
+
+import json
+from collections.abc import Iterator
+
+from olmkit.bundle import legacy, model
+from olmkit.bundle.load import is_legacy_version
+from olmkit.findings import Finding
+from olmkit.lint.node import Node, repeated
+from olmkit.lint.subject import Rules, Subject
+from olmkit.semver import Range, Version
+
+rule = Rules()
+
+_ANNOTATIONS = {
+    model.MEDIATYPE: "registry+v1",
+    model.MANIFESTS: "manifests/",
+    model.METADATA: "metadata/",
+    model.CHANNELS: "stable",
+}
+_DEPENDENCY_FIELDS = {
+    "olm.package": ("packageName", "version"),
+    "olm.gvk": ("group", "version", "kind"),
+    "olm.label": ("label",),
+    "olm.constraint": (),
+}
+_CONSTRAINTS = ("gvk", "package", "cel", "all", "any", "not")
+
+
+@rule
+def annotations_are_complete(subject: Subject) -> Iterator[Finding]:
+    if not (document := subject.bundle.metadata.annotations):
+        return
+    annotations = Node(document.value, document)
+    for key, usual in _ANNOTATIONS.items():
+        node = annotations.at(key)
+        if node.value is None or (key == model.CHANNELS and not subject.bundle.channels):
+            message = f"the annotation {key} is missing or empty"
+            yield node.error("bundle-invalid", message, f"Add `{key}: {usual}`.")
+        elif key == model.MEDIATYPE and node.value != usual:
+            message = f"the media type is {node.value!r}, but OLM installs only {usual}"
+            yield node.error("bundle-invalid", message, f"Set it to {usual}.")
+
+
+@rule
+def default_channel_is_a_channel(subject: Subject) -> Iterator[Finding]:
+    if not (document := subject.bundle.metadata.annotations):
+        return
+    default = Node(document.value, document).at(model.DEFAULT_CHANNEL)
+    channels = ", ".join(subject.bundle.channels)
+    known = (*subject.bundle.channels, *subject.package_channels)
+    if default.value == "":
+        remedy = "Name a channel, or remove the annotation."
+        yield default.error("default-channel-invalid", "the default channel is empty", remedy)
+    elif default.value and channels and default.value not in known:
+        yield default.warning(
+            "default-channel-invalid",
+            f"the default channel is {default.value}, but this bundle is only in {channels}",
+            f"Check that another version is in {default.value}; a catalog is refused otherwise.",
+        )
+
+
+@rule
+def package_file_has_a_default_channel(subject: Subject) -> Iterator[Finding]:
+    """The package-manifest format keeps the channels in a file beside the version folders."""
+    path = subject.bundle.path
+    if not (is_legacy_version(path) and (document := legacy.package_file(path.resolve().parent))):
+        return
+    package = Node(document.value, document)
+    channels = [channel.at("name") for channel in package.each("channels")]
+    for name in repeated(channels):
+        yield name.error("bundle-invalid", f"the channel {name.value} is repeated", "Remove one.")
+    default, known = package.at("defaultChannel"), [name.value for name in channels]
+    if default.value not in known and (default.value or len(known) > 1):
+        remedy = f"Set it to one of {', '.join(map(str, known))}."
+        yield default.error("default-channel-invalid", "defaultChannel names no channel", remedy)
+
+
+@rule
+def dependencies_are_well_formed(subject: Subject) -> Iterator[Finding]:
+    for document in subject.bundle.metadata.dependencies:
+        dependency = Node(document.value, document)
+        for node, message in _dependency_faults(dependency):
+            yield node.error("dependency-invalid", message, "Correct the dependency, or remove it.")
+
+
+def _dependency_faults(dependency: Node) -> Iterator[tuple[Node, str]]:
+    type_, value = dependency.text("type"), dependency.at("value")
+    if type_ not in _DEPENDENCY_FIELDS:
+        known = ", ".join(_DEPENDENCY_FIELDS)
+        yield dependency.at("type"), f"the dependency's type is {type_!r}, not one of {known}"
+    for key in _DEPENDENCY_FIELDS.get(type_, ()):
+        if not value.text(key):
+            yield value.at(key), f"an {type_} dependency needs value.{key}, as a string"
+    if type_ == "olm.package" and value.text("version"):
+        try:
+            Range.parse(value.text("version"))
+        except ValueError as error:
+            yield value.at("version"), str(error)
+    if type_ == "olm.constraint" and sum(bool(value.get(key)) for key in _CONSTRAINTS) != 1:
+        yield value, f"a constraint needs exactly one of {', '.join(_CONSTRAINTS)}"
+    elif value.get("cel") and not value.text("cel", "rule"):
+        yield value.at("cel"), "a CEL constraint needs a rule"
+
+
+@rule
+def dependencies_can_be_met(subject: Subject) -> Iterator[Finding]:
+    """A namespace holds one version of a package, so no other version can meet the need."""
+    bundle = subject.bundle
+    for document in bundle.metadata.dependencies:
+        need = Node(document.value, document).at("value")
+        if need.get("packageName") == bundle.package and _excludes(
+            need.text("version"), bundle.version
+        ):
+            yield need.error(
+                "dependency-unsatisfiable",
+                f"the bundle requires another version of its own package: {need.text('version')}",
+                "Remove the dependency. Use spec.replaces to order versions.",
+            )
+
+
+def _excludes(versions: str, version: Version) -> bool:
+    try:
+        return version not in Range.parse(versions)
+    except ValueError:
+        return False  # reported as dependency-invalid
+
+
+@rule
+def properties_annotation_is_a_list(subject: Subject) -> Iterator[Finding]:
+    node = subject.annotations.at("olm.properties")
+    if node.value is None:
+        return
+    remedy = "List the properties in metadata/properties.yaml instead."
+    try:
+        items = json.loads(node.value or "[]")
+    except (ValueError, RecursionError):
+        items = None
+    if isinstance(items, list) and all(isinstance(item, dict) for item in items):
+        yield node.warning("properties-annotation", "the annotation olm.properties is used", remedy)
+    else:
+        message = "the annotation olm.properties is not a JSON list of properties"
+        yield node.error("csv-invalid", message, remedy)

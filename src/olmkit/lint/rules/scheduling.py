@@ -1,0 +1,196 @@
+"""Whether any node can take the operator's pods."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from olmkit.findings import Finding, Severity
+from olmkit.lint.apiserver.deployment import containers, pod_labels, quantity
+from olmkit.lint.node import Node, grouped
+from olmkit.lint.subject import Rules, Subject
+
+rule = Rules()
+
+_OS, _ARCH = "kubernetes.io/os", "kubernetes.io/arch"
+# The kubelet sets these two labels itself, to Go's names for its platform.
+_PLATFORMS = {
+    _OS: ("linux", "windows"),
+    _ARCH: ("amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le"),
+}
+_OTHER_NAMES = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
+_NODE_ROLES = "node-role.kubernetes.io/"
+# For each resource, the requests that no machine can meet, and that few can.
+_LARGEST = {"cpu": (2000, 64), "memory": (2**46, 2**37), "ephemeral-storage": (2**50, 2**40)}
+_REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class _Requirement(NamedTuple):
+    """An entry of `nodeSelector`, or an expression of a required node affinity."""
+
+    node: Node
+    key: str
+    operator: str
+    values: list[str]
+
+    @property
+    def label(self) -> str:
+        """The key, under its present name if it is a deprecated one with the same values."""
+        current = self.key.removeprefix("beta.")
+        return current if current in _PLATFORMS else self.key
+
+    def allows(self, value: str | None) -> bool:
+        """Whether a node with this value of the label will do. None is a node without it."""
+        if self.operator in ("In", "NotIn"):
+            return (value in self.values) == (self.operator == "In")
+        return (value is None) == (self.operator == "DoesNotExist")
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.operator} {', '.join(self.values)}".strip()
+
+
+@rule
+def some_node_matches(subject: Subject) -> Iterator[Finding]:
+    for pod in subject.pods:
+        alternatives = _alternatives(pod)
+        conflicts = list(map(_conflict, alternatives))
+        if not alternatives:
+            message = "each nodeSelectorTerm is empty, and an empty term matches no node"
+            yield pod.at(*_REQUIRED).error("pod-unschedulable", message, "Remove the affinity.")
+        elif all(conflicts):
+            first = conflicts[0][0]
+            known = _PLATFORMS.get(first.label)
+            yield first.node.error(
+                "pod-unschedulable",
+                f"no node can meet the pods' requirement {' and '.join(map(str, conflicts[0]))}",
+                f"Require one of {', '.join(known)}." if known else "Remove one of them.",
+            )
+        else:
+            possible = [it for it, bad in zip(alternatives, conflicts, strict=True) if not bad]
+            yield from grouped([*_misspelt_platforms(alternatives), *_unusual_labels(possible)])
+
+
+def _alternatives(pod: Node) -> list[list[_Requirement]]:
+    """A node must meet all the requirements of one of these lists."""
+    always = [_Requirement(it, it.key, "In", [it.text()]) for it in pod.each("nodeSelector")]
+    if (system := pod.at("os", "name")).text():  # the kubelet of another system refuses the pod
+        always.append(_Requirement(system, _OS, "In", [system.value]))
+    terms = pod.each(*_REQUIRED, "nodeSelectorTerms")
+    if not terms:
+        return [always]
+    return [
+        always + list(map(_expression, term.each("matchExpressions")))
+        for term in terms
+        if term.get("matchExpressions") or term.get("matchFields")
+    ]
+
+
+def _expression(node: Node) -> _Requirement:
+    return _Requirement(node, node.text("key"), node.text("operator"), node.texts("values"))
+
+
+def _conflict(requirements: list[_Requirement]) -> list[_Requirement]:
+    """The requirements on one label that no value of it can meet, if there are such."""
+    for label in dict.fromkeys(item.label for item in requirements):
+        about = [item for item in requirements if item.label == label]
+        named = [value for item in about for value in item.values]
+        # No label can hold a space, so that value stands for all that are not named.
+        candidates = _PLATFORMS.get(label, (*named, " ", None))
+        if not any(all(item.allows(value) for item in about) for value in candidates):
+            return about
+    return []
+
+
+def _misspelt_platforms(alternatives: list[list[_Requirement]]) -> Iterator[Finding]:
+    requirements = [item for items in alternatives for item in items if item.label in _PLATFORMS]
+    named = {value for item in requirements for value in item.values}
+    for item in requirements:
+        for value in item.values:
+            meant = _OTHER_NAMES.get(value.lower(), value.lower())
+            if meant in _PLATFORMS[item.label] and meant not in named:
+                message = f"no node has the label {item.key}={value}"
+                yield item.node.warning("pod-unschedulable", message, f"Write {meant}.")
+
+
+def _unusual_labels(alternatives: list[list[_Requirement]]) -> Iterator[Finding]:
+    needs = [list(filter(_is_unusual, requirements)) for requirements in alternatives]
+    for item in needs[0] if all(needs) else ():
+        yield item.node.warning(
+            "pod-unschedulable",
+            f"the pods wait until a node meets the requirement {item}",
+            "Remove it, since users can set a nodeSelector in their Subscription; or tell them "
+            "to label a node.",
+        )
+
+
+def _is_unusual(item: _Requirement) -> bool:
+    """Whether it needs a label that the nodes of a fresh cluster lack."""
+    if item.allows(None) or item.label in _PLATFORMS or item.key.startswith(_NODE_ROLES):
+        return False
+    return not (item.operator == "Exists" and "kubernetes.io/" in item.key)
+
+
+@rule
+def nothing_else_holds_the_pods(subject: Subject) -> Iterator[Finding]:
+    obstacles = {
+        "nodeName": "run only on a node of that name",
+        "schedulerName": "wait until that scheduler is installed",
+        "schedulingGates": "wait until something removes the gates",
+        "readinessGates": "are not Ready until something sets those conditions",
+    }
+    for pod in subject.pods:
+        for key, outcome in obstacles.items():
+            if (node := pod.at(key)).value and node.value != "default-scheduler":
+                message = f"with {key}, the pods {outcome}"
+                yield node.warning("pod-unschedulable", message, f"Remove {key}.")
+
+
+@rule
+def companions_are_in_the_bundle(subject: Subject) -> Iterator[Finding]:
+    labels = list(map(pod_labels, subject.deployments))
+    for pod in subject.pods:
+        for term in pod.each("affinity", "podAffinity", _REQUIRED[-1]):
+            if not any(term.at("labelSelector").selects(own) for own in labels):
+                yield term.warning(
+                    "pod-unschedulable",
+                    "the required podAffinity selects no pod of the CSV, so the pods wait for one",
+                    "Make it a preferred affinity, or tell users what must run first.",
+                )
+
+
+@rule
+def devices_are_not_needed(subject: Subject) -> Iterator[Finding]:
+    yield from grouped(
+        amount.warning(
+            "pod-unschedulable",
+            f"the pods wait for a node that offers {amount.key}",
+            "Remove the limit, or tell users what their nodes need.",
+        )
+        for container in subject.containers
+        for amount in container.each("resources", "limits")
+        if ("/" in amount.key or amount.key.startswith("hugepages-")) and quantity(amount.value)
+    )
+
+
+@rule
+def requests_fit_a_node(subject: Subject) -> Iterator[Finding]:
+    yield from grouped(
+        finding
+        for pod in subject.pods
+        for holder in (pod, *containers(pod))
+        for finding in _large_amounts(holder.at("resources"))
+    )
+
+
+def _large_amounts(resources: Node) -> Iterator[Finding]:
+    remedy = "Correct the unit. Half a CPU is 500m, and memory is usually in Mi."
+    for resource, (impossible, rare) in _LARGEST.items():
+        request, limit = resources.at("requests", resource), resources.at("limits", resource)
+        if request.value is None:
+            request = limit  # as the API server defaults it
+        if (amount := quantity(request.value) or 0) >= rare:
+            severity: Severity = "error" if amount >= impossible else "warning"
+            nodes = "no node has" if amount >= impossible else "few nodes have"
+            message = f"the pods request {request.value} of {resource}, which {nodes}"
+            yield request.finding("quantity-implausible", severity, message, remedy)
+        elif (quantity(limit.value) or 0) >= impossible:
+            message = f"the {resource} limit {limit.value} is more than any node has"
+            yield limit.warning("quantity-implausible", message, remedy)

@@ -1,0 +1,224 @@
+"""Whether traffic reaches the operator's pods, through the bundle's Services and OLM's."""
+
+from collections.abc import Iterator, Mapping
+
+from olmkit.findings import Finding, Severity
+from olmkit.findings.ids import FindingId
+from olmkit.lint.apiserver import names
+from olmkit.lint.apiserver.deployment import pod_labels, running_containers
+from olmkit.lint.node import Node, grouped
+from olmkit.lint.rules.containers import mentions
+from olmkit.lint.subject import Rules, Subject
+
+rule = Rules()
+
+_HTTPS = 443
+_WEBHOOK_DEFAULT = 9443  # controller-runtime listens here, whether or not the port is declared
+
+
+@rule
+def olm_can_make_each_service(subject: Subject) -> Iterator[Finding]:
+    """OLM makes one Service for all the webhooks and APIs of a Deployment."""
+    for deployment, served in _servers(subject):
+        id_: FindingId = (
+            "webhook-rejected" if "webhookdefinitions" in served[0].path else "csv-invalid"
+        )
+        name = deployment.at("name")
+        if not names.LABEL.fits(service := f"{name.text()}-service"):
+            message = f"the name of the Service that OLM makes {names.LABEL.complaint(service)}"
+            yield name.error(id_, message, "Give the Deployment a shorter name, without dots.")
+        targets: dict[int, int | str] = {}
+        for item in served:
+            port, (node, target) = item.get("containerPort") or _HTTPS, _target(item)
+            if targets.setdefault(port, target) != target:
+                yield node.error(
+                    id_,
+                    f"containerPort {port} leads to both {targets[port]} and {target}, and the "
+                    "API server refuses a Service with one port twice",
+                    "Use one targetPort, or give each its own containerPort.",
+                )
+
+
+@rule
+def webhooks_and_apis_reach_their_pods(subject: Subject) -> Iterator[Finding]:
+    for deployment, served in _servers(subject):
+        selector, name = deployment.at("spec", "selector"), deployment.text("name")
+        if not selector.get("matchLabels"):
+            if selector.get("matchExpressions"):
+                yield selector.error(
+                    "service-without-pods",
+                    f"OLM's Service for {name} selects by matchLabels alone, so it finds no pod",
+                    "Add matchLabels to the selector.",
+                )
+            continue
+        selected = _selected(subject, selector.get("matchLabels"))
+        if deployment not in selected:
+            continue  # reported as deployment-rejected
+        yield from grouped(
+            finding
+            for item in served
+            for finding in _unreachable(*_target(item), [deployment], _title(item), "error")
+        )
+        if all(isinstance(_target(item)[1], int) for item in served):
+            for other in (item for item in selected if item != deployment):
+                yield selector.warning(
+                    "service-selects-others",
+                    f"OLM's Service for {name} also selects the pods of {other.text('name')}, "
+                    "so some of the API server's calls go to them and fail",
+                    "Add a label to the selector that only this Deployment's pods have.",
+                )
+
+
+@rule
+def bundled_services_reach_a_pod(subject: Subject) -> Iterator[Finding]:
+    """These are warnings, because a Service may be meant for pods that the operator creates."""
+    yield from grouped(
+        finding
+        for service in subject.of_kind("Service")
+        if service.get("spec", "selector") and service.get("spec", "type") != "ExternalName"
+        for finding in _service_faults(subject, service)
+    )
+
+
+def _service_faults(subject: Subject, service: Node) -> Iterator[Finding]:
+    selector, title = service.at("spec", "selector"), f"Service {service.text('metadata', 'name')}"
+    if not (selected := _selected(subject, selector.value)):
+        wanted = ",".join(f"{key}={value}" for key, value in selector.value.items())
+        message = f"{title} selects {wanted}, which no pod of the CSV has"
+        remedy = "If it is for the operator's own pods, select the labels of their template."
+        yield selector.warning("service-without-pods", message, remedy)
+        return
+    for port in service.each("spec", "ports"):
+        target = port.at("targetPort" if port.get("targetPort") else "port")
+        protocol = port.text("protocol") or "TCP"
+        # Metrics are often served on an undeclared port, so a number is doubted only where
+        # the pods declare one that nothing leads to.
+        if target.text() or _has_unused_port(subject, selected):
+            yield from _unreachable(target, target.value, selected, title, "warning", protocol)
+
+
+def _has_unused_port(subject: Subject, deployments: list[Node]) -> bool:
+    used = {_target(item)[1] for item in subject.webhooks + subject.owned_api_services}
+    for service in subject.of_kind("Service"):
+        used |= {it.get("targetPort") or it.get("port") for it in service.each("spec", "ports")}
+    return any(used.isdisjoint(_names(port)) for port in _ports(deployments))
+
+
+def _ports(deployments: list[Node]) -> list[Node]:
+    pods = (item.at("spec", "template", "spec") for item in deployments)
+    return [port for pod in pods for it in running_containers(pod) for port in it.each("ports")]
+
+
+def _names(port: Node) -> list[int | str]:
+    """What a targetPort may call a container's port."""
+    return list(filter(None, (port.get("containerPort"), port.get("name"))))
+
+
+@rule
+def monitors_name_a_port_of_their_service(subject: Subject) -> Iterator[Finding]:
+    for monitor in subject.of_kind("ServiceMonitor"):
+        selector = monitor.at("spec", "selector")
+        services = [
+            service
+            for service in subject.of_kind("Service")
+            if selector.value and selector.selects(service.get("metadata", "labels") or {})
+        ]
+        ports = [port.text("name") for item in services for port in item.each("spec", "ports")]
+        for name in (endpoint.at("port") for endpoint in monitor.each("spec", "endpoints")):
+            if services and name.text() and name.value not in ports:
+                message = f"the monitor scrapes a port named {name.value}, which its Service lacks"
+                yield name.warning("port-unknown", message, "Name a port of the Service.")
+
+
+@rule
+def network_policies_let_the_api_server_through(subject: Subject) -> Iterator[Finding]:
+    """These are warnings, because the cluster may have other policies, or enforce none."""
+    for deployment in subject.deployments:
+        policies, rules = _isolation(subject, deployment, "Egress")
+        if policies and not rules:
+            yield policies[0].warning(
+                "network-policy-blocks",
+                f"the pods of {deployment.text('name')} may make no connection, not even to the "
+                "API server",
+                "Add an egress rule for the API server's ports.",
+            )
+    for deployment, served in _servers(subject):
+        policies, rules = _isolation(subject, deployment, "Ingress")
+        for item in served if policies else ():
+            target = _target(item)[1]
+            if not any(_admits(allowed, target, deployment) for allowed in rules):
+                yield policies[0].warning(
+                    "network-policy-blocks",
+                    f"no ingress rule lets the API server reach {deployment.text('name')} on port "
+                    f"{target}, where it serves a webhook or an API",
+                    "Add an ingress rule for that port.",
+                )
+
+
+def _isolation(subject: Subject, deployment: Node, direction: str) -> tuple[list[Node], list[Node]]:
+    """The specs of the policies that isolate the pods in one direction, and the rules of those."""
+    specs = [policy.at("spec") for policy in subject.of_kind("NetworkPolicy")]
+    policies = [
+        spec
+        for spec in specs
+        if spec.at("podSelector").selects(pod_labels(deployment))
+        and direction in (spec.texts("policyTypes") or ["Ingress", spec.get("egress") and "Egress"])
+    ]
+    return policies, [item for spec in policies for item in spec.each(direction.lower())]
+
+
+def _admits(allowed: Node, target: int | str, deployment: Node) -> bool:
+    """Whether an ingress rule may cover the port, by its number, its name or a range."""
+    declared = (_names(port) for port in _ports([deployment]))
+    covering = [None, target, *next((it for it in declared if target in it), ())]
+    ports = allowed.each("ports")
+    return not ports or any(it.get("port") in covering or it.get("endPort") for it in ports)
+
+
+def _servers(subject: Subject) -> Iterator[tuple[Node, list[Node]]]:
+    """Each Deployment that serves webhooks or APIs, with those."""
+    served = subject.webhooks + subject.owned_api_services
+    for deployment in subject.deployments:
+        if own := [item for item in served if item.get("deploymentName") == deployment.get("name")]:
+            yield deployment, own
+
+
+def _target(served: Node) -> tuple[Node, int | str]:
+    """The pod's port for a webhook or an API, and the field that gives it."""
+    node = served.at("targetPort" if served.get("targetPort") else "containerPort")
+    return node, node.value or _HTTPS
+
+
+def _title(served: Node) -> str:
+    if "webhookdefinitions" in served.path:
+        return f"webhook {served.text('generateName')}"
+    return f"APIService {served.text('version')}.{served.text('group')}"
+
+
+def _selected(subject: Subject, labels: Mapping[str, str]) -> list[Node]:
+    return [item for item in subject.deployments if labels.items() <= pod_labels(item).items()]
+
+
+def _unreachable(
+    node: Node,
+    target: int | str,
+    deployments: list[Node],
+    title: str,
+    severity: Severity,
+    protocol: str = "TCP",
+) -> Iterator[Finding]:
+    """`severity` is for an unknown name. A process may listen on a number that is not declared."""
+    pods = [item.at("spec", "template", "spec") for item in deployments]
+    ports = [port for port in _ports(deployments) if (port.text("protocol") or "TCP") == protocol]
+    if not target or any(target in _names(port) for port in ports):
+        return
+    evidence = [f"the pods declare {' '.join(map(str, _names(port)))}" for port in ports]
+    remedy = f"Set {node.key} to the port that the process listens on, and declare it in `ports`."
+    if isinstance(target, str):
+        message = f"{title} has the targetPort {target}, which names no {protocol} port of the pods"
+        yield node.finding("port-unknown", severity, message, remedy, evidence)
+        return
+    is_default = target == _WEBHOOK_DEFAULT and not any("hook" in it.text("name") for it in ports)
+    if ports and not is_default and not any(mentions(pod, target) for pod in pods):
+        message = f"{title} sends requests to port {target}, which the pods do not declare"
+        yield node.warning("port-undeclared", message, remedy, evidence)

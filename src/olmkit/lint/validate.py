@@ -1,0 +1,145 @@
+"""Checking bundles against the rules."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from olmkit.bundle.load import inspect_bundle
+from olmkit.bundle.metadata import read_metadata
+from olmkit.bundle.model import Bundle
+from olmkit.bundle.problems import Problems
+from olmkit.catalog.load.workers import Workers
+from olmkit.errors import InputError
+from olmkit.findings import Finding, by_severity
+from olmkit.lint import suites
+from olmkit.lint.report import Report
+from olmkit.lint.rules import (
+    containers,
+    crds,
+    csv,
+    deployments,
+    examples,
+    fields,
+    images,
+    inputs,
+    kubernetes,
+    manifests,
+    metadata,
+    permissions,
+    rbac,
+    scheduling,
+    services,
+    webhooks,
+)
+from olmkit.lint.sources import bundle_folders, local_folder, relocated
+from olmkit.lint.subject import Rules, Subject
+from olmkit.oci.options import RegistryOptions
+from olmkit.semver import Version
+
+_BUNDLES_PER_PROCESS = 8  # fewer do not repay its start
+_TOPICS = (
+    *(metadata, fields, csv, kubernetes, crds, examples),
+    *(deployments, images, containers, inputs, scheduling),
+    *(webhooks, services, rbac, permissions, manifests),
+)
+
+
+def validate_bundle(
+    bundle: Bundle, *, k8s_version: str | None = None, package_channels: Collection[str] = ()
+) -> list[Finding]:
+    """What the default rules and the loader find in a bundle, errors first. It needs no network.
+
+    With `k8s_version`, what that version of Kubernetes would refuse is an error.
+    `package_channels` are the channels that the package's other versions are in.
+    """
+    subject = Subject(bundle, _target(k8s_version), package_channels=package_channels)
+    return by_severity(_check(subject, ()))
+
+
+def validate(
+    *references: str | Path,
+    k8s_version: str | None = None,
+    select: str = "",
+    values: Mapping[str, str] | None = None,
+    external: Sequence[str] = (),
+    ignore: Collection[str] = (),
+    strict: bool = False,
+    registry: RegistryOptions | None = None,
+    jobs: int = 1,
+) -> Report:
+    """Check bundle folders, bundle images, and every version in package folders.
+
+    `select` is a label selector for the optional suites, and `values` are their settings.
+    `external` names programs to run on each bundle. `jobs` is how many processes may share the
+    work. It blocks while it asks a registry.
+    """
+    values = values or {}
+    suites.select(select)  # a bad selector is refused before anything is pulled
+    target = _target(k8s_version or values.get("k8s-version"))
+    found = {
+        str(folder) if Path(reference).exists() else str(reference): folder
+        for reference in references
+        for folder in bundle_folders(local_folder(reference, registry))
+    }
+    channels = _channels_by_package(found.values())
+    examination = _Examination(target, select, values, external, registry, channels)
+    with Workers(min(jobs, len(found) // _BUNDLES_PER_PROCESS)) as workers:
+        results = workers.map(examination.run, found.values(), ahead=len(found))
+        findings = [
+            relocated(finding, folder, name)
+            for (name, folder), result in zip(found.items(), results, strict=True)
+            for finding in result
+        ]
+    return Report.of(findings, found, ignore=ignore, strict=strict)
+
+
+def _channels_by_package(folders: Iterable[Path]) -> dict[str, set[str]]:
+    channels: dict[str, set[str]] = {}
+    for folder in folders:
+        problems = Problems()  # these are reported when the bundle itself is read
+        with problems.collecting():
+            found = read_metadata(folder / "metadata", problems)
+            channels.setdefault(found.package, set()).update(found.channels)
+    return channels
+
+
+class _Examination(NamedTuple):
+    target: Version | None
+    select: str
+    values: Mapping[str, str]
+    external: Sequence[str]
+    registry: RegistryOptions | None
+    channels: Mapping[str, Collection[str]]
+
+    def run(self, folder: Path) -> list[Finding]:
+        bundle, problems = None, Problems()
+        with problems.collecting():  # one unreadable package file must not hide other bundles
+            bundle, problems.findings = inspect_bundle(folder)
+        findings = list(map(_with_remedy, problems.findings))
+        if bundle:
+            channels = self.channels.get(bundle.package, ())
+            subject = Subject(bundle, self.target, self.values, self.registry, channels)
+            findings = list(_check(subject, suites.select(self.select)))
+        for program in self.external:
+            from olmkit.lint.external import run_validator
+
+            findings += run_validator(program, folder)
+        return findings
+
+
+def _check(subject: Subject, optional: Sequence[Rules]) -> Iterator[Finding]:
+    yield from map(_with_remedy, subject.bundle.problems)
+    for rules in (*(topic.rule for topic in _TOPICS), *optional):
+        yield from rules.check(subject)
+
+
+def _with_remedy(finding: Finding) -> Finding:
+    return replace(finding, fix=finding.fix or "Correct the file.")
+
+
+def _target(text: str | None) -> Version | None:
+    try:
+        return Version.parse_tolerant(text) if text else None
+    except ValueError:
+        raise InputError(f"{text!r} is not a Kubernetes version such as 1.34") from None

@@ -1,0 +1,1 @@
+"""Bringing a cluster to a release of OLM, from any state."""

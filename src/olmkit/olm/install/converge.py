@@ -1,0 +1,198 @@
+"""`olmkit olm install` and `upgrade`: one way to a release, behind different guards."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from olmkit import events
+from olmkit.api.crd import upgrade as crd_upgrade
+from olmkit.diagnosis.wait import Deadline
+from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import Finding, has_errors, ignoring
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.objects import Object, is_terminating, name_of, namespace_of
+from olmkit.olm import preflight, record, waits
+from olmkit.olm.install import neighbours, plan, rollout
+from olmkit.olm.install.default_catalog import check_default_catalog
+from olmkit.olm.installation import Installation, Provider, State
+from olmkit.olm.release import inventory
+from olmkit.olm.release.inventory import Item
+from olmkit.olm.release.manifests import Release, is_default_catalog
+from olmkit.olm.release.source import load_release, parse_version
+from olmkit.olm.survey import look, survey
+from olmkit.olm.uninstall import removal
+from olmkit.results import Result
+from olmkit.semver import Version
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    version: str | None = None
+    """With or without `v`, or `latest`."""
+    manifests: str | os.PathLike[str] | None = None
+    """A folder or URL with `crds.yaml` and `olm.yaml`."""
+    image_mirrors: Mapping[str, str] | None = None
+    """Replacements for the starts of images' names. None keeps those of the last run."""
+    default_catalog: bool | None = None
+    """None keeps the choice of the last run."""
+    namespace: str | None = None
+    ignore: Collection[str] = ()
+    """The ids of refusals to accept."""
+    dry_run: bool = False
+    wait: bool = True
+    timeout: float = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome(Result):
+    JSON_KEYS = "version provider state dryRun findings"
+
+    version: Version | None
+    previous: Version | None
+    state: State
+    changes: tuple[plan.Change, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    dry_run: bool = False
+    provider: Provider = "upstream"
+
+    def json_extras(self) -> Object:
+        changes = [{"action": it.action, "object": it.item.ref} for it in self.changes]
+        return {"previousVersion": self.previous, "changes": changes}
+
+
+async def install(client: Client, options: Options) -> Outcome:
+    """Install OLM, finish or repair an install of the same version, or do nothing."""
+    deadline = Deadline(options.timeout)
+    parse_version(options.version)
+    async with waits.limited(client, deadline) as client:
+        installation = await survey(client, options.namespace)
+        preflight.refuse_platform(installation)
+        unnamed = not options.version and not options.manifests
+        if installation.provider == "built-in":
+            if unnamed and installation.state == "healthy":
+                return Outcome(None, None, "healthy", dry_run=options.dry_run, provider="built-in")
+            raise preflight.built_in("cannot share it with another")
+        installation = await _outwait_deletions(client, installation, options, deadline)
+        if unnamed and installation.state == "partial" and installation.version:
+            options = replace(options, version=str(installation.version))
+        release = await load_release(options.version, options.manifests, deadline)
+        if mismatch := preflight.version_mismatch(installation, release.version):
+            raise OlmkitError.of(mismatch)
+        adopt = installation.state != "healthy" or bool(options.image_mirrors)
+        return await _converge(
+            client, installation, release, options, deadline, adopt=adopt, repair=True
+        )
+
+
+async def upgrade(client: Client, options: Options, *, allow_downgrade: bool = False) -> Outcome:
+    """Replace OLM with another release, in place. Installed operators keep running."""
+    deadline = Deadline(options.timeout)
+    parse_version(options.version)
+    async with waits.limited(client, deadline) as client:
+        installation = await survey(client, options.namespace)
+        preflight.refuse_platform(installation)
+        if installation.provider == "built-in":
+            raise preflight.built_in("is upgraded with olmkit itself")
+        installation = await _outwait_deletions(client, installation, options, deadline)
+        if installation.state == "absent":
+            raise OlmkitError("the cluster has no OLM to upgrade; run `olmkit olm install`")
+        release = await load_release(options.version, options.manifests, deadline)
+        if not allow_downgrade:
+            preflight.refuse_downgrade(installation, release)
+        if options.default_catalog is None and installation.state != "partial":
+            has_catalog = any(map(is_default_catalog, installation.owned.values()))
+            options = replace(options, default_catalog=has_catalog)
+        return await _converge(client, installation, release, options, deadline, adopt=True)
+
+
+async def _outwait_deletions(
+    client: Client, installation: Installation, options: Options, deadline: Deadline
+) -> Installation:
+    leaving = {item: obj for item, obj in installation.found.items() if is_terminating(obj)}
+    if options.dry_run:
+        return installation.seeing(leaving, {})
+    if not leaving:
+        return installation
+    with events.task("Waiting for an earlier deletion") as task:
+        await removal.unblock(client, installation)
+        await waits.until_gone(client, leaving, deadline=deadline, task=task)
+    return await survey(client, options.namespace)
+
+
+async def _converge(
+    client: Client,
+    installation: Installation,
+    release: Release,
+    options: Options,
+    deadline: Deadline,
+    *,
+    adopt: bool,
+    repair: bool = False,
+) -> Outcome:
+    preflight.refuse_other_namespace(installation, release, options.namespace)
+    intent = _intent(installation, release, options)
+    manifests = await _manifests(client, release, intent)
+    unseen = manifests.keys() - inventory.known(installation.namespace)
+    installation = replace(installation, namespace=release.namespace)
+    installation = installation.seeing(unseen, await look(client, unseen))
+    changes = plan.plan(installation, manifests, adopt=adopt, repair=repair, manager=client.manager)
+    outcome = Outcome(release.version, installation.version, installation.state, tuple(changes))
+    if changes:
+        await preflight.check_changes(client, changes)
+        shared = ignoring(await neighbours.check(client, installation, changes), options.ignore)
+        if has_errors(shared):
+            raise OlmkitError("nothing was changed", findings=shared)
+        outcome = replace(outcome, findings=tuple(shared))
+        for setting in (setting for change in changes for setting in change.kept):
+            events.note(f"Keeping {setting}, which differs from the release's.")
+        for name in installation.shared_namespaces:
+            events.note(f"Namespace {name} did not come with OLM, but gets the release's objects.")
+    if options.dry_run:
+        return replace(outcome, dry_run=True)
+
+    if changes:
+        intent.inventory = plan.inventory_after(installation, manifests, changes)
+        intent.dropped = tuple(change.item for change in changes if change.action == "delete")
+        intent.ownership = installation.ownership
+        await record.write(client, intent)
+        await rollout.carry_out(client, changes, intent, deadline)
+        installation = await survey(client, release.namespace)
+    if not options.wait:
+        return replace(outcome, state=installation.state)
+    if installation.state != "healthy":
+        installation = await rollout.until_healthy(client, installation, deadline)
+    findings = await check_default_catalog(client, installation)
+    return replace(outcome, state=installation.state, findings=(*outcome.findings, *findings))
+
+
+def _intent(installation: Installation, release: Release, options: Options) -> record.Record:
+    """A forgotten flag must not undo a choice that OLM's working may depend on."""
+    intent = record.Record(release.namespace, str(release.version))
+    if installation.record and installation.owned:
+        intent.image_mirrors = installation.record.image_mirrors
+        intent.default_catalog = installation.record.default_catalog
+    if options.image_mirrors is not None:
+        intent.image_mirrors = dict(options.image_mirrors)
+    if options.default_catalog is not None:
+        intent.default_catalog = options.default_catalog
+    for start, mirror in (options.image_mirrors or {}).items():
+        if start != mirror and release.mirrored({start: mirror}) == release:
+            raise InputError(f"--image-mirror: no image of the release is under {start}")
+    return intent
+
+
+async def _manifests(client: Client, release: Release, intent: record.Record) -> dict[Item, Object]:
+    """The objects to have, by their address."""
+    crds = filter(kinds.CRD.matches, release.objects)
+    defined = {(k.api_version, k.name): k for crd in crds for k in crd_upgrade.served_kinds(crd)}
+    manifests = {}
+    for obj in release.mirrored(intent.image_mirrors).objects:
+        if is_default_catalog(obj) and not intent.default_catalog:
+            continue
+        kind = defined.get((obj["apiVersion"], obj["kind"])) or await client.kind_of(obj)
+        namespace = (namespace_of(obj) or release.namespace) if kind.namespaced else ""
+        if namespace:
+            obj = obj | {"metadata": obj["metadata"] | {"namespace": namespace}}
+        manifests[Item(kind, name_of(obj), namespace, plan.digest(obj))] = obj
+    return manifests

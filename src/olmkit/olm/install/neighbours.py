@@ -1,0 +1,138 @@
+"""What a release's NetworkPolicies and pod security labels would do to other people's pods."""
+
+from collections.abc import Iterator, Sequence
+
+from olmkit import tasks
+from olmkit.api import csv, keys
+from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    dig,
+    is_terminating,
+    labels_of,
+    name_of,
+    ref,
+    selects,
+)
+from olmkit.olm.install.plan import Change
+from olmkit.olm.installation import Installation
+from olmkit.olm.release import inventory
+
+_ID: FindingId = "olm-namespace-shared"
+_ENFORCE = "pod-security.kubernetes.io/enforce"
+# A workload counts even while it has no pod.
+_RESIDENTS = (kinds.NETWORK_POLICY, kinds.POD, kinds.DEPLOYMENT, kinds.STATEFUL_SET)
+_UNPACKS_BUNDLE = "operatorframework.io/bundle-unpack-ref"
+
+
+async def check(
+    client: Client, installation: Installation, changes: Sequence[Change]
+) -> list[Finding]:
+    """An error for each namespace in which the changes reach what is not OLM's."""
+    by_namespace: dict[str, list[Change]] = {}
+    for change in filter(_changes_policy, changes):
+        by_namespace.setdefault(change.item.namespace or change.item.name, []).append(change)
+    findings: list[Finding] = []
+    for namespace, policies in by_namespace.items():
+        listings = await tasks.gather(*(client.list(kind, namespace) for kind in _RESIDENTS))
+        residents = [obj for listing in listings for obj in listing]
+        findings += _judge(installation, namespace, policies, residents)
+    return findings
+
+
+def _changes_policy(change: Change) -> bool:
+    if change.item.kind == kinds.NAMESPACE:
+        before, after = (labels_of(obj or {}).get(_ENFORCE) for obj in (change.live, change.wanted))
+        return bool(change.live) and after not in (before, "privileged", None)
+    return change.item.kind == kinds.NETWORK_POLICY and not change.keeps_spec
+
+
+def _judge(
+    installation: Installation, namespace: str, changes: list[Change], residents: list[Object]
+) -> Iterator[Finding]:
+    own = {item.ref for item in installation.owned}
+    others = [
+        obj for obj in residents if not (ref(obj) in own or is_terminating(obj) or _is_olms(obj))
+    ]
+    is_home = namespace in installation.namespaces
+    reached = {change.item: _reached(change, others, is_home=is_home) for change in changes}
+    if affected := sorted({ref(obj) for found in reached.values() for obj in found}):
+        yield Finding(
+            _ID,
+            "error",
+            f"the release changes the network policy or pod security of namespace {namespace}, "
+            "which has pods or policies that are not OLM's",
+            ref(kinds.NAMESPACE.new(namespace)),
+            [
+                *(_describe(change) for change in changes if reached[change.item]),
+                *(f"this reaches {name}" for name in affected[:10]),
+                *([f"and {len(affected) - 10} more"] if affected[10:] else []),
+            ],
+            f"Move them to another namespace, or accept the change with --ignore {_ID}",
+        )
+
+
+def _reached(change: Change, others: list[Object], *, is_home: bool) -> list[Object]:
+    policies = list(filter(kinds.NETWORK_POLICY.matches, others))
+    pods = [_pod(obj) | {"of": obj} for obj in others if not kinds.NETWORK_POLICY.matches(obj)]
+    if change.item.kind == kinds.NAMESPACE:
+        # The release's level is meant for ordinary operators, unless someone has chosen another.
+        is_chosen = _ENFORCE in labels_of(change.live or {})
+        return [
+            pod["of"]
+            for pod in pods
+            if is_chosen or keys.OPERATOR_GROUP not in annotations_of(pod) or _exceeds_baseline(pod)
+        ]
+    if is_home and not policies and change.action == "create" and _allows_all(change.wanted):
+        return []
+    versions = filter(None, (change.live, change.wanted))
+    selectors = [dig(policy, "spec", "podSelector", default={}) for policy in versions]
+    chosen = [pod["of"] for pod in pods if any(selects(it, labels_of(pod)) for it in selectors)]
+    # Policies add up, so one that selects every pod changes the effect of all the others.
+    return chosen + ([] if all(selectors) else policies)
+
+
+def _exceeds_baseline(pod: Object) -> bool:
+    """Whether the pod asks for access to its node, which the baseline level refuses."""
+    spec = pod.get("spec", {})
+    containers = csv.containers({"spec": {"template": pod}})
+    contexts = [item.get("securityContext", {}) for item in containers]
+    return (
+        any(spec.get(field) for field in ("hostNetwork", "hostPID", "hostIPC"))
+        or any("hostPath" in volume for volume in spec.get("volumes", ()))
+        or any(port.get("hostPort") for item in containers for port in item.get("ports", ()))
+        or any(item.get("privileged") or dig(item, "capabilities", "add") for item in contexts)
+    )
+
+
+def _allows_all(policy: Object | None) -> bool:
+    return all({} in dig(policy, "spec", way, default=()) for way in ("ingress", "egress"))
+
+
+def _pod(obj: Object) -> Object:
+    template: Object = dig(obj, "spec", "template", default=obj)
+    return template
+
+
+def _is_olms(obj: Object) -> bool:
+    """Whether it is one of OLM's own pods, or a pod or policy that OLM made for a catalog."""
+    owners = {owner.get("kind") for owner in dig(obj, "metadata", "ownerReferences", default=())}
+    marks = labels_of(_pod(obj))
+    return (
+        "CatalogSource" in owners
+        or not marks.keys().isdisjoint((keys.CATALOG_SOURCE, _UNPACKS_BUNDLE))
+        or ("Job" in owners and keys.MANAGED in marks)
+        or marks.get("app")
+        in (inventory.OLM_OPERATOR, "catalog-operator", inventory.PACKAGE_SERVER)
+    )
+
+
+def _describe(change: Change) -> str:
+    if change.item.kind == kinds.NAMESPACE and change.wanted:
+        level = labels_of(change.wanted)[_ENFORCE]
+        return f"it would enforce the {level} pod security level in {name_of(change.wanted)}"
+    return f"it would {change.action} {change.item.ref}"

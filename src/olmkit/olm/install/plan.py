@@ -1,0 +1,142 @@
+"""What it takes to get from an installation to a release."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import msgspec
+
+from olmkit.api import kinds as olm
+from olmkit.kube import kinds
+from olmkit.objects import Object, annotations_of, dig
+from olmkit.olm.install import tuning
+from olmkit.olm.installation import Installation
+from olmkit.olm.release import inventory
+from olmkit.olm.release.inventory import DIGEST, Item
+
+Action = Literal["create", "update", "delete"]
+
+# These hold other people's objects, so they stay when a release drops them.
+_CONTAINERS = (kinds.NAMESPACE, kinds.CRD)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    action: Action
+    item: Item
+    wanted: Object | None = None
+    live: Object | None = None
+    kept: tuple[str, ...] = ()
+    """The settings in which `wanted` has someone's value in place of the release's."""
+
+    @property
+    def keeps_spec(self) -> bool:
+        """Whether it is an update that leaves the object's spec as it is."""
+        live, wanted = (dig(obj, "spec") for obj in (self.live, self.wanted))
+        is_whole = set(live or ()) <= {*(wanted or ()), "policyTypes"}
+        return self.action == "update" and _contains(live, wanted) and is_whole
+
+
+def digest(manifest: Object) -> str:
+    return hashlib.sha256(msgspec.json.encode(manifest, order="sorted")).hexdigest()[:16]
+
+
+def plan(
+    installation: Installation,
+    manifests: Mapping[Item, Object],
+    *,
+    adopt: bool,
+    repair: bool,
+    manager: str,
+) -> list[Change]:
+    """Unless `adopt` is set, objects that another tool made stay as it left them.
+
+    Others' changes to resources and scheduling stay, except where `repair` finds that the workload
+    has this very release and does not run.
+    """
+    changes = []
+    unready = {part.item for part in installation.parts if part.pending}
+    for item, manifest in manifests.items():
+        live = installation.found.get(item)
+        if live is None:
+            changes.append(Change("create", item, _stamped(manifest, item, {})))
+            continue
+        is_broken = item in unready and annotations_of(live).get(DIGEST) == item.digest
+        kept = {} if repair and is_broken else tuning.changed(live, manifest, manager)
+        if _needs_update(installation, item, tuning.applied(manifest, kept), adopt=adopt):
+            changes.append(
+                Change("update", item, _stamped(manifest, item, kept), live, tuple(kept))
+            )
+    for item in _dropped(installation, manifests):
+        if item.kind not in _CONTAINERS:
+            changes.append(Change("delete", item, live=installation.found[item]))
+    return changes
+
+
+def inventory_after(
+    installation: Installation, manifests: Mapping[Item, Object], changes: list[Change]
+) -> tuple[Item, ...]:
+    """What there will be. Only what olmkit applies has a digest to live up to."""
+    changed = {change.item for change in changes}
+
+    def is_applied(item: Item) -> bool:
+        return item in changed or DIGEST in annotations_of(installation.found[item])
+
+    retired = (item for item in _dropped(installation, manifests) if item.kind in _CONTAINERS)
+    return (
+        *(item if is_applied(item) else replace(item, digest="") for item in manifests),
+        *(replace(item, digest="") for item in retired),
+    )
+
+
+def phases(changes: list[Change]) -> list[list[Change]]:
+    """Changes that may be made together. Each phase needs those before it."""
+    grouped: list[list[Change]] = [[] for _ in range(5)]
+    for change in changes:
+        grouped[_phase(change)].append(change)
+    return grouped
+
+
+def _phase(change: Change) -> int:
+    kind = change.item.kind
+    if change.action == "delete":
+        return 4
+    if kind in (kinds.CRD, kinds.NAMESPACE, kinds.CLUSTER_ROLE):
+        return 0
+    if kind == olm.CSV:
+        return 3  # last, because it carries the version, and fails without its OperatorGroup
+    return 1 if kind in kinds.BUILT_IN and kind != kinds.DEPLOYMENT else 2
+
+
+def _needs_update(installation: Installation, item: Item, manifest: Object, *, adopt: bool) -> bool:
+    live = installation.found[item]
+    if installation.ownership.get(live["metadata"]["uid"]) is False:
+        return False
+    if (applied := annotations_of(live).get(DIGEST)) != item.digest:
+        return adopt or applied is not None
+    # Edits are undone only to repair: on a healthy OLM they are someone's tuning.
+    wanted = {key: value for key, value in manifest.items() if key != "status"}
+    return installation.state != "healthy" and not _contains(live, wanted)
+
+
+def _contains(live: Any, wanted: Any) -> bool:
+    """Whether `live` is `wanted`, but for the defaults and zeros that servers add and drop."""
+    if live is None or wanted is None:
+        return not wanted
+    if isinstance(live, dict) and isinstance(wanted, dict):
+        return all(_contains(live.get(key), value) for key, value in wanted.items())
+    if isinstance(live, list) and isinstance(wanted, list):
+        return len(live) == len(wanted) and all(map(_contains, live, wanted))
+    return bool(live == wanted)
+
+
+def _dropped(installation: Installation, manifests: Mapping[Item, Object]) -> Iterator[Item]:
+    needed = {item.ref for item in (*manifests, *inventory.generated(installation.namespace))}
+    return (item for item in installation.owned if item.ref not in needed)
+
+
+def _stamped(manifest: Object, item: Item, kept: dict[str, Any]) -> Object:
+    annotations = annotations_of(manifest) | {DIGEST: item.digest} | tuning.annotation(manifest)
+    metadata = manifest["metadata"] | {"annotations": annotations}
+    return tuning.applied(manifest, kept) | {"metadata": metadata}

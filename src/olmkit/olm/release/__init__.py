@@ -1,0 +1,1 @@
+"""A release of upstream OLM: where it comes from, and what it consists of."""

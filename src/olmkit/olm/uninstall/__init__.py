@@ -1,0 +1,1 @@
+"""Removing OLM without its help, since it may not be running."""

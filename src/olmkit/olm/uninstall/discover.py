@@ -1,0 +1,122 @@
+"""Listing everything that an uninstall has to decide about."""
+
+from olmkit import tasks
+from olmkit.api import keys
+from olmkit.api import kinds as olm
+from olmkit.api.crd import upgrade
+from olmkit.kube import kinds, readiness
+from olmkit.kube.client import Client, selecting
+from olmkit.kube.errors import ApiError
+from olmkit.objects import Kind, Object, dig
+from olmkit.olm.installation import Installation
+from olmkit.olm.release.inventory import Item
+from olmkit.olm.uninstall.footprint import ACCESS_KINDS, BACKED_KINDS, UNREADABLE, Footprint, Found
+
+_READ_WHOLE = (*BACKED_KINDS, kinds.DEPLOYMENT, kinds.SERVICE)
+# OLM makes these in any namespace, for itself or from a bundle.
+_ANYWHERE = (
+    *_READ_WHOLE,
+    *ACCESS_KINDS,
+    kinds.CONFIG_MAP,
+    kinds.JOB,
+    kinds.NETWORK_POLICY,
+    kinds.POD,
+    kinds.SECRET,
+    Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
+)
+_FROM_BUNDLES = ("PodMonitor", "PrometheusRule", "ServiceMonitor", "VerticalPodAutoscaler")
+# These hold nobody's data: they record what happened, or who is the leader now.
+_TRANSIENT = ("Event", "Lease")
+_CONVERSION_RETRY_SECONDS = 2  # a dead conversion webhook looks like a fault that may pass
+
+
+async def take_census(client: Client, installation: Installation) -> Footprint:
+    csvs, subscriptions, all_crds = await tasks.gather(
+        _list_olm(client, installation, olm.CSV, keys.NOT_A_COPY),
+        _list_olm(client, installation, olm.SUBSCRIPTION),
+        client.list(kinds.CRD),
+    )
+    crds = [crd for crd in all_crds if crd["spec"]["group"] != olm.GROUP]
+    stored = [kind for crd in crds for kind in upgrade.served_kinds(crd)[:1] if kind.namespaced]
+    homes = installation.namespaces
+    defined = {crd["spec"]["group"] for crd in all_crds}
+    built_in = await _other_kinds(client, defined) if homes else []
+    others = await tasks.gather(
+        *(_list(client, kind) for kind in _ANYWHERE),
+        *(_list(client, kind) for kind in stored if kind.name in _FROM_BUNDLES),
+        *(_list_stored(client, kind, home) for kind in built_in for home in homes),
+        *(_list(client, olm.CATALOG_SOURCE, home) for home in homes),
+    )
+    custom = await tasks.gather(
+        *(_list_custom(client, kind, home) for kind in stored for home in homes)
+    )
+    return Footprint(
+        installation,
+        csvs,
+        subscriptions,
+        crds,
+        custom=[found for listing in custom for found in listing],
+        others=[found for listing in others for found in listing],
+    )
+
+
+async def _other_kinds(client: Client, defined: set[str]) -> list[Kind]:
+    """Every other namespaced kind that the cluster serves, outside the `defined` groups."""
+
+    async def discover(api_version: str) -> list[Kind]:
+        try:
+            return await client.using(retry_timeout=0).discover(api_version)
+        except ApiError as error:
+            # Kubernetes cannot delete the objects of an aggregated API that is down either.
+            return [] if error.status == 503 else await client.discover(api_version)
+
+    groups = (await client.request("GET", "/apis"))["groups"]
+    versions = [
+        version["groupVersion"]
+        for group in groups
+        if group["name"] not in {*defined, olm.PACKAGE_MANIFEST.group}
+        for version in reversed(group["versions"])
+    ]
+    listings = await tasks.gather(*map(discover, ["v1", *versions]))
+    served = {kind.resource: kind for listing in listings for kind in listing if kind.namespaced}
+    known = {kind.resource for kind in _ANYWHERE}
+    return [it for name, it in served.items() if name not in known and it.name not in _TRANSIENT]
+
+
+async def _list_stored(client: Client, kind: Kind, namespace: str) -> list[Found]:
+    """Some kinds can only be posted, and others, such as metrics, are computed and have no UID."""
+    try:
+        found = await _list(client, kind, namespace)
+    except ApiError as error:
+        if error.status not in (404, 405):
+            raise
+        return []
+    return [(kind, obj) for kind, obj in found if dig(obj, "metadata", "uid")]
+
+
+async def _list_olm(
+    client: Client, installation: Installation, kind: Kind, selector: str | None = None
+) -> list[Object]:
+    """An API server that is behind must not make it look as if there were no operators."""
+    crd = installation.found.get(Item(kinds.CRD, kind.resource))
+    if crd is None or readiness.pending(crd):
+        return await client.list(kind, labels=selector)
+    query = selecting(selector, None)
+    listing = await client.once_served(
+        lambda: client.list_at(kind, None, query, metadata_only=False)
+    )
+    return listing[0]
+
+
+async def _list(client: Client, kind: Kind, namespace: str | None = None) -> list[Found]:
+    objects = await client.list(kind, namespace, metadata_only=kind not in _READ_WHOLE)
+    return [(kind, obj) for obj in objects]
+
+
+async def _list_custom(client: Client, kind: Kind, namespace: str) -> list[Found]:
+    try:
+        return await _list(client.using(retry_timeout=_CONVERSION_RETRY_SECONDS), kind, namespace)
+    except ApiError as error:
+        if "conversion webhook" not in str(error):
+            return await _list(client, kind, namespace)
+        return [(kind, kind.new(UNREADABLE, namespace))]

@@ -1,0 +1,1 @@
+"""Serving a bundle on a cluster as a catalog, with no image to push."""

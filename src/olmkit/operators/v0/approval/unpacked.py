@@ -1,0 +1,116 @@
+"""The manifests that a waiting InstallPlan would apply, on either OLM.
+
+Upstream OLM puts a manifest in its step, or refers to the ConfigMap that it unpacked the bundle
+into. The built-in one lists ConfigMaps on the plan, unless the catalog itself is in ConfigMaps.
+"""
+
+import base64
+import gzip
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from olmkit import yamlio
+from olmkit.api import keys, kinds
+from olmkit.bundle.fields import shape_of
+from olmkit.bundle.model import Bundle, Metadata
+from olmkit.catalog import configmaps
+from olmkit.catalog.model import Catalog
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ForbiddenError
+from olmkit.kube.kinds import CONFIG_MAP
+from olmkit.objects import Object, annotations_of, dig, namespace_of, ref
+from olmkit.operators.publish import serving
+from olmkit.operators.v0 import state
+from olmkit.semver import Version
+from olmkit.yamlio import Document
+from olmkit.yamlio.shapes import conform
+
+
+async def manifests(
+    client: Client, plan: Object, names: Collection[str]
+) -> dict[str, list[Object]]:
+    """The objects of each of these CSVs' bundles. One that cannot be read is left out."""
+    found: dict[str, list[Object]] = {}
+    stored: dict[str, list[Object]] = {}
+    for name in names:
+        written = list(_written(plan, name))
+        with suppress(ForbiddenError):
+            if any(keys.ENGINE in item for item in written):
+                if name not in stored:
+                    stored |= await _from_the_engine(client, plan, name)
+                objects = stored.get(name, [])
+            else:
+                objects = await _from_upstream(client, written)
+            if any(obj.get("kind") == kinds.CSV.name for obj in objects):
+                found[name] = objects
+    return found
+
+
+async def bundles(
+    client: Client, plan: Object, names: Collection[str], more: Mapping[str, Sequence[Object]]
+) -> list[Bundle]:
+    """`manifests` as bundles with no files, each with the objects that `more` has for it."""
+    subscriptions = await client.list(kinds.SUBSCRIPTION, namespace_of(plan))
+    packages = {state.current_csv(it): state.subscribed(it) for it in subscriptions}
+    found = []
+    for name, objects in (await manifests(client, plan, names)).items():
+        for planned in _written(plan, name):
+            if dig(planned, "spec", "startingCSV") == name:  # a new dependency's Subscription
+                packages.setdefault(name, state.subscribed(planned))
+        held = (obj for obj in objects if obj["kind"] != kinds.SUBSCRIPTION.name)
+        documents = tuple(Document(obj, "") for obj in (*held, *more.get(name, ())))
+        for document in documents:
+            conform(document, shape_of(document.value["kind"], document.value.get("apiVersion")))
+        csv = next(it for it in documents if it.value["kind"] == kinds.CSV.name)
+        metadata = Metadata(packages.get(name) or state.package_of(csv.value, ()))
+        version = state.version_of(csv.value) or Version(0, 0, 0)
+        found.append(Bundle(Path(), csv, documents, metadata, version))
+    return found
+
+
+def _written(plan: Object, csv: str) -> Iterator[Object]:
+    """What the CSV's steps hold: manifests, or references to them."""
+    for step in state.steps(plan):
+        with suppress(ValueError):  # the step of a catalog's pull Secret holds nothing
+            if step.get("resolving") == csv:
+                yield json.loads(dig(step, "resource", "manifest", default=""))
+
+
+async def _from_upstream(client: Client, written: Sequence[Object]) -> list[Object]:
+    # What OLM itself generates has no kind here, and follows from the CSV anyway.
+    objects = [item for item in written if "metadata" in item and "kind" in item]
+    references = [item for item in written if "metadata" not in item and "namespace" in item]
+    for name, namespace in sorted({(item["name"], item["namespace"]) for item in references}):
+        objects += _unpack(await client.get(CONFIG_MAP, name, namespace) or {})
+    return objects
+
+
+def _unpack(config_map: Object) -> Iterator[Object]:
+    files = {key: text.encode() for key, text in dig(config_map, "data", default={}).items()}
+    if annotations_of(config_map).get("olm.contentEncoding") == "gzip+base64":
+        # The API adds its own base64 to OLM's.
+        packed = dig(config_map, "binaryData", default={}).items()
+        files = {key: gzip.decompress(base64.b64decode(base64.b64decode(it))) for key, it in packed}
+    for key, data in files.items():
+        documents = yamlio.parse(data, file=f"{ref(config_map)}/{key}")
+        yield from (it.value for it in documents[:1] if dig(it.value, "kind"))
+
+
+async def _from_the_engine(client: Client, plan: Object, csv: str) -> dict[str, list[Object]]:
+    """The objects by CSV: of this one, if they can be found, and of any stored with it."""
+    if configmaps.part_names(plan):
+        stored = {it["name"]: it["objects"] for it in await serving.read_blobs(client, plan)}
+        if csv in stored:
+            return stored
+    for lookup in dig(plan, "status", "bundleLookups", default=()):
+        if lookup.get("identifier") == csv and not lookup.get("path"):
+            address = lookup["catalogSourceRef"]
+            source = await client.get(kinds.CATALOG_SOURCE, address["name"], address["namespace"])
+            if source and configmaps.part_names(source):
+                blobs = await serving.read_blobs(client, source)
+                package = Catalog.of(blobs).packages.get(lookup.get("package", ""))
+                if package and csv in package.bundles:
+                    return {csv: package.bundles[csv].objects()}
+    return {}

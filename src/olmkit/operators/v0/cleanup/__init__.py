@@ -1,0 +1,1 @@
+"""Removing an operator, and only what was made for it."""

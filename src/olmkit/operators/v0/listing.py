@@ -1,0 +1,127 @@
+"""The operators that are installed, and those that could be."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from olmkit import tasks
+from olmkit.api import csv as csvs
+from olmkit.api import keys, kinds
+from olmkit.kube.client import Client
+from olmkit.objects import Object, condition, dig, name_of, namespace_of
+from olmkit.operators.v0 import packages, state
+from olmkit.operators.v0.state import Operator
+from olmkit.results import Result
+
+_TROUBLE = ("ResolutionFailed", "BundleUnpackFailed", "InstallPlanFailed")
+
+
+@dataclass(frozen=True, slots=True)
+class Installed(Result):
+    namespace: str
+    package: str
+    csv: str | None
+    version: str | None
+    phase: str | None
+    healthy: bool
+    problem: str | None
+    upgrade: str | None
+    """The CSV that waits for approval."""
+    catalog: str | None
+    channel: str | None
+    approval: str | None
+    pinned: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Available(Result):
+    JSON_KEYS = "package catalog version"
+
+    package: str
+    catalog: str
+    channels: list[packages.Channel]
+    """The default comes first."""
+
+    @property
+    def version(self) -> str:
+        return self.channels[0].versions[self.channels[0].head]
+
+    def json_extras(self) -> Object:
+        channels = {it.name: list(it.versions.values()) for it in self.channels}
+        return {"defaultChannel": self.channels[0].name, "channels": channels}
+
+
+async def list_installed(client: Client, namespace: str | None) -> list[Installed]:
+    """Those of one namespace or, with None, of all."""
+    await state.require_olm(client)
+    lists = await tasks.gather(
+        client.list(kinds.SUBSCRIPTION, namespace),
+        client.list(kinds.INSTALL_PLAN, namespace),
+        client.list(kinds.CSV, namespace, labels=keys.NOT_A_COPY),
+    )
+    everything = sorted((obj for some in lists for obj in some), key=namespace_of)
+    return [
+        describe(operator)
+        for where, objects in groupby(everything, namespace_of)
+        for operator in _operators(list(objects), where)
+    ]
+
+
+async def list_available(client: Client, namespace: str | None) -> list[Available]:
+    await state.require_olm(client)
+    channels = await packages.list_channels(client, namespace)
+    channels.sort(key=lambda it: (it.package, it.catalog, not it.is_default, it.name))
+    return [
+        Available(package, "/".join(catalog), list({it.name: it for it in group}.values()))
+        for (package, catalog), group in groupby(channels, lambda it: (it.package, it.catalog))
+    ]
+
+
+def describe(operator: Operator) -> Installed:
+    subscription = next(iter(operator.subscriptions), {})
+    csv = state.newest(operator.csvs)
+    problem = _problem(operator, subscription, csv)
+    return Installed(
+        operator.namespace,
+        operator.package,
+        csv=name_of(csv) if csv else None,
+        version=dig(csv, "spec", "version"),
+        phase=dig(csv, "status", "phase"),
+        healthy=problem is None,
+        problem=problem,
+        upgrade=_awaiting_approval(operator, subscription),
+        catalog="/".join(state.catalog_of(subscription)) if subscription else None,
+        channel=dig(subscription, "spec", "channel"),
+        approval=dig(subscription, "spec", "installPlanApproval", default="Automatic")
+        if subscription
+        else None,
+        pinned=state.is_pinned(subscription),
+    )
+
+
+def _awaiting_approval(operator: Operator, subscription: Object) -> str | None:
+    """A CSV that was left out of a neighbour's plan still waits, although it has no plan."""
+    current = state.current_csv(subscription)
+    has_no_plan = current and not operator.csv(current) and not operator.plans_with(current)
+    waits = operator.waiting_plan() or (has_no_plan and state.is_manual(subscription))
+    return current if waits else None
+
+
+def _operators(objects: list[Object], namespace: str) -> Iterator[Operator]:
+    subscriptions = list(filter(kinds.SUBSCRIPTION.matches, objects))
+    names = set(map(state.subscribed, subscriptions))
+    names |= {state.package_of(csv, subscriptions) for csv in filter(kinds.CSV.matches, objects)}
+    return (Operator.among(objects, package, namespace) for package in sorted(names - {""}))
+
+
+def _problem(operator: Operator, subscription: Object, csv: Object | None) -> str | None:
+    if operator.subscriptions[1:]:
+        return "it has several Subscriptions"
+    for trouble in (condition(subscription, type_) for type_ in _TROUBLE):
+        if trouble.get("status") == "True" and not operator.is_outdated(trouble):
+            return f"{trouble['type']}: {trouble.get('message') or trouble.get('reason', '')}"
+    if not csv:
+        return "it waits for approval" if operator.waiting_plan() else "it has no CSV yet"
+    if csvs.phase(csv) != "Succeeded":
+        return str(dig(csv, "status", "message") or "its CSV has not succeeded yet")
+    return None

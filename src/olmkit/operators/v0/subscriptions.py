@@ -1,0 +1,154 @@
+"""Writing Subscriptions: whole ones of our own, and as little as possible of other people's."""
+
+from collections.abc import Iterator
+
+from olmkit.api.kinds import SUBSCRIPTION
+from olmkit.findings import Finding, remedy
+from olmkit.kube.client import Client
+from olmkit.objects import Object, Ref, annotations_of, dig, labels_of, name_of, namespace_of, ref
+from olmkit.operators import marks
+from olmkit.operators.publish import serving
+from olmkit.operators.v0 import state
+from olmkit.operators.v0.state import Operator
+
+HELD = "olmkit.held"
+"""A Subscription's annotation: it is Automatic, and Manual only until its plan is checked."""
+HOLD: Object = {
+    "metadata": {"annotations": {HELD: "true"}},
+    "spec": {"installPlanApproval": "Manual"},
+}
+PIN: Object = {
+    "metadata": {"annotations": {marks.PINNED: "true", HELD: None}},
+    "spec": {"installPlanApproval": "Manual"},
+}
+_RELEASE: Object = {
+    "metadata": {"annotations": {HELD: None}},
+    "spec": {"installPlanApproval": "Automatic"},
+}
+_CHANGED_FIELDS = ("source", "sourceNamespace", "channel", "startingCSV", "installPlanApproval")
+
+
+def new(
+    operator: Operator, catalog: tuple[str, str], channel: str, csv: str | None, *, manual: bool
+) -> Object:
+    spec = {
+        "name": operator.package,
+        "sourceNamespace": catalog[0],
+        "source": catalog[1],
+        "channel": channel,
+        "installPlanApproval": "Manual" if manual else "Automatic",
+    }
+    name = serving.source_name(operator.package)
+    if name.removeprefix("olmkit-") not in map(name_of, operator.neighbours):
+        name = name.removeprefix("olmkit-")
+    return SUBSCRIPTION.new(
+        name,
+        operator.namespace,
+        metadata={"labels": {marks.PACKAGE: operator.package}},
+        spec=spec | ({"startingCSV": csv} if csv else {}),
+    )
+
+
+def repointing(subscription: Object, wanted: Object, *, afresh: bool) -> Object:
+    """The patch that gives a Subscription the catalog and channel of `wanted`; empty if it has."""
+    fields = ["source", "sourceNamespace"]
+    fields += ["channel"] if dig(subscription, "spec", "channel") else []
+    # OLM reads startingCSV only while nothing is installed.
+    fields += ["startingCSV"] if afresh and dig(subscription, "spec", "startingCSV") else []
+    spec = {
+        field: wanted["spec"][field]
+        for field in fields
+        if wanted["spec"][field] != dig(subscription, "spec", field)
+    }
+    if state.catalog_of(subscription) == state.catalog_of(wanted):
+        return {"spec": spec} if spec else {}
+    origin = "/".join(state.catalog_of(subscription))
+    return {"metadata": {"annotations": {marks.ORIGIN: origin}}, "spec": spec}
+
+
+async def patch(client: Client, subscription: Object, change: Object) -> Object:
+    if not change:
+        return subscription
+    address = SUBSCRIPTION, name_of(subscription), namespace_of(subscription)
+    return await client.patch(*address, patch=change)
+
+
+def merged(first: Object, second: Object) -> Object:
+    """A Subscription, or a patch of one, with the annotations and fields of a second patch."""
+    if not second:
+        return first
+    annotations = annotations_of(first) | annotations_of(second)
+    return first | {
+        "metadata": first.get("metadata", {}) | {"annotations": annotations},
+        "spec": first.get("spec", {}) | second.get("spec", {}),
+    }
+
+
+def is_held(subscription: Object) -> bool:
+    return HELD in annotations_of(subscription) and state.is_manual(subscription)
+
+
+def is_automatic(subscription: Object) -> bool:
+    """Whether its user wants upgrades unasked, even if olmkit holds it at the moment."""
+    return is_held(subscription) or not state.is_manual(subscription)
+
+
+async def release(client: Client, subscription: Object) -> None:
+    """Make a held Subscription Automatic again."""
+    if HELD in annotations_of(subscription):
+        await patch(client, subscription, _RELEASE)
+
+
+def restoring(subscription: Object, earlier: Object) -> Object:
+    """The patch that takes back all that olmkit has changed since; empty if that is nothing."""
+
+    def ours(obj: Object) -> Object:
+        marked = {key: annotations_of(obj).get(key) for key in (marks.ORIGIN, marks.PINNED, HELD)}
+        spec = {field: dig(obj, "spec", field) for field in _CHANGED_FIELDS}
+        return {"metadata": {"annotations": marked}, "spec": spec}
+
+    return {} if ours(subscription) == ours(earlier) else ours(earlier)
+
+
+def runs_a_bundle(subscription: Object) -> bool:
+    """Whether olmkit made this Subscription, for a catalog of its own."""
+    ours = namespace_of(subscription), serving.source_name(state.subscribed(subscription))
+    return (
+        state.catalog_of(subscription) == ours
+        and marks.PACKAGE in labels_of(subscription)
+        and marks.ORIGIN not in annotations_of(subscription)
+    )
+
+
+def way_back(subscription: Object) -> Iterator[Finding]:
+    """How to undo a repointing, for as long as it lasts."""
+    origin = annotations_of(subscription).get(marks.ORIGIN)
+    if not origin or origin == "/".join(state.catalog_of(subscription)):
+        return
+    namespace, _, source = origin.partition("/")
+    change = {
+        "metadata": {"annotations": {marks.ORIGIN: None}},
+        "spec": {"source": source, "sourceNamespace": namespace},
+    }
+    yield Finding(
+        "subscription-repointed",
+        "info",
+        f"the Subscription now reads olmkit's catalog, and gets no upgrades from {origin} "
+        "until it is pointed back",
+        object=ref(subscription),
+        fix=[remedy.patch(subscription, **change)],
+    )
+
+
+def freezing(operator: Operator) -> Iterator[Finding]:
+    """What a Manual Subscription for this operator does to the others in its namespace."""
+    if automatic := [sub for sub in operator.neighbours if not state.is_manual(sub)]:
+        packages = ", ".join(sorted(map(state.subscribed, automatic)))
+        yield Finding(
+            "namespace-made-manual",
+            "warning",
+            f"pinning {operator.package} makes all of namespace {operator.namespace} Manual: "
+            f"upgrades of {packages} will wait for approval too",
+            object=Ref.to("Namespace", operator.namespace),
+            fix="Give a pinned operator a namespace of its own.",
+        )

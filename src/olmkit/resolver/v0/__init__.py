@@ -1,0 +1,1 @@
+"""OLM v0's resolver."""

@@ -1,0 +1,194 @@
+"""What the resolver chooses from: the entries of catalogs, and the CSVs already installed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import msgspec
+
+from olmkit.api import csv as csvs
+from olmkit.api import keys
+from olmkit.api.csv import Api
+from olmkit.catalog import schemas
+from olmkit.catalog.model import Catalog
+from olmkit.errors import OlmkitError
+from olmkit.objects import Object, annotations_of, dig, name_of
+from olmkit.semver import Range, Version
+
+INSTALLED = "@existing"
+
+_CONTENT = (schemas.OBJECT, schemas.CSV_METADATA)  # which a registry keeps from the resolver
+
+
+class ResolutionError(OlmkitError):
+    """The input is invalid, so there is no answer: OLM's `ErrorPreventedResolution`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A bundle's place in one channel, or an installed CSV."""
+
+    name: str
+    properties: Sequence[Object]
+    version: Version | None
+    package: str = ""
+    channel: str = ""
+    in_default_channel: bool = False
+    replaces: str = ""
+    skips: Sequence[str] = ()
+    skip_range: str = ""
+
+    def values(self, type_: str) -> list[Any]:
+        return [item.get("value") for item in self.properties if item.get("type") == type_]
+
+    @cached_property
+    def apis(self) -> list[Api]:
+        return list(dict.fromkeys(api_of(value) for value in self.values("olm.gvk")))
+
+    def upgrades(self, installed: "Entry") -> bool:
+        if installed.name == self.replaces or installed.name in self.skips:
+            return True
+        with suppress(ValueError):  # OLM ignores a skipRange that it cannot parse
+            return installed.version is not None and installed.version in Range.parse(
+                self.skip_range
+            )
+        return False
+
+
+class Source:
+    """The entries of one CatalogSource. Keep it while the catalog is unchanged: it has indexes."""
+
+    def __init__(
+        self, name: str, namespace: str, entries: Iterable[Entry], *, priority: int = 0
+    ) -> None:
+        self.name = name
+        self.namespace = namespace
+        self.priority = priority
+        self.entries = list(entries)
+        self.packages: dict[str, list[Entry]] = {}
+        self._channels: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+        self._chains: dict[tuple[str, str], list[Entry]] = {}
+        for entry in self.entries:
+            self.packages.setdefault(entry.package, []).append(entry)
+            self._channels[entry.package, entry.channel].append(entry)
+
+    @classmethod
+    def of(cls, catalog: Catalog, name: str, namespace: str, *, priority: int = 0) -> Self:
+        entries = (
+            Entry(
+                bundle.name,
+                [item for item in bundle.properties if item.get("type") not in _CONTENT],
+                bundle.version,
+                package.name,
+                channel.name,
+                channel.name == package.default_channel,
+                edges.replaces,
+                edges.skips,
+                edges.skip_range,
+            )
+            for package in catalog.packages.values()
+            for channel in package.channels.values()
+            for edges in channel.entries
+            if (bundle := package.bundles.get(edges.name))
+        )
+        return cls(name, namespace, entries, priority=priority)
+
+    @cached_property
+    def providers(self) -> dict[Api, list[Entry]]:
+        index: dict[Api, list[Entry]] = {}
+        for entry in self.entries:
+            for api in entry.apis:
+                index.setdefault(api, []).append(entry)
+        return index
+
+    def ranked(self, entries: Iterable[Entry]) -> list[Entry]:
+        """Some of this source's entries in OLM's order of preference, less the skipped ones."""
+        wanted = dict.fromkeys(entries)
+        channels = sorted({(not e.in_default_channel, e.package, e.channel) for e in wanted})
+        return [
+            e for _, package, name in channels for e in self._chain(package, name) if e in wanted
+        ]
+
+    def _chain(self, package: str, channel: str) -> list[Entry]:
+        key = package, channel
+        if key not in self._chains:
+            entries = self._channels[key]
+            self._chains[key] = entries if self.name == INSTALLED else _from_head(entries)
+        return self._chains[key]
+
+
+def _from_head(entries: list[Entry]) -> list[Entry]:
+    """A channel along `replaces`. Versions play no part in the order."""
+    where = f'in channel "{entries[0].channel}" of package "{entries[0].package}"'
+    named = {entry.name: entry for entry in entries}
+    skipped = {name for entry in entries for name in entry.skips}
+    heads = sorted(named.keys() - skipped - {entry.replaces for entry in entries})
+    if not heads:
+        raise ResolutionError(
+            f"no channel heads (entries not replaced by another entry) found {where}"
+        )
+    if len(heads) > 1:
+        raise ResolutionError(
+            f"a unique replacement chain is required, but {len(heads)} replacement chains "
+            f"were found {where}: {', '.join(heads)}"
+        )
+    chain: dict[str, Entry] = {}
+    name = heads[0]
+    while name in named:
+        if name in chain:
+            raise ResolutionError(
+                f'a cycle exists in the chain of replacement beginning with "{heads[0]}" {where}'
+            )
+        chain[name] = named[name]
+        name = named[name].replaces
+    return [entry for entry in chain.values() if entry.name not in skipped]
+
+
+def api_of(value: Any) -> Api:
+    field = (value if isinstance(value, dict) else {}).get
+    return Api(str(field("group") or ""), str(field("version") or ""), str(field("kind") or ""))
+
+
+def version_of(text: object) -> Version | None:
+    try:
+        return Version.parse_tolerant(str(text))
+    except ValueError:
+        return None
+
+
+def installed_entry(csv: Object, subscriptions: Sequence[Object]) -> Entry:
+    """A CSV with the properties that OLM noted on it, or else with those that it implies."""
+    version = dig(csv, "spec", "version", default="0.0.0")
+    if (noted := annotations_of(csv).get(keys.PROPERTIES)) is None:
+        properties = list(_implied_properties(csv, subscriptions))
+    else:
+        try:
+            listing = msgspec.json.decode(noted, type=dict[str, list[Object] | None])
+        except (msgspec.DecodeError, TypeError) as error:
+            message = f'failed to retrieve properties of csv "{name_of(csv)}": {error}'
+            raise ResolutionError(message) from None
+        properties = listing.get("properties") or []
+    packages = [
+        dig(p, "value", "packageName") for p in properties if p.get("type") == "olm.package"
+    ]
+    return Entry(
+        name_of(csv), properties, version_of(version), str(next(filter(None, packages), ""))
+    )
+
+
+def _implied_properties(csv: Object, subscriptions: Sequence[Object]) -> Iterator[Object]:
+    for api in sorted(csvs.apis(csv, "owned")):
+        yield {"type": "olm.gvk", "value": api._asdict()}
+    for api in sorted(csvs.apis(csv, "required"), key=lambda api: (api.group, api.version)):
+        yield {"type": "olm.gvk.required", "value": api._asdict()}
+    packages = {
+        dig(subscription, "spec", "name")
+        for subscription in subscriptions
+        if dig(subscription, "status", "installedCSV") == name_of(csv)
+    }
+    if len(packages) == 1:
+        value = {"packageName": packages.pop(), "version": dig(csv, "spec", "version", default="")}
+        yield {"type": "olm.package", "value": value}

@@ -1,0 +1,50 @@
+"""What joins an API server once it serves: the controllers, the node, the network and OLM."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from math import inf
+
+from olmkit import events
+from olmkit.engine.run import running
+from olmkit.engine.v0.setup import install_api
+from olmkit.kube.client import Client
+from olmkit.kube.config import Config
+from olmkit.sandbox.background import alongside
+from olmkit.sandbox.controlplane import health, seed
+from olmkit.sandbox.controlplane.servers import ControlPlane
+from olmkit.sandbox.network.routing import Network
+from olmkit.sandbox.node.simulated import Node
+from olmkit.sandbox.state import Sandbox
+
+
+@asynccontextmanager
+async def run_addons(
+    box: Sandbox, config: Config, plane: ControlPlane, proxy: socket.socket, *, eager: bool
+) -> AsyncIterator[None]:
+    kinds_known = asyncio.Event()
+
+    async def start_controllers() -> None:
+        # Started any sooner, the controller manager would sleep a second before it asked again.
+        await health.until_ready(config)
+        await seed.harvest(box)
+        await kinds_known.wait()  # its garbage collector looks for new kinds only every 30 s
+        await plane.start_controllers()
+
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(Client(config))
+        # A slow API server must not end the sandbox, and a dead one is noticed elsewhere.
+        node = Node(client.using(manager="kubelet", retry_timeout=inf), box.kubernetes)
+        network = Network(client, plane.credentials.authority, box.folder)
+        jobs = start_controllers(), node.run(), network.serve(proxy)
+        await stack.enter_async_context(alongside(*jobs))
+        if not box.bare:
+            with events.task("Starting the built-in OLM"):
+                await install_api(client)
+                await stack.enter_async_context(running(client, sandbox=True))
+        kinds_known.set()
+        if not eager:
+            with events.task("Starting the controllers"):
+                await health.until_usable(client, "default")
+        yield

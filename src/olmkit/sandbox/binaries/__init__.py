@@ -1,0 +1,1 @@
+"""Finding and downloading etcd and the Kubernetes servers."""

@@ -1,0 +1,101 @@
+"""Finding etcd and the Kubernetes servers: in a named folder, in the cache, or by download."""
+
+import asyncio
+import errno
+import os
+import re
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from olmkit import cache
+from olmkit.errors import InputError, OlmkitError
+from olmkit.sandbox.binaries.releases import ETCD, KUBERNETES, Release, Version, dotted
+
+DEFAULT_VERSION = (1, 34)
+OLDEST_VERSION = (1, 17)
+_ETCD_VERSION = (3,)
+
+
+@dataclass(frozen=True, slots=True)
+class Binaries:
+    version: Version
+    """Of Kubernetes."""
+    etcd: Path
+    apiserver: Path
+    controller_manager: Path
+    cached: bool = False
+    """Whether they are in olmkit's cache, and so can be downloaded again."""
+
+
+async def find(k8s_version: str | None, folder: str | os.PathLike[str] | None) -> Binaries:
+    """The binaries in `folder` or OLMKIT_BINARIES if either is set, else conda-forge's."""
+    if os.name != "posix":
+        raise OlmkitError(f"the sandbox does not run on {sys.platform}; use WSL, or --kubeconfig")
+    wanted = parse_version(k8s_version) if k8s_version else ()
+    if folder := folder or os.environ.get("OLMKIT_BINARIES"):
+        return await _in_folder(Path(folder).absolute(), wanted)
+    store = cache.folder("binaries")
+    releases = Release(KUBERNETES, wanted or DEFAULT_VERSION), Release(ETCD, _ETCD_VERSION)
+    if not all(release.cached(store) for release in releases):
+        from olmkit.sandbox.binaries.download import (
+            download,  # a cached start is spared this import
+        )
+
+        await download(releases, store, oldest=OLDEST_VERSION)
+    kubernetes, etcd = (release.cached(store) or release for release in releases)
+    paths = [*etcd.paths(store), *kubernetes.paths(store)]
+    for path in paths:
+        if not os.access(path, os.X_OK):  # many ways to copy a cache lose the mode
+            with suppress(OSError):
+                path.chmod(0o755)
+    return Binaries(kubernetes.version, paths[0], paths[1], paths[2], cached=True)
+
+
+async def is_damaged(program: Path) -> bool:
+    """Whether a server cannot even print its version, as when its file was cut short."""
+    quiet = asyncio.subprocess.DEVNULL
+    try:
+        process = await asyncio.create_subprocess_exec(
+            program, "--version", stdin=quiet, stdout=quiet, stderr=quiet
+        )
+    except OSError as error:
+        return error.errno == errno.ENOEXEC
+    return -await process.wait() in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL)
+
+
+def parse_version(text: str) -> Version:
+    if not (match := re.fullmatch(r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)", text.strip(), re.ASCII)):
+        raise InputError(
+            f"{text!r} is not a Kubernetes version; write one like {dotted(DEFAULT_VERSION)}"
+        )
+    return tuple(map(int, match[1].split(".")))
+
+
+async def _in_folder(folder: Path, wanted: Version) -> Binaries:
+    paths = [folder / name for name in (*ETCD.programs, *KUBERNETES.programs)]
+    if missing := [path.name for path in paths if not os.access(path, os.X_OK)]:
+        raise InputError(f"has no executable {', '.join(missing)}", file=folder)
+    etcd, apiserver, controller_manager = paths
+    version = await _version_of(apiserver)
+    if version[: len(wanted)] != wanted:
+        raise InputError(f"holds Kubernetes {dotted(version)}, not {dotted(wanted)}", file=folder)
+    if version < OLDEST_VERSION:
+        cause = f"holds Kubernetes {dotted(version)}; the sandbox needs {dotted(OLDEST_VERSION)}+"
+        raise InputError(cause, file=folder)
+    return Binaries(version, etcd, apiserver, controller_manager)
+
+
+async def _version_of(apiserver: Path) -> Version:
+    try:
+        process = await asyncio.create_subprocess_exec(
+            apiserver, "--version", stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
+        )
+    except OSError as error:
+        raise InputError(f"cannot be run here: {error.strerror}", file=apiserver) from error
+    answer, _ = await process.communicate()
+    if not (match := re.search(rb"Kubernetes v(\d+)\.(\d+)\.(\d+)", answer)):
+        raise InputError("--version does not print a Kubernetes version", file=apiserver)
+    return tuple(map(int, match.groups()))

@@ -1,0 +1,1 @@
+"""Running etcd, the API server and the controller manager."""

@@ -1,0 +1,131 @@
+"""Starting etcd, the API server and the controller manager, and noticing when one of them dies."""
+
+import asyncio
+import re
+import shutil
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from olmkit import files
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
+from olmkit.kube.config import Config
+from olmkit.sandbox.binaries.lookup import Binaries, is_damaged
+from olmkit.sandbox.controlplane import flags
+from olmkit.sandbox.controlplane.credentials import Credentials
+from olmkit.sandbox.processes import Child, ProcessGroup
+
+# klog's errors, etcd's JSON, a refused flag, and the line above Go's stack trace.
+_COMPLAINT = re.compile(r'[EF]\d{4} |\{"level":"(error|panic|fatal)"|Error:|panic:|fatal error:')
+
+
+@dataclass(frozen=True, slots=True)
+class Features:
+    proxy_port: int
+    audit: bool
+    aggregate_roles: bool
+
+
+class ControlPlane:
+    """The three servers. Each `start_` method returns as soon as its processes exist."""
+
+    def __init__(
+        self, binaries: Binaries, folder: Path, group: ProcessGroup, features: Features
+    ) -> None:
+        self._binaries = binaries
+        self._folder = folder
+        self._group = group
+        self._features = features
+        self._ended: asyncio.Queue[tuple[Path, Child]] = asyncio.Queue()
+        self._watchers: list[asyncio.Task[str]] = []
+
+    async def start_etcd(self) -> None:
+        etcd = await self._spawn(self._binaries.etcd, flags.etcd())
+        self.credentials = Credentials(self._folder)
+        # An API server that finds no socket sleeps a second before it tries again.
+        listening = (self._folder / flags.ETCD_SOCKET).exists
+        for _ in range(200):
+            if listening() or etcd.process.returncode is not None:
+                return
+            await asyncio.sleep(0.005)
+
+    async def start_apiserver(self, port: int) -> Config:
+        if self._features.audit:
+            files.write(self._folder / flags.AUDIT_POLICY, msgspec.json.encode(flags.AUDITED))
+        await self._spawn(
+            self._binaries.apiserver,
+            flags.apiserver(self._binaries.version, port, audit=self._features.audit),
+            HTTPS_PROXY=f"http://127.0.0.1:{self._features.proxy_port}",
+            SSL_CERT_FILE=flags.AUTHORITY,
+        )
+        return self.credentials.write_kubeconfig(port)
+
+    async def start_controllers(self) -> None:
+        arguments = flags.controller_manager(
+            self._binaries.version, aggregate_roles=self._features.aggregate_roles
+        )
+        await self._spawn(self._binaries.controller_manager, arguments)
+
+    async def watch(self) -> NoReturn:
+        """Raise, with the reason, when a server ends."""
+        program, child = await self._ended.get()
+        await self._refuse_if_damaged(program)
+        log = _last_complaints(child.tail(1000))
+        message = f"the sandbox's {child.name} {await child.ended()}"
+        finding = Finding("sandbox-died", "error", message, evidence=log, fix=self._remedy(log))
+        taken = any("address already in use" in line for line in log)
+        raise (PortTakenError if taken else OlmkitError).of(finding)
+
+    async def _refuse_if_damaged(self, program: Path) -> None:
+        """A damaged program leaves the cache, so that the next start downloads it again."""
+        if not await is_damaged(program):
+            return
+        message, remedy = f"{program} is damaged, or is for another platform", "Replace the file."
+        if self._binaries.cached:
+            with suppress(OSError):
+                program.unlink(missing_ok=True)
+                remedy = "Run the command again: it downloads a new copy into the cache."
+        raise OlmkitError.of(Finding("sandbox-binary-damaged", "error", message, fix=remedy))
+
+    def _remedy(self, log: list[str]) -> str:
+        # On a disk that is quite full, not even the complaint gets written.
+        complained = any("no space left" in line or "quota exceeded" in line for line in log)
+        if complained or (self._folder.exists() and shutil.disk_usage(self._folder).free < 1 << 20):
+            return f"The disk is full. Make room in {files.state_dir()}, or set OLMKIT_STATE_DIR."
+        return "Run the command again. If the server was killed, check that memory did not run out."
+
+    async def _spawn(self, program: Path, arguments: list[str], **env: str) -> Child:
+        try:
+            child = await self._group.spawn(
+                [program, *arguments],
+                log=self._folder / f"{program.name}.log",
+                env=flags.GO_RUNTIME | env,
+                cwd=self._folder,
+            )
+        except OSError as error:
+            await self._refuse_if_damaged(program)
+            where = " from the cache" if self._binaries.cached else ""
+            raise OlmkitError(f"cannot start {program}{where}: {error}") from error
+        self._watchers.append(asyncio.create_task(child.ended()))
+        self._watchers[-1].add_done_callback(lambda _: self._ended.put_nowait((program, child)))
+        return child
+
+
+class PortTakenError(OlmkitError):
+    """Another program took the port between our choosing it and the server's binding it."""
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _last_complaints(log: list[str]) -> list[str]:
+    """The lines that say why a server ended. The very last ones are a stack trace or its usage."""
+    complaints = [line for line in log if _COMPLAINT.match(line)] or log
+    return [line.partition(',"stacktrace"')[0][:500] for line in complaints[-3:]]

@@ -1,0 +1,1 @@
+"""Answering for Services, which have no containers behind them."""

@@ -1,0 +1,1 @@
+"""The simulated node, and what a real one would need to start a pod."""

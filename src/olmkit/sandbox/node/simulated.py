@@ -1,0 +1,101 @@
+"""The simulated node. It stands in for the scheduler and the kubelet, and runs no containers."""
+
+import asyncio
+import itertools
+from contextlib import suppress
+from ipaddress import IPv4Network
+
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ApiError, ConflictError, ForbiddenError
+from olmkit.kube.watch import Selection, View, watching
+from olmkit.objects import Object, dig, is_terminating, name_of, namespace_of, timestamp
+from olmkit.sandbox.node import statuses
+from olmkit.sandbox.node.needs import Lack, lacks
+
+_POD_RANGE = IPv4Network("10.244.0.0/16")
+_RETRY_SECONDS = 1
+
+
+async def is_simulated(client: Client) -> bool:
+    """Whether the cluster is a sandbox, whose pods run no containers."""
+    with suppress(ForbiddenError):  # a sandbox's kubeconfig may read everything
+        node = await client.get(kinds.NODE, statuses.NODE)
+        return bool(dig(node, "status", "nodeInfo", "osImage") == statuses.OS_IMAGE)
+    return False
+
+
+class Node:
+    def __init__(self, client: Client, kubernetes: str) -> None:
+        self._client = client
+        self._kubernetes = kubernetes
+        self._addresses = (
+            str(address) for _ in itertools.count() for address in _POD_RANGE.hosts()
+        )
+        self._busy: set[str] = set()
+
+    async def run(self) -> None:
+        """Start every new pod and remove every deleted one, until cancelled."""
+        with suppress(ConflictError):
+            await self._client.create(statuses.node(self._kubernetes))
+        async with (
+            watching(self._client, Selection(kinds.POD)) as view,
+            asyncio.TaskGroup() as group,
+        ):
+            async for _ in view.changes():
+                for pod in filter(statuses.needs_node, view.all()):
+                    if (uid := pod["metadata"]["uid"]) not in self._busy:
+                        self._busy.add(uid)
+                        group.create_task(self._tend(view, pod))
+
+    async def _tend(self, view: View, pod: Object) -> None:
+        """Act until the pod needs nothing. One that admission refuses never stops the others."""
+        uid = pod["metadata"]["uid"]
+
+        def latest() -> Object:
+            found = view.get(kinds.POD, name_of(pod), namespace_of(pod))
+            return found if found and found["metadata"]["uid"] == uid else {}
+
+        while statuses.needs_node(seen := latest()):
+            with suppress(ApiError):
+                await self._advance(seen)
+            # The next step follows from the change that this one makes; a refusal makes none.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RETRY_SECONDS):
+                    await view.until(lambda: latest() is not seen)
+        self._busy.discard(uid)
+
+    async def _advance(self, pod: Object) -> None:
+        name, namespace, uid = name_of(pod), namespace_of(pod), pod["metadata"]["uid"]
+        if is_terminating(pod):
+            await self._client.delete(kinds.POD, name, namespace, grace_seconds=0, uid=uid)
+        elif not dig(pod, "spec", "nodeName"):
+            binding = {
+                "metadata": {"name": name, "uid": uid},
+                "target": {"kind": "Node", "name": statuses.NODE},
+            }
+            path = self._client.path(kinds.POD, name, namespace, "binding")
+            await self._client.request("POST", path, body=binding)
+        else:
+            status = pod["status"] | statuses.running(pod, next(self._addresses))
+            await self._client.update(pod | {"status": status}, subresource="status")
+            for lack in await lacks(self._client, pod["spec"], namespace):
+                await self._client.create(_warning(pod, lack))
+
+
+def _warning(pod: Object, lack: Lack) -> Object:
+    """An event, which `kubectl describe pod` shows."""
+    subject = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": f"{name_of(pod)}-", "namespace": namespace_of(pod)},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **subject},
+        "type": "Warning",
+        "reason": "MissingInput",
+        "message": f"nothing provides {lack}; on a real cluster the pod would not start",
+        "source": {"component": "olmkit-sandbox", "host": statuses.NODE},
+        "firstTimestamp": timestamp(),
+        "lastTimestamp": timestamp(),
+        "count": 1,
+    }

@@ -1,0 +1,144 @@
+"""Finding older versions that PATH does not hold: beside it, in `--catalog`, or in git."""
+
+import asyncio
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import mkdtemp
+
+from olmkit import files
+from olmkit.bundle import model
+from olmkit.bundle.discover import assemble, load_package, update_graph
+from olmkit.bundle.image import pull_package
+from olmkit.bundle.load import is_bundle, is_legacy_version
+from olmkit.bundle.metadata import read_metadata
+from olmkit.bundle.package import Package, Release
+from olmkit.bundle.problems import Problems
+from olmkit.catalog import schemas
+from olmkit.catalog.model import Catalog, CatalogBundle, CatalogPackage
+from olmkit.errors import InputError, OlmkitError
+from olmkit.oci.options import RegistryOptions
+from olmkit.oci.registry import Registries
+from olmkit.semver import Version
+from olmkit.testing.inputs.git import History, repository_of
+
+Wanted = Callable[[str, Version], bool]
+"""Whether a CSV with this name and version will do."""
+
+# Rendering a bundle makes these properties again, from its manifests.
+_DERIVED = (schemas.OBJECT, "olm.csv.metadata", "olm.package", "olm.gvk")
+
+
+def with_siblings(package: Package) -> Package:
+    """A lone version's folder, with the versions of its package in the folders beside it."""
+    own = package.releases[0]
+    if own.path != package.path or own.image:
+        return package
+    folder = own.path.resolve()
+    parent = own.path.parent if own.path.parent.resolve() == folder.parent else folder.parent
+    others: list[Release] = []
+    unreadable: dict[Path, InputError] = {}
+    for sibling in sorted(parent.glob("[!.]*")):
+        with suppress(OSError):  # a neighbour may be someone else's
+            if sibling.resolve() != folder and _is_version_of(package.name, sibling):
+                try:
+                    others += load_package(sibling).releases
+                except InputError as error:
+                    unreadable[sibling] = error
+    others = [it for it in others if it.package == package.name and it.name != own.name]
+    if not others and not unreadable:
+        return package
+    return assemble(parent, [own, *others], update_graph(parent), unreadable)
+
+
+def _is_version_of(package: str, folder: Path) -> bool:
+    """Where the annotations cannot be read, a folder named as a version counts."""
+    if is_bundle(folder):
+        named = read_metadata(folder / "metadata", Problems()).package
+        return named == package if named else folder.name.removeprefix("v")[:1].isdigit()
+    return folder.is_dir() and is_legacy_version(folder)
+
+
+@dataclass(slots=True)
+class Search:
+    """A search of the catalogs, in order, and then of the git history of a release's folder."""
+
+    release: Release
+    catalogs: Sequence[Catalog]
+    registry: RegistryOptions
+    scratch: Path
+    """Where what is found is written as a bundle folder."""
+    places: dict[str, str] = field(default_factory=dict)
+    """By CSV name, where each version was found."""
+    troubles: list[str] = field(default_factory=list)
+    """Why some place could not be searched."""
+    is_shallow: bool = False
+
+    async def find(self, wanted: Wanted) -> Release | None:
+        """The newest of the wanted versions in the first place that has one."""
+        for catalog in self.catalogs:
+            package = catalog.packages.get(self.release.package)
+            if package and (found := await self._in_catalog(package, wanted)):
+                return found
+        return await asyncio.to_thread(self._in_git, wanted)
+
+    async def _in_catalog(self, package: CatalogPackage, wanted: Wanted) -> Release | None:
+        bundles = {it.version: it for it in package.bundles.values() if it.version}
+        if not (
+            versions := [version for version, it in bundles.items() if wanted(it.name, version)]
+        ):
+            return None
+        listed = bundles[max(versions)]
+        try:
+            if listed.image and not listed.csv():
+                async with Registries(self.registry) as registries:
+                    release = (await pull_package(registries, listed.image)).newest()
+            else:
+                release = await asyncio.to_thread(self._unpack, listed)
+        except OlmkitError as error:
+            self.troubles.append(f"--catalog lists {listed.name}, which cannot be read: {error}")
+            return None
+        self.places[release.name] = "--catalog"
+        # A catalog decides a bundle's channels, whatever its annotations say.
+        channels = tuple(
+            channel.name
+            for channel in package.channels.values()
+            if any(entry.name == listed.name for entry in channel.entries)
+        )
+        return replace(release, channels=channels or release.channels)
+
+    def _unpack(self, listed: CatalogBundle) -> Release:
+        folder = Path(mkdtemp(dir=self.scratch))
+        for number, manifest in enumerate(listed.manifests()):
+            files.write(folder / "manifests" / f"{number}.yaml", manifest)
+        metadata = {
+            "annotations": {model.MEDIATYPE: "registry+v1", model.PACKAGE: listed.package},
+            "properties": [it for it in listed.properties if it.get("type") not in _DERIVED],
+        }
+        for name, content in metadata.items():
+            files.write(folder / "metadata" / f"{name}.yaml", json.dumps({name: content}).encode())
+        return load_package(folder).newest()
+
+    def _in_git(self, wanted: Wanted) -> Release | None:
+        if self.release.image or not (root := repository_of(self.release.path)):
+            return None
+        history = History(root, self.release.path)
+        try:
+            self.is_shallow = history.is_shallow
+            if not (
+                last := next((it for it in history.commits() if wanted(it.csv, it.version)), None)
+            ):
+                return None
+            revision, folder = history.released(last), Path(mkdtemp(dir=self.scratch))
+            history.export(revision, folder)
+            release = load_package(folder).newest()
+        except InputError as error:
+            self.troubles.append(f"the git history cannot be read: {error.cause}")
+            return None
+        if release.package != self.release.package:
+            self.troubles.append(f"{release.name} in {revision.label} is of {release.package}")
+            return None
+        self.places[release.name] = f"git {revision.label}"
+        return release

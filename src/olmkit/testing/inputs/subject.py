@@ -1,0 +1,104 @@
+"""The version under test, and the upgrade that leads to it."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from olmkit.bundle.discover import assemble, load_package
+from olmkit.bundle.edges import upgrades
+from olmkit.bundle.image import pull_package
+from olmkit.bundle.model import Bundle
+from olmkit.bundle.package import Package, Release
+from olmkit.catalog.load.sources import is_image
+from olmkit.errors import InputError
+from olmkit.oci.registry import Registries
+from olmkit.testing.inputs.predecessors import Search, Wanted, with_siblings
+from olmkit.testing.inputs.selection import Source
+from olmkit.testing.inputs.upgrades import Upgrade, declared_upgrade, predecessor, requested_upgrade
+from olmkit.testing.options import Options
+
+if TYPE_CHECKING:
+    from olmkit.testing.context import Inputs
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    package: Package
+    release: Release
+    bundle: Bundle
+    upgrade: Upgrade
+
+
+async def load_release(source: Source, options: Options) -> tuple[Package, Release]:
+    package = await _load(source, options)
+    return package, package.find(options.version) if options.version else package.newest()
+
+
+async def load_subject(
+    source: Source, from_version: str | None, inputs: "Inputs", scratch: Path
+) -> Subject:
+    """`scratch` receives an older version from a catalog or from git, and must outlive the test."""
+    options = inputs.options
+    package, release = await load_release(source, options)
+    bundle = await asyncio.to_thread(release.load)
+    package = await asyncio.to_thread(with_siblings, package)
+    if "upgrade" in options.skip:
+        return Subject(package, release, bundle, Upgrade())
+    search = Search(release, inputs.catalogs, options.registry, scratch)
+    if not from_version:
+        package = await _with_predecessor(package, release, search)
+        return Subject(package, release, bundle, declared_upgrade(package, bundle, search))
+    origin = await _named_release(from_version, package, search, options)
+    if origin.package != package.name:
+        raise InputError(f"--from names a bundle of {origin.package}, not of {package.name}")
+    if origin.rank >= release.rank or origin.name == release.name:
+        raise InputError(f"--from {origin.version} is not older than {release.version}")
+    package = _including(package, origin)
+    return Subject(package, release, bundle, requested_upgrade(package, bundle, origin, search))
+
+
+async def _with_predecessor(package: Package, release: Release, search: Search) -> Package:
+    """Add the version that the release replaces, or else one that it skips, where it is absent."""
+    entry = release.entry
+
+    async def add(wanted: Wanted) -> Package:
+        found = await search.find(
+            lambda name, version: (
+                name != release.name and version <= release.version and wanted(name, version)
+            )
+        )
+        return _including(package, found) if found else package
+
+    if package.mode != "replaces" and package.older(release):
+        return package
+    if entry.replaces and entry.replaces not in (it.name for it in package.releases):
+        package = await add(lambda name, _: name == entry.replaces)
+    if (entry.skips or entry.skip_range) and not predecessor(package, release):
+        package = await add(lambda name, version: upgrades(entry, name, version))
+    return package
+
+
+async def _named_release(named: str, package: Package, search: Search, options: Options) -> Release:
+    if "/" in named:
+        return (await _load(named if is_image(named) else Path(named), options)).newest()
+    try:
+        return package.find(named)
+    except InputError as error:
+        found = await search.find(lambda name, it: named in (name, str(it), f"v{it}"))
+        if found is None:
+            cause = "; ".join([error.cause, *search.troubles])
+            raise InputError(cause, file=error.file, line=error.line) from None
+        return found
+
+
+def _including(package: Package, release: Release) -> Package:
+    others = [other for other in package.releases if other.name != release.name]
+    return assemble(package.path, [release, *others], package.mode, package.unreadable)
+
+
+async def _load(source: Source, options: Options) -> Package:
+    if not isinstance(source, Path):
+        async with Registries(options.registry) as registries:
+            return await pull_package(registries, source)
+    return await asyncio.to_thread(load_package, source)

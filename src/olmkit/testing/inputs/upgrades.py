@@ -1,0 +1,222 @@
+"""Which upgrade a test makes, and what is wrong where the package's graph offers none."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from olmkit.bundle.edges import upgrades
+from olmkit.bundle.model import Bundle
+from olmkit.bundle.package import Package, Release
+from olmkit.catalog.graph import chain, upgrade_path
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding, Severity
+from olmkit.semver import Version
+from olmkit.testing.inputs.predecessors import Search
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """The versions that OLM goes through in one channel, both ends included."""
+
+    channel: str
+    releases: list[Release]
+
+
+@dataclass(frozen=True, slots=True)
+class Upgrade:
+    origin: Release | None = None
+    """The older version, which `diff` compares with."""
+    route: Route | None = None
+    """The way from it, which `upgrade` takes."""
+    place: str = ""
+    """Where the older version was found, unless in a folder."""
+    findings: Sequence[Finding] = ()
+    reason: str = "there is no older version"
+    """Why there is no route."""
+
+    def noting_place(self, summary: str) -> str:
+        return f"{summary}, from {self.place}" if self.place else summary
+
+
+def predecessor(package: Package, release: Release) -> Release | None:
+    """The package's choice, or else a version in another channel that the release has an edge from.
+
+    Users of that one upgrade by changing their Subscription's channel.
+    """
+    if (found := package.predecessor(release)) or package.mode != "replaces":
+        return found
+    older = [it for it in package.older(release) if upgrades(release.entry, it.name, it.version)]
+    return min(older, key=lambda it: it.name != release.entry.replaces, default=None)
+
+
+def requested_upgrade(package: Package, bundle: Bundle, origin: Release, search: Search) -> Upgrade:
+    """The upgrade from the version that `--from` names."""
+    return _upgrade_from(package, bundle, origin, search, "error")
+
+
+def declared_upgrade(package: Package, bundle: Bundle, search: Search) -> Upgrade:
+    """The upgrade from the bundle's predecessor, once the search has added it to the package."""
+    release = package.find(bundle.name)
+    origin, older = predecessor(package, release), package.older(release)
+    if folder := _unreadable_predecessor(package, release):
+        finding = not_installable(folder.name, package.unreadable[folder])
+        return Upgrade(findings=[finding], reason=f"{folder.name} cannot be read")
+    missing = list(filter(None, [_not_found(package, bundle, search)]))
+    stranded = _stranded(package, release)
+    if origin:
+        # A skipRange into another channel is how a new channel begins; `replaces` promises more.
+        severity: Severity = "error" if origin.name == release.entry.replaces else "warning"
+        upgrade = _upgrade_from(package, bundle, origin, search, severity)
+        others = [_no_edge(bundle, it, release, "error") for it in stranded if it != origin]
+        return replace(upgrade, findings=[*missing, *upgrade.findings, *others])
+    if stranded:
+        upgrade = _upgrade_from(package, bundle, stranded[0], search, "error")
+        return replace(upgrade, findings=[*upgrade.findings, *missing])
+    if older:
+        findings = [*missing, _no_edge(bundle, older[0], release, "warning")]
+        return Upgrade(findings=findings, reason="no older version leads here")
+    return Upgrade(findings=missing, reason="no older version was found") if missing else Upgrade()
+
+
+def route(package: Package, origin: Release, target: Release) -> Route | None:
+    """A single upgrade if there is one, and otherwise OLM's path. The default channel leads."""
+    if direct := package.upgrade_channel(origin, target):
+        return Route(direct, [origin, target])
+    releases = {release.name: release for release in (target, *package.older(target))}
+    versions: dict[str, Version | None] = {name: it.version for name, it in releases.items()}
+    shared = [channel for channel in target.channels if channel in origin.channels]
+    for channel in sorted(shared, key=lambda name: name != package.default_channel):
+        entries = [entry for entry in package.entries(channel) if entry.name in releases]
+        order = chain(package.entry(target, channel), entries)
+        steps = [
+            releases[it.name] for it in upgrade_path(origin.name, origin.version, order, versions)
+        ]
+        if steps[-1:] == [target]:
+            return Route(channel, [origin, *steps])
+    return None
+
+
+def not_installable(version: str, error: OlmkitError) -> Finding:
+    cause = next(iter(error.findings), None)
+    return Finding(
+        "predecessor-not-installable",
+        "error",
+        f"the upgrade is untested, because {version} itself cannot be installed",
+        evidence=[f"{cause.id}: {cause.message}", *cause.evidence] if cause else [str(error)],
+        fix=[
+            "Name another version with --from, or give it what it needs with --apply, --catalog "
+            "or --k8s-version.",
+            "To go on without the upgrade, pass --skip upgrade or "
+            "--ignore predecessor-not-installable.",
+        ],
+        file=cause.file if cause else None,
+        line=cause.line if cause else None,
+    )
+
+
+def _upgrade_from(
+    package: Package, bundle: Bundle, origin: Release, search: Search, severity: Severity
+) -> Upgrade:
+    """`severity` is that of having no way from `origin` within a channel."""
+    release, place = package.find(bundle.name), search.places.get(origin.name, "")
+    if way := route(package, origin, release):
+        return Upgrade(origin, way, place)
+    for channel in release.channels:
+        if upgrades(package.entry(release, channel), origin.name, origin.version):
+            way = way or Route(channel, [origin, release])
+    findings = [_no_edge(bundle, origin, release, severity, by_switching=way is not None)]
+    return Upgrade(origin, way, place, findings, f"no edge leads from {origin.version}")
+
+
+def _stranded(package: Package, release: Release) -> list[Release]:
+    """In each of the release's channels, the version before it if no edge at all leaves that."""
+    found = []
+    for channel in release.channels:
+        before = next((it for it in package.older(release) if channel in it.channels), None)
+        entries = [package.entry(it, channel) for it in package.releases]
+        if before and not any(upgrades(it, before.name, before.version) for it in entries):
+            found.append(before)
+    return list({it.name: it for it in found}.values())
+
+
+def _unreadable_predecessor(package: Package, release: Release) -> Path | None:
+    """A folder that cannot be read, and that the release replaces or follows directly."""
+    replaces = release.entry.replaces if package.mode == "replaces" else ""
+    older = package.older(release)
+    if replaces in (it.name for it in older):
+        return None
+    for folder in package.unreadable:
+        with suppress(ValueError):
+            version = Version.parse_tolerant(folder.name)
+            is_next = version < release.version and not (older and version <= older[0].version)
+            if is_next or replaces.endswith((f".v{version}", f".{version}")):
+                return folder
+    return None
+
+
+def _not_found(package: Package, bundle: Bundle, search: Search) -> Finding | None:
+    """A name says that such a version exists. A range does not, and first releases have them."""
+    entry, csv = bundle.entry, bundle.csv_document
+    older = package.older(package.find(bundle.name))
+    severity: Severity = "error"
+    if package.mode != "replaces" and older:
+        return None
+    if entry.replaces and entry.replaces not in (it.name for it in older):
+        what, field = f"{entry.replaces}, which it replaces,", ("spec", "replaces")
+    elif entry.skips and not older:
+        what, field = f"{' or '.join(entry.skips)}, which it skips,", ("spec", "skips")
+    elif entry.skip_range and not older:
+        what, field = f"a version in its skipRange {entry.skip_range}", ("metadata", "annotations")
+        severity = "warning"
+    else:
+        return None
+    evidence = ["looked in the folders beside the bundle, in --catalog and in its git history"]
+    evidence += [f"the newest older version is {it.name}" for it in older[:1]]
+    remedy = [
+        "Name its folder or image with --from, or a catalog that has it with --catalog.",
+        "To go on without it, pass --skip upgrade or --ignore predecessor-not-found.",
+    ]
+    if search.is_shallow:
+        evidence.append("this clone is shallow, so most of its history is absent")
+        remedy.insert(
+            0, "Run `git fetch --unshallow --tags`, or give actions/checkout `fetch-depth: 0`."
+        )
+    return Finding(
+        "predecessor-not-found",
+        severity,
+        f"an upgrade to {bundle.version} is untested, because {what} was not found",
+        evidence=[*evidence, *dict.fromkeys(search.troubles)],
+        fix=remedy,
+        file=csv.file,
+        line=csv.line_of(*field),
+    )
+
+
+def _no_edge(
+    bundle: Bundle, old: Release, new: Release, severity: Severity, *, by_switching: bool = False
+) -> Finding:
+    csv, message = bundle.csv_document, f"users of {old.version} have no way to {new.version}"
+    if set(old.channels) & set(new.channels):
+        evidence = f"{new.name} neither replaces nor skips {old.name}"
+        remedy = [
+            f"Set spec.replaces to {old.name}, or cover {old.version} with olm.skipRange.",
+            "If your catalog links versions in order, set `updateGraph: semver-mode` in ci.yaml.",
+        ]
+    else:
+        evidence = (
+            f"{old.name} is in channel {', '.join(old.channels)}, "
+            f"and {new.name} in {', '.join(new.channels)}"
+        )
+        remedy = [f"Publish {new.version} in a channel of {old.version}, with an edge from it."]
+    if by_switching:
+        message = f"users of {old.version} get {new.version} only by changing their channel"
+    return Finding(
+        "no-upgrade-edge",
+        severity,
+        message,
+        evidence=[evidence],
+        fix=[*remedy, "If this is meant, pass --ignore no-upgrade-edge."],
+        file=csv.file,
+        line=csv.line_of("spec", "replaces"),
+    )

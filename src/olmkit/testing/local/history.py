@@ -1,0 +1,106 @@
+"""Judging from an operator's reports whether it has reconciled an example."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+from math import inf
+from typing import Literal
+
+from olmkit.findings import Finding
+from olmkit.objects import Object, name_of, ref
+from olmkit.testing.local import reports
+from olmkit.testing.local.reports import Report
+
+Verdict = Literal["passed", "failed", "undecided"]
+
+_GRACE_SECONDS = 15
+"""How long failures may go on repeating before they count as lasting."""
+_TOGETHER_SECONDS = 1
+"""Reports and requests this close together may belong to one reconcile."""
+_QUOTED = 5
+# The names and addresses of Services and pods, none of which a sandbox serves.
+_CLUSTER_ADDRESS = re.compile(r"\.svc\b|\b10\.(96|244)\.\d+\.\d+")
+
+
+@dataclass(slots=True)
+class History:
+    """What the operator has reported about one example. Times are those of `monotonic`."""
+
+    example: Object
+    _failures: list[tuple[float, Report]] = field(default_factory=list)
+    """From Events and output, those that no success has ended."""
+    _status: tuple[float, Report] | None = None
+    """What the status reports now, and since when."""
+    _result_at: float = -inf
+
+    def see(self, example: Object, now: float) -> None:
+        """Take in the example as it is on the cluster."""
+        report, before = reports.from_status(example), self._status and self._status[1]
+        is_new = example.get("status") != self.example.get("status")
+        if not report and is_new and reports.shows_a_result(example):
+            self._result_at = now
+        # A failure whose wording changes is still one failure, which has lasted since its start.
+        since = self._status[0] if self._status and before and before.failed else now
+        self.example, self._status = example, (since, report) if report else None
+
+    def hear(self, report: Report | None, now: float) -> None:
+        if report and report.failed:
+            self._failures.append((now, report))
+        elif report:
+            self._failures = [it for it in self._failures if it[1].handler != report.handler]
+            self._result_at = now
+
+    def verdict(self, worked_at: float, now: float) -> Verdict:
+        """`worked_at` is when the operator last changed any other object, or `-inf`."""
+        if self._status and not self._status[1].failed:
+            return "passed"
+        worked_at = max(worked_at, self._result_at)
+        failures = [(at, it) for at, it in self._reports() if it.certain or worked_at == -inf]
+        if not failures:
+            return "passed"
+        times = [at for at, _ in failures]
+        latest = [it for at, it in failures if at >= times[-1] - _TOGETHER_SECONDS]
+        retry = max(it.retry_within for it in latest)
+        if retry == inf:
+            return "failed"
+        # A backoff doubles, so three times the longest pause so far has room for the next one.
+        longest_pause = max((later - earlier for earlier, later in pairwise(times)), default=0)
+        if now - times[-1] < max(retry, 3 * longest_pause):
+            return "failed" if times[-1] - times[0] >= _GRACE_SECONDS else "undecided"
+        if self._status in failures or worked_at == -inf:
+            return "failed"
+        has_worked_since = worked_at >= times[-1] - _TOGETHER_SECONDS
+        return "passed" if has_worked_since or latest[-1].retried_at_once else "failed"
+
+    def finding(self) -> Finding:
+        """The failure, in the operator's latest words."""
+        # Repeats of a line differ only in their timestamps and ids.
+        distinct = {re.sub(r"[\da-f]+", "", it.text): it.text for _, it in self._reports()}
+        quotes = list(distinct.values())[-_QUOTED:]
+        subject = f"{self.example['kind']} {name_of(self.example)}"
+        if all(_CLUSTER_ADDRESS.search(it.text) for it in self._decisive()):
+            return Finding(
+                "example-needs-network",
+                "warning",
+                f"the operator cannot finish the example {subject} without a pod or a Service",
+                object=ref(self.example),
+                evidence=quotes,
+                fix="A sandbox runs no containers, so test this example on a real cluster.",
+            )
+        return Finding(
+            "example-not-reconciled",
+            "error",
+            f"the operator reports only failures for the example {subject}",
+            object=ref(self.example),
+            evidence=quotes,
+            fix="Correct the operator or the example. Give it what the example needs with "
+            "--apply or --env, or more time to recover with --run-for.",
+        )
+
+    def _reports(self) -> list[tuple[float, Report]]:
+        return sorted([*self._failures, *filter(None, [self._status])], key=lambda it: it[0])
+
+    def _decisive(self) -> list[Report]:
+        """The latest report that is certainly a failure, or else all the complaints."""
+        failures = [it for _, it in self._reports()]
+        return [it for it in failures if it.certain][-1:] or failures

@@ -1,0 +1,159 @@
+"""Starting an operator's command with what its pod would have had."""
+
+import base64
+import os
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+from olmkit import files, tasks, yamlio
+from olmkit.api import csv as csvs
+from olmkit.errors import InputError
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.objects import Object, annotations_of, dig, is_terminating, name_of, namespace_of
+from olmkit.sandbox.processes import Child, process_group
+from olmkit.testing.local import environment, inherited, output, ports
+from olmkit.testing.local.probes import Probe, Purpose
+
+_LOCAL_PORT = "olmkit.local-port"
+_CERTIFICATES = Path("k8s-webhook-server", "serving-certs")
+_TOKEN_SECONDS = 24 * 3600
+_DEFAULTS = {
+    # Python holds back its output when that is a file, and a killed process never writes it.
+    "PYTHONUNBUFFERED": "1",
+    # With no keys, AWS's libraries would fall back on the role of the machine that runs the test.
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    """The part that the process plays: one container of one Deployment's pod."""
+
+    deployment: str
+    pod: Object
+    container: Object
+    service: Object | None
+    """Through which the API server calls its webhooks."""
+
+    @property
+    def account(self) -> str:
+        return str(self.pod["spec"]["serviceAccountName"])
+
+    @property
+    def webhook_ports(self) -> list[int]:
+        targets = [port["targetPort"] for port in dig(self.service, "spec", "ports", default=())]
+        return list(filter(None, (ports.number(target, self.container) for target in targets)))
+
+    @property
+    def needed_ports(self) -> list[int]:
+        """Those on which the process is expected to answer."""
+        probes = (Probe.of(self.container, purpose) for purpose in get_args(Purpose))
+        return [*self.webhook_ports, *(probe.port for probe in probes if probe)]
+
+    @property
+    def declared_ports(self) -> list[int]:
+        return [port["containerPort"] for port in self.container.get("ports") or ()]
+
+
+async def cast(client: Client, csv: Object, namespace: str, wanted: str | None) -> Role:
+    """The named Deployment's role, or else the first one's."""
+    declared = {item["name"]: item for item in csvs.deployments(csv)}
+    name = wanted or next(iter(declared), "")
+    if name not in declared:
+        raise InputError(
+            f"the CSV has no Deployment {name!r}; it has {', '.join(declared) or 'none'}"
+        )
+    labels = dig(declared[name], "spec", "template", "metadata", "labels")
+    pods = await client.list(kinds.POD, namespace, labels=labels)
+    pod = next((pod for pod in pods if not is_terminating(pod) and _is_of(pod, name)), None)
+    if pod is None:
+        raise InputError(f"Deployment {name} has no pod whose place the command could take")
+    service = await client.get(kinds.SERVICE, f"{name.replace('.', '-')}-service", namespace)
+    has_hooks = any(hook.get("deploymentName") == name for hook in csvs.webhooks(csv))
+    return Role(name, pod, main_container(pod), service if has_hooks else None)
+
+
+def main_container(pod: Object) -> Object:
+    """The one that kubectl would pick, else kubebuilder's `manager`, else the first but a proxy."""
+    preferred = annotations_of(pod).get("kubectl.kubernetes.io/default-container", "manager")
+    containers: list[Object] = pod["spec"]["containers"]
+    return min(containers, key=lambda item: (item["name"] != preferred, "proxy" in item["name"]))
+
+
+@asynccontextmanager
+async def running(
+    client: Client, role: Role, command: str, passed: Mapping[str, str], scratch: Path
+) -> AsyncIterator[tuple[Child, set[str]]]:
+    """The command, and the secrets that it was given. It dies with the block.
+
+    `passed` are the variables of `--env`. The API server's webhook calls are routed to it.
+    """
+    # A toolchain may leave a daemon that still writes to HOME; the sandbox's end removes the rest.
+    with tempfile.TemporaryDirectory(
+        prefix="run-", dir=scratch, ignore_cleanup_errors=True
+    ) as name:
+        folder = Path(name)
+        variables, secrets = await _furnish(client, role, folder, passed)
+        await _route(client, role, "targetPort")
+        async with process_group() as group:
+            shell = ["/bin/sh", "-c", command]
+            child = await group.spawn(shell, log=folder / "log", env=variables, cwd=None)
+            yield child, output.spellings(secrets)
+
+
+async def unroute(client: Client, role: Role) -> None:
+    """Let the sandbox's stand-in answer the webhooks again."""
+    await _route(client, role, None)
+
+
+async def _route(client: Client, role: Role, port: str | None) -> None:
+    if service := role.service:
+        patch = {"metadata": {"annotations": {_LOCAL_PORT: port}}}
+        await client.patch(kinds.SERVICE, name_of(service), namespace_of(service), patch=patch)
+
+
+async def _furnish(
+    client: Client, role: Role, folder: Path, passed: Mapping[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """Write the process's files, and return its environment and its secrets."""
+    namespace, temporary = namespace_of(role.pod), folder / "tmp"
+    temporary.mkdir()
+    lists = await tasks.gather(
+        *(client.list(kind, namespace) for kind in (kinds.CONFIG_MAP, kinds.SECRET))
+    )
+    sources = {(obj["kind"], name_of(obj)): obj for some in lists for obj in some}
+    if role.service:
+        secret = sources["Secret", f"{name_of(role.service)}-cert"]
+        for key in ("tls.crt", "tls.key"):
+            files.write(
+                temporary / _CERTIFICATES / key, base64.b64decode(secret["data"][key]), private=True
+            )
+    token = await _token(client, role)
+    config = replace(client.config, user={"token": token}, namespace=namespace)
+    files.write(folder / "kubeconfig", yamlio.dump(config.to_kubeconfig()), private=True)
+    declared = environment.declared(role.pod, role.container, sources)
+    own = {"KUBECONFIG": str(folder / "kubeconfig"), "TMPDIR": str(temporary)}
+    others = {name: value for name, value in os.environ.items() if name not in passed}
+    local = inherited.move_home(inherited.allowed(others), folder / "home")
+    variables = {**_DEFAULTS, **environment.merge(local, declared), **passed, **own}
+    return variables, [token, *passed.values(), *environment.secret_values(sources)]
+
+
+async def _token(client: Client, role: Role) -> str:
+    path = client.path(kinds.SERVICE_ACCOUNT, role.account, namespace_of(role.pod), "token")
+    request = {
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenRequest",
+        "spec": {"expirationSeconds": _TOKEN_SECONDS},
+    }
+    return str((await client.request("POST", path, body=request))["status"]["token"])
+
+
+def _is_of(pod: Object, deployment: str) -> bool:
+    owners = dig(pod, "metadata", "ownerReferences", default=())
+    return any(owner["name"].rpartition("-")[0] == deployment for owner in owners)

@@ -1,0 +1,101 @@
+"""A container's probes, run against the local process and judged as a kubelet judges them."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from time import monotonic
+from typing import Literal, Self
+
+import aiohttp
+from grpclib.client import Channel
+from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+from grpclib.health.v1.health_grpc import HealthStub
+from grpclib.health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from yarl import URL
+
+from olmkit.objects import Object
+from olmkit.testing.local import ports
+from olmkit.testing.local.environment import LOOPBACK
+
+Purpose = Literal["startup", "liveness", "readiness"]
+
+_MOST_REDIRECTS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    purpose: Purpose
+    spec: Object
+    """As the API server stores it, with the defaults filled in."""
+    port: int
+
+    @classmethod
+    def of(cls, container: Object, purpose: Purpose) -> Self | None:
+        """None if the container has no such probe, or one that runs a command in its image."""
+        spec = container.get(f"{purpose}Probe") or {}
+        action = spec.get("httpGet") or spec.get("tcpSocket") or spec.get("grpc")
+        port = ports.number(action["port"], container) if action else None
+        return cls(purpose, spec, port) if port else None
+
+    async def complaint(self) -> str | None:
+        """Probe once, and say what is wrong, if anything."""
+        target, seconds = f"port {self.port}", self.spec["timeoutSeconds"]
+        if action := self.spec.get("httpGet"):
+            path = action["path"].removeprefix("/")
+            target = f"{action['scheme'].lower()}://{LOOPBACK}:{self.port}/{path}"
+        if not await ports.listens(self.port):
+            return f"nothing listens at {target}"
+        with suppress(OSError, aiohttp.ClientError, ProtocolError, StreamTerminatedError):
+            async with asyncio.timeout(seconds):
+                answer = await (self._get(URL(target)) if action else self._check_health())
+                return answer and f"{target} answers {answer}"
+        return f"{target} gives no valid answer within {seconds}s"
+
+    async def _get(self, url: URL) -> str | None:
+        """Like a kubelet, this trusts any certificate, and follows redirects on the same host."""
+        headers = [(it["name"], it["value"]) for it in self.spec["httpGet"].get("httpHeaders", ())]
+        async with aiohttp.ClientSession(headers=headers) as session:
+            for _ in range(_MOST_REDIRECTS):
+                async with session.get(url, ssl=False, allow_redirects=False) as reply:
+                    location = reply.headers.get("Location") if 300 <= reply.status < 400 else None
+                    if not location or (url := url.join(URL(location))).host != LOOPBACK:
+                        return None if reply.status < 400 else str(reply.status)
+        return "with too many redirects"
+
+    async def _check_health(self) -> str | None:
+        if "grpc" not in self.spec:
+            return None  # a TCP probe asks only for a connection
+        request = HealthCheckRequest(service=self.spec["grpc"].get("service") or "")
+        try:
+            async with Channel(LOOPBACK, self.port) as channel:
+                status = (await HealthStub(channel).Check(request)).status
+        except GRPCError as error:
+            return error.status.name
+        name: str = HealthCheckResponse.ServingStatus.Name(status)
+        return None if name == "SERVING" else name
+
+
+async def until_restart(container: Object) -> str:
+    """Probe a container that has just started. Return when a kubelet would kill it, with why."""
+    started = monotonic()
+    for probe in filter(None, (Probe.of(container, "startup"), Probe.of(container, "liveness"))):
+        delay, period = probe.spec.get("initialDelaySeconds", 0), probe.spec["periodSeconds"]
+        first, failures = max(started + delay, monotonic()), 0
+        for turn in count():
+            await asyncio.sleep(first + turn * period - monotonic())
+            complaint = await probe.complaint()
+            if not complaint and probe.purpose == "startup":
+                break
+            failures = failures + 1 if complaint else 0
+            if failures >= probe.spec["failureThreshold"]:
+                return f"the {probe.purpose} probe fails: {complaint}"
+    return await asyncio.Future[str]()
+
+
+async def unhealthy(container: Object) -> str | None:
+    """What the startup or the liveness probe would complain of now."""
+    for probe in filter(None, (Probe.of(container, "startup"), Probe.of(container, "liveness"))):
+        if complaint := await probe.complaint():
+            return f"the {probe.purpose} probe fails: {complaint}"
+    return None

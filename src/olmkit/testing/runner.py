@@ -1,0 +1,130 @@
+"""Testing many packages: a few sites at once, each taking the next package when it is free."""
+
+import asyncio
+import importlib
+import os
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from olmkit import tasks
+from olmkit.api.csv import INSTALL_MODES, supported_modes
+from olmkit.bundle.discover import find_packages
+from olmkit.catalog.load.sources import is_image
+from olmkit.errors import InputError, OlmkitError
+from olmkit.oci.reference import is_reference
+from olmkit.sandbox.binaries.lookup import parse_version
+from olmkit.testing.inputs.git import Changes
+from olmkit.testing.inputs.selection import Job, Source
+from olmkit.testing.options import EVERY_MODE, Options
+from olmkit.testing.results import PackageResult, Report
+from olmkit.testing.targets.target import Site
+
+if TYPE_CHECKING:
+    from olmkit.testing.context import Inputs
+
+MAX_KEPT_SANDBOXES = 4
+_MOST_DEFAULT_JOBS = 4  # they share one Python process
+
+
+async def run_tests(paths: Sequence[str | os.PathLike[str]], options: Options) -> Report:
+    """Test each package that the paths name: bundles, packages, folders of packages or images."""
+    began = monotonic()
+    sources = _sources(paths)
+    for text in options.k8s_versions:
+        parse_version(text)
+    versions: list[str | None] = list(dict.fromkeys(options.k8s_versions)) or [None]
+    origins: list[str | None] = list(dict.fromkeys(options.from_versions)) or [None]
+    jobs = [
+        Job(source, version, mode, origin)
+        for source in _chosen(sources, options)
+        for mode in await _install_modes(source, options)
+        for origin in origins
+        for version in versions
+    ]
+    if options.keep and not options.names_a_cluster and len(jobs) > MAX_KEPT_SANDBOXES:
+        raise InputError(f"--keep leaves a sandbox for each test, and at most {MAX_KEPT_SANDBOXES}")
+    queue = deque(sorted(jobs, key=lambda job: versions.index(job.k8s_version)))
+    results: dict[Job, PackageResult] = {}
+    inputs = asyncio.ensure_future(_read_inputs(options, sources))
+    lanes = [_lane(queue, options, inputs, results) for _ in range(_lane_count(options, jobs))]
+    await tasks.gather(*lanes, inputs, limit=len(lanes) + 1)
+    return Report([results[job] for job in jobs], monotonic() - began)
+
+
+def _sources(paths: Sequence[str | os.PathLike[str]]) -> list[Source]:
+    found: dict[Source, Source] = {}
+    for path in paths:
+        if isinstance(path, str) and is_image(path) and is_reference(path):
+            found[path] = path
+        else:
+            found |= {folder.resolve(): folder for folder in find_packages(Path(path))}
+    return list(found.values())
+
+
+def _chosen(sources: Sequence[Source], options: Options) -> Sequence[Source]:
+    if (options.version or options.from_versions) and len(sources) > 1:
+        raise InputError(f"--version and --from need one package, and there are {len(sources)}")
+    if options.changed_since:
+        changes = Changes(options.changed_since)
+        sources = [it for it in sources if not isinstance(it, Path) or changes.touch(it)]
+    return options.shard.of(sources) if options.shard else sources
+
+
+async def _install_modes(source: Source, options: Options) -> Sequence[str | None]:
+    """The modes to test in. One that names its namespaces stands for its type in `all`."""
+    modes = [mode for mode in dict.fromkeys(options.install_modes) if mode != EVERY_MODE]
+    if EVERY_MODE in options.install_modes:
+        from olmkit.testing.inputs.subject import load_release
+
+        with suppress(OlmkitError):  # its test reports that
+            _, release = await load_release(source, options)
+            named = {mode.partition("=")[0] for mode in modes}
+            supported = supported_modes((await asyncio.to_thread(release.load)).csv)
+            modes += [mode for mode in INSTALL_MODES if mode in supported and mode not in named]
+    return modes or [None]
+
+
+def _lane_count(options: Options, jobs: Sequence[Job]) -> int:
+    """On the user's cluster packages take turns, since two may bring the same CRD."""
+    default = min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)
+    return min(1 if options.names_a_cluster else options.jobs or default, len(jobs))
+
+
+async def _read_inputs(options: Options, sources: Sequence[Source]) -> "Inputs":
+    # In a thread, so that the control planes start meanwhile.
+    await asyncio.to_thread(importlib.import_module, "olmkit.testing.package_runner")
+    from olmkit.testing.context import Inputs
+
+    return await Inputs.read(options, sources)
+
+
+async def _lane(
+    queue: deque[Job],
+    options: Options,
+    inputs: "asyncio.Future[Inputs]",
+    results: dict[Job, PackageResult],
+) -> None:
+    """Work through the queue. A site is replaced when it cannot be restored."""
+    while queue:
+        job = queue.popleft()
+        site = Site(options, job.k8s_version)
+        try:
+            shared = await inputs
+            from olmkit.testing.package_runner import Conductor
+
+            conductor = Conductor(shared, site)
+            while True:
+                results[job] = await conductor.test(job)
+                if not (_fits(queue, site) and await conductor.restore() and _fits(queue, site)):
+                    break
+                job = queue.popleft()
+        finally:
+            await site.close()
+
+
+def _fits(queue: deque[Job], site: Site) -> bool:
+    return bool(queue) and queue[0].k8s_version == site.k8s_version

@@ -1,0 +1,1 @@
+"""The clusters that tests run on, and what a test makes there."""
