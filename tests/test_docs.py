@@ -14,7 +14,7 @@ import pytest
 from olmkit.cli.main import olmkit as root
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 OFFLINE = re.compile(
     r"cd |olmkit (init|resolve|explain|cache|bundle (?!push)|catalog (?!push|serve))"
 )
@@ -77,7 +77,7 @@ def test_offline_commands_run_as_written(script, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "code", blocks(ROOT / "docs/python.md", "python"), ids=["offline", "sandbox"]
+    "code", blocks(ROOT / "docs/reference/python.md", "python"), ids=["offline", "sandbox"]
 )
 def test_the_library_examples_run(code):
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""The public library, used as docs/python.md shows it."""
+"""The public library, used as docs/reference/python.md shows it."""
 
 import inspect
 import subprocess

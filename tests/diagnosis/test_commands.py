@@ -54,9 +54,9 @@ def test_explain_describes_an_id_and_suggests_one_for_a_typo():
 
 
 def test_the_page_of_ids_is_current():
-    page = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/findings.md").read_text(encoding="utf-8")
     assert olmkit("explain", "-o", "markdown").stdout == page, (
-        "olmkit explain -o markdown > docs/findings.md"
+        "olmkit explain -o markdown > docs/reference/findings.md"
     )
 
 
