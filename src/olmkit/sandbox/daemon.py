@@ -1,28 +1,35 @@
-"""The process that owns a detached sandbox. It takes an `Order`, and prints an `Outcome`."""
+"""The process that owns a detached sandbox.
+
+Its argument is `StartOptions` as JSON. It answers its parent, once, with a pickled error message
+and findings, which are both empty if the sandbox is ready.
+"""
 
 import asyncio
 import os
+import pickle
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 
 from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
 from olmkit.sandbox import state
 from olmkit.sandbox.cluster import start
-from olmkit.sandbox.detached import Order, Outcome
+from olmkit.sandbox.detached import StartOptions
 
 
-async def _own(order: Order) -> None:
+async def _serve(options: StartOptions) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
     loop.add_signal_handler(signal.SIGTERM, task.cancel)
     loop.add_reader(sys.stdin, _abandon, task)
-    async with start(**msgspec.structs.asdict(order)) as box:
+    async with start(**msgspec.structs.asdict(options)) as box:
         loop.remove_reader(sys.stdin)
         state.publish(box)
-        _report(Outcome())
+        _report()
         await asyncio.Future()
 
 
@@ -32,22 +39,22 @@ def _abandon(task: "asyncio.Task[None]") -> None:
     task.cancel()
 
 
-def _report(outcome: Outcome) -> None:
-    os.write(sys.stdout.fileno(), msgspec.json.encode(outcome) + b"\n")
+def _report(message: str = "", findings: Sequence[Finding] = ()) -> None:
+    os.write(sys.stdout.fileno(), pickle.dumps((message, findings)))
 
 
 def main() -> None:
     try:
-        asyncio.run(_own(msgspec.json.decode(sys.argv[1], type=Order)))
+        asyncio.run(_serve(msgspec.json.decode(sys.argv[1], type=StartOptions)))
     except (asyncio.CancelledError, BrokenPipeError):
         pass
     except state.NameTakenError:
         with suppress(BrokenPipeError):
-            _report(Outcome())  # a concurrent `up` won, and ours will find its sandbox
+            _report()  # a concurrent `up` won, and ours will find its sandbox
     except (OlmkitError, OSError) as error:
         findings = list(getattr(error, "findings", ()))
         try:
-            _report(Outcome(str(error), findings))
+            _report(str(error), findings)
         except BrokenPipeError:  # `up` has returned, so `list` will show this
             sys.exit("\n".join([str(error), *(line for f in findings for line in f.evidence)]))
 

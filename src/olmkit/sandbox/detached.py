@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -24,21 +25,14 @@ DEFAULT_NAME = "default"
 _STOP_SECONDS = 10
 
 
-class Order(msgspec.Struct):
-    """What a daemon is to start."""
+class StartOptions(msgspec.Struct):
+    """The arguments with which a daemon calls `start`."""
 
     name: str
     k8s_version: str
     bare: bool
     binaries: str | None
     audit: bool
-
-
-class Outcome(msgspec.Struct):
-    """How a daemon's start went."""
-
-    error: str = ""
-    findings: list[Finding] = []
 
 
 async def up(
@@ -51,13 +45,13 @@ async def up(
 ) -> state.Sandbox:
     """Start a sandbox that runs until `down`. One that runs already, as asked, is returned."""
     wanted = parse_version(k8s_version) if k8s_version else ()
-    if not await _settled(name):
+    if not await _lookup(name):
         found = await find(k8s_version, binaries)
         folder = os.fspath(binaries) if binaries else None
-        order = Order(name, dotted(found.version), bare, folder, audit)
-        with events.task(f"Starting Kubernetes {order.k8s_version}"):
-            await _launch(order)
-    if not (box := await _settled(name)):
+        options = StartOptions(name, dotted(found.version), bare, folder, audit)
+        with events.task(f"Starting Kubernetes {options.k8s_version}"):
+            await _launch(options)
+    if not (box := await _lookup(name)):
         raise OlmkitError(f"sandbox {name} stopped as soon as it had started; see {_log(name)}")
     if box.bare != bare or numbers(box.kubernetes)[: len(wanted)] != wanted:
         raise InputError(
@@ -70,7 +64,7 @@ async def up(
 
 async def down(name: str = DEFAULT_NAME) -> bool:
     """Stop a sandbox and delete its data. False if it was not running."""
-    if box := await _settled(name):
+    if box := await _lookup(name):
         for ending in (signal.SIGTERM, signal.SIGKILL):
             with suppress(ProcessLookupError):
                 os.kill(box.pid, ending)
@@ -101,8 +95,8 @@ def last_words() -> dict[str, str]:
     return {name: text for name, text in words.items() if text}
 
 
-async def _settled(name: str) -> state.Sandbox | None:
-    """The sandbox of that name. If another command is starting it, once that has ended."""
+async def _lookup(name: str) -> state.Sandbox | None:
+    """The running sandbox of that name. If another command is starting it, this waits."""
     if state.is_starting(name):
         with events.task(f"Waiting for another command to start sandbox {name}"):
             await _until(lambda: not state.is_starting(name))
@@ -114,21 +108,15 @@ async def _until(done: Callable[[], bool]) -> None:
         await asyncio.sleep(0.02)
 
 
-async def _launch(order: Order) -> None:
-    """Start a daemon and wait for its word. If our pipes close first, it gives up."""
+async def _launch(options: StartOptions) -> None:
+    """Start a daemon and wait until it is ready. It exits if our pipes close before that."""
     _logs().mkdir(mode=0o700, parents=True, exist_ok=True)
     # -P, or a file in the current folder could be imported in place of a module.
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "olmkit.sandbox.daemon",
-        msgspec.json.encode(order).decode(),
-    ]
-    with _log(order.name).open("wb") as log:
+    python = [sys.executable, "-P", "-m", "olmkit.sandbox.daemon"]
+    with _log(options.name).open("wb") as log:
         # Not asyncio's, which kills its processes when the loop closes.
         daemon = subprocess.Popen(  # noqa: ASYNC220
-            command,
+            [*python, msgspec.json.encode(options).decode()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -136,15 +124,17 @@ async def _launch(order: Order) -> None:
         )
     assert daemon.stdin
     assert daemon.stdout
-    with daemon.stdin:
-        answer = await asyncio.to_thread(daemon.stdout.readline)
+    try:
+        with daemon.stdin:
+            message, findings = await asyncio.to_thread(pickle.load, daemon.stdout)
+    except EOFError:
+        name = options.name
+        raise OlmkitError(f"the process of sandbox {name} ended; see {_log(name)}") from None
+    finally:
+        threading.Thread(target=daemon.wait, daemon=True).start()  # or it would stay as a zombie
     daemon.stdout.close()
-    threading.Thread(target=daemon.wait, daemon=True).start()  # or it would linger as a zombie
-    if not answer:
-        raise OlmkitError(f"the process of sandbox {order.name} ended; see {_log(order.name)}")
-    outcome = msgspec.json.decode(answer, type=Outcome)
-    if outcome.error:
-        raise OlmkitError(outcome.error, findings=outcome.findings)
+    if message:
+        raise OlmkitError(message, findings=findings)
 
 
 def _logs() -> Path:

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import keys, pods
 from olmkit.api.kinds import CSV
 from olmkit.findings import Finding
 from olmkit.kube import kinds
-from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, namespace_of, ref
-from olmkit.sandbox.node.needs import Lack, Need, lacks
+from olmkit.objects import Kind, Object, annotations_of, dig, labels_of, name_of, namespace_of, ref
 
 if TYPE_CHECKING:
     from olmkit.bundle.model import Bundle
@@ -27,6 +26,33 @@ _INJECTED = {
     "config.openshift.io/inject-trusted-cabundle": "ca-bundle.crt",
 }
 _SHIPPED_IN_BUNDLES = (kinds.SECRET, kinds.CONFIG_MAP, kinds.PRIORITY_CLASS, kinds.SERVICE_ACCOUNT)
+_KINDS = {
+    kind.name: kind
+    for kind in (
+        *_SHIPPED_IN_BUNDLES,
+        Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+        Kind("storage.k8s.io/v1", "CSIDriver", "csidrivers", namespaced=False),
+        Kind("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False),
+        Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False),
+    )
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Missing:
+    """An input of a pod that the cluster does not have."""
+
+    input: pods.Input
+    key: str | None = None
+    """Given if the object exists, and has no such key."""
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS[self.input.kind]
+
+    def __str__(self) -> str:
+        subject = f"{self.input.kind} {self.input.name}"
+        return f"key {self.key} of {subject}" if self.key else subject
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +61,28 @@ class _Workload:
     index: int
     """Among the CSV's Deployments."""
     deployment: Object
-    lacks: Sequence[Lack]
+    missing: Sequence[Missing]
+
+
+async def missing_for(client: "Client", spec: Object, namespace: str) -> list[Missing]:
+    """What a pod with this spec would wait for in the namespace."""
+
+    async def check(item: pods.Input) -> list[Missing]:
+        kind = _KINDS[item.kind]
+        obj = await client.get(kind, item.name, namespace)
+        if not obj and item.kind in ("RuntimeClass", "CSIDriver"):  # in beta until 1.20 and 1.18
+            obj = await client.get(replace(kind, api_version=f"{kind.group}/v1beta1"), item.name)
+        if not obj:
+            return [Missing(item)]
+        return [Missing(item, key) for key in item.keys if key not in item.readable_keys(obj)]
+
+    return [it for found in await tasks.gather(*map(check, pods.inputs(spec))) for it in found]
 
 
 async def missing_inputs(
     client: "Client", namespace: str, bundles: Sequence["Bundle"] = ()
 ) -> list[Finding]:
-    """A finding for each thing that the pods of the namespace's installed operators lack.
+    """A finding for each thing that the pods of the namespace's installed operators missing.
 
     The `bundles` give the findings a file and a line.
     """
@@ -50,10 +91,9 @@ async def missing_inputs(
     for csv in (it for it in installed if csvs.phase(it) not in ("Replacing", "Deleting")):
         workloads = await _workloads(client, csv)
         for workload in workloads:
-            for lack in workload.lacks:
-                finding = _located(
-                    await _judge(client, lack, workload, workloads), lack, workload, bundles
-                )
+            for missing in workload.missing:
+                finding = await _assess(client, missing, workload, workloads)
+                finding = _located(finding, missing, workload, bundles)
                 first = findings.setdefault(key := (finding.id, finding.message), finding)
                 evidence = dict.fromkeys([*first.evidence, *finding.evidence])
                 findings[key] = replace(first, evidence=list(evidence))
@@ -69,10 +109,7 @@ async def missing_accounts(
     """
     provided = {"default"}
     for bundle in bundles:
-        for scope in ("permissions", "clusterPermissions"):
-            provided |= {
-                str(dig(it, "serviceAccountName")) for it in csvs.permissions(bundle.csv, scope)
-            }
+        provided |= set(csvs.accounts(bundle.csv))
         provided |= {name_of(it) for it in bundle.objects if it["kind"] == "ServiceAccount"}
     findings = []
     for bundle in bundles:
@@ -80,17 +117,16 @@ async def missing_accounts(
             account, field = _account(item), "serviceAccountName"
             if account in provided or await client.get(kinds.SERVICE_ACCOUNT, account, namespace):
                 continue
-            lack = Lack(Need(kinds.SERVICE_ACCOUNT, account, field, (field,)))
+            missing = Missing(pods.Input(kinds.SERVICE_ACCOUNT.name, account, (field,), field))
             deployment = kinds.DEPLOYMENT.new(str(dig(item, "name")), namespace)
-            workload = _Workload(bundle.name, index, deployment, [lack])
+            workload = _Workload(bundle.name, index, deployment, [missing])
             if dig(item, "spec", "replicas") != 0:
-                findings.append(_located(_missing(lack, workload), lack, workload, bundles))
+                findings.append(_located(_finding(missing, workload), missing, workload, bundles))
     return findings
 
 
 def _account(deployment: Object) -> str:
-    pod = dig(deployment, "spec", "template", "spec")
-    return str(dig(pod, "serviceAccountName") or dig(pod, "serviceAccount") or "default")
+    return pods.account(dig(deployment, "spec", "template", "spec"))
 
 
 async def _workloads(client: "Client", csv: Object) -> list[_Workload]:
@@ -98,76 +134,74 @@ async def _workloads(client: "Client", csv: Object) -> list[_Workload]:
         live = await client.get(kinds.DEPLOYMENT, name, namespace_of(csv))
         if not live or live["spec"].get("replicas") == 0:
             return None
-        lacking = await lacks(client, live["spec"]["template"]["spec"], namespace_of(csv))
-        return _Workload(name_of(csv), index, live, lacking)
+        missing = await missing_for(client, live["spec"]["template"]["spec"], namespace_of(csv))
+        return _Workload(name_of(csv), index, live, missing)
 
     items = enumerate(csvs.deployments(csv))
     return list(filter(None, await tasks.gather(*(read(i, it["name"]) for i, it in items))))
 
 
-def _missing(lack: Lack, workload: _Workload) -> Finding:
-    need = lack.need
-    cure = "Ship it in the bundle, or drop" if need.kind in _SHIPPED_IN_BUNDLES else "Drop"
+def _finding(missing: Missing, workload: _Workload) -> Finding:
+    advice = "Ship it in the bundle, or drop" if missing.kind in _SHIPPED_IN_BUNDLES else "Drop"
     return Finding(
         "pod-input-missing",
         "error",
-        f"nothing provides {lack}, so a pod of {workload.csv} cannot start",
-        object=ref(need.kind.new(need.name, namespace_of(workload.deployment))),
-        evidence=[f"{ref(workload.deployment)}: {need.place}"],
-        fix=f"{cure} the reference. If users must create it first, give it to the test with "
+        f"nothing provides {missing}, so a pod of {workload.csv} cannot start",
+        object=ref(missing.kind.new(missing.input.name, namespace_of(workload.deployment))),
+        evidence=[f"{ref(workload.deployment)}: {missing.input.used_by}"],
+        fix=f"{advice} the reference. If users must create it first, give it to the test with "
         "--apply FILE.",
     )
 
 
-async def _judge(
-    client: "Client", lack: Lack, workload: _Workload, workloads: Sequence[_Workload]
+async def _assess(
+    client: "Client", missing: Missing, workload: _Workload, workloads: Sequence[_Workload]
 ) -> Finding:
-    namespace, need, missing = (
-        namespace_of(workload.deployment),
-        lack.need,
-        _missing(lack, workload),
-    )
-    if await _comes_from_openshift(client, lack, namespace):
+    namespace, finding = namespace_of(workload.deployment), _finding(missing, workload)
+    if await _comes_from_openshift(client, missing, namespace):
         return replace(
-            missing,
-            message=f"only OpenShift provides {lack}, so on other clusters a pod of "
+            finding,
+            message=f"only OpenShift provides {missing}, so on other clusters a pod of "
             f"{workload.csv} cannot start",
             fix="Mark the reference `optional: true`. If the operator is for OpenShift alone, "
             "give the test a stand-in with --apply FILE, or pass --ignore pod-input-missing.",
         )
-    running = [it for it in workloads if not it.lacks or (it is workload and need.after_init)]
+    running = [
+        it for it in workloads if not it.missing or (it is workload and missing.input.after_init)
+    ]
     for other in running:
-        if await _may_provide(client, other.deployment, lack):
+        if await _may_provide(client, other.deployment, missing):
             who = "an init container" if other is workload else name_of(other.deployment)
             return replace(
-                missing,
+                finding,
                 id="pod-input-unverified",
                 severity="warning",
-                message=f"a pod of {workload.csv} starts only if {who} creates {lack} as it runs",
+                message=f"a pod of {workload.csv} starts only if {who} creates {missing} "
+                "as it runs",
                 fix="Test on a cluster with real pods, or provide it with --apply FILE.",
             )
-    return missing
+    return finding
 
 
-async def _comes_from_openshift(client: "Client", lack: Lack, namespace: str) -> bool:
+async def _comes_from_openshift(client: "Client", missing: Missing, namespace: str) -> bool:
     """Whether OpenShift's service CA or network operator would fill the gap."""
-    kind, name = lack.need.kind, lack.need.name
-    if kind == kinds.SECRET and not lack.key:
+    kind, name = missing.kind, missing.input.name
+    if kind == kinds.SECRET and not missing.key:
         services = await client.list(kinds.SERVICE, namespace, metadata_only=True)
         return any(annotations_of(it).get(key) == name for it in services for key in _SERVING_CERT)
-    if kind == kinds.CONFIG_MAP and lack.key:
+    if kind == kinds.CONFIG_MAP and missing.key:
         live = await client.get(kind, name, namespace, metadata_only=True) or {}
         marks = annotations_of(live) | labels_of(live)
-        return any(mark in marks and key == lack.key for mark, key in _INJECTED.items())
+        return any(mark in marks and key == missing.key for mark, key in _INJECTED.items())
     return (kind, name) == (kinds.CONFIG_MAP, "openshift-service-ca.crt")
 
 
-async def _may_provide(client: "Client", deployment: Object, lack: Lack) -> bool:
+async def _may_provide(client: "Client", deployment: Object, missing: Missing) -> bool:
     """Whether the Deployment's account may create the object, or add the key."""
-    namespace, kind = namespace_of(deployment), lack.need.kind
-    target = {"group": kind.group, "resource": kind.plural, "name": lack.need.name}
+    namespace, kind = namespace_of(deployment), missing.kind
+    target = {"group": kind.group, "resource": kind.plural, "name": missing.input.name}
     target |= {"namespace": namespace} if kind.namespaced else {}
-    for verb in ("update", "patch") if lack.key else ("create",):
+    for verb in ("update", "patch") if missing.key else ("create",):
         question = {
             "user": f"system:serviceaccount:{namespace}:{_account(deployment)}",
             "resourceAttributes": target | {"verb": verb},
@@ -179,10 +213,10 @@ async def _may_provide(client: "Client", deployment: Object, lack: Lack) -> bool
 
 
 def _located(
-    finding: Finding, lack: Lack, workload: _Workload, bundles: Sequence["Bundle"]
+    finding: Finding, missing: Missing, workload: _Workload, bundles: Sequence["Bundle"]
 ) -> Finding:
     for document in (bundle.csv_document for bundle in bundles if bundle.name == workload.csv):
         deployment = "spec", "install", "spec", "deployments", workload.index
-        line = document.line_of(*deployment, "spec", "template", "spec", *lack.need.path)
+        line = document.line_of(*deployment, "spec", "template", "spec", *missing.input.path)
         return replace(finding, file=document.file, line=line)
     return finding

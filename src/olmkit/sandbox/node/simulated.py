@@ -11,7 +11,7 @@ from olmkit.kube.errors import ApiError, ConflictError, ForbiddenError
 from olmkit.kube.watch import Selection, View, watching
 from olmkit.objects import Object, dig, is_terminating, name_of, namespace_of, timestamp
 from olmkit.sandbox.node import statuses
-from olmkit.sandbox.node.needs import Lack, lacks
+from olmkit.sandbox.node.pod_inputs import Missing, missing_for
 
 _POD_RANGE = IPv4Network("10.244.0.0/16")
 _RETRY_SECONDS = 1
@@ -46,9 +46,9 @@ class Node:
                 for pod in filter(statuses.needs_node, view.all()):
                     if (uid := pod["metadata"]["uid"]) not in self._busy:
                         self._busy.add(uid)
-                        group.create_task(self._tend(view, pod))
+                        group.create_task(self._sync_pod(view, pod))
 
-    async def _tend(self, view: View, pod: Object) -> None:
+    async def _sync_pod(self, view: View, pod: Object) -> None:
         """Act until the pod needs nothing. One that admission refuses never stops the others."""
         uid = pod["metadata"]["uid"]
 
@@ -58,14 +58,14 @@ class Node:
 
         while statuses.needs_node(seen := latest()):
             with suppress(ApiError):
-                await self._advance(seen)
+                await self._next_step(seen)
             # The next step follows from the change that this one makes; a refusal makes none.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RETRY_SECONDS):
                     await view.until(lambda: latest() is not seen)
         self._busy.discard(uid)
 
-    async def _advance(self, pod: Object) -> None:
+    async def _next_step(self, pod: Object) -> None:
         name, namespace, uid = name_of(pod), namespace_of(pod), pod["metadata"]["uid"]
         if is_terminating(pod):
             await self._client.delete(kinds.POD, name, namespace, grace_seconds=0, uid=uid)
@@ -79,11 +79,11 @@ class Node:
         else:
             status = pod["status"] | statuses.running(pod, next(self._addresses))
             await self._client.update(pod | {"status": status}, subresource="status")
-            for lack in await lacks(self._client, pod["spec"], namespace):
-                await self._client.create(_warning(pod, lack))
+            for missing in await missing_for(self._client, pod["spec"], namespace):
+                await self._client.create(_warning(pod, missing))
 
 
-def _warning(pod: Object, lack: Lack) -> Object:
+def _warning(pod: Object, missing: Missing) -> Object:
     """An event, which `kubectl describe pod` shows."""
     subject = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
     return {
@@ -93,7 +93,7 @@ def _warning(pod: Object, lack: Lack) -> Object:
         "involvedObject": {"apiVersion": "v1", "kind": "Pod", **subject},
         "type": "Warning",
         "reason": "MissingInput",
-        "message": f"nothing provides {lack}; on a real cluster the pod would not start",
+        "message": f"nothing provides {missing}; on a real cluster the pod would not start",
         "source": {"component": "olmkit-sandbox", "host": statuses.NODE},
         "firstTimestamp": timestamp(),
         "lastTimestamp": timestamp(),

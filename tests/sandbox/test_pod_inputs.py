@@ -1,7 +1,6 @@
 import pytest
 
-from olmkit.kube import kinds
-from olmkit.sandbox.node.needs import Need, judge, needs
+from olmkit.api.pods import inputs
 from tests.sandbox.helpers import pod_spec
 
 
@@ -48,26 +47,40 @@ def variable(**source):
     ],
 )
 def test_what_a_pod_cannot_do_without(spec, expected):
-    assert [" ".join((it.kind.name, it.name, *it.keys)) for it in needs(spec)] == expected
+    assert [" ".join((it.kind, it.name, *it.keys)) for it in inputs(spec)] == expected
 
 
 def test_only_the_variables_of_later_containers_are_read_after_an_init_container():
     spec = mounted(secret={"secretName": "volume"})
     spec["containers"][0]["envFrom"] = [{"secretRef": {"name": "main"}}]
     spec["initContainers"] = [{"name": "setup", "envFrom": [{"secretRef": {"name": "setup"}}]}]
-    assert [need.name for need in needs(spec) if need.after_init] == ["main"]
+    assert [item.name for item in inputs(spec) if item.after_init] == ["main"]
 
 
 @pytest.mark.parametrize(
-    ("obj", "expected"),
+    ("spec", "obj", "expected"),
     [
-        (None, ["Secret a"]),
-        ({}, ["key token of Secret a"]),
-        ({"data": {"token": ""}}, []),
-        ({"binaryData": {"token": ""}}, []),
-        ({"type": "kubernetes.io/service-account-token"}, []),
+        (mounted(secret={"secretName": "a"}), {}, set()),
+        (mounted(secret={"secretName": "a"}), {"stringData": {"k": ""}}, {"k"}),
+        (mounted(configMap={"name": "a"}), {"binaryData": {"k": ""}}, {"k"}),
+        (variable(configMapKeyRef={"name": "a"}), {"binaryData": {"k": ""}}, set()),
+        (
+            variable(secretKeyRef={"name": "a"}),
+            {"type": "kubernetes.io/service-account-token"},
+            {"token", "ca.crt", "namespace"},
+        ),
     ],
 )
-def test_an_object_must_exist_and_have_the_keys(obj, expected):
-    need = Need(kinds.SECRET, "a", "volume data", (), keys=("token",))
-    assert list(map(str, judge(need, obj))) == expected
+def test_the_keys_that_a_reference_can_read(spec, obj, expected):
+    [item] = inputs(spec)
+    assert item.readable_keys(obj) == expected
+
+
+@pytest.mark.parametrize("olm_mounts", [{"data": "/elsewhere"}, {"cert": "/data"}])
+def test_a_volume_that_olm_replaces_is_not_an_input(olm_mounts):
+    assert not list(inputs(mounted(secret={"secretName": "a"}), olm_mounts))
+
+
+def test_values_of_the_wrong_type_read_as_absent():
+    spec = {"volumes": [1, {"name": [], "secret": "a"}], "containers": [{"env": [{"name": 1}]}]}
+    assert not list(inputs(spec | {"initContainers": "x", "priorityClassName": 3}))
