@@ -8,16 +8,19 @@ from olmkit.api import kinds as olm
 from olmkit.bundle.load import load_bundle
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import render_bundle
+from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, readiness
 from olmkit.objects import annotations_of, dig, name_of
 from olmkit.operators import marks
+from olmkit.operators.installer import InstallSpec
 from olmkit.operators.publish import serving
 from olmkit.operators.publish.catalog_pod import PodOptions
-from olmkit.operators.v0 import install, state
+from olmkit.operators.v0 import state
 from olmkit.operators.v0.groups import InstallMode
+from olmkit.operators.v0.installer import V0Installer
 from tests.builders import write_bundle
-from tests.operators.lab import bulky_schema, cluster_role, ids
+from tests.operators.lab import RETRY_SECONDS, bulky_schema, cluster_role, ids
 from tests.registry import needs_registry
 from tests.support import olmkit, olmkit_json
 
@@ -288,9 +291,18 @@ async def test_a_whole_catalog_brings_dependencies_and_upgrades_along_its_edges(
         blobs.append({"schema": "olm.channel", "name": "a", "package": package, "entries": entries})
     catalog = Catalog.of(blobs)
 
-    await lab.call(install.install, install.InstallSpec(catalog, first))
+    installer = V0Installer(lab.client, lab.namespace)
+
+    async def install(bundle):
+        spec = InstallSpec(catalog, bundle, "a")
+        await installer.install(spec, deadline=Deadline(RETRY_SECONDS), ignore=())
+
+    assert await installer.removal_order(lab.package) == []
+    await install(first)
     assert await lab.running() == {"1.0.0": "Succeeded"}
-    await lab.call(install.install, install.InstallSpec(catalog, last))
+    assert await base.running() == {"3.0.0": "Succeeded"}
+    assert await installer.removal_order(lab.package) == [lab.package, base.package, lab.package]
+    await install(last)
     assert await lab.running() == {"1.2.0": "Succeeded"}
     await lab.upgrade(lab.bundle("1.3.0", requires=[base.crd()], replaces="1.2.0"))
 

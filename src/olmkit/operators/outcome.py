@@ -1,14 +1,12 @@
-"""The result of installing or upgrading an operator."""
+"""The results of installing, upgrading and removing an operator."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
 
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
-from olmkit.objects import Object, dig, name_of
-from olmkit.operators.v0.state import Operator, catalog_of, newest, uid_of
+from olmkit.objects import Object
 from olmkit.results import Result
 
 
@@ -27,25 +25,31 @@ class Outcome(Result):
     catalog: str
     findings: Sequence[Finding]
 
-    @classmethod
-    def between(cls, before: Operator, after: Operator, findings: Sequence[Finding]) -> Self:
-        csv, subscription = newest(after.csvs) or {}, after.subscription or {}
-        return cls(
-            after.package,
-            after.namespace,
-            name_of(csv),
-            version=dig(csv, "spec", "version", default=""),
-            previous=next(
-                (name_of(old) for old in before.csvs if name_of(old) != name_of(csv)), None
-            ),
-            changed=[uid_of(old) for old in before.csvs] != [uid_of(csv)],
-            subscription=name_of(subscription),
-            catalog="/".join(catalog_of(subscription)),
-            findings=tuple(findings),
-        )
-
     def json_extras(self) -> Object:
         return {"passed": True}
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    object: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Removal(Result):
+    JSON_KEYS = "package namespace dryRun deleted findings"
+
+    package: str
+    namespace: str
+    dry_run: bool
+    deleted: Sequence[str]
+    """Each as `Kind/namespace/name`. After a dry run, what would be deleted."""
+    kept: Sequence[Kept]
+    findings: Sequence[Finding]
+
+    def json_extras(self) -> Object:
+        kept = [{"object": kept.object, "reason": kept.reason} for kept in self.kept]
+        return {"passed": True, "kept": kept}
 
 
 @contextmanager

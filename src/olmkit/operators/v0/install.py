@@ -1,18 +1,16 @@
 """The one path from a catalog of ours to a running operator, on either OLM."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 
 from olmkit.api import csv as csvs
 from olmkit.api.kinds import CATALOG_SOURCE, CSV
 from olmkit.bundle.model import Bundle
-from olmkit.catalog.model import Catalog
 from olmkit.diagnosis.wait import Deadline
-from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.objects import Object, dig, name_of, namespace_of
 from olmkit.operators import preflight
+from olmkit.operators.installer import InstallSpec
 from olmkit.operators.locate import blaming, locate
 from olmkit.operators.outcome import Outcome, collecting
 from olmkit.operators.preflight import dependencies
@@ -26,43 +24,6 @@ from olmkit.operators.v0.follow import delete_csvs
 from olmkit.operators.v0.groups import Home, InstallMode
 from olmkit.operators.v0.moves import Goal, spent_plans
 from olmkit.operators.v0.state import Operator
-
-
-@dataclass(frozen=True, slots=True)
-class InstallSpec:
-    """A catalog to serve for one package. Its other packages can satisfy dependencies."""
-
-    catalog: Catalog
-    bundle: Bundle
-    """The version to reach. The catalog holds it with inline objects and no image."""
-    channel: str = ""
-    """By default the first that holds the bundle, starting with the package's default."""
-    sources: Sequence[Bundle] = ()
-    """The catalog's other bundles, so that findings can name their files too."""
-    pod: PodOptions = field(default_factory=PodOptions)
-
-    def channel_name(self) -> str:
-        package = self.catalog.package(self.bundle.package)
-        holding = [
-            name
-            for name, channel in package.channels.items()
-            if any(entry.name == self.bundle.name for entry in channel.entries)
-        ]
-        if not holding:
-            raise InputError(f"no channel of {package.name} holds {self.bundle.name}")
-        return self.channel or min(holding, key=lambda name: name != package.default_channel)
-
-    def is_next_after(self, installed: Sequence[Object]) -> bool:
-        """Whether the catalog has no version between the installed one and the bundle."""
-        version = state.version_of(state.newest(installed) or {})
-        bundles = self.catalog.package(self.bundle.package).bundles.values()
-        others = [it.version for it in bundles if it.version]
-        return not version or not any(version < it < self.bundle.version for it in others)
-
-    def stops(self) -> set[str]:
-        """The versions that an upgrade may pass through."""
-        bundles = self.catalog.package(self.bundle.package).bundles.values()
-        return {it.name for it in bundles if it.version and it.version <= self.bundle.version}
 
 
 async def install(
@@ -101,10 +62,10 @@ async def deploy(
     bundle, bundles = offer.bundle, [offer.bundle, *offer.sources]
     remaining = [csv for csv in before.csvs if csv not in doomed]
     catalog = before.namespace, serving.source_name(bundle.package)
-    wanted = subscriptions.new(before, catalog, offer.channel_name(), bundle.name, manual=manual)
+    wanted = subscriptions.new(before, catalog, offer.channel, bundle.name, manual=manual)
     stale = spent_plans(before, catalog_changes=True, doomed=set(map(name_of, doomed)))
-    goal = Goal(bundle.name, offer.stops(), stale)
-    is_there, is_next = before.csv(bundle.name) in remaining, offer.is_next_after(remaining)
+    goal = Goal(bundle.name, _versions_up_to(offer), stale)
+    is_there, is_next = before.csv(bundle.name) in remaining, _is_next(offer, remaining)
     with blaming(bundles), collecting(*findings) as warnings:
         home = await groups.plan_home(client, before, csvs.supported_modes(bundle.csv), mode)
         if not is_there:
@@ -136,7 +97,21 @@ async def deploy(
             if not present:
                 await client.apply(subscriptions.merged(wanted, hold))
             after = await attempt.reach(goal, checked=checked, withheld=withheld)
-    return Outcome.between(before, after, [locate(warning, bundles) for warning in warnings])
+    return state.outcome(before, after, [locate(warning, bundles) for warning in warnings])
+
+
+def _is_next(spec: InstallSpec, installed: Sequence[Object]) -> bool:
+    """Whether the catalog has no version between the installed one and the bundle."""
+    version = state.version_of(state.newest(installed) or {})
+    bundles = spec.catalog.package(spec.bundle.package).bundles.values()
+    others = [it.version for it in bundles if it.version]
+    return not version or not any(version < it < spec.bundle.version for it in others)
+
+
+def _versions_up_to(spec: InstallSpec) -> set[str]:
+    """The CSVs that an upgrade to the bundle may pass through."""
+    bundles = spec.catalog.package(spec.bundle.package).bundles.values()
+    return {it.name for it in bundles if it.version and it.version <= spec.bundle.version}
 
 
 async def _check(

@@ -13,12 +13,13 @@ from olmkit.errors import OlmkitError
 from olmkit.kube.client import Client
 from olmkit.objects import Object, annotations_of, dig, name_of
 from olmkit.operators import marks
+from olmkit.operators.installer import InstallSpec
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.publish import serving
 from olmkit.operators.publish.catalog_pod import PodOptions
 from olmkit.operators.v0 import replacement, state
 from olmkit.operators.v0.groups import InstallMode
-from olmkit.operators.v0.install import InstallSpec, deploy
+from olmkit.operators.v0.install import deploy
 from olmkit.operators.v0.replacement import ReplacementPlan
 from olmkit.operators.v0.state import Operator
 

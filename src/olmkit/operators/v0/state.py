@@ -15,6 +15,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref
 from olmkit.operators import marks
+from olmkit.operators.outcome import Outcome
 from olmkit.semver import Version
 
 
@@ -93,6 +94,21 @@ class Operator:
         """Whether the plan that made this CSV gave up before the CSV could succeed."""
         latest = next(iter(self.plans_with(name_of(csv))), None)
         return dig(latest, "status", "phase") == "Failed" and csvs.phase(csv) != "Succeeded"
+
+
+def outcome(before: Operator, after: Operator, findings: Sequence[Finding]) -> Outcome:
+    csv, subscription = newest(after.csvs) or {}, after.subscription or {}
+    return Outcome(
+        after.package,
+        after.namespace,
+        name_of(csv),
+        version=dig(csv, "spec", "version", default=""),
+        previous=next((name_of(old) for old in before.csvs if name_of(old) != name_of(csv)), None),
+        changed=[uid_of(old) for old in before.csvs] != [uid_of(csv)],
+        subscription=name_of(subscription),
+        catalog="/".join(catalog_of(subscription)),
+        findings=tuple(findings),
+    )
 
 
 def selections(namespace: str) -> list[Selection]:

@@ -96,7 +96,7 @@ async def _reach(attempt: Attempt, goal: Goal) -> Outcome:
     before = attempt.before
     failed = list(filter(before.plan_failed, before.csvs))
     await delete_csvs(attempt.client, before, failed, attempt.deadline)
-    return Outcome.between(before, await attempt.reach(goal), attempt.warnings)
+    return state.outcome(before, await attempt.reach(goal), attempt.warnings)
 
 
 async def _subscribe(

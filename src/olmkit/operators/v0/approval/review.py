@@ -140,7 +140,7 @@ async def approve(
             alone=True,
         )
     await subscriptions.release(client, state.require_subscription(after))
-    return Outcome.between(before, after, warnings)
+    return state.outcome(before, after, warnings)
 
 
 def _goal(operator: Operator) -> Goal:

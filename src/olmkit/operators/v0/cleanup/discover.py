@@ -13,11 +13,11 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client, Labels
 from olmkit.kube.errors import ForbiddenError
 from olmkit.objects import Kind, Object, dig, labels_of, name_of, namespace_of, ref
+from olmkit.operators.outcome import Kept
 from olmkit.operators.publish import serving
 from olmkit.operators.v0 import state
 from olmkit.operators.v0.approval.plans import Planned, read_written, written
 from olmkit.operators.v0.cleanup import ownership
-from olmkit.operators.v0.cleanup.ownership import Kept
 from olmkit.operators.v0.cleanup.provenance import History
 from olmkit.operators.v0.state import Operator, uid_of
 

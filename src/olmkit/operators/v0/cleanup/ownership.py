@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 
 from olmkit.api import csv as csvs
 from olmkit.api import keys, kinds
@@ -17,12 +16,6 @@ from olmkit.operators.v0.state import Operator
 _SDK_GROUP = "operator-sdk-og"
 _NAMED_AS_THE_CSV = (kinds.CSV.name, kinds.OPERATOR_CONDITION.name)
 _NOT_LEFT_BY_A_PLAN = (kinds.CSV.name, kinds.SUBSCRIPTION.name, CRD.name)
-
-
-@dataclass(frozen=True, slots=True)
-class Kept:
-    object: str
-    reason: str
 
 
 def csv_names(operator: Operator) -> set[str]:

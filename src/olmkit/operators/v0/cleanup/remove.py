@@ -6,7 +6,7 @@ leaves enough for the next one to find the rest.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from olmkit import events, tasks
 from olmkit.api import keys, kinds
@@ -19,7 +19,7 @@ from olmkit.kube.errors import ForbiddenError, NotFoundError
 from olmkit.kube.kinds import CRD
 from olmkit.objects import Object, dig, name_of, owner_reference, ref
 from olmkit.operators import deletion
-from olmkit.operators.outcome import collecting
+from olmkit.operators.outcome import Removal, collecting
 from olmkit.operators.v0 import state
 from olmkit.operators.v0.cleanup import ownership, subscription_config
 from olmkit.operators.v0.cleanup.discover import (
@@ -29,29 +29,10 @@ from olmkit.operators.v0.cleanup.discover import (
     survey,
     survey_csvs,
 )
-from olmkit.operators.v0.cleanup.ownership import Kept
 from olmkit.operators.v0.cleanup.provenance import created
-from olmkit.results import Result
 
 _ORPHAN_RETRY_SECONDS = 5
 """Seconds to wait for the finalizers of operands whose operator is gone."""
-
-
-@dataclass(frozen=True, slots=True)
-class Removal(Result):
-    JSON_KEYS = "package namespace dryRun deleted findings"
-
-    package: str
-    namespace: str
-    dry_run: bool
-    deleted: Sequence[str]
-    """Each as `Kind/namespace/name`. After a dry run, what would be deleted."""
-    kept: Sequence[Kept]
-    findings: Sequence[Finding]
-
-    def json_extras(self) -> Object:
-        kept = [{"object": kept.object, "reason": kept.reason} for kept in self.kept]
-        return {"passed": True, "kept": kept}
 
 
 async def cleanup(

@@ -1,0 +1,164 @@
+"""The `Installer` for OLM v0: an OperatorGroup for the namespace, and Manual Subscriptions."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from olmkit import events
+from olmkit.api import keys
+from olmkit.api.kinds import CATALOG_SOURCE, CSV, OPERATOR_GROUP, SUBSCRIPTION
+from olmkit.bundle.model import Bundle
+from olmkit.catalog.model import Catalog
+from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.wait import Deadline, wait
+from olmkit.findings import Finding
+from olmkit.kube import readiness
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ForbiddenError
+from olmkit.kube.watch import View, watching
+from olmkit.objects import Object, dig, labels_of, name_of
+from olmkit.operators import preflight
+from olmkit.operators.installer import Footprint, InstallSpec
+from olmkit.operators.locate import blaming
+from olmkit.operators.outcome import Outcome, Removal
+from olmkit.operators.publish.serving import source_name
+from olmkit.operators.v0 import run, state
+from olmkit.operators.v0.cleanup.discover import survey
+from olmkit.operators.v0.cleanup.remove import cleanup
+from olmkit.operators.v0.groups import InstallMode
+from olmkit.operators.v0.install import deploy
+from olmkit.operators.v0.state import Operator
+from olmkit.resolver.v0.offline import EXCLUDE_GLOBAL
+
+_GROUP = "olmkit-test"
+
+
+@dataclass(frozen=True, slots=True)
+class V0Installer:
+    client: Client
+    namespace: str
+
+    kinds = (CATALOG_SOURCE, CSV, SUBSCRIPTION)
+
+    def is_operator(self, obj: Object) -> bool:
+        return obj["kind"] in (CSV.name, SUBSCRIPTION.name)
+
+    def is_for_operator(self, obj: Object) -> bool:
+        return labels_of(obj).get(keys.OWNER_NAMESPACE) == self.namespace
+
+    def is_setup(self, obj: Object) -> bool:
+        return labels_of(obj).get(keys.OWNER_KIND) == OPERATOR_GROUP.name
+
+    async def conflicts(self) -> list[Object]:
+        groups = await self.client.list(OPERATOR_GROUP, self.namespace)
+        return groups or await self.client.list(SUBSCRIPTION, self.namespace)
+
+    async def has_operators_anywhere(self) -> bool:
+        return bool(await self.client.list(CSV, labels=keys.NOT_A_COPY, metadata_only=True))
+
+    async def prepare(self, targets: Sequence[str], labels: Mapping[str, str]) -> None:
+        # A global catalog that is down would block resolution, and a dependency from one could
+        # overwrite CRDs that nobody has checked.
+        metadata = {"labels": dict(labels), "annotations": {EXCLUDE_GLOBAL: "true"}}
+        spec = {"targetNamespaces": list(targets)} if any(targets) else {}
+        group = OPERATOR_GROUP.new(_GROUP, self.namespace, metadata=metadata, spec=spec)
+        await self.client.apply(group)
+
+    def setup_objects(self) -> list[Object]:
+        return [OPERATOR_GROUP.new(_GROUP, self.namespace)]
+
+    async def preflight(self, spec: InstallSpec, *, ignore: Collection[str]) -> list[Finding]:
+        return await preflight.check(self.client, spec.bundles, self.namespace, ignore=ignore)
+
+    async def install(
+        self, spec: InstallSpec, *, deadline: Deadline, ignore: Collection[str]
+    ) -> Outcome:
+        await state.require_olm(self.client)
+        before = await Operator.read(self.client, spec.bundle.package, self.namespace)
+        outcome = await deploy(
+            self.client, spec, before, deadline=deadline, mode=None, manual=True, ignore=ignore
+        )
+        with blaming(spec.bundles):
+            await self._wait_for_dependencies(spec, deadline)
+        # After `prepare`, the only other operators in a plan are the package's dependencies.
+        findings = [it for it in outcome.findings if it.id != "plan-holds-other-operators"]
+        return replace(outcome, findings=findings)
+
+    async def run_bundle(
+        self,
+        bundle: Bundle,
+        mode: InstallMode | None,
+        *,
+        deadline: Deadline,
+        ignore: Collection[str],
+    ) -> Outcome:
+        return await run.run_bundle(
+            self.client, bundle, self.namespace, deadline=deadline, mode=mode, ignore=ignore
+        )
+
+    async def upgrade_bundle(
+        self, bundle: Bundle, *, deadline: Deadline, ignore: Collection[str]
+    ) -> Outcome:
+        return await run.upgrade_bundle(
+            self.client, bundle, self.namespace, deadline=deadline, ignore=ignore
+        )
+
+    async def packages(self) -> list[str]:
+        with suppress(ForbiddenError):
+            return list(map(state.subscribed, await self.client.list(SUBSCRIPTION, self.namespace)))
+        return []
+
+    async def removal_order(self, package: str) -> list[str]:
+        operator = await Operator.read(self.client, package, self.namespace)
+        source = source_name(package)
+        dependencies = {
+            state.subscribed(subscription)
+            for subscription in operator.neighbours
+            if state.catalog_of(subscription) == (self.namespace, source)
+        }
+        served = {
+            step.get("resolving")
+            for plan in operator.plans
+            for step in state.steps(plan)
+            if dig(step, "resource", "sourceName") == source
+        }
+        # A plan that failed can leave a dependency's CSV without a Subscription. Those go first,
+        # while the plan that records their objects still exists.
+        with_csv = {state.package_of(it, ()) for it in operator.other_csvs if name_of(it) in served}
+        orphans = with_csv - dependencies - {package}
+        if orphans or dependencies:  # they may require the package's CRDs, so it goes again
+            return [*sorted(orphans), package, *sorted(dependencies | orphans), package]
+        return [package] if operator.subscriptions else []
+
+    async def footprint(self, package: str) -> Footprint:
+        where = self.client, package, self.namespace
+        return await survey(*where, delete_crds=True, delete_groups=True)
+
+    async def remove(self, package: str, *, delete_crds: bool, deadline: Deadline) -> Removal:
+        where = self.client, package, self.namespace
+        return await cleanup(*where, deadline=deadline, delete_crds=delete_crds)
+
+    async def _wait_for_dependencies(self, spec: InstallSpec, deadline: Deadline) -> None:
+        """A CSV succeeds as soon as its dependencies' CRDs exist, whether or not they run."""
+        packages = [name for name in spec.catalog.packages if name != spec.bundle.package]
+        if not packages:
+            return
+        with events.task("Wait for the dependencies") as task:
+            async with watching(self.client, *state.selections(self.namespace)) as view:
+
+                def pending() -> str | None:
+                    awaited = (self._pending(view, spec.catalog, name) for name in packages)
+                    return next(filter(None, awaited), None)
+
+                scope = Scope(self.namespace)
+                await wait(self.client, view, pending, scope=scope, deadline=deadline, task=task)
+
+    def _pending(self, view: View, catalog: Catalog, package: str) -> str | None:
+        operator = Operator.among(view.all(), package, self.namespace)
+        plans = (it for csv in catalog.package(package).bundles for it in operator.plans_with(csv))
+        if not operator.csvs and any(dig(plan, "spec", "approved") for plan in plans):
+            return f"{package} has no CSV yet"
+        for csv in operator.csvs:
+            if awaited := readiness.pending(csv):
+                return f"CSV {name_of(csv)} {awaited}"
+        return None
