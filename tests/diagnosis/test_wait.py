@@ -6,10 +6,11 @@ import pytest
 
 from olmkit import events
 from olmkit.api import kinds as olm
+from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.wait import Deadline, StalledError, wait
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
+from olmkit.kube.wait import Deadline, StalledError
 from olmkit.kube.watch import Selection, watching
 from tests import builders
 from tests.faultproxy import FaultProxy
@@ -70,7 +71,7 @@ async def test_only_the_awaited_step_of_the_awaited_operator_can_end_a_wait(lab)
         async with watching(lab.client, selection) as view:
             scope = Scope(lab.namespace, package)
             with pytest.raises(StalledError, match="gave up after 4s: never") as stalled:
-                await wait(lab.client, view, lambda: "never", scope=scope, deadline=Deadline(4))
+                await stalls.waiter(lab.client, scope, Deadline(4)).until(view, lambda _: "never")
         assert [finding.id for finding in stalled.value.findings] == ["wait-timed-out"]
 
     await asyncio.gather(*(run_out(*item) for item in waits))
@@ -85,16 +86,16 @@ async def test_a_wait_that_runs_out_ends_with_what_held_it_up(lab):
 
 
 async def test_a_wait_that_does_not_stall_makes_no_request(target, client, namespace, monkeypatch):
-    monkeypatch.setattr("olmkit.diagnosis.wait._QUIET_SECONDS", 600)  # however slow this machine is
+    monkeypatch.setattr(stalls, "_QUIET_SECONDS", 600)  # however slow this machine is
     with FaultProxy(target.config) as proxy:
         selection = Selection.named(kinds.CONFIG_MAP, "done", namespace)
         async with Client(proxy.config) as counted, watching(client, selection) as view:
 
-            def pending():
+            def pending(view):
                 return None if view.all() else "not there"
 
             await asyncio.gather(
-                wait(counted, view, pending, scope=Scope(namespace), deadline=Deadline(120)),
+                stalls.waiter(counted, Scope(namespace), Deadline(120)).until(view, pending),
                 client.create(kinds.CONFIG_MAP.new("done", namespace)),
             )
         assert proxy.requests == []
@@ -102,12 +103,6 @@ async def test_a_wait_that_does_not_stall_makes_no_request(target, client, names
 
 async def test_an_answer_of_done_is_final_though_the_view_moves_on(client, namespace):
     answers = iter(["not yet", None])
-    async with watching(client) as view:
-        await wait(
-            client,
-            view,
-            lambda: next(answers, "no longer"),
-            scope=Scope(namespace),
-            deadline=Deadline(60),
-        )
+    waiter = stalls.waiter(client, Scope(namespace), Deadline(60))
+    await waiter.watch([], lambda _: next(answers, "no longer"))
     assert list(answers) == []

@@ -164,29 +164,31 @@ class Reflector:
 
 
 class View:
-    """Several mirrors, and a way to wait for any of them to change."""
+    """Several reflectors, and a way to wait for any of them to change."""
 
     def __init__(self, client: Client, on_change: OnChange | None) -> None:
         self._client = client
         self._on_change = on_change
-        self._mirrors: dict[Reflector, asyncio.Task[None]] = {}
+        self._reflectors: dict[Reflector, asyncio.Task[None]] = {}
         self._changed = asyncio.Event()
         self._failure: BaseException | None = None
 
     async def add(self, *selections: Selection) -> None:
         """Watch these too. It returns once they have been listed."""
-        mirrors = [Reflector(self._client, selection, self._notice) for selection in selections]
-        for mirror in mirrors:
-            self._mirrors[mirror] = asyncio.create_task(self._run(mirror))
-        for mirror in mirrors:
-            await mirror.synced.wait()
+        reflectors = [Reflector(self._client, selection, self._notice) for selection in selections]
+        for reflector in reflectors:
+            self._reflectors[reflector] = asyncio.create_task(self._run(reflector))
+        for reflector in reflectors:
+            await reflector.synced.wait()
             self._check()
 
     def all(self, kind: Kind | None = None) -> list[Object]:
-        return [obj for mirror in self._of(kind) for obj in mirror]
+        return [obj for reflector in self._of(kind) for obj in reflector]
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Object | None:
-        return next(filter(None, (mirror.get(name, namespace) for mirror in self._of(kind))), None)
+        return next(
+            filter(None, (reflector.get(name, namespace) for reflector in self._of(kind))), None
+        )
 
     async def changes(self, *, at_least_every: float | None = None) -> AsyncIterator[None]:
         """Yield now, and again whenever something has changed. It raises if a watch is lost."""
@@ -198,25 +200,31 @@ class View:
                 async with asyncio.timeout(at_least_every):
                     await changed.wait()
 
-    async def until(self, done: Callable[[], object]) -> None:
-        async for _ in self.changes():
-            if done():
-                return
+    async def until(self, done: Callable[[], object], *, timeout: float | None = None) -> bool:
+        """Wait until `done` returns something true. False if the timeout came first."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                async for _ in self.changes():
+                    if done():
+                        return True
+        return False
 
     async def close(self) -> None:
-        for task in self._mirrors.values():
+        for task in self._reflectors.values():
             task.cancel()
-        await asyncio.gather(*self._mirrors.values(), return_exceptions=True)
+        await asyncio.gather(*self._reflectors.values(), return_exceptions=True)
 
     def _of(self, kind: Kind | None) -> Iterator[Reflector]:
-        return (mirror for mirror in self._mirrors if kind in (None, mirror.selection.kind))
+        return (
+            reflector for reflector in self._reflectors if kind in (None, reflector.selection.kind)
+        )
 
-    async def _run(self, mirror: Reflector) -> None:
+    async def _run(self, reflector: Reflector) -> None:
         try:
-            await mirror.run()
+            await reflector.run()
         except Exception as error:
             self._failure = self._failure or error
-            mirror.synced.set()
+            reflector.synced.set()
             self._wake()
 
     def _notice(self, before: Object | None, after: Object | None) -> None:

@@ -1,0 +1,94 @@
+"""The steps that every teardown is made of.
+
+Each takes objects that were read from the cluster, may be repeated, and skips an object that has
+gone in the meantime. Deciding what to delete is left to the caller.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from olmkit import events, tasks
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ConflictError, NotFoundError, NotServedError
+from olmkit.kube.wait import Waiter, covering, remaining
+from olmkit.kube.watch import watching
+from olmkit.objects import Kind, Object, dig, name_of, namespace_of
+
+NO_CONVERSION: Object = {"conversion": {"strategy": "None", "webhook": None}}
+"""The patch of a CRD's spec after which the API server calls no conversion webhook."""
+
+
+async def delete(client: Client, objects: Iterable[Object]) -> None:
+    """Start deleting these objects by uid, so that a new one with the same name is spared."""
+
+    async def delete_one(obj: Object) -> None:
+        with suppress(NotServedError):  # it went with its CRD
+            await client.delete(*await _address(client, obj), uid=obj["metadata"]["uid"])
+
+    await tasks.gather(*map(delete_one, objects))
+
+
+async def delete_and_wait(
+    waiter: Waiter, objects: Sequence[Object], task: events.Task | None = None
+) -> None:
+    """Return once the objects are gone, which is when their finalizers have run."""
+    await delete(waiter.client, objects)
+    await waiter.until_gone(objects, task)
+    for crd in filter(kinds.CRD.matches, objects):
+        waiter.client.forget(name_of(crd).partition(".")[2])
+
+
+async def survivors(client: Client, objects: Sequence[Object], seconds: float) -> list[Object]:
+    """Give the objects this long to go, and return those that are still there."""
+    async with watching(client, *await covering(client, objects)) as view:
+        await view.until(lambda: not remaining(view, objects), timeout=seconds)
+        return remaining(view, objects)
+
+
+async def remove_finalizers(client: Client, objects: Iterable[Object], prefix: str = "") -> None:
+    """Remove the finalizers that start with `prefix`. Their cleanup will then never run."""
+
+    async def remove(live: Object | None) -> None:
+        while live:
+            finalizers = dig(live, "metadata", "finalizers", default=[])
+            kept = [finalizer for finalizer in finalizers if not finalizer.startswith(prefix)]
+            if kept == finalizers:
+                return
+            metadata = {"finalizers": kept, "resourceVersion": live["metadata"]["resourceVersion"]}
+            with suppress(ConflictError):
+                await _patch(client, live, {"metadata": metadata})
+                return
+            live = await client.get(*await _address(client, live), metadata_only=True)
+
+    await tasks.gather(*map(remove, objects))
+
+
+async def disable_conversion(client: Client, crds: Iterable[Object]) -> None:
+    """Keep the CRDs' resources readable without their conversion webhook, as OLM does."""
+    await tasks.gather(*(_patch(client, crd, {"spec": NO_CONVERSION}) for crd in crds))
+
+
+async def patch_metadata(client: Client, changes: Iterable[tuple[Object, Object]]) -> None:
+    """Merge each patch into the metadata of its object."""
+    await tasks.gather(*(_patch(client, obj, {"metadata": patch}) for obj, patch in changes))
+
+
+async def list_resources(client: Client, crd: Object) -> list[Object]:
+    """The metadata of the resources, in all namespaces, that would be deleted with the CRD."""
+    spec = dig(await client.get(kinds.CRD, name_of(crd)), "spec", default={})
+    if not (served := [version for version in spec.get("versions", ()) if version["served"]]):
+        return []
+    version = max(served, key=lambda version: version["storage"])  # it needs no conversion
+    api_version, names = f"{spec['group']}/{version['name']}", spec["names"]
+    kind = Kind(api_version, names["kind"], names["plural"], spec["scope"] != "Cluster")
+    return await client.list(kind, metadata_only=True)
+
+
+async def _patch(client: Client, obj: Object, patch: Object) -> None:
+    with suppress(NotFoundError):
+        await client.patch(*await _address(client, obj), patch=patch)
+
+
+async def _address(client: Client, obj: Object) -> tuple[Kind, str, str]:
+    return await client.kind_of(obj), name_of(obj), namespace_of(obj)
