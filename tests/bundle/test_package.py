@@ -1,7 +1,8 @@
 import pytest
 
-from olmkit.bundle.discover import find_packages, load_package
+from olmkit.bundle.layout import find_packages
 from olmkit.bundle.load import load_bundle
+from olmkit.bundle.package import load_package
 from olmkit.errors import InputError
 from tests.builders import csv, write_bundle, write_package, write_yaml
 from tests.support import SHARED, needs_shared
@@ -137,3 +138,16 @@ def test_a_current_csv_that_is_absent_gets_its_line(tmp_path):
 def test_submariner_in_both_formats():
     assert predecessor(SHARED / "submariner" / "current") is None
     assert predecessor(SHARED / "submariner" / "2020") == "0.0.1"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_package_files_and_csvs_of_any_name_are_found_in_any_encoding(tmp_path, encoding):
+    write_legacy(tmp_path)
+    for path in list(tmp_path.glob("*/*clusterserviceversion*")):
+        path.rename(path.with_name("operator.yaml"))
+    for path in tmp_path.rglob("*.yaml"):
+        path.write_text(path.read_text(), encoding=encoding)
+    assert [release.name for release in load_package(tmp_path).releases] == [
+        "widget.v1.0.0",
+        "widget.v1.1.0",
+    ]

@@ -6,10 +6,10 @@ import pytest
 
 from olmkit import yamlio
 from olmkit.api import csv as csvs
-from olmkit.bundle.discover import load_package
 from olmkit.bundle.generate.bundle import Settings, generate_bundle
 from olmkit.bundle.generate.plan import write_generated
 from olmkit.bundle.load import load_bundle
+from olmkit.bundle.package import load_package
 from olmkit.errors import InputError, OlmkitError
 from olmkit.lint.validate import validate
 from tests import builders

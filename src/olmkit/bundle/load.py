@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from olmkit import files, yamlio
-from olmkit.bundle import legacy
+from olmkit import yamlio
+from olmkit.bundle import layout
 from olmkit.bundle.fields import shape_of
-from olmkit.bundle.metadata import read_metadata
+from olmkit.bundle.layout import is_bundle as is_bundle
+from olmkit.bundle.layout import is_legacy_version as is_legacy_version
+from olmkit.bundle.metadata import metadata_by_name, read_metadata
 from olmkit.bundle.model import CSV_KIND, Bundle, Entry, Metadata
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
@@ -18,26 +20,8 @@ from olmkit.semver import Version
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import conform
 
-_MAX_CSV_BYTES = 16 << 20
 # Go splits a stream at each `---` before it parses, so comments above one count as a document.
 _EMPTY_START = re.compile(r"(?:[ \t\r]*(?:#.*)?\n|%.*\n|---[ \t\r]*(?:#.*)?\n)+(?=---)")
-
-
-def is_bundle(path: Path) -> bool:
-    """Whether the folder is meant as a bundle, even an incomplete one."""
-    return (path / "manifests").is_dir() or (path / "metadata" / "annotations.yaml").is_file()
-
-
-def is_legacy_version(path: Path) -> bool:
-    """Whether the folder holds one version of a package in the package-manifest format."""
-    if is_bundle(path) or not any(_may_hold_csv(path)):
-        return False
-    return legacy.package_file(path.resolve().parent) is not None
-
-
-def require_folder(path: Path) -> None:
-    if not path.is_dir():
-        raise InputError("not a folder" if path.exists() else "no such folder", file=path)
 
 
 def load_bundle(path: Path, *, metadata: Metadata | None = None) -> Bundle:
@@ -67,10 +51,10 @@ def inspect_bundle(
 def load_csv(folder: Path) -> tuple[Document, Version]:
     """Only the CSV among a folder's manifests. CRDs, which are far larger, stay unparsed."""
     problems = Problems()
-    for path in _may_hold_csv(folder):
+    for path in layout.csv_candidates(folder):
         manifest = _read_manifest(path, problems)
         if manifest and manifest.value["kind"] == CSV_KIND:
-            version = _identify(manifest, problems)
+            version = _checked_version(manifest, problems)
             if version is None:
                 raise problems.error()
             return manifest, version
@@ -79,20 +63,9 @@ def load_csv(folder: Path) -> tuple[Document, Version]:
     raise problems.error()
 
 
-def _may_hold_csv(folder: Path) -> Iterator[Path]:
-    """The files named like a CSV's, and then those that mention the kind, in any encoding."""
-    paths = sorted(filter(Path.is_file, folder.glob("[!.]*")))
-    named = [path for path in paths if CSV_KIND.lower() in path.name.lower()]
-    yield from named
-    for path in paths:
-        is_small = path not in named and path.stat().st_size <= _MAX_CSV_BYTES
-        if is_small and CSV_KIND.encode() in files.read(path).replace(b"\0", b""):
-            yield path
-
-
 def _read(path: Path, metadata: Metadata | None, problems: Problems) -> Bundle | None:
-    require_folder(path)
-    if metadata is None and is_legacy_version(path):
+    layout.require_folder(path)
+    if metadata is None and layout.is_legacy_version(path):
         metadata = _legacy_metadata(path)
     folder = path if metadata else path / "manifests"
     manifests = list(_read_manifests(folder, problems))
@@ -106,19 +79,19 @@ def _read(path: Path, metadata: Metadata | None, problems: Problems) -> Bundle |
     metadata = metadata or read_metadata(path / "metadata", problems)
     if not csvs:
         return None
-    version = _identify(csvs[0], problems) or Version(0, 0, 0)
+    version = _checked_version(csvs[0], problems) or Version(0, 0, 0)
     return Bundle(path, csvs[0], tuple(manifests), metadata, version, tuple(problems.findings))
 
 
 def _legacy_metadata(path: Path) -> Metadata | None:
     parent, entries = path.resolve().parent, {}
-    for folder in legacy.version_folders(parent):
+    for folder in layout.version_folders(parent):
         with suppress(InputError):  # reported when that folder is read
             entries[folder] = Entry.of_csv(load_csv(folder)[0].value)
-    package = legacy.package_file(parent)
+    package = layout.package_file(parent)
     if package is None or path.resolve() not in entries:
         return Metadata()
-    return legacy.metadata_by_name(package, list(entries.values()))[entries[path.resolve()].name]
+    return metadata_by_name(package, list(entries.values()))[entries[path.resolve()].name]
 
 
 def _refuse_no_csv(folder: Path, problems: Problems) -> None:
@@ -127,8 +100,8 @@ def _refuse_no_csv(folder: Path, problems: Problems) -> None:
     problems.refuse(InputError(cause, file=folder), remedy)
 
 
-def _identify(csv: Document, problems: Problems) -> Version | None:
-    """The version of a CSV that has both a name and a version."""
+def _checked_version(csv: Document, problems: Problems) -> Version | None:
+    """The CSV's version. A missing name, or a missing or invalid version, is a problem."""
     text = dig(csv.value, "spec", "version", default="")
     if not name_of(csv.value):
         error = csv.error("the ClusterServiceVersion has no metadata.name", "metadata", "name")

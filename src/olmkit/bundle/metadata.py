@@ -1,9 +1,11 @@
-"""A bundle's `metadata` folder. As in opm, files are recognised by content, not by name."""
+"""A bundle's package and channels, from its `metadata` folder or from a legacy package file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from olmkit import yamlio
-from olmkit.bundle.model import CHANNELS, DEFAULT_CHANNEL, PACKAGE, Metadata
+from olmkit.bundle.edges import replaced_chain
+from olmkit.bundle.model import CHANNELS, DEFAULT_CHANNEL, PACKAGE, Entry, Metadata
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
 from olmkit.objects import dig
@@ -15,6 +17,7 @@ _SHAPE = {"annotations": dict, "dependencies": _TYPED, "properties": _TYPED}
 
 
 def read_metadata(folder: Path, problems: Problems) -> Metadata:
+    """As in opm, the files are recognised by their content and not by their names."""
     refusals = len(problems.fatal)
     sections = _sections(folder, problems)
     annotations = sections.get("annotations")
@@ -37,14 +40,49 @@ def read_metadata(folder: Path, problems: Problems) -> Metadata:
     )
 
 
-def typed_text(document: Document, *path: str | int) -> str:
-    """A scalar where Go tools take any as a string. A channel `4.10` must not become `4.1`."""
-    value = document.child(*path).value
+def metadata_by_name(package: Document, entries: Sequence[Entry]) -> dict[str, Metadata]:
+    """The metadata of each CSV of a legacy package, worked out from its package file.
+
+    A channel holds the `replaces` chain from its `currentCSV`, and the skips along it.
+    """
+    if mistakes := conform(package, {"channels": [dict]}):
+        raise mistakes[0]
+    name = _required(package, "packageName")
+    channels: dict[str, set[str]] = {}
+    for index in range(len(package.value.get("channels", ()))):
+        channel = package.child("channels", index)
+        head = _required(channel, "currentCSV")
+        if not (chain := replaced_chain(head, entries)):
+            raise channel.error(f"currentCSV is {head}, but no CSV has that name", "currentCSV")
+        members = {member for entry in chain for member in (entry.name, *entry.skips)}
+        channels[_required(channel, "name")] = members
+    if not channels:
+        raise package.error("the package has no channels", "channels")
+    default = _as_written(package, "defaultChannel") or (
+        min(channels) if len(channels) == 1 else ""
+    )
+    return {
+        entry.name: Metadata(
+            name, tuple(key for key, names in channels.items() if entry.name in names), default
+        )
+        for entry in entries
+    }
+
+
+def _as_written(document: Document, key: str) -> str:
+    """A scalar as it was written, so that an unquoted channel `4.10` does not become `4.1`."""
+    value = document.value.get(key)
     if isinstance(value, dict | list):
-        raise document.error(f"{path[-1]} must be a string", *path)
+        raise document.error(f"{key} must be a string", key)
     if value is None or isinstance(value, str):
         return value or ""
-    return document.text_of(*path) or str(value)
+    return document.text_of(key) or str(value)
+
+
+def _required(document: Document, key: str) -> str:
+    if text := _as_written(document, key):
+        return text
+    raise document.error(f"{key} is missing", key)
 
 
 def _sections(folder: Path, problems: Problems) -> dict[str, Document]:
@@ -63,9 +101,9 @@ def _sections(folder: Path, problems: Problems) -> dict[str, Document]:
             problems.refuse(mistake)
         for key in _SHAPE:
             # Other tools keep annotations of their own beside the bundle's.
-            outranks = key == "annotations" and dig(documents[0].value, key, PACKAGE)
-            held = key in sections and (not outranks or PACKAGE in sections[key].value)
-            if documents[0].value.get(key) and not held:
+            names_package = key == "annotations" and dig(documents[0].value, key, PACKAGE)
+            is_taken = key in sections and (not names_package or PACKAGE in sections[key].value)
+            if documents[0].value.get(key) and not is_taken:
                 sections[key] = documents[0].child(key)
     for mistake in broken:
         if "annotations" in sections:
@@ -80,7 +118,7 @@ def _as_strings(annotations: Document, problems: Problems) -> dict[str, str]:
     values: dict[str, str] = annotations.value
     for key in values:
         try:
-            values[key] = typed_text(annotations, key)
+            values[key] = _as_written(annotations, key)
         except InputError as error:
             problems.refuse(error)
             values[key] = ""

@@ -1,15 +1,21 @@
 """All the versions of one operator, and how they upgrade to each other."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from olmkit.bundle.edges import link, upgrades
-from olmkit.bundle.load import load_bundle
+from olmkit import yamlio
+from olmkit.bundle import layout
+from olmkit.bundle.edges import MODES, link, upgrades
+from olmkit.bundle.load import load_bundle, load_csv
+from olmkit.bundle.metadata import metadata_by_name, read_metadata
 from olmkit.bundle.model import Bundle, Entry, Metadata
+from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
 from olmkit.objects import Object, dig
 from olmkit.semver import Version
+from olmkit.yamlio import Document
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +80,7 @@ class Package:
 
     @property
     def default_channel(self) -> str:
-        """The newest choice of a channel that exists, else the first channel by name."""
+        """The default of the newest release that names an existing channel, else the first."""
         channels = self.channels
         choices = (release.default_channel for release in reversed(self.releases))
         return next((name for name in choices if name in channels), min(channels, default=""))
@@ -114,7 +120,7 @@ class Package:
         return list(reversed(self.releases[: self.releases.index(release)]))
 
     def upgrade_channel(self, old: Release, new: Release) -> str | None:
-        """A channel in which `old` upgrades straight to `new`; the default one if it will do."""
+        """A channel in which `old` upgrades straight to `new`, preferably the default one."""
         shared = [channel for channel in new.channels if channel in old.channels]
         for channel in sorted(shared, key=lambda name: name != self.default_channel):
             if upgrades(self.entry(new, channel), old.name, old.version):
@@ -131,9 +137,97 @@ class Package:
             if channel in old.channels and upgrades(entry, old.name, old.version)
         ]
         # A version that its author skips is a faulty one, which few clusters run.
-        by_hand = self.mode == "replaces"
-        replaced = (old for old, entry in edges if by_hand and entry.replaces == old.name)
+        has_declared_edges = self.mode == "replaces"
+        replaced = (
+            old for old, entry in edges if has_declared_edges and entry.replaces == old.name
+        )
         return next(replaced, edges[0][0] if edges else None)
+
+
+def load_package(path: Path) -> Package:
+    """A package folder, or a lone bundle as a package of one. Only CSVs and metadata are parsed."""
+    layout.require_folder(path)
+    unreadable: dict[Path, InputError] = {}
+    if bundles := layout.bundles_of_package(path):
+        releases = _read_each(bundles, _read_release, unreadable)
+    elif not layout.is_bundle(path) and (document := layout.package_file(path)):
+        releases = _read_legacy(path, document, unreadable)
+    elif layout.is_legacy_version(path):
+        bundle = load_bundle(path)
+        releases = [Release.of(path, bundle.csv, bundle.version, bundle.metadata)]
+    else:
+        releases = [_read_release(path)]
+    if not releases:
+        raise next(
+            iter(unreadable.values()), InputError(f"no versions: {layout.EXPECTED}", file=path)
+        )
+    return assemble(path, releases, update_graph(path), unreadable)
+
+
+def assemble(
+    path: Path, releases: Iterable[Release], mode: str, unreadable: dict[Path, InputError]
+) -> Package:
+    """The newest release's package. Duplicates and other packages' releases go to `unreadable`."""
+    ranked = sorted(releases, key=lambda release: release.rank)
+    name = ranked[-1].package
+    kept: dict[str, Release] = {}
+    for release in ranked:
+        if release.package != name:
+            cause = f"belongs to package {release.package}, but the newest version to {name}"
+        elif (first := kept.setdefault(release.name, release)) is not release:
+            cause = f"its ClusterServiceVersion is {release.name}, as is the one in {first.path}"
+        else:
+            continue
+        unreadable[release.path] = InputError(cause, file=release.path)
+    return Package(name, path, tuple(kept.values()), mode, unreadable)
+
+
+def update_graph(path: Path) -> str:
+    """The `updateGraph` mode in the package's ci.yaml, which says how its versions are linked."""
+    found = [file for file in (path / "ci.yaml", path / "ci.yml") if file.is_file()]
+    documents = yamlio.load(found[0]) if found else []
+    setting = dig(documents[0].value, "updateGraph") if documents else None
+    mode = "replaces" if setting is None else str(setting).removesuffix("-mode")
+    if mode not in MODES:
+        cause = f"updateGraph is {setting!r}, not replaces-mode, semver-mode or semver-skippatch"
+        raise documents[0].error(cause, "updateGraph")
+    return mode
+
+
+def _read_each(
+    folders: list[Path], read: Callable[[Path], Release], unreadable: dict[Path, InputError]
+) -> list[Release]:
+    results = []
+    for folder in folders:
+        try:
+            results.append(read(folder))
+        except InputError as error:
+            unreadable[folder] = error
+    return results
+
+
+def _read_release(folder: Path) -> Release:
+    problems = Problems()
+    csv, version = load_csv(folder / "manifests")
+    metadata = read_metadata(folder / "metadata", problems)
+    problems.check()
+    return Release.of(folder, csv.value, version, metadata)
+
+
+def _read_legacy(
+    path: Path, package: Document, unreadable: dict[Path, InputError]
+) -> list[Release]:
+    def read(folder: Path) -> Release:
+        csv, version = load_csv(folder)
+        return Release.of(folder, csv.value, version, Metadata())
+
+    found = _read_each(layout.version_folders(path), read, unreadable)
+    try:
+        metadata = metadata_by_name(package, [release.entry for release in found])
+    except InputError as error:
+        # A `currentCSV` that seems absent is most likely in the folder that cannot be read.
+        raise next(iter(unreadable.values()), error) from None
+    return [release.described_by(metadata[release.name]) for release in found]
 
 
 def _version_or_none(text: str) -> Version | None:

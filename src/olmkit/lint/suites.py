@@ -19,7 +19,7 @@ class Suite(NamedTuple):
     name: str
     description: str
     parts: tuple[str, ...]
-    """Each a `module.attribute` of `olmkit.checks.optional`, imported only if it is chosen."""
+    """Each a `module.attribute` of `olmkit.lint.optional`, imported only if it is chosen."""
     in_framework: bool = False
 
     @property
@@ -53,7 +53,7 @@ def select(selector: str) -> list[Rules]:
     if not parts:
         raise InputError(f"the selector {selector!r} matches no suite; --list-optional shows them")
     places = (part.split(".") for part in dict.fromkeys(parts))
-    return [getattr(import_module(f"olmkit.checks.optional.{m}"), name) for m, name in places]
+    return [getattr(import_module(f"olmkit.lint.optional.{m}"), name) for m, name in places]
 
 
 def _expression(term: str) -> Object:

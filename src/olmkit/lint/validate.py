@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from olmkit.bundle.layout import bundle_folders
 from olmkit.bundle.load import inspect_bundle
 from olmkit.bundle.metadata import read_metadata
 from olmkit.bundle.model import Bundle
@@ -32,7 +33,7 @@ from olmkit.lint.rules import (
     services,
     webhooks,
 )
-from olmkit.lint.sources import bundle_folders, local_folder, relocated
+from olmkit.lint.sources import local_folder, relocated
 from olmkit.lint.subject import Rules, Subject
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version

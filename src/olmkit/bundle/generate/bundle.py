@@ -9,13 +9,13 @@ from pathlib import Path
 
 from olmkit import yamlio
 from olmkit.bundle import kinds
-from olmkit.bundle.discover import load_package
 from olmkit.bundle.generate import csv as csvs
 from olmkit.bundle.generate import images, layout, metadata, record
 from olmkit.bundle.generate.inputs import Inputs, collect, require_distinct
 from olmkit.bundle.generate.plan import Generated
 from olmkit.bundle.metadata import read_metadata
 from olmkit.bundle.model import CSV_KIND, DEFAULT_CHANNEL, Metadata
+from olmkit.bundle.package import load_package
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
 from olmkit.objects import Object, annotations_of, dig, group_of, name_of

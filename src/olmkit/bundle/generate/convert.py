@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from olmkit import files
-from olmkit.bundle.discover import load_package
 from olmkit.bundle.generate import dockerfile, layout, metadata
 from olmkit.bundle.generate.plan import Generated
 from olmkit.bundle.generate.record import not_generated
+from olmkit.bundle.package import load_package
 from olmkit.findings import Finding
 
 _ELSEWHERE = "Delete it, or choose another --output-dir."

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from olmkit.bundle import legacy, model
-from olmkit.bundle.load import is_legacy_version
+from olmkit.bundle import layout, model
 from olmkit.findings import Finding
 from olmkit.lint.node import Node, repeated
 from olmkit.lint.subject import Rules, Subject
@@ -64,7 +63,9 @@ def default_channel_is_a_channel(subject: Subject) -> Iterator[Finding]:
 def package_file_has_a_default_channel(subject: Subject) -> Iterator[Finding]:
     """The package-manifest format keeps the channels in a file beside the version folders."""
     path = subject.bundle.path
-    if not (is_legacy_version(path) and (document := legacy.package_file(path.resolve().parent))):
+    if not (
+        layout.is_legacy_version(path) and (document := layout.package_file(path.resolve().parent))
+    ):
         return
     package = Node(document.value, document)
     channels = [channel.at("name") for channel in package.each("channels")]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from olmkit.bundle.discover import load_package
 from olmkit.bundle.edges import upgrades
 from olmkit.bundle.model import Bundle
+from olmkit.bundle.package import load_package
 from olmkit.errors import InputError
 from olmkit.findings import Finding, Severity
 from olmkit.lint.subject import PairRules, Subject

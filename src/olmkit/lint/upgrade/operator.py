@@ -69,7 +69,7 @@ def images_are_the_same(old: Subject, new: Subject) -> Iterator[Finding]:
         lines = [f"+ {name}" for name in added] + [
             f"- {name}" for name in before if name not in after
         ]
-        remedy = "Reflector the new ones where clusters cannot reach their registries."
+        remedy = "Mirror the new ones where clusters cannot reach their registries."
         yield after[added[0]].finding("images-changed", "info", "the images change", remedy, lines)
 
 
