@@ -1,11 +1,17 @@
 """Kubernetes objects as plain dicts, which keep the fields that olmkit does not know."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 Object = dict[str, Any]
+
+_SELECTOR_TERM = (
+    r"\s*(?P<absent>!?)\s*(?P<key>[\w./-]++)\s*"
+    r"(?:(?P<sign>==?|!=)\s*(?P<value>[\w./-]*)|(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?\s*"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +92,21 @@ def namespace_of(obj: Object) -> str:
     return str(dig(obj, "metadata", "namespace", default=""))
 
 
+def uid_of(obj: Object) -> str:
+    return str(dig(obj, "metadata", "uid", default=""))
+
+
 def labels_of(obj: Object) -> dict[str, str]:
     return dig(obj, "metadata", "labels") or {}
 
 
 def annotations_of(obj: Object) -> dict[str, str]:
     return dig(obj, "metadata", "annotations") or {}
+
+
+def owners_of(obj: Object | None) -> list[Object]:
+    """The object's `ownerReferences`."""
+    return dig(obj, "metadata", "ownerReferences") or []
 
 
 def ref(obj: Object) -> Ref:
@@ -117,7 +132,7 @@ def owner_reference(owner: Object, *, controller: bool = False) -> Object:
         "apiVersion": owner["apiVersion"],
         "kind": owner["kind"],
         "name": name_of(owner),
-        "uid": owner["metadata"]["uid"],
+        "uid": uid_of(owner),
         "controller": controller,
         "blockOwnerDeletion": False,
     }
@@ -144,3 +159,20 @@ def selects(selector: Object, labels: Mapping[str, str]) -> bool:
         if not outcomes.get(term.get("operator")):
             return False
     return True
+
+
+def parse_selector(text: str) -> Object:
+    """A label or field selector in kubectl's syntax, as a LabelSelector. It raises ValueError."""
+    terms = re.split(r",(?![^()]*\))", text) if text.strip() else []
+    return {"matchExpressions": list(map(_parse_term, terms))}
+
+
+def _parse_term(term: str) -> Object:
+    match = re.fullmatch(_SELECTOR_TERM, term)
+    if not match or (match["absent"] and (match["sign"] or match["set"])):
+        raise ValueError(f"{term!r} is not a label selector")
+    if not (match["sign"] or match["set"]):
+        return {"key": match["key"], "operator": "DoesNotExist" if match["absent"] else "Exists"}
+    excludes = match["sign"] == "!=" or match["set"] == "notin"
+    values = [value.strip() for value in (match["value"] or match["values"] or "").split(",")]
+    return {"key": match["key"], "operator": "NotIn" if excludes else "In", "values": values}

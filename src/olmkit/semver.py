@@ -59,6 +59,14 @@ class Version:
         except ValueError:
             raise ValueError(f"{text!r} is not a version such as 1.2.3") from None
 
+    @staticmethod
+    def try_parse(value: object) -> "Version | None":
+        """Like `parse_tolerant`, but None for what is not a version."""
+        try:
+            return Version.parse_tolerant(str(value))
+        except ValueError:
+            return None
+
 
 _Bound = tuple[Callable[[Version, Version], bool], Version]
 _COMPARISONS = {

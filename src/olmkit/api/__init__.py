@@ -1,1 +1,6 @@
-"""OLM's API: its kinds, labels and rules, with no I/O."""
+"""What OLM's API means, as pure functions of its objects. Nothing here does I/O.
+
+`csv`, `subscription` and `installplan` read one kind each, and `kinds` and `keys` name the kinds,
+labels and annotations. `graph` is the upgrade graph, `installmode` relates install modes to
+OperatorGroups, `rbac` and `privileges` compare permissions, and `crd` applies and compares schemas.
+"""

@@ -1,9 +1,13 @@
 """Reading a ClusterServiceVersion. Absent and null fields read as empty."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
-from olmkit.objects import Object, dig
+from olmkit.api import keys, subscription
+from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of
+from olmkit.semver import Version
 
 INSTALL_MODES = ("AllNamespaces", "OwnNamespace", "SingleNamespace", "MultiNamespace")
 
@@ -15,6 +19,11 @@ class Api(NamedTuple):
     version: str
     kind: str
 
+    @classmethod
+    def from_json(cls, value: Any) -> "Api":
+        """The value of an `olm.gvk` or `olm.gvk.required` property."""
+        return cls(*(str(dig(value, field) or "") for field in cls._fields))
+
     def __str__(self) -> str:
         """As an OperatorGroup's `olm.providedAPIs` lists it."""
         return f"{self.kind}.{self.version}.{self.group}"
@@ -22,6 +31,81 @@ class Api(NamedTuple):
 
 def phase(csv: Object) -> str:
     return str(dig(csv, "status", "phase", default=""))
+
+
+def version(csv: Object | None) -> Version | None:
+    return Version.try_parse(dig(csv, "spec", "version"))
+
+
+def replaces(csv: Object | None) -> str:
+    return str(dig(csv, "spec", "replaces", default=""))
+
+
+def predecessors(csv: Object, others: Iterable[Object]) -> list[Object]:
+    """Among a namespace's CSVs, the one that `csv` replaces, the one before that, and so on."""
+    remaining = {name_of(other): other for other in others if name_of(other) != name_of(csv)}
+    chain = [csv]
+    while earlier := remaining.pop(replaces(chain[-1]), None):
+        chain.append(earlier)
+    return chain[1:]
+
+
+def successors(csv: Object, others: Iterable[Object]) -> list[Object]:
+    """Among a namespace's CSVs, the one that replaces `csv`, the one after that, and so on."""
+    remaining = {replaces(other): other for other in others if name_of(other) != name_of(csv)}
+    chain = [csv]
+    while later := remaining.pop(name_of(chain[-1]), None):
+        chain.append(later)
+    return chain[1:]
+
+
+def newest(versions: Sequence[Object]) -> Object | None:
+    """The one of a package's CSVs that no other replaces."""
+    replaced = set(map(replaces, versions))
+    return next((csv for csv in versions if name_of(csv) not in replaced), None)
+
+
+def properties(csv: Object) -> list[Object]:
+    """The properties that OLM noted on an installed CSV. One that was applied by hand has none."""
+    return parse_properties(annotations_of(csv).get(keys.PROPERTIES, ""))
+
+
+def parse_properties(text: str) -> list[Object]:
+    """The properties in a CSV's annotation or a plan's bundle lookup; none if it is malformed."""
+    try:
+        return [item for item in json.loads(text)["properties"] if isinstance(item, dict)]
+    except (KeyError, TypeError, ValueError):
+        return []
+
+
+def package(csv: Object, subscriptions: Iterable[Object] = ()) -> str:
+    """An installed CSV's package, or an empty string if nothing tells.
+
+    The evidence, best first, is a Subscription of its namespace that names it, its properties,
+    its Operator's label, and its name.
+    """
+    for candidate in subscriptions:
+        if name_of(csv) in subscription.csv_names(candidate):
+            return subscription.package(candidate)
+    if named := package_in_properties(properties(csv)):
+        return named
+    suffix = f".{namespace_of(csv)}"
+    for label in keys.components_of(csv):
+        if label.endswith(suffix):
+            return label.removeprefix(keys.COMPONENT_PREFIX).removesuffix(suffix)
+    return package_in_name(name_of(csv))
+
+
+def package_in_properties(items: Iterable[Object]) -> str:
+    """The package that the `olm.package` property names."""
+    names = (dig(it, "value", "packageName") for it in items if it.get("type") == "olm.package")
+    return str(next(filter(None, names), ""))
+
+
+def package_in_name(name: str) -> str:
+    """The package that a CSV's name suggests, as in `widget.v1.2.0`."""
+    match = re.match(r"([^.]+)\.v?[0-9]", name)
+    return match[1] if match else ""
 
 
 def crds(csv: Object, relation: Relation) -> list[Object]:

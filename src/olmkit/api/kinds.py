@@ -26,3 +26,18 @@ CUSTOM_KINDS = (
 """The kinds that OLM's CRDs define."""
 
 PACKAGE_MANIFEST = Kind(f"packages.{GROUP}/v1", "PackageManifest", "packagemanifests")
+
+TYPED = frozenset(
+    {"ClusterServiceVersion", "CustomResourceDefinition"}
+    | {"ConfigMap", "Secret", "Service", "ServiceAccount"}
+    | {"Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"}
+)
+"""The kinds in a bundle that OLM decodes into its own Go types, whatever group they name."""
+
+SUPPORTED = TYPED | frozenset(
+    {"PodDisruptionBudget", "PriorityClass", "NetworkPolicy", "VerticalPodAutoscaler"}
+    | {"PrometheusRule", "ServiceMonitor"}
+    | {"ConsoleYAMLSample", "ConsoleQuickStart", "ConsoleCLIDownload", "ConsoleLink"}
+    | {"ConsolePlugin"}
+)
+"""The kinds that OLM installs from a bundle. It finds those that are not `TYPED` by discovery."""

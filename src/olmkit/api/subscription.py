@@ -1,0 +1,49 @@
+"""Reading a Subscription. Absent and null fields read as empty, and so does no Subscription."""
+
+from olmkit.api import keys
+from olmkit.objects import Object, annotations_of, dig
+
+
+def package(subscription: Object | None) -> str:
+    return str(dig(subscription, "spec", "name", default=""))
+
+
+def channel(subscription: Object | None) -> str:
+    """Empty if it follows the package's default channel."""
+    return str(dig(subscription, "spec", "channel", default=""))
+
+
+def catalog(subscription: Object | None) -> tuple[str, str]:
+    """The namespace and name of its CatalogSource."""
+    spec = dig(subscription, "spec")
+    return dig(spec, "sourceNamespace", default=""), dig(spec, "source", default="")
+
+
+def is_manual(subscription: Object | None) -> bool:
+    return bool(dig(subscription, "spec", "installPlanApproval") == "Manual")
+
+
+def is_pinned(subscription: Object) -> bool:
+    """Whether the user has asked olmkit to keep it at the installed version."""
+    return keys.PINNED in annotations_of(subscription) and is_manual(subscription)
+
+
+def current_csv(subscription: Object | None) -> str:
+    """The CSV that OLM works towards, which may not exist yet."""
+    return str(dig(subscription, "status", "currentCSV", default=""))
+
+
+def installed_csv(subscription: Object | None) -> str:
+    """The last `current_csv` that OLM saw to exist, in any phase."""
+    return str(dig(subscription, "status", "installedCSV", default=""))
+
+
+def csv_names(subscription: Object | None) -> list[str]:
+    """The current CSV and then the installed one, as far as they are set."""
+    names = current_csv(subscription), installed_csv(subscription)
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def plan_name(subscription: Object | None) -> str:
+    """The InstallPlan that it refers to, which can be another version's."""
+    return str(dig(subscription, "status", "installPlanRef", "name", default=""))
