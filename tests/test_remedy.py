@@ -2,9 +2,18 @@ import subprocess
 
 import pytest
 
-from olmkit.findings.remedy import Comment, command, disabled, render
+from olmkit.findings.remedy import Comment, UserFlags, command, disabled, render
 
-NAMES = ["plain", "two words", "it's", "x\n::error::INJ", "a\\b\r'\x1b[2J", "$(id)", "é\u2028"]
+NAMES = [
+    "a",
+    "a b",
+    "it's",
+    "x\n::error::INJ",
+    "a\\b\r'\x1b[2J",
+    "$(id)",
+    "##[a]",
+    "é\u2028",
+]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -18,7 +27,7 @@ def test_a_name_reaches_a_pasted_command_unchanged_and_starts_no_line(name):
 def test_the_users_flags_reach_every_command():
     names = command("kubectl", "get", "pods")
     steps = [command("kubectl", "delete", names), disabled(names), "Or wait."]
-    assert render(steps, lambda _: ["--context=prod"]).splitlines() == [
+    assert render(steps, UserFlags(context="prod")).splitlines() == [
         "kubectl --context=prod delete $(kubectl --context=prod get pods)",
         "# kubectl --context=prod get pods",
         "Or wait.",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from olmkit.findings import Finding
-from olmkit.findings.remedy import UserFlags
+from olmkit.findings.remedy import NO_FLAGS, UserFlags
 
 
 class Result:
@@ -26,7 +26,7 @@ class Result:
         return {}
 
 
-def to_json(value: Any, flags: UserFlags | None = None) -> Any:
+def to_json(value: Any, flags: UserFlags = NO_FLAGS) -> Any:
     """A value in JSON's own types. Paths, versions and references become strings."""
     match value:
         case None | bool() | int():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from olmkit.findings.ids import FindingId
-from olmkit.findings.remedy import Step, UserFlags, render
+from olmkit.findings.remedy import NO_FLAGS, Step, UserFlags, render
 from olmkit.objects import Ref
 
 Severity = Literal["error", "warning", "info"]
@@ -30,19 +30,21 @@ class Finding:
     """What else looks broken because of this."""
     ignored: bool = False
     """Whether the user accepted it with `--ignore`. Its severity is then `info`."""
+    related: Sequence[Ref] = ()
+    """Other objects that it is about, the most specific first. Reports do not show them."""
 
     def __post_init__(self) -> None:
         # Tuples keep a finding hashable, so that repeats can be dropped.
         steps = [self.fix] if isinstance(self.fix, str) else self.fix
         object.__setattr__(self, "fix", tuple(filter(None, steps)))
-        object.__setattr__(self, "evidence", tuple(self.evidence))
-        object.__setattr__(self, "symptoms", tuple(self.symptoms))
+        for name in ("evidence", "symptoms", "related"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @property
     def remedy(self) -> str:
         return render(self.fix)
 
-    def to_json(self, flags: UserFlags | None = None) -> dict[str, Any]:
+    def to_json(self, flags: UserFlags = NO_FLAGS) -> dict[str, Any]:
         return {
             "id": self.id,
             "severity": self.severity,
@@ -75,6 +77,12 @@ def ignoring(findings: Iterable[Finding], ids: Collection[str]) -> list[Finding]
 def by_severity(findings: Iterable[Finding]) -> list[Finding]:
     """Errors first, without repeats, and otherwise in the order given."""
     return sorted(dict.fromkeys(findings), key=lambda finding: _RANK[finding.severity])
+
+
+def abridged(items: Iterable[str], most: int = 5) -> list[str]:
+    """The first `most` items, then "and N more" if two or more are left over."""
+    items = list(items)
+    return items if len(items) <= most + 1 else [*items[:most], f"and {len(items) - most} more"]
 
 
 def location(file: str | None, line: int | None) -> str:

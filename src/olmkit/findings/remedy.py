@@ -4,8 +4,9 @@ Words in capitals, such as IMAGE, stand for what only the user knows.
 """
 
 import json
+import re
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,11 @@ from olmkit.objects import Object, group_of, name_of, namespace_of
 _SHORT_NAMES = {"ClusterServiceVersion": "csv", "CustomResourceDefinition": "crd"}
 # Knative and others also have a kind named Subscription.
 _QUALIFIED = ("Subscription", "Operator")
+_CLUSTER_COMMANDS = "approve cleanup doctor engine install list olm run upgrade".split()  # noqa: SIM905
+_CATALOG_FLAGS = {"--default-catalog", "--no-default-catalog"}
+
+CI_COMMAND = re.compile(r"##(?=(?:vso)?\[)")
+"""What starts a command to GitHub Actions or Azure Pipelines, anywhere in a line of their logs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +27,11 @@ class Comment:
     """A sentence in a remedy that can be pasted into a shell whole."""
 
     text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Advice(Comment):
+    """A Comment that holds without the commands around it, so a bundle's author is shown it too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +53,42 @@ class Command:
 
 Step = str | Comment | Snippet | Command
 """A string is a sentence of advice."""
-UserFlags = Callable[[Command], Iterable[str]]
-"""Gives the flags of the user's own command, such as `--context`, that a command must repeat."""
+
+
+@dataclass(frozen=True, slots=True)
+class UserFlags:
+    """What the user chose on the command line. A printed command repeats it, to act on the same."""
+
+    kubeconfig: str | None = None
+    context: str | None = None
+    namespace: str | None = None
+    """The operator's namespace."""
+    olm_namespace: str | None = None
+    """OLM's own namespace, which is what `-n` means to the `olm` commands."""
+    olm_release: tuple[str, ...] = ()
+    """The flags with which `olm install` or `olm upgrade` chose its manifests."""
+
+    def for_command(self, step: Command) -> Iterator[str]:
+        """The flags that the command takes, and does not have already."""
+        own = {word.partition("=")[0] for word in step.arguments if isinstance(word, str)}
+        program, subcommand, *_ = *step.program.split(), ""
+        takes_cluster = subcommand in _CLUSTER_COMMANDS and "--from" not in own
+        if not (program == "kubectl" or takes_cluster) or "--kubeconfig" in own:
+            return
+        if self.kubeconfig:
+            yield f"--kubeconfig={self.kubeconfig}"
+        if self.context and "--context" not in own:
+            yield f"--context={self.context}"
+        # A kubectl command already names the namespace of its object, and the engine serves all.
+        if program != "kubectl" and subcommand != "engine" and not own & {"-n", "-A"}:
+            namespace = self.olm_namespace if subcommand == "olm" else self.namespace
+            yield from ("-n", namespace) if namespace else ()
+        if step.program in ("olmkit olm install", "olmkit olm upgrade"):
+            overruled = _CATALOG_FLAGS if own & _CATALOG_FLAGS else set()
+            yield from (word for word in self.olm_release if word not in overruled)
+
+
+NO_FLAGS = UserFlags()
 
 
 def command(program: str, *arguments: str | Command) -> Command:
@@ -82,12 +127,12 @@ def create(obj: Object) -> Command:
     return Command("kubectl", ("create", "-f", "-"), stdin=_compact(obj))
 
 
-def render(steps: Sequence[Step], flags: UserFlags | None = None) -> str:
+def render(steps: Sequence[Step], flags: UserFlags = NO_FLAGS) -> str:
     """A line for each step. No name in a sentence or a command can start a line of its own."""
     return "\n".join(_render(step, flags) for step in steps)
 
 
-def _render(step: Step, flags: UserFlags | None) -> str:
+def _render(step: Step, flags: UserFlags) -> str:
     match step:
         case str():
             return " ".join(step.split())
@@ -97,17 +142,17 @@ def _render(step: Step, flags: UserFlags | None) -> str:
             return text.rstrip("\n")
     words = (
         _quote(word) if isinstance(word, str) else f"$({_render(word, flags)})"
-        for word in (*(flags(step) if flags else ()), *step.arguments)
+        for word in (*flags.for_command(step), *step.arguments)
     )
     line = " ".join([step.program, *words, *(["<<<", _quote(step.stdin)] if step.stdin else [])])
     return f"# {line}" if step.is_disabled else line
 
 
 def _quote(word: str) -> str:
-    if word.isprintable():
+    if word.isprintable() and not CI_COMMAND.search(word):
         return shlex.quote(word)
     data = word.encode(errors="replace")
-    escaped = (chr(it) if 32 <= it < 127 and it not in b"'\\" else f"\\x{it:02x}" for it in data)
+    escaped = (chr(it) if 32 <= it < 127 and it not in b"'\\#" else f"\\x{it:02x}" for it in data)
     return f"$'{''.join(escaped)}'"
 
 

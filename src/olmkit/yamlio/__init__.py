@@ -1,7 +1,16 @@
 """YAML and JSON as Kubernetes reads them, with the line of every value at hand."""
 
 from olmkit.yamlio.document import Document, RepeatedKey
-from olmkit.yamlio.reader import SUFFIXES, decode, load, load_argument, load_objects, parse
+from olmkit.yamlio.reader import (
+    SUFFIXES,
+    decode,
+    encoding_of,
+    load,
+    load_argument,
+    load_objects,
+    parse,
+    read_text,
+)
 from olmkit.yamlio.writer import dump, dump_all
 
 __all__ = [
@@ -11,8 +20,10 @@ __all__ = [
     "decode",
     "dump",
     "dump_all",
+    "encoding_of",
     "load",
     "load_argument",
     "load_objects",
     "parse",
+    "read_text",
 ]

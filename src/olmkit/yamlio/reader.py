@@ -66,10 +66,19 @@ def load_objects(documents: Iterable[Document]) -> Iterator[Document]:
             yield document
 
 
+def read_text(path: Path) -> str:
+    return decode(files.read(path), file=str(path))
+
+
+def encoding_of(data: bytes) -> str:
+    """The codec with which `decode` reads the data, for writing it back as it was."""
+    return json.detect_encoding(data)
+
+
 def decode(data: bytes, *, file: str) -> str:
     """Text in UTF-8, UTF-16 or UTF-32, without its byte-order mark."""
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError("not UTF-8 text; save it as UTF-8", file=file, line=line) from None

@@ -39,8 +39,8 @@ class Slot:
 def rewritten(path: Path, slots: Sequence[Slot]) -> bytes:
     """The file's new content. `slots` are all of its documents, in order."""
     data = files.read(path, limit=folder.MAX_FILE_BYTES)
-    encoding = json.detect_encoding(data)
-    text = data.decode(encoding)
+    encoding = yamlio.encoding_of(data)
+    text = yamlio.decode(data, file=str(path))
     newline = "\r\n" if "\r\n" in text else "\n"
     text += "" if text.endswith("\n") else newline
     if slots[0].document.is_json:

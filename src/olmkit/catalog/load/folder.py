@@ -69,7 +69,7 @@ def _walk(folder: Path, rules: Sequence[_Rule]) -> Iterator[Path]:
 def _ignore_rule(folder: Path) -> _Rule:
     from pathspec import GitIgnoreSpec
 
-    lines = files.read(folder / IGNORE_FILE).decode("utf-8-sig", "replace").splitlines()
+    lines = yamlio.read_text(folder / IGNORE_FILE).splitlines()
     try:
         spec = GitIgnoreSpec.from_lines(lines)
     except ValueError as error:

@@ -182,7 +182,7 @@ def approve(
         return await review.review(client, package, client.namespace, ignore=ignore)
 
     reviewed = outcome.on_cluster(*cluster, read)
-    document = to_json(reviewed, output.user_flags) | {"approved": False}
+    document = to_json(reviewed, output.user_flags()) | {"approved": False}
     if output_format == "text":
         _print_review(reviewed)
     if (reviewed.plan or reviewed.lacks_plan) and not (dry_run or yes):
@@ -200,7 +200,7 @@ def approve(
                 client, reviewed, deadline=Deadline(timeout), ignore=ignore
             ),
         )
-        document |= to_json(result, output.user_flags) | {"approved": bool(reviewed.plan)}
+        document |= to_json(result, output.user_flags()) | {"approved": bool(reviewed.plan)}
         if output_format == "text":
             outcome.print_verdict(result)
     if output_format == "json":

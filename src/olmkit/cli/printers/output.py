@@ -6,13 +6,13 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import click
 
 from olmkit.findings import Finding, by_severity, location
-from olmkit.findings.remedy import Command, render
+from olmkit.findings.remedy import UserFlags, render
 from olmkit.results import to_json
 
 _CLUSTER_COMMANDS = (
@@ -56,38 +56,17 @@ def echo(line: str = "", *, err: bool = False) -> None:
 
 
 def print_json(document: Any) -> None:
-    click.echo(json.dumps(to_json(document, user_flags), indent=2))
+    click.echo(json.dumps(to_json(document, user_flags()), indent=2))
 
 
-def user_flags(command: Command) -> Iterator[str]:
-    """The flags of the user's own command that make a printed one act on the same things."""
+def user_flags() -> UserFlags:
     context = click.get_current_context(silent=True)
-    program, _, subcommand = command.program.partition(" ")
-    group = subcommand.partition(" ")[0]
-    if not context or not (program == "kubectl" or group in _CLUSTER_COMMANDS):
-        return
-    given = context.params
-    yield from (f"--{flag}={given[flag]}" for flag in ("kubeconfig", "context") if given.get(flag))
-    # To the `olm` commands, the namespace is OLM's own and not an operator's.
-    is_alike = (group == "olm") == (
-        context.parent is not None and context.parent.info_name == "olm"
-    )
-    namespace = given.get("olm_namespace") or given.get("namespace")
-    if (
-        group not in ("", "engine")
-        and is_alike
-        and namespace
-        and not {"-n", "-A"} & set(command.arguments)
-    ):
-        yield from ("-n", namespace)
-    if subcommand in ("olm install", "olm upgrade"):
-        repeated = context.meta.get("release_flags", ())
-        is_chosen = "--no-default-catalog" in command.arguments
-        yield from (flag for flag in repeated if not (is_chosen and "default-catalog" in flag))
+    given = context.params if context else {}
+    return UserFlags(given.get("kubeconfig"), given.get("context"), given.get("namespace"))
 
 
 def remedy_of(finding: Finding) -> str:
-    return render(finding.fix, user_flags)
+    return render(finding.fix, user_flags())
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
