@@ -1,7 +1,7 @@
 """Kubernetes objects as plain dicts, which keep the fields that olmkit does not know."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -26,6 +26,10 @@ class Kind:
     @property
     def group(self) -> str:
         return group_of(self.api_version)
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
 
     @property
     def resource(self) -> str:
@@ -107,6 +111,12 @@ def annotations_of(obj: Object) -> dict[str, str]:
 def owners_of(obj: Object | None) -> list[Object]:
     """The object's `ownerReferences`."""
     return dig(obj, "metadata", "ownerReferences") or []
+
+
+def is_dependent(obj: Object, owners: Collection[str]) -> bool:
+    """Whether the garbage collector will take the object once the owners with these uids go."""
+    references = owners_of(obj)
+    return bool(references) and all(reference["uid"] in owners for reference in references)
 
 
 def ref(obj: Object) -> Ref:

@@ -11,6 +11,12 @@ from olmkit.semver import Version
 
 INSTALL_MODES = ("AllNamespaces", "OwnNamespace", "SingleNamespace", "MultiNamespace")
 
+CERTIFICATE_MOUNTS = {
+    "apiservice-cert": "/apiserver.local.config/certificates",
+    "webhook-cert": "/tmp/k8s-webhook-server/serving-certs",
+}
+"""The volumes that OLM adds to a Deployment that serves a webhook or an API, with their paths."""
+
 Relation = Literal["owned", "required"]
 
 
@@ -18,6 +24,12 @@ class Api(NamedTuple):
     group: str
     version: str
     kind: str
+
+    @classmethod
+    def of(cls, obj: Any) -> "Api":
+        """The API that a manifest belongs to."""
+        group, _, version = str(dig(obj, "apiVersion", default="")).rpartition("/")
+        return cls(group, version, str(dig(obj, "kind", default="")))
 
     @classmethod
     def from_json(cls, value: Any) -> "Api":
@@ -131,6 +143,22 @@ def apis(csv: Object, relation: Relation) -> list[Api]:
 def deployments(csv: Object) -> list[Object]:
     """The install strategy's items, each with a `name` and a Deployment's `spec`."""
     return dig(csv, "spec", "install", "spec", "deployments") or []
+
+
+def selector(deployment: Object) -> Object:
+    """The selector of a Deployment, or of an item of `deployments`, without its empty parts."""
+    parts = dig(deployment, "spec", "selector", default={})
+    return {key: part for key, part in parts.items() if part}
+
+
+def changed_selectors(old: Object, new: Object) -> list[tuple[str, Object, Object]]:
+    """Each Deployment whose immutable selector differs between two CSVs: name, old and new."""
+    before, after = (
+        {item.get("name", ""): selector(item) for item in deployments(csv)} for csv in (old, new)
+    )
+    return [
+        (name, before[name], now) for name, now in after.items() if before.get(name, now) != now
+    ]
 
 
 def permissions(csv: Object, scope: Literal["permissions", "clusterPermissions"]) -> list[Object]:

@@ -1,206 +1,23 @@
-"""The one judge of what replacing a CRD does. It reads v1 and v1beta1.
+"""The old names, until their callers have moved."""
 
-`objections` are OLM's own, in upstream's words, so that one diagnosis fits both OLMs. OLM allows
-what `narrowings` and `pruned_fields` find.
-"""
-
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
-
-from olmkit.api.crd import pruning, validation
-from olmkit.api.crd.changes import Change, changes
-from olmkit.objects import Kind, Object, dig, name_of, namespace_of
-from olmkit.yamlio.shapes import dotted
-
-_FAULTS_SHOWN = 5
-_IMMUTABLE = {("spec", "scope"): "Namespaced", ("spec", "names", "kind"): ""}
-
-
-@dataclass(frozen=True, slots=True)
-class Objection:
-    message: str
-    blocking: bool = True
-    """False where OLM only warns, because it trusts the new CRD's conversion webhook."""
-    version: str = ""
-    """The version in which a resource does not fit."""
-
-
-def versions(crd: Object) -> dict[str, Object]:
-    """The versions by name, each in v1's shape: `served`, `storage` and `schema`."""
-    spec = crd.get("spec") or {}
-    listed = spec.get("versions") or []
-    if not listed and spec.get("version"):
-        listed = [{"name": spec["version"], "served": True, "storage": True}]
-    shared = {"schema": spec["validation"]} if spec.get("validation") else {}
-    return {str(version.get("name")): version | shared for version in listed}
-
-
-def schema_of(crd: Object, version: str) -> Object:
-    return dig(versions(crd).get(version), "schema", "openAPIV3Schema") or {}
-
-
-def converts(crd: Object) -> bool:
-    """Whether the CRD itself names a conversion webhook."""
-    return bool(dig(crd, "spec", "conversion", "strategy") == "Webhook")
-
-
-def prunes(crd: Object) -> bool:
-    """Whether the API server drops the fields that the schema does not name."""
-    is_beta = str(crd.get("apiVersion")).endswith("/v1beta1")
-    return not dig(crd, "spec", "preserveUnknownFields", default=is_beta)
-
-
-def storage_version(crd: Object) -> str:
-    return next((name for name, version in versions(crd).items() if version.get("storage")), "")
-
-
-def served_kinds(crd: Object) -> list[Kind]:
-    """The CRD's kind in each served version, the storage version first: it needs no conversion."""
-    group, names = dig(crd, "spec", "group"), dig(crd, "spec", "names", default={})
-    namespaced = dig(crd, "spec", "scope") != "Cluster"
-    return [
-        Kind(f"{group}/{name}", names.get("kind", ""), names.get("plural", ""), namespaced)
-        for name, version in sorted(versions(crd).items(), key=lambda v: not v[1].get("storage"))
-        if version.get("served")
-    ]
-
-
-def dropped_versions(old: Object, new: Object) -> list[str]:
-    """Stored versions that `new` lacks."""
-    return [name for name in _stored_versions(old) if name not in versions(new)]
-
-
-def immutable_changes(old: Object, new: Object) -> Iterator[Change]:
-    """Changes that the API server refuses once the CRD is established."""
-    for path, default in _IMMUTABLE.items():
-        was, now = (dig(crd, *path) or default for crd in (old, new))
-        if was != now:
-            yield Change(path, f"{dotted(path)} changes from {was} to {now}, but is immutable")
-
-
-def is_same_api(old: Object, new: Object) -> bool:
-    """Whether both serve and store the same versions, with the same schemas."""
-
-    def api(crd: Object) -> object:
-        return prunes(crd), {
-            name: (bool(it.get("served")), bool(it.get("storage")), schema_of(crd, name))
-            for name, it in versions(crd).items()
-        }
-
-    return api(old) == api(new)
-
-
-def schema_changes(old: Object, new: Object, version: str) -> list[Change]:
-    """What the new schema of one version accepts or keeps less of."""
-    was = schema_of(old, version)
-    if prunes(new) and not prunes(old):
-        was = was | {"x-kubernetes-preserve-unknown-fields": True}
-    return list(changes(was, schema_of(new, version) or None, prunes=prunes(new)))
-
-
-def narrowings(old: Object, new: Object) -> Iterator[str]:
-    """All that a user of `old` could do, and no longer can under `new`."""
-    kept = set(map(version_of, served_kinds(new)))
-    for version in map(version_of, served_kinds(old)):
-        if version not in kept:
-            yield f"{version} is no longer served"
-            continue
-        for change in schema_changes(old, new, version):
-            yield f"{version} {'loses ' if change.is_removal else ''}{change.text}"
-    was, now = storage_version(old), storage_version(new)
-    if was != now and not converts(new):
-        found = changes(schema_of(old, was), schema_of(new, now) or None, prunes=prunes(new))
-        yield from (f"{now}, now stored, lacks {it.text}" for it in found if it.is_removal)
-
-
-def kinds_to_check(old: Object, new: Object) -> list[Kind]:
-    """What to list for `objections`: the kind, in every version that both CRDs serve."""
-    kept = {kind.api_version for kind in served_kinds(new)}
-    return [kind for kind in served_kinds(old) if kind.api_version in kept]
-
-
-def kinds_to_read(old: Object, new: Object) -> list[Kind]:
-    """What to list for both `objections` and `pruned_fields`."""
-    return list(dict.fromkeys([*served_kinds(old)[:1], *kinds_to_check(old, new)]))
+from olmkit.api.crd import converts as converts
+from olmkit.api.crd import prunes as prunes
+from olmkit.api.crd import schema_of as schema_of
+from olmkit.api.crd import served_kinds as served_kinds
+from olmkit.api.crd import storage_version as storage_version
+from olmkit.api.crd import versions as versions
+from olmkit.api.crd.compatibility import Objection as Objection
+from olmkit.api.crd.compatibility import dropped_versions as dropped_versions
+from olmkit.api.crd.compatibility import immutable_changes as immutable_changes
+from olmkit.api.crd.compatibility import is_same_api as is_same_api
+from olmkit.api.crd.compatibility import kinds_to_check as kinds_to_check
+from olmkit.api.crd.compatibility import kinds_to_read as kinds_to_read
+from olmkit.api.crd.compatibility import narrowings as narrowings
+from olmkit.api.crd.compatibility import objections as objections
+from olmkit.api.crd.compatibility import pruned_fields as pruned_fields
+from olmkit.api.crd.compatibility import schema_changes as schema_changes
+from olmkit.objects import Kind
 
 
 def version_of(kind: Kind) -> str:
-    return kind.api_version.rpartition("/")[2]
-
-
-def objections(
-    old: Object, new: Object, resources: Mapping[Kind, Iterable[Object]]
-) -> Iterator[Objection]:
-    """Why `new` cannot replace `old`, given the existing resources of `kinds_to_check`."""
-    name = name_of(new)
-    for kind in kinds_to_check(old, new):
-        if not (items := resources.get(kind)):
-            continue  # compiling a schema is slow
-        version = version_of(kind)
-        check = validation.checker(schema_of(new, version))
-        # What a conversion webhook returns may not fit the old schema either. That is a fault of
-        # the webhook, or of a sandbox's stand-in for it, and says nothing about the new CRD.
-        known = validation.checker(schema_of(old, version) if converts(old) else {})
-        for item in items:
-            if faults := [it for it in check(item) if it not in known(item)][:_FAULTS_SHOWN]:
-                where = "/".join(filter(None, (namespace_of(item), name_of(item))))
-                yield Objection(
-                    f'error validating existing CRs against new CRD\'s schema for "{name}": '
-                    f'error validating {kind.api_version}, Kind={kind.name} "{where}": '
-                    f"updated validation is too restrictive: {'; '.join(faults)}",
-                    blocking=not converts(new),
-                    version=version,
-                )
-    for dropped in dropped_versions(old, new):
-        yield Objection(
-            f'risk of data loss updating "{name}": new CRD removes version {dropped} '
-            "that is listed as a stored version on the existing CRD"
-        )
-
-
-def pruned_fields(
-    old: Object, new: Object, resources: Mapping[Kind, Iterable[Object]], *, has_webhook: bool
-) -> Iterator[tuple[Object, list[str]]]:
-    """The resources that would lose fields, each with those fields.
-
-    The API server prunes a resource as it reads it, by the version in which it is stored, and as
-    it writes it, by the storage version. `has_webhook` says that a webhook converts in between.
-    """
-    if not prunes(new) or is_same_api(old, new):
-        return
-    lost: dict[tuple[str, str], tuple[Object, dict[str, None]]] = {}
-    for index, (kind, items) in enumerate(resources.items()):
-        version = version_of(kind)
-        targets = {version} & set(_stored_versions(old))
-        if index == 0 and not has_webhook:
-            targets.add(storage_version(new))
-        for item in items:
-            for target in sorted(targets & versions(new).keys()):
-                for field in _pruned(item, schema_of(old, version), schema_of(new, target)):
-                    key = namespace_of(item), name_of(item)
-                    lost.setdefault(key, (item, {}))[1][field] = None
-    yield from ((item, list(fields)) for item, fields in lost.values())
-
-
-def _pruned(resource: Object, old: Object, new: Object) -> Iterator[str]:
-    for path, value in pruning.store(resource, new, is_resource=True).pruned.items():
-        field: Any = old
-        for step in path:
-            named = dig(field, "items") if isinstance(step, int) else dig(field, "properties", step)
-            field = named or dig(field, "additionalProperties")
-        if not _is_default(value, field if isinstance(field, dict) else {}):
-            yield dotted(path)
-
-
-def _is_default(value: Any, schema: Object) -> bool:
-    """Whether the old schema would fill in this very value again, so that nothing is lost."""
-    default = schema.get("default")
-    if default is None:
-        return value is None
-    return bool(value == pruning.store(default, schema, is_resource=False).value)
-
-
-def _stored_versions(crd: Object) -> list[str]:
-    """A CRD from a file has stored only its storage version."""
-    return dig(crd, "status", "storedVersions") or list(filter(None, [storage_version(crd)]))
+    return kind.version

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from olmkit.api import csv as csvs
 from olmkit.api import keys
-from olmkit.api.crd import upgrade
+from olmkit.api.crd import compatibility
 from olmkit.engine.runtime.failures import prefixed
 from olmkit.engine.v0 import marks
 from olmkit.engine.v0.controller import Engine
@@ -53,7 +53,7 @@ def _marked(engine: Engine, manifest: Object, csv: Object, live: Object) -> Obje
 async def _check_upgrade(engine: Engine, live: Object, new: Object) -> None:
     client = engine.client.using(retry_timeout=5)
     with prefixed(f'error validating existing CRs against new CRD\'s schema for "{name_of(new)}"'):
-        listed = {kind: await client.list(kind) for kind in upgrade.kinds_to_check(live, new)}
-    for objection in upgrade.objections(live, new, listed):
+        listed = {kind: await client.list(kind) for kind in compatibility.kinds_to_check(live, new)}
+    for objection in compatibility.objections(live, new, listed):
         if objection.blocking:
             raise OlmkitError(objection.message)
