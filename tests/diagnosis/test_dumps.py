@@ -8,7 +8,7 @@ import pytest
 
 from olmkit import yamlio
 from olmkit.api import kinds as olm
-from olmkit.diagnosis.cluster import CHAIN
+from olmkit.diagnosis.cluster import INSTALL_KINDS
 from olmkit.diagnosis.diagnose import diagnose
 from olmkit.diagnosis.snapshot.copies import read_originals
 from olmkit.diagnosis.snapshot.dump import FILE_NAME, read_dump, write_dump
@@ -78,7 +78,7 @@ def test_the_clock_is_the_newest_time_that_has_passed(scene, widget):
         ([olm.SUBSCRIPTION], False),
         ([olm.SUBSCRIPTION, olm.CSV], True),
         ([olm.CSV, kinds.CRD], False),
-        (CHAIN, True),
+        (INSTALL_KINDS, True),
         ([kinds.DEPLOYMENT, kinds.POD, kinds.NAMESPACE], False),
     ],
 )

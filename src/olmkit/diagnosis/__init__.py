@@ -1,5 +1,6 @@
-"""Why an install is stuck.
+"""Explains why an operator's install or upgrade is stuck.
 
-`collect` takes a `Snapshot` of a cluster and `dump` reads one from files. The pure functions in
-`rules` find `Cause`s in it, and `diagnose` keeps the roots. `wait` does all that while it waits.
+`snapshot` reads a cluster or a dump. `cluster` links its objects, from each Subscription to its
+pods. The pure functions in `rules` find `Cause`s there, and `diagnose` reports the root causes.
+Start at `diagnose.py`, or at `rules/__init__.py` to add a rule.
 """

@@ -5,44 +5,48 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from olmkit.diagnosis.scope import Scope
-from olmkit.findings import Severity
+from olmkit.findings import Severity, abridged
 from olmkit.findings.ids import FindingId
 from olmkit.findings.remedy import Step
-from olmkit.objects import Object, dig, ref
+from olmkit.objects import Object, Ref, dig, ref
 
 AT_ONCE = 0.0
 SETTLED = 0.75
-"""Long enough for OLM to withdraw a verdict that a change has just overtaken."""
+"""Seconds enough for OLM to update a status that a change has just made stale."""
 SLOW = 10.0
-"""For states that a healthy install also passes through."""
+"""Seconds to allow for states that a healthy install also passes through."""
 
-_LONGEST_QUOTE = 600
+_MAX_QUOTE = 600
 # The API server repeats a refused struct whole, which would push its reason out of the quote.
 _REFUSED_STRUCT = re.compile(r"(?<=Invalid value: )[\w.&*\[\]]{0,200}\{.{0,20000}?[}\]]: ")
 
 
 @dataclass(frozen=True, slots=True)
 class Cause:
+    """Something that blocks an operator. `diagnose` turns each root cause into a finding."""
+
     id: FindingId
     subject: Object
     message: str
     evidence: Sequence[str]
     remedy: Sequence[Step]
-    reach: Sequence[Scope]
-    """The operators and namespaces that it holds up."""
+    blocks: Sequence[Scope]
+    """The operators and namespaces that it blocks."""
     severity: Severity = "error"
     explains: Sequence[Object] = ()
     """Objects that look broken because of it. A cause found in one of them is only a symptom."""
     lasting_after: float | None = None
     """The seconds after which it is sure not to heal by itself; None if it may."""
-    is_guess: bool = False
-    """It counts only for an operator that no other cause holds up."""
+    is_fallback: bool = False
+    """If true, it is reported only for an operator that no other cause blocks."""
+    related: Sequence[Ref] = ()
+    """See `Finding.related`."""
 
 
-def quote(obj: Object, *said: str | None) -> str:
-    """A line of evidence: what an object says."""
-    text = _REFUSED_STRUCT.sub("", " ".join(": ".join(filter(None, said)).split()))
-    cut = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+def quote(obj: Object, *parts: str | None) -> str:
+    """A line of evidence: an object's name, and what its status reports."""
+    text = _REFUSED_STRUCT.sub("", " ".join(": ".join(filter(None, parts)).split()))
+    cut = text if len(text) <= _MAX_QUOTE else f"{text[:_MAX_QUOTE]}..."
     return f"{ref(obj)}: {cut}"
 
 
@@ -56,6 +60,8 @@ def quote_status(obj: Object) -> str:
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:
-    ordered = list(dict.fromkeys(names))
-    more = f" and {len(ordered) - most} more" if len(ordered) > most else ""
-    return ", ".join(ordered[:most]) + more
+    return ", ".join(abridged(list(dict.fromkeys(names)), most))
+
+
+def group_version(api: Object) -> str:
+    return "/".join(filter(None, (api.get("group"), api.get("version"))))

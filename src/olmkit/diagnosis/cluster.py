@@ -31,7 +31,13 @@ OPENSHIFT_CATALOG_NAMESPACE = "openshift-marketplace"
 OLM_DEPLOYMENTS = ("olm-operator", "catalog-operator")
 PACKAGE_SERVER = "packageserver"
 PACKAGE_API = "v1.packages.operators.coreos.com"
-CHAIN = (olm.SUBSCRIPTION, olm.INSTALL_PLAN, olm.CSV, olm.OPERATOR_GROUP, olm.CATALOG_SOURCE)
+INSTALL_KINDS = (
+    olm.SUBSCRIPTION,
+    olm.INSTALL_PLAN,
+    olm.CSV,
+    olm.OPERATOR_GROUP,
+    olm.CATALOG_SOURCE,
+)
 """The kinds through which OLM installs an operator."""
 CATALOG_PACKAGE = "olmkit.package"
 """The label by which a catalog that olmkit serves names the package that it is for."""
@@ -62,7 +68,7 @@ class Cluster:
 
     @cached_property
     def global_namespaces(self) -> set[str]:
-        """Where the catalogs that every namespace sees are, or may be."""
+        """The global catalog namespace or, if the snapshot does not show it, the usual ones."""
         operator = self.snapshot.get(kinds.DEPLOYMENT, "catalog-operator", self.olm_namespace)
         arguments = [
             word for item in csvs.containers(operator or {}) for word in item.get("args", ())
@@ -92,19 +98,18 @@ class Cluster:
 
     @cached_property
     def csvs(self) -> list[Object]:
-        """The operators' CSVs, which OLM's own is not among."""
+        """The CSVs of all operators, without OLM's own packageserver."""
         every = self.live(self.snapshot.all(olm.CSV))
         own = (self.olm_namespace, PACKAGE_SERVER)
         return [csv for csv in every if (namespace_of(csv), name_of(csv)) != own]
 
     def live(self, objects: Iterable[Object]) -> list[Object]:
-        """Those that are not on their way out, alone or with their namespace."""
-        return [
-            obj
-            for obj in objects
-            if not is_terminating(obj)
-            and not is_terminating(self.snapshot.get(kinds.NAMESPACE, namespace_of(obj)) or {})
-        ]
+        """The objects that are not terminating, and whose namespace is not."""
+        kept = (obj for obj in objects if not is_terminating(obj))
+        return [obj for obj in kept if not self.is_namespace_terminating(namespace_of(obj))]
+
+    def is_namespace_terminating(self, name: str) -> bool:
+        return is_terminating(self.snapshot.get(kinds.NAMESPACE, name) or {})
 
     def sees(self, install: Install, catalog_namespace: str) -> bool:
         """Whether the resolver consults that namespace's catalogs for this install."""
@@ -116,8 +121,12 @@ class Cluster:
         return catalog_namespace in self.global_namespaces and not opted_out
 
     def resolving(self, namespace: str) -> list[Scope]:
-        """The operators that a failure to resolve this namespace holds up."""
+        """The operators that are blocked when resolution fails in this namespace."""
         return [item.scope for item in self.by_namespace.get(namespace, ()) if item.needs_resolver]
+
+    def visible_catalogs(self, install: Install) -> list[Object]:
+        catalogs = self.snapshot.all(olm.CATALOG_SOURCE)
+        return [catalog for catalog in catalogs if self.sees(install, namespace_of(catalog))]
 
     def lineage(self, csv: Object) -> list[Object]:
         """A CSV and those that it is replacing, newest first."""
@@ -137,8 +146,8 @@ class Cluster:
         install = self.install_of(csv)
         return install.scope if install else Scope(namespace_of(csv), _package_of(csv))
 
-    def reach_of(self, csv: Object) -> list[Scope]:
-        """The operators that a stuck CSV holds up: its own, and those that wait for it."""
+    def blocked_by(self, csv: Object) -> list[Scope]:
+        """The operators that a stuck CSV blocks: its own, and those that wait for it."""
         namespace, install = namespace_of(csv), self.install_of(csv)
         provided = set(csvs.apis(csv, "owned"))
         origin = annotations_of(install.subscription if install else {}).get(keys.GENERATED_BY)
@@ -148,8 +157,8 @@ class Cluster:
         def waits(other: Install) -> bool:
             if other.needs_resolver:
                 # While two versions of one operator exist, nothing in the namespace resolves.
-                said = other.complaint("ResolutionFailed").get("message", "")
-                return len(self.lineage(csv)) > 1 and bool(mention.search(said))
+                text = other.true_condition("ResolutionFailed").get("message", "")
+                return len(self.lineage(csv)) > 1 and bool(mention.search(text))
             required = set(csvs.apis(other.csv or {}, "required"))
             return other.status("currentCSV") in together or bool(provided & required)
 
@@ -170,6 +179,10 @@ class Cluster:
         """The newest plan that installs a CSV. `installPlanRef` can name another version's."""
         return self._plans.get((namespace, csv_name))
 
+    def current_plan(self, install: Install) -> Object:
+        """The plan for the Subscription's current CSV, or an empty dict."""
+        return self.plan_for(install.status("currentCSV"), install.namespace) or {}
+
     def deployments(self, csv: Object) -> list[Object]:
         names = (item.get("name", "") for item in csvs.deployments(csv))
         found = (self.snapshot.get(kinds.DEPLOYMENT, name, namespace_of(csv)) for name in names)
@@ -179,11 +192,13 @@ class Cluster:
         """The pods of a Deployment or Job that are not being deleted, newest first."""
         selector = dig(workload, "spec", "selector")
         pods = self.snapshot.all(kinds.POD, namespace_of(workload)) if selector else []
-        chosen = (pod for pod in pods if selects(selector, labels_of(pod)) and _of(pod, workload))
+        chosen = (
+            pod for pod in pods if selects(selector, labels_of(pod)) and _is_owned_by(pod, workload)
+        )
         return sorted((pod for pod in chosen if not is_terminating(pod)), key=self.snapshot.age)
 
     def catalog_deployments(self, catalog: Object) -> list[Object]:
-        """Those by which olmkit serves the catalog."""
+        """The Deployments by which olmkit serves the catalog."""
         nearby = self.live(self.snapshot.all(kinds.DEPLOYMENT, namespace_of(catalog)))
         return [obj for obj in nearby if labels_of(obj).get(configmaps.SOURCE) == name_of(catalog)]
 
@@ -208,18 +223,19 @@ class Cluster:
         found = self._events.get((obj["kind"], namespace_of(obj), name_of(obj)), [])
         return [item for item in found if not uid or item["involvedObject"].get("uid", uid) == uid]
 
-    def offer(self, source: tuple[str, str], package: str) -> Object | None:
-        """The status of a catalog's PackageManifest for a package."""
-        return self.offers.get(source, {}).get(package)
+    def package(self, install: Install) -> Object:
+        """The status of the PackageManifest that an install subscribes to, or an empty dict."""
+        return self.packages.get(install.source, {}).get(install.package, {})
 
     def channel(self, install: Install) -> Object:
         """The channel that an install follows, as its PackageManifest has it, or an empty dict."""
-        offer = self.offer(install.source, install.package) or {}
-        name = install.spec("channel") or offer.get("defaultChannel")
-        return next((item for item in offer.get("channels", ()) if item.get("name") == name), {})
+        package = self.package(install)
+        name = install.spec("channel") or package.get("defaultChannel")
+        return next((item for item in package.get("channels", ()) if item.get("name") == name), {})
 
     @cached_property
-    def offers(self) -> dict[tuple[str, str], dict[str, Object]]:
+    def packages(self) -> dict[tuple[str, str], dict[str, Object]]:
+        """The status of each PackageManifest, by its catalog's namespace and name, then its own."""
         found: dict[tuple[str, str], dict[str, Object]] = defaultdict(dict)
         for manifest in self.snapshot.all(olm.PACKAGE_MANIFEST):
             status = manifest.get("status", {})
@@ -288,7 +304,7 @@ def _owners(obj: Object) -> list[tuple[str, str]]:
     return [(owner.get("kind", ""), owner.get("name", "")) for owner in references]
 
 
-def _of(pod: Object, workload: Object) -> bool:
+def _is_owned_by(pod: Object, workload: Object) -> bool:
     """Operators in one namespace often share a selector such as `control-plane`."""
     owners = _owners(pod)
     names = (name if kind == "Job" else name.rpartition("-")[0] for kind, name in owners)

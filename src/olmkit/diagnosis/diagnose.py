@@ -13,11 +13,12 @@ from olmkit.diagnosis.rules import RULES
 from olmkit.diagnosis.scope import CLUSTER, Scope
 from olmkit.diagnosis.snapshot.model import Snapshot
 from olmkit.diagnosis.tree import Node, state_of, trees
-from olmkit.findings import Finding, by_severity, fails, has_errors, ignoring
+from olmkit.findings import Finding, abridged, by_severity, fails, has_errors, ignoring
+from olmkit.findings.remedy import Comment
 from olmkit.objects import Object, ref
 from olmkit.results import Result
 
-_MOST_SYMPTOMS = 12
+_MAX_SYMPTOMS = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,28 +60,27 @@ def diagnose(
     # An error that was found settles the verdict, whatever else could not be seen.
     if not has_errors(findings):
         findings += unknown.reasons(cluster, causes)
-    findings = by_severity(ignoring(findings + _unseen(snapshot), ignore))
+    findings = by_severity(ignoring(findings + _incomplete(snapshot), ignore))
     return Report(findings, trees(cluster, causes), strict)
 
 
 def root_causes(cluster: Cluster) -> list[Cause]:
     """The causes in scope that no other cause explains."""
     found = [cause for rule in RULES for cause in rule(cluster)]
-    roots = _without_symptoms([cause for cause in found if not cause.is_guess])
+    roots = _without_symptoms([cause for cause in found if not cause.is_fallback])
     explained = {ref(obj) for root in roots for obj in root.explains}
-    held_up = {scope for root in roots if _holds_up(root) for scope in root.reach}
-    for guess in (cause for cause in found if cause.is_guess):
-        wider = (wide for scope in guess.reach for wide in (scope, Scope(scope.namespace), CLUSTER))
-        if ref(guess.subject) not in explained and held_up.isdisjoint(wider):
-            roots.append(guess)
-            held_up.update(guess.reach if _holds_up(guess) else ())
-    return [root for root in roots if any(map(cluster.scope.overlaps, root.reach))]
+    blocked = {scope for root in roots if _is_blocking(root) for scope in root.blocks}
+    for fallback in (cause for cause in found if cause.is_fallback):
+        wider = (
+            wide for scope in fallback.blocks for wide in (scope, Scope(scope.namespace), CLUSTER)
+        )
+        if ref(fallback.subject) not in explained and blocked.isdisjoint(wider):
+            roots.append(fallback)
+            blocked.update(fallback.blocks if _is_blocking(fallback) else ())
+    return [root for root in roots if any(map(cluster.scope.overlaps, root.blocks))]
 
 
 def as_finding(cluster: Cluster, cause: Cause) -> Finding:
-    symptoms = list(dict.fromkeys(_symptoms(cluster, cause)))
-    if len(symptoms) > _MOST_SYMPTOMS:
-        symptoms[_MOST_SYMPTOMS:] = [f"and {len(symptoms) - _MOST_SYMPTOMS} more"]
     return Finding(
         cause.id,
         cause.severity,
@@ -88,35 +88,36 @@ def as_finding(cluster: Cluster, cause: Cause) -> Finding:
         ref(cause.subject),
         list(dict.fromkeys(cause.evidence)),
         cause.remedy,
-        symptoms=symptoms if _holds_up(cause) else (),
+        symptoms=abridged(_symptoms(cluster, cause), _MAX_SYMPTOMS) if _is_blocking(cause) else (),
+        related=cause.related,
     )
 
 
-def _holds_up(cause: Cause) -> bool:
+def _is_blocking(cause: Cause) -> bool:
     return cause.severity != "info"
 
 
 def _without_symptoms(causes: list[Cause]) -> list[Cause]:
-    """Fold each cause that another explains into that one, which then reaches as far."""
+    """Fold each cause that another explains into that one, which takes over its scopes."""
     explainers = defaultdict(list)
     for index, cause in enumerate(causes):
-        for obj in cause.explains if _holds_up(cause) else ():
+        for obj in cause.explains if _is_blocking(cause) else ():
             explainers[ref(obj)].append(index)
     roots = dict(enumerate(causes))
     # From the last rule up, so that of two causes that explain each other the earlier one stays.
     for index in reversed(range(len(causes))):
         symptom = roots[index]
-        rivals = (
+        others = (
             other for other in explainers[ref(symptom.subject)] if other in roots and other != index
         )
         outranking = (
-            other for other in rivals if roots[other].severity in ("error", symptom.severity)
+            other for other in others if roots[other].severity in ("error", symptom.severity)
         )
         if (found := next(outranking, None)) is not None:
             root = roots[found]
             roots[found] = replace(
                 root,
-                reach=[*root.reach, *symptom.reach],
+                blocks=[*root.blocks, *symptom.blocks],
                 explains=[*root.explains, *symptom.explains],
             )
             del roots[index]
@@ -124,9 +125,9 @@ def _without_symptoms(causes: list[Cause]) -> list[Cause]:
 
 
 def _symptoms(cluster: Cluster, cause: Cause) -> list[str]:
-    """What is unwell among the objects that the cause explains, and in the installs it holds up."""
+    """The unhealthy objects among those that the cause explains, and in the installs it blocks."""
     objects: list[Object] = list(cause.explains)
-    for scope in dict.fromkeys(cause.reach):
+    for scope in dict.fromkeys(cause.blocks):
         near = (
             cluster.by_namespace.get(scope.namespace, []) if scope.namespace else cluster.installs
         )
@@ -134,14 +135,15 @@ def _symptoms(cluster: Cluster, cause: Cause) -> list[str]:
             if scope.overlaps(install.scope) and not scope.olm:
                 objects += [install.subscription, *([install.csv] if install.csv else [])]
     states = ((obj, state_of(obj)) for obj in objects if ref(obj) != ref(cause.subject))
-    return [
+    lines = (
         f"{ref(obj)}: {state.text}"
         for obj, state in states
         if not state.is_well and ("status" in obj or olm.SUBSCRIPTION.matches(obj))
-    ]
+    )
+    return list(dict.fromkeys(lines))
 
 
-def _unseen(snapshot: Snapshot) -> list[Finding]:
+def _incomplete(snapshot: Snapshot) -> list[Finding]:
     if not snapshot.gaps:
         return []
     reasons = {gap.what: gap.why for gap in reversed(snapshot.gaps)}
@@ -152,6 +154,6 @@ def _unseen(snapshot: Snapshot) -> list[Finding]:
             "info",
             f"Not seen, or seen only in part: {listing(names, 12)}. A cause there would be missed.",
             evidence=[f"{name}: {reasons[name]}" for name in names[:12]],
-            fix="# Run doctor with permission to read these, or on a dump that has them.",
+            fix=[Comment("Run doctor with permission to read these, or on a dump that has them.")],
         )
     ]

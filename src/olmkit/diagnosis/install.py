@@ -15,7 +15,7 @@ class Install:
 
     subscription: Object
     csv: Object | None
-    """The newest that exists."""
+    """The newest of its CSVs that exists."""
     catalog: Object | None
 
     @property
@@ -37,7 +37,7 @@ class Install:
 
     @property
     def is_settled(self) -> bool:
-        """Whether it runs, with no other version on the way."""
+        """Whether its CSV has succeeded, and no upgrade is in progress."""
         if not self.csv or csvs.phase(self.csv) != "Succeeded":
             return False
         return self.status("currentCSV") in ("", name_of(self.csv))
@@ -60,7 +60,9 @@ class Install:
     @property
     def is_unpacking(self) -> bool:
         """Whether it waits for a bundle image, or has given up on one."""
-        return bool(self.complaint("BundleUnpacking") or self.complaint("BundleUnpackFailed"))
+        return bool(
+            self.true_condition("BundleUnpacking") or self.true_condition("BundleUnpackFailed")
+        )
 
     def spec(self, key: str) -> str:
         return str(dig(self.subscription, "spec", key, default=""))
@@ -68,14 +70,17 @@ class Install:
     def status(self, key: str) -> str:
         return str(dig(self.subscription, "status", key, default=""))
 
-    def complaint(self, type_: str) -> Object:
+    def true_condition(self, type_: str) -> Object:
         """The Subscription's condition of that type if it is true, else an empty dict."""
         found = condition(self.subscription, type_)
         return found if found.get("status") == "True" else {}
 
     def reported_plan(self) -> Object | None:
         """An unfinished plan as the Subscription reports it, for where plans cannot be seen."""
-        failed, pending = self.complaint("InstallPlanFailed"), self.complaint("InstallPlanPending")
+        failed, pending = (
+            self.true_condition("InstallPlanFailed"),
+            self.true_condition("InstallPlanPending"),
+        )
         name = dig(self.subscription, "status", "installPlanRef", "name")
         if not name or not (failed or pending) or self.is_settled:
             return None

@@ -23,7 +23,7 @@ _WRONG_ARCHITECTURE = re.compile(
     r"exec format error|no match for platform|no (matching manifest|image found in .{0,20}) for",
     re.IGNORECASE,
 )
-_ALARMING = re.compile(r"error|fatal|panic|exception|denied|forbidden", re.IGNORECASE)
+_ERROR_WORDS = re.compile(r"error|fatal|panic|exception|denied|forbidden", re.IGNORECASE)
 
 
 class Fault(Enum):
@@ -31,7 +31,7 @@ class Fault(Enum):
 
     IMAGE = "cannot pull its image"
     IMAGE_NAME = "names an image that can never be pulled"
-    REGISTRY = "is not let through by the registry"
+    REGISTRY = "cannot get access to the registry"
     ARCHITECTURE = "has an image for another architecture"
     MEMORY = "runs out of memory"
     CRASH = "crashes"
@@ -45,10 +45,12 @@ class Fault(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Trouble:
+class PodFailure:
+    """Why a pod does not run, or cannot be created."""
+
     fault: Fault
-    said: str
-    """The cluster's own words, whole."""
+    message: str
+    """What the cluster reported, uncut."""
     evidence: tuple[str, ...]
     pod: Object | None = None
     container: str = ""
@@ -65,6 +67,11 @@ class Trouble:
         fixed = (Fault.IMAGE, Fault.REGISTRY, Fault.UNSCHEDULABLE)
         return SLOW if self.fault in fixed else self.lasting_after
 
+    @property
+    def needs_credentials(self) -> bool:
+        is_refused = refusals.registry_fault(self.message) == "credentials"
+        return self.fault is Fault.REGISTRY and is_refused
+
     def id(self, otherwise: FindingId) -> FindingId:
         """Two faults have an id of their own, whoever's pod it is."""
         special: dict[Fault, FindingId] = {
@@ -74,8 +81,8 @@ class Trouble:
         return special.get(self.fault, otherwise)
 
 
-def deployment_trouble(cluster: Cluster, deployment: Object) -> Trouble | None:
-    """None if it runs, or is still starting with nothing against it."""
+def deployment_failure(cluster: Cluster, deployment: Object) -> PodFailure | None:
+    """None if the Deployment is available, or is still starting and shows no error."""
     pending = readiness.pending(deployment)
     # Evicted pods stay for days beside their replacements.
     pods = [pod for pod in cluster.pods(deployment) if dig(pod, "status", "phase") != "Failed"]
@@ -85,79 +92,85 @@ def deployment_trouble(cluster: Cluster, deployment: Object) -> Trouble | None:
     seen = dig(deployment, "status", "observedGeneration", default=inf)
     if seen < dig(deployment, "metadata", "generation", default=0):
         return None
-    if trouble := first_trouble(cluster, pods):
-        return trouble
+    if failure := first_failure(cluster, pods):
+        return failure
     if not pending:
         return None
     for obj in (deployment, *_replica_sets(cluster, deployment)):
-        said = condition(obj, "ReplicaFailure").get("message", "")
+        text = condition(obj, "ReplicaFailure").get("message", "")
         # Kubernetes gives a new namespace its default account a moment later.
-        is_early = 'serviceaccount "default" not found' in said and cluster.snapshot.age(obj) < 30
+        is_early = 'serviceaccount "default" not found' in text and cluster.snapshot.age(obj) < 30
         if condition_holds(obj, "ReplicaFailure") and not is_early:
-            return refusal(obj, said)
+            return refusal(obj, text)
     progress = condition(deployment, "Progressing")
     if progress.get("reason") == "ProgressDeadlineExceeded" and not pods:
         evidence = (quote_condition(deployment, progress),)
-        return Trouble(Fault.UNREADY, progress.get("message", ""), evidence)
+        return PodFailure(Fault.UNREADY, progress.get("message", ""), evidence)
     return None
 
 
-def refusal(creator: Object, message: str) -> Trouble:
-    """The trouble of a pod that the API server would not let `creator` make."""
+def refusal(creator: Object, message: str) -> PodFailure:
+    """The failure of a pod that the API server would not let `creator` create."""
     if refusals.classify(message) == "pod-security-rejected":
         fault = Fault.SECURITY
     else:
         fault = Fault.QUOTA if "quota" in message else Fault.REFUSED
-    return Trouble(fault, message, (quote(creator, message),))
+    return PodFailure(fault, message, (quote(creator, message),))
 
 
-def first_trouble(cluster: Cluster, pods: list[Object]) -> Trouble | None:
-    return next(filter(None, (pod_trouble(cluster, pod) for pod in pods)), None)
+def first_failure(cluster: Cluster, pods: list[Object]) -> PodFailure | None:
+    return next(filter(None, (pod_failure(cluster, pod) for pod in pods)), None)
 
 
-def pod_trouble(cluster: Cluster, pod: Object) -> Trouble | None:
+def pod_failure(cluster: Cluster, pod: Object) -> PodFailure | None:
     if dig(pod, "status", "phase") == "Succeeded":
         return None
     scheduling = condition(pod, "PodScheduled")
     if scheduling.get("status") == "False":
         evidence = (quote_condition(pod, scheduling),)
-        return Trouble(Fault.UNSCHEDULABLE, scheduling.get("message", ""), evidence, pod)
+        return PodFailure(Fault.UNSCHEDULABLE, scheduling.get("message", ""), evidence, pod)
     for field in ("initContainers", "containers"):
         images = {
             item.get("name"): item.get("image") for item in dig(pod, "spec", field, default=())
         }
         for status in dig(pod, "status", f"{field[:-1]}Statuses", default=()):
-            if trouble := _container_trouble(cluster, pod, status):
+            if failure := _container_failure(cluster, pod, status):
                 image = images.get(status.get("name")) or status.get("image", "")
-                return replace(trouble, pod=pod, container=status.get("name", ""), image=image)
-    return None if condition_holds(pod, "Ready") else _stall(cluster, pod)
+                return replace(failure, pod=pod, container=status.get("name", ""), image=image)
+    return None if condition_holds(pod, "Ready") else _not_ready(cluster, pod)
 
 
-def _container_trouble(cluster: Cluster, pod: Object, status: Object) -> Trouble | None:
+def _container_failure(cluster: Cluster, pod: Object, status: Object) -> PodFailure | None:
     waiting = dig(status, "state", "waiting", default={})
     reason, message = waiting.get("reason", ""), waiting.get("message", "")
     evidence = (quote(pod, f"container {status.get('name')}", reason, message),)
     if reason in _PULL_FAILURES:
-        return _pull_trouble(cluster, pod, message, evidence)
+        return _pull_failure(cluster, pod, message, evidence)
     if reason in ("InvalidImageName", "ErrImageNeverPull"):
-        return Trouble(Fault.IMAGE_NAME, message, evidence)
+        return PodFailure(Fault.IMAGE_NAME, message, evidence)
     if reason not in (*_STARTING, "CrashLoopBackOff", "RunContainerError"):
         fault = Fault.MISSING if missing_object(message) else Fault.CONTAINER
-        return Trouble(fault, message, evidence)
+        return PodFailure(fault, message, evidence)
     if run := _failed_run(cluster, status):
         return _crash(cluster, pod, status, run)
-    return None if reason in _STARTING else Trouble(Fault.CRASH, message, evidence)
+    return None if reason in _STARTING else PodFailure(Fault.CRASH, message, evidence)
 
 
-def _pull_trouble(cluster: Cluster, pod: Object, said: str, evidence: tuple[str, ...]) -> Trouble:
+def _pull_failure(
+    cluster: Cluster, pod: Object, text: str, evidence: tuple[str, ...]
+) -> PodFailure:
     # Before Kubernetes 1.32 a container in back-off does not say why; its events do.
-    if re.fullmatch(r'(Back-off pulling image "[^"]*")?', said):
+    if re.fullmatch(r'(Back-off pulling image "[^"]*")?', text):
         events = (item.get("message", "") for item in cluster.warnings(pod))
-        if told := next((text for text in events if text.startswith("Failed to pull")), None):
-            said, evidence = told, (*evidence, quote(pod, "event", told))
-    if _WRONG_ARCHITECTURE.search(said):
-        return Trouble(Fault.ARCHITECTURE, said, evidence)
-    return Trouble(Fault.REGISTRY if refusals.registry_fault(said) else Fault.IMAGE, said, evidence)
+        if detail := next((it for it in events if it.startswith("Failed to pull")), None):
+            text, evidence = detail, (*evidence, quote(pod, "event", detail))
+    if _WRONG_ARCHITECTURE.search(text):
+        return PodFailure(Fault.ARCHITECTURE, text, evidence)
+    return PodFailure(pull_fault(text), text, evidence)
+
+
+def pull_fault(message: str) -> Fault:
+    return Fault.REGISTRY if refusals.registry_fault(message) else Fault.IMAGE
 
 
 def _failed_run(cluster: Cluster, status: Object) -> Object | None:
@@ -178,42 +191,42 @@ def _failed_run(cluster: Cluster, status: Object) -> Object | None:
         return None
     if last.get("reason") == "OOMKilled":
         return last if uptime < lifetime + 30 else None
-    is_unproven = status.get("restartCount", 0) > 1 and uptime < lifetime
-    return last if is_unproven or not status.get("ready") else None
+    may_crash_again = status.get("restartCount", 0) > 1 and uptime < lifetime
+    return last if may_crash_again or not status.get("ready") else None
 
 
-def _crash(cluster: Cluster, pod: Object, status: Object, run: Object) -> Trouble:
+def _crash(cluster: Cluster, pod: Object, status: Object, run: Object) -> PodFailure:
     log = cluster.snapshot.logs.get((namespace_of(pod), name_of(pod)), "")
-    said = run.get("message") or log
+    text = run.get("message") or log
     ending = f"{run.get('reason', 'Error')} with exit code {run.get('exitCode', 0)}"
     restarts = f"restarts: {status.get('restartCount', 0)}"
     evidence = [quote(pod, f"container {status.get('name')} ended as {ending}; {restarts}")]
-    lines = [line for line in said.splitlines() if line.strip()]
+    lines = [line for line in text.splitlines() if line.strip()]
     # A Go program prints its usage after the error, so the last line is often not the one.
-    for line in [line for line in lines if _ALARMING.search(line)][-2:] or lines[-2:]:
+    for line in [line for line in lines if _ERROR_WORDS.search(line)][-2:] or lines[-2:]:
         evidence.append(quote(pod, "log", line))
-    if run.get("reason") == "OOMKilled" or "OOM-killed" in said:
+    if run.get("reason") == "OOMKilled" or "OOM-killed" in text:
         fault = Fault.MEMORY
     else:
-        fault = Fault.ARCHITECTURE if _WRONG_ARCHITECTURE.search(said[-300:]) else Fault.CRASH
-    return Trouble(fault, said, tuple(evidence))
+        fault = Fault.ARCHITECTURE if _WRONG_ARCHITECTURE.search(text[-300:]) else Fault.CRASH
+    return PodFailure(fault, text, tuple(evidence))
 
 
-def _stall(cluster: Cluster, pod: Object) -> Trouble | None:
+def _not_ready(cluster: Cluster, pod: Object) -> PodFailure | None:
     """A pod that is not ready, though none of its containers has failed."""
     statuses = dig(pod, "status", "containerStatuses", default=())
     has_started = any(dig(status, "state", "running") is not None for status in statuses)
     reasons = ("Unhealthy",) if has_started else ("FailedMount", "FailedCreatePodSandBox")
     event = next((item for item in cluster.warnings(pod) if item.get("reason") in reasons), {})
-    said = event.get("message", "")
-    if not has_started and missing_object(said):
-        return Trouble(Fault.MISSING, said, (quote_condition(pod, event),), pod)
+    text = event.get("message", "")
+    if not has_started and missing_object(text):
+        return PodFailure(Fault.MISSING, text, (quote_condition(pod, event),), pod)
     waited = cluster.snapshot.since(condition(pod, "Ready").get("lastTransitionTime"))
     is_overdue = min(waited, cluster.snapshot.age(pod)) > STARTUP_SECONDS
-    keeps_failing = event.get("count", 1) >= (6 if "Startup probe" in said else 4)
+    keeps_failing = event.get("count", 1) >= (6 if "Startup probe" in text else 4)
     if is_overdue or keeps_failing or dig(pod, "status", "phase") == "Failed":
         evidence = quote_condition(pod, event) if event else quote_status(pod)
-        return Trouble(Fault.UNREADY, said, (evidence,), pod)
+        return PodFailure(Fault.UNREADY, text, (evidence,), pod)
     return None
 
 

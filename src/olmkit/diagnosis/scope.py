@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Scope:
     """One operator, one namespace or, by default, the whole cluster.
 
-    A cause elsewhere, such as a dead global catalog, is in scope if it holds up something here.
+    A cause elsewhere, such as a dead global catalog, is in scope if it blocks something here.
     """
 
     namespace: str | None = None

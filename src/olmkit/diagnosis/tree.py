@@ -13,9 +13,9 @@ from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, dig, is_terminating, ref
 from olmkit.results import Result
 
-_MOST_PODS = 3
+_MAX_PODS = 3
 # A Subscription's other conditions are true when something is wrong.
-_HARMLESS = ("Deprecated", "CatalogSourcesUnhealthy")
+_INFORMATIONAL = ("Deprecated", "CatalogSourcesUnhealthy")
 
 
 class State(NamedTuple):
@@ -30,7 +30,7 @@ class Node(Result):
     object: str
     state: State
     cause: tuple[str, Severity] | None
-    """The id and severity of the finding about this object: the broken link."""
+    """The id and severity of the finding about this object, if there is one."""
     children: Sequence["Node"]
 
     @property
@@ -43,14 +43,14 @@ class Node(Result):
 
 
 def trees(cluster: Cluster, causes: list[Cause]) -> list[Node]:
-    grower = _Grower(cluster, [cause for cause in causes if cause.severity != "info"])
+    builder = _TreeBuilder(cluster, [cause for cause in causes if cause.severity != "info"])
     installs = (item for item in cluster.installs if item.scope.overlaps(cluster.scope))
     alone = (
         csv
         for csv in cluster.csvs
         if not cluster.install_of(csv) and cluster.scope_of(csv).overlaps(cluster.scope)
     )
-    return [*map(grower.install, installs), *map(grower.csv, alone)]
+    return [*map(builder.install, installs), *map(builder.csv, alone)]
 
 
 def state_of(obj: Object) -> State:
@@ -61,8 +61,8 @@ def state_of(obj: Object) -> State:
     if is_terminating(obj):
         return State("Terminating", False)
     if kind == "Subscription":
-        complaints = [name for name in true if not name.endswith(_HARMLESS)]
-        text = ", ".join(filter(None, (status.get("state"), *complaints))) or "not resolved"
+        problems = [name for name in true if not name.endswith(_INFORMATIONAL)]
+        text = ", ".join(filter(None, (status.get("state"), *problems))) or "not resolved"
         return State(text, text == "AtLatestKnown")
     pending = readiness.pending(obj)
     if kind in ("ClusterServiceVersion", "InstallPlan"):
@@ -76,46 +76,47 @@ def state_of(obj: Object) -> State:
     return State("", True)
 
 
-class _Grower:
+class _TreeBuilder:
     def __init__(self, cluster: Cluster, causes: list[Cause]) -> None:
         self._cluster = cluster
-        self._marks = {ref(cause.subject): (cause.id, cause.severity) for cause in reversed(causes)}
-        self._holding: dict[Scope, list[Cause]] = {}
+        self._causes_by_object = {
+            ref(cause.subject): (cause.id, cause.severity) for cause in reversed(causes)
+        }
+        self._causes_by_scope: dict[Scope, list[Cause]] = {}
         for cause in causes:
-            for scope in set(cause.reach):
-                self._holding.setdefault(scope, []).append(cause)
+            for scope in set(cause.blocks):
+                self._causes_by_scope.setdefault(scope, []).append(cause)
 
     def install(self, install: Install) -> Node:
         cluster, children = self._cluster, []
         if install.catalog:
-            children.append(self._branch(install.catalog))
-        if plan := cluster.plan_for(install.status("currentCSV"), install.namespace):
+            children.append(self._with_pods(install.catalog))
+        if plan := cluster.current_plan(install):
             children.append(self._node(plan))
         if install.csv:
             children.append(self.csv(install.csv))
-        # A cause off the chain, such as another catalog or the namespace, hangs from the top.
+        # A cause in any other object, such as another catalog, is shown under the Subscription.
         shown = {ref(install.subscription), *_objects(children)}
         for scope in (install.scope, Scope(install.namespace), Scope()):
-            for cause in self._holding.get(scope, ()):
+            for cause in self._causes_by_scope.get(scope, ()):
                 if ref(cause.subject) not in shown:
                     shown.add(ref(cause.subject))
-                    children.append(self._branch(cause.subject))
+                    children.append(self._with_pods(cause.subject))
         return self._node(install.subscription, children)
 
     def csv(self, csv: Object) -> Node:
-        return self._node(csv, [self._branch(item) for item in self._cluster.deployments(csv)])
+        return self._node(csv, [self._with_pods(item) for item in self._cluster.deployments(csv)])
 
-    def _branch(self, obj: Object) -> Node:
-        """An object with its pods."""
+    def _with_pods(self, obj: Object) -> Node:
         pods: list[Object] = []
         if obj["kind"] in (kinds.DEPLOYMENT.name, kinds.JOB.name):
             pods = self._cluster.pods(obj)
-        elif obj["kind"] == "CatalogSource" and ref(obj) in self._marks:
+        elif obj["kind"] == "CatalogSource" and ref(obj) in self._causes_by_object:
             pods = self._cluster.catalog_pods(obj)
-        return self._node(obj, [self._node(pod) for pod in pods[:_MOST_PODS]])
+        return self._node(obj, [self._node(pod) for pod in pods[:_MAX_PODS]])
 
     def _node(self, obj: Object, children: Sequence[Node] = ()) -> Node:
-        return Node(ref(obj), state_of(obj), self._marks.get(ref(obj)), children)
+        return Node(ref(obj), state_of(obj), self._causes_by_object.get(ref(obj)), children)
 
 
 def _objects(nodes: Sequence[Node]) -> list[str]:

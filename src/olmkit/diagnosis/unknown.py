@@ -1,4 +1,4 @@
-"""The reasons why finding no cause does not show that anything is healthy."""
+"""The findings that make the verdict "unknown": doctor could not see what it had to check."""
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import Cause, listing
-from olmkit.diagnosis.cluster import CHAIN, PACKAGE_SERVER, Cluster
+from olmkit.diagnosis.cluster import INSTALL_KINDS, PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot.model import EVERYWHERE, Snapshot
 from olmkit.findings import Finding
@@ -33,10 +33,10 @@ def reasons(cluster: Cluster, causes: Sequence[Cause]) -> Iterator[Finding]:
 
 
 def _operators(cluster: Cluster, causes: Sequence[Cause]) -> list[Scope]:
-    """Those that are installed, or have left a cause behind."""
+    """The operators that are installed, or that a cause names."""
     found = [install.scope for install in cluster.installs]
     found += map(cluster.scope_of, cluster.csvs)
-    found += (scope for cause in causes for scope in cause.reach if scope.package)
+    found += (scope for cause in causes for scope in cause.blocks if scope.package)
     if cluster.snapshot.get(olm.CSV, PACKAGE_SERVER, cluster.olm_namespace):
         found.append(Scope(cluster.olm_namespace, PACKAGE_SERVER))
     return found
@@ -60,7 +60,12 @@ def _unread(cluster: Cluster, *, is_found: bool) -> list[tuple[Kind, str]]:
     spaces = {scope.namespace or snapshot.namespace or EVERYWHERE}
     if is_found and scope.package:
         spaces = {item.namespace or "" for item in _operators(cluster, ()) if scope.overlaps(item)}
-    return [(kind, at) for at in sorted(spaces) for kind in CHAIN if not snapshot.covers(kind, at)]
+    return [
+        (kind, at)
+        for at in sorted(spaces)
+        for kind in INSTALL_KINDS
+        if not snapshot.covers(kind, at)
+    ]
 
 
 def _missing_from_dump(cluster: Cluster) -> list[tuple[Kind, str]]:
@@ -84,11 +89,11 @@ def _missing_from_dump(cluster: Cluster) -> list[tuple[Kind, str]]:
 
 
 def _unread_while_stuck(cluster: Cluster, causes: Sequence[Cause]) -> list[tuple[Kind, str]]:
-    """What could hold up an operator that does not run, and for no reason that was seen."""
+    """The unread kinds that could explain an install which is not running for no known cause."""
     unread = []
     for cause in (cause for cause in causes if cause.id == "install-in-progress"):
         is_installing = olm.CSV.matches(cause.subject) and csvs.phase(cause.subject) != "Pending"
-        needed = (kinds.DEPLOYMENT, kinds.POD) if is_installing else CHAIN
+        needed = (kinds.DEPLOYMENT, kinds.POD) if is_installing else INSTALL_KINDS
         at = namespace_of(cause.subject)
         unread += [(kind, at) for kind in needed if not cluster.snapshot.covers(kind, at)]
     return unread
@@ -102,7 +107,7 @@ def _unreadable(cluster: Cluster, unread: list[tuple[Kind, str]]) -> Finding:
     remedy = [Comment("Run doctor with permission to list these, or on a dump that has them.")]
     readable = sorted(at for what, at in snapshot.listed if what == olm.SUBSCRIPTION.resource)
     if EVERYWHERE in spaces and readable and not snapshot.is_inferred:
-        remedy.append(Comment(f"Or ask only about what could be read, with -n {readable[0]}"))
+        remedy.append(Comment(f"Or ask only about what could be read, with -n {readable[0]}."))
     evidence = (
         f"{kind.resource}: {why.get((kind.resource, at), 'not in the dump')}" for kind, at in unread
     )
@@ -134,8 +139,8 @@ def _no_operator(cluster: Cluster, causes: Sequence[Cause]) -> Finding:
     package, namespace = cluster.scope.package or "", cluster.scope.namespace
     where = f"namespace {namespace}" if namespace else "any namespace"
     others = _operators(cluster, causes)
-    if homes := listing(item.namespace or "" for item in others if item.package == package):
-        hint = f" It is in {homes}."
+    if namespaces := listing(item.namespace or "" for item in others if item.package == package):
+        hint = f" It is in {namespaces}."
     else:
         hint = _suggestion(package, {item.package or "" for item in others})
     return Finding(

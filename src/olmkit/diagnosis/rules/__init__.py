@@ -1,7 +1,7 @@
 """The rules: pure functions from a `Cluster` to the `Cause`s in it.
 
-To add one, write it in the module of the object that it judges, list it here, and describe its id
-in `ids/`. Findings of one severity are reported in this order, from OLM itself down to the pods.
+To add one, write it in the module of the object that it judges, list it here, and add its id to
+`findings`. Findings of one severity are reported in this order, from OLM itself down to the pods.
 """
 
 from collections.abc import Callable, Iterator
@@ -50,7 +50,7 @@ RULES: tuple[Callable[[Cluster], Iterator[Cause]], ...] = (
     csvs.requirements_not_met,
     workloads.pod_unready,
     upgrades.blocked_by_condition,
-    upgrades.not_offered,
+    upgrades.not_taken,
     leftovers.leftovers,
     progress.unexplained,
     progress.unsubscribed,

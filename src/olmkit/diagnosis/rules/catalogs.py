@@ -5,31 +5,32 @@ from collections.abc import Iterator
 
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
-from olmkit.diagnosis import pod_remedies, pods, refusals
+from olmkit.diagnosis import pods, refusals, remedies
 from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition
 from olmkit.diagnosis.cluster import CATALOG_PACKAGE, Cluster
 from olmkit.diagnosis.install import Install
-from olmkit.diagnosis.pods import Fault, Trouble
+from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.diagnosis.scope import CLUSTER, Scope
 from olmkit.diagnosis.snapshot.model import EVERYWHERE
 from olmkit.findings.ids import FindingId
-from olmkit.findings.remedy import Comment, Step, kubectl, patch
+from olmkit.findings.remedy import Advice, Comment, Step, kubectl, patch
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, labels_of, name_of, namespace_of
 
 _NOT_SERVING: FindingId = "catalog-pod-not-serving"
-_BLAMED = re.compile(r"error using catalogsource ([\w.-]+)/([\w.-]+): ([^\]]*)")
-_UNREACHED = re.compile(r"Unavailable|DeadlineExceeded|Canceled|no registry client|context ")
+_CONNECTED = ("READY", "IDLE")
+_CATALOG_ERROR = re.compile(r"error using catalogsource ([\w.-]+)/([\w.-]+): ([^\]]*)")
+_CONNECTION_ERROR = re.compile(r"Unavailable|DeadlineExceeded|Canceled|no registry client|context ")
 _RECONNECT_SECONDS = 30
 """How long OLM's back-off may keep it from a pod that has become ready."""
 
 
 def not_serving(cluster: Cluster) -> Iterator[Cause]:
     catalogs = cluster.live(cluster.snapshot.all(olm.CATALOG_SOURCE))
-    for catalog in catalogs + _known_by_blame(cluster):
-        if trouble := _trouble(cluster, catalog):
-            yield _cause(cluster, catalog, trouble)
-    yield from _staged(cluster)
+    for catalog in catalogs + _unread_catalogs(cluster):
+        if failure := _failure(cluster, catalog):
+            yield _cause(cluster, catalog, failure)
+    yield from _unready_deployments(cluster)
 
 
 def is_serving(cluster: Cluster, catalog: Object) -> bool:
@@ -37,44 +38,41 @@ def is_serving(cluster: Cluster, catalog: Object) -> bool:
     connection = dig(catalog, "status", "connectionState", default={})
     address = dig(catalog, "spec", "address")
     workloads = cluster.catalog_pods(catalog) + cluster.catalog_deployments(catalog)
+    is_current = not address or connection.get("address", address) == address
     return (
-        connection.get("lastObservedState") in ("READY", "IDLE")
-        and (
-            not address
-            or connection.get("address", address) == address
-            or "image" in catalog.get("spec", {})
-        )
+        connection.get("lastObservedState") in _CONNECTED
+        and (is_current or dig(catalog, "spec", "image") is not None)
         and not any(map(readiness.pending, workloads))
     )
 
 
-def _trouble(cluster: Cluster, catalog: Object) -> Trouble | None:
+def _failure(cluster: Cluster, catalog: Object) -> PodFailure | None:
     state = dig(catalog, "status", "connectionState", "lastObservedState")
-    said = dig(catalog, "status", "message", default="")
+    text = dig(catalog, "status", "message", default="")
     servers = cluster.catalog_pods(catalog)
     ready = [pod for pod in servers if condition_holds(pod, "Ready")]
-    blame = [text for _, text in _blame(cluster, catalog)]
-    if not ready and (trouble := pods.first_trouble(cluster, servers)):
-        return trouble
-    if state in ("READY", "IDLE"):
-        # A complaint about the connection is stale. One about the content is not.
-        content = [text for text in blame if not _UNREACHED.search(text)]
-        return Trouble(Fault.UNREADY, content[0], ()) if content else None
-    if said and not servers:
-        if refusals.registry_fault(said) and "forbidden: " not in said:
+    errors = [text for _, text in _resolution_errors(cluster, catalog)]
+    if not ready and (failure := pods.first_failure(cluster, servers)):
+        return failure
+    if state in _CONNECTED:
+        # An error about the connection is stale. One about the content is not.
+        content = [text for text in errors if not _CONNECTION_ERROR.search(text)]
+        return PodFailure(Fault.UNREADY, content[0], ()) if content else None
+    if text and not servers:
+        if refusals.registry_fault(text) and "forbidden: " not in text:
             image = dig(catalog, "spec", "image", default="")
-            return Trouble(Fault.REGISTRY, said, (quote(catalog, said),), image=image)
-        return pods.refusal(catalog, said)
+            return PodFailure(Fault.REGISTRY, text, (quote(catalog, text),), image=image)
+        return pods.refusal(catalog, text)
     is_external = not servers and "image" not in catalog.get("spec", {})
-    if (blame and is_external) or _is_overdue(cluster, catalog, servers, state):
-        return Trouble(Fault.UNREADY, "", ())
+    if (errors and is_external) or _is_overdue(cluster, catalog, servers, state):
+        return PodFailure(Fault.UNREADY, "", ())
     return None
 
 
 def _is_overdue(
     cluster: Cluster, catalog: Object, servers: list[Object], state: str | None
 ) -> bool:
-    """Whether a catalog with nothing else against it has had time to connect."""
+    """Whether a catalog that shows no other error has had time to connect."""
     snapshot = cluster.snapshot
     if servers:
         since = [
@@ -90,7 +88,7 @@ def _is_overdue(
     return not awaits_pod or snapshot.age(catalog) > 5
 
 
-def _cause(cluster: Cluster, catalog: Object, trouble: Trouble) -> Cause:
+def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
     namespace, name = namespace_of(catalog), name_of(catalog)
     blocked = [
         install
@@ -99,31 +97,30 @@ def _cause(cluster: Cluster, catalog: Object, trouble: Trouble) -> Cause:
     ]
     is_sibling = bool(blocked) and all(item.source != (namespace, name) for item in blocked)
     connection = dig(catalog, "status", "connectionState", default={})
-    evidence = list(trouble.evidence)
+    evidence = list(failure.evidence)
     if connection:
         state, address = connection.get("lastObservedState"), connection.get("address")
         evidence.append(quote(catalog, f"connection to {address}", state))
-    for install, _ in _blame(cluster, catalog)[:1]:
+    for install, _ in _resolution_errors(cluster, catalog)[:1]:
         evidence.append(
-            quote_condition(install.subscription, install.complaint("ResolutionFailed"))
+            quote_condition(install.subscription, install.true_condition("ResolutionFailed"))
         )
-    has_pod = trouble.pod or trouble.fault in (Fault.SECURITY, Fault.QUOTA)
-    what = f"its pod {trouble.fault.value}" if has_pod else trouble.said or "nothing answers"
-    steps = _cure(cluster, catalog, trouble)
+    has_pod = failure.pod or failure.fault in (Fault.SECURITY, Fault.QUOTA)
+    what = f"its pod {failure.fault.value}" if has_pod else failure.message or "nothing answers"
+    steps = _remedy(cluster, catalog, failure)
     message = f"Catalog {name} does not serve: {what}."
     if is_sibling:
         message += " OLM resolves nothing in the namespaces that see it, even where no "
         message += "Subscription uses it."
     is_global = namespace in cluster.global_namespaces
     is_known = cluster.snapshot.covers(olm.SUBSCRIPTION, EVERYWHERE if is_global else namespace)
-    if (
-        is_sibling
-        and is_known
-        and all(item.source != (namespace, name) for item in cluster.installs)
-    ):
-        steps = [Comment("Repair it or, if nobody needs it:"), kubectl("delete", catalog)]
+    is_used = any(item.source == (namespace, name) for item in cluster.installs)
+    if is_sibling and is_known and not is_used:
+        note = Comment("Repair the catalog or, if nobody needs it, delete it:")
+        steps = [note, kubectl("delete", catalog)]
+    is_needed = any(item.needs_resolver for item in blocked)
     return Cause(
-        "sibling-catalog-down" if is_sibling else trouble.id(_NOT_SERVING),
+        "sibling-catalog-down" if is_sibling else failure.id(_NOT_SERVING),
         catalog,
         message,
         evidence,
@@ -134,13 +131,11 @@ def _cause(cluster: Cluster, catalog: Object, trouble: Trouble) -> Cause:
         ],
         explains=cluster.catalog_deployments(catalog),
         # An install that has its plan, and a removal, need no catalog.
-        lasting_after=trouble.lasting_after
-        if any(item.needs_resolver for item in blocked)
-        else None,
+        lasting_after=failure.lasting_after if is_needed else None,
     )
 
 
-def _staged(cluster: Cluster) -> Iterator[Cause]:
+def _unready_deployments(cluster: Cluster) -> Iterator[Cause]:
     """olmkit starts a catalog's Deployment first, and the CatalogSource once that runs."""
     deployments = cluster.live(cluster.snapshot.all(kinds.DEPLOYMENT))
     newest = {
@@ -148,76 +143,62 @@ def _staged(cluster: Cluster) -> Iterator[Cause]:
         for obj in sorted(deployments, key=cluster.snapshot.age, reverse=True)
     }
     for (namespace, source), deployment in newest.items():
-        if source and (trouble := pods.deployment_trouble(cluster, deployment)):
-            steps = pod_remedies.cure(cluster, trouble, namespace)
-            if trouble.image:
-                steps.insert(0, Comment("--index-image names another image with opm in it."))
+        if source and (failure := pods.deployment_failure(cluster, deployment)):
+            steps = remedies.for_pod(cluster, failure, namespace)
+            if failure.image:
+                steps.insert(0, Advice("Name another image that has opm with --index-image."))
             yield Cause(
-                trouble.id(_NOT_SERVING),
+                failure.id(_NOT_SERVING),
                 deployment,
-                f"The pod of catalog {source} {trouble.fault.value}.",
-                trouble.evidence,
+                f"The pod of catalog {source} {failure.fault.value}.",
+                failure.evidence,
                 steps,
                 [Scope(namespace, labels_of(deployment).get(CATALOG_PACKAGE))],
                 # Its content is fixed and it depends on nothing, so a restart changes nothing.
-                lasting_after=SLOW if trouble.fault is Fault.CRASH else trouble.lasting_after,
+                lasting_after=SLOW if failure.fault is Fault.CRASH else failure.lasting_after,
             )
 
 
-def _cure(cluster: Cluster, catalog: Object, trouble: Trouble) -> list[Step]:
-    spec, namespace = catalog.get("spec", {}), namespace_of(catalog)
-    if trouble.fault is Fault.SECURITY:
+def _remedy(cluster: Cluster, catalog: Object, failure: PodFailure) -> list[Step]:
+    spec, steps = catalog.get("spec", {}), remedies.for_pod(cluster, failure, namespace_of(catalog))
+    if failure.fault is Fault.SECURITY:
         if dig(spec, "grpcPodConfig", "securityContextConfig") == "restricted":
-            return pod_remedies.cure(cluster, trouble, namespace)
+            return steps
         return [patch(catalog, spec={"grpcPodConfig": {"securityContextConfig": "restricted"}})]
-    if pod_remedies.needs_credentials(trouble):
-        secrets = [*filter(None, spec.get("secrets", ())), pod_remedies.PULL_SECRET]
-        restart = [kubectl("delete", trouble.pod)] if trouble.pod else []
-        return [
-            *pod_remedies.cure(cluster, trouble, namespace),
-            patch(catalog, spec={"secrets": secrets}),
-            *restart,
-        ]
-    if "cache" in trouble.said and "integrity check failed" in trouble.said:
-        steps: list[Step] = [
-            Comment(
-                "Build the image with: RUN opm serve /configs --cache-dir=/tmp/cache --cache-only"
-            )
-        ]
-    elif trouble.pod or trouble.fault in (Fault.REGISTRY, Fault.QUOTA):
-        steps = pod_remedies.cure(cluster, trouble, namespace)
-    else:
-        steps = [Comment("Start the catalog's server, and let catalog-operator reach it.")]
+    if failure.needs_credentials:
+        restart = [kubectl("delete", failure.pod)] if failure.pod else []
+        return [*steps, remedies.add_pull_secret(catalog), *restart]
+    if "cache" in failure.message and "integrity check failed" in failure.message:
+        line = "RUN opm serve /configs --cache-dir=/tmp/cache --cache-only"
+        steps = [Advice(f"Build the image with this line: {line}")]
+    elif not failure.pod and failure.fault not in (Fault.REGISTRY, Fault.QUOTA):
+        steps = [Advice("Start the catalog's server, and let catalog-operator connect to it.")]
     field = "address" if "address" in spec and "image" not in spec else "image"
-    return [
-        *steps,
-        Comment(f"To use another {field}:"),
-        patch(catalog, spec={field: field.upper()}),
-    ]
+    note = Comment(f"To use another {field}, patch the CatalogSource:")
+    return [*steps, note, patch(catalog, spec={field: field.upper()})]
 
 
-def _blame(cluster: Cluster, catalog: Object) -> list[tuple[Install, str]]:
+def _resolution_errors(cluster: Cluster, catalog: Object) -> list[tuple[Install, str]]:
     """The installs whose resolution failed on this catalog, and how."""
     key = namespace_of(catalog), name_of(catalog)
-    near = (
-        cluster.installs
-        if key[0] in cluster.global_namespaces
-        else cluster.by_namespace.get(key[0], [])
-    )
+    is_global = key[0] in cluster.global_namespaces
+    near = cluster.installs if is_global else cluster.by_namespace.get(key[0], [])
     return [
-        (item, text) for item in near for *blamed, text in _blamed(item) if tuple(blamed) == key
+        (it, text) for it in near for *named, text in _catalog_errors(it) if tuple(named) == key
     ]
 
 
-def _blamed(install: Install) -> list[tuple[str, str, str]]:
-    return _BLAMED.findall(install.complaint("ResolutionFailed").get("message", ""))
+def _catalog_errors(install: Install) -> list[tuple[str, str, str]]:
+    return _CATALOG_ERROR.findall(install.true_condition("ResolutionFailed").get("message", ""))
 
 
-def _known_by_blame(cluster: Cluster) -> list[Object]:
-    """The catalogs that OLM complains of, in namespaces that the snapshot could not read."""
-    blamed = {(space, name) for install in cluster.installs for space, name, _ in _blamed(install)}
+def _unread_catalogs(cluster: Cluster) -> list[Object]:
+    """The catalogs that resolution errors name, in namespaces that the snapshot could not read."""
+    named = {
+        (space, name) for install in cluster.installs for space, name, _ in _catalog_errors(install)
+    }
     return [
         olm.CATALOG_SOURCE.new(name, namespace)
-        for namespace, name in sorted(blamed)
+        for namespace, name in sorted(named)
         if not cluster.snapshot.covers(olm.CATALOG_SOURCE, namespace)
     ]

@@ -5,12 +5,21 @@ from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
 from olmkit.api import keys
-from olmkit.diagnosis import olm_remedies, refusals
-from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_condition
+from olmkit.diagnosis import refusals, remedies
+from olmkit.diagnosis.cause import (
+    SETTLED,
+    SLOW,
+    Cause,
+    group_version,
+    listing,
+    quote,
+    quote_condition,
+)
 from olmkit.diagnosis.cluster import Cluster
-from olmkit.findings.remedy import Comment, Step, command, create, kubectl, patch
+from olmkit.diagnosis.remedies import kubectl_in
+from olmkit.findings.remedy import Advice, Comment, Step, create, kubectl, patch
 from olmkit.kube import kinds, readiness
-from olmkit.objects import Object, dig, name_of, namespace_of
+from olmkit.objects import Object, dig, name_of, namespace_of, ref
 
 _INVALID = ("InvalidInstallStrategy", "InvalidInstallModes", "InvalidWebhookDescription")
 _REFUSED = ("InstallComponentFailed", "InstallComponentFailedNoRetry", "APIServiceInstallFailed")
@@ -21,11 +30,8 @@ def replacement_cycle(cluster: Cluster) -> Iterator[Cause]:
     for csv in cluster.csvs:
         line = cluster.lineage(csv)
         is_cycle = len(line) > 1 and dig(line[-1], "spec", "replaces") == name_of(csv)
-        if (
-            not is_cycle
-            or len(cluster.live(line)) < len(line)
-            or "Deleting" in map(csvs.phase, line)
-        ):
+        is_ending = len(cluster.live(line)) < len(line) or "Deleting" in map(csvs.phase, line)
+        if not is_cycle or is_ending:
             continue
         install = cluster.install_of(csv)
         newest = min(line, key=lambda item: (cluster.snapshot.age(item), name_of(item)))
@@ -43,9 +49,9 @@ def replacement_cycle(cluster: Cluster) -> Iterator[Cause]:
             [
                 Comment(f"Break the cycle, so that {name_of(csv)} takes over:"),
                 patch(line[-1], spec={"replaces": None}),
-                olm_remedies.reinstall(csv),
+                remedies.reinstall(csv),
             ],
-            cluster.reach_of(csv),
+            cluster.blocked_by(csv),
             explains=line,
             lasting_after=SETTLED,
         )
@@ -53,29 +59,30 @@ def replacement_cycle(cluster: Cluster) -> Iterator[Cause]:
 
 def install_refused(cluster: Cluster) -> Iterator[Cause]:
     for csv in cluster.csvs:
-        failure = _standing_failure(csv)
-        said, reason = failure.get("message", ""), failure.get("reason")
+        failure = _last_failure(csv)
+        text, reason = failure.get("message", ""), failure.get("reason")
         if reason not in (*_INVALID, *_REFUSED):
             continue
-        id_ = "bundle-invalid" if reason in _INVALID else refusals.classify(said)
+        id_ = "bundle-invalid" if reason in _INVALID else refusals.classify(text)
         message = f"OLM cannot install {name_of(csv)} as it is written."
-        steps: list[Step] = [Comment("Correct the bundle, and publish it again.")]
+        steps: list[Step] = [Advice("Correct the bundle, and publish it again.")]
+        changed = _changed_selectors(cluster, csv) if id_ == "immutable-selector" else []
         if id_ == "immutable-selector":
-            changed = _changed_selectors(cluster, csv)
             if not changed and cluster.snapshot.covers(kinds.DEPLOYMENT, namespace_of(csv)):
                 continue
             names = listing(map(name_of, changed)) or "that it takes over"
             message = (
                 f"{name_of(csv)} changes the selector of Deployment {names}, which is immutable."
             )
-            doomed = changed or [kinds.DEPLOYMENT.new("DEPLOYMENT", namespace_of(csv))]
+            removed = changed or [kinds.DEPLOYMENT.new("DEPLOYMENT", namespace_of(csv))]
             steps = [
-                Comment("OLM then creates it anew:"),
-                *(kubectl("delete", obj) for obj in doomed),
+                Advice("Keep the selector of the previous version, or rename the Deployment."),
+                Comment("Or delete the Deployment, and OLM creates it again:"),
+                *(kubectl("delete", obj) for obj in removed),
             ]
         elif id_ not in ("bundle-invalid", "crd-rejected"):
             id_, message = "csv-failed", f"OLM cannot create an object of {name_of(csv)}."
-            steps = [Comment("Cure what the evidence names. OLM tries again by itself.")]
+            steps = [Advice("Fix the error in the evidence. OLM tries again by itself.")]
         is_transient = id_ == "csv-failed" and reason != "InstallComponentFailedNoRetry"
         yield Cause(
             id_,
@@ -83,9 +90,10 @@ def install_refused(cluster: Cluster) -> Iterator[Cause]:
             message,
             [quote_condition(csv, failure)],
             steps,
-            cluster.reach_of(csv),
+            cluster.blocked_by(csv),
             explains=cluster.lineage(csv),
             lasting_after=None if is_transient else SETTLED,
+            related=[ref(obj) for obj in changed],
         )
 
 
@@ -106,23 +114,20 @@ def requirements_not_met(cluster: Cluster) -> Iterator[Cause]:
             continue
         unmet = too_old or unmet
         is_final = too_old or any(_is_native(item) for item in unmet) or cluster.is_builtin
+        delay = SETTLED if is_final else SLOW
         yield Cause(
             "csv-requirements-not-met",
             csv,
             f"{name_of(csv)} needs {listing(_describe(csv, item) for item in unmet)}.",
             [line for item in unmet[:5] for line in _evidence(csv, item)],
             list(dict.fromkeys(line for item in unmet[:5] for line in _provide(csv, item))),
-            cluster.reach_of(csv),
+            cluster.blocked_by(csv),
             explains=[*cluster.lineage(csv), *cluster.deployments(csv)],
-            lasting_after=None
-            if any(map(_is_api_service, unmet))
-            else SETTLED
-            if is_final
-            else SLOW,
+            lasting_after=None if any(map(_is_api_service, unmet)) else delay,
         )
 
 
-def _standing_failure(csv: Object) -> Object:
+def _last_failure(csv: Object) -> Object:
     """A CSV that cannot be installed cycles through Failed, Pending and InstallReady."""
     for entry in (csv.get("status", {}), *reversed(dig(csv, "status", "conditions", default=()))):
         if entry.get("phase") == "Failed":
@@ -162,13 +167,10 @@ def _is_api_service(item: Object) -> bool:
 def _describe(csv: Object, item: Object) -> str:
     kind, name = item.get("kind"), item.get("name")
     if kind == "ClusterServiceVersion":
-        return (
-            f"Kubernetes {dig(csv, 'spec', 'minKubeVersion', default='newer than this')} or later"
-        )
+        version = dig(csv, "spec", "minKubeVersion", default="newer than this")
+        return f"Kubernetes {version} or later"
     if _is_native(item):
-        return (
-            f"the API {kind} in {'/'.join(filter(None, (item.get('group'), item.get('version'))))}"
-        )
+        return f"the API {kind} in {group_version(item)}"
     return f"more permissions for {kind} {name}" if _unmet_rules(item) else f"{kind} {name}"
 
 
@@ -186,14 +188,12 @@ def _evidence(csv: Object, item: Object) -> list[str]:
 def _provide(csv: Object, item: Object) -> list[Step]:
     kind, name, namespace = item.get("kind"), item.get("name", ""), namespace_of(csv)
     if kind == "ClusterServiceVersion":
-        return [
-            Comment("Upgrade the cluster, or install a version of the operator that supports it.")
-        ]
+        return [Advice("Upgrade the cluster, or install an operator version that supports it.")]
     if kind == kinds.SERVICE_ACCOUNT.name and item["status"] == "NotPresent":
-        return [command("kubectl", "-n", namespace, "create", "serviceaccount", name)]
+        return [kubectl_in(namespace, "create", "serviceaccount", name)]
     if rules := _unmet_rules(item):
         return [Comment("Grant the account what the CSV asks for:"), *_grant(csv, name, rules)]
-    return [Comment(f"Install what provides {_describe(csv, item)}.")]
+    return [Advice(f"Install what provides {_describe(csv, item)}.")]
 
 
 def _grant(csv: Object, account: str, unmet: list[str]) -> Iterator[Step]:
@@ -216,8 +216,5 @@ def _grant(csv: Object, account: str, unmet: list[str]) -> Iterator[Step]:
             reference = {"apiGroup": role.group, "kind": role.name, "name": name}
             subject = {"kind": kinds.SERVICE_ACCOUNT.name, "name": account, "namespace": namespace}
             yield create(role.new(name, namespace, metadata=metadata, rules=rules))
-            yield create(
-                binding.new(
-                    name, namespace, metadata=metadata, roleRef=reference, subjects=[subject]
-                )
-            )
+            bound = binding.new(name, namespace, metadata=metadata)
+            yield create(bound | {"roleRef": reference, "subjects": [subject]})

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import olm_remedies
+from olmkit.diagnosis import remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
-from olmkit.findings.remedy import Comment, Step, command, create, disabled, kubectl, patch
+from olmkit.findings.remedy import Advice, Comment, Step, command, create, disabled, kubectl, patch
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
 
+_UNSUPPORTED = ("UnsupportedOperatorGroup", "NoTargetNamespaces")
 _CONFLICTS = (
     "InterOperatorGroupOwnerConflict",
     "OwnerConflict",
@@ -22,8 +23,8 @@ _CONFLICTS = (
 
 def group_count(cluster: Cluster) -> Iterator[Cause]:
     snapshot = cluster.snapshot
-    occupants = cluster.live(snapshot.all(olm.CSV) + snapshot.all(olm.OPERATOR_GROUP))
-    for name in sorted({*cluster.by_namespace, *map(namespace_of, occupants)}):
+    objects = cluster.live(snapshot.all(olm.CSV) + snapshot.all(olm.OPERATOR_GROUP))
+    for name in sorted({*cluster.by_namespace, *map(namespace_of, objects)}):
         groups = cluster.live(snapshot.all(olm.OPERATOR_GROUP, name))
         members = snapshot.all(olm.CSV, name)
         reasons = {dig(csv, "status", "reason") for csv in members if csvs.phase(csv) == "Failed"}
@@ -34,7 +35,7 @@ def group_count(cluster: Cluster) -> Iterator[Cause]:
         if not has_many and (not has_none or holds_olm):
             continue
         namespace = snapshot.get(kinds.NAMESPACE, name) or kinds.NAMESPACE.new(name)
-        evidence = [quote(group, f"targets {_describe(_targets(group))}") for group in groups]
+        evidence = [_quote_targets(group) for group in groups]
         evidence += [quote_status(csv) for csv in members if csvs.phase(csv) == "Failed"][:1]
         plans = snapshot.all(olm.INSTALL_PLAN, name)
         running = [plan for plan in plans if dig(plan, "status", "phase") == "Installing"]
@@ -53,23 +54,21 @@ def group_count(cluster: Cluster) -> Iterator[Cause]:
 
 
 def mode_unsupported(cluster: Cluster) -> Iterator[Cause]:
-    for csv in _failed(cluster, "UnsupportedOperatorGroup", "NoTargetNamespaces"):
+    for csv in _failed(cluster, *_UNSUPPORTED):
         namespace, supported = namespace_of(csv), csvs.supported_modes(csv)
         group = _group_of(cluster, csv)
         targets = _targets(group) if "spec" in group or "status" in group else None
         if targets and set(csvs.modes_needed(namespace, targets)) <= set(supported):
             continue  # the group has been corrected, and the CSV will follow
         suitable = _suitable_targets(namespace, supported)
-        steps: list[Step] = [
-            Comment("No OperatorGroup can suit this CSV. Publish it with an install mode.")
-        ]
+        steps: list[Step] = [Advice("Publish the CSV with an install mode.")]
         retarget = patch(group, spec={"targetNamespaces": suitable or None, "selector": None})
         if supported:
             steps = [retarget]
         if supported and (neighbours := _neighbours(cluster, csv)):
             steps = [
-                Comment("Install it in a namespace of its own."),
-                Comment(f"This would change what {listing(neighbours, 3)} can reach:"),
+                Advice("Install it in a namespace of its own."),
+                Comment(f"This would also change the targets of {listing(neighbours, 3)}:"),
                 disabled(retarget),
             ]
         aim = "targets other namespaces" if targets is None else f"targets {_describe(targets)}"
@@ -80,7 +79,7 @@ def mode_unsupported(cluster: Cluster) -> Iterator[Cause]:
             f"{'only ' + listing(supported) if supported else 'no install mode'}.",
             [quote_status(csv)],
             steps,
-            cluster.reach_of(csv),
+            cluster.blocked_by(csv),
             explains=cluster.lineage(csv),
             lasting_after=SETTLED if targets else SLOW,
         )
@@ -89,39 +88,32 @@ def mode_unsupported(cluster: Cluster) -> Iterator[Cause]:
 def owner_conflict(cluster: Cluster) -> Iterator[Cause]:
     for csv in _failed(cluster, *_CONFLICTS):
         provided = set(csvs.apis(csv, "owned"))
-        rivals = [
+        owners = [
             other
             for other in cluster.csvs
             if provided & set(csvs.apis(other, "owned"))
             and dig(other, "status", "reason") not in _CONFLICTS
             and _overlap(cluster, csv, other)
         ]
-        shared = provided & {api for other in rivals for api in csvs.apis(other, "owned")}
+        shared = provided & {api for other in owners for api in csvs.apis(other, "owned")}
+        groups = [_group_of(cluster, member) for member in (csv, *owners)]
         install = cluster.install_of(csv)
-        doomed = [install.subscription, csv] if install else [csv]
+        removed = [install.subscription, csv] if install else [csv]
         yield Cause(
             "api-owner-conflict",
             csv,
             f"{name_of(csv)} provides {listing(sorted(map(str, shared or provided)), 3)} to "
-            f"namespaces that {listing(map(ref, rivals), 3) or 'another OperatorGroup'} serves.",
+            f"namespaces that {listing(map(ref, owners), 3) or 'another OperatorGroup'} serves.",
+            [quote_status(csv), *(_quote_targets(group) for group in groups if "status" in group)],
             [
-                quote_status(csv),
-                *(
-                    quote(group, f"targets {_describe(_targets(group))}")
-                    for member in (csv, *rivals)
-                    if "status" in (group := _group_of(cluster, member))
-                ),
+                Advice("Give the OperatorGroups targets that do not overlap."),
+                Comment("Or remove this second install:"),
+                *(kubectl("delete", obj) for obj in removed),
             ],
-            [
-                Comment(
-                    "Give the groups targets that do not overlap, or remove this second install:"
-                ),
-                *(kubectl("delete", obj) for obj in doomed),
-            ],
-            cluster.reach_of(csv),
+            cluster.blocked_by(csv),
             explains=[*cluster.lineage(csv), *cluster.deployments(csv)],
-            # Without a rival in sight, OLM may just be releasing the API of a removed operator.
-            lasting_after=SETTLED if rivals else SLOW,
+            # If no other owner is seen, OLM may just be releasing the API of a removed operator.
+            lasting_after=SETTLED if owners else SLOW,
         )
 
 
@@ -133,7 +125,7 @@ def _failed(cluster: Cluster, *reasons: str) -> list[Object]:
 def _neighbours(cluster: Cluster, csv: Object) -> list[str]:
     """The namespace's other operators, less those that its group does not suit either."""
     namespace = namespace_of(csv)
-    unsuited = [csv, *_failed(cluster, "UnsupportedOperatorGroup", "NoTargetNamespaces")]
+    unsuited = [csv, *_failed(cluster, *_UNSUPPORTED)]
     scopes = [item.scope for item in cluster.by_namespace.get(namespace, ())]
     scopes += map(cluster.scope_of, cluster.snapshot.all(olm.CSV, namespace))
     return sorted(item.package or "" for item in {*scopes} - {*map(cluster.scope_of, unsuited)})
@@ -150,6 +142,10 @@ def _targets(group: Object) -> list[str]:
     if listed := dig(group, "spec", "targetNamespaces"):
         return list(listed)
     return dig(group, "status", "namespaces") or [] if dig(group, "spec", "selector") else [""]
+
+
+def _quote_targets(group: Object) -> str:
+    return quote(group, f"targets {_describe(_targets(group))}")
 
 
 def _describe(targets: list[str]) -> str:
@@ -186,10 +182,10 @@ def _keep_one(cluster: Cluster, namespace: str, groups: list[Object]) -> list[St
     if not groups:
         return [command("kubectl", "-n", namespace, "get", "operatorgroups")]
 
-    def claim(group: Object) -> tuple[bool, float]:
+    def rank(group: Object) -> tuple[bool, float]:
         return bool(annotations_of(group).get(keys.PROVIDED_APIS)), cluster.snapshot.age(group)
 
-    nudge = olm_remedies.nudge(namespace, int(cluster.snapshot.now.timestamp()))
-    kept = max(groups, key=claim)
+    requeue = remedies.requeue(namespace, int(cluster.snapshot.now.timestamp()))
+    kept = max(groups, key=rank)
     deletions = (kubectl("delete", group) for group in groups if group is not kept)
-    return [Comment(f"Keep one, such as {name_of(kept)}:"), *deletions, nudge]
+    return [Comment(f"Keep one OperatorGroup, such as {name_of(kept)}:"), *deletions, requeue]

@@ -37,15 +37,15 @@ KINDS = (
 
 def leftovers(cluster: Cluster) -> Iterator[Cause]:
     snapshot = cluster.snapshot
-    marked = _marked(cluster)
-    gone = {operator for operator in marked if _is_gone(cluster, *operator)}
-    # A cluster-scoped object can carry the marks of several installs, or only those of the last.
-    shared = {name for operator in marked.keys() - gone for name in marked[operator]}
+    labelled = _labelled(cluster)
+    gone = {operator for operator in labelled if _is_gone(cluster, *operator)}
+    # A cluster-scoped object can carry the labels of several installs, or only those of the last.
+    shared = {name for operator in labelled.keys() - gone for name in labelled[operator]}
     used = set(_used(cluster))
     for package, namespace in sorted(gone):
         remaining = [
             obj
-            for name, obj in marked[package, namespace].items()
+            for name, obj in labelled[package, namespace].items()
             if name not in shared and (obj["kind"], namespace_of(obj), name_of(obj)) not in used
         ]
         if not remaining:
@@ -63,7 +63,10 @@ def leftovers(cluster: Cluster) -> Iterator[Cause]:
             "uninstall-leftovers",
             (crds + others)[0],
             f"Operator {package} is gone{where}, and has left objects behind.",
-            [quote(obj, _mark(obj) or "listed by the Operator") for obj in (crds + others)[:10]],
+            [
+                quote(obj, _owner_label(obj) or "listed by the Operator")
+                for obj in (crds + others)[:10]
+            ],
             steps,
             [Scope(namespace, package)],
             "warning",
@@ -73,7 +76,7 @@ def leftovers(cluster: Cluster) -> Iterator[Cause]:
 def _delete_crd(crd: Object) -> list[Step]:
     step = kubectl("delete", crd)
     if created_by_olm(crd) is False:
-        return [Comment("OLM did not create this one, so others may use it:"), disabled(step)]
+        return [Comment("OLM did not create this CRD, so others may use it:"), disabled(step)]
     return [step]
 
 
@@ -83,9 +86,9 @@ def _used(cluster: Cluster) -> Iterator[tuple[str, str, str]]:
         for crd in csvs.crds(csv, "owned") + csvs.crds(csv, "required"):
             yield kinds.CRD.name, EVERYWHERE, crd.get("name", "")
         for deployment in csvs.deployments(csv):
-            service = csvs.service_name(deployment.get("name", ""))
-            yield kinds.CLUSTER_ROLE_BINDING.name, EVERYWHERE, f"{service}-system:auth-delegator"
-            yield kinds.ROLE_BINDING.name, "kube-system", f"{service}-auth-reader"
+            name = deployment.get("name", "")
+            yield kinds.CLUSTER_ROLE_BINDING.name, EVERYWHERE, csvs.delegator_name(name)
+            yield kinds.ROLE_BINDING.name, "kube-system", f"{csvs.service_name(name)}-auth-reader"
         plan = cluster.plan_for(name_of(csv), namespace_of(csv))
         for step in dig(plan, "status", "plan", default=()):
             if step.get("resolving") == name_of(csv):
@@ -93,8 +96,8 @@ def _used(cluster: Cluster) -> Iterator[tuple[str, str, str]]:
                 yield from ((kind, at, name) for at in (EVERYWHERE, namespace_of(csv)))
 
 
-def _marked(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
-    """The objects that carry an operator's mark, by its package and namespace."""
+def _labelled(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
+    """The objects that carry an operator's labels, by its package and namespace."""
     found: dict[tuple[str, str], dict[str, Object]] = defaultdict(dict)
     objects = [
         obj for kind in KINDS for obj in cluster.snapshot.all(kind) if not is_terminating(obj)
@@ -107,14 +110,14 @@ def _marked(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
             found[_split(name_of(operator))].setdefault(ref(obj), obj)
     running = {name_of(csv).partition(".")[0] for csv in cluster.csvs}
     for obj in objects:
-        marks = labels_of(obj)
-        package = marks.get(keys.OWNER, "").partition(".")[0]
+        labels = labels_of(obj)
+        package = labels.get(keys.OWNER, "").partition(".")[0]
         if keys.components_of(obj) or package in ("", PACKAGE_SERVER):
             continue
-        if marks.get(keys.OWNER_KIND) == olm.CSV.name and keys.OWNER_NAMESPACE in marks:
-            if cluster.snapshot.lacks(olm.CSV, marks[keys.OWNER], marks[keys.OWNER_NAMESPACE]):
-                found[package, marks[keys.OWNER_NAMESPACE]][ref(obj)] = obj
-        elif keys.OWNER_KIND not in marks and package not in running:
+        if labels.get(keys.OWNER_KIND) == olm.CSV.name and keys.OWNER_NAMESPACE in labels:
+            if cluster.snapshot.lacks(olm.CSV, labels[keys.OWNER], labels[keys.OWNER_NAMESPACE]):
+                found[package, labels[keys.OWNER_NAMESPACE]][ref(obj)] = obj
+        elif keys.OWNER_KIND not in labels and package not in running:
             # A bundle's own objects name their CSV, but not its namespace.
             key = next((key for key in found if key[0] == package), (package, EVERYWHERE))
             found[key][ref(obj)] = obj
@@ -139,11 +142,8 @@ def _components(cluster: Cluster, operator: Object) -> Iterator[Object]:
 def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
     snapshot = cluster.snapshot
     label = keys.component_label(package, namespace)
-    if not (
-        package
-        and snapshot.covers(olm.CSV, namespace)
-        and snapshot.covers(olm.SUBSCRIPTION, namespace)
-    ):
+    is_known = all(snapshot.covers(kind, namespace) for kind in (olm.CSV, olm.SUBSCRIPTION))
+    if not package or not is_known:
         return False
     # A long label is cut short, and then does not end in the namespace.
     is_whole = len(f"{package}.{namespace}") < 62
@@ -152,7 +152,7 @@ def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
         for kind in (olm.CSV, olm.SUBSCRIPTION)
         for obj in snapshot.all(kind, namespace if namespace and is_whole else None)
     )
-    return not is_terminating(snapshot.get(kinds.NAMESPACE, namespace) or {}) and not any(
+    return not cluster.is_namespace_terminating(namespace) and not any(
         label in labels_of(obj)
         or label == keys.component_label(dig(obj, "spec", "name", default=""), namespace_of(obj))
         or package in (name_of(obj).partition(".")[0], dig(obj, "spec", "name"))
@@ -160,7 +160,7 @@ def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
     )
 
 
-def _mark(obj: Object) -> str:
+def _owner_label(obj: Object) -> str:
     owner = labels_of(obj).get(keys.OWNER)
-    marks = [*keys.components_of(obj), *([f"{keys.OWNER}={owner}"] if owner else [])]
-    return f"labelled {marks[0]}" if marks else ""
+    labels = [*keys.components_of(obj), *([f"{keys.OWNER}={owner}"] if owner else [])]
+    return f"labelled {labels[0]}" if labels else ""

@@ -7,8 +7,10 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import OLM_DEPLOYMENTS, PACKAGE_API, PACKAGE_SERVER, Cluster
+from olmkit.diagnosis.remedies import kubectl_in
+from olmkit.diagnosis.rules.conversion import owned_crds
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
-from olmkit.findings.remedy import Command, Comment, Step, command, disabled, kubectl
+from olmkit.findings.remedy import Command, Comment, Step, disabled, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition, condition_holds, dig, is_terminating, name_of
 
@@ -25,22 +27,29 @@ def stuck_terminating(cluster: Cluster) -> Iterator[Cause]:
         conditions = dig(namespace, "status", "conditions", default=())
         evidence = [quote_condition(namespace, c) for c in conditions if c.get("status") == "True"]
         waited = cluster.snapshot.since(dig(namespace, "metadata", "deletionTimestamp"))
-        dead, held = _dead_apis(cluster, namespace), _held_resources(namespace)
+        unavailable, held = (
+            _unavailable_apis(cluster, namespace),
+            _resources_with_finalizers(namespace),
+        )
         abandoned = [resource for resource in held if _is_abandoned(cluster, resource)]
-        if not dead and not abandoned and waited < _DELETION_SECONDS:
+        if not unavailable and not abandoned and waited < _DELETION_SECONDS:
             continue
         reasons = []
         remedy: list[Step] = []
-        if dead:
-            reasons.append(f"APIService {listing(map(name_of, dead))} does not answer")
-            remedy.append(Comment("Repair the APIService or, if its server is gone for good:"))
-            remedy += (_removal(cluster, api) for api in dead)
+        if unavailable:
+            reasons.append(f"APIService {listing(map(name_of, unavailable))} does not answer")
+            remedy.append(
+                Comment("Repair the APIService or, if its server is gone for good, delete it:")
+            )
+            remedy += (_removal(cluster, api) for api in unavailable)
         if held:
             reasons.append(f"nothing removes the finalizers of its {listing(abandoned or held)}")
-            remedy.append(Comment("Run their operator again, or skip its cleanup:"))
-            remedy += (_release(resource, name) for resource in abandoned or held)
+            remedy.append(Comment("Run the resources' operator again, or skip its cleanup:"))
+            remedy += (_remove_finalizers(resource, name) for resource in abandoned or held)
         is_olms = name == cluster.olm_namespace
-        held_by = _olm_parts(name) if is_olms else [a for a in dead if name_of(a) != PACKAGE_API]
+        held_by = (
+            _olm_parts(name) if is_olms else [a for a in unavailable if name_of(a) != PACKAGE_API]
+        )
         yield Cause(
             "namespace-stuck-terminating",
             namespace,
@@ -52,25 +61,24 @@ def stuck_terminating(cluster: Cluster) -> Iterator[Cause]:
         )
 
 
-def _dead_apis(cluster: Cluster, namespace: Object) -> list[Object]:
+def _unavailable_apis(cluster: Cluster, namespace: Object) -> list[Object]:
     if not condition_holds(namespace, "NamespaceDeletionDiscoveryFailure"):
         return []
-    said = condition(namespace, "NamespaceDeletionDiscoveryFailure").get("message", "")
-    names = [f"{version}.{group}" for group, version in _GROUP_VERSION.findall(said)]
+    text = condition(namespace, "NamespaceDeletionDiscoveryFailure").get("message", "")
+    names = [f"{version}.{group}" for group, version in _GROUP_VERSION.findall(text)]
     apis = [cluster.snapshot.get(kinds.API_SERVICE, n) or kinds.API_SERVICE.new(n) for n in names]
     return [api for api in apis if not condition_holds(api, "Available")]
 
 
 def _removal(cluster: Cluster, api: Object) -> Command:
-    """An API whose Service stays is only down, and others will want it back."""
+    """The command is disabled while the API's Service exists, since the API may come back."""
     home = dig(api, "spec", "service", "namespace", default="")
-    is_gone = condition(api, "Available").get("reason") == "ServiceNotFound" or is_terminating(
-        cluster.snapshot.get(kinds.NAMESPACE, home) or {}
-    )
+    is_gone = condition(api, "Available").get("reason") == "ServiceNotFound"
+    is_gone = is_gone or cluster.is_namespace_terminating(home)
     return kubectl("delete", api) if is_gone else disabled(kubectl("delete", api))
 
 
-def _held_resources(namespace: Object) -> list[str]:
+def _resources_with_finalizers(namespace: Object) -> list[str]:
     if not condition_holds(namespace, "NamespaceFinalizersRemaining"):
         return []
     return _REMAINING.findall(condition(namespace, "NamespaceContentRemaining").get("message", ""))
@@ -83,13 +91,13 @@ def _is_abandoned(cluster: Cluster, resource: str) -> bool:
         operator = (kinds.DEPLOYMENT, "olm-operator", cluster.olm_namespace)
         return not cluster.is_builtin and cluster.snapshot.lacks(*operator)
     running = (csv for csv in cluster.csvs if csvs.phase(csv) == "Succeeded")
-    owned = (crd.get("name") for csv in running for crd in csvs.crds(csv, "owned"))
+    owned = (name for csv in running for name in owned_crds(csv))
     return "." in group and not group.endswith(".k8s.io") and resource not in owned
 
 
-def _release(resource: str, namespace: str) -> Command:
-    names = command("kubectl", "-n", namespace, "get", resource, "-o", "name")
-    return command("kubectl", "-n", namespace, "patch", "--type=merge", "-p", _NO_FINALIZERS, names)
+def _remove_finalizers(resource: str, namespace: str) -> Command:
+    names = kubectl_in(namespace, "get", resource, "-o", "name")
+    return kubectl_in(namespace, "patch", "--type=merge", "-p", _NO_FINALIZERS, names)
 
 
 def _olm_parts(namespace: str) -> list[Object]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import pod_remedies, pods
+from olmkit.diagnosis import pods, remedies
 from olmkit.diagnosis.cause import Cause, listing, quote
 from olmkit.diagnosis.cluster import (
-    CHAIN,
+    INSTALL_KINDS,
     OLM_DEPLOYMENTS,
     OLM_NAMESPACE,
     OPENSHIFT_OLM_NAMESPACE,
@@ -34,13 +34,13 @@ def half_installed(cluster: Cluster) -> Iterator[Cause]:
     is_hosted = _is_openshift(cluster) and not snapshot.all(kinds.DEPLOYMENT, cluster.olm_namespace)
     if cluster.is_builtin or is_hosted or not snapshot.covers(olm.OLM_CONFIG):
         return
-    present, missing = _inventory(cluster)
-    leaving = [obj for obj in present if is_terminating(obj)]
-    if missing and not present and not any(map(snapshot.all, CHAIN)):
+    present, missing = _parts(cluster)
+    terminating = [obj for obj in present if is_terminating(obj)]
+    if missing and not present and not any(map(snapshot.all, INSTALL_KINDS)):
         message = "This cluster has no OLM."
         yield Cause("olm-absent", missing[0], message, [], [_INSTALL], [CLUSTER])
-    elif present and (missing or leaving):
-        can_install = not leaving and not any(map(_is_vital, missing))
+    elif present and (missing or terminating):
+        can_install = not terminating and not any(map(_is_needed_for_installs, missing))
         steps: list[Step] = [
             Comment("Finish the install:"),
             _INSTALL,
@@ -49,15 +49,15 @@ def half_installed(cluster: Cluster) -> Iterator[Cause]:
         ]
         yield Cause(
             "olm-half-installed",
-            (missing + leaving)[0],
+            (missing + terminating)[0],
             "Only part of OLM is here: an install or uninstall stopped midway.",
             [
                 *(quote(obj, "not found") for obj in missing),
-                *(quote(obj, "is being deleted") for obj in leaving),
+                *(quote(obj, "is being deleted") for obj in terminating),
                 f"present: {listing(map(ref, present), 4)}",
             ],
             _ASK_OPENSHIFT if _is_openshift(cluster) else steps,
-            packageserver.reach(cluster) if can_install else [CLUSTER],
+            packageserver.scopes(cluster) if can_install else [CLUSTER],
             explains=packageserver.parts(cluster) + ([] if can_install else _operators(cluster)),
         )
 
@@ -68,12 +68,10 @@ def pods_unready(cluster: Cluster) -> Iterator[Cause]:
         if dig(deployment, "spec", "replicas") == 0:
             fault, evidence = "is scaled to zero", [quote(deployment, "spec.replicas", "0")]
             steps, lasting_after = [kubectl("scale", deployment, "--replicas=1")], None
-        elif trouble := pods.deployment_trouble(cluster, deployment):
-            fault, evidence = f"has a pod that {trouble.fault.value}", list(trouble.evidence)
-            steps, lasting_after = (
-                pod_remedies.cure(cluster, trouble, cluster.olm_namespace),
-                trouble.lasting_for_olm_after,
-            )
+        elif failure := pods.deployment_failure(cluster, deployment):
+            fault, evidence = f"has a pod that {failure.fault.value}", list(failure.evidence)
+            steps = remedies.for_pod(cluster, failure, cluster.olm_namespace)
+            lasting_after = failure.lasting_for_olm_after
             if dig(deployment, "metadata", "generation", default=1) > 1:
                 steps.append(Comment("If a change to the Deployment caused this, undo it:"))
                 steps.append(kubectl("rollout undo", deployment))
@@ -111,11 +109,13 @@ def engine_stopped(cluster: Cluster) -> Iterator[Cause]:
         )
 
 
-def _inventory(cluster: Cluster) -> tuple[list[Object], list[Object]]:
+def _parts(cluster: Cluster) -> tuple[list[Object], list[Object]]:
     """The parts of OLM that exist, and those that are known not to."""
     snapshot, namespace = cluster.snapshot, cluster.olm_namespace
     api = packageserver.api_service(cluster)
-    parts = [(kinds.CRD, kind.resource, "") for kind in sorted(CHAIN, key=lambda it: it.name)]
+    parts = [
+        (kinds.CRD, kind.resource, "") for kind in sorted(INSTALL_KINDS, key=lambda it: it.name)
+    ]
     parts += [(kinds.DEPLOYMENT, name, namespace) for name in OLM_DEPLOYMENTS]
     if not condition_holds(api, "Available"):  # some distributions run it without a CSV
         parts.append((olm.CSV, PACKAGE_SERVER, namespace))
@@ -128,8 +128,8 @@ def _inventory(cluster: Cluster) -> tuple[list[Object], list[Object]]:
     return present, missing
 
 
-def _is_vital(part: Object) -> bool:
-    """The other parts serve only packageserver."""
+def _is_needed_for_installs(part: Object) -> bool:
+    """Only packageserver needs OLM's other parts."""
     return kinds.CRD.matches(part) or kinds.DEPLOYMENT.matches(part)
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import pod_remedies, pods
+from olmkit.diagnosis import pods, remedies
 from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition, quote_status
 from olmkit.diagnosis.cluster import PACKAGE_API, PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
-from olmkit.findings.remedy import Comment, Step, command, kubectl
+from olmkit.findings.remedy import Advice, Comment, Step, command, kubectl
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, name_of
 
@@ -37,24 +37,25 @@ def rbac_disabled(cluster: Cluster) -> Iterator[Cause]:
     history = dig(csv, "status", "conditions", default=())
     recent = [csv.get("status", {})]
     recent += (e for e in history if snapshot.since(e.get("lastTransitionTime")) < _RECENT_SECONDS)
-    blamed = [entry for entry in recent if f'"{role[1]}" not found' in entry.get("message", "")]
-    if not blamed and not snapshot.lacks(*role):
+    errors = [entry for entry in recent if f'"{role[1]}" not found' in entry.get("message", "")]
+    if not errors and not snapshot.lacks(*role):
         return
     # The CSV passes through Succeeded on each turn of its cycle.
-    is_hurt = csvs.phase(csv) != "Succeeded" or any(e.get("phase") == "Failed" for e in recent)
+    is_failing = csvs.phase(csv) != "Succeeded" or any(e.get("phase") == "Failed" for e in recent)
     yield Cause(
         "rbac-disabled",
         AUTH_READER,
         "The API server has not made the Role that packageserver needs, so RBAC seems to be off.",
-        [quote(AUTH_READER, "not found"), quote_condition(csv, (blamed or recent)[0])],
+        [quote(AUTH_READER, "not found"), quote_condition(csv, (errors or recent)[0])],
         [
-            Comment("Add RBAC to the API server's --authorization-mode. On MicroK8s:"),
+            Advice("Add RBAC to the API server's --authorization-mode."),
+            Comment("On MicroK8s, this command does that:"),
             command("microk8s", "enable", "rbac"),
         ],
-        reach(cluster),
-        "error" if is_hurt or blamed else "info",
+        scopes(cluster),
+        "error" if is_failing or errors else "info",
         explains=parts(cluster),
-        lasting_after=SLOW if blamed else None,
+        lasting_after=SLOW if errors else None,
     )
 
 
@@ -63,22 +64,22 @@ def unavailable(cluster: Cluster) -> Iterator[Cause]:
     if cluster.is_builtin or not (outage := _outage(cluster, api)):
         return
     available = condition(api, "Available")
-    verdict = [quote_condition(api, available)] if available.get("status") == "False" else []
+    evidence = [quote_condition(api, available)] if available.get("status") == "False" else []
     yield Cause(
         "packageserver-unavailable",
         api,
         f"The API server cannot use packageserver: {outage.reason}. Packages cannot be listed, "
         "and namespaces cannot finish deleting.",
-        verdict + outage.evidence,
+        evidence + outage.evidence,
         outage.remedy,
-        reach(cluster),
+        scopes(cluster),
         explains=[*parts(cluster), *_held_namespaces(cluster)],
         lasting_after=outage.lasting_after,
     )
 
 
 def api_service(cluster: Cluster) -> Object:
-    """The APIService, or a bare stand-in for one that does not exist."""
+    """The APIService, with only its name if it does not exist."""
     found = cluster.snapshot.get(kinds.API_SERVICE, PACKAGE_API)
     return found or kinds.API_SERVICE.new(PACKAGE_API)
 
@@ -87,7 +88,7 @@ def parts(cluster: Cluster) -> list[Object]:
     return [api_service(cluster), *filter(None, [_csv(cluster)])]
 
 
-def reach(cluster: Cluster) -> list[Scope]:
+def scopes(cluster: Cluster) -> list[Scope]:
     return [OLM_ITSELF, Scope(cluster.olm_namespace, PACKAGE_SERVER)]
 
 
@@ -100,16 +101,17 @@ def _outage(cluster: Cluster, api: Object) -> _Outage | None:
     deployment = cluster.snapshot.get(kinds.DEPLOYMENT, PACKAGE_SERVER, namespace)
     if signs := _signs_of_expiry(cluster, api, csv):
         secret = kinds.SECRET.new("packageserver-service-cert", namespace)
-        steps: list[Step] = [Comment("OLM issues a new one:"), kubectl("delete", secret)]
+        steps: list[Step] = [
+            Comment("Delete the certificate, and OLM issues a new one:"),
+            kubectl("delete", secret),
+        ]
         return _Outage("its certificate has expired", signs, steps)
     if available.get("status") == "True":
         return None
-    if deployment and (trouble := pods.deployment_trouble(cluster, deployment)):
-        reason, steps = (
-            f"its pod {trouble.fault.value}",
-            pod_remedies.cure(cluster, trouble, namespace),
-        )
-        return _Outage(reason, list(trouble.evidence), steps, trouble.lasting_for_olm_after)
+    if deployment and (failure := pods.deployment_failure(cluster, deployment)):
+        reason = f"its pod {failure.fault.value}"
+        steps = remedies.for_pod(cluster, failure, namespace)
+        return _Outage(reason, list(failure.evidence), steps, failure.lasting_for_olm_after)
     if csv and _is_starting(cluster, csv, deployment):
         return None
     if available.get("reason") == "FailedDiscoveryCheck" and "x509" not in str(available):
@@ -119,17 +121,20 @@ def _outage(cluster: Cluster, api: Object) -> _Outage | None:
         ]
         return _Outage("its pods do not answer, which usually means a firewall", [], steps)
     if available or (csv and csvs.phase(csv) != "Succeeded"):
-        steps = [Comment("OLM installs it again:"), kubectl("delete", api, "--ignore-not-found")]
+        steps = [
+            Comment("Delete the APIService, and OLM creates it again:"),
+            kubectl("delete", api, "--ignore-not-found"),
+        ]
         return _Outage("part of it is missing or wrong", [quote_status(csv)] if csv else [], steps)
     return None
 
 
 def _signs_of_expiry(cluster: Cluster, api: Object, csv: Object | None) -> list[str]:
-    """The availability check skips TLS, so an APIService with a dead certificate can look well."""
+    """The availability check skips TLS, so an APIService with an expired certificate can be Available."""
     snapshot = cluster.snapshot
-    told = [condition(api, "Available").get("message", "")]
-    told += (gap.why for gap in snapshot.gaps if gap.what == olm.PACKAGE_MANIFEST.resource)
-    signs = [quote(api, text) for text in told if _EXPIRED.search(text)][:1]
+    messages = [condition(api, "Available").get("message", "")]
+    messages += (gap.why for gap in snapshot.gaps if gap.what == olm.PACKAGE_MANIFEST.resource)
+    signs = [quote(api, text) for text in messages if _EXPIRED.search(text)][:1]
     bundle = dig(api, "spec", "caBundle")
     if bundle and (ends := _not_after(bundle)) and ends < snapshot.now:
         signs.append(quote(api, "spec.caBundle", f"valid until {ends:%Y-%m-%d %H:%M} UTC"))
@@ -159,7 +164,7 @@ def _is_starting(cluster: Cluster, csv: Object, deployment: Object | None) -> bo
 
 
 def _held_namespaces(cluster: Cluster) -> list[Object]:
-    """Those whose deletion waits for packageserver, and for no finalizer besides."""
+    """The namespaces whose deletion waits for packageserver, and for no finalizer besides."""
     return [
         namespace
         for namespace in cluster.snapshot.all(kinds.NAMESPACE)

@@ -6,40 +6,59 @@ from collections.abc import Iterator
 from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import olm_remedies, refusals
-from olmkit.diagnosis.cause import AT_ONCE, SETTLED, SLOW, Cause, listing, quote, quote_condition
+from olmkit.diagnosis import refusals, remedies
+from olmkit.diagnosis.cause import (
+    AT_ONCE,
+    SETTLED,
+    SLOW,
+    Cause,
+    group_version,
+    listing,
+    quote,
+    quote_condition,
+)
 from olmkit.diagnosis.cluster import Cluster, planned
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings.ids import FindingId
-from olmkit.findings.remedy import Comment, Step, command, disabled, kubectl, patch, patch_status
+from olmkit.findings.remedy import (
+    Advice,
+    Comment,
+    Step,
+    command,
+    disabled,
+    kubectl,
+    patch,
+    patch_status,
+)
 from olmkit.kube import kinds, readiness
-from olmkit.objects import Object, annotations_of, condition, dig, name_of, namespace_of
+from olmkit.objects import Object, Ref, annotations_of, condition, dig, name_of, namespace_of
 
 _DONE = ("Created", "Present", "WaitingForApi")
 _STORED_VERSION = re.compile(r"removes version (\S+) that is listed as a stored version")
-_PUBLISH = "Correct the bundle and publish it again."
 
 
 def plan_failed(cluster: Cluster) -> Iterator[Cause]:
     for plan in current(cluster):
-        said, step = _unaccepted_crd(cluster, plan) or (complaint(plan), _stuck_step(plan))
-        if not said:
+        text, step = _unaccepted_crd(cluster, plan) or (error_message(plan), _stuck_step(plan))
+        if not text:
             continue
-        id_ = _classify(said, step)
-        message, steps = _advice(id_, said, step)
+        id_ = _classify(text, step)
+        message, steps = _advice(id_, text, step)
         has_recovered = _has_recovered(cluster, plan, id_, step)
+        if has_recovered:
+            message += " The operator has since come up without the plan."
         yield Cause(
             id_,
             plan,
-            message
-            + (" The operator has since come up without the plan." if has_recovered else ""),
-            [quote(plan, dig(plan, "status", "phase"), said)],
+            message,
+            [quote(plan, dig(plan, "status", "phase"), text)],
             steps + retry(cluster, plan),
-            reach_of(cluster, plan),
+            blocked_by(cluster, plan),
             "info" if has_recovered else "error",
-            explains=() if has_recovered else stranded(cluster, plan),
-            lasting_after=AT_ONCE if has_failed(plan) else _retry_patience(plan, id_, step),
+            explains=() if has_recovered else waiting_csvs(cluster, plan),
+            lasting_after=AT_ONCE if has_failed(plan) else _lasting_after(plan, id_, step),
+            related=_related(plan, step),
         )
 
 
@@ -49,17 +68,13 @@ def plan_missing(cluster: Cluster) -> Iterator[Cause]:
         wanted = install.status("currentCSV")
         is_gone = name and cluster.snapshot.lacks(olm.INSTALL_PLAN, name, install.namespace)
         is_awaited = cluster.snapshot.lacks(olm.CSV, wanted, install.namespace)
-        if is_gone and is_awaited and (missing := install.complaint("InstallPlanMissing")):
+        if is_gone and is_awaited and (missing := install.true_condition("InstallPlanMissing")):
             yield Cause(
                 "install-plan-missing",
                 install.subscription,
                 f"The plan for {wanted} was deleted before it ran, and OLM does not make another.",
                 [quote_condition(install.subscription, missing)],
-                [
-                    olm_remedies.rewind(
-                        install.subscription, name_of(install.csv) if install.csv else None
-                    )
-                ],
+                [remedies.reset_status(install.subscription, name_of(install.csv or {}) or None)],
                 [install.scope],
                 lasting_after=SLOW,
             )
@@ -70,7 +85,7 @@ def csv_missing(cluster: Cluster) -> Iterator[Cause]:
         if install.csv or not cluster.snapshot.covers(olm.CSV, install.namespace):
             continue
         wanted, installed = install.status("currentCSV"), install.status("installedCSV")
-        plan = cluster.plan_for(wanted, install.namespace) or {}
+        plan = cluster.current_plan(install)
         phase = dig(plan, "status", "phase")
         # The snapshot's lists are not of one instant, so a plan that has only just run is no proof.
         ran = cluster.snapshot.since(condition(plan, "Installed").get("lastTransitionTime"))
@@ -82,12 +97,12 @@ def csv_missing(cluster: Cluster) -> Iterator[Cause]:
             continue
         is_alone = _installs(cluster, plan) == [install]
         if lost == wanted and phase != "Complete":
-            steps: list[Step] = [olm_remedies.approve(install.subscription, "--yes")]
+            steps: list[Step] = [remedies.approve(install.subscription, "--yes")]
         else:
             entries = [entry.get("name") for entry in cluster.channel(install).get("entries", ())]
             can_return = install.is_manual or lost in entries or not entries
             steps = [kubectl("delete", plan)] if is_alone else []
-            steps += olm_remedies.install_afresh(install.subscription, lost if can_return else None)
+            steps += remedies.resubscribe(install.subscription, lost if can_return else None)
         yield Cause(
             "csv-missing",
             install.subscription,
@@ -123,20 +138,19 @@ def approval_pending(cluster: Cluster) -> Iterator[Cause]:
                 *(quote(item.subscription, "installPlanApproval", "Manual") for item in manual[:3]),
             ],
             _approval(cluster, plan),
-            reach_of(cluster, plan),
+            blocked_by(cluster, plan),
             "warning",
         )
 
 
 def current(cluster: Cluster) -> list[Object]:
     """The unfinished plans that something still waits for. Old ones stay around."""
-    wanted = [(item.namespace, item.status("currentCSV")) for item in cluster.installs]
-    wanted += [
-        (namespace_of(csv), name_of(csv))
+    found: list[Object | None] = [cluster.current_plan(item) for item in cluster.installs]
+    found += [
+        cluster.plan_for(name_of(csv), namespace_of(csv))
         for csv in cluster.csvs
         if csvs.phase(csv) in ("", "Pending") and cluster.install_of(csv)
     ]
-    found = [cluster.plan_for(name, namespace) for namespace, name in wanted]
     # A dump of plans alone says nothing of who waits for them.
     found += [
         plan
@@ -152,21 +166,21 @@ def has_failed(plan: Object) -> bool:
     return bool(dig(plan, "status", "phase") == "Failed")
 
 
-def complaint(plan: Object) -> str:
+def error_message(plan: Object) -> str:
     """Why a plan failed, or why OLM is trying it again."""
     installed = condition(plan, "Installed")
     failure = installed.get("message") if installed.get("status") == "False" else ""
-    said = dig(plan, "status", "message") or failure or ("failed" if has_failed(plan) else "")
-    return str(said).removeprefix("retrying execution due to error: ")
+    text = dig(plan, "status", "message") or failure or ("failed" if has_failed(plan) else "")
+    return str(text).removeprefix("retrying execution due to error: ")
 
 
-def reach_of(cluster: Cluster, plan: Object) -> list[Scope]:
+def blocked_by(cluster: Cluster, plan: Object) -> list[Scope]:
     scopes = [item.scope for item in _installs(cluster, plan)]
-    scopes += (scope for csv in _pending_csvs(cluster, plan) for scope in cluster.reach_of(csv))
+    scopes += (scope for csv in _pending_csvs(cluster, plan) for scope in cluster.blocked_by(csv))
     return scopes or [Scope(namespace_of(plan), name.partition(".")[0]) for name in planned(plan)]
 
 
-def stranded(cluster: Cluster, plan: Object) -> list[Object]:
+def waiting_csvs(cluster: Cluster, plan: Object) -> list[Object]:
     """The plan's CSVs that wait for the rest of it, and those that they replace."""
     return [item for csv in _pending_csvs(cluster, plan) for item in cluster.lineage(csv)]
 
@@ -180,8 +194,8 @@ def retry(cluster: Cluster, plan: Object) -> list[Step]:
     steps += (kubectl("delete", csv) for csv in pending)
     for install in _installs(cluster, plan):
         line = cluster.lineage(install.csv) if install.csv else []
-        kept = [name_of(csv) for csv in line if not any(csv is doomed for doomed in pending)]
-        steps.append(olm_remedies.rewind(install.subscription, kept[0] if kept else None))
+        kept = [name_of(csv) for csv in line if not any(csv is deleted for deleted in pending)]
+        steps.append(remedies.reset_status(install.subscription, kept[0] if kept else None))
     return steps
 
 
@@ -204,9 +218,9 @@ def _approval(cluster: Cluster, plan: Object) -> list[Step]:
     first = min(waiting, key=rank)
     if first.is_held_by_pin:
         note = f"{first.package} is pinned, so the plan can stay. This shows what it would change:"
-        return [Comment(note), olm_remedies.approve(first.subscription, "--dry-run")]
+        return [Comment(note), remedies.approve(first.subscription, "--dry-run")]
     note = "To see first what it changes, pass --dry-run in place of --yes:"
-    return [Comment(note), olm_remedies.approve(first.subscription, "--yes")]
+    return [Comment(note), remedies.approve(first.subscription, "--yes")]
 
 
 def _installs(cluster: Cluster, plan: Object) -> list[Install]:
@@ -243,54 +257,68 @@ def _unaccepted_crd(cluster: Cluster, plan: Object) -> tuple[str, Object] | None
     return None
 
 
-def _classify(said: str, step: Object) -> FindingId:
-    id_ = refusals.classify(said)
-    is_transient = re.search(r"forbidden|has been modified|timeout|refused|attenuated", said, re.I)
+def _related(plan: Object, resource: Object) -> list[Ref]:
+    """The manifest that a step failed on, the CSV of its bundle, and the plan's other CSVs."""
+    steps = dig(plan, "status", "plan", default=())
+    names = [step.get("resolving") for step in steps if step.get("resource") is resource]
+    found = [(resource.get("kind"), resource.get("name"))]
+    found += ((olm.CSV.name, name) for name in (*names, *planned(plan)))
+    return [
+        Ref.to(kind, name, namespace_of(plan) if kind == olm.CSV.name else "")
+        for kind, name in dict.fromkeys(found)
+        if kind and name
+    ]
+
+
+def _classify(text: str, step: Object) -> FindingId:
+    id_ = refusals.classify(text)
+    is_transient = re.search(r"forbidden|has been modified|timeout|refused|attenuated", text, re.I)
     if step.get("kind") == kinds.CRD.name and id_ in (None, "bundle-invalid") and not is_transient:
-        is_about_crd = id_ is None or step.get("name", "") in said
+        is_about_crd = id_ is None or step.get("name", "") in text
         return "crd-rejected" if is_about_crd else "bundle-invalid"
-    if id_ == "bundle-api-missing" and step.get("kind") == kinds.CRD.name and "Kind=" not in said:
+    if id_ == "bundle-api-missing" and step.get("kind") == kinds.CRD.name and "Kind=" not in text:
         return "crd-rejected"
     return id_ or "install-plan-failed"
 
 
-def _advice(id_: FindingId, said: str, step: Object) -> tuple[str, list[Step]]:
+def _advice(id_: FindingId, text: str, step: Object) -> tuple[str, list[Step]]:
     name = step.get("name", "")
     what = f"{step['kind']} {name}" if "kind" in step else "one of the bundle's objects"
-    if id_ == "crd-rejected" and "apiextensions.k8s.io/v1beta1" in said:
+    if id_ == "crd-rejected" and "apiextensions.k8s.io/v1beta1" in text:
         message = (
             f"{what} is written in apiextensions.k8s.io/v1beta1, which is no longer served from "
             "Kubernetes 1.22 on."
         )
-        return message, [Comment("Publish the bundle with its CRDs in apiextensions.k8s.io/v1.")]
-    if id_ == "crd-upgrade-unsafe" and (dropped := _STORED_VERSION.search(said)):
+        return message, [Advice("Publish the bundle with its CRDs in apiextensions.k8s.io/v1.")]
+    if id_ == "crd-upgrade-unsafe" and (dropped := _STORED_VERSION.search(text)):
         crd = kinds.CRD.new(name or "CRD")
         return f"The new {what} drops version {dropped[1]}, in which resources may be stored.", [
-            Comment(f"Publish a bundle that keeps {dropped[1]}."),
+            Advice(f"Publish a bundle that keeps {dropped[1]}."),
             Comment("Or store another VERSION, rewrite every resource, and record that:"),
             patch_status(crd, storedVersions=["VERSION"]),
         ]
     if id_ == "crd-upgrade-unsafe":
         return f"Existing resources do not fit the new {what}.", [
-            Comment("Publish a bundle whose schema accepts them, or correct them:"),
+            Advice("Publish a bundle whose schema accepts the existing resources."),
+            Comment("Or correct the resources, which this command lists:"),
             command("kubectl", "get", name or "CRD", "--all-namespaces"),
         ]
     if id_ == "bundle-api-missing":
-        api = "/".join(filter(None, (step.get("group"), step.get("version")))) or "its API"
+        api = group_version(step) or "its API"
         return f"The bundle holds {what}, and the cluster does not serve that kind in {api}.", [
-            Comment(f"Install what provides {api}, or publish the bundle without that manifest.")
+            Advice(f"Install what provides {api}, or publish the bundle without that manifest.")
         ]
-    if "is forbidden" in said and id_ == "install-plan-failed":
+    if "is forbidden" in text and id_ == "install-plan-failed":
         return f"OLM is not allowed to create {what}.", [
-            Comment("Grant what the evidence names to the OperatorGroup's service account.")
+            Advice("Grant what the evidence names to the OperatorGroup's service account.")
         ]
     if id_ == "install-plan-failed":
-        return f"The plan stopped at {what}.", [Comment("Cure what the evidence names.")]
-    return f"The cluster refuses {what}.", [Comment(_PUBLISH)]
+        return f"The plan stopped at {what}.", [Advice("Fix the error in the evidence.")]
+    return f"The cluster refuses {what}.", [Advice("Correct the bundle, and publish it again.")]
 
 
-def _retry_patience(plan: Object, id_: FindingId, step: Object) -> float | None:
-    """Upstream tries a step for a minute before it gives up, however hopeless the error."""
+def _lasting_after(plan: Object, id_: FindingId, step: Object) -> float | None:
+    """Upstream OLM retries a step for a minute, even when the error is permanent."""
     if id_ == "bundle-api-missing":
         resources = (item.get("resource", {}) for item in dig(plan, "status", "plan", default=()))
         defined = (item.get("name", "") for item in resources if item.get("kind") == kinds.CRD.name)

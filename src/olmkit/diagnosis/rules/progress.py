@@ -21,11 +21,11 @@ def unexplained(cluster: Cluster) -> Iterator[Cause]:
     for install in cluster.installs:
         sees_csvs = cluster.snapshot.covers(olm.CSV, install.namespace)
         if not install.is_settled and (sees_csvs or not install.status("installedCSV")):
-            yield _on_its_way(cluster, install.subscription, install.csv, [install.scope])
+            yield _not_running(cluster, install.subscription, install.csv, [install.scope])
     for csv in cluster.csvs:
         is_over = csvs.phase(csv) in ("Succeeded", "Replacing", "Deleting")
         if not is_over and not cluster.install_of(csv):
-            yield _on_its_way(cluster, csv, csv, cluster.reach_of(csv))
+            yield _not_running(cluster, csv, csv, cluster.blocked_by(csv))
 
 
 def unsubscribed(cluster: Cluster) -> Iterator[Cause]:
@@ -38,13 +38,13 @@ def unsubscribed(cluster: Cluster) -> Iterator[Cause]:
                 f"{name_of(csv)} runs without a Subscription, so it gets no upgrades.",
                 [quote_status(csv)],
                 [Comment("To subscribe to its package, delete this CSV first.")],
-                cluster.reach_of(csv),
+                cluster.blocked_by(csv),
                 "info",
-                is_guess=True,
+                is_fallback=True,
             )
 
 
-def _on_its_way(cluster: Cluster, top: Object, csv: Object | None, reach: list[Scope]) -> Cause:
+def _not_running(cluster: Cluster, top: Object, csv: Object | None, blocks: list[Scope]) -> Cause:
     is_stalled = _idle_seconds(cluster, top, csv) > STALL_SECONDS
     id_: FindingId
     if not is_stalled:
@@ -53,24 +53,24 @@ def _on_its_way(cluster: Cluster, top: Object, csv: Object | None, reach: list[S
         id_ = "csv-failed" if csv and csvs.phase(csv) == "Failed" else "install-stalled"
         state = "has made no progress for over ten minutes"
     if cluster.is_builtin:
-        look = kubectl("describe", csv or top)
+        step = kubectl("describe", csv or top)
     else:
         name = "olm-operator" if csv else "catalog-operator"
-        look = kubectl("logs", kinds.DEPLOYMENT.new(name, cluster.olm_namespace), "--tail=50")
+        step = kubectl("logs", kinds.DEPLOYMENT.new(name, cluster.olm_namespace), "--tail=50")
     return Cause(
         id_,
         csv or top,
         f"{name_of(csv or top)} {state}. No known cause explains it.",
         [quote_status(csv) if csv else quote(top, dig(top, "status", "state", default="no state"))],
-        [Comment("This may say more:"), look],
-        reach,
+        [Comment("This command may show why:"), step],
+        blocks,
         "error" if is_stalled else "info",
-        is_guess=True,
+        is_fallback=True,
     )
 
 
 def _idle_seconds(cluster: Cluster, subject: Object, csv: Object | None) -> float:
-    """The time since it was made, or last ran. A failing CSV keeps changing phase, to no end."""
+    """The time since it was made, or last ran. A failing CSV changes phase without progress."""
     since = cluster.snapshot.since
     history = dig(csv, "status", "conditions", default=())
     after_success = (

@@ -1,4 +1,4 @@
-"""Namespaces that the resolver finds no answer for.
+"""Namespaces in which dependency resolution fails.
 
 OLM puts one message on every Subscription of the namespace, and can leave it there after its
 cause has gone. So each claim in it is checked against the objects.
@@ -13,8 +13,9 @@ from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote_condition, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
+from olmkit.diagnosis.remedies import kubectl_in
 from olmkit.diagnosis.rules.catalogs import is_serving
-from olmkit.findings.remedy import Command, Comment, command, disabled, kubectl
+from olmkit.findings.remedy import Advice, Command, Comment, command, disabled, kubectl
 from olmkit.objects import Object, name_of, namespace_of
 
 _UNREFERENCED = re.compile(r"clusterserviceversion (\S+) exists and is not referenced")
@@ -23,82 +24,82 @@ _DEMAND = re.compile(
 )
 _NEXT_CLAUSE = r"(?=, (?:subscription|bundle|clusterserviceversion|there can) |, \S+/\S+ |$)"
 _REQUIREMENT = re.compile(rf"bundle (\S+) requires an operator (.*?){_NEXT_CLAUSE}", re.DOTALL)
-_RIVALRY = re.compile(r"(?:provide|only one provider of) (\S+ \(\S+\))")
+_TWO_PROVIDERS = re.compile(r"(?:provide|only one provider of) (\S+ \(\S+\))")
 _EXCLUSION = re.compile(r" provide |only one |originate from|conflicts with")
 _BROKEN_GRAPH = re.compile(r"replacement chain|no channel heads|cycle exists in the chain")
-_ELSEWHERE = re.compile(
+_FOR_OTHER_RULES = re.compile(
     r"no operators found (from|in|with) |error using catalogsource|OperatorGroup"
 )
 
 
 def unsatisfiable(cluster: Cluster) -> Iterator[Cause]:
     for namespace, installs in cluster.by_namespace.items():
-        complaints = {item.complaint("ResolutionFailed").get("message"): item for item in installs}
-        for said, witness in complaints.items():
-            if said and not _ELSEWHERE.search(said) and (cause := _read(cluster, witness, said)):
-                visible = [
-                    catalog
-                    for catalog in cluster.snapshot.all(olm.CATALOG_SOURCE)
-                    if cluster.sees(witness, namespace_of(catalog))
-                ]
+        messages = {
+            item.true_condition("ResolutionFailed").get("message"): item for item in installs
+        }
+        for text, reporter in messages.items():
+            if (
+                text
+                and not _FOR_OTHER_RULES.search(text)
+                and (cause := _interpret(cluster, reporter, text))
+            ):
+                visible = cluster.visible_catalogs(reporter)
                 is_current = all(is_serving(cluster, catalog) for catalog in visible)
                 yield replace(
                     cause,
-                    reach=[*cause.reach, *cluster.resolving(namespace)],
+                    blocks=[*cause.blocks, *cluster.resolving(namespace)],
                     lasting_after=cause.lasting_after if is_current else None,
                 )
 
 
-def _read(cluster: Cluster, witness: Install, said: str) -> Cause | None:
+def _interpret(cluster: Cluster, reporter: Install, text: str) -> Cause | None:
     installs = {
-        name_of(item.subscription): item for item in cluster.by_namespace[witness.namespace]
+        name_of(item.subscription): item for item in cluster.by_namespace[reporter.namespace]
     }
-    requirements = _REQUIREMENT.findall(said)
-    # The Subscription that asks for a needy bundle comes first: it is the one to blame.
+    requirements = _REQUIREMENT.findall(text)
+    # The Subscription that asks for a bundle with an unmet requirement comes first.
     demands = sorted(
-        _DEMAND.findall(said),
+        _DEMAND.findall(text),
         key=lambda demand: all(name not in demand[1] for name, _ in requirements),
     )
-    if any(_is_overtaken(installs.get(name), candidates) for name, candidates in demands):
+    if any(_is_stale(installs.get(name), candidates) for name, candidates in demands):
         return None
     unreferenced = [
-        cluster.snapshot.get(olm.CSV, name, witness.namespace)
-        or olm.CSV.new(name, witness.namespace)
-        for name in _UNREFERENCED.findall(said)
+        cluster.snapshot.get(olm.CSV, name, reporter.namespace)
+        or olm.CSV.new(name, reporter.namespace)
+        for name in _UNREFERENCED.findall(text)
     ]
     if not all(_is_orphan(cluster, csv) for csv in unreferenced):
         return None
     named = [installs[name] for name, _ in demands]
-    culprit = named[0] if named else witness
+    culprit = named[0] if named else reporter
+    show = kubectl_in(reporter.namespace, "get", f"{olm.SUBSCRIPTION.resource},csv")
     cause = Cause(
         "resolution-failed",
         culprit.subscription,
-        f"OLM cannot work out what to install in namespace {witness.namespace}.",
-        [quote_condition(witness.subscription, witness.complaint("ResolutionFailed"))],
-        [
-            Comment("Remove one side of the conflict that the evidence names."),
-            _subscriptions(witness),
-        ],
-        [item.scope for item in named or [witness] if item.needs_resolver],
+        f"OLM cannot work out what to install in namespace {reporter.namespace}.",
+        [quote_condition(reporter.subscription, reporter.true_condition("ResolutionFailed"))],
+        [Advice("Remove one side of the conflict that the evidence names."), show],
+        [item.scope for item in named or [reporter] if item.needs_resolver],
         lasting_after=SETTLED,
     )
-    if unreferenced and _EXCLUSION.search(said):
+    if unreferenced and _EXCLUSION.search(text):
         return _orphaned(cluster, cause, unreferenced[0], culprit)
     if requirements:
-        return _dependency(cause, requirements, named, is_conflict=bool(_EXCLUSION.search(said)))
-    if _BROKEN_GRAPH.search(said):
-        culprit = next((item for item in installs.values() if f'"{item.package}"' in said), culprit)
+        return _dependency(cause, requirements, named, is_conflict=bool(_EXCLUSION.search(text)))
+    if _BROKEN_GRAPH.search(text):
+        culprit = next((item for item in installs.values() if f'"{item.package}"' in text), culprit)
         return replace(
             cause,
             id="catalog-graph-invalid",
             subject=culprit.catalog or culprit.subscription,
             message="A channel's upgrade graph has no single head, so OLM cannot order it.",
             remedy=[
-                Comment("Correct the channel's edges, and publish the catalog again:"),
+                Advice("Correct the channel's edges, and publish the catalog again."),
                 command("olmkit catalog validate", "CATALOG_FOLDER"),
             ],
         )
-    if (rivalry := _RIVALRY.search(said)) and len({item.package for item in named}) > 1:
+    if (providers := _TWO_PROVIDERS.search(text)) and len({item.package for item in named}) > 1:
         newest = min(
             named, key=lambda item: (bool(item.csv), cluster.snapshot.age(item.subscription))
         )
@@ -106,27 +107,29 @@ def _read(cluster: Cluster, witness: Install, said: str) -> Cause | None:
             cause,
             id="api-owner-conflict",
             subject=newest.subscription,
-            message=f"{listing(item.package for item in named)} each provide {rivalry[1]}, and a "
+            message=f"{listing(item.package for item in named)} each provide {providers[1]}, and a "
             "namespace can have only one provider.",
             remedy=[_unsubscribe(newest)],
         )
-    is_verdict = witness.complaint("ResolutionFailed").get("reason") == "ConstraintsNotSatisfiable"
-    return replace(cause, is_guess=True, lasting_after=SETTLED if is_verdict else SLOW)
+    is_final = (
+        reporter.true_condition("ResolutionFailed").get("reason") == "ConstraintsNotSatisfiable"
+    )
+    return replace(cause, is_fallback=True, lasting_after=SETTLED if is_final else SLOW)
 
 
-def _is_overtaken(install: Install | None, candidates: str) -> bool:
-    """Whether the Subscription has gone, or has got a CSV, since the resolver spoke of it."""
+def _is_stale(install: Install | None, candidates: str) -> bool:
+    """Whether the Subscription has gone, or has got a CSV, since the resolver wrote its message."""
     return not install or (install.csv is not None and "@existing" not in candidates)
 
 
 def _is_orphan(cluster: Cluster, csv: Object) -> bool:
     """The resolver says the same of a CSV that is being replaced, which is no fault of its own."""
     is_gone = cluster.snapshot.lacks(olm.CSV, name_of(csv), namespace_of(csv))
-    is_leaving = csvs.phase(csv) in ("Replacing", "Deleting") or not cluster.live([csv])
+    is_replaced = csvs.phase(csv) in ("Replacing", "Deleting") or not cluster.live([csv])
     is_known = "spec" in csv or not any(
         item.status("installedCSV") for item in cluster.by_namespace[namespace_of(csv)]
     )
-    return is_known and not (is_gone or is_leaving or cluster.install_of(csv))
+    return is_known and not (is_gone or is_replaced or cluster.install_of(csv))
 
 
 def _orphaned(cluster: Cluster, cause: Cause, csv: Object, blocked: Install) -> Cause:
@@ -137,7 +140,10 @@ def _orphaned(cluster: Cluster, cause: Cause, csv: Object, blocked: Install) -> 
         message=f"{name_of(csv)} belongs to no Subscription, and OLM cannot install "
         f"{blocked.package} beside it.",
         evidence=[*cause.evidence, *([quote_status(csv)] if "status" in csv else [])],
-        remedy=[Comment("Its CRDs and custom resources stay:"), kubectl("delete", csv)],
+        remedy=[
+            Comment("Delete the CSV. Its CRDs and custom resources stay:"),
+            kubectl("delete", csv),
+        ],
         # OLM also says this of a new CSV until the Subscription's status has caught up.
         lasting_after=SETTLED if cluster.snapshot.age(csv) > SLOW else SLOW,
     )
@@ -151,15 +157,15 @@ def _dependency(
     verdict = (
         "what provides it conflicts with another operator"
         if is_conflict
-        else "no catalog in sight has one"
+        else "no visible catalog has one"
     )
     return replace(
         cause,
         id="dependency-unsatisfiable",
         message=f"{needs}, and {verdict}.",
         remedy=[
-            Comment("Add a catalog that has it, here or in the global namespace. Until then, this"),
-            Comment("frees the namespace's other operators:"),
+            Advice("Add a catalog that has it, here or in the global namespace."),
+            Comment("Until then, this unblocks the namespace's other operators:"),
             _unsubscribe(named[0]) if named else disabled(kubectl("delete", cause.subject)),
         ],
         explains=[item.csv for item in named if item.csv and name_of(item.csv) in bundles],
@@ -170,7 +176,3 @@ def _unsubscribe(install: Install) -> Command:
     """An operator that runs would lose its settings and its upgrades with its Subscription."""
     step = kubectl("delete", install.subscription)
     return disabled(step) if install.csv and csvs.phase(install.csv) == "Succeeded" else step
-
-
-def _subscriptions(install: Install) -> Command:
-    return command("kubectl", "-n", install.namespace, "get", f"{olm.SUBSCRIPTION.resource},csv")

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
-from olmkit.diagnosis import pod_remedies, pods, refusals
+from olmkit.diagnosis import pods, refusals, remedies
 from olmkit.diagnosis.cause import SETTLED, Cause, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
-from olmkit.diagnosis.pods import Fault, Trouble
+from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.findings.ids import FindingId
-from olmkit.findings.remedy import Comment, Step, command, kubectl, patch
+from olmkit.findings.remedy import Advice, Comment, Step, command, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition, condition_holds, dig, namespace_of
 
 _FAILED: FindingId = "bundle-unpack-failed"
 _SHRINK: list[Step] = [
-    Comment("Shrink the manifests, starting with the descriptions in CRDs, and publish again:"),
+    Advice("Shrink the manifests, starting with the descriptions in CRDs, and publish again."),
     command("olmkit bundle validate", "BUNDLE_FOLDER"),
 ]
 
@@ -27,21 +27,21 @@ def unpack_failed(cluster: Cluster) -> Iterator[Cause]:
         # Nothing ties a Job to a Subscription but the catalog's namespace and the image's name.
         near = [item for item in waiting if item.source[0] == namespace_of(job)]
         named = [item for item in near if item.package in _image(job)]
-        if near and (trouble := _trouble(cluster, job)):
+        if near and (failure := _failure(cluster, job)):
             spaces = {item.namespace for item in named or near}
             explained |= spaces
-            yield _job_cause(cluster, job, trouble, named or near, is_sure=len(spaces) == 1)
+            yield _job_cause(cluster, job, failure, named or near, is_sure=len(spaces) == 1)
     # A finished Job is deleted after five minutes, and the built-in engine runs none.
     for install in sorted(waiting, key=lambda item: item.is_settled):
-        failure = install.complaint("BundleUnpackFailed")
-        if failure and install.namespace not in explained and not _is_retrying(cluster, install):
+        failed = install.true_condition("BundleUnpackFailed")
+        if failed and install.namespace not in explained and not _is_retrying(cluster, install):
             explained.add(install.namespace)
-            yield _condition_cause(cluster, install, failure)
+            yield _condition_cause(cluster, install, failed)
 
 
 def _awaited(cluster: Cluster, install: Install) -> bool:
     """Whether the install waits for a bundle. Before OLM 0.26 its plan says so."""
-    plan = cluster.plan_for(install.status("currentCSV"), install.namespace)
+    plan = cluster.current_plan(install)
     if dig(plan, "status", "bundleLookups") and dig(plan, "status", "phase") != "Complete":
         return not dig(plan, "status", "plan")
     if not install.is_unpacking:
@@ -69,53 +69,48 @@ def _is_retrying(cluster: Cluster, install: Install) -> bool:
     return any(not dig(job, "status", "conditions") for job in jobs)
 
 
-def _trouble(cluster: Cluster, job: Object) -> Trouble | None:
+def _failure(cluster: Cluster, job: Object) -> PodFailure | None:
     if condition_holds(job, "Complete"):
         return None
     tries = cluster.pods(job)
-    if trouble := pods.first_trouble(cluster, tries):
-        return trouble
+    if failure := pods.first_failure(cluster, tries):
+        return failure
     refused = [event for event in cluster.warnings(job) if event.get("reason") == "FailedCreate"]
     if refused and not tries:
         return pods.refusal(job, refused[0].get("message", ""))
     if condition_holds(job, "Failed"):
         # At its deadline a Job deletes its pod, and only the pod's events still say why.
-        told = [
+        pulls = [
             event.get("message", "")
             for event in cluster.snapshot.all(kinds.EVENT, namespace_of(job))
             if f'Failed to pull image "{_image(job)}"' in event.get("message", "")
         ]
-        if told:
-            fault = Fault.REGISTRY if refusals.registry_fault(told[-1]) else Fault.IMAGE
-            return Trouble(fault, told[-1], (quote(job, "event", told[-1]),), image=_image(job))
-        return Trouble(Fault.UNREADY, "", ())
+        if pulls:
+            fault = pods.pull_fault(pulls[-1])
+            return PodFailure(
+                fault, pulls[-1], (quote(job, "event", pulls[-1]),), image=_image(job)
+            )
+        return PodFailure(Fault.UNREADY, "", ())
     return None
 
 
 def _job_cause(
-    cluster: Cluster, job: Object, trouble: Trouble, installs: list[Install], *, is_sure: bool
+    cluster: Cluster, job: Object, failure: PodFailure, installs: list[Install], *, is_sure: bool
 ) -> Cause:
-    evidence, has_failed = list(trouble.evidence), condition_holds(job, "Failed")
+    evidence, has_failed = list(failure.evidence), condition_holds(job, "Failed")
     if has_failed:
         evidence.append(quote_condition(job, condition(job, "Failed")))
-    steps = pod_remedies.cure(cluster, trouble, namespace_of(job))
-    if trouble.fault is Fault.CRASH and trouble.pod:
-        steps = [
-            Comment("Cure what its log shows:"),
-            kubectl("logs", trouble.pod, "-c", trouble.container),
-        ]
-    if pod_remedies.needs_credentials(trouble) and (catalog := installs[0].catalog):
-        secrets = [
-            *filter(None, dig(catalog, "spec", "secrets", default=())),
-            pod_remedies.PULL_SECRET,
-        ]
-        steps.append(patch(catalog, spec={"secrets": secrets}))
-    id_, lasting = trouble.id(_FAILED), trouble.lasting_after
-    message = f"OLM cannot unpack {_image(job)}: the pod of its Job {trouble.fault.value}."
-    if refusals.classify(trouble.said) == "bundle-too-large":
+    steps = remedies.for_pod(cluster, failure, namespace_of(job))
+    if failure.fault is Fault.CRASH and failure.pod:
+        steps = remedies.read_log(failure.pod, failure.container)
+    if failure.needs_credentials and installs[0].catalog:
+        steps.append(remedies.add_pull_secret(installs[0].catalog))
+    id_, lasting = failure.id(_FAILED), failure.lasting_after
+    message = f"OLM cannot unpack {_image(job)}: the pod of its Job {failure.fault.value}."
+    if refusals.classify(failure.message) == "bundle-too-large":
         id_, steps, lasting = "bundle-too-large", _SHRINK, SETTLED
         message = f"{_image(job)} does not fit the ConfigMap of 1 MiB that OLM unpacks it into."
-    has_given_up = has_failed and installs[0].complaint("BundleUnpackFailed")
+    has_given_up = has_failed and installs[0].true_condition("BundleUnpackFailed")
     return Cause(
         id_,
         job,
@@ -123,31 +118,24 @@ def _job_cause(
         evidence,
         [*steps, Comment("Then have OLM try again:"), kubectl("delete", job)],
         [scope for item in installs for scope in (item.scope, *cluster.resolving(item.namespace))],
-        explains=[
-            plan
-            for item in installs
-            if not item.csv
-            and (plan := cluster.plan_for(item.status("currentCSV"), item.namespace))
-        ],
+        explains=[plan for it in installs if not it.csv and (plan := cluster.current_plan(it))],
         lasting_after=(SETTLED if has_given_up else lasting) if is_sure else None,
     )
 
 
-def _condition_cause(cluster: Cluster, install: Install, failure: Object) -> Cause:
+def _condition_cause(cluster: Cluster, install: Install, failed: Object) -> Cause:
     # Upstream appends a list of common causes, which says nothing about this one.
-    said = failure.get("message", "").partition(" Auto-retry")[0]
-    id_ = "registry-access" if refusals.registry_fault(said) else refusals.classify(said)
-    steps: list[Step] = [
-        Comment("Check that the catalog's bundle images exist, and that they can be pulled.")
-    ]
+    text = failed.get("message", "").partition(" Auto-retry")[0]
+    id_ = "registry-access" if refusals.registry_fault(text) else refusals.classify(text)
+    advice = Advice("Check that the catalog's bundle images exist, and that they can be pulled.")
     if id_ not in ("registry-access", "bundle-too-large"):
         id_ = _FAILED
     return Cause(
         id_,
         install.subscription,
         f"OLM cannot unpack a bundle that namespace {install.namespace} needs.",
-        [quote(install.subscription, failure.get("reason"), said)],
-        _SHRINK if id_ == "bundle-too-large" else steps,
+        [quote(install.subscription, failed.get("reason"), text)],
+        _SHRINK if id_ == "bundle-too-large" else [advice],
         cluster.resolving(install.namespace),
         lasting_after=SETTLED,
     )

@@ -8,14 +8,16 @@ from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.bundle.edges import upgrades
 from olmkit.bundle.model import Entry
-from olmkit.diagnosis import olm_remedies
+from olmkit.diagnosis import remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.rules.catalogs import is_serving
-from olmkit.findings.remedy import Comment, kubectl, patch
-from olmkit.objects import Object, dig, name_of, namespace_of
+from olmkit.findings.remedy import Advice, Comment, kubectl, patch
+from olmkit.objects import Object, Ref, dig, name_of, namespace_of, ref
 from olmkit.semver import Version
+
+_OVERRIDE = {"type": "Upgradeable", "status": "True", "reason": "Overridden", "message": "by hand"}
 
 
 def blocked_by_condition(cluster: Cluster) -> Iterator[Cause]:
@@ -23,61 +25,53 @@ def blocked_by_condition(cluster: Cluster) -> Iterator[Cause]:
         if dig(csv, "status", "reason") != "OperatorConditionNotUpgradeable":
             continue
         old, namespace = dig(csv, "spec", "replaces", default=""), namespace_of(csv)
-        gate = cluster.snapshot.get(olm.OPERATOR_CONDITION, old, namespace)
-        gate = gate or olm.OPERATOR_CONDITION.new(old, namespace)
-        if _upgradeable(gate, "spec", "overrides").get("status") == "True":
+        condition = cluster.snapshot.get(olm.OPERATOR_CONDITION, old, namespace)
+        condition = condition or olm.OPERATOR_CONDITION.new(old, namespace)
+        if _upgradeable(condition, "spec", "overrides").get("status") == "True":
             continue
-        said = _upgradeable(gate, "spec", "conditions") or _upgradeable(
-            gate, "status", "conditions"
-        )
-        verdict = f"Upgradeable={said.get('status')}", said.get("reason"), said.get("message")
-        override = {
-            "type": "Upgradeable",
-            "status": "True",
-            "reason": "Overridden",
-            "message": "by hand",
-        }
+        found = (_upgradeable(condition, part, "conditions") for part in ("spec", "status"))
+        reported: Object = next(filter(None, found), {})
+        status = f"Upgradeable={reported.get('status')}"
+        evidence = quote(condition, status, reported.get("reason"), reported.get("message"))
         yield Cause(
             "upgrade-blocked-by-condition",
-            gate,
+            condition,
             f"{old} reports that it must not be upgraded now, which holds back {name_of(csv)}.",
-            [*([quote(gate, *verdict)] if said else []), quote_status(csv)],
+            [*([evidence] if reported else []), quote_status(csv)],
             [
-                Comment("Wait for the operator or, if you are sure that it is safe, overrule it:"),
-                patch(gate, spec={"overrides": [override]}),
+                Advice("Wait until the operator reports that it can be upgraded."),
+                Comment("Or, if you are sure that it is safe, override the condition:"),
+                patch(condition, spec={"overrides": [_OVERRIDE]}),
             ],
-            cluster.reach_of(csv),
+            cluster.blocked_by(csv),
             "warning",
             explains=cluster.lineage(csv),
         )
 
 
-def not_offered(cluster: Cluster) -> Iterator[Cause]:
-    """An operator that is at rest, though its catalog has a newer version."""
+def not_taken(cluster: Cluster) -> Iterator[Cause]:
+    """An operator that OLM is not upgrading, though its catalog has a newer version."""
     for install in cluster.installs:
-        offer = cluster.offer(install.source, install.package) or {}
         newer, followed = _newer_channels(cluster, install), cluster.channel(install)
         if install.csv and followed in newer:
             yield _in_channel(cluster, install, install.csv, followed)
         elif install.csv and followed and newer:
-            yield _elsewhere(install, install.csv, offer, newer)
+            yield _in_other_channel(install, install.csv, cluster.package(install), newer)
 
 
 def is_behind(cluster: Cluster, install: Install) -> bool:
-    """Whether an operator is at rest short of its channel's head."""
+    """Whether OLM has stopped upgrading an operator before its channel's head."""
     return cluster.channel(install) in _newer_channels(cluster, install)
 
 
 def _newer_channels(cluster: Cluster, install: Install) -> list[Object]:
-    """None while OLM may just not have got to the upgrade."""
-    is_busy = install.is_unpacking or install.complaint("ResolutionFailed")
+    """The channels whose head is newer. There are none while OLM may still start an upgrade."""
+    is_busy = install.is_unpacking or install.true_condition("ResolutionFailed")
     installed = _version(dig(install.csv, "spec", "version"))
     if not installed or not install.is_settled or is_busy:
         return []
-    offer = cluster.offer(install.source, install.package) or {}
-    newer = [
-        c for c in offer.get("channels", ()) if (head := _head_version(c)) and head > installed
-    ]
+    channels = cluster.package(install).get("channels", ())
+    newer = [item for item in channels if (head := _head_version(item)) and head > installed]
     return [] if newer and install.catalog and not is_serving(cluster, install.catalog) else newer
 
 
@@ -88,43 +82,39 @@ def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object
         "no-upgrade-edge",
         install.subscription,
         f"Channel {channel.get('name')} has {head}, but nothing in it replaces or skips {old}.",
+        _evidence(install, csv, channel),
         [
-            quote(install.subscription, install.status("state"), old),
-            _quote_channel(install, channel),
-        ],
-        [
-            Comment(
-                f"Publish {head} with skipRange '>={version} <{_head_version(channel)}'. Or, if"
-            ),
-            Comment("the operator can take the jump, install afresh; its custom resources stay:"),
+            Advice(f"Publish {head} with skipRange '>={version} <{_head_version(channel)}'."),
+            Comment("Or reinstall, if the operator can skip versions. Its custom resources stay:"),
             kubectl("delete", csv),
-            *olm_remedies.install_afresh(install.subscription, None),
+            *remedies.resubscribe(install.subscription, None),
         ],
         [install.scope],
-        is_guess=True,
+        is_fallback=True,
+        related=[Ref.to(olm.CSV.name, name, install.namespace) for name in (head, old)],
     )
     if any("requires" in entry for entry in entries):  # the catalog itself was read
         successors = [entry for entry in entries if upgrades(_entry(entry), old, version)]
         if not successors:
             return replace(cause, lasting_after=2 * SETTLED)
         needs = [need for entry in successors for need in entry.get("requires", ())]
-        return _held_back(cause, successors[0].get("name", ""), needs, lasting_after=SLOW / 2)
+        return _not_taken(cause, successors[0].get("name", ""), needs, lasting_after=SLOW / 2)
     description = channel.get("currentCSVDesc", {})
     skip_range = dig(description, "annotations", keys.SKIP_RANGE, default="")
     # A channel has one head, so every other entry of it has an edge that leads on.
     is_listed = any(entry.get("name") == old for entry in entries)
     needs = _unprovided(cluster, install, description)
     if needs or is_listed or upgrades(Entry(head, "", (), skip_range), old, version):
-        return _held_back(cause, head, needs or ["a dependency that this namespace cannot have"])
+        return _not_taken(cause, head, needs or ["a dependency that this namespace cannot have"])
     return cause
 
 
-def _held_back(
+def _not_taken(
     cause: Cause, new: str, needs: list[str], lasting_after: float | None = None
 ) -> Cause:
     if not needs:
         message = f"The catalog has an upgrade to {new}, which OLM has not taken."
-        steps = [Comment("Another operator here may depend on the installed version.")]
+        steps = [Advice("Another operator here may depend on the installed version.")]
         return replace(
             cause, id="upgrade-not-taken", severity="info", message=message, remedy=steps
         )
@@ -132,20 +122,24 @@ def _held_back(
         cause,
         id="dependency-unsatisfiable",
         message=f"OLM silently passes over {new}, which needs {listing(needs, 3)}.",
-        remedy=[Comment("Add a catalog that provides it, here or in the global namespace.")],
+        remedy=[Advice("Add a catalog that provides it, here or in the global namespace.")],
         lasting_after=lasting_after,
     )
 
 
-def _elsewhere(install: Install, csv: Object, offer: Object, channels: list[Object]) -> Cause:
-    default = offer.get("defaultChannel")
+def _in_other_channel(
+    install: Install, csv: Object, package: Object, channels: list[Object]
+) -> Cause:
+    default = package.get("defaultChannel")
 
     def is_successor(channel: Object) -> bool:
-        """Whether releases have moved there, and it is not just a faster track beside ours."""
-        is_track = any(entry.get("name") == name_of(csv) for entry in channel.get("entries", ()))
+        """Whether releases have moved to this channel, and it does not just get them sooner."""
+        has_installed = any(
+            entry.get("name") == name_of(csv) for entry in channel.get("entries", ())
+        )
         head = _head_version(channel)
         return bool(head and not head.prerelease) and (
-            channel.get("name") == default or not is_track
+            channel.get("name") == default or not has_installed
         )
 
     channel = max(channels, key=lambda item: (is_successor(item), item.get("name") == default))
@@ -154,35 +148,36 @@ def _elsewhere(install: Install, csv: Object, offer: Object, channels: list[Obje
         install.subscription,
         f"{channel.get('currentCSV')} is in channel {channel.get('name')}, and the Subscription "
         f"follows {install.spec('channel') or default}, which has nothing after {name_of(csv)}.",
-        [
-            quote(install.subscription, install.status("state"), name_of(csv)),
-            _quote_channel(install, channel),
-        ],
+        _evidence(install, csv, channel),
         [patch(install.subscription, spec={"channel": channel.get("name")})],
         [install.scope],
         "error" if is_successor(channel) else "info",
-        is_guess=True,
+        is_fallback=True,
+        related=[Ref.to(olm.CSV.name, channel.get("currentCSV", ""), install.namespace), ref(csv)],
     )
 
 
 def _unprovided(cluster: Cluster, install: Install, description: Object) -> list[str]:
-    """The APIs that a channel's head requires, and no operator or channel head in sight owns."""
+    """The APIs that a channel's head requires, and no CSV or visible channel head owns."""
     providers = list(cluster.snapshot.all(olm.CSV, install.namespace))
-    for (namespace, _), packages in cluster.offers.items():
+    for (namespace, _), packages in cluster.packages.items():
         if cluster.sees(install, namespace):
-            channels = (item for offer in packages.values() for item in offer.get("channels", ()))
+            channels = (
+                item for package in packages.values() for item in package.get("channels", ())
+            )
             providers += ({"spec": channel.get("currentCSVDesc")} for channel in channels)
     provided = {api for provider in providers for api in csvs.apis(provider, "owned")}
     required = csvs.apis({"spec": description}, "required")
     return [f"the API {api}" for api in required if api not in provided]
 
 
-def _quote_channel(install: Install, channel: Object) -> str:
-    names = [entry.get("name", "") for entry in channel.get("entries", ())]
+def _evidence(install: Install, csv: Object, channel: Object) -> list[str]:
+    names = listing(entry.get("name", "") for entry in channel.get("entries", ()))
     manifest = olm.PACKAGE_MANIFEST.new(install.package, install.source[0])
-    return quote(
-        manifest, f"channel {channel.get('name')}", listing(names) or channel.get("currentCSV")
-    )
+    return [
+        quote(install.subscription, install.status("state"), name_of(csv)),
+        quote(manifest, f"channel {channel.get('name')}", names or channel.get("currentCSV")),
+    ]
 
 
 def _entry(entry: Object) -> Entry:
@@ -201,6 +196,6 @@ def _version(text: str | None) -> Version | None:
         return None
 
 
-def _upgradeable(gate: Object, *path: str) -> Object:
-    conditions = dig(gate, *path, default=())
+def _upgradeable(condition: Object, *path: str) -> Object:
+    conditions = dig(condition, *path, default=())
     return next((item for item in conditions if item.get("type") == "Upgradeable"), {})

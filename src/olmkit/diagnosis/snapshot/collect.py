@@ -1,7 +1,7 @@
 """Taking a snapshot of a live cluster.
 
-It reads in rounds, and each says what the next should look at: OLM's objects, then the workloads
-near them, then the details of whatever is unwell.
+It reads in rounds, and each decides what the next one reads: OLM's objects, then the workloads in
+their namespaces, then the events and logs of whatever is not ready.
 """
 
 import asyncio
@@ -9,12 +9,12 @@ import asyncio
 from olmkit import tasks
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import offers
-from olmkit.diagnosis.cluster import CHAIN, OLM_NAMESPACE, OPENSHIFT_OLM_NAMESPACE, Cluster
+from olmkit.diagnosis.cluster import INSTALL_KINDS, OLM_NAMESPACE, OPENSHIFT_OLM_NAMESPACE, Cluster
 from olmkit.diagnosis.rules import conversion, leftovers, plans
 from olmkit.diagnosis.rules.packageserver import AUTH_READER
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Snapshot
+from olmkit.diagnosis.snapshot.packages import read_packages
 from olmkit.diagnosis.snapshot.reader import Reader
 from olmkit.diagnosis.snapshot.redact import redact
 from olmkit.duration import format_duration
@@ -29,15 +29,15 @@ MAX_LOGS = 20
 async def collect(
     client: Client, scope: Scope, *, thorough: bool = True, timeout: float = 60
 ) -> Snapshot:
-    """Without `thorough` it reads only what can hold up the scope, as cheaply as it can."""
+    """Without `thorough` it reads only what can block the scope, as cheaply as it can."""
     reader = Reader(client)
     reader.snapshot.namespace = scope.namespace or EVERYWHERE
     try:
         async with asyncio.timeout(timeout):
-            await _read_chains(reader, scope, thorough)
-            await _read_surroundings(reader, Cluster(reader.snapshot, scope), thorough)
+            await _read_olm_objects(reader, scope, thorough)
+            await _read_workloads(reader, Cluster(reader.snapshot, scope), thorough)
             await _read_details(reader, Cluster(reader.snapshot, scope), thorough)
-            await _read_complaints(reader)
+            await _read_events_and_logs(reader)
     except TimeoutError:
         waited = format_duration(timeout)
         raise ClusterError(f"the cluster was not read in {waited}; raise --timeout") from None
@@ -45,34 +45,36 @@ async def collect(
     return reader.snapshot
 
 
-async def _read_chains(reader: Reader, scope: Scope, thorough: bool) -> None:
-    """From all namespaces if that is allowed, since a rival for an API can be in any."""
+async def _read_olm_objects(reader: Reader, scope: Scope, thorough: bool) -> None:
+    """Read all namespaces if that is allowed, since another owner of an API can be in any."""
     near = scope.namespace or (OLM_NAMESPACE if scope.olm else reader.client.namespace)
     first = near if scope.namespace and not thorough else EVERYWHERE
     await tasks.gather(
-        reader.read_all(olm.OLM_CONFIG), *(reader.read_all(kind, first) for kind in CHAIN)
+        reader.read_all(olm.OLM_CONFIG), *(reader.read_all(kind, first) for kind in INSTALL_KINDS)
     )
     if first != near:
-        await reader.list_in([near], *CHAIN)
+        await reader.list_in([near], *INSTALL_KINDS)
 
 
-async def _read_surroundings(reader: Reader, cluster: Cluster, thorough: bool) -> None:
+async def _read_workloads(reader: Reader, cluster: Cluster, thorough: bool) -> None:
     scope, snapshot = cluster.scope, reader.snapshot
     installs = [item for item in cluster.installs if item.scope.overlaps(scope)]
     spaces = {item.namespace for item in installs} | set(filter(None, [scope.namespace]))
     spaces |= {namespace_of(csv) for csv in cluster.csvs if cluster.scope_of(csv).overlaps(scope)}
-    homes = {cluster.olm_namespace, OPENSHIFT_OLM_NAMESPACE} if not cluster.is_builtin else set()
+    olm_namespaces = (
+        {cluster.olm_namespace, OPENSHIFT_OLM_NAMESPACE} if not cluster.is_builtin else set()
+    )
     sources = {item.source[0] for item in installs} | cluster.global_namespaces
     leases = [keys.ENGINE_LEASE] if cluster.is_builtin else []
     await tasks.gather(
         reader.read_named(kinds.LEASE, leases, OLM_NAMESPACE),
         reader.list_in(sources, olm.CATALOG_SOURCE),
-        reader.list_in(spaces | homes, kinds.DEPLOYMENT, kinds.POD),
+        reader.list_in(spaces | olm_namespaces, kinds.DEPLOYMENT, kinds.POD),
         *([reader.read_all(kinds.NAMESPACE)] if thorough else []),
         *([_read_cluster_scoped(reader, scope)] if thorough or scope.olm else []),
     )
     if not snapshot.covers(kinds.NAMESPACE):
-        await reader.read_named(kinds.NAMESPACE, spaces | (homes if scope.olm else set()))
+        await reader.read_named(kinds.NAMESPACE, spaces | (olm_namespaces if scope.olm else set()))
 
 
 async def _read_cluster_scoped(reader: Reader, scope: Scope) -> None:
@@ -106,18 +108,18 @@ async def _read_details(reader: Reader, cluster: Cluster, thorough: bool) -> Non
     await tasks.gather(
         *jobs,
         reader.read_named(kinds.CRD, _suspect_crds(cluster)),
-        offers.read_offers(reader, cluster, installs, thorough=thorough),
+        read_packages(reader, cluster, installs, thorough=thorough),
     )
     services = filter(None, map(conversion.service_of, snapshot.all(kinds.CRD)))
     await reader.list_in(map(namespace_of, services), kinds.SERVICE)
 
 
-async def _read_complaints(reader: Reader) -> None:
+async def _read_events_and_logs(reader: Reader) -> None:
     workloads = reader.snapshot.all(kinds.POD) + reader.snapshot.all(kinds.JOB)
-    unwell = list(filter(readiness.pending, workloads))
-    crashed = [(pod, crash) for pod in unwell if (crash := _silent_crash(pod))]
+    unready = list(filter(readiness.pending, workloads))
+    crashed = [(pod, crash) for pod in unready if (crash := _crash_without_message(pod))]
     await tasks.gather(
-        reader.list_in(map(namespace_of, unwell), kinds.EVENT),
+        reader.list_in(map(namespace_of, unready), kinds.EVENT),
         *(_read_log(reader, pod, *crash) for pod, crash in crashed[:MAX_LOGS]),
     )
 
@@ -137,7 +139,10 @@ def _suspect_crds(cluster: Cluster) -> list[str]:
         for plan in plans.current(cluster)
         for step in dig(plan, "status", "plan", default=())
         if dig(step, "resource", "kind") == kinds.CRD.name
-        and (step.get("status") == "WaitingForApi" or "conversion webhook" in plans.complaint(plan))
+        and (
+            step.get("status") == "WaitingForApi"
+            or "conversion webhook" in plans.error_message(plan)
+        )
     ]
 
 
@@ -148,7 +153,7 @@ def _may_convert(crd: Object) -> bool:
     return not managers or any(dig(manager, *path) is not None for manager in managers)
 
 
-def _silent_crash(pod: Object) -> tuple[str, bool] | None:
+def _crash_without_message(pod: Object) -> tuple[str, bool] | None:
     """A container that failed with no message, and whether that was in its previous run."""
     for field in ("initContainerStatuses", "containerStatuses"):
         for status in dig(pod, "status", field, default=()):

@@ -21,7 +21,7 @@ from olmkit.errors import InputError
 
 MAX_OBJECT_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 20
-_MOST_TRIES = 64
+_MAX_TRIES = 64
 
 _LABEL = COPIED_FROM.encode()
 _YAML_LABEL = re.compile(rb"\n {4,6}olm\.copiedFrom: ")
@@ -117,7 +117,7 @@ def _whole_items(text: bytes) -> tuple[list[msgspec.Raw], int]:
     """
     opening = _JSON_OPENING.match(text)
     start = len(text)
-    for _ in range(_MOST_TRIES):
+    for _ in range(_MAX_TRIES):
         start = text.rfind(opening[1], 0, start) if opening else -1
         if start <= 0:
             break

@@ -4,7 +4,7 @@ A dump of a few kinds, or of one namespace, must not read as a cluster that lack
 """
 
 from olmkit.api import kinds as olm
-from olmkit.diagnosis.cluster import CHAIN
+from olmkit.diagnosis.cluster import INSTALL_KINDS
 from olmkit.diagnosis.snapshot.model import EVERYWHERE, Gap, Snapshot
 from olmkit.kube import kinds
 from olmkit.objects import condition, dig, namespace_of
@@ -27,7 +27,7 @@ def infer(snapshot: Snapshot, *, may_be_whole: bool) -> None:
 
 
 def _cover_cluster(snapshot: Snapshot) -> None:
-    whole = [*CHAIN, *_WORKLOADS, *_CLUSTER_KINDS]
+    whole = [*INSTALL_KINDS, *_WORKLOADS, *_CLUSTER_KINDS]
     whole += [kinds.ROLE] if snapshot.all(kinds.ROLE) else []
     if not snapshot.all(olm.OPERATOR_GROUP) and _implies_group(snapshot, None):
         whole.remove(olm.OPERATOR_GROUP)
@@ -35,11 +35,11 @@ def _cover_cluster(snapshot: Snapshot) -> None:
 
 
 def _cover_namespaces(snapshot: Snapshot) -> None:
-    # Whoever asks for one of OLM's kinds gets it from each namespace where they got the others.
-    with_olm = {namespace_of(obj) for kind in CHAIN for obj in snapshot.all(kind)}
-    for kind in (*CHAIN, *_WORKLOADS):
+    # A dump that has one of OLM's kinds has it for every namespace that has any of them.
+    with_olm = {namespace_of(obj) for kind in INSTALL_KINDS for obj in snapshot.all(kind)}
+    for kind in (*INSTALL_KINDS, *_WORKLOADS):
         found = {namespace_of(obj) for obj in snapshot.all(kind)}
-        covered = with_olm if found and kind in CHAIN and not snapshot.gaps else found
+        covered = with_olm if found and kind in INSTALL_KINDS and not snapshot.gaps else found
         snapshot.listed |= {(kind.resource, namespace) for namespace in covered}
     # A dump that has a namespace's ServiceAccounts would have its group, if there were one.
     for namespace in with_olm if not snapshot.gaps else ():
@@ -47,7 +47,9 @@ def _cover_namespaces(snapshot: Snapshot) -> None:
             snapshot, namespace
         ):
             snapshot.listed.add((olm.OPERATOR_GROUP.resource, namespace))
-    absent = [kind for kind in (*CHAIN, kinds.DEPLOYMENT, kinds.POD) if not snapshot.all(kind)]
+    absent = [
+        kind for kind in (*INSTALL_KINDS, kinds.DEPLOYMENT, kinds.POD) if not snapshot.all(kind)
+    ]
     snapshot.gaps += (Gap(kind.resource, "none in the dump") for kind in absent)
 
 

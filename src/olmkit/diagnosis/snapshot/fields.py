@@ -1,6 +1,6 @@
 """The fields that a snapshot keeps, as shapes of `yamlio.shapes`. All others are dropped.
 
-What is not listed cannot reach a dump, so Secret data, manifests inside plans and the specs of
+What is not listed cannot blocks a dump, so Secret data, manifests inside plans and the specs of
 custom resources never do. To read another field in a rule, add it here.
 """
 
@@ -19,9 +19,9 @@ def _text(*names: str) -> dict[str, Shape]:
 _LABELS = {str: str}
 _REFERENCE = _text("apiVersion", "kind", "name", "namespace", "uid")
 _TIMES = _text("lastTransitionTime", "lastUpdateTime", "lastHeartbeatTime")
-_VERDICT = _text("phase", "reason", "message") | _TIMES
-_CONDITIONS = [_VERDICT | _text("type", "status") | {"observedGeneration": int}]
-_STATUS = _VERDICT | {"conditions": _CONDITIONS}
+_PHASE = _text("phase", "reason", "message") | _TIMES
+_CONDITIONS = [_PHASE | _text("type", "status") | {"observedGeneration": int}]
+_STATUS = _PHASE | {"conditions": _CONDITIONS}
 _SELECTOR = {
     "matchLabels": _LABELS,
     "matchExpressions": [_text("key", "operator") | {"values": [str]}],
@@ -101,7 +101,7 @@ _BODIES: dict[Any, dict[str, Shape]] = {
     olm.CATALOG_SOURCE: {
         "spec": _text("sourceType", "image", "address", "configMap")
         | {"secrets": [str], "grpcPodConfig": {"securityContextConfig": str}},
-        "status": _VERDICT
+        "status": _PHASE
         | {"connectionState": _text("address", "lastObservedState", "lastConnect")},
     },
     olm.CSV: {
@@ -145,7 +145,7 @@ _BODIES: dict[Any, dict[str, Shape]] = {
                 _text("name", "currentCSV")
                 | {
                     "currentCSVDesc": _DESCRIPTION | {"annotations": _LABELS},
-                    # The edges and requirements are there only where `offers` read the catalog.
+                    # The edges and requirements are there only where `packages` read the catalog.
                     "entries": [
                         _text("name", "version", "replaces", "skipRange")
                         | {"skips": [str], "requires": [str]}

@@ -17,12 +17,12 @@ from olmkit.objects import Kind, Object
 
 T = TypeVar("T")
 
-_RETRY_SECONDS_SECONDS = 3
+_RETRY_SECONDS = 3
 
 
 class Reader:
     def __init__(self, client: Client) -> None:
-        self.client = client.using(retry_timeout=min(client.retry_timeout, _RETRY_SECONDS_SECONDS))
+        self.client = client.using(retry_timeout=min(client.retry_timeout, _RETRY_SECONDS))
         self.snapshot = Snapshot(datetime.now(UTC))
 
     async def list_in(self, namespaces: Iterable[str], *wanted: Kind) -> None:
@@ -37,7 +37,7 @@ class Reader:
         labels: str | None = None,
         metadata_only: bool = False,
     ) -> list[Object]:
-        """The objects as they came, unless they are known already. Copied CSVs never come."""
+        """List a kind, unless the snapshot has it already, and return the untrimmed objects."""
         if self.snapshot.covers(kind, namespace):
             return []
         listing = self.client.list(

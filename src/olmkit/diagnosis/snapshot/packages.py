@@ -1,4 +1,4 @@
-"""What the subscribed catalogs offer, as PackageManifests.
+"""Reading the packages of the subscribed catalogs into a snapshot, as PackageManifests.
 
 Where the catalog itself can be read, its entries also get their edges and unmet requirements,
 which packageserver leaves out. The built-in engine has a packageserver only in a sandbox.
@@ -26,35 +26,34 @@ _PACKAGESERVER_SECONDS = 10
 _CATALOG_SECONDS = 20
 
 
-async def read_offers(
+async def read_packages(
     reader: Reader, cluster: Cluster, installs: list[Install], *, thorough: bool
 ) -> None:
-    """A wait needs them only for an install that OLM has refused, or has left at rest."""
-    curious = [i for i in installs if thorough or i.is_settled or i.complaint("ResolutionFailed")]
-    sources = {ref(item.catalog): item.catalog for item in curious if item.catalog}
+    """Without `thorough`, only the catalogs of installs that are up to date or fail to resolve."""
+    chosen = [
+        i for i in installs if thorough or i.is_settled or i.true_condition("ResolutionFailed")
+    ]
+    sources = {ref(item.catalog): item.catalog for item in chosen if item.catalog}
     if thorough:
         # A package that is not in the subscribed catalog may be in another.
-        refused = [item for item in installs if item.complaint("ResolutionFailed")]
-        for source in reader.snapshot.all(olm.CATALOG_SOURCE):
-            if any(cluster.sees(item, namespace_of(source)) for item in refused):
-                sources[ref(source)] = source
+        for install in (item for item in installs if item.true_condition("ResolutionFailed")):
+            sources |= {ref(source): source for source in cluster.visible_catalogs(install)}
     await tasks.gather(*(_read_source(reader, source) for source in sources.values()))
     if thorough and not cluster.is_builtin:
         await _read_edges(reader, Cluster(reader.snapshot, cluster.scope))
 
 
 async def _read_source(reader: Reader, source: Object) -> None:
-    what, namespace = olm.PACKAGE_MANIFEST.resource, namespace_of(source)
-    if configmaps.PARTS in annotations_of(source):
-        await reader.attempt(what, namespace, _read_stored(reader, source))
-    else:
-        selector = {"catalog": name_of(source), "catalog-namespace": namespace}
+    read = _read_stored if configmaps.PARTS in annotations_of(source) else _read_packageserver
+    await reader.attempt(olm.PACKAGE_MANIFEST.resource, namespace_of(source), read(reader, source))
 
-        async def listing() -> list[Object]:
-            async with asyncio.timeout(_PACKAGESERVER_SECONDS):
-                return await reader.client.list(olm.PACKAGE_MANIFEST, namespace, labels=selector)
 
-        reader.snapshot.add(map(trimmed, await reader.attempt(what, namespace, listing()) or ()))
+async def _read_packageserver(reader: Reader, source: Object) -> None:
+    namespace = namespace_of(source)
+    labels = {"catalog": name_of(source), "catalog-namespace": namespace}
+    async with asyncio.timeout(_PACKAGESERVER_SECONDS):
+        found = await reader.client.list(olm.PACKAGE_MANIFEST, namespace, labels=labels)
+    reader.snapshot.add(map(trimmed, found))
 
 
 async def _read_stored(reader: Reader, source: Object) -> None:
@@ -80,7 +79,7 @@ async def _read_served(reader: Reader, source: Object, packages: set[str]) -> No
     from olmkit.registry_api.client import fetch_catalog
 
     address = dig(source, "status", "connectionState", "address", default="")
-    # Without this, the rules reason from what packageserver said.
+    # Without this, the rules reason from what packageserver text.
     with suppress(OlmkitError):
         if backend := await portforward.backend_of(reader.client, address, namespace_of(source)):
             async with portforward.forwarding(reader.client, *backend) as tunnel:
