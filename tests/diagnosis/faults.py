@@ -10,11 +10,12 @@ from pathlib import Path
 from olmkit.api import kinds as olm
 from olmkit.bundle.load import load_bundle
 from olmkit.catalog.render.blobs import render_bundle
+from olmkit.diagnosis import stalls
 from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
+from olmkit.kube.wait import Deadline
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig
 from olmkit.operators.publish import serving
@@ -88,12 +89,12 @@ class Lab:
         )
         async with watching(self.client, *chain) as view:
 
-            def pending():
+            def pending(view):
                 phase = dig(view.get(olm.CSV, name, self.namespace), "status", "phase")
                 return None if phase == "Succeeded" else f"{name} is {phase or 'absent'}"
 
             scope = Scope(self.namespace, name.partition(".")[0])
-            await wait(self.client, view, pending, scope=scope, deadline=Deadline(timeout))
+            await stalls.waiter(self.client, scope, Deadline(timeout)).until(view, pending)
 
     async def diagnosis(self, done):
         """The first report for which `done` holds, given the report and its errors and warnings."""

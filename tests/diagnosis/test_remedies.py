@@ -7,8 +7,8 @@ import pytest
 from olmkit.api import keys as labels
 from olmkit.api import kinds as olm
 from olmkit.diagnosis import remedies
-from olmkit.diagnosis.wait import StalledError
 from olmkit.kube import kinds
+from olmkit.kube.wait import StalledError
 from olmkit.objects import Kind, name_of
 from tests import builders
 from tests.diagnosis.faults import pod_of

@@ -16,6 +16,7 @@ from aiohttp import web
 
 from olmkit import events, sandbox
 from olmkit.errors import InputError, OlmkitError
+from olmkit.sandbox.binaries import download
 from olmkit.sandbox.binaries.lookup import find
 from olmkit.sandbox.binaries.releases import ETCD, KUBERNETES
 
@@ -107,7 +108,7 @@ async def test_a_minor_gets_its_newest_patch_with_progress(channel, tmp_path):
 async def test_once_cached_it_needs_neither_the_channel_nor_its_client(channel):
     await find(None, None)
     script = (
-        "import asyncio, sys; from olmkit.sandbox.binaries import find\n"
+        "import asyncio, sys; from olmkit.sandbox.binaries.lookup import find\n"
         "print(asyncio.run(find(None, None)).version, {'rattler', 'aiohttp'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script]) == b"(1, 34, 1) set()\n"
@@ -140,6 +141,19 @@ async def test_a_download_that_is_cut_off_is_retried_and_never_cached(channel, t
         await find(None, None)
     assert set(cached(tmp_path)) <= {"etcd-3.4.16"}
     assert (await find(None, None)).apiserver.read_bytes() == program("1.34.1")
+
+
+async def test_a_download_that_goes_silent_is_given_up(channel, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "_SILENCE_SECONDS", 0)
+    with pytest.raises(OlmkitError, match=r"cannot download .*: no answer in time"):
+        await find(None, None)
+    assert cached(tmp_path) == []
+
+
+async def test_a_download_that_the_channel_lacks_names_the_status(channel):
+    del channel.files["kubernetes-server-1.34.1-0.tar.bz2"]
+    with pytest.raises(OlmkitError, match=r"cannot download Kubernetes 1\.34\.1: .*404"):
+        await find(None, None)
 
 
 async def test_a_download_with_the_wrong_checksum_is_refused(channel, tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from olmkit import cache, files, sandbox
+from olmkit import files, sandbox
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -122,22 +122,6 @@ def test_a_failure_to_start_reaches_the_blocking_caller(state):
         in_thread(sandbox.start("x")),
     ):
         pass
-
-
-@pytest.mark.slow
-async def test_the_default_roles_come_from_a_seed_and_a_broken_seed_is_replaced(
-    bare_cluster, tmp_path, monkeypatch
-):
-    binaries = cache.folder("binaries")
-    monkeypatch.setenv("OLMKIT_CACHE_DIR", str(tmp_path))
-    (tmp_path / "binaries").symlink_to(binaries)
-    files.write(tmp_path / "seeds" / f"kubernetes-{bare_cluster.kubernetes}.v1.json", "[{")
-    uids = []
-    for _ in range(2):
-        async with sandbox.start(bare=True) as box, Client(box.config) as client:
-            uids.append({role["metadata"]["uid"] for role in await client.list(kinds.CLUSTER_ROLE)})
-    assert len(uids[0]) > 50
-    assert uids[0] == uids[1]
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ import pytest
 from aiohttp import web
 
 from olmkit import http
+from olmkit.api.keys import LOCAL_PORT
 from olmkit.engine import pki
 from olmkit.kube import kinds
 from olmkit.kube.errors import ApiError
 from olmkit.objects import Kind
-from olmkit.sandbox.network.routing import LOCAL_PORT
 from tests.sandbox.helpers import add_service, gone, ready, workload
 
 AUTHORITY = pki.KeyPair.authority("operator")

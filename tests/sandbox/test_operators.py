@@ -1,8 +1,8 @@
 """Operators whose webhooks and aggregated APIs have no container behind them."""
 
 from olmkit.bundle.load import load_bundle
-from olmkit.diagnosis.wait import Deadline
 from olmkit.kube import kinds
+from olmkit.kube.wait import Deadline
 from olmkit.objects import Kind
 from olmkit.operators.v0.groups import InstallMode
 from olmkit.operators.v0.run import run_bundle

@@ -7,8 +7,9 @@ from functools import cached_property
 from itertools import pairwise
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subscriptions
 from olmkit.catalog import configmaps
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
@@ -22,7 +23,9 @@ from olmkit.objects import (
     labels_of,
     name_of,
     namespace_of,
+    owners_of,
     selects,
+    uid_of,
 )
 
 OLM_NAMESPACE = "olm"
@@ -39,8 +42,6 @@ INSTALL_KINDS = (
     olm.CATALOG_SOURCE,
 )
 """The kinds through which OLM installs an operator."""
-CATALOG_PACKAGE = "olmkit.package"
-"""The label by which a catalog that olmkit serves names the package that it is for."""
 _CATALOG_LABELS = (keys.CATALOG_SOURCE, configmaps.SOURCE)
 
 
@@ -54,7 +55,7 @@ class Cluster:
     @cached_property
     def is_builtin(self) -> bool:
         """Whether olmkit's engine is the OLM here. It has no pods and no packageserver."""
-        return keys.ENGINE in annotations_of(self.snapshot.get(olm.OLM_CONFIG, "cluster") or {})
+        return keys.is_builtin_engine(self.snapshot.get(olm.OLM_CONFIG, "cluster"))
 
     @cached_property
     def olm_namespace(self) -> str:
@@ -116,8 +117,7 @@ class Cluster:
         if catalog_namespace == install.namespace:
             return True
         groups = self.snapshot.all(olm.OPERATOR_GROUP, install.namespace)
-        opt_out = "olm.operatorframework.io/exclude-global-namespace-resolution"
-        opted_out = any(annotations_of(group).get(opt_out) == "true" for group in groups)
+        opted_out = any(map(keys.excludes_global_catalogs, groups))
         return catalog_namespace in self.global_namespaces and not opted_out
 
     def resolving(self, namespace: str) -> list[Scope]:
@@ -130,28 +130,24 @@ class Cluster:
 
     def lineage(self, csv: Object) -> list[Object]:
         """A CSV and those that it is replacing, newest first."""
-        line = [csv]
-        while older := self.snapshot.get(
-            olm.CSV, dig(line[-1], "spec", "replaces", default=""), namespace_of(csv)
-        ):
-            if any(older is item for item in line):
-                break
-            line.append(older)
-        return line
+        return [csv, *csvs.predecessors(csv, self.snapshot.all(olm.CSV, namespace_of(csv)))]
 
     def install_of(self, csv: Object) -> Install | None:
         return self._owners.get((namespace_of(csv), name_of(csv)))
 
     def scope_of(self, csv: Object) -> Scope:
-        install = self.install_of(csv)
-        return install.scope if install else Scope(namespace_of(csv), _package_of(csv))
+        if install := self.install_of(csv):
+            return install.scope
+        return Scope(namespace_of(csv), csvs.package(csv) or name_of(csv).partition(".")[0])
 
     def blocked_by(self, csv: Object) -> list[Scope]:
         """The operators that a stuck CSV blocks: its own, and those that wait for it."""
         namespace, install = namespace_of(csv), self.install_of(csv)
         provided = set(csvs.apis(csv, "owned"))
         origin = annotations_of(install.subscription if install else {}).get(keys.GENERATED_BY)
-        together = planned(self.snapshot.get(olm.INSTALL_PLAN, origin or "", namespace) or {})
+        together = installplan.csv_names(
+            self.snapshot.get(olm.INSTALL_PLAN, origin or "", namespace)
+        )
         mention = re.compile(rf"/{re.escape(name_of(csv))}(?![\w.-])")
 
         def waits(other: Install) -> bool:
@@ -160,7 +156,7 @@ class Cluster:
                 text = other.true_condition("ResolutionFailed").get("message", "")
                 return len(self.lineage(csv)) > 1 and bool(mention.search(text))
             required = set(csvs.apis(other.csv or {}, "required"))
-            return other.status("currentCSV") in together or bool(provided & required)
+            return other.current_csv in together or bool(provided & required)
 
         near = self.by_namespace.get(namespace, ())
         return [self.scope_of(csv), *(other.scope for other in near if waits(other))]
@@ -181,7 +177,7 @@ class Cluster:
 
     def current_plan(self, install: Install) -> Object:
         """The plan for the Subscription's current CSV, or an empty dict."""
-        return self.plan_for(install.status("currentCSV"), install.namespace) or {}
+        return self.plan_for(install.current_csv, install.namespace) or {}
 
     def deployments(self, csv: Object) -> list[Object]:
         names = (item.get("name", "") for item in csvs.deployments(csv))
@@ -219,7 +215,7 @@ class Cluster:
 
     def warnings(self, obj: Object) -> list[Object]:
         """The Warning events about this very object, newest first."""
-        uid = dig(obj, "metadata", "uid")
+        uid = uid_of(obj)
         found = self._events.get((obj["kind"], namespace_of(obj), name_of(obj)), [])
         return [item for item in found if not uid or item["involvedObject"].get("uid", uid) == uid]
 
@@ -244,15 +240,11 @@ class Cluster:
         return dict(found)
 
     def _install(self, subscription: Object) -> Install:
-        namespace, spec = namespace_of(subscription), subscription.get("spec", {})
-        names = (
-            dig(subscription, "status", key, default="") for key in ("currentCSV", "installedCSV")
-        )
-        csv = next(
-            filter(None, (self.snapshot.get(olm.CSV, name, namespace) for name in names)), None
-        )
-        source = spec.get("source", ""), spec.get("sourceNamespace", "")
-        return Install(subscription, csv, self.snapshot.get(olm.CATALOG_SOURCE, *source))
+        namespace, names = namespace_of(subscription), subscriptions.csv_names(subscription)
+        found = filter(None, (self.snapshot.get(olm.CSV, name, namespace) for name in names))
+        at, name = subscriptions.catalog(subscription)
+        catalog = self.snapshot.get(olm.CATALOG_SOURCE, name, at)
+        return Install(subscription, next(found, None), catalog)
 
     @cached_property
     def _owners(self) -> dict[tuple[str, str], Install]:
@@ -262,7 +254,7 @@ class Cluster:
     @cached_property
     def _plans(self) -> dict[tuple[str, str], Object]:
         def recency(plan: Object) -> tuple[float, int]:
-            return -self.snapshot.age(plan), dig(plan, "spec", "generation", default=0)
+            return -self.snapshot.age(plan), installplan.generation(plan)
 
         plans = sorted(self.live(self.snapshot.all(olm.INSTALL_PLAN)), key=recency)
         plans += (
@@ -271,7 +263,11 @@ class Cluster:
             if not self.snapshot.covers(olm.INSTALL_PLAN, install.namespace)
             and (plan := install.reported_plan())
         )
-        return {(namespace_of(plan), name): plan for plan in plans for name in planned(plan)}
+        return {
+            (namespace_of(plan), name): plan
+            for plan in plans
+            for name in installplan.csv_names(plan)
+        }
 
     @cached_property
     def _events(self) -> dict[tuple[str, str, str], list[Object]]:
@@ -285,23 +281,8 @@ class Cluster:
         return dict(found)
 
 
-def planned(plan: Object) -> list[str]:
-    names: list[str] = dig(plan, "spec", "clusterServiceVersionNames", default=[])
-    return names
-
-
-def _package_of(csv: Object) -> str:
-    """The package of a CSV that has no Subscription to say so."""
-    suffix = f".{namespace_of(csv)}"
-    for label in keys.components_of(csv):
-        if label.endswith(suffix):
-            return label.removeprefix(keys.COMPONENT_PREFIX).removesuffix(suffix)
-    return name_of(csv).partition(".")[0]
-
-
 def _owners(obj: Object) -> list[tuple[str, str]]:
-    references = dig(obj, "metadata", "ownerReferences", default=())
-    return [(owner.get("kind", ""), owner.get("name", "")) for owner in references]
+    return [(owner.get("kind", ""), owner.get("name", "")) for owner in owners_of(obj)]
 
 
 def _is_owned_by(pod: Object, workload: Object) -> bool:

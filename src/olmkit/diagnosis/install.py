@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subscriptions
 from olmkit.diagnosis.scope import Scope
-from olmkit.objects import Object, annotations_of, condition, dig, name_of, namespace_of
+from olmkit.objects import Object, condition, dig, name_of, namespace_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Install:
 
     @property
     def package(self) -> str:
-        return self.spec("name")
+        return subscriptions.package(self.subscription)
 
     @property
     def scope(self) -> Scope:
@@ -33,29 +33,37 @@ class Install:
     @property
     def source(self) -> tuple[str, str]:
         """The namespace and name of its catalog."""
-        return self.spec("sourceNamespace"), self.spec("source")
+        return subscriptions.catalog(self.subscription)
+
+    @property
+    def current_csv(self) -> str:
+        return subscriptions.current_csv(self.subscription)
+
+    @property
+    def installed_csv(self) -> str:
+        return subscriptions.installed_csv(self.subscription)
 
     @property
     def is_settled(self) -> bool:
         """Whether its CSV has succeeded, and no upgrade is in progress."""
         if not self.csv or csvs.phase(self.csv) != "Succeeded":
             return False
-        return self.status("currentCSV") in ("", name_of(self.csv))
+        return self.current_csv in ("", name_of(self.csv))
 
     @property
     def is_manual(self) -> bool:
-        return self.spec("installPlanApproval") == "Manual"
+        return subscriptions.is_manual(self.subscription)
 
     @property
     def is_held_by_pin(self) -> bool:
         """Whether the user pinned it to the installed version, and a newer one waits."""
-        is_pinned = self.is_manual and keys.PINNED in annotations_of(self.subscription)
-        return is_pinned and self.status("installedCSV") not in ("", self.status("currentCSV"))
+        is_pinned = subscriptions.is_pinned(self.subscription)
+        return is_pinned and self.installed_csv not in ("", self.current_csv)
 
     @property
     def needs_resolver(self) -> bool:
         """Whether its next step is a new plan, and not one that it has already."""
-        return self.is_settled or not self.status("currentCSV")
+        return self.is_settled or not self.current_csv
 
     @property
     def is_unpacking(self) -> bool:
@@ -66,9 +74,6 @@ class Install:
 
     def spec(self, key: str) -> str:
         return str(dig(self.subscription, "spec", key, default=""))
-
-    def status(self, key: str) -> str:
-        return str(dig(self.subscription, "status", key, default=""))
 
     def true_condition(self, type_: str) -> Object:
         """The Subscription's condition of that type if it is true, else an empty dict."""
@@ -81,10 +86,10 @@ class Install:
             self.true_condition("InstallPlanFailed"),
             self.true_condition("InstallPlanPending"),
         )
-        name = dig(self.subscription, "status", "installPlanRef", "name")
+        name = subscriptions.plan_name(self.subscription)
         if not name or not (failed or pending) or self.is_settled:
             return None
         phase = "Failed" if failed else pending.get("reason", "")
         status = {"phase": phase, "message": (failed or pending).get("message", "")}
-        spec = {"clusterServiceVersionNames": [self.status("currentCSV")]}
+        spec = {"clusterServiceVersionNames": [self.current_csv]}
         return olm.INSTALL_PLAN.new(name, self.namespace, spec=spec, status=status)

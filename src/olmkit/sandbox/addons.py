@@ -1,4 +1,4 @@
-"""What joins an API server once it serves: the controllers, the node, the network and OLM."""
+"""What starts once the API server serves: the controllers, the node, the network and OLM."""
 
 import asyncio
 import socket
@@ -12,7 +12,7 @@ from olmkit.engine.v0.setup import install_api
 from olmkit.kube.client import Client
 from olmkit.kube.config import Config
 from olmkit.sandbox.background import alongside
-from olmkit.sandbox.controlplane import health, seed
+from olmkit.sandbox.controlplane import health
 from olmkit.sandbox.controlplane.servers import ControlPlane
 from olmkit.sandbox.network.routing import Network
 from olmkit.sandbox.node.simulated import Node
@@ -28,7 +28,6 @@ async def run_addons(
     async def start_controllers() -> None:
         # Started any sooner, the controller manager would sleep a second before it asked again.
         await health.until_ready(config)
-        await seed.harvest(box)
         await kinds_known.wait()  # its garbage collector looks for new kinds only every 30 s
         await plane.start_controllers()
 

@@ -1,7 +1,7 @@
 """A whole sandbox, for the length of a block.
 
-The order of things here is the speed of `olmkit test`. The API server needs a second to boot and
-then idles for another before it calls itself ready, so everything that can be done meanwhile is.
+The order of the steps decides how fast `olmkit test` starts. The API server takes a second to boot
+and another to report that it is ready, so as much as possible is done during that time.
 """
 
 import os
@@ -52,7 +52,7 @@ async def start(
         features = Features(proxy.getsockname()[1], audit, aggregate_roles)
         plane = ControlPlane(found, folder, group, features)
         with events.task(f"Starting Kubernetes {box.kubernetes}"):
-            config = await _boot(plane, box)
+            config = await _boot(plane)
         await stack.enter_async_context(alongside(plane.watch()))
 
         from olmkit.sandbox.addons import run_addons
@@ -61,7 +61,7 @@ async def start(
         yield box
 
 
-async def _boot(plane: ControlPlane, box: state.Sandbox) -> Config:
+async def _boot(plane: ControlPlane) -> Config:
     """Start etcd and the API server, and wait until requests are served."""
     await plane.start_etcd()
     tries = 0
@@ -71,11 +71,10 @@ async def _boot(plane: ControlPlane, box: state.Sandbox) -> Config:
 
         # These load while the servers boot.
         from olmkit.sandbox import addons  # noqa: F401
-        from olmkit.sandbox.controlplane import health, seed
+        from olmkit.sandbox.controlplane import health
 
         try:
             async with alongside(plane.watch()):
-                await seed.plant(box)
                 await health.until_serving(config)
             return config
         except PortTakenError:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.diagnosis import pods, refusals, remedies
 from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition
-from olmkit.diagnosis.cluster import CATALOG_PACKAGE, Cluster
+from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.diagnosis.scope import CLUSTER, Scope
@@ -153,7 +154,7 @@ def _unready_deployments(cluster: Cluster) -> Iterator[Cause]:
                 f"The pod of catalog {source} {failure.fault.value}.",
                 failure.evidence,
                 steps,
-                [Scope(namespace, labels_of(deployment).get(CATALOG_PACKAGE))],
+                [Scope(namespace, labels_of(deployment).get(keys.PACKAGE))],
                 # Its content is fixed and it depends on nothing, so a restart changes nothing.
                 lasting_after=SLOW if failure.fault is Fault.CRASH else failure.lasting_after,
             )

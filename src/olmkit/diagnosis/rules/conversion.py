@@ -12,6 +12,7 @@ from olmkit.diagnosis.rules import plans
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings.remedy import Advice, Comment, Step, disabled, patch
 from olmkit.kube import kinds
+from olmkit.kube.prune import NO_CONVERSION
 from olmkit.objects import Object, condition, condition_holds, dig, name_of, namespace_of
 
 _FAILURE = re.compile(r"conversion webhook for ([^/\s]+)/\S+ Kind=(\w+) failed")
@@ -38,7 +39,7 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
         if is_gone:
             evidence.insert(0, quote(service, "not found, and named by spec.conversion of the CRD"))
         failed_plans = [obj for obj, _ in blocked if olm.INSTALL_PLAN.matches(obj)]
-        stop = patch(crd, spec={"conversion": {"strategy": "None", "webhook": None}})
+        stop = patch(crd, spec=NO_CONVERSION)
         # An installed operator relies on the conversion, and without it would misread its data.
         is_needed = not failed_plans and any(map(_has_run, owners))
         steps: list[Step] = [
@@ -53,10 +54,9 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
             steps += plans.retry(cluster, plan)
             blocks += plans.blocked_by(cluster, plan)
             explains += plans.waiting_csvs(cluster, plan)
-        former = (label.removeprefix(keys.COMPONENT_PREFIX) for label in keys.components_of(crd))
-        blocks += [
-            Scope(space, package) for package, _, space in (n.rpartition(".") for n in former)
-        ]
+        for label in keys.components_of(crd):
+            package, _, namespace = label.removeprefix(keys.COMPONENT_PREFIX).rpartition(".")
+            blocks.append(Scope(namespace, package))
         is_final = failed_plans and (is_gone or plans.has_failed(failed_plans[0]))
         yield Cause(
             "dead-conversion-webhook",

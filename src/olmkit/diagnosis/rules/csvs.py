@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import installplan, keys
 from olmkit.diagnosis import refusals, remedies
 from olmkit.diagnosis.cause import (
     SETTLED,
@@ -29,7 +29,7 @@ _UNMET = ("NotPresent", "PresentNotSatisfied", "PresentNotAvailable")
 def replacement_cycle(cluster: Cluster) -> Iterator[Cause]:
     for csv in cluster.csvs:
         line = cluster.lineage(csv)
-        is_cycle = len(line) > 1 and dig(line[-1], "spec", "replaces") == name_of(csv)
+        is_cycle = len(line) > 1 and csvs.replaces(line[-1]) == name_of(csv)
         is_ending = len(cluster.live(line)) < len(line) or "Deleting" in map(csvs.phase, line)
         if not is_cycle or is_ending:
             continue
@@ -42,10 +42,7 @@ def replacement_cycle(cluster: Cluster) -> Iterator[Cause]:
             csv,
             f"{listing(map(name_of, line))} replace each other, so each waits for ever for the "
             "next to succeed.",
-            [
-                quote(item, csvs.phase(item), f"replaces {item['spec']['replaces']}")
-                for item in line
-            ],
+            [quote(item, csvs.phase(item), f"replaces {csvs.replaces(item)}") for item in line],
             [
                 Comment(f"Break the cycle, so that {name_of(csv)} takes over:"),
                 patch(line[-1], spec={"replaces": None}),
@@ -110,7 +107,7 @@ def requirements_not_met(cluster: Cluster) -> Iterator[Cause]:
         # No plan can bring a newer Kubernetes, so that is the cause whatever else is missing.
         too_old = [item for item in unmet if item.get("kind") == "ClusterServiceVersion"]
         plan = cluster.plan_for(name_of(csv), namespace_of(csv))
-        if not unmet or (plan and dig(plan, "status", "phase") != "Complete" and not too_old):
+        if not unmet or (plan and installplan.phase(plan) != "Complete" and not too_old):
             continue
         unmet = too_old or unmet
         is_final = too_old or any(_is_native(item) for item in unmet) or cluster.is_builtin

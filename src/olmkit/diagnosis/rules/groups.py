@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import installmode, installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.diagnosis import remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
@@ -38,7 +38,7 @@ def group_count(cluster: Cluster) -> Iterator[Cause]:
         evidence = [_quote_targets(group) for group in groups]
         evidence += [quote_status(csv) for csv in members if csvs.phase(csv) == "Failed"][:1]
         plans = snapshot.all(olm.INSTALL_PLAN, name)
-        running = [plan for plan in plans if dig(plan, "status", "phase") == "Installing"]
+        running = [plan for plan in plans if installplan.phase(plan) == "Installing"]
         yield Cause(
             "multiple-operatorgroups" if has_many else "no-operatorgroup",
             namespace,
@@ -55,22 +55,19 @@ def group_count(cluster: Cluster) -> Iterator[Cause]:
 
 def mode_unsupported(cluster: Cluster) -> Iterator[Cause]:
     for csv in _failed(cluster, *_UNSUPPORTED):
-        namespace, supported = namespace_of(csv), csvs.supported_modes(csv)
+        namespace, supported = namespace_of(csv), installmode.supported(csv)
         group = _group_of(cluster, csv)
-        targets = _targets(group) if "spec" in group or "status" in group else None
-        if targets and set(csvs.modes_needed(namespace, targets)) <= set(supported):
+        targets = installmode.group_targets(group) if "spec" in group or "status" in group else None
+        if targets and not installmode.missing(namespace, targets, supported):
             continue  # the group has been corrected, and the CSV will follow
         suitable = _suitable_targets(namespace, supported)
-        steps: list[Step] = [Advice("Publish the CSV with an install mode.")]
         retarget = patch(group, spec={"targetNamespaces": suitable or None, "selector": None})
-        if supported:
-            steps = [retarget]
-        if supported and (neighbours := _neighbours(cluster, csv)):
-            steps = [
-                Advice("Install it in a namespace of its own."),
-                Comment(f"This would also change the targets of {listing(neighbours, 3)}:"),
-                disabled(retarget),
-            ]
+        steps: list[Step] = [retarget]
+        if not supported:
+            steps = [Advice("Publish the CSV with an install mode.")]
+        elif neighbours := _neighbours(cluster, csv):
+            warning = Comment(f"This would also change the targets of {listing(neighbours, 3)}:")
+            steps = [Advice("Install it in a namespace of its own."), warning, disabled(retarget)]
         aim = "targets other namespaces" if targets is None else f"targets {_describe(targets)}"
         yield Cause(
             "install-mode-unsupported",
@@ -137,33 +134,32 @@ def _group_of(cluster: Cluster, csv: Object) -> Object:
     return groups[0] if groups else olm.OPERATOR_GROUP.new(name, namespace_of(csv))
 
 
-def _targets(group: Object) -> list[str]:
-    """As `status.namespaces` has them, but from the spec where that says enough."""
-    if listed := dig(group, "spec", "targetNamespaces"):
-        return list(listed)
-    return dig(group, "status", "namespaces") or [] if dig(group, "spec", "selector") else [""]
-
-
 def _quote_targets(group: Object) -> str:
-    return quote(group, f"targets {_describe(_targets(group))}")
+    return quote(group, f"targets {_describe(installmode.group_targets(group))}")
 
 
-def _describe(targets: list[str]) -> str:
-    return "all namespaces" if targets == [""] else listing(targets) or "no namespace"
+def _describe(targets: tuple[str, ...]) -> str:
+    is_global = targets == installmode.ALL_NAMESPACES
+    return "all namespaces" if is_global else listing(targets) or "no namespace"
 
 
 def _overlap(cluster: Cluster, csv: Object, other: Object) -> bool:
-    ours, theirs = ({namespace_of(c), *_targets(_group_of(cluster, c))} for c in (csv, other))
+    ours, theirs = (
+        {namespace_of(it), *installmode.group_targets(_group_of(cluster, it))}
+        for it in (csv, other)
+    )
     return "" in ours | theirs or bool(ours & theirs)
 
 
 def _suitable_targets(namespace: str, supported: list[str]) -> list[str]:
     """The narrowest targets that the modes allow; none means all namespaces."""
-    if "OwnNamespace" in supported or not supported:
-        return [namespace]
-    if "AllNamespaces" in supported:
-        return []
-    return ["NAMESPACE"] if "SingleNamespace" in supported else ["NAMESPACE1", "NAMESPACE2"]
+    by_mode = {
+        "OwnNamespace": [namespace],
+        "AllNamespaces": [],
+        "SingleNamespace": ["NAMESPACE"],
+        "MultiNamespace": ["NAMESPACE1", "NAMESPACE2"],
+    }
+    return by_mode[installmode.default(list(by_mode), supported)]
 
 
 def _create_one(cluster: Cluster, namespace: str) -> list[Step]:
@@ -171,8 +167,8 @@ def _create_one(cluster: Cluster, namespace: str) -> list[Step]:
     described = list(cluster.snapshot.all(olm.CSV, namespace))
     for install in cluster.by_namespace.get(namespace, ()):
         described.append({"spec": cluster.channel(install).get("currentCSVDesc")})
-    known = [modes for modes in map(csvs.supported_modes, described) if modes]
-    common = [mode for mode in csvs.INSTALL_MODES if all(mode in modes for modes in known)]
+    known = [modes for modes in map(installmode.supported, described) if modes]
+    common = [mode for mode in installmode.TYPES if all(mode in modes for modes in known)]
     targets = _suitable_targets(namespace, common)
     spec = {"targetNamespaces": targets} if targets else {}
     return [create(olm.OPERATOR_GROUP.new(namespace, namespace, spec=spec))]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.api.creator import created_by_olm
 from olmkit.diagnosis.cause import Cause, quote
@@ -90,7 +90,7 @@ def _used(cluster: Cluster) -> Iterator[tuple[str, str, str]]:
             yield kinds.CLUSTER_ROLE_BINDING.name, EVERYWHERE, csvs.delegator_name(name)
             yield kinds.ROLE_BINDING.name, "kube-system", f"{csvs.service_name(name)}-auth-reader"
         plan = cluster.plan_for(name_of(csv), namespace_of(csv))
-        for step in dig(plan, "status", "plan", default=()):
+        for step in installplan.steps(plan):
             if step.get("resolving") == name_of(csv):
                 kind, name = (dig(step, "resource", key, default="") for key in ("kind", "name"))
                 yield from ((kind, at, name) for at in (EVERYWHERE, namespace_of(csv)))

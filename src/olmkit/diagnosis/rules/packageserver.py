@@ -101,10 +101,7 @@ def _outage(cluster: Cluster, api: Object) -> _Outage | None:
     deployment = cluster.snapshot.get(kinds.DEPLOYMENT, PACKAGE_SERVER, namespace)
     if signs := _signs_of_expiry(cluster, api, csv):
         secret = kinds.SECRET.new("packageserver-service-cert", namespace)
-        steps: list[Step] = [
-            Comment("Delete the certificate, and OLM issues a new one:"),
-            kubectl("delete", secret),
-        ]
+        steps: list[Step] = [Comment("Have OLM issue a new one:"), kubectl("delete", secret)]
         return _Outage("its certificate has expired", signs, steps)
     if available.get("status") == "True":
         return None
@@ -122,7 +119,7 @@ def _outage(cluster: Cluster, api: Object) -> _Outage | None:
         return _Outage("its pods do not answer, which usually means a firewall", [], steps)
     if available or (csv and csvs.phase(csv) != "Succeeded"):
         steps = [
-            Comment("Delete the APIService, and OLM creates it again:"),
+            Comment("Have OLM create it again:"),
             kubectl("delete", api, "--ignore-not-found"),
         ]
         return _Outage("part of it is missing or wrong", [quote_status(csv)] if csv else [], steps)
@@ -130,7 +127,7 @@ def _outage(cluster: Cluster, api: Object) -> _Outage | None:
 
 
 def _signs_of_expiry(cluster: Cluster, api: Object, csv: Object | None) -> list[str]:
-    """The availability check skips TLS, so an APIService with an expired certificate can be Available."""
+    """The availability check skips TLS, so an APIService can be Available despite an expiry."""
     snapshot = cluster.snapshot
     messages = [condition(api, "Available").get("message", "")]
     messages += (gap.why for gap in snapshot.gaps if gap.what == olm.PACKAGE_MANIFEST.resource)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subscriptions
 from olmkit.diagnosis import refusals, remedies
 from olmkit.diagnosis.cause import (
     AT_ONCE,
@@ -17,7 +18,7 @@ from olmkit.diagnosis.cause import (
     quote,
     quote_condition,
 )
-from olmkit.diagnosis.cluster import Cluster, planned
+from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings.ids import FindingId
@@ -34,7 +35,7 @@ from olmkit.findings.remedy import (
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, Ref, annotations_of, condition, dig, name_of, namespace_of
 
-_DONE = ("Created", "Present", "WaitingForApi")
+_DONE = (*installplan.STEP_DONE, "WaitingForApi")
 _STORED_VERSION = re.compile(r"removes version (\S+) that is listed as a stored version")
 
 
@@ -52,7 +53,7 @@ def plan_failed(cluster: Cluster) -> Iterator[Cause]:
             id_,
             plan,
             message,
-            [quote(plan, dig(plan, "status", "phase"), text)],
+            [quote(plan, installplan.phase(plan), text)],
             steps + retry(cluster, plan),
             blocked_by(cluster, plan),
             "info" if has_recovered else "error",
@@ -64,8 +65,8 @@ def plan_failed(cluster: Cluster) -> Iterator[Cause]:
 
 def plan_missing(cluster: Cluster) -> Iterator[Cause]:
     for install in cluster.installs:
-        name = dig(install.subscription, "status", "installPlanRef", "name")
-        wanted = install.status("currentCSV")
+        name = subscriptions.plan_name(install.subscription)
+        wanted = install.current_csv
         is_gone = name and cluster.snapshot.lacks(olm.INSTALL_PLAN, name, install.namespace)
         is_awaited = cluster.snapshot.lacks(olm.CSV, wanted, install.namespace)
         if is_gone and is_awaited and (missing := install.true_condition("InstallPlanMissing")):
@@ -84,14 +85,14 @@ def csv_missing(cluster: Cluster) -> Iterator[Cause]:
     for install in cluster.installs:
         if install.csv or not cluster.snapshot.covers(olm.CSV, install.namespace):
             continue
-        wanted, installed = install.status("currentCSV"), install.status("installedCSV")
+        wanted, installed = install.current_csv, install.installed_csv
         plan = cluster.current_plan(install)
-        phase = dig(plan, "status", "phase")
+        phase = installplan.phase(plan)
         # The snapshot's lists are not of one instant, so a plan that has only just run is no proof.
         ran = cluster.snapshot.since(condition(plan, "Installed").get("lastTransitionTime"))
         if phase == "Complete" and ran > 2:
             lost = wanted
-        elif _awaits_approval(plan) and installed:
+        elif installplan.awaits_approval(plan) and installed:
             lost = installed
         else:
             continue
@@ -119,10 +120,8 @@ def csv_missing(cluster: Cluster) -> Iterator[Cause]:
 def approval_pending(cluster: Cluster) -> Iterator[Cause]:
     for plan in current(cluster):
         namespace = namespace_of(plan)
-        absent = [
-            name for name in planned(plan) if not cluster.snapshot.get(olm.CSV, name, namespace)
-        ]
-        if not _awaits_approval(plan) or not absent:
+        absent = [name for name, csv in _csvs(cluster, plan).items() if not csv]
+        if not installplan.awaits_approval(plan) or not absent:
             continue
         manual = [item for item in cluster.by_namespace.get(namespace, ()) if item.is_manual]
         is_inherited = manual and not set(manual) & set(_installs(cluster, plan))
@@ -156,14 +155,17 @@ def current(cluster: Cluster) -> list[Object]:
         plan
         for plan in cluster.snapshot.all(olm.INSTALL_PLAN)
         if not cluster.snapshot.covers(olm.SUBSCRIPTION, namespace_of(plan))
-        and any(cluster.plan_for(name, namespace_of(plan)) is plan for name in planned(plan))
+        and any(
+            cluster.plan_for(name, namespace_of(plan)) is plan
+            for name in installplan.csv_names(plan)
+        )
     ]
     unique = {id(plan): plan for plan in found if plan}
-    return [plan for plan in unique.values() if dig(plan, "status", "phase") != "Complete"]
+    return [plan for plan in unique.values() if installplan.phase(plan) != "Complete"]
 
 
 def has_failed(plan: Object) -> bool:
-    return bool(dig(plan, "status", "phase") == "Failed")
+    return installplan.phase(plan) == "Failed"
 
 
 def error_message(plan: Object) -> str:
@@ -177,7 +179,8 @@ def error_message(plan: Object) -> str:
 def blocked_by(cluster: Cluster, plan: Object) -> list[Scope]:
     scopes = [item.scope for item in _installs(cluster, plan)]
     scopes += (scope for csv in _pending_csvs(cluster, plan) for scope in cluster.blocked_by(csv))
-    return scopes or [Scope(namespace_of(plan), name.partition(".")[0]) for name in planned(plan)]
+    packages = (name.partition(".")[0] for name in installplan.csv_names(plan))
+    return scopes or [Scope(namespace_of(plan), package) for package in packages]
 
 
 def waiting_csvs(cluster: Cluster, plan: Object) -> list[Object]:
@@ -197,10 +200,6 @@ def retry(cluster: Cluster, plan: Object) -> list[Step]:
         kept = [name_of(csv) for csv in line if not any(csv is deleted for deleted in pending)]
         steps.append(remedies.reset_status(install.subscription, kept[0] if kept else None))
     return steps
-
-
-def _awaits_approval(plan: Object) -> bool:
-    return dig(plan, "status", "phase") == "RequiresApproval" and not dig(plan, "spec", "approved")
 
 
 def _approval(cluster: Cluster, plan: Object) -> list[Step]:
@@ -224,32 +223,35 @@ def _approval(cluster: Cluster, plan: Object) -> list[Step]:
 
 
 def _installs(cluster: Cluster, plan: Object) -> list[Install]:
-    names = set(planned(plan))
+    names = set(installplan.csv_names(plan))
     return [
         item
         for item in cluster.by_namespace.get(namespace_of(plan), ())
-        if item.status("currentCSV") in names
+        if item.current_csv in names
         or (item.csv and names & set(map(name_of, cluster.lineage(item.csv))))
     ]
 
 
-def _csvs(cluster: Cluster, plan: Object) -> list[Object | None]:
-    return [cluster.snapshot.get(olm.CSV, name, namespace_of(plan)) for name in planned(plan)]
+def _csvs(cluster: Cluster, plan: Object) -> dict[str, Object | None]:
+    """The CSVs that it installs, by name. One that does not exist is None."""
+    names = installplan.csv_names(plan)
+    return {name: cluster.snapshot.get(olm.CSV, name, namespace_of(plan)) for name in names}
 
 
 def _pending_csvs(cluster: Cluster, plan: Object) -> list[Object]:
-    return [csv for csv in _csvs(cluster, plan) if csv and csvs.phase(csv) in ("", "Pending")]
+    found = _csvs(cluster, plan).values()
+    return [csv for csv in found if csv and csvs.phase(csv) in ("", "Pending")]
 
 
 def _stuck_step(plan: Object) -> Object:
     """The resource of the first step that has not been done."""
-    steps = dig(plan, "status", "plan", default=())
+    steps = installplan.steps(plan)
     return next((step.get("resource", {}) for step in steps if step.get("status") not in _DONE), {})
 
 
 def _unaccepted_crd(cluster: Cluster, plan: Object) -> tuple[str, Object] | None:
     """A CRD can be stored and yet never established, and then the plan waits in silence."""
-    for step in dig(plan, "status", "plan", default=()):
+    for step in installplan.steps(plan):
         resource = step.get("resource", {})
         crd = cluster.snapshot.get(kinds.CRD, resource.get("name", "")) or {}
         if step.get("status") == "WaitingForApi" and (obstacle := readiness.crd_obstacle(crd)):
@@ -259,10 +261,11 @@ def _unaccepted_crd(cluster: Cluster, plan: Object) -> tuple[str, Object] | None
 
 def _related(plan: Object, resource: Object) -> list[Ref]:
     """The manifest that a step failed on, the CSV of its bundle, and the plan's other CSVs."""
-    steps = dig(plan, "status", "plan", default=())
-    names = [step.get("resolving") for step in steps if step.get("resource") is resource]
+    names = [
+        it.get("resolving") for it in installplan.steps(plan) if it.get("resource") is resource
+    ]
     found = [(resource.get("kind"), resource.get("name"))]
-    found += ((olm.CSV.name, name) for name in (*names, *planned(plan)))
+    found += ((olm.CSV.name, name) for name in (*names, *installplan.csv_names(plan)))
     return [
         Ref.to(kind, name, namespace_of(plan) if kind == olm.CSV.name else "")
         for kind, name in dict.fromkeys(found)
@@ -320,7 +323,7 @@ def _advice(id_: FindingId, text: str, step: Object) -> tuple[str, list[Step]]:
 def _lasting_after(plan: Object, id_: FindingId, step: Object) -> float | None:
     """Upstream OLM retries a step for a minute, even when the error is permanent."""
     if id_ == "bundle-api-missing":
-        resources = (item.get("resource", {}) for item in dig(plan, "status", "plan", default=()))
+        resources = (item.get("resource", {}) for item in installplan.steps(plan))
         defined = (item.get("name", "") for item in resources if item.get("kind") == kinds.CRD.name)
         is_coming = any(name.partition(".")[2] == step.get("group") for name in defined)
         return None if is_coming else SETTLED
@@ -329,7 +332,7 @@ def _lasting_after(plan: Object, id_: FindingId, step: Object) -> float | None:
 
 def _has_recovered(cluster: Cluster, plan: Object, id_: FindingId, step: Object) -> bool:
     """Whether someone has done by hand what a failed plan could not. It stays Failed for ever."""
-    since, members = cluster.snapshot.since, _csvs(cluster, plan)
+    since, members = cluster.snapshot.since, _csvs(cluster, plan).values()
     if not has_failed(plan) or not all(csv and csvs.phase(csv) == "Succeeded" for csv in members):
         return False
     if id_ == "bundle-api-missing":

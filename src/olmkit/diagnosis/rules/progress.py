@@ -20,7 +20,7 @@ STALL_SECONDS = 600
 def unexplained(cluster: Cluster) -> Iterator[Cause]:
     for install in cluster.installs:
         sees_csvs = cluster.snapshot.covers(olm.CSV, install.namespace)
-        if not install.is_settled and (sees_csvs or not install.status("installedCSV")):
+        if not install.is_settled and (sees_csvs or not install.installed_csv):
             yield _not_running(cluster, install.subscription, install.csv, [install.scope])
     for csv in cluster.csvs:
         is_over = csvs.phase(csv) in ("Succeeded", "Replacing", "Deleting")

@@ -127,7 +127,7 @@ def _is_orphan(cluster: Cluster, csv: Object) -> bool:
     is_gone = cluster.snapshot.lacks(olm.CSV, name_of(csv), namespace_of(csv))
     is_replaced = csvs.phase(csv) in ("Replacing", "Deleting") or not cluster.live([csv])
     is_known = "spec" in csv or not any(
-        item.status("installedCSV") for item in cluster.by_namespace[namespace_of(csv)]
+        item.installed_csv for item in cluster.by_namespace[namespace_of(csv)]
     )
     return is_known and not (is_gone or is_replaced or cluster.install_of(csv))
 

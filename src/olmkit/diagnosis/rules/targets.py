@@ -73,7 +73,7 @@ def _no_catalog(cluster: Cluster, install: Install, refused: str | None) -> _Pro
         is_unknown and refused == "source"
     ):
         message = f"There is no catalog {name} in namespace {namespace}."
-    elif not cluster.sees(install, namespace) and not install.status("currentCSV"):
+    elif not cluster.sees(install, namespace) and not install.current_csv:
         message = (
             f"Namespace {install.namespace} cannot see catalog {namespace}/{name}, which is "
             "neither its own nor global."

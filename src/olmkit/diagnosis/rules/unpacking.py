@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
+from olmkit.api import installplan
 from olmkit.diagnosis import pods, refusals, remedies
 from olmkit.diagnosis.cause import SETTLED, Cause, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster
@@ -42,11 +43,11 @@ def unpack_failed(cluster: Cluster) -> Iterator[Cause]:
 def _awaited(cluster: Cluster, install: Install) -> bool:
     """Whether the install waits for a bundle. Before OLM 0.26 its plan says so."""
     plan = cluster.current_plan(install)
-    if dig(plan, "status", "bundleLookups") and dig(plan, "status", "phase") != "Complete":
-        return not dig(plan, "status", "plan")
+    if installplan.bundle_lookups(plan) and installplan.phase(plan) != "Complete":
+        return not installplan.steps(plan)
     if not install.is_unpacking:
         return False
-    is_at_head = install.status("installedCSV") == cluster.channel(install).get("currentCSV")
+    is_at_head = install.installed_csv == cluster.channel(install).get("currentCSV")
     return install.needs_resolver and not is_at_head
 
 

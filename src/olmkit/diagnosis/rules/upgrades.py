@@ -6,8 +6,7 @@ from dataclasses import replace
 from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.bundle.edges import upgrades
-from olmkit.bundle.model import Entry
+from olmkit.api.graph import Entry, upgrades
 from olmkit.diagnosis import remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster
@@ -24,7 +23,7 @@ def blocked_by_condition(cluster: Cluster) -> Iterator[Cause]:
     for csv in cluster.csvs:
         if dig(csv, "status", "reason") != "OperatorConditionNotUpgradeable":
             continue
-        old, namespace = dig(csv, "spec", "replaces", default=""), namespace_of(csv)
+        old, namespace = csvs.replaces(csv), namespace_of(csv)
         condition = cluster.snapshot.get(olm.OPERATOR_CONDITION, old, namespace)
         condition = condition or olm.OPERATOR_CONDITION.new(old, namespace)
         if _upgradeable(condition, "spec", "overrides").get("status") == "True":
@@ -67,7 +66,7 @@ def is_behind(cluster: Cluster, install: Install) -> bool:
 def _newer_channels(cluster: Cluster, install: Install) -> list[Object]:
     """The channels whose head is newer. There are none while OLM may still start an upgrade."""
     is_busy = install.is_unpacking or install.true_condition("ResolutionFailed")
-    installed = _version(dig(install.csv, "spec", "version"))
+    installed = csvs.version(install.csv)
     if not installed or not install.is_settled or is_busy:
         return []
     channels = cluster.package(install).get("channels", ())
@@ -77,7 +76,7 @@ def _newer_channels(cluster: Cluster, install: Install) -> list[Object]:
 
 def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object) -> Cause:
     old, head = name_of(csv), channel.get("currentCSV", "")
-    version, entries = _version(dig(csv, "spec", "version")), channel.get("entries", [])
+    version, entries = csvs.version(csv), channel.get("entries", [])
     cause = Cause(
         "no-upgrade-edge",
         install.subscription,
@@ -94,7 +93,7 @@ def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object
         related=[Ref.to(olm.CSV.name, name, install.namespace) for name in (head, old)],
     )
     if any("requires" in entry for entry in entries):  # the catalog itself was read
-        successors = [entry for entry in entries if upgrades(_entry(entry), old, version)]
+        successors = [entry for entry in entries if upgrades(Entry.from_json(entry), old, version)]
         if not successors:
             return replace(cause, lasting_after=2 * SETTLED)
         needs = [need for entry in successors for need in entry.get("requires", ())]
@@ -175,25 +174,13 @@ def _evidence(install: Install, csv: Object, channel: Object) -> list[str]:
     names = listing(entry.get("name", "") for entry in channel.get("entries", ()))
     manifest = olm.PACKAGE_MANIFEST.new(install.package, install.source[0])
     return [
-        quote(install.subscription, install.status("state"), name_of(csv)),
+        quote(install.subscription, dig(install.subscription, "status", "state"), name_of(csv)),
         quote(manifest, f"channel {channel.get('name')}", names or channel.get("currentCSV")),
     ]
 
 
-def _entry(entry: Object) -> Entry:
-    edges = entry.get("replaces", ""), tuple(entry.get("skips", ())), entry.get("skipRange", "")
-    return Entry(entry.get("name", ""), *edges)
-
-
 def _head_version(channel: Object) -> Version | None:
-    return _version(dig(channel, "currentCSVDesc", "version"))
-
-
-def _version(text: str | None) -> Version | None:
-    try:
-        return Version.parse_tolerant(text or "")
-    except ValueError:
-        return None
+    return Version.try_parse(dig(channel, "currentCSVDesc", "version"))
 
 
 def _upgradeable(condition: Object, *path: str) -> Object:

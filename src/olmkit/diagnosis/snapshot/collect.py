@@ -7,7 +7,8 @@ their namespaces, then the events and logs of whatever is not ready.
 import asyncio
 
 from olmkit import tasks
-from olmkit.api import keys
+from olmkit.api import csv as csvs
+from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cluster import INSTALL_KINDS, OLM_NAMESPACE, OPENSHIFT_OLM_NAMESPACE, Cluster
 from olmkit.diagnosis.rules import conversion, leftovers, plans
@@ -96,7 +97,7 @@ async def _read_cluster_scoped(reader: Reader, scope: Scope) -> None:
 async def _read_details(reader: Reader, cluster: Cluster, thorough: bool) -> None:
     snapshot, here = reader.snapshot, Scope(cluster.scope.namespace, olm=cluster.scope.olm)
     installs = [item for item in cluster.installs if item.scope.overlaps(here)]
-    pending = [csv for csv in cluster.csvs if dig(csv, "status", "phase") == "Pending"]
+    pending = [csv for csv in cluster.csvs if csvs.phase(csv) == "Pending"]
     jobs = [reader.list_in(map(namespace_of, pending), olm.OPERATOR_CONDITION)]
     if not cluster.is_builtin:
         down = filter(readiness.pending, snapshot.all(olm.CATALOG_SOURCE))
@@ -137,7 +138,7 @@ def _suspect_crds(cluster: Cluster) -> list[str]:
     return [
         step["resource"]["name"]
         for plan in plans.current(cluster)
-        for step in dig(plan, "status", "plan", default=())
+        for step in installplan.steps(plan)
         if dig(step, "resource", "kind") == kinds.CRD.name
         and (
             step.get("status") == "WaitingForApi"

@@ -3,6 +3,7 @@
 A dump of a few kinds, or of one namespace, must not read as a cluster that lacks the rest.
 """
 
+from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cluster import INSTALL_KINDS
 from olmkit.diagnosis.snapshot.model import EVERYWHERE, Gap, Snapshot
@@ -56,7 +57,7 @@ def _cover_namespaces(snapshot: Snapshot) -> None:
 def _implies_group(snapshot: Snapshot, namespace: str | None) -> bool:
     """Whether OLM has done something that it does only where there is an OperatorGroup."""
     reasons = {dig(csv, "status", "reason") for csv in snapshot.all(olm.CSV, namespace)}
-    phases = {dig(csv, "status", "phase") for csv in snapshot.all(olm.CSV, namespace)}
+    phases = {csvs.phase(csv) for csv in snapshot.all(olm.CSV, namespace)}
     has_resolved = any(
         dig(subscription, "status", "currentCSV") or condition(subscription, "ResolutionFailed")
         for subscription in snapshot.all(olm.SUBSCRIPTION, namespace)

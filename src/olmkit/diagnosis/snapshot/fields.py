@@ -1,11 +1,12 @@
 """The fields that a snapshot keeps, as shapes of `yamlio.shapes`. All others are dropped.
 
-What is not listed cannot blocks a dump, so Secret data, manifests inside plans and the specs of
+What is not listed cannot reach a dump, so Secret data, manifests inside plans and the specs of
 custom resources never do. To read another field in a rule, add it here.
 """
 
 from typing import Any
 
+from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.objects import Object, group_of
@@ -165,8 +166,8 @@ _BODIES: dict[Any, dict[str, Shape]] = {
 _SHAPES = {(kind.group, kind.name): _ANY | body for kind, body in _BODIES.items()}
 
 # Other annotations hold whole manifests and examples, with whatever secrets those have.
-_ANNOTATION_PREFIXES = ("olm.", "olmkit.", "operatorframework.io/installed-alongside-")
-_FREE_FORM_ANNOTATIONS = ("olm.examples", "olm.properties")
+_ANNOTATION_PREFIXES = ("olm.", "olmkit.", keys.INSTALLED_ALONGSIDE_PREFIX)
+_FREE_FORM_ANNOTATIONS = (keys.LEGACY_EXAMPLES, keys.DECLARED_PROPERTIES)
 
 
 def shape_of(obj: Object) -> Shape:

@@ -9,8 +9,10 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from olmkit import tasks
+from olmkit.api import graph
 from olmkit.api import kinds as olm
-from olmkit.catalog import configmaps, graph
+from olmkit.api.csv import Api
+from olmkit.catalog import configmaps
 from olmkit.catalog.model import Catalog, CatalogBundle, CatalogPackage, Channel
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
@@ -79,7 +81,7 @@ async def _read_served(reader: Reader, source: Object, packages: set[str]) -> No
     from olmkit.registry_api.client import fetch_catalog
 
     address = dig(source, "status", "connectionState", "address", default="")
-    # Without this, the rules reason from what packageserver text.
+    # Without this, the rules reason from what packageserver lists.
     with suppress(OlmkitError):
         if backend := await portforward.backend_of(reader.client, address, namespace_of(source)):
             async with portforward.forwarding(reader.client, *backend) as tunnel:
@@ -89,7 +91,7 @@ async def _read_served(reader: Reader, source: Object, packages: set[str]) -> No
 
 def package_manifests(source: Object, catalog: Catalog, names: Collection[str]) -> Iterator[Object]:
     bundles = [bundle for item in catalog.packages.values() for bundle in item.bundles.values()]
-    provided = {_api(value) for bundle in bundles for value in bundle.values("olm.gvk")}
+    provided = {Api.from_json(value) for bundle in bundles for value in bundle.values("olm.gvk")}
     for package in (item for item in catalog.packages.values() if item.name in names):
         status = {
             "catalogSource": name_of(source),
@@ -104,7 +106,7 @@ def package_manifests(source: Object, catalog: Catalog, names: Collection[str]) 
 
 
 def _channel(
-    catalog: Catalog, package: CatalogPackage, channel: Channel, provided: set[str]
+    catalog: Catalog, package: CatalogPackage, channel: Channel, provided: set[Api]
 ) -> Object:
     entries = {
         entry.name: {
@@ -127,9 +129,9 @@ def _channel(
     }
 
 
-def _unmet(catalog: Catalog, bundle: CatalogBundle, provided: set[str]) -> Iterator[str]:
+def _unmet(catalog: Catalog, bundle: CatalogBundle, provided: set[Api]) -> Iterator[str]:
     """What the bundle requires that its own catalog cannot give."""
-    for api in map(_api, bundle.values("olm.gvk.required")):
+    for api in map(Api.from_json, bundle.values("olm.gvk.required")):
         if api not in provided:
             yield f"the API {api}"
     for value in bundle.values("olm.package.required"):
@@ -139,7 +141,3 @@ def _unmet(catalog: Catalog, bundle: CatalogBundle, provided: set[str]) -> Itera
             if any(item.version and item.version in Range.parse(wanted) for item in candidates):
                 continue
         yield f"package {name} {wanted}"
-
-
-def _api(value: object) -> str:
-    return ".".join(str(dig(value, key)) for key in ("kind", "version", "group"))

@@ -1,65 +1,50 @@
-"""Fetching releases from conda-forge. A release enters the cache verified and whole, or not."""
+"""Fetching releases from conda-forge. A release enters the cache only verified and whole."""
 
 import asyncio
+import contextvars
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
-import aiohttp
 import filelock
 import rattler
 from rattler import exceptions, package_streaming
-from yarl import URL
 
-from olmkit import events, http, tasks
+from olmkit import events, tasks
 from olmkit.errors import InputError, OlmkitError
-from olmkit.sandbox.binaries.releases import Release, Version, dotted, numbers
+from olmkit.sandbox.binaries.releases import OLDEST_VERSION, Release, dotted, numbers
 
 _TRIES = 3
+_SILENCE_SECONDS = 90
 _INDEX_SECONDS = 300
 _OFFLINE = "run the command again, or name a folder of binaries with --binaries"
 
 
-async def download(releases: Sequence[Release], cache: Path, *, oldest: Version) -> None:
-    """Put these releases in the cache. `oldest` is the first Kubernetes worth offering."""
-    async with _turn(cache) as scratch:
-        # Whoever had the turn before may have fetched them.
-        if missing := [release for release in releases if not release.cached(cache)]:
-            records = await _query(missing, scratch)
-            chosen = [(release, _choose(release, records, oldest)) for release in missing]
-            await tasks.gather(*(_fetch(*choice, cache, scratch) for choice in chosen))
-
-
-@asynccontextmanager
-async def _turn(cache: Path) -> AsyncIterator[Path]:
-    """The sole right to write to the cache, and a scratch folder that goes with it."""
+async def download(releases: Sequence[Release], cache: Path) -> None:
+    """Put these releases in the cache. Only one process at a time writes to it."""
     cache.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(cache / "download.lock", blocking=False)
-    if not _acquired(lock):
+    lock, scratch = filelock.AsyncFileLock(cache / "download.lock"), cache / "partial"
+    try:
+        await lock.acquire(blocking=False)
+    except filelock.Timeout:
         with events.task("Waiting for another olmkit's download"):
-            backoff = http.Backoff(float("inf"), longest=0.5)
-            while not _acquired(lock):
-                await backoff.pause()
-    scratch = cache / "partial"
+            await lock.acquire()
     try:
         shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
         scratch.mkdir()
-        yield scratch
+        # The process that held the lock before may have fetched them.
+        if missing := [release for release in releases if not release.cached(cache)]:
+            records = await _query(missing, scratch)
+            chosen = [(release, _choose(release, records)) for release in missing]
+            await tasks.gather(*(_fetch(*choice, cache, scratch) for choice in chosen))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-        lock.release()
-
-
-def _acquired(lock: filelock.BaseFileLock) -> bool:
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        return False
-    return True
+        await lock.release()
 
 
 async def _query(releases: Sequence[Release], scratch: Path) -> list[rattler.RepoDataRecord]:
@@ -72,28 +57,26 @@ async def _query(releases: Sequence[Release], scratch: Path) -> list[rattler.Rep
             async with asyncio.timeout(_INDEX_SECONDS):
                 found = await gateway.query([channel], [platform], names, recursive=False)
         except (exceptions.GatewayError, exceptions.InvalidChannelError, TimeoutError) as error:
-            cause = re.sub(r"\s*Caused by:", ":", str(error)) or "no answer in time"
-            raise OlmkitError(f"cannot read the list of releases: {cause}; {_OFFLINE}") from error
+            raise _failure("read the list of releases", error) from error
     return [record for records in found for record in records]
 
 
-def _choose(
-    release: Release, records: Sequence[rattler.RepoDataRecord], oldest: Version
-) -> rattler.RepoDataRecord:
-    offered = {
-        numbers(str(record.version)): record
+def _choose(release: Release, records: Sequence[rattler.RepoDataRecord]) -> rattler.RepoDataRecord:
+    available = {
+        version: record
         for record in sorted(records, key=lambda record: record.build_number)
-        if record.name.normalized == release.package.name and numbers(str(record.version)) >= oldest
+        if record.name.normalized == release.package.name
+        and (version := numbers(str(record.version))) >= OLDEST_VERSION
     }
-    if matching := list(filter(release.covers, offered)):
-        return offered[max(matching)]
-    if not offered:
+    if matching := list(filter(release.covers, available)):
+        return available[max(matching)]
+    if not available:
         raise OlmkitError(
             f"there is no build of {release.package.title} for this platform to download; "
             "name a folder of binaries with --binaries"
         )
-    patches = [version for version in offered if version[:2] == release.version[:2]]
-    choices = sorted(patches or {version[:2] for version in offered})
+    patches = [version for version in available if version[:2] == release.version[:2]]
+    choices = sorted(patches or {version[:2] for version in available})
     raise InputError(f"{release} is not available; choose from {', '.join(map(dotted, choices))}")
 
 
@@ -105,28 +88,43 @@ async def _fetch(
     with events.task(f"Downloading {release}", total=record.size, unit="bytes") as progress:
         for tries_left in reversed(range(_TRIES)):
             try:
-                digest = await _save(URL(record.url), archive, progress)
+                digest = await _save(record.url, archive, progress)
                 break
-            except (aiohttp.ClientError, TimeoutError) as error:
+            except (OSError, RuntimeError) as error:
                 if not tries_left:
-                    message = f"cannot download {release}: {http.describe(error)}; {_OFFLINE}"
-                    raise OlmkitError(message) from error
+                    raise _failure(f"download {release}", error) from error
         if digest != record.sha256:
             raise OlmkitError(f"the download of {release} does not match its checksum; {_OFFLINE}")
         progress.waiting("unpacking")
         await asyncio.to_thread(_unpack, archive, release, cache)
 
 
-async def _save(url: URL, path: Path, progress: events.Task) -> bytes:
-    """Write the answer to `path`, and return its SHA-256."""
+async def _save(url: str, path: Path, progress: events.Task) -> bytes:
+    """Download to `path`, and return the SHA-256. It times out on silence, not on a slow link."""
     digest, progress.done = hashlib.sha256(), 0
-    async with http.session() as session, session.get(url, raise_for_status=True) as reply:
-        with path.open("wb") as stream:
-            async for chunk in reply.content.iter_chunked(1 << 20):
-                stream.write(chunk)
-                digest.update(chunk)
-                progress.advance(len(chunk))
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+
+    def advance(size: int) -> None:
+        with suppress(RuntimeError):  # the download has ended meanwhile
+            silence.reschedule(loop.time() + _SILENCE_SECONDS)
+        progress.advance(size)
+
+    def write(chunk: bytes) -> None:  # rattler calls this in a thread of its own
+        stream.write(chunk)
+        digest.update(chunk)
+        loop.call_soon_threadsafe(advance, len(chunk), context=context)
+
+    with path.open("wb") as stream:
+        async with asyncio.timeout(_SILENCE_SECONDS) as silence:
+            writer = SimpleNamespace(write=write)
+            await package_streaming.download_to_writer(rattler.Client(), url, writer)
     return digest.digest()
+
+
+def _failure(action: str, error: Exception) -> OlmkitError:
+    cause = re.sub(r"\s*Caused by:", ":", str(error)) or "no answer in time"
+    cause = cause.replace("error decoding response body", "the answer was cut off")
+    return OlmkitError(f"cannot {action}: {cause}; {_OFFLINE}")
 
 
 def _unpack(archive: Path, release: Release, cache: Path) -> None:

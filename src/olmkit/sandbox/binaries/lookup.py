@@ -12,10 +12,16 @@ from pathlib import Path
 
 from olmkit import cache
 from olmkit.errors import InputError, OlmkitError
-from olmkit.sandbox.binaries.releases import ETCD, KUBERNETES, Release, Version, dotted
+from olmkit.sandbox.binaries.releases import (
+    DEFAULT_VERSION,
+    ETCD,
+    KUBERNETES,
+    OLDEST_VERSION,
+    Release,
+    Version,
+    dotted,
+)
 
-DEFAULT_VERSION = (1, 34)
-OLDEST_VERSION = (1, 17)
 _ETCD_VERSION = (3,)
 
 
@@ -40,11 +46,10 @@ async def find(k8s_version: str | None, folder: str | os.PathLike[str] | None) -
     store = cache.folder("binaries")
     releases = Release(KUBERNETES, wanted or DEFAULT_VERSION), Release(ETCD, _ETCD_VERSION)
     if not all(release.cached(store) for release in releases):
-        from olmkit.sandbox.binaries.download import (
-            download,  # a cached start is spared this import
-        )
+        # Imported late, so that a cached start does not load rattler.
+        from olmkit.sandbox.binaries.download import download
 
-        await download(releases, store, oldest=OLDEST_VERSION)
+        await download(releases, store)
     kubernetes, etcd = (release.cached(store) or release for release in releases)
     paths = [*etcd.paths(store), *kubernetes.paths(store)]
     for path in paths:

@@ -6,6 +6,9 @@ from pathlib import Path
 
 Version = tuple[int, ...]
 
+DEFAULT_VERSION = (1, 34)
+OLDEST_VERSION = (1, 17)
+
 
 @dataclass(frozen=True, slots=True)
 class Package:

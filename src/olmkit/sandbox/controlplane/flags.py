@@ -65,7 +65,6 @@ def etcd() -> list[str]:
         unsafe_no_fsync=True,
         quota_backend_bytes=8 << 30,
         snapshot_count=5000,  # it keeps this many writes in memory, large CRDs among them
-        max_txn_ops=1024,  # room for the seed
         logger="zap",
         log_level="error",
     )

@@ -1,4 +1,4 @@
-"""Waiting for a new sandbox, and for a new namespace in one, to be fit for use."""
+"""Waiting for a new sandbox, and for a new namespace in one, to be ready."""
 
 from olmkit import http
 from olmkit.errors import OlmkitError
@@ -25,7 +25,11 @@ async def until_usable(client: Client, namespace: str) -> None:
     """Admission refuses a namespace's pods until a controller has made its default account."""
     account = Selection.named(kinds.SERVICE_ACCOUNT, "default", namespace)
     async with watching(client, account) as view:
-        await view.until(view.all)
+        if not await view.until(view.all, timeout=_START_SECONDS):
+            raise OlmkitError(
+                f"the sandbox was not ready after {_START_SECONDS} s: the controller manager "
+                f"did not create ServiceAccount default in namespace {namespace}"
+            )
 
 
 async def _until_passing(config: Config, excluded: list[str]) -> None:

@@ -1,7 +1,9 @@
 """Starting etcd, the API server and the controller manager, and noticing when one of them dies."""
 
 import asyncio
+import base64
 import re
+import secrets
 import shutil
 import socket
 from contextlib import suppress
@@ -11,17 +13,17 @@ from typing import NoReturn
 
 import msgspec
 
-from olmkit import files
+from olmkit import files, yamlio
+from olmkit.engine import pki
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.config import Config
 from olmkit.sandbox.binaries.lookup import Binaries, is_damaged
 from olmkit.sandbox.controlplane import flags
-from olmkit.sandbox.controlplane.credentials import Credentials
 from olmkit.sandbox.processes import Child, ProcessGroup
 
 # klog's errors, etcd's JSON, a refused flag, and the line above Go's stack trace.
-_COMPLAINT = re.compile(r'[EF]\d{4} |\{"level":"(error|panic|fatal)"|Error:|panic:|fatal error:')
+_ERROR_LINE = re.compile(r'[EF]\d{4} |\{"level":"(error|panic|fatal)"|Error:|panic:|fatal error:')
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,35 @@ class Features:
     proxy_port: int
     audit: bool
     aggregate_roles: bool
+
+
+class Credentials:
+    """The keys and the token of one sandbox. They are new for each, and private to its user."""
+
+    def __init__(self, folder: Path) -> None:
+        """Write the files that the servers' flags name."""
+        self.authority = pki.KeyPair.authority("olmkit-sandbox")
+        self._folder = folder
+        self._token = secrets.token_urlsafe(32)
+        serving = self.authority.issue("kube-apiserver", hosts=("localhost",), ips=("127.0.0.1",))
+        front_proxy = pki.KeyPair.authority("olmkit-front-proxy")
+        self._write(flags.AUTHORITY, self.authority.certificate_pem)
+        self._write(flags.SERVING_PAIR, serving.pem)
+        self._write(flags.FRONT_PROXY_AUTHORITY, front_proxy.certificate_pem)
+        self._write(flags.FRONT_PROXY_PAIR, front_proxy.issue(flags.FRONT_PROXY_USER).pem)
+        self._write(flags.ACCOUNT_KEY, pki.key_pem(pki.new_key()))
+        self._write(flags.TOKENS, f"{self._token},admin,admin,system:masters\n")
+
+    def write_kubeconfig(self, port: int) -> Config:
+        """An administrator's access to the API server on this port."""
+        authority = base64.b64encode(self.authority.certificate_pem).decode()
+        cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority-data": authority}
+        config = Config(cluster, {"token": self._token}, context=f"olmkit-{self._folder.name}")
+        self._write(flags.KUBECONFIG, yamlio.dump(config.to_kubeconfig()))
+        return config
+
+    def _write(self, name: str, content: bytes | str) -> None:
+        files.write(self._folder / name, content, private=True)
 
 
 class ControlPlane:
@@ -75,7 +106,7 @@ class ControlPlane:
         """Raise, with the reason, when a server ends."""
         program, child = await self._ended.get()
         await self._refuse_if_damaged(program)
-        log = _last_complaints(child.tail(1000))
+        log = _last_errors(child.tail(1000))
         message = f"the sandbox's {child.name} {await child.ended()}"
         finding = Finding("sandbox-died", "error", message, evidence=log, fix=self._remedy(log))
         taken = any("address already in use" in line for line in log)
@@ -93,9 +124,9 @@ class ControlPlane:
         raise OlmkitError.of(Finding("sandbox-binary-damaged", "error", message, fix=remedy))
 
     def _remedy(self, log: list[str]) -> str:
-        # On a disk that is quite full, not even the complaint gets written.
-        complained = any("no space left" in line or "quota exceeded" in line for line in log)
-        if complained or (self._folder.exists() and shutil.disk_usage(self._folder).free < 1 << 20):
+        # On a disk that is completely full, not even the error gets logged.
+        is_full = any("no space left" in line or "quota exceeded" in line for line in log)
+        if is_full or (self._folder.exists() and shutil.disk_usage(self._folder).free < 1 << 20):
             return f"The disk is full. Make room in {files.state_dir()}, or set OLMKIT_STATE_DIR."
         return "Run the command again. If the server was killed, check that memory did not run out."
 
@@ -125,7 +156,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _last_complaints(log: list[str]) -> list[str]:
+def _last_errors(log: list[str]) -> list[str]:
     """The lines that say why a server ended. The very last ones are a stack trace or its usage."""
-    complaints = [line for line in log if _COMPLAINT.match(line)] or log
-    return [line.partition(',"stacktrace"')[0][:500] for line in complaints[-3:]]
+    errors = [line for line in log if _ERROR_LINE.match(line)] or log
+    return [line.partition(',"stacktrace"')[0][:500] for line in errors[-3:]]

@@ -2,6 +2,9 @@
 
 The API server is told that this is its HTTPS proxy. So webhook configurations, CRDs and
 APIServices stay exactly as they would be on a real cluster, and no call leaves the machine.
+
+A Service's `LOCAL_PORT` annotation sends its traffic to that port of 127.0.0.1 or, if its value is
+`targetPort`, to the target port. The stub server answers for every other Service.
 """
 
 import asyncio
@@ -10,6 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from olmkit.api.keys import LOCAL_PORT
 from olmkit.engine.pki import KeyPair
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
@@ -17,10 +21,7 @@ from olmkit.kube.client import Client
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of
 
 if TYPE_CHECKING:
-    from olmkit.sandbox.network.stub_server import StandIn
-
-LOCAL_PORT = "olmkit.local-port"
-"""On a Service: send its traffic to this port of 127.0.0.1, or with `targetPort` to that one."""
+    from olmkit.sandbox.network.stub_server import StubServer
 
 
 class Network:
@@ -28,7 +29,7 @@ class Network:
         self._client = client
         self._authority = authority
         self._folder = folder
-        self._stand_in: StandIn | None = None
+        self._stub_server: StubServer | None = None
         self._calls: set[asyncio.Task[None]] = set()
 
     async def serve(self, listener: socket.socket) -> None:
@@ -40,8 +41,8 @@ class Network:
                 for call in self._calls:
                     call.cancel()
                 await asyncio.gather(*self._calls, return_exceptions=True)
-                if self._stand_in:
-                    await self._stand_in.close()
+                if self._stub_server:
+                    await self._stub_server.close()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         call = asyncio.create_task(self._connect(reader, writer))
@@ -67,13 +68,12 @@ class Network:
         service = await self._service_at(host)
         if route := annotations_of(service).get(LOCAL_PORT):
             return await self._routed_port(service, port, route)
-        if not self._stand_in:
-            from olmkit.sandbox.network.stub_server import (
-                StandIn,  # most sandboxes never need a web server
-            )
+        if not self._stub_server:
+            # Imported late, since most sandboxes never need a web server.
+            from olmkit.sandbox.network.stub_server import StubServer
 
-            self._stand_in = StandIn(self._client, self._authority, self._folder)
-        return await self._stand_in.port_for(service)
+            self._stub_server = StubServer(self._client, self._authority, self._folder)
+        return await self._stub_server.port_for(service)
 
     async def _service_at(self, host: str) -> Object:
         """Webhooks are called by the Service's name, and aggregated APIs by its address."""

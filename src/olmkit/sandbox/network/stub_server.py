@@ -16,15 +16,16 @@ from cryptography import x509
 
 from olmkit import files
 from olmkit.api import keys
+from olmkit.api.csv import api_services
 from olmkit.api.kinds import CSV
 from olmkit.engine.pki import KeyPair
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ClusterError
-from olmkit.objects import Object, dig, labels_of, name_of, namespace_of
+from olmkit.objects import Object, labels_of, name_of, namespace_of
 
 
-class StandIn:
+class StubServer:
     def __init__(self, client: Client, authority: KeyPair, folder: Path) -> None:
         self._client = client
         self._authority = authority
@@ -33,7 +34,7 @@ class StandIn:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._server = web.Server(self._answer, access_log=None)
         tls = self._context(authority.issue("stand-in").pem)
-        tls.sni_callback = self._present
+        tls.sni_callback = self._select_certificate
         self._listening = asyncio.ensure_future(
             asyncio.get_running_loop().create_server(self._server, sock=self._listener, ssl=tls)
         )
@@ -63,7 +64,9 @@ class StandIn:
         context.load_cert_chain(self._pair_file, password="")
         return context
 
-    def _present(self, connection: ssl.SSLObject, host: str | None, _: ssl.SSLContext) -> None:
+    def _select_certificate(
+        self, connection: ssl.SSLObject, host: str | None, _: ssl.SSLContext
+    ) -> None:
         if host in self._contexts:
             connection.context = self._contexts[host]
 
@@ -89,7 +92,7 @@ class StandIn:
             csv = await self._client.get(CSV, owner[keys.OWNER], owner.get(keys.OWNER_NAMESPACE))
         resources = [
             {"name": api["name"], "kind": api["kind"], "namespaced": True, "verbs": []}
-            for api in dig(csv, "spec", "apiservicedefinitions", "owned", default=())
+            for api in api_services(csv or {}, "owned")
             if (api["group"], api["version"]) == (group, version)
         ]
         listing = {"groupVersion": f"{group}/{version}", "resources": resources}

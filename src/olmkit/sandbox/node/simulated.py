@@ -9,7 +9,7 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ConflictError, ForbiddenError
 from olmkit.kube.watch import Selection, View, watching
-from olmkit.objects import Object, dig, is_terminating, name_of, namespace_of, timestamp
+from olmkit.objects import Object, dig, is_terminating, name_of, namespace_of, timestamp, uid_of
 from olmkit.sandbox.node import statuses
 from olmkit.sandbox.node.pod_inputs import Missing, missing_for
 
@@ -44,29 +44,27 @@ class Node:
         ):
             async for _ in view.changes():
                 for pod in filter(statuses.needs_node, view.all()):
-                    if (uid := pod["metadata"]["uid"]) not in self._busy:
+                    if (uid := uid_of(pod)) not in self._busy:
                         self._busy.add(uid)
                         group.create_task(self._sync_pod(view, pod))
 
     async def _sync_pod(self, view: View, pod: Object) -> None:
         """Act until the pod needs nothing. One that admission refuses never stops the others."""
-        uid = pod["metadata"]["uid"]
+        uid = uid_of(pod)
 
         def latest() -> Object:
             found = view.get(kinds.POD, name_of(pod), namespace_of(pod))
-            return found if found and found["metadata"]["uid"] == uid else {}
+            return found if found and uid_of(found) == uid else {}
 
         while statuses.needs_node(seen := latest()):
             with suppress(ApiError):
                 await self._next_step(seen)
             # The next step follows from the change that this one makes; a refusal makes none.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_RETRY_SECONDS):
-                    await view.until(lambda: latest() is not seen)
+            await view.until(lambda: latest() is not seen, timeout=_RETRY_SECONDS)
         self._busy.discard(uid)
 
     async def _next_step(self, pod: Object) -> None:
-        name, namespace, uid = name_of(pod), namespace_of(pod), pod["metadata"]["uid"]
+        name, namespace, uid = name_of(pod), namespace_of(pod), uid_of(pod)
         if is_terminating(pod):
             await self._client.delete(kinds.POD, name, namespace, grace_seconds=0, uid=uid)
         elif not dig(pod, "spec", "nodeName"):

@@ -9,7 +9,7 @@ NODE = "sandbox"
 OS_IMAGE = "simulated by olmkit"
 """What tells the node from a real one of the same name."""
 _NODE_IP = "10.243.0.1"
-_ROOM = {"cpu": "1000", "memory": "1Ti", "pods": "10000"}
+_CAPACITY = {"cpu": "1000", "memory": "1Ti", "pods": "10000"}
 
 
 def node(kubernetes: str) -> Object:
@@ -19,10 +19,10 @@ def node(kubernetes: str) -> Object:
         NODE,
         metadata={"labels": {f"kubernetes.io/{key}": value for key, value in labels.items()}},
         status={
-            "conditions": [_holding("Ready", timestamp())],
+            "conditions": [_true_condition("Ready", timestamp())],
             "addresses": [{"type": "InternalIP", "address": _NODE_IP}],
-            "capacity": _ROOM,
-            "allocatable": _ROOM,
+            "capacity": _CAPACITY,
+            "allocatable": _CAPACITY,
             "nodeInfo": {"kubeletVersion": f"v{kubernetes}", **system},
         },
     )
@@ -42,14 +42,17 @@ def needs_node(pod: Object) -> bool:
 def running(pod: Object, address: str) -> Object:
     """The status of a pod whose containers have all started and passed their probes."""
     now = timestamp()
-    # Ready for an hour already, so that nobody sits out a workload's minReadySeconds.
+    # Ready for an hour already, so that nothing waits for a workload's minReadySeconds.
     ready_since = timestamp(datetime.now(UTC) - timedelta(hours=1))
     address = _NODE_IP if pod["spec"].get("hostNetwork") else address
     return {
         "phase": "Running",
         "conditions": [
-            *(_holding(type_, now) for type_ in ("PodScheduled", "Initialized", "ContainersReady")),
-            _holding("Ready", ready_since),
+            *(
+                _true_condition(type_, now)
+                for type_ in ("PodScheduled", "Initialized", "ContainersReady")
+            ),
+            _true_condition("Ready", ready_since),
         ],
         "hostIP": _NODE_IP,
         "podIP": address,
@@ -63,7 +66,7 @@ def running(pod: Object, address: str) -> Object:
     }
 
 
-def _holding(type_: str, since: str) -> Object:
+def _true_condition(type_: str, since: str) -> Object:
     return {"type": type_, "status": "True", "lastTransitionTime": since}
 
 
