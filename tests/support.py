@@ -21,9 +21,12 @@ def needs_program(name):
 
 
 def oracle(name):
-    """The rows of one of upstream's recorded answers; none without ../shared."""
-    path = SHARED / "oracle" / f"{name}.jsonl"
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    """The rows of one of upstream's recorded answers. Without ../shared, the test is skipped."""
+    if not SHARED.is_dir():
+        pytest.skip("needs ../shared")
+    rows = (SHARED / "oracle" / f"{name}.jsonl").read_text().splitlines()
+    assert rows
+    return list(map(json.loads, rows))
 
 
 def command(*arguments):
