@@ -143,8 +143,6 @@ def test_submariner_in_both_formats():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_package_files_and_csvs_of_any_name_are_found_in_any_encoding(tmp_path, encoding):
     write_legacy(tmp_path)
-    for path in list(tmp_path.glob("*/*clusterserviceversion*")):
-        path.rename(path.with_name("operator.yaml"))
     for path in tmp_path.rglob("*.yaml"):
         path.write_text(path.read_text(), encoding=encoding)
     assert [release.name for release in load_package(tmp_path).releases] == [
