@@ -135,9 +135,11 @@ def rights(bundle):
 
 @needs_shared
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [row["bundle"] for row in oracle("validate")])
-def test_a_corpus_bundle_survives_being_taken_apart(tmp_path, name):
-    original = load_bundle(CORPUS / name)
+@pytest.mark.parametrize(
+    "folder", sorted(CORPUS.glob("*/*/")), ids=lambda it: f"{it.parent.name}/{it.name}"
+)
+def test_a_corpus_bundle_survives_being_taken_apart(tmp_path, folder):
+    original = load_bundle(folder)
     accounts = [
         item["serviceAccountName"]
         for scope in ("permissions", "clusterPermissions")

@@ -7,8 +7,11 @@ import random
 import pytest
 
 from olmkit.bundle import model
+from olmkit.bundle.load import load_bundle
 from olmkit.errors import InputError
 from olmkit.findings.explanations import explanations
+from olmkit.lint.rules import deployments, images
+from olmkit.lint.subject import Subject
 from olmkit.lint.validate import validate
 from tests import builders
 from tests.lint.edits import (
@@ -164,6 +167,14 @@ def test_a_mistake_gives_one_kind_of_finding(tmp_path, expected, bundle):
 @pytest.mark.parametrize("bundle", HARMLESS, ids=range(len(HARMLESS)))
 def test_what_works_gives_no_finding(tmp_path, bundle):
     assert validate(write(tmp_path, **bundle)).findings == ()
+
+
+def test_a_rule_can_be_called_by_itself(tmp_path):
+    edits = {f"{DEPLOYMENT}/spec/replicas": 0, f"{CONTAINER}/imagePullPolicy": "Never"}
+    subject = Subject(load_bundle(write(tmp_path, edits)))
+    scaled = deployments.some_deployment_has_replicas(subject)
+    assert verdict(scaled) == ["warning deployment-scaled-to-zero"]
+    assert verdict(images.images_are_pulled(subject)) == ["warning image-unpublished"]
 
 
 def test_an_example_of_another_api_is_an_error(tmp_path):

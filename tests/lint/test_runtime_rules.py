@@ -457,7 +457,7 @@ def test_mistakes_of_one_kind_are_one_finding(tmp_path):
     rules = [rule("", name) for name in ("pod", "secret", "jobs")]
     [finding] = validate(write(tmp_path, {RULES: rules})).findings
     assert "has no pod;" in finding.message
-    assert [line.rpartition(" name ")[2] for line in finding.evidence] == [
+    assert [line.rpartition(" mean ")[2].rstrip("?") for line in finding.evidence] == [
         'secrets in the group ""',
         'jobs in the group "batch"',
     ]

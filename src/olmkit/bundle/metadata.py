@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from olmkit import yamlio
-from olmkit.bundle.edges import replaced_chain
-from olmkit.bundle.model import CHANNELS, DEFAULT_CHANNEL, PACKAGE, Entry, Metadata
+from olmkit.api.graph import Entry, replaces_chain
+from olmkit.bundle.model import CHANNELS, DEFAULT_CHANNEL, PACKAGE, Metadata
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
 from olmkit.objects import dig
@@ -52,7 +52,7 @@ def metadata_by_name(package: Document, entries: Sequence[Entry]) -> dict[str, M
     for index in range(len(package.value.get("channels", ()))):
         channel = package.child("channels", index)
         head = _required(channel, "currentCSV")
-        if not (chain := replaced_chain(head, entries)):
+        if not (chain := replaces_chain(head, entries)):
             raise channel.error(f"currentCSV is {head}, but no CSV has that name", "currentCSV")
         members = {member for entry in chain for member in (entry.name, *entry.skips)}
         channels[_required(channel, "name")] = members

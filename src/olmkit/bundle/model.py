@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
+from olmkit.api.graph import Entry as Entry
 from olmkit.findings import Finding
-from olmkit.objects import Object, annotations_of, dig, name_of
+from olmkit.objects import Object, name_of
 from olmkit.semver import Version
 from olmkit.yamlio import Document
 
@@ -18,29 +18,6 @@ METADATA = "operators.operatorframework.io.bundle.metadata.v1"
 PACKAGE = "operators.operatorframework.io.bundle.package.v1"
 CHANNELS = "operators.operatorframework.io.bundle.channels.v1"
 DEFAULT_CHANNEL = "operators.operatorframework.io.bundle.channel.default.v1"
-
-
-class Entry(NamedTuple):
-    """A bundle's place in a channel: its name, and the versions that upgrade to it."""
-
-    name: str
-    replaces: str = ""
-    skips: tuple[str, ...] = ()
-    skip_range: str = ""
-
-    @classmethod
-    def of_csv(cls, csv: Object) -> "Entry":
-        return cls(
-            name_of(csv),
-            dig(csv, "spec", "replaces", default=""),
-            tuple(filter(None, dig(csv, "spec", "skips", default=()))),
-            annotations_of(csv).get("olm.skipRange", ""),
-        )
-
-    def to_json(self) -> Object:
-        """As an `olm.channel` lists it."""
-        edges = {"replaces": self.replaces, "skips": list(self.skips), "skipRange": self.skip_range}
-        return {"name": self.name} | {key: value for key, value in edges.items() if value}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +45,7 @@ class Bundle:
     metadata: Metadata = field(repr=False)
     version: Version
     problems: tuple[Finding, ...] = field(default=(), repr=False)
-    """What the loader passed over."""
+    """What is wrong with the files, though the bundle could be loaded."""
     image: str = ""
 
     @property

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from olmkit import yamlio
+from olmkit.api.graph import MODES, Entry, link, upgrades
 from olmkit.bundle import layout
-from olmkit.bundle.edges import MODES, link, upgrades
 from olmkit.bundle.load import load_bundle, load_csv
 from olmkit.bundle.metadata import metadata_by_name, read_metadata
-from olmkit.bundle.model import Bundle, Entry, Metadata
+from olmkit.bundle.model import Bundle, Metadata
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
 from olmkit.objects import Object, dig
@@ -70,7 +70,7 @@ class Package:
     releases: tuple[Release, ...] = field(repr=False)
     """From oldest to newest, and never empty."""
     mode: str = "replaces"
-    """One of `edges.MODES`."""
+    """One of `graph.MODES`."""
     unreadable: dict[Path, InputError] = field(default_factory=dict, repr=False)
     """The version folders that are missing from `releases`, and why."""
 
@@ -98,7 +98,7 @@ class Package:
         """The newest version. If that may be an unreadable folder, its error is raised."""
         newest = self.releases[-1]
         for path, error in self.unreadable.items():
-            version = _version_or_none(path.name)
+            version = Version.try_parse(path.name)
             if version is None or version >= newest.version:
                 raise error
         return newest
@@ -228,10 +228,3 @@ def _read_legacy(
         # A `currentCSV` that seems absent is most likely in the folder that cannot be read.
         raise next(iter(unreadable.values()), error) from None
     return [release.described_by(metadata[release.name]) for release in found]
-
-
-def _version_or_none(text: str) -> Version | None:
-    try:
-        return Version.parse_tolerant(text)
-    except ValueError:
-        return None

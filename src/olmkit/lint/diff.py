@@ -6,17 +6,16 @@ from pathlib import Path
 from olmkit.bundle.load import load_bundle
 from olmkit.bundle.model import Bundle
 from olmkit.findings import Finding, by_severity
-from olmkit.lint.report import Report
-from olmkit.lint.sources import local_folder, relocated
+from olmkit.lint.report import Report, local_folder, relocated
 from olmkit.lint.subject import Subject
 from olmkit.lint.upgrade import crds, edges, operator
 from olmkit.oci.options import RegistryOptions
 
 
 def diff_bundles(old: Bundle, new: Bundle, *, judge_edges: bool = True) -> list[Finding]:
-    """An error stops the upgrade, a warning may, and an info is a change to know of.
+    """An error blocks the upgrade, a warning may block it, and an info describes a change.
 
-    A caller that knows the package's whole graph judges the edges better than two bundles can.
+    A caller that has checked the package's whole upgrade graph turns `judge_edges` off.
     """
     pair = Subject(old), Subject(new)
     topics = [edges.route_rule] if judge_edges else []

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from olmkit.api.crd import upgrade
+from olmkit.api import crd as crds
 from olmkit.lint.node import Node
 
 # For each group, its namespaced resources and then its cluster-scoped ones.
@@ -78,7 +78,7 @@ class Resource(NamedTuple):
         return self.plural in plurals or name in self.aliases
 
 
-class Meant(NamedTuple):
+class Suggestion(NamedTuple):
     resource: Resource
     is_certain: bool
     """Whether no cluster can have a resource that matches the entry as it is written."""
@@ -102,7 +102,7 @@ class Discovery:
         """The resource of a rule's entry, which may name a subresource."""
         return self._resources.get((group, name.partition("/")[0]))
 
-    def meant(self, groups: Collection[str], name: str) -> Meant | None:
+    def suggest(self, groups: Collection[str], name: str) -> Suggestion | None:
         """The resource that a rule's entry was meant to match, if it matches none as written."""
         name = name.partition("/")[0]
         known = self._groups if "*" in groups else groups
@@ -110,18 +110,20 @@ class Discovery:
             return None
         near = [item for item in self._resources.values() if item.group in known]
         # Another project may have a resource of any name in any group but Kubernetes' own.
-        foreign = [group for group in groups if group not in _BUILT_IN and not _is_no_group(group)]
+        foreign = [
+            group for group in groups if group not in _BUILT_IN and not _is_invalid_group(group)
+        ]
         for item in near:
             if item.is_called(name):
                 is_reserved = name != name.lower() or name in item.aliases
                 is_certain = not foreign or (is_reserved and foreign == [item.group])
-                return Meant(item, is_certain)
+                return Suggestion(item, is_certain)
         for item in self._resources.values():
             if not foreign and item.is_called(name):
-                return Meant(item, is_certain=True)
+                return Suggestion(item, is_certain=True)
             if item.plural == name and any(_is_alike(item.group, it) for it in foreign):
-                return Meant(item, is_certain=False)
-        close = (Meant(item, is_certain=False) for item in near if _is_typo(name, item.plural))
+                return Suggestion(item, is_certain=False)
+        close = (Suggestion(item, is_certain=False) for item in near if _is_typo(name, item.plural))
         return next(close, None)
 
 
@@ -133,11 +135,11 @@ def _custom(crd: Node) -> Resource:
         names.text("plural"),
         crd.get("spec", "scope") != "Cluster",
         set(filter(None, aliases)),
-        tuple(upgrade.versions(crd.value)),
+        tuple(crds.versions(crd.value)),
     )
 
 
-def _is_no_group(group: str) -> bool:
+def _is_invalid_group(group: str) -> bool:
     """Whether no CRD can have this group, as with `core`, `v1` and `apps/v1`."""
     return "." not in group or "/" in group or group != group.lower()
 
@@ -157,8 +159,8 @@ def _is_alike(group: str, other: str) -> bool:
 
 def _is_typo(one: str, other: str) -> bool:
     """Whether one letter was added, dropped or changed, or two were swapped."""
-    return not _shortened(one).isdisjoint(_shortened(other))
+    return not _without_one_letter(one).isdisjoint(_without_one_letter(other))
 
 
-def _shortened(word: str) -> set[str]:
+def _without_one_letter(word: str) -> set[str]:
     return {word[:index] + word[index + 1 :] for index in range(len(word) + 1)}

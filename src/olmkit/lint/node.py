@@ -1,17 +1,15 @@
-"""A value in a manifest that knows where it was written, and so can make findings about itself."""
+"""A value in a manifest together with its place, so that findings get a file and a line."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
-from olmkit.findings import Finding, Severity, location
+from olmkit.findings import Finding, Severity, abridged, location
 from olmkit.findings.ids import FindingId
 from olmkit.objects import ref, selects
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import FieldPath, dotted
-
-_SHOWN = 5
 
 
 @dataclass(slots=True)
@@ -20,6 +18,10 @@ class Node:
     """None where the manifest has nothing."""
     document: Document
     path: FieldPath = ()
+
+    @classmethod
+    def of(cls, document: Document) -> "Node":
+        return cls(document.value, document)
 
     def get(self, *steps: str | int) -> Any:
         value = self.value
@@ -87,7 +89,7 @@ class Node:
     def error(
         self, id_: FindingId, message: str, remedy: str, evidence: Sequence[str] = ()
     ) -> Finding:
-        """Upstream's validator, OLM or Kubernetes would refuse this, or it cannot work."""
+        """For what upstream's validator, OLM or Kubernetes would reject, or what cannot work."""
         return self.finding(id_, "error", message, remedy, evidence)
 
     def warning(
@@ -96,51 +98,48 @@ class Node:
         return self.finding(id_, "warning", message, remedy, evidence)
 
 
-Refusal = tuple[Node, str]
-"""A field, and the rest of a sentence that says what is wrong with it."""
+FieldError = tuple[Node, str]
+"""As in apimachinery: a field, and what is wrong with it, such as "is required"."""
 
 
-def refused(id_: FindingId, refusals: Iterable[Refusal], remedy: str) -> Iterator[Finding]:
-    """One error for each distinct complaint, however many fields of the manifest earn it."""
+def as_findings(id_: FindingId, errors: Iterable[FieldError], remedy: str) -> Iterator[Finding]:
+    """One error for each distinct reason. Further fields with that reason become its evidence."""
     alike: dict[str, list[Node]] = {}
-    for node, reason in refusals:
+    for node, reason in errors:
         alike.setdefault(reason, []).append(node)
     for reason, (first, *others) in alike.items():
         yield first.error(id_, f"{first.where} {reason}", remedy, also(others))
 
 
 def grouped(findings: Iterable[Finding]) -> Iterator[Finding]:
-    """One finding for each id and severity. The others of its kind become its evidence."""
+    """One finding for each id and severity. The others like it become its evidence."""
     alike: dict[tuple[str, Severity], dict[str, Finding]] = {}
     for finding in findings:
         alike.setdefault((finding.id, finding.severity), {}).setdefault(finding.message, finding)
     for by_message in alike.values():
         first, *others = by_message.values()
-        lines = [f"also {_place(other, first)}: {other.message}" for other in others]
+        lines = []
+        for it in others:
+            elsewhere = location(PurePath(it.file or "").name, it.line)
+            place = f"line {it.line}" if it.file == first.file else elsewhere
+            lines.append(f"also {place}: {it.message}")
         yield replace(first, evidence=[*first.evidence, *abridged(lines)])
-
-
-def _place(finding: Finding, beside: Finding) -> str:
-    if finding.file == beside.file:
-        return f"line {finding.line}"
-    return location(PurePath(finding.file or "").name, finding.line)
 
 
 def also(others: Iterable[Node]) -> Sequence[str]:
     return abridged([f"also {node.where}" for node in others])
 
 
+def items_of(nodes: Iterable[Node], *steps: str | int) -> list[Node]:
+    """The items of the list or map that each of the nodes has at a path."""
+    return [item for node in nodes for item in node.each(*steps)]
+
+
 def repeated(nodes: Iterable[Node]) -> Iterator[Node]:
-    """The nodes whose scalar an earlier one has too."""
+    """The nodes that have the same value as an earlier one."""
     seen = set()
     for node in nodes:
         if node.value in seen:
             yield node
         elif node.value is not None:
             seen.add(node.value)
-
-
-def abridged(lines: Sequence[str]) -> Sequence[str]:
-    return (
-        lines if len(lines) <= _SHOWN + 1 else [*lines[:_SHOWN], f"and {len(lines) - _SHOWN} more"]
-    )

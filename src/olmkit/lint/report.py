@@ -1,11 +1,13 @@
-"""The result of `bundle validate` and `bundle diff`."""
+"""What `bundle validate` and `bundle diff` share: their result, and reading a reference."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
-from olmkit.findings import Finding, by_severity, location
+from olmkit.findings import Finding, by_severity, fails, location
 from olmkit.objects import Object
+from olmkit.oci.options import RegistryOptions
 from olmkit.results import Result
 
 
@@ -27,8 +29,7 @@ class Report(Result):
     ) -> Self:
         """`ignore` drops findings by id. With `strict` a warning fails too."""
         kept = by_severity(finding for finding in findings if finding.id not in ignore)
-        failing = ("error", "warning") if strict else ("error",)
-        return cls(all(item.severity not in failing for item in kept), tuple(kept), tuple(bundles))
+        return cls(not fails(kept, strict=strict), tuple(kept), tuple(bundles))
 
     def to_sdk_json(self) -> Object:
         """In operator-sdk's `json-alpha1` shape."""
@@ -39,3 +40,19 @@ class Report(Result):
 def _one_line(finding: Finding) -> str:
     parts = (finding.severity.title(), location(finding.file, finding.line), finding.message)
     return f"{': '.join(filter(None, parts))} ({finding.id})"
+
+
+def local_folder(reference: str | Path, registry: RegistryOptions | None) -> Path:
+    """The folder itself, or an image's folder in the cache. It blocks while it pulls."""
+    if Path(reference).exists():
+        return Path(reference)
+    from olmkit.catalog.load.sources import locate
+
+    return locate([str(reference)], registry)[0]
+
+
+def relocated(finding: Finding, folder: Path, reference: str | Path) -> Finding:
+    """Name a pulled bundle's file by its image, rather than by its path in the cache."""
+    if folder == Path(reference) or not (finding.file and finding.file.startswith(str(folder))):
+        return finding
+    return replace(finding, file=f"{reference}{finding.file.removeprefix(str(folder))}")

@@ -1,4 +1,4 @@
-"""What a rule looks at, and how rules are collected."""
+"""The bundle as rules see it, and the `@rule` decorator that collects them."""
 
 import marshal
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -9,20 +9,15 @@ from typing import Generic, ParamSpec
 from olmkit.bundle import fields
 from olmkit.bundle.model import CHANNELS, CRD_KIND, CSV_KIND, Bundle
 from olmkit.findings import Finding
-from olmkit.lint.apiserver.deployment import containers
-from olmkit.lint.node import Node
+from olmkit.lint.apiserver.deployment import containers, pod_of
+from olmkit.lint.node import Node, grouped, items_of
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import Flaw, decode
 
 P = ParamSpec("P")
-
-
-@dataclass(frozen=True, slots=True)
-class Manifest:
-    node: Node
-    flaws: list[Flaw]
+Rule = Callable[P, Iterable[Finding]]
 
 
 @dataclass(frozen=True)
@@ -39,12 +34,13 @@ class Subject:
     """The channels of the package's other versions, where those are known."""
 
     @cached_property
-    def decoded(self) -> list[Manifest]:
+    def decoded(self) -> list[tuple[Node, list[Flaw]]]:
+        """Each manifest, and the fields that were dropped or corrected in decoding it."""
         return list(map(_decode, self.bundle.manifests))
 
     @cached_property
     def manifests(self) -> list[Node]:
-        return [manifest.node for manifest in self.decoded]
+        return [node for node, _ in self.decoded]
 
     def of_kind(self, *kinds: str) -> list[Node]:
         return [manifest for manifest in self.manifests if manifest.get("kind") in kinds]
@@ -73,7 +69,7 @@ class Subject:
     def channels(self) -> Node:
         """Where the channels are listed. The package-manifest format has no such place."""
         document = self.bundle.metadata.annotations
-        return Node(document.value, document).at(CHANNELS) if document else self.csv
+        return Node.of(document).at(CHANNELS) if document else self.csv
 
     @property
     def deployments(self) -> list[Node]:
@@ -81,7 +77,7 @@ class Subject:
 
     @property
     def pods(self) -> list[Node]:
-        return [deployment.at("spec", "template", "spec") for deployment in self.deployments]
+        return list(map(pod_of, self.deployments))
 
     @property
     def containers(self) -> list[Node]:
@@ -90,7 +86,7 @@ class Subject:
 
     @property
     def images(self) -> list[Node]:
-        """Those of the containers, then the related ones."""
+        """The `image` fields of the containers, and then those of `spec.relatedImages`."""
         users = self.containers + self.csv.each("spec", "relatedImages")
         return [item.at("image") for item in users]
 
@@ -99,6 +95,11 @@ class Subject:
         """The items of `permissions` and of `clusterPermissions`."""
         strategy = self.csv.at("spec", "install", "spec")
         return strategy.each("permissions") + strategy.each("clusterPermissions")
+
+    @property
+    def policy_rules(self) -> list[Node]:
+        """The RBAC rules of all the `permissions`."""
+        return items_of(self.permissions, "rules")
 
     @property
     def webhooks(self) -> list[Node]:
@@ -112,8 +113,13 @@ class Subject:
     def owned_api_services(self) -> list[Node]:
         return self.csv.each("spec", "apiservicedefinitions", "owned")
 
+    def served_by(self, deployment: Node) -> list[Node]:
+        """The webhooks and APIServices that one of the `deployments` serves."""
+        served = self.webhooks + self.owned_api_services
+        return [item for item in served if item.get("deploymentName") == deployment.get("name")]
 
-def _decode(document: Document) -> Manifest:
+
+def _decode(document: Document) -> tuple[Node, list[Flaw]]:
     value = marshal.loads(marshal.dumps(document.value, 2))  # a deep copy, and a fast one
     flaws = decode(value, fields.shape_of(value["kind"], value.get("apiVersion")))
     node = Node(value, document)
@@ -122,26 +128,29 @@ def _decode(document: Document) -> Manifest:
         for holder in (node.at("spec", "validation"), *versions):
             if (schema := holder.at("openAPIV3Schema")).value:
                 flaws += decode(schema.value, fields.SCHEMA, schema.path)
-    return Manifest(node, flaws)
+    return node, flaws
 
 
-class _Collection(Generic[P]):
-    """The rules of one topic. Decorate a function with it to add a rule."""
+class RuleSet(Generic[P]):
+    """The rules of one topic. As a decorator it adds a rule, and leaves the function callable."""
 
     def __init__(self) -> None:
-        self._rules: list[Callable[P, Iterable[Finding]]] = []
+        self._rules: list[Rule[P]] = []
 
-    def __call__(self, rule: Callable[P, Iterable[Finding]]) -> None:
+    def __call__(self, rule: Rule[P]) -> Rule[P]:
         self._rules.append(rule)
+        return rule
+
+    def grouped(self, rule: Rule[P]) -> Rule[P]:
+        """Add a rule whose findings of one id and severity are reported as one."""
+        self._rules.append(lambda *subjects, **options: grouped(rule(*subjects, **options)))
+        return rule
 
     def check(self, *subjects: P.args, **options: P.kwargs) -> Iterator[Finding]:
         for rule in self._rules:
             yield from rule(*subjects, **options)
 
 
-class Rules(_Collection[[Subject]]):
-    """Rules about one bundle."""
-
-
-class PairRules(_Collection[[Subject, Subject]]):
-    """Rules about an old bundle and a new one."""
+Rules = RuleSet[[Subject]]
+PairRules = RuleSet[[Subject, Subject]]
+"""Rules about an old bundle and a new one."""

@@ -1,18 +1,17 @@
-"""The optional suites of rules, under operator-sdk's names, and choosing them by selector."""
+"""The checks that a user opts in to: operator-sdk's optional suites, and external programs."""
 
-import re
+from collections.abc import Iterator
 from importlib import import_module
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from olmkit.errors import InputError
+from olmkit import yamlio
+from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import Finding, Severity
 from olmkit.lint.subject import Rules
-from olmkit.objects import Object, selects
+from olmkit.objects import parse_selector, selects
 
-_WORD = r"[\w./-]"
-_TERM = (
-    rf"\s*(?P<absent>!?)\s*(?P<key>{_WORD}++)\s*"
-    rf"(?:(?P<sign>==?|!=)\s*(?P<value>{_WORD}*)|(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?\s*"
-)
+_SEVERITIES: dict[str, Severity] = {"errors": "error", "warnings": "warning"}
 
 
 class Suite(NamedTuple):
@@ -39,7 +38,7 @@ SUITES = (
     Suite("alpha-deprecated-apis", "Removed APIs in RBAC too.", ("deprecations.removed",), True),
     Suite("good-practices", "The Operator Framework's advice.", ("practices.rule",), True),
     Suite("multiarch", "Images run on the platforms that the CSV claims.", ("multiarch.rule",)),
-    Suite("objects", "Extra manifests do not destabilise a cluster.", ("objects.rule",)),
+    Suite("objects", "Extra manifests do not destabilise a cluster.", ("practices.objects",)),
 )
 
 
@@ -47,8 +46,10 @@ def select(selector: str) -> list[Rules]:
     """The rules of the suites that a label selector matches. An empty one chooses none."""
     if not selector.strip():
         return []
-    terms = re.split(r",(?![^()]*\))", selector)
-    parsed = {"matchExpressions": list(map(_expression, terms))}
+    try:
+        parsed = parse_selector(selector)
+    except ValueError as error:
+        raise InputError(f"{error}; write one such as suite=operatorframework") from None
     parts = [part for suite in SUITES if selects(parsed, suite.labels) for part in suite.parts]
     if not parts:
         raise InputError(f"the selector {selector!r} matches no suite; --list-optional shows them")
@@ -56,12 +57,30 @@ def select(selector: str) -> list[Rules]:
     return [getattr(import_module(f"olmkit.lint.optional.{m}"), name) for m, name in places]
 
 
-def _expression(term: str) -> Object:
-    match = re.fullmatch(_TERM, term)
-    if not match or (match["absent"] and (match["sign"] or match["set"])):
-        raise InputError(f"{term!r} is not a label selector such as suite=operatorframework")
-    if not (match["sign"] or match["set"]):
-        return {"key": match["key"], "operator": "DoesNotExist" if match["absent"] else "Exists"}
-    excludes = match["sign"] == "!=" or match["set"] == "notin"
-    values = [value.strip() for value in (match["value"] or match["values"] or "").split(",")]
-    return {"key": match["key"], "operator": "NotIn" if excludes else "In", "values": values}
+def run_validator(program: str, folder: Path) -> Iterator[Finding]:
+    """By operator-sdk's protocol, the program is given a folder and prints a JSON result."""
+    import subprocess
+
+    try:
+        done = subprocess.run([program, folder], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    except OSError as error:
+        raise InputError(f"cannot run the validator: {error.strerror}", file=program) from None
+    if done.returncode:
+        raise OlmkitError(f"the validator {program} exited with status {done.returncode}")
+    documents = yamlio.parse(done.stdout, file=f"the output of {program}")
+    result = _fields(documents[0].value if documents else None, program)
+    for key, severity in _SEVERITIES.items():
+        items = result.get(key) or []
+        for item in (_fields(item, program) for item in (items if type(items) is list else [None])):
+            parts = (item.get(name) for name in ("field", "badvalue", "detail"))
+            message = ": ".join(str(part) for part in parts if part) or str(item.get("type"))
+            yield Finding(
+                "external-validator", severity, message, evidence=[program], file=str(folder)
+            )
+
+
+def _fields(value: Any, program: str) -> dict[str, Any]:
+    """An object with its keys in lower case, since Go's JSON decoder ignores their case."""
+    if not isinstance(value, dict):
+        raise OlmkitError(f'the validator {program} must print {{"errors": [{{"detail": ...}}]}}')
+    return {key.lower(): item for key, item in value.items()}

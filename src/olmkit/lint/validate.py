@@ -14,7 +14,7 @@ from olmkit.catalog.load.workers import Workers
 from olmkit.errors import InputError
 from olmkit.findings import Finding, by_severity
 from olmkit.lint import suites
-from olmkit.lint.report import Report
+from olmkit.lint.report import Report, local_folder, relocated
 from olmkit.lint.rules import (
     containers,
     crds,
@@ -33,12 +33,11 @@ from olmkit.lint.rules import (
     services,
     webhooks,
 )
-from olmkit.lint.sources import local_folder, relocated
 from olmkit.lint.subject import Rules, Subject
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 
-_BUNDLES_PER_PROCESS = 8  # fewer do not repay its start
+_BUNDLES_PER_PROCESS = 8  # with fewer, starting a process costs more than it saves
 _TOPICS = (
     *(metadata, fields, csv, kubernetes, crds, examples),
     *(deployments, images, containers, inputs, scheduling),
@@ -84,9 +83,9 @@ def validate(
         for folder in bundle_folders(local_folder(reference, registry))
     }
     channels = _channels_by_package(found.values())
-    examination = _Examination(target, select, values, external, registry, channels)
+    validator = _Validator(target, select, values, external, registry, channels)
     with Workers(min(jobs, len(found) // _BUNDLES_PER_PROCESS)) as workers:
-        results = workers.map(examination.run, found.values(), ahead=len(found))
+        results = workers.map(validator.run, found.values(), ahead=len(found))
         findings = [
             relocated(finding, folder, name)
             for (name, folder), result in zip(found.items(), results, strict=True)
@@ -105,7 +104,9 @@ def _channels_by_package(folders: Iterable[Path]) -> dict[str, set[str]]:
     return channels
 
 
-class _Examination(NamedTuple):
+class _Validator(NamedTuple):
+    """The settings of one `validate` call, in a form that can be sent to worker processes."""
+
     target: Version | None
     select: str
     values: Mapping[str, str]
@@ -123,9 +124,7 @@ class _Examination(NamedTuple):
             subject = Subject(bundle, self.target, self.values, self.registry, channels)
             findings = list(_check(subject, suites.select(self.select)))
         for program in self.external:
-            from olmkit.lint.external import run_validator
-
-            findings += run_validator(program, folder)
+            findings += suites.run_validator(program, folder)
         return findings
 
 

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from olmkit import yamlio
-from olmkit.bundle import kinds
+from olmkit.api import kinds
 from olmkit.bundle.generate import csv as csvs
-from olmkit.bundle.generate import images, layout, metadata, record
+from olmkit.bundle.generate import dockerfile, images, layout, record
 from olmkit.bundle.generate.inputs import Inputs, collect, require_distinct
 from olmkit.bundle.generate.plan import Generated
 from olmkit.bundle.metadata import read_metadata
@@ -18,7 +18,7 @@ from olmkit.bundle.model import CSV_KIND, DEFAULT_CHANNEL, Metadata
 from olmkit.bundle.package import load_package
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
-from olmkit.objects import Object, annotations_of, dig, group_of, name_of
+from olmkit.objects import Object, annotations_of, dig, group_of, name_of, timestamp
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 from olmkit.yamlio import Document
@@ -65,7 +65,7 @@ def generate_bundle(documents: Iterable[Document], settings: Settings) -> Genera
     if settings.manifests:
         made |= _manifest_files(inputs, package, settings)
         checksums, removed = record.checksums(folder, made), record.obsolete(earlier, folder, made)
-        inputs.findings += record.others_files(earlier, folder, made, package)
+        inputs.findings += record.unrecorded_files(earlier, folder, made, package)
         if scorecard in removed and not writes_metadata:  # the annotations still point at it
             removed.remove(scorecard)
     if writes_metadata:
@@ -76,8 +76,8 @@ def generate_bundle(documents: Iterable[Document], settings: Settings) -> Genera
         if scorecard in removed:
             labels = {k: v for k, v in labels.items() if k not in layout.SCORECARD_ANNOTATIONS}
         stale = (DEFAULT_CHANNEL, *label_keys)
-        dockerfile, kept = metadata.dockerfile_for(folder, settings.project, labels, stale)
-        made |= metadata.annotations_file(folder, labels, existing.annotations) | dockerfile
+        build, kept = dockerfile.for_bundle(folder, settings.project, labels, stale)
+        made |= layout.annotations_file(folder, labels, existing.annotations) | build
         inputs.findings += kept
         label_keys = list(labels)
     text = record.Record(files=checksums, labels=label_keys).to_text()
@@ -85,7 +85,7 @@ def generate_bundle(documents: Iterable[Document], settings: Settings) -> Genera
 
 
 def _holds_anything(path: Path) -> bool:
-    """It raises for a file that cannot be read."""
+    """Whether the annotations file has content. It raises if the file cannot be read."""
     documents = yamlio.load(path) if path.exists() else []
     return any(document.value not in ({}, {"annotations": None}) for document in documents)
 
@@ -112,7 +112,7 @@ def _manifest_files(inputs: Inputs, package: str, settings: Settings) -> dict[Pa
         raise InputError("the input holds no manifests", findings=inputs.findings)
     base = _base(inputs, package, settings)
     described = dig(base.value, "spec", "version")
-    _identify(base, package, settings)
+    _set_name_and_version(base, package, settings)
     csvs.fill(base, inputs, settings.extra_service_accounts)
     is_new_release = base.value["spec"]["version"] != described
     images.update_container_image(base.value, is_new_release=is_new_release)
@@ -143,8 +143,8 @@ def _base(inputs: Inputs, package: str, settings: Settings) -> Document:
     return found[0] if found else Document(csvs.new_base(package), str(file))
 
 
-def _identify(base: Document, package: str, settings: Settings) -> None:
-    """Set the name, the version and the edge."""
+def _set_name_and_version(base: Document, package: str, settings: Settings) -> None:
+    """Also set `spec.replaces`, if the user gave one."""
     metadata, spec = base.value.setdefault("metadata", {}), base.value.setdefault("spec", {})
     try:
         version = Version.parse(settings.version or spec.get("version") or "0.0.0")
@@ -161,16 +161,18 @@ def _identify(base: Document, package: str, settings: Settings) -> None:
 
 
 def _update_date(base: Document, inputs: Inputs) -> None:
-    """The base's date is that of another release. Today's would change the bytes on every run."""
+    """The base's `createdAt` is out of date, and today's date would differ on every run."""
     annotations = annotations_of(base.value)
     if "createdAt" not in annotations:
         return
     if not (epoch := os.environ.get("SOURCE_DATE_EPOCH")):
         del annotations["createdAt"]
         message = "the base's createdAt is left out, since it is the date of another version"
-        inputs.leave_out(base, message, "Set SOURCE_DATE_EPOCH to give this one a date.", "info")
+        inputs.leave_out(
+            base, message, "Set SOURCE_DATE_EPOCH to give this version a date.", "info"
+        )
     elif re.fullmatch("[0-9]{1,11}", epoch):
-        annotations["createdAt"] = f"{datetime.fromtimestamp(int(epoch), UTC):%Y-%m-%dT%H:%M:%SZ}"
+        annotations["createdAt"] = timestamp(datetime.fromtimestamp(int(epoch), UTC))
     else:
         raise InputError(f"SOURCE_DATE_EPOCH is {epoch!r}, not a number of seconds since 1970")
 

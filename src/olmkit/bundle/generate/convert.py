@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from olmkit import files
-from olmkit.bundle.generate import dockerfile, layout, metadata
+from olmkit.bundle.generate import dockerfile, layout
 from olmkit.bundle.generate.plan import Generated
 from olmkit.bundle.generate.record import not_generated
 from olmkit.bundle.package import load_package
@@ -35,10 +35,10 @@ def convert_package(source: Path, output_dir: Path) -> Generated:
         for path in (Path(manifest.file) for manifest in bundle.manifests):
             made[folder / "manifests" / path.name] = files.read(path)
         labels = layout.annotations(package.name, release.channels, release.default_channel)
-        made |= metadata.annotations_file(folder, labels, None)
+        made |= layout.annotations_file(folder, labels, None)
         made[folder / dockerfile.NAME] = dockerfile.new(folder / dockerfile.NAME, folder, labels)
         for path in sorted(set(folder.glob("manifests/[!.]*")) - made.keys()):
-            message = f"this file is not of {release.name}, but would be part of its bundle"
+            message = f"this file does not belong to {release.name}, but is in its bundle's folder"
             findings.append(not_generated(path, "error", message, _ELSEWHERE))
     if (settings := source / "ci.yaml").is_file():
         made[output_dir / settings.name] = files.read(settings)

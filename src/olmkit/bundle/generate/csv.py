@@ -1,10 +1,12 @@
-"""Filling a base CSV from the manifests. What they say nothing about stays as it was written."""
+"""Filling in a base CSV from the manifests. Fields that they do not affect are kept."""
 
 import json
 from collections.abc import Collection, Sequence
 
+from olmkit.api import crd as crds
 from olmkit.api import csv as csvs
-from olmkit.api.crd import upgrade
+from olmkit.api import installmode, keys, pods
+from olmkit.api.csv import Api
 from olmkit.api.kinds import CSV
 from olmkit.bundle.generate import images, rbac, webhooks
 from olmkit.bundle.generate.inputs import Inputs, require_distinct
@@ -27,19 +29,20 @@ def new_base(package: str, modes: Collection[str] = ("AllNamespaces",)) -> Objec
             "maturity": "alpha",
             "provider": {"name": title},
             "keywords": [package],
-            "installModes": [{"type": m, "supported": m in modes} for m in csvs.INSTALL_MODES],
+            "installModes": [{"type": m, "supported": m in modes} for m in installmode.TYPES],
         },
     )
 
 
 def fill(base: Document, inputs: Inputs, extra_accounts: Collection[str]) -> None:
-    """Change the base in place, and take from `inputs` the objects that it now stands for."""
+    """Change the base in place, and take from `inputs` the objects that became part of it."""
     csv = base.value
     install = csv["spec"].setdefault("install", {})
     install["strategy"] = install.get("strategy") or "deployment"
     strategy = install.setdefault("spec", {})
     strategy["deployments"] = _deployments(base, inputs)
-    accounts = {*extra_accounts, *map(_account, strategy["deployments"])}
+    specs = (dig(item, "spec", "template", "spec") for item in strategy["deployments"])
+    accounts = {*extra_accounts, *map(pods.account, specs)}
     for scope, granted in rbac.take_permissions(inputs, accounts).items():
         made = [{"serviceAccountName": name, "rules": granted[name]} for name in sorted(granted)]
         _merge(strategy, scope, made, "serviceAccountName")
@@ -53,7 +56,7 @@ def fill(base: Document, inputs: Inputs, extra_accounts: Collection[str]) -> Non
 
 
 def _merge(parent: Object, field: str, made: list[Object], key: str) -> None:
-    """Generated items replace the base's of the same name. Its others stay."""
+    """A generated item replaces the base's item with the same `key`. Other items are kept."""
     names = {item[key] for item in made}
     if merged := [item for item in parent.get(field, ()) if item.get(key) not in names] + made:
         parent[field] = merged
@@ -92,11 +95,6 @@ def _adapt_pod(deployment: Object) -> None:
                 del holder[key]
 
 
-def _account(deployment: Object) -> str:
-    pod = dig(deployment, "spec", "template", "spec", default={})
-    return str(pod.get("serviceAccountName") or pod.get("serviceAccount") or "default")
-
-
 def _drop_superseded_conversions(csv: Object, made: Sequence[Object]) -> None:
     """A CRD has one conversion webhook, whatever name the base gave it."""
     converted = {name for item in made for name in item.get("conversionCRDs", ())}
@@ -108,9 +106,9 @@ def _drop_superseded_conversions(csv: Object, made: Sequence[Object]) -> None:
 def _own_crds(base: Document, inputs: Inputs) -> None:
     """Own each served version. The base's entries keep their descriptions and their order."""
     served = {
-        (name_of(crd.value), kind.api_version.rpartition("/")[2]): kind.name
+        (name_of(crd.value), kind.version): kind.name
         for crd in inputs.of_kind(CRD_KIND)
-        for kind in upgrade.served_kinds(crd.value)
+        for kind in crds.served_kinds(crd.value)
     }
     owned = {}
     for item in csvs.crds(base.value, "owned"):
@@ -128,21 +126,17 @@ def _own_crds(base: Document, inputs: Inputs) -> None:
 
 def _add_examples(base: Document, inputs: Inputs) -> None:
     """The input's resources of owned kinds replace the base's examples of those kinds."""
-
-    def api(obj: Object) -> csvs.Api:
-        group, _, version = str(dig(obj, "apiVersion", default="")).rpartition("/")
-        return csvs.Api(group, version, str(dig(obj, "kind")))
-
     owned = csvs.apis(base.value, "owned")
-    samples = [d.value for d in inputs.take(d for d in inputs.documents if api(d.value) in owned)]
+    taken = inputs.take(d for d in inputs.documents if Api.of(d.value) in owned)
+    samples = [document.value for document in taken]
     if not samples:
         return
     annotations = base.value["metadata"].setdefault("annotations", {})
     try:
-        written = list(json.loads(annotations.get("alm-examples") or "[]"))
+        written = list(json.loads(annotations.get(keys.EXAMPLES) or "[]"))
     except (ValueError, TypeError, RecursionError):
-        path = ("metadata", "annotations", "alm-examples")
+        path = ("metadata", "annotations", keys.EXAMPLES)
         raise base.error("alm-examples is not a JSON list", *path) from None
-    shown = set(map(api, samples))
-    examples = samples + [example for example in written if api(example) not in shown]
-    annotations["alm-examples"] = json.dumps(examples, indent=2, sort_keys=True, ensure_ascii=False)
+    shown = set(map(Api.of, samples))
+    examples = samples + [example for example in written if Api.of(example) not in shown]
+    annotations[keys.EXAMPLES] = json.dumps(examples, indent=2, sort_keys=True, ensure_ascii=False)

@@ -6,13 +6,36 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from olmkit import yamlio
 from olmkit.bundle.generate import layout
+from olmkit.findings import Finding
 
 NAME = "bundle.Dockerfile"
 
 _INSTRUCTION = re.compile(r"(?:.*\\\r?\n)*.*\n")
 _LABEL = re.compile(r"""\s*LABEL\s+"?([^\s="]+)"?=(?:"(?:\\.|[^"\\])*"|[^\s"]*)\s*""", re.I)
 _COPY = re.compile(r"""\s*(?:COPY|ADD)\s+(?:--\S+\s+)*(?:\[\s*"([^"]+)"|"?([^\s"]+))""", re.I)
+
+
+def for_bundle(
+    folder: Path, project: Path, labels: Mapping[str, str], generated: Collection[str]
+) -> tuple[dict[Path, str], list[Finding]]:
+    """The project's Dockerfile or, if that builds another bundle, one in this bundle's folder.
+
+    `generated` are the labels that an earlier run may have written.
+    """
+    own = folder / NAME
+    findings: list[Finding] = []
+    for path in dict.fromkeys((project / NAME, own)):
+        if not path.exists():
+            return {path: new(path, folder, labels)}, findings
+        text = yamlio.read_text(path)
+        if _builds(text, path, folder):
+            return {path: _updated(text, path, folder, labels, generated)}, findings
+        message = f"this Dockerfile does not build {folder}, so it is left as it is"
+        remedy = f"Delete it and generate again, or build the bundle with {own}."
+        findings.append(Finding("dockerfile-kept", "warning", message, fix=remedy, file=str(path)))
+    return {}, findings
 
 
 def new(path: Path, folder: Path, labels: Mapping[str, str]) -> str:
@@ -22,16 +45,16 @@ def new(path: Path, folder: Path, labels: Mapping[str, str]) -> str:
     return "".join(["FROM scratch\n\n", *lines, "\n", *copies])
 
 
-def builds(text: str, path: Path, folder: Path) -> bool:
+def _builds(text: str, path: Path, folder: Path) -> bool:
     """Whether the Dockerfile's image is that of the bundle in `folder`."""
     sources = {_source(line, path) for line in text.splitlines()}
     return not sources.isdisjoint({folder.resolve(), (folder / "manifests").resolve()})
 
 
-def updated(
+def _updated(
     text: str, path: Path, folder: Path, labels: Mapping[str, str], generated: Collection[str]
 ) -> str:
-    """The text with these labels, and without the others among the `generated` ones."""
+    """The text with `labels` set, and with any other label in `generated` removed."""
     newline = "\r\n" if "\r\n" in text else "\n"
     missing, lines, end_of_labels = dict(labels), [], None
     for line in _INSTRUCTION.findall(text.replace("\r\n", "\n").removesuffix("\n") + "\n"):

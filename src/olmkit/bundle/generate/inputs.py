@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from olmkit import yamlio
+from olmkit.api import keys
 from olmkit.bundle.fields import shape_of
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
@@ -15,7 +16,6 @@ from olmkit.yamlio.shapes import conform, dotted
 
 # What a cluster adds to an object, as in the output of `kubectl get -o yaml`.
 _SERVER_FIELDS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 @dataclass(slots=True)
@@ -57,25 +57,19 @@ def read_folders(folders: Sequence[Path], *, skip: Path) -> list[Document]:
 
 
 def collect(documents: Iterable[Document]) -> Inputs:
-    """The objects among the documents, each once, and rightly typed. Their values are changed."""
+    """The distinct objects, type-checked and stripped in place of what a cluster added."""
     inputs, problems = Inputs(), Problems()
-    seen: dict[tuple[str, str, str, str], Document] = {}
+    seen: dict[tuple[str, str], Document] = {}
     for document in _objects(documents, inputs):
         obj = document.value
         for mistake in conform(document, shape_of(obj["kind"], obj.get("apiVersion"))):
             problems.refuse(mistake)
         _strip(obj)
-        key = (
-            obj.get("apiVersion", ""),
-            obj["kind"],
-            name_of(obj),
-            dig(obj, "metadata", "namespace"),
-        )
+        key = obj.get("apiVersion", ""), ref(obj)
         if key not in seen or seen[key].value != obj:
             inputs.documents.append(document)
         seen.setdefault(key, document)
-    if problems.fatal:
-        raise problems.error()
+    problems.check()
     return inputs
 
 
@@ -102,14 +96,14 @@ def _objects(documents: Iterable[Document], inputs: Inputs) -> Iterator[Document
 
 
 def _check_keys(document: Document, inputs: Inputs) -> None:
-    """Of two equal keys the later wins. At the top, that loses a whole manifest."""
+    """A repeated key overrides the earlier one. At the top level that loses a whole manifest."""
     for path, line, earlier in document.repeated_keys():
         cause = f"{dotted(path)} repeats the key of line {earlier}"
         if len(path) == 1:
             raise InputError(f"{cause}; is a --- missing above?", file=document.file, line=line)
         message = f"{cause}, whose value is left out"
         inputs.findings.append(
-            Finding("left-out", "warning", message, None, (), "Keep one.", document.file, line)
+            Finding("left-out", "warning", message, None, (), "Remove one.", document.file, line)
         )
 
 
@@ -118,4 +112,4 @@ def _strip(obj: Object) -> None:
     metadata = obj.get("metadata", {})
     for key in _SERVER_FIELDS:
         metadata.pop(key, None)
-    metadata.get("annotations", {}).pop(_LAST_APPLIED, None)
+    metadata.get("annotations", {}).pop(keys.LAST_APPLIED, None)

@@ -1,11 +1,15 @@
-"""The names and contents of a bundle's files, as operator-sdk lays them out."""
+"""The names of a bundle's files and its annotations, as operator-sdk writes them."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from olmkit import yamlio
 from olmkit.bundle import model
+from olmkit.errors import InputError
 from olmkit.objects import Object, dig, name_of
+from olmkit.yamlio import Document, splice
 
 SCORECARD = Path("tests/scorecard/config.yaml")
 SCORECARD_ANNOTATIONS = {
@@ -39,3 +43,25 @@ def annotations(
     }
     default = {model.DEFAULT_CHANNEL: default_channel} if default_channel else {}
     return core | default | (SCORECARD_ANNOTATIONS if scorecard else {})
+
+
+def annotations_file(
+    folder: Path, labels: Mapping[str, str], existing: Document | None
+) -> dict[Path, str]:
+    """An existing file keeps its name, its comments and its other keys."""
+    if existing is None or existing.source is None:
+        return {folder / "metadata/annotations.yaml": yamlio.dump({"annotations": dict(labels)})}
+    path = Path(existing.file)
+    text = yamlio.read_text(path)
+    text += "" if text.endswith("\n") else "\n"
+    first, *others = yamlio.parse(text, file=str(path))
+    wanted = first.value | {"annotations": dict(labels)}
+    node = first.source.roots[first.position] if first.source else None
+    if node and splice.is_block(node):
+        edited = splice.applied(text, splice.splices(text, node, first.value, wanted))
+        if yamlio.parse(edited, file=str(path))[0].value == wanted:
+            return {path: edited}
+    if others or splice.comments(text):
+        cause = "cannot be updated without dropping its comments; write it in plain block style"
+        raise InputError(cause, file=path)
+    return {path: json.dumps(wanted, indent=2) + "\n" if first.is_json else yamlio.dump(wanted)}

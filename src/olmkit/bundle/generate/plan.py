@@ -19,7 +19,7 @@ class Generated(Result):
 
     files: Mapping[Path, str | bytes]
     findings: Sequence[Finding] = ()
-    """What could not be carried over, and what stands in the way."""
+    """What was left out of the bundle, and any errors that prevent writing it."""
     removed: Sequence[Path] = ()
     """Files of an earlier run that no longer belong."""
     record: Mapping[Path, str] = field(default_factory=dict)

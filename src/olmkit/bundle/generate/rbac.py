@@ -19,13 +19,13 @@ Grants = dict[str, dict[str, list[Object]]]
 
 
 def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
-    """What concerns other subjects too stays among the inputs, to become manifests."""
+    """Roles and bindings that other subjects need too stay in `inputs`, to become manifests."""
     grants: Grants = {scope: {} for scope in _SCOPES.values()}
     roles: dict[tuple[str, str], list[Document]] = {}
     for document in inputs.of_kind("Role", "ClusterRole"):
         roles.setdefault(_key(document.value), []).append(document)
     absorbed: list[Document] = []
-    spent: list[Document] = []
+    emptied: list[Document] = []
     for document in inputs.of_kind(*_SCOPES):
         binding = document.value
         subjects = binding.get("subjects", [])
@@ -39,10 +39,10 @@ def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
                 rules += role.value.get("rules", [])
             absorbed.append(role)
             binding["subjects"] = [subject for subject in subjects if subject not in ours]
-            spent += [] if binding["subjects"] else [document]
+            emptied += [] if binding["subjects"] else [document]
         elif ours:
             _keep_binding(inputs, document, ours, has_role=role is not None)
-    inputs.take(spent)
+    inputs.take(emptied)
     still_bound = {_role_of(binding.value) for binding in inputs.of_kind(*_SCOPES)}
     inputs.take(r for r in absorbed if _key(r.value) not in still_bound and not _aggregates(r))
     for account in inputs.take(

@@ -37,7 +37,7 @@ class Record(msgspec.Struct, frozen=True):
 def read_record(folder: Path) -> Record:
     path = folder / FILE_NAME
     try:
-        text = yamlio.decode(files.read(path), file=str(path)) if path.exists() else "{}"
+        text = yamlio.read_text(path) if path.exists() else "{}"
         record = msgspec.json.decode(text, type=Record)
     except msgspec.DecodeError as error:
         raise InputError(f"cannot be read ({error}); delete it", file=path) from None
@@ -59,10 +59,10 @@ def obsolete(record: Record, folder: Path, made: Mapping[Path, str]) -> list[Pat
     ]
 
 
-def others_files(
+def unrecorded_files(
     record: Record, folder: Path, made: Mapping[Path, str], package: str
 ) -> Iterator[Finding]:
-    """The manifests that are not provably an earlier run's. None of them is deleted."""
+    """Report the manifests that no earlier run is known to have written. They are kept."""
     for path in _manifests(folder):
         is_recorded = _name(path, folder) in (record.files or ())
         if path in made:

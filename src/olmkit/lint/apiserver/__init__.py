@@ -1,1 +1,4 @@
-"""What the API server would refuse, worked out with no cluster. Each check yields `Refusal`s."""
+"""The API server's validation, worked out with no cluster.
+
+Each module's `validate` yields `FieldError`s, of which a rule in `lint/rules/` makes findings.
+"""

@@ -1,14 +1,14 @@
-"""A schema's CEL rules. Without Kubernetes' compiler, only certain faults are reported.
+"""A schema's CEL rules. Without Kubernetes' compiler, only definite mistakes are reported.
 
-Those are unbalanced text and fields that `self` lacks; types and cost limits are not checked.
+Those are syntax errors and fields that `self` lacks. Types and cost limits are not checked.
 """
 
 import re
 from collections.abc import Iterator
 
 from olmkit.api.crd.pruning import IMPLICIT_FIELDS
-from olmkit.lint.apiserver import names, resources
-from olmkit.lint.node import Node, Refusal
+from olmkit.lint.apiserver import names
+from olmkit.lint.node import FieldError, Node
 from olmkit.objects import Object
 
 _REASONS = ("FieldValueInvalid", "FieldValueForbidden", "FieldValueRequired", "FieldValueDuplicate")
@@ -17,11 +17,12 @@ _LITERAL_OR_COMMENT = r"""(?sx)
   | '{3}.*?'{3} | "{3}.*?"{3} | '(?:\\.|[^'\\])*+' | "(?:\\.|[^"\\])*+" | //[^\n]*
 """
 _SELECTION = r"(?<![\w.])(?:self|oldSelf)((?:\.\??\w++(?!\s*\())+)"
+_STEP = r"\.([^.\[\]]+)|\['([^']*)'\]"
 _ESCAPES = {"dot": ".", "dash": "-", "slash": "/", "underscores": "__"}
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 
 
-def refusals(node: Node, *, is_root: bool, has_old_self: bool) -> Iterator[Refusal]:
+def validate(node: Node, *, is_root: bool, has_old_self: bool) -> Iterator[FieldError]:
     for validation in node.each("x-kubernetes-validations"):
         rule, path = validation.at("rule"), validation.at("fieldPath")
         code = re.sub(_LITERAL_OR_COMMENT, lambda m: " " if m[0][0] == "/" else "0", rule.text())
@@ -35,9 +36,12 @@ def refusals(node: Node, *, is_root: bool, has_old_self: bool) -> Iterator[Refus
         elif not uses_old_self and validation.get("optionalOldSelf") is not None:
             yield validation.at("optionalOldSelf"), "needs a rule that uses oldSelf"
         if "\n" in (validation.text("message").strip() or rule.text().strip()):
-            yield validation.at("message"), "must be one line, and is required if the rule is not"
+            yield (
+                validation.at("message"),
+                "must be one line, and is required if the rule has several",
+            )
         yield from names.one_of(validation.at("reason"), _REASONS)
-        if path.value and resources.field_at(node.value, path.value) is None:
+        if path.value and field_at(node.value, path.value) is None:
             yield path, "must lead to a field of the schema"
 
 
@@ -53,7 +57,7 @@ def _syntax_fault(code: str) -> str | None:
         if character in _CLOSING:
             expected.append(_CLOSING[character])
         elif not expected or expected.pop() != character:
-            return f"a {character!r} closes nothing"
+            return f"a {character!r} has no opening bracket"
     return f"a {expected[-1]!r} is missing" if expected else None
 
 
@@ -69,3 +73,17 @@ def _unknown_field(code: str, schema: Object, *, is_root: bool) -> str | None:
                 return f"undefined field {name!r}"
             current, is_resource = current["properties"][field], False
     return None
+
+
+def field_at(schema: Object, path: str) -> Object | None:
+    """The schema of the field that a path such as `.spec['a.b'].c` names."""
+    if not re.fullmatch(f"(?:{_STEP})+", path):
+        return None
+    for plain, quoted in re.findall(_STEP, path):
+        child = schema.get("properties", {}).get(
+            plain or quoted, schema.get("additionalProperties")
+        )
+        if not isinstance(child, dict):
+            return None
+        schema = child
+    return schema

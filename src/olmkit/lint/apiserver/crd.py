@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from olmkit.lint.apiserver import names, resources, schema
-from olmkit.lint.node import Node, Refusal, repeated
+from olmkit.lint.apiserver import cel, names, schema
+from olmkit.lint.node import FieldError, Node
 
 _APPROVAL = "api-approved.kubernetes.io"
 _COLUMN_TYPES = ("string", "integer", "number", "boolean", "date")
 _COLUMN_FORMATS = ("int32", "int64", "float", "double", "byte", "date", "date-time", "password")
 _MAX_SELECTABLE_FIELDS = 8
-# In v1beta1 each of these is given once for all versions, or in each, under the second name.
+# In v1beta1 these fields of `spec` can instead be set for each version, under the second name.
 _SHARED = {
     "validation": "schema",
     "subresources": "subresources",
@@ -27,7 +27,7 @@ def prunes(crd: Node) -> bool:
     return not is_beta(crd) or crd.get("spec", "preserveUnknownFields") is False
 
 
-def refusals(crd: Node) -> Iterator[Refusal]:
+def validate(crd: Node) -> Iterator[FieldError]:
     for check in (_identity, _names, _versions, _per_version_fields, _conversion, _schemas):
         yield from check(crd)
     for holder in (crd.at("spec"), *crd.each("spec", "versions")):
@@ -36,14 +36,14 @@ def refusals(crd: Node) -> Iterator[Refusal]:
         yield from _selectable_fields(holder)
 
 
-def _identity(crd: Node) -> Iterator[Refusal]:
+def _identity(crd: Node) -> Iterator[FieldError]:
     group = crd.at("spec", "group")
     yield from names.SUBDOMAIN.check(group)
     if group.value and "." not in group.value:
         yield group, "must be a domain with at least one dot"
     expected = f"{crd.text('spec', 'names', 'plural')}.{group.text()}"
     if crd.text("metadata", "name") != expected:
-        yield crd.at("metadata", "name"), f"must be the plural and the group: {expected}"
+        yield crd.at("metadata", "name"), f"must be <plural>.<group>, which is {expected}"
     yield from names.one_of(
         crd.at("spec", "scope"), ("Namespaced", "Cluster"), optional=is_beta(crd)
     )
@@ -53,7 +53,7 @@ def _identity(crd: Node) -> Iterator[Refusal]:
         yield approval, "must be a URL or start with 'unapproved': the group is Kubernetes' own"
 
 
-def _names(crd: Node) -> Iterator[Refusal]:
+def _names(crd: Node) -> Iterator[FieldError]:
     given = crd.at("spec", "names")
     yield from names.IDENTIFIER.check(given.at("plural"))
     yield from names.KIND.check(given.at("kind"))
@@ -65,7 +65,7 @@ def _names(crd: Node) -> Iterator[Refusal]:
         yield given.at("listKind"), "must differ from the kind"
 
 
-def _versions(crd: Node) -> Iterator[Refusal]:
+def _versions(crd: Node) -> Iterator[FieldError]:
     single, versions = crd.at("spec", "version"), crd.each("spec", "versions")
     yield from names.IDENTIFIER.check(single, optional=True)
     if single.value and versions and single.value != versions[0].get("name"):
@@ -74,7 +74,7 @@ def _versions(crd: Node) -> Iterator[Refusal]:
     if stored != 1 and (versions or not single.value):
         reason = f"must have exactly one version marked as storage version, and has {stored}"
         yield crd.at("spec", "versions"), reason
-    yield from ((name, "is repeated") for name in repeated(v.at("name") for v in versions))
+    yield from names.distinct(version.at("name") for version in versions)
     for version in versions:
         yield from names.IDENTIFIER.check(version.at("name"))
         warning = version.at("deprecationWarning")
@@ -86,7 +86,7 @@ def _versions(crd: Node) -> Iterator[Refusal]:
             yield warning, "must be 1 to 256 printable characters"
 
 
-def _per_version_fields(crd: Node) -> Iterator[Refusal]:
+def _per_version_fields(crd: Node) -> Iterator[FieldError]:
     versions = crd.each("spec", "versions")
     for shared, own in _SHARED.items() if is_beta(crd) else ():
         values = [version.get(own) for version in versions]
@@ -102,7 +102,7 @@ def _per_version_fields(crd: Node) -> Iterator[Refusal]:
             )
 
 
-def _schemas(crd: Node) -> Iterator[Refusal]:
+def _schemas(crd: Node) -> Iterator[FieldError]:
     spec = crd.at("spec")
     if not is_beta(crd) and spec.get("preserveUnknownFields"):
         reason = "cannot be true; set x-kubernetes-preserve-unknown-fields in the schema instead"
@@ -120,12 +120,12 @@ def _schemas(crd: Node) -> Iterator[Refusal]:
         yield shared, "is required"
     for root, has_status in roots:
         if root.value is not None:
-            yield from schema.refusals(
+            yield from schema.validate(
                 root, beta=is_beta(crd), prunes=prunes(crd), has_status=has_status
             )
 
 
-def _conversion(crd: Node) -> Iterator[Refusal]:
+def _conversion(crd: Node) -> Iterator[FieldError]:
     conversion = crd.at("spec", "conversion")
     if conversion.value is None:
         return
@@ -142,11 +142,11 @@ def _conversion(crd: Node) -> Iterator[Refusal]:
         yield strategy, "must be None unless spec.preserveUnknownFields is false"
     if (reviews.value or not is_beta(crd)) and not {"v1", "v1beta1"} & set(reviews.value or ()):
         yield reviews, "must include v1 or v1beta1"
-    yield from ((version, "is repeated") for version in repeated(reviews.each()))
+    yield from names.distinct(reviews.each())
     yield from _client(client)
 
 
-def _client(client: Node) -> Iterator[Refusal]:
+def _client(client: Node) -> Iterator[FieldError]:
     url, service = client.at("url"), client.at("service")
     if (url.value is None) == (service.value is None):
         yield client, "needs exactly one of url and service"
@@ -154,32 +154,29 @@ def _client(client: Node) -> Iterator[Refusal]:
         if not re.fullmatch(r"https://[^/@?#]+(/[^?#]*)?", url.value):
             yield url, "must be an https URL with no user, query or fragment"
     else:
-        yield from (
-            (service.at(k), "is required") for k in ("name", "namespace") if not service.get(k)
-        )
+        yield from names.required(service.at("name"), service.at("namespace"))
         yield from webhook_path(service.at("path"))
         if service.get("port") is not None:
             yield from names.port(service.at("port"))
 
 
-def webhook_path(path: Node) -> Iterator[Refusal]:
+def webhook_path(path: Node) -> Iterator[FieldError]:
     if path.text() not in ("", "/"):
         first, *segments = path.text().removesuffix("/").split("/")
         if first or not all(map(names.SUBDOMAIN.fits, segments)):
             yield path, "must start with '/' and hold only lower-case letters, digits and '-./'"
 
 
-def _columns(holder: Node, path_key: str) -> Iterator[Refusal]:
+def _columns(holder: Node, path_key: str) -> Iterator[FieldError]:
     for column in holder.each("additionalPrinterColumns"):
-        if not column.get("name"):
-            yield column.at("name"), "is required"
+        yield from names.required(column.at("name"))
         yield from names.one_of(column.at("type"), _COLUMN_TYPES, optional=False)
         yield from names.one_of(column.at("format"), _COLUMN_FORMATS)
         if not column.text(path_key).startswith("."):
             yield column.at(path_key), "must be a path that starts with '.'"
 
 
-def _scale(scale: Node) -> Iterator[Refusal]:
+def _scale(scale: Node) -> Iterator[FieldError]:
     if scale.value is None:
         return
     homes: dict[str, tuple[str, ...]]
@@ -191,13 +188,13 @@ def _scale(scale: Node) -> Iterator[Refusal]:
             yield scale.at(key), f"must be a path that starts with {' or '.join(prefixes)}"
 
 
-def _selectable_fields(version: Node) -> Iterator[Refusal]:
+def _selectable_fields(version: Node) -> Iterator[FieldError]:
     paths = [field.at("jsonPath") for field in version.each("selectableFields")]
     if len(paths) > _MAX_SELECTABLE_FIELDS:
         yield version.at("selectableFields"), f"may have at most {_MAX_SELECTABLE_FIELDS} items"
-    yield from ((path, "is repeated") for path in repeated(paths))
+    yield from names.distinct(paths)
     for path in paths:
-        target = resources.field_at(version.get("schema", "openAPIV3Schema") or {}, path.text())
+        target = cel.field_at(version.get("schema", "openAPIV3Schema") or {}, path.text())
         scalar = target and target.get("type") in ("string", "integer", "boolean")
         if not scalar or path.text().startswith(".metadata.") or "[" in path.text():
             yield path, "must lead to a string, integer or boolean field outside metadata"

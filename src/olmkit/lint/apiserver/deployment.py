@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from olmkit.lint.apiserver import names
-from olmkit.lint.node import Node, Refusal, repeated
+from olmkit.lint.node import FieldError, Node
 from olmkit.objects import selects
 
 _QUANTITY = r"\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([numkMGTPE]|[KMGTPE]i|[eE][-+]?\d{1,2})?"
@@ -13,6 +13,10 @@ _FIELD_PATH = (
     r"metadata\.(name|namespace|uid|(labels|annotations)\['.+'\])"
     r"|spec\.(nodeName|host|serviceAccountName)|status\.(hostIP|podIP)s?"
 )
+
+
+def pod_of(deployment: Node) -> Node:
+    return deployment.at("spec", "template", "spec")
 
 
 def containers(pod: Node) -> list[Node]:
@@ -31,8 +35,8 @@ def running_containers(pod: Node) -> list[Node]:
     return sidecars + pod.each("containers")
 
 
-def refusals(spec: Node, *, added_volumes: Collection[str]) -> Iterator[Refusal]:
-    """`added_volumes` are those that OLM puts in before the API server sees the Deployment."""
+def validate(spec: Node, *, added_volumes: Collection[str]) -> Iterator[FieldError]:
+    """`added_volumes` are those that OLM adds before the API server sees the Deployment."""
     pod = spec.at("template", "spec")
     yield from _selector(spec)
     yield from _rollout(spec)
@@ -45,7 +49,7 @@ def refusals(spec: Node, *, added_volumes: Collection[str]) -> Iterator[Refusal]
         yield from _mounts(container, volumes)
 
 
-def _selector(spec: Node) -> Iterator[Refusal]:
+def _selector(spec: Node) -> Iterator[FieldError]:
     selector = spec.at("selector")
     if selector.value is None:
         return
@@ -56,7 +60,7 @@ def _selector(spec: Node) -> Iterator[Refusal]:
         yield selector, "does not match the labels of the pod template"
 
 
-def _rollout(spec: Node) -> Iterator[Refusal]:
+def _rollout(spec: Node) -> Iterator[FieldError]:
     strategy = spec.at("strategy")
     rolling = strategy.at("rollingUpdate")
     yield from names.one_of(strategy.at("type"), ("RollingUpdate", "Recreate"))
@@ -71,14 +75,14 @@ def _rollout(spec: Node) -> Iterator[Refusal]:
         yield spec.at("replicas"), "must not be negative"
 
 
-def _pod(pod: Node) -> Iterator[Refusal]:
+def _pod(pod: Node) -> Iterator[FieldError]:
     if pod.get("containers") == []:
         yield pod.at("containers"), "must not be empty"
     yield from names.one_of(pod.at("restartPolicy"), ("Always",))
     yield from names.SUBDOMAIN.check(pod.at("serviceAccountName"), optional=True)
     yield from names.labels(pod.at("nodeSelector"))
     for group in (containers(pod), pod.each("volumes")):
-        yield from ((name, "is repeated") for name in repeated(item.at("name") for item in group))
+        yield from names.distinct(item.at("name") for item in group)
         for item in group:
             yield from names.LABEL.check(item.at("name"))
     for volume in pod.each("volumes"):
@@ -87,31 +91,27 @@ def _pod(pod: Node) -> Iterator[Refusal]:
                 yield volume.at(source, key), "is required"
 
 
-def _container(container: Node) -> Iterator[Refusal]:
-    if not container.get("image"):
-        yield container.at("image"), "is required"
+def _container(container: Node) -> Iterator[FieldError]:
+    yield from names.required(container.at("image"))
     yield from names.one_of(container.at("imagePullPolicy"), ("Always", "IfNotPresent", "Never"))
     security = container.at("securityContext")
     if security.get("privileged") and security.get("allowPrivilegeEscalation") is False:
         yield security, "cannot be privileged while it forbids privilege escalation"
 
 
-def _ports(container: Node) -> Iterator[Refusal]:
+def _ports(container: Node) -> Iterator[FieldError]:
     ports = container.each("ports")
-    yield from (
-        (name, "is repeated") for name in repeated(p.at("name") for p in ports) if name.value
-    )
+    yield from names.distinct(port.at("name") for port in ports if port.get("name"))
     for port in ports:
         yield from names.port(port.at("containerPort"))
         yield from names.PORT_NAME.check(port.at("name"), optional=True)
         yield from names.one_of(port.at("protocol"), ("TCP", "UDP", "SCTP"))
 
 
-def _environment(container: Node) -> Iterator[Refusal]:
+def _environment(container: Node) -> Iterator[FieldError]:
     for variable in container.each("env"):
         source = variable.at("valueFrom")
-        if not variable.get("name"):
-            yield variable.at("name"), "is required"
+        yield from names.required(variable.at("name"))
         if source.value is None:
             continue
         if variable.get("value") or len(source.value) != 1:
@@ -124,7 +124,7 @@ def _environment(container: Node) -> Iterator[Refusal]:
                 yield reference, "needs a name and a key"
 
 
-def _resources(container: Node) -> Iterator[Refusal]:
+def _resources(container: Node) -> Iterator[FieldError]:
     resources = container.at("resources")
     for amount in resources.each("requests") + resources.each("limits"):
         if quantity(amount.value) is None:
@@ -148,7 +148,7 @@ def quantity(value: object) -> float | None:
     return float(number + suffix)
 
 
-def _probes(container: Node) -> Iterator[Refusal]:
+def _probes(container: Node) -> Iterator[FieldError]:
     for key in ("livenessProbe", "readinessProbe", "startupProbe"):
         probe = container.at(key)
         handlers = [handler for handler in probe.each() if handler.key in _HANDLERS]
@@ -162,11 +162,10 @@ def _probes(container: Node) -> Iterator[Refusal]:
             yield probe.at("successThreshold"), "must be 1"
 
 
-def _mounts(container: Node, volumes: Collection[str]) -> Iterator[Refusal]:
+def _mounts(container: Node, volumes: Collection[str]) -> Iterator[FieldError]:
     mounts = container.each("volumeMounts")
-    yield from ((path, "is repeated") for path in repeated(m.at("mountPath") for m in mounts))
+    yield from names.distinct(mount.at("mountPath") for mount in mounts)
     for mount in mounts:
         if mount.text("name") not in volumes:
             yield mount.at("name"), f"is {mount.text('name')!r}, but the pod has no such volume"
-        if not mount.get("mountPath"):
-            yield mount.at("mountPath"), "is required"
+        yield from names.required(mount.at("mountPath"))

@@ -1,10 +1,10 @@
 """Kubernetes' rules for names, labels and selectors."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from olmkit.lint.node import Node, Refusal
+from olmkit.lint.node import FieldError, Node, repeated
 
 _WORD = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DOMAIN = rf"{_WORD}(?:\.{_WORD})*"
@@ -20,7 +20,7 @@ class Syntax(NamedTuple):
     def fits(self, text: str) -> bool:
         return len(text) <= self.longest and re.fullmatch(self.pattern, text) is not None
 
-    def check(self, node: Node, *, optional: bool = False) -> Iterator[Refusal]:
+    def check(self, node: Node, *, optional: bool = False) -> Iterator[FieldError]:
         if not node.text():
             if not optional:
                 yield node, "is required"
@@ -28,7 +28,7 @@ class Syntax(NamedTuple):
             yield node, self.complaint(node.text())
 
     def complaint(self, text: str) -> str:
-        return f"is {text!r}, but must be at most {self.longest} {self.description}"
+        return f"is {text!r}, but must be at most {self.longest} characters: {self.description}"
 
 
 SUBDOMAIN = Syntax(_DOMAIN, 253, "lower-case letters, digits, and inner '-' or '.'")
@@ -45,13 +45,21 @@ _KEY = Syntax(f"(?:{_DOMAIN}/)?{_MIXED}", 317, "")
 _BAD_KEY = "is not a valid key: an optional domain and '/', then at most 63 letters, digits, '-_.'"
 
 
-def one_of(node: Node, allowed: Collection[str], *, optional: bool = True) -> Iterator[Refusal]:
+def required(*nodes: Node) -> Iterator[FieldError]:
+    return ((node, "is required") for node in nodes if not node.value)
+
+
+def distinct(nodes: Iterable[Node]) -> Iterator[FieldError]:
+    return ((node, "is repeated") for node in repeated(nodes))
+
+
+def one_of(node: Node, allowed: Collection[str], *, optional: bool = True) -> Iterator[FieldError]:
     if node.value not in allowed and (node.value or not optional):
         found = f"is {node.value!r}, but " if node.value else ""
         yield node, f"{found}must be one of {', '.join(allowed)}"
 
 
-def port(node: Node) -> Iterator[Refusal]:
+def port(node: Node) -> Iterator[FieldError]:
     """A port's number or name."""
     if isinstance(node.value, str):
         yield from PORT_NAME.check(node)
@@ -59,14 +67,14 @@ def port(node: Node) -> Iterator[Refusal]:
         yield node, "must be a port from 1 to 65535"
 
 
-def labels(node: Node) -> Iterator[Refusal]:
+def labels(node: Node) -> Iterator[FieldError]:
     for label in node.each():
         if not _KEY.fits(label.key):
             yield label, _BAD_KEY
         yield from LABEL_VALUE.check(label, optional=True)
 
 
-def metadata(node: Node) -> Iterator[Refusal]:
+def metadata(node: Node) -> Iterator[FieldError]:
     """Labels and annotations. The rule for the name depends on the kind."""
     yield from labels(node.at("labels"))
     annotations = node.each("annotations")
@@ -76,7 +84,7 @@ def metadata(node: Node) -> Iterator[Refusal]:
         yield node.at("annotations"), f"hold {size >> 10} KiB, over the limit of 256 KiB"
 
 
-def selector(node: Node) -> Iterator[Refusal]:
+def selector(node: Node) -> Iterator[FieldError]:
     yield from labels(node.at("matchLabels"))
     for term in node.each("matchExpressions"):
         operators = ("In", "NotIn", "Exists", "DoesNotExist")

@@ -3,28 +3,36 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from olmkit.api.crd.pruning import IMPLICIT_FIELDS
-from olmkit.lint.apiserver import cel, lists, names, patterns, resources
-from olmkit.lint.node import Node, Refusal
+from olmkit.api.crd import pruning, validation
+from olmkit.lint.apiserver import cel, names, patterns
+from olmkit.lint.node import FieldError, Node
 from olmkit.objects import Object
-from olmkit.yamlio.shapes import FieldPath
+from olmkit.yamlio.shapes import FieldPath, dotted
 
 _INT_OR_STRING = "x-kubernetes-int-or-string"
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _EMBEDDED = "x-kubernetes-embedded-resource"
+_LIST_TYPE = "x-kubernetes-list-type"
+_MAP_TYPE = "x-kubernetes-map-type"
+_KEYS = "x-kubernetes-list-map-keys"
+_MERGE_STRATEGIES = {
+    _LIST_TYPE: ("array", ("atomic", "set", "map")),
+    _MAP_TYPE: ("object", ("atomic", "granular")),
+}
+_FAULTS_SHOWN = 5
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 _UNSUPPORTED = ("id", "$ref", "additionalItems", "patternProperties", "definitions", "dependencies")
-_EITHER = [{"type": "integer"}, {"type": "string"}]
-_HARMLESS = frozenset({"type", "description", "format", "required", "properties", "enum"})
+_INT_OR_STRING_ANY_OF = [{"type": "integer"}, {"type": "string"}]
+_PLAIN_KEYWORDS = frozenset({"type", "description", "format", "required", "properties", "enum"})
 _NOT_IN_A_JUNCTOR = ("type", "title", "description", "nullable", "default", "additionalProperties")
 _NOT_BESIDE_STATUS = (
     *("allOf", "anyOf", "oneOf", "not", "enum", "default", "minProperties", "maxProperties"),
-    *(_EMBEDDED, "x-kubernetes-map-type"),
+    *(_EMBEDDED, _MAP_TYPE),
 )
 
 
-class _Site(NamedTuple):
+class _Subschema(NamedTuple):
     """One schema within the whole."""
 
     node: Node
@@ -34,22 +42,37 @@ class _Site(NamedTuple):
     """Whether the API server can pair its value with the previous one."""
 
 
-def refusals(root: Node, *, beta: bool, prunes: bool, has_status: bool) -> Iterator[Refusal]:
-    sites: list[_Site] = []
-    _collect(root, root.value, root.path, sites, in_junctor=False, has_old_self=True)
+class Admission(NamedTuple):
+    stored: Any
+    faults: list[str]
+    """Why the API server would refuse the value. CEL rules are not evaluated."""
+    pruned: list[str]
+    """The fields that the schema does not know."""
+
+
+def admit(value: Any, schema: Object, *, is_resource: bool, defaults: bool = True) -> Admission:
+    """Treat a value as the API server does: prune it, default it, and then validate it."""
+    stored = pruning.store(value, schema, is_resource=is_resource, defaults=defaults)
+    faults = validation.checker(stored.schema)(stored.value)[:_FAULTS_SHOWN]
+    return Admission(stored.value, faults, list(map(dotted, stored.pruned)))
+
+
+def validate(root: Node, *, beta: bool, prunes: bool, has_status: bool) -> Iterator[FieldError]:
+    subschemas: list[_Subschema] = []
+    _collect(root, root.value, root.path, subschemas, in_junctor=False, has_old_self=True)
     # v1beta1 asks for a structural schema only once a CRD uses something that depends on one.
     structural = prunes or any(
         key.startswith("x-kubernetes-") and value
-        for s in sites
+        for s in subschemas
         for key, value in s.node.value.items()
     )
     yield from _root(root, has_status=has_status)
     if structural:
         yield from _structural_root(root)
         yield from _junctors_name_known_fields(root.value, root)
-    for node, in_junctor, has_old_self in sites:
+    for node, in_junctor, has_old_self in subschemas:
         yield from _keywords(node, beta=beta)
-        yield from lists.refusals(node)
+        yield from _merge_strategy(node)
         if structural and (reason := patterns.complaint(node.text("pattern"))):
             yield node.at("pattern"), f"is not a regular expression that Go accepts: {reason}"
         if structural and in_junctor:
@@ -57,44 +80,44 @@ def refusals(root: Node, *, beta: bool, prunes: bool, has_status: bool) -> Itera
         elif structural:
             yield from _typed(node)
             yield from _default(node)
-            yield from cel.refusals(node, is_root=node.path == root.path, has_old_self=has_old_self)
+            yield from cel.validate(node, is_root=node.path == root.path, has_old_self=has_old_self)
 
 
 def _collect(
     root: Node,
     schema: Any,
     path: FieldPath,
-    sites: list[_Site],
+    subschemas: list[_Subschema],
     *,
     in_junctor: bool,
     has_old_self: bool,
 ) -> None:
-    """Gather the schemas that could be at fault. Most are a type and a description, and cannot."""
+    """Gather the schemas that could be invalid. One with only a type and a description cannot."""
 
     def visit(
         child: Any, *steps: str | int, junctor: bool = in_junctor, pairs: bool = True
     ) -> None:
         if isinstance(child, dict):
             old = has_old_self and pairs
-            _collect(root, child, (*path, *steps), sites, in_junctor=junctor, has_old_self=old)
+            _collect(root, child, (*path, *steps), subschemas, in_junctor=junctor, has_old_self=old)
 
     type_ = schema.get("type")
-    harmless = schema.keys() <= _HARMLESS and type_ in _TYPES and type_ != "array"
+    is_plain = schema.keys() <= _PLAIN_KEYWORDS and type_ in _TYPES and type_ != "array"
     for name, child in schema.get("properties", {}).items():
         visit(child, "properties", name)
-    if harmless and not in_junctor:
+    if is_plain and not in_junctor:
         return
-    sites.append(_Site(Node(schema, root.document, path), in_junctor, has_old_self))
-    visit(schema.get("items"), "items", pairs=schema.get("x-kubernetes-list-type") == "map")
+    subschemas.append(_Subschema(Node(schema, root.document, path), in_junctor, has_old_self))
+    visit(schema.get("items"), "items", pairs=schema.get(_LIST_TYPE) == "map")
     visit(schema.get("additionalProperties"), "additionalProperties")
     visit(schema.get("not"), "not", junctor=True)
     for key in ("allOf", "anyOf", "oneOf"):
-        if key in schema and (key, schema[key]) != ("anyOf", _EITHER):
+        if key in schema and (key, schema[key]) != ("anyOf", _INT_OR_STRING_ANY_OF):
             for index, child in enumerate(schema[key]):
                 visit(child, key, index, junctor=True)
 
 
-def _root(root: Node, *, has_status: bool) -> Iterator[Refusal]:
+def _root(root: Node, *, has_status: bool) -> Iterator[FieldError]:
     if root.get("nullable"):
         yield root.at("nullable"), "cannot be true at the root"
     for key in _NOT_BESIDE_STATUS if has_status else ():
@@ -104,7 +127,7 @@ def _root(root: Node, *, has_status: bool) -> Iterator[Refusal]:
         yield root.at("type"), "must be object at the root"
 
 
-def _structural_root(root: Node) -> Iterator[Refusal]:
+def _structural_root(root: Node) -> Iterator[FieldError]:
     if root.get("type") not in (None, "object"):
         yield root.at("type"), "must be object at the root"
     if root.get("additionalProperties") is not None:
@@ -113,25 +136,22 @@ def _structural_root(root: Node) -> Iterator[Refusal]:
     metadata = root.at("properties", "metadata")
     extras = [n for n in metadata.each() if n.value and n.key not in ("type", "properties")]
     extras += [n for n in metadata.each("properties") if n.key not in ("name", "generateName")]
-    yield from (
-        (n, "is not allowed: metadata may only restrict name and generateName") for n in extras
-    )
-    for field in (
-        *map(root.at("properties").at, IMPLICIT_FIELDS),
-        *metadata.each("properties"),
-    ):
+    for extra in extras:
+        yield extra, "is not allowed: metadata may only restrict name and generateName"
+    implicit = map(root.at("properties").at, pruning.IMPLICIT_FIELDS)
+    for field in (*implicit, *metadata.each("properties")):
         if field.get("default") is not None:
             yield field.at("default"), "must not be set in apiVersion, kind or metadata"
 
 
-def _resource_fields(node: Node) -> Iterator[Refusal]:
-    for name, type_ in IMPLICIT_FIELDS.items():
+def _resource_fields(node: Node) -> Iterator[FieldError]:
+    for name, type_ in pruning.IMPLICIT_FIELDS.items():
         field = node.at("properties", name)
         if field.value is not None and field.get("type") != type_:
             yield field.at("type"), f"must be {type_}"
 
 
-def _keywords(node: Node, *, beta: bool) -> Iterator[Refusal]:
+def _keywords(node: Node, *, beta: bool) -> Iterator[FieldError]:
     schema = node.value
     yield from ((node.at(key), "is not supported") for key in _UNSUPPORTED if schema.get(key))
     if schema.get("type") == "null":
@@ -150,7 +170,7 @@ def _keywords(node: Node, *, beta: bool) -> Iterator[Refusal]:
         yield node.at("default"), "cannot be set in a v1beta1 CRD; use apiextensions.k8s.io/v1"
 
 
-def _typed(node: Node) -> Iterator[Refusal]:
+def _typed(node: Node) -> Iterator[FieldError]:
     schema = node.value
     if not (schema.get("type") or schema.get(_INT_OR_STRING) or schema.get(_PRESERVE)):
         yield node.at("type"), "is required, for the schema to be structural"
@@ -168,7 +188,7 @@ def _typed(node: Node) -> Iterator[Refusal]:
             yield node.at(_EMBEDDED), f"needs type object, with properties or {_PRESERVE}"
 
 
-def _only_restricts(node: Node) -> Iterator[Refusal]:
+def _only_restricts(node: Node) -> Iterator[FieldError]:
     reason = "is not allowed inside allOf, anyOf, oneOf or not, for the schema to be structural"
     for child in node.each():
         shapes = child.key in _NOT_IN_A_JUNCTOR or child.key.startswith("x-kubernetes-")
@@ -178,7 +198,7 @@ def _only_restricts(node: Node) -> Iterator[Refusal]:
         yield node.at("properties", "metadata"), reason
 
 
-def _junctors_name_known_fields(schema: Object, restriction: Node) -> Iterator[Refusal]:
+def _junctors_name_known_fields(schema: Object, restriction: Node) -> Iterator[FieldError]:
     """The API server checks this for the root's junctors alone."""
     clauses = [clause for key in ("allOf", "anyOf", "oneOf") for clause in restriction.each(key)]
     for clause in (*clauses, restriction.at("not")):
@@ -186,7 +206,7 @@ def _junctors_name_known_fields(schema: Object, restriction: Node) -> Iterator[R
             yield from _known_fields(schema, clause)
 
 
-def _known_fields(schema: Object, clause: Node) -> Iterator[Refusal]:
+def _known_fields(schema: Object, clause: Node) -> Iterator[FieldError]:
     yield from _junctors_name_known_fields(schema, clause)
     pairs = [(schema.get("properties", {}).get(n.key), n) for n in clause.each("properties")]
     if isinstance(clause.get("items"), dict):
@@ -198,13 +218,55 @@ def _known_fields(schema: Object, clause: Node) -> Iterator[Refusal]:
             yield inside, "must also be specified outside allOf, anyOf, oneOf and not"
 
 
-def _default(node: Node) -> Iterator[Refusal]:
+def _default(node: Node) -> Iterator[FieldError]:
     default = node.at("default")
     if default.value is None:
         return
-    admission = resources.admit(default.value, node.value, is_resource=False, defaults=False)
+    admission = admit(default.value, node.value, is_resource=False, defaults=False)
     if admission.pruned:
         yield default, f"must not have unknown fields: {', '.join(admission.pruned)}"
     if admission.faults:
         fault = admission.faults[0].removeprefix("the resource: ")
         yield default, f"does not fit its own schema: {fault}"
+
+
+def _merge_strategy(node: Node) -> Iterator[FieldError]:
+    """The extensions that tell server-side apply how to merge lists and maps."""
+    schema = node.value
+    for key, (type_, choices) in _MERGE_STRATEGIES.items():
+        if key in schema:
+            yield from names.one_of(node.at(key), choices, optional=False)
+            if schema.get("type") != type_:
+                yield node.at(key), f"needs type {type_}"
+    merging = schema.get(_LIST_TYPE)
+    if schema.get(_KEYS) and merging != "map":
+        yield node.at(_KEYS), f"needs {_LIST_TYPE}: map"
+    if merging in ("set", "map"):
+        if node.get("items", "nullable"):
+            yield node.at("items", "nullable"), f"cannot be true in a list of type {merging}"
+        yield from _set_items(node.at("items")) if merging == "set" else _map_keys(node)
+
+
+def _set_items(items: Node) -> Iterator[FieldError]:
+    if items.get("type") == "array" and items.get(_LIST_TYPE) not in (None, "atomic"):
+        yield items.at(_LIST_TYPE), "must be atomic in an item of a set"
+    if items.get("type") == "object" and items.get(_MAP_TYPE) != "atomic":
+        yield items.at(_MAP_TYPE), "must be atomic in an item of a set"
+
+
+def _map_keys(node: Node) -> Iterator[FieldError]:
+    items, keys = node.at("items"), node.each(_KEYS)
+    if not keys:
+        yield node.at(_KEYS), "is required in a list of type map"
+    if items.get("type") != "object":
+        yield items.at("type"), "must be object in a list of type map"
+        return
+    yield from names.distinct(keys)
+    for key in keys:
+        field = items.at("properties", key.value)
+        if field.value is None:
+            yield key, "must name a property of the items"
+        elif field.get("type") in ("array", "object") or field.get("nullable"):
+            yield field, "is a key of its list, so it must be a scalar that is not nullable"
+        elif key.value not in (items.get("required") or ()) and field.get("default") is None:
+            yield field, "is a key of its list, so it must be required or have a default"

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from olmkit import files
+from olmkit import yamlio
+from olmkit.api import keys
 from olmkit.findings import Finding
 from olmkit.lint.rules import kubernetes
 from olmkit.lint.subject import Rules, Subject
@@ -31,7 +32,7 @@ def roles_use_the_current_api(subject: Subject) -> Iterator[Finding]:
 
 @removed
 def pod_security_policies_are_not_used(subject: Subject) -> Iterator[Finding]:
-    for item in (item for permission in subject.permissions for item in permission.each("rules")):
+    for item in subject.policy_rules:
         if "podsecuritypolicies" in (item.get("resources") or ()):
             message = "a rule names PodSecurityPolicies, which Kubernetes 1.25 removed"
             yield item.warning("api-removed", message, "Use Pod Security admission instead.")
@@ -40,7 +41,7 @@ def pod_security_policies_are_not_used(subject: Subject) -> Iterator[Finding]:
 @openshift
 def old_apis_hold_back_cluster_upgrades(subject: Subject) -> Iterator[Finding]:
     if _uses_old_apis(subject) and not _is_old(_maximum(subject)):
-        yield subject.annotations.at("olm.properties").error(
+        yield subject.annotations.at(keys.DECLARED_PROPERTIES).error(
             "openshift-versions-invalid",
             f"the bundle uses APIs that OpenShift 4.9 removed, but has no {_MAXIMUM} below 4.9",
             f'Move to the v1 APIs, or add the property {{"type": "{_MAXIMUM}", "value": "4.8"}}.',
@@ -56,7 +57,7 @@ def old_apis_stay_out_of_new_catalogs(subject: Subject) -> Iterator[Finding]:
         message = f"{_VERSIONS} was not checked: name the Dockerfile with index-path=FILE"
         yield subject.csv.warning("openshift-versions-invalid", message, remedy)
         return
-    text = files.read(Path(dockerfile)).decode(errors="replace")
+    text = yamlio.read_text(Path(dockerfile))
     # Only `=v4.8` and `v4.6-v4.8` have an upper end.
     end = re.search(rf"""{re.escape(_VERSIONS)}=["']?(?:=|[v\d.]+-)([v\d.]+)""", text)
     if not (end and _is_old(end[1])):
@@ -71,12 +72,10 @@ def _uses_old_apis(subject: Subject) -> bool:
 def _maximum(subject: Subject) -> object:
     properties = [document.value for document in subject.bundle.metadata.properties]
     with suppress(ValueError, TypeError, RecursionError):  # the default rules report it
-        properties += json.loads(subject.annotations.text("olm.properties"))
+        properties += json.loads(subject.annotations.text(keys.DECLARED_PROPERTIES))
     return next((dig(item, "value") for item in properties if dig(item, "type") == _MAXIMUM), None)
 
 
-def _is_old(version: object) -> bool:
-    try:
-        return Version.parse_tolerant(str(version)) < _FIRST_WITHOUT_BETAS
-    except ValueError:
-        return False
+def _is_old(text: object) -> bool:
+    version = Version.try_parse(text)
+    return version is not None and version < _FIRST_WITHOUT_BETAS

@@ -30,10 +30,11 @@ def images_match_the_claimed_platforms(subject: Subject) -> Iterator[Finding]:
     for name, node in nodes.items():
         if name not in offered:
             message = f"the image's platforms are unknown: {answers[name]}"
-            yield node.warning("platform-mismatch", message, "Check the name, and your access.")
+            yield node.warning("platform-mismatch", message, "Check its name and your credentials.")
         elif lacking := claimed - offered[name]:
             message = f"the CSV claims {_listed(lacking)}, which {name} is not built for"
-            yield node.error("platform-mismatch", message, "Build it, or correct the CSV's labels.")
+            remedy = "Build the image for those platforms, or correct the CSV's labels."
+            yield node.error("platform-mismatch", message, remedy)
     for pod in subject.pods:
         for manager in _managers(pod):
             if manager.text() in offered:
@@ -48,10 +49,10 @@ def _manager_findings(
         message = f"the operator also runs on {_listed(unclaimed)}, which the CSV does not claim"
         remedy = "Add labels such as `operatorframework.io/arch.arm64: supported`."
         yield manager.warning("platform-mismatch", message, remedy)
-        lacking = [name for name, platforms in offered.items() if unclaimed - platforms]
-        if lacking:
+        if lacking := [name for name, platforms in offered.items() if unclaimed - platforms]:
             message = f"the operator runs on {_listed(unclaimed)}, but not all its images do"
-            yield manager.warning("platform-mismatch", message, "Build them too.", lacking)
+            remedy = "Build the other images for those platforms too."
+            yield manager.warning("platform-mismatch", message, remedy, lacking)
     if _scheduled_on(pod) != own:
         message = f"the pods' node affinity does not select exactly {_listed(own)}"
         remedy = "Require those values of kubernetes.io/os and kubernetes.io/arch."
@@ -90,7 +91,7 @@ def _scheduled_on(pod: Node) -> Platforms:
     platforms = set()
     for term in required.each("nodeSelectorTerms"):
         values = {
-            item.text("key"): [value.text() for value in item.each("values")]
+            item.text("key"): item.texts("values")
             for item in term.each("matchExpressions")
             if item.get("operator") == "In"
         }

@@ -42,7 +42,7 @@ def provider_and_version_are_set(subject: Subject) -> Iterator[Finding]:
 
 
 @listing
-def maintainers_and_links_are_whole(subject: Subject) -> Iterator[Finding]:
+def maintainers_and_links_are_complete(subject: Subject) -> Iterator[Finding]:
     for field, key, pattern in (("maintainers", "email", _EMAIL), ("links", "url", _URL)):
         for item in subject.csv.each("spec", field):
             if not (item.get("name") and re.fullmatch(pattern, item.text(key))):
@@ -59,7 +59,7 @@ def there_is_one_icon(subject: Subject) -> Iterator[Finding]:
     elif len(icons.value) > 1:
         yield icons.error("listing-invalid", f"there are {len(icons.value)} icons", remedy)
     elif not icons.get(0, "base64data") or icons.get(0, "mediatype") not in _ICON_TYPES:
-        yield icons.error("listing-invalid", "the icon lacks its data or a known type", remedy)
+        yield icons.error("listing-invalid", "the icon's data or type is invalid", remedy)
 
 
 @capabilities

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from olmkit.findings import Finding, Severity
 from olmkit.lint.apiserver.deployment import containers, quantity, running_containers
-from olmkit.lint.node import Node, grouped, repeated
+from olmkit.lint.node import Node, grouped, items_of, repeated
 from olmkit.lint.subject import Rules, Subject
 
 rule = Rules()
 
 _MIB = 1 << 20
-# For each resource, the limits below which nothing can run, and below which little can.
+# For each resource, a limit below the first size is an error, and below the second a warning.
 _SMALLEST = {"memory": (_MIB, 6 * _MIB), "ephemeral-storage": (4096, _MIB)}
-# What a probe or hook that cannot be made leads to. The kubelet drops such a probe's result.
+# What follows if the kubelet cannot run a probe or hook. It discards such a probe's result.
 _ACTIONS: dict[tuple[str, ...], tuple[Severity, str]] = {
     ("startupProbe",): ("error", "the container never counts as started"),
     ("readinessProbe",): ("error", "the pod is never Ready"),
@@ -42,7 +42,9 @@ _SAFE_SYSCTLS = (
 def non_root_containers_are_not_root(subject: Subject) -> Iterator[Finding]:
     for pod in subject.pods:
         for container in containers(pod):
-            user, non_root = (_security(pod, container, k) for k in ("runAsUser", "runAsNonRoot"))
+            user, non_root = (
+                _security_setting(pod, container, k) for k in ("runAsUser", "runAsNonRoot")
+            )
             if non_root.value and user.value == 0:
                 yield user.error(
                     "security-context-invalid",
@@ -52,73 +54,55 @@ def non_root_containers_are_not_root(subject: Subject) -> Iterator[Finding]:
                 )
 
 
-def _security(pod: Node, container: Node, key: str) -> Node:
+def _security_setting(pod: Node, container: Node, key: str) -> Node:
     """The setting in force. A container's own overrides the pod's."""
     own = container.at("securityContext", key)
     return pod.at("securityContext", key) if own.value is None else own
 
 
-@rule
+@rule.grouped
 def capabilities_exist(subject: Subject) -> Iterator[Finding]:
-    yield from grouped(
-        name.warning(
-            "security-context-invalid",
-            f"{name.text()!r} is not a capability, so a runtime ignores or refuses it",
-            "Use a Linux capability's name, without the prefix CAP_.",
-        )
-        for container in subject.containers
-        for name in container.each("securityContext", "capabilities", "add")
-        if name.text().upper() not in _CAPABILITIES.split()
-    )
+    for name in items_of(subject.containers, "securityContext", "capabilities", "add"):
+        if name.text().upper() not in _CAPABILITIES.split():
+            message = f"{name.text()!r} is not a capability, so the runtime ignores or rejects it"
+            remedy = "Use the name of a Linux capability, without the prefix CAP_."
+            yield name.warning("security-context-invalid", message, remedy)
 
 
-@rule
+@rule.grouped
 def sysctls_are_allowed(subject: Subject) -> Iterator[Finding]:
-    yield from grouped(
-        sysctl.warning(
-            "security-context-invalid",
-            f"a kubelet refuses a pod with the sysctl {sysctl.text('name')}, unless it is "
-            "configured to allow it",
-            "Remove it, or tell users to list it in the kubelet's allowedUnsafeSysctls.",
-        )
-        for pod in subject.pods
-        for sysctl in pod.each("securityContext", "sysctls")
-        if not re.fullmatch(_SAFE_SYSCTLS, sysctl.text("name"))
-    )
+    for sysctl in items_of(subject.pods, "securityContext", "sysctls"):
+        if not re.fullmatch(_SAFE_SYSCTLS, name := sysctl.text("name")):
+            message = f"by default, the kubelet rejects a pod that sets the unsafe sysctl {name}"
+            remedy = "Remove the sysctl, or tell users to add it to allowedUnsafeSysctls on nodes."
+            yield sysctl.warning("security-context-invalid", message, remedy)
 
 
-@rule
+@rule.grouped
 def profiles_need_no_file_on_the_node(subject: Subject) -> Iterator[Finding]:
-    yield from grouped(
-        profile.warning(
-            "security-context-invalid",
-            f"the pods start only on nodes that have the {key} {profile.text('localhostProfile')}",
-            "Use the type RuntimeDefault, or tell users to install the profile.",
-        )
-        for holder in subject.pods + subject.containers
-        for key in ("seccompProfile", "appArmorProfile")
-        if (profile := holder.at("securityContext", key)).get("type") == "Localhost"
-    )
+    for holder in subject.pods + subject.containers:
+        for key in ("seccompProfile", "appArmorProfile"):
+            if (profile := holder.at("securityContext", key)).get("type") == "Localhost":
+                name = profile.text("localhostProfile")
+                message = f"the pods start only on nodes that have the {key} {name}"
+                remedy = "Use the type RuntimeDefault, or tell users to install the profile."
+                yield profile.warning("security-context-invalid", message, remedy)
 
 
 @rule
 def volumes_can_be_mounted(subject: Subject) -> Iterator[Finding]:
     for pod in subject.pods:
-        mounts = [mount for item in containers(pod) for mount in item.each("volumeMounts")]
+        mounts = items_of(containers(pod), "volumeMounts")
         for volume in pod.each("volumes"):
             medium = volume.at("emptyDir", "medium")
             is_mounted = any(mount.get("name") == volume.get("name") for mount in mounts)
             if is_mounted and not re.fullmatch("|Memory|HugePages(-.+)?", medium.text()):
                 message = f"the kubelet cannot make an emptyDir of the medium {medium.value!r}"
-                yield medium.error("volume-invalid", message, "Write Memory, or remove the field.")
+                yield medium.error("volume-invalid", message, "Use Memory, or remove the field.")
 
 
-@rule
+@rule.grouped
 def sizes_are_large_enough(subject: Subject) -> Iterator[Finding]:
-    yield from grouped(_small_sizes(subject))
-
-
-def _small_sizes(subject: Subject) -> Iterator[Finding]:
     remedy = "Add a unit such as Mi. A bare number is bytes, and m is a thousandth of a byte."
     for holder in subject.pods + subject.containers:
         for resource, (fatal, tight) in _SMALLEST.items():
@@ -128,9 +112,9 @@ def _small_sizes(subject: Subject) -> Iterator[Finding]:
                 message = f"the {resource} limit {limit.value} is too small for a process to run"
                 yield limit.finding("quantity-implausible", severity, message, remedy)
             elif _is_below(request, _MIB // 2):
-                message = f"the {resource} request {request.value} reserves next to nothing"
+                message = f"the {resource} request {request.value} is too small to reserve anything"
                 yield request.warning("quantity-implausible", message, remedy)
-    for volume in (volume for pod in subject.pods for volume in pod.each("volumes")):
+    for volume in items_of(subject.pods, "volumes"):
         if _is_below(size := volume.at("emptyDir", "sizeLimit"), 4096):
             message = f"the sizeLimit {size.value} is too small for a single file"
             yield size.warning("quantity-implausible", message, remedy)
@@ -141,7 +125,7 @@ def _is_below(amount: Node, bound: int) -> bool:
 
 
 @rule
-def probes_and_hooks_can_be_made(subject: Subject) -> Iterator[Finding]:
+def probes_and_hooks_can_run(subject: Subject) -> Iterator[Finding]:
     for container in subject.containers:
         for path, (severity, outcome) in _ACTIONS.items():
             action, what = container.at(*path), f"{path[-1]} of container {container.text('name')}"
@@ -156,17 +140,16 @@ def probes_and_hooks_can_be_made(subject: Subject) -> Iterator[Finding]:
                         "Give the port's number, or declare the name in the container's ports.",
                         [f"it has a port named {name}" for name in names],
                     )
-            yield from _unsplit(action.at("exec", "command", 0), severity)
+            yield from _unsplit_command(action.at("exec", "command", 0), severity)
 
 
-@rule
+@rule.grouped
 def probes_reach_the_container(subject: Subject) -> Iterator[Finding]:
-    yield from grouped(
-        address.warning("probe-misdirected", message, "Probe the address that the process serves.")
-        for pod in subject.pods
-        for container in running_containers(pod)
-        for address, message in _misdirected_probes(pod, container)
-    )
+    remedy = "Make the probe use the address and port on which the process listens."
+    for pod in subject.pods:
+        for container in running_containers(pod):
+            for address, message in _misdirected_probes(pod, container):
+                yield address.warning("probe-misdirected", message, remedy)
 
 
 def _misdirected_probes(pod: Node, container: Node) -> Iterator[tuple[Node, str]]:
@@ -178,17 +161,20 @@ def _misdirected_probes(pod: Node, container: Node) -> Iterator[tuple[Node, str]
             host, port = request.at("host"), request.at("port")
             number = numbers.get(port.value) if port.text() else port.value
             if re.fullmatch(_LOOPBACK, host.text()) and not pod.get("hostNetwork"):
-                yield host, f"the {probe.key} asks {host.value}, which is the node and not the pod"
+                yield host, f"the {probe.key} calls {host.value}, which is the node, not the pod"
             if not served or not number:
                 continue
+            flag = served[0]
             if number != int(served["port"]):
-                if request.get("path") in ("/healthz", "/readyz") and not mentions(pod, number):
-                    yield port, f"the {probe.key} asks port {number}, but the flag is {served[0]}"
+                if request.get("path") in ("/healthz", "/readyz") and not mentions_port(
+                    pod, number
+                ):
+                    yield port, f"the {probe.key} calls port {number}, but the process has {flag}"
             elif re.fullmatch(_LOOPBACK, served["host"]) and not pod.get("hostNetwork"):
-                yield port, f"the {probe.key} comes from the node, but the flag is {served[0]}"
+                yield port, f"the kubelet cannot reach the {probe.key}'s port, because of {flag}"
 
 
-def mentions(pod: Node, port: int) -> bool:
+def mentions_port(pod: Node, port: int) -> bool:
     """Whether a command line or a variable of the pod holds the port's number."""
     number = re.compile(rf"(?<!\d){port}(?!\d)")
     return any(
@@ -208,20 +194,18 @@ def ports_are_not_shared(subject: Subject) -> Iterator[Finding]:
             if port.text("protocol") in ("", "TCP")
         }
         for port in repeated(ports.values()):
-            message = (
-                f"two containers of one pod declare port {port.value}, and only one can bind it"
-            )
+            message = f"two containers of a pod declare port {port.value}, but only one can bind it"
             yield port.warning("port-conflict", message, "Move one of them to another port.")
 
 
 @rule
 def commands_name_a_program(subject: Subject) -> Iterator[Finding]:
     for container in subject.containers:
-        yield from _unsplit(container.at("command", 0), "error")
+        yield from _unsplit_command(container.at("command", 0), "error")
 
 
-def _unsplit(program: Node, severity: Severity) -> Iterator[Finding]:
-    """No shell splits a command. A program's name may hold a space, but not a flag or a path."""
+def _unsplit_command(program: Node, severity: Severity) -> Iterator[Finding]:
+    """No shell splits `command`. A space may be part of a name, unless a flag or path follows."""
     if re.match(r"\S+\s.*\S", program.text()):
         is_certain = re.search(r"\s(--?\w|/)", program.value)
         yield program.finding(

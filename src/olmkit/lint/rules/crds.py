@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from olmkit.api.crd import upgrade
+from olmkit.api import crd as crds
 from olmkit.api.csv import Api
 from olmkit.findings import Finding
 from olmkit.lint.apiserver import crd as server
 from olmkit.lint.apiserver import names
-from olmkit.lint.node import Node, refused, repeated
+from olmkit.lint.node import Node, as_findings, repeated
 from olmkit.lint.subject import Rules, Subject
 
 rule = Rules()
@@ -22,7 +22,7 @@ def owned_api(owned: Node) -> Api:
 
 def defined_apis(crd: Node) -> list[Api]:
     group, kind = crd.text("spec", "group"), crd.text("spec", "names", "kind")
-    return [Api(group, version, kind) for version in upgrade.versions(crd.value)]
+    return [Api(group, version, kind) for version in crds.versions(crd.value)]
 
 
 @rule
@@ -44,7 +44,7 @@ def owned_crds_are_in_the_bundle(subject: Subject) -> Iterator[Finding]:
 
 @rule
 def owned_versions_are_served(subject: Subject) -> Iterator[Finding]:
-    versions = {c.text("metadata", "name"): upgrade.versions(c.value) for c in subject.crds}
+    versions = {c.text("metadata", "name"): crds.versions(c.value) for c in subject.crds}
     for owned in subject.owned_crds:
         version = versions.get(owned.text("name"), {}).get(owned.text("version"))
         if version and not version.get("served"):
@@ -74,7 +74,7 @@ def crds_appear_once(subject: Subject) -> Iterator[Finding]:
 @rule
 def the_api_server_accepts_each_crd(subject: Subject) -> Iterator[Finding]:
     for crd in subject.crds:
-        refusals = list(names.one_of(crd.at("apiVersion"), _API_VERSIONS, optional=False))
-        refusals = refusals or [*names.metadata(crd.at("metadata")), *server.refusals(crd)]
+        errors = list(names.one_of(crd.at("apiVersion"), _API_VERSIONS, optional=False))
+        errors = errors or [*names.metadata(crd.at("metadata")), *server.validate(crd)]
         remedy = "Correct the CRD, or the source that it is generated from."
-        yield from refused("crd-rejected", refusals, remedy)
+        yield from as_findings("crd-rejected", errors, remedy)

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 
-from olmkit.api import keys
-from olmkit.api.csv import INSTALL_MODES
+from olmkit.api import graph, installmode, keys
 from olmkit.api.kinds import CSV
 from olmkit.findings import Finding
 from olmkit.lint.apiserver import names
-from olmkit.lint.node import refused, repeated
+from olmkit.lint.node import as_findings, repeated
 from olmkit.lint.subject import Rules, Subject
-from olmkit.semver import Range
 
 rule = Rules()
 
@@ -26,22 +24,22 @@ _CASE_SENSITIVE = {
 
 
 @rule
-def essentials_are_present(subject: Subject) -> Iterator[Finding]:
+def required_csv_fields_are_present(subject: Subject) -> Iterator[Finding]:
     for path in (("apiVersion",), ("spec", "displayName"), ("spec", "install")):
         if not (node := subject.csv.at(*path)).value:
             yield node.error("field-missing", f"{node.where} is required", "Add the field.")
     install = subject.csv.at("spec", "install")
     if install.value and install.get("strategy") != "deployment":
-        message = "spec.install.strategy must be deployment, the only one that OLM has"
+        message = "spec.install.strategy must be deployment; OLM has no other strategy"
         yield install.at("strategy").error("csv-invalid", message, "Write `strategy: deployment`.")
 
 
 @rule
-def api_version_is_olms(subject: Subject) -> Iterator[Finding]:
+def api_version_is_correct(subject: Subject) -> Iterator[Finding]:
     node = subject.csv.at("apiVersion")
     if node.value and node.value != CSV.api_version:
-        message = f"apiVersion is {node.value}, which OLM overlooks and kubectl refuses"
-        yield node.warning("csv-invalid", message, f"Write {CSV.api_version}.")
+        message = f"apiVersion is {node.value}, which OLM tolerates but kubectl rejects"
+        yield node.warning("csv-invalid", message, f"Change it to {CSV.api_version}.")
 
 
 @rule
@@ -58,14 +56,14 @@ def name_shows_the_release(subject: Subject) -> Iterator[Finding]:
     bundle, release = subject.bundle, subject.csv.text("spec", "release")
     expected = f"{bundle.package}-v{bundle.version}-{release}"
     if release and bundle.name != expected:
-        message = f"with spec.release, the name must be {expected}"
+        message = f"the CSV has a spec.release, so its name must be {expected}"
         yield subject.csv.at("metadata", "name").error("csv-invalid", message, "Rename the CSV.")
 
 
 @rule
 def metadata_is_valid(subject: Subject) -> Iterator[Finding]:
-    refusals = names.metadata(subject.csv.at("metadata"))
-    yield from refused("csv-invalid", refusals, "Correct the label or annotation.")
+    errors = names.metadata(subject.csv.at("metadata"))
+    yield from as_findings("csv-invalid", errors, "Correct the label or annotation.")
 
 
 @rule
@@ -73,28 +71,25 @@ def annotations_are_in_the_right_case(subject: Subject) -> Iterator[Finding]:
     for node in subject.annotations.each():
         right = _CASE_SENSITIVE.get(node.key.lower(), node.key)
         if node.key != right:
-            message = f"the annotation {node.key} is in the wrong case, so OLM ignores it"
-            yield node.error("csv-invalid", message, f"Write {right}.")
+            message = f"the annotation {node.key} has the wrong capitalisation, so OLM ignores it"
+            yield node.error("csv-invalid", message, f"Rename it to {right}.")
         elif node.key.lower() == "skiprange":
             message = f"OLM ignores the annotation {node.key}"
-            yield node.warning("field-unknown", message, f"Write {keys.SKIP_RANGE}.")
+            yield node.warning("field-unknown", message, f"Rename it to {keys.SKIP_RANGE}.")
 
 
 @rule
 def edges_lead_from_other_versions(subject: Subject) -> Iterator[Finding]:
     for edge in (subject.csv.at("spec", "replaces"), *subject.csv.each("spec", "skips")):
         if edge.value == subject.bundle.name:
-            message = f"{edge.where} names this very version, which leaves its channel no head"
+            message = f"{edge.where} names this CSV itself, so its channel has no head"
             yield edge.error("catalog-graph-invalid", message, "Name the previous version's CSV.")
 
 
 @rule
 def skip_range_is_a_range(subject: Subject) -> Iterator[Finding]:
     node = subject.annotations.at(keys.SKIP_RANGE)
-    try:
-        if node.value:
-            Range.parse(node.value)
-    except ValueError as error:
+    if error := graph.range_error(subject.bundle.entry):
         remedy = "Correct it. OLM ignores such a range, and opm refuses it in a file-based catalog."
         yield node.warning("catalog-graph-invalid", f"olm.skipRange: {error}", remedy)
 
@@ -102,12 +97,14 @@ def skip_range_is_a_range(subject: Subject) -> Iterator[Finding]:
 @rule
 def an_install_mode_is_supported(subject: Subject) -> Iterator[Finding]:
     modes = subject.csv.at("spec", "installModes")
-    remedy = f"List each of {', '.join(INSTALL_MODES)} once, at least one as supported."
+    remedy = (
+        f"List each of {', '.join(installmode.TYPES)} once, and mark at least one as supported."
+    )
     if not any(mode.get("supported") for mode in modes.each()):
         yield modes.error("install-mode-unsupported", "no install mode is supported", remedy)
     types = [mode.at("type") for mode in modes.each()]
     for type_ in repeated(types):
         yield type_.error("csv-invalid", f"the install mode {type_.value} is repeated", remedy)
     for type_ in types:
-        if type_.value not in INSTALL_MODES:
+        if type_.value not in installmode.TYPES:
             yield type_.warning("csv-invalid", f"{type_.text()!r} is not an install mode", remedy)

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterator
 
-from olmkit.api.crd import upgrade
+from olmkit.api import crd as crds
+from olmkit.api import keys
 from olmkit.api.csv import Api, apis
-from olmkit.findings import Finding
+from olmkit.findings import Finding, abridged
 from olmkit.lint.apiserver import crd as server
-from olmkit.lint.apiserver import resources
-from olmkit.lint.node import Node, abridged
+from olmkit.lint.apiserver.schema import admit
+from olmkit.lint.node import Node
 from olmkit.lint.rules.crds import defined_apis
 from olmkit.lint.subject import Rules, Subject
 from olmkit.objects import Object, dig, name_of
@@ -18,21 +19,16 @@ rule = Rules()
 
 
 def annotation(subject: Subject) -> Node:
-    current, old = subject.annotations.at("alm-examples"), subject.annotations.at("olm.examples")
+    current, old = map(subject.annotations.at, (keys.EXAMPLES, keys.LEGACY_EXAMPLES))
     return old if current.value is None and old.value is not None else current
 
 
 def examples(subject: Subject) -> list[Object]:
-    """None of them if the annotation is malformed."""
+    """The sample resources, or an empty list if the annotation is malformed."""
     try:
         return _parse(annotation(subject).text())
     except ValueError:
         return []
-
-
-def api_of(example: Object) -> Api:
-    group, _, version = str(example.get("apiVersion") or "").rpartition("/")
-    return Api(group, version, example["kind"])
 
 
 def _parse(text: str) -> list[Object]:
@@ -54,26 +50,27 @@ def _parse(text: str) -> list[Object]:
 def examples_match_the_owned_apis(subject: Subject) -> Iterator[Finding]:
     node, owned = annotation(subject), apis(subject.csv.value, "owned")
     try:
-        shown = dict.fromkeys(map(api_of, _parse(node.text())))
+        shown = dict.fromkeys(map(Api.of, _parse(node.text())))
     except ValueError as error:
         message = f"{node.key} is not a JSON list of resources: {error}"
         yield node.error("examples-invalid", message, "Correct the JSON.")
         return
     for api in shown:
         if api not in owned:
-            message = f"{node.key} shows {api}, an API that the CSV does not own"
+            message = f"{node.key} has an example of {api}, which the CSV does not own"
             remedy = "Correct the example's apiVersion and kind, or remove it."
             yield node.error("example-not-owned", message, remedy)
     # One example of a kind is enough, in whichever version.
     kinds = {(api.group, api.kind) for api in shown}
     if lacking := dict.fromkeys(api.kind for api in owned if (api.group, api.kind) not in kinds):
         message = f"{node.key} has no example of {', '.join(lacking)}"
-        yield node.warning("example-missing", message, "Add one; consoles offer it as a template.")
+        remedy = "Add an example of each kind. Consoles offer it to users as a template."
+        yield node.warning("example-missing", message, remedy)
 
 
 @rule
 def one_annotation_holds_the_examples(subject: Subject) -> Iterator[Finding]:
-    old = subject.annotations.at("olm.examples")
+    old = subject.annotations.at(keys.LEGACY_EXAMPLES)
     if old.value is not None and annotation(subject).key != old.key:
         message = "olm.examples is ignored, because alm-examples is present"
         yield old.warning("examples-invalid", message, "Remove olm.examples.")
@@ -81,15 +78,15 @@ def one_annotation_holds_the_examples(subject: Subject) -> Iterator[Finding]:
 
 @rule
 def examples_fit_their_schemas(subject: Subject) -> Iterator[Finding]:
-    crds = {api: crd for crd in subject.crds for api in defined_apis(crd)}
+    by_api = {api: crd for crd in subject.crds for api in defined_apis(crd)}
     for example in examples(subject):
-        api = api_of(example)
-        if not (crd := crds.get(api)):
+        api = Api.of(example)
+        if not (crd := by_api.get(api)):
             continue
-        schema = dig(upgrade.versions(crd.value)[api.version], "schema", "openAPIV3Schema")
+        schema = crds.schema_of(crd.value, api.version)
         # The API server ignores the status of a new resource, and most CRDs ask it to.
         created = {key: value for key, value in example.items() if key != "status"}
-        _, faults, pruned = resources.admit(created, schema or {}, is_resource=True)
+        _, faults, pruned = admit(created, schema, is_resource=True)
         faults += [f"{field}: not in the schema" for field in pruned if server.prunes(crd)]
         if faults and schema:
             yield annotation(subject).warning(

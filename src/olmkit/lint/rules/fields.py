@@ -41,11 +41,11 @@ def required_fields_are_present(subject: Subject) -> Iterator[Finding]:
 @rule
 def fields_are_known(subject: Subject) -> Iterator[Finding]:
     for node, flaw, others in _flaws(subject, "unknown"):
-        message = f"{node.where} is not a field, so OLM drops it"
+        message = f"{node.where} is not a known field, so OLM drops it"
         yield node.warning("field-unknown", message, _advice(node, flaw.expected), others)
     for node, flaw, others in _flaws(subject, "case"):
-        message = f"{node.where} is in the wrong case, which only some tools forgive"
-        yield node.warning("field-unknown", message, f"Write {flaw.expected}.", others)
+        message = f"{node.where} has the wrong capitalisation, which only some tools accept"
+        yield node.warning("field-unknown", message, f"Rename it to {flaw.expected}.", others)
 
 
 @rule
@@ -55,7 +55,7 @@ def keys_appear_once(subject: Subject) -> Iterator[Finding]:
     # Whole files are searched, because a second `dependencies` lies outside each dependency.
     files = {part.file: replace(part, prefix=()) for part in parts}
     for document in (*subject.bundle.manifests, *files.values()):
-        manifest = Node(document.value, document)
+        manifest = Node.of(document)
         yield from grouped(
             manifest.at(*key.path).warning(
                 "key-repeated",
@@ -68,49 +68,47 @@ def keys_appear_once(subject: Subject) -> Iterator[Finding]:
 
 
 def _flaws(subject: Subject, kind: str) -> Iterator[tuple[Node, Flaw, Sequence[str]]]:
-    """The first of each mistake in each manifest, and where else it is made."""
-    for manifest in subject.decoded:
+    """Each manifest's first flaw of each sort, and the other places that have the same flaw."""
+    for manifest, flaws in subject.decoded:
         alike: dict[object, list[Flaw]] = {}
-        for flaw in manifest.flaws:
+        for flaw in flaws:
             if flaw.kind == kind:
                 alike.setdefault((flaw.path[-1], id(flaw.expected)), []).append(flaw)
         for first, *others in alike.values():
-            nodes = (manifest.node.at(*flaw.path) for flaw in others)
-            yield manifest.node.at(*first.path), first, also(nodes)
+            nodes = (manifest.at(*flaw.path) for flaw in others)
+            yield manifest.at(*first.path), first, also(nodes)
 
 
-def _advice(stray: Node, siblings: Record) -> str:
+def _advice(unknown: Node, siblings: Record) -> str:
     import difflib
 
-    manifest = stray.document.value
-    annotation = _ANNOTATIONS.get(stray.key.lower())
-    if annotation and manifest["kind"] == CSV_KIND and len(stray.path) <= 2:
+    manifest = unknown.document.value
+    annotation = _ANNOTATIONS.get(unknown.key.lower())
+    if annotation and manifest["kind"] == CSV_KIND and len(unknown.path) <= 2:
         return f"Move it to metadata.annotations, as {annotation}."
-    if close := difflib.get_close_matches(stray.key, siblings, n=1, cutoff=0.8):
+    if close := difflib.get_close_matches(unknown.key, siblings, n=1, cutoff=0.8):
         return f"Did you mean {close[0]}?"
-    if "openAPIV3Schema" in stray.path:
+    if "openAPIV3Schema" in unknown.path:
         return "If it is a field of the resource, move it under `properties`; else remove it."
-    here = [step for step in stray.path[:-1] if isinstance(step, str)]
-    homes = sorted(
-        (_levels_between(here, home), ".".join(home))
-        for home in _homes(
-            stray.key, fields.shape_of(manifest["kind"], manifest.get("apiVersion")), []
-        )
+    here = [step for step in unknown.path[:-1] if isinstance(step, str)]
+    places = _paths_with(
+        unknown.key, fields.shape_of(manifest["kind"], manifest.get("apiVersion")), []
     )
-    if homes and homes[0][0] <= _NEARBY_LEVELS:
-        return f"Move it to {homes[0][1] or 'the top level'}, or remove it."
+    nearest = sorted((_levels_between(here, place), ".".join(place)) for place in places)
+    if nearest and nearest[0][0] <= _NEARBY_LEVELS:
+        return f"Move it to {nearest[0][1] or 'the top level'}, or remove it."
     return "Remove it."
 
 
-def _homes(key: str, shape: Shape, place: list[str]) -> Iterator[list[str]]:
+def _paths_with(key: str, shape: Shape, place: list[str]) -> Iterator[list[str]]:
     """The places that have a field of this name."""
     if isinstance(shape, list):
-        yield from _homes(key, shape[0], place)
+        yield from _paths_with(key, shape[0], place)
     elif isinstance(shape, Record):
         if key in shape:
             yield place
         for name, field in shape.items():
-            yield from _homes(key, field, [*place, name])
+            yield from _paths_with(key, field, [*place, name])
 
 
 def _levels_between(one: list[str], other: list[str]) -> int:

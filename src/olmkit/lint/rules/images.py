@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from olmkit.findings import Finding
-from olmkit.lint.node import grouped
+from olmkit.lint.node import items_of
 from olmkit.lint.subject import Rules, Subject
 from olmkit.oci.reference import DOCKER_HUB, Reference, is_reference
 
@@ -31,69 +31,55 @@ def images_are_references(subject: Subject) -> Iterator[Finding]:
             yield image.error("image-invalid", message, _WRITE_A_REFERENCE)
 
 
-@rule
+@rule.grouped
 def operand_images_are_references(subject: Subject) -> Iterator[Finding]:
-    yield from grouped(
-        variable.at("value").warning(
-            "image-invalid",
-            f"{variable.text('name')} is {value!r}, which is not an image reference",
-            _WRITE_A_REFERENCE,
-        )
-        for container in subject.containers
-        for variable in container.each("env")
-        if variable.text("name").startswith("RELATED_IMAGE_") and (value := variable.text("value"))
-        if "$(" not in value and not is_reference(value.removeprefix("oci://"))
-    )
+    for variable in items_of(subject.containers, "env"):
+        name, value = variable.text("name"), variable.text("value")
+        is_image = name.startswith("RELATED_IMAGE_") and value and "$(" not in value
+        if is_image and not is_reference(value.removeprefix("oci://")):
+            message = f"{name} is {value!r}, which is not an image reference"
+            yield variable.at("value").warning("image-invalid", message, _WRITE_A_REFERENCE)
 
 
-@rule
+@rule.grouped
 def images_are_published(subject: Subject) -> Iterator[Finding]:
     remedy = "Name the image that you published; with kustomize, run `kustomize edit set image`."
-    yield from grouped(
-        image.warning("image-unpublished", f"the image {image.value} {reason}", remedy)
-        for image in subject.images
-        if is_reference(image.text()) and (reason := _unpublished(Reference.parse(image.value)))
-    )
+    for node in (node for node in subject.images if is_reference(node.text())):
+        image = Reference.parse(node.value)
+        if image.host == DOCKER_HUB and re.fullmatch(_PLACEHOLDER, image.repository):
+            reason = "is a placeholder, which runs only on the machine that built it"
+        elif re.fullmatch(_LOCAL_HOST, image.host):
+            reason = "is in a local registry, which users' clusters cannot reach"
+        else:
+            continue
+        yield node.warning("image-unpublished", f"the image {node.value} {reason}", remedy)
 
 
-def _unpublished(image: Reference) -> str:
-    if image.host == DOCKER_HUB and re.fullmatch(_PLACEHOLDER, image.repository):
-        return "is a placeholder, which runs only on the machine that built it"
-    if re.fullmatch(_LOCAL_HOST, image.host):
-        return "is in a local registry, which users' clusters cannot reach"
-    return ""
-
-
-@rule
+@rule.grouped
 def images_are_pulled(subject: Subject) -> Iterator[Finding]:
-    yield from grouped(
-        container.at("imagePullPolicy").warning(
-            "image-unpublished",
-            f"container {container.text('name')} has imagePullPolicy: Never, so it starts only on "
-            "nodes that already hold its image",
-            "Use IfNotPresent.",
-        )
-        for container in subject.containers
-        if container.get("imagePullPolicy") == "Never"
-    )
+    for container in subject.containers:
+        if (policy := container.at("imagePullPolicy")).value == "Never":
+            name = container.text("name")
+            message = f"container {name} starts only on nodes that already have its image"
+            yield policy.warning("image-unpublished", message, "Use imagePullPolicy: IfNotPresent.")
 
 
 @rule
-def the_announced_image_runs(subject: Subject) -> Iterator[Finding]:
-    """A mirror of the image will do. Offline, a tag cannot be compared with a digest."""
+def container_image_annotation_is_current(subject: Subject) -> Iterator[Finding]:
+    """Only the last part of the name must match, since the image may be a mirror's copy."""
     node = subject.annotations.at("containerImage")
     if not is_reference(node.text()):
         return
-    announced = Reference.parse(node.value)
+    annotated = Reference.parse(node.value)
     texts = [container.text("image") for container in subject.containers]
     images = {text: Reference.parse(text) for text in texts if is_reference(text)}
-    namesakes = {text: it for text, it in images.items() if _last_name(it) == _last_name(announced)}
-    if images and all(_differ(announced, image) for image in namesakes.values()):
+    same_name = {text: it for text, it in images.items() if _last_name(it) == _last_name(annotated)}
+    if images and all(_differ(annotated, image) for image in same_name.values()):
         yield node.warning(
             "image-mismatch",
             f"the annotation containerImage is {node.value}, but the operator runs "
-            f"{', '.join(namesakes or images)}",
-            "Correct whichever is left from an earlier release.",
+            f"{', '.join(same_name or images)}",
+            "Update whichever of the two still names an earlier release.",
         )
 
 
@@ -101,8 +87,8 @@ def _last_name(image: Reference) -> str:
     return image.repository.rpartition("/")[2]
 
 
-def _differ(announced: Reference, image: Reference) -> bool:
-    if announced.digest and image.digest:
-        return announced.digest != image.digest
+def _differ(annotated: Reference, image: Reference) -> bool:
+    if annotated.digest and image.digest:
+        return annotated.digest != image.digest
     tag = image.tag or ("" if image.digest else "latest")
-    return bool(announced.tag and tag) and announced.tag.lstrip("v") != tag.lstrip("v")
+    return bool(annotated.tag and tag) and annotated.tag.lstrip("v") != tag.lstrip("v")

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from olmkit.bundle.model import CRD_KIND
-from olmkit.findings import Finding
+from olmkit.findings import Finding, abridged
 from olmkit.findings.ids import FindingId
-from olmkit.lint.node import Node, abridged
+from olmkit.lint.node import Node
 from olmkit.lint.subject import Rules, Subject
 from olmkit.semver import Version
 
 rule = Rules()
 
-# The minor version that stopped serving each API; and, if others outlived them, which kinds.
+# The minor version that removed each API, and the kinds removed if that was not all of them.
 _REMOVED = {
     "extensions/v1beta1": (22, ""),
     "apps/v1beta1": (16, ""),
@@ -42,7 +42,7 @@ _REMOVED = {
     "flowcontrol.apiserver.k8s.io/v1beta2": (29, ""),
     "flowcontrol.apiserver.k8s.io/v1beta3": (32, ""),
 }
-MIGRATE = "Migrate it: https://kubernetes.io/docs/reference/using-api/deprecation-guide/"
+MIGRATE = "Use a newer API: https://kubernetes.io/docs/reference/using-api/deprecation-guide/"
 
 
 class Removal(NamedTuple):
@@ -52,7 +52,7 @@ class Removal(NamedTuple):
     kind: str
     minor: int
     is_reached: bool
-    """Whether the target version, or the CSV's own minimum, is one without it."""
+    """Whether the target version, or the CSV's minKubeVersion, no longer serves it."""
     nodes: list[Node]
 
     @property
@@ -62,9 +62,7 @@ class Removal(NamedTuple):
 
     @property
     def message(self) -> str:
-        return (
-            f"{self.api_version} {self.kind} is no longer served from Kubernetes 1.{self.minor} on"
-        )
+        return f"{self.api_version} {self.kind} was removed in Kubernetes 1.{self.minor}"
 
 
 @rule
@@ -138,7 +136,4 @@ def _is_reached(subject: Subject, minor: int) -> bool:
 
 
 def _minimum(subject: Subject) -> Version | None:
-    try:
-        return Version.parse_tolerant(subject.csv.text("spec", "minKubeVersion"))
-    except ValueError:
-        return None
+    return Version.try_parse(subject.csv.text("spec", "minKubeVersion"))

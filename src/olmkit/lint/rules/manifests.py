@@ -3,10 +3,10 @@
 import zlib
 from collections.abc import Iterator
 
-from olmkit.bundle import kinds
+from olmkit.api import kinds
 from olmkit.findings import Finding
 from olmkit.lint.apiserver import names
-from olmkit.lint.node import Node, Refusal, refused
+from olmkit.lint.node import FieldError, Node, as_findings
 from olmkit.lint.subject import Rules, Subject
 from olmkit.objects import group_of
 
@@ -35,10 +35,10 @@ def kinds_are_supported(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def kinds_are_not_namesakes(subject: Subject) -> Iterator[Finding]:
+def core_kinds_are_in_the_core_group(subject: Subject) -> Iterator[Finding]:
     for manifest in subject.of_kind("ConfigMap", "Secret", "Service", "ServiceAccount"):
         if group := group_of(manifest.text("apiVersion")):
-            message = f"OLM goes by the kind alone, and creates this {group} resource as a core one"
+            message = f"OLM ignores the API group {group}, and creates the core kind of that name"
             remedy = "If it is a sample, move it to alm-examples."
             yield manifest.at("apiVersion").warning("kind-unsupported", message, remedy)
 
@@ -47,29 +47,29 @@ def kinds_are_not_namesakes(subject: Subject) -> Iterator[Finding]:
 def manifests_name_no_namespace(subject: Subject) -> Iterator[Finding]:
     for manifest in subject.crds + subject.extras:
         if (node := manifest.at("metadata", "namespace")).value:
-            message = f"the manifest names the namespace {node.value}, but that is OLM's to choose"
+            message = f"the manifest sets the namespace {node.value}, but OLM chooses the namespace"
             yield node.error("manifest-invalid", message, "Remove metadata.namespace.")
 
 
 @rule
-def the_api_server_accepts_each(subject: Subject) -> Iterator[Finding]:
+def the_api_server_accepts_each_manifest(subject: Subject) -> Iterator[Finding]:
     for manifest in subject.extras:
         if manifest.get("kind") in kinds.SUPPORTED:
-            yield from refused("manifest-invalid", _refusals(manifest), "Correct the manifest.")
+            yield from as_findings("manifest-invalid", _errors(manifest), "Correct the manifest.")
 
 
-def _refusals(manifest: Node) -> Iterator[Refusal]:
+def _errors(manifest: Node) -> Iterator[FieldError]:
     name = manifest.at("metadata", "name")
     if syntax := _NAMES.get(manifest.text("kind")):
         yield from syntax.check(name)
-    elif not name.value:
-        yield name, "is required"
+    else:
+        yield from names.required(name)
     yield from names.metadata(manifest.at("metadata"))
     if manifest.get("kind") == "Service":
-        yield from _service_refusals(manifest.at("spec"))
+        yield from _service_errors(manifest.at("spec"))
 
 
-def _service_refusals(spec: Node) -> Iterator[Refusal]:
+def _service_errors(spec: Node) -> Iterator[FieldError]:
     ports = spec.each("ports")
     if not ports and spec.get("type") != "ExternalName" and spec.get("clusterIP") != "None":
         yield spec.at("ports"), "is required"

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from olmkit.api import keys
 from olmkit.bundle import layout, model
 from olmkit.findings import Finding
 from olmkit.lint.node import Node, repeated
@@ -30,7 +31,7 @@ _CONSTRAINTS = ("gvk", "package", "cel", "all", "any", "not")
 def annotations_are_complete(subject: Subject) -> Iterator[Finding]:
     if not (document := subject.bundle.metadata.annotations):
         return
-    annotations = Node(document.value, document)
+    annotations = Node.of(document)
     for key, usual in _ANNOTATIONS.items():
         node = annotations.at(key)
         if node.value is None or (key == model.CHANNELS and not subject.bundle.channels):
@@ -45,7 +46,7 @@ def annotations_are_complete(subject: Subject) -> Iterator[Finding]:
 def default_channel_is_a_channel(subject: Subject) -> Iterator[Finding]:
     if not (document := subject.bundle.metadata.annotations):
         return
-    default = Node(document.value, document).at(model.DEFAULT_CHANNEL)
+    default = Node.of(document).at(model.DEFAULT_CHANNEL)
     channels = ", ".join(subject.bundle.channels)
     known = (*subject.bundle.channels, *subject.package_channels)
     if default.value == "":
@@ -55,7 +56,7 @@ def default_channel_is_a_channel(subject: Subject) -> Iterator[Finding]:
         yield default.warning(
             "default-channel-invalid",
             f"the default channel is {default.value}, but this bundle is only in {channels}",
-            f"Check that another version is in {default.value}; a catalog is refused otherwise.",
+            f"Make sure that another version is in {default.value}, or opm rejects the catalog.",
         )
 
 
@@ -67,7 +68,7 @@ def package_file_has_a_default_channel(subject: Subject) -> Iterator[Finding]:
         layout.is_legacy_version(path) and (document := layout.package_file(path.resolve().parent))
     ):
         return
-    package = Node(document.value, document)
+    package = Node.of(document)
     channels = [channel.at("name") for channel in package.each("channels")]
     for name in repeated(channels):
         yield name.error("bundle-invalid", f"the channel {name.value} is repeated", "Remove one.")
@@ -80,8 +81,7 @@ def package_file_has_a_default_channel(subject: Subject) -> Iterator[Finding]:
 @rule
 def dependencies_are_well_formed(subject: Subject) -> Iterator[Finding]:
     for document in subject.bundle.metadata.dependencies:
-        dependency = Node(document.value, document)
-        for node, message in _dependency_faults(dependency):
+        for node, message in _dependency_faults(Node.of(document)):
             yield node.error("dependency-invalid", message, "Correct the dependency, or remove it.")
 
 
@@ -109,13 +109,12 @@ def dependencies_can_be_met(subject: Subject) -> Iterator[Finding]:
     """A namespace holds one version of a package, so no other version can meet the need."""
     bundle = subject.bundle
     for document in bundle.metadata.dependencies:
-        need = Node(document.value, document).at("value")
-        if need.get("packageName") == bundle.package and _excludes(
-            need.text("version"), bundle.version
-        ):
+        need = Node.of(document).at("value")
+        versions = need.text("version")
+        if need.get("packageName") == bundle.package and _excludes(versions, bundle.version):
             yield need.error(
                 "dependency-unsatisfiable",
-                f"the bundle requires another version of its own package: {need.text('version')}",
+                f"the bundle requires another version of its own package: {versions}",
                 "Remove the dependency. Use spec.replaces to order versions.",
             )
 
@@ -129,7 +128,7 @@ def _excludes(versions: str, version: Version) -> bool:
 
 @rule
 def properties_annotation_is_a_list(subject: Subject) -> Iterator[Finding]:
-    node = subject.annotations.at("olm.properties")
+    node = subject.annotations.at(keys.DECLARED_PROPERTIES)
     if node.value is None:
         return
     remedy = "List the properties in metadata/properties.yaml instead."
@@ -138,7 +137,8 @@ def properties_annotation_is_a_list(subject: Subject) -> Iterator[Finding]:
     except (ValueError, RecursionError):
         items = None
     if isinstance(items, list) and all(isinstance(item, dict) for item in items):
-        yield node.warning("properties-annotation", "the annotation olm.properties is used", remedy)
+        message = "the CSV declares properties in the annotation olm.properties"
+        yield node.warning("properties-annotation", message, remedy)
     else:
         message = "the annotation olm.properties is not a JSON list of properties"
         yield node.error("csv-invalid", message, remedy)

@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from olmkit.api import rbac
-from olmkit.api.csv import supported_modes
+from olmkit.api import installmode, pods, rbac
 from olmkit.findings import Finding
 from olmkit.lint.discovery import Discovery, Resource
-from olmkit.lint.node import Node, grouped
-from olmkit.lint.rules.inputs import account_of
+from olmkit.lint.node import Node, items_of
 from olmkit.lint.subject import Rules, Subject
 
 rule = Rules()
@@ -36,26 +34,24 @@ class _Role(NamedTuple):
     node: Node
     is_cluster_wide: bool
     holders: frozenset[str]
-    """The accounts that have its rules, or else a name of its own."""
+    """The subjects that are bound to it. An unbound role has its own name here."""
 
 
-@rule
+@rule.grouped
 def rules_grant_something(subject: Subject) -> Iterator[Finding]:
-    """A mistaken rule is passed over if another grants what it was meant to."""
+    """A mistaken rule is not reported if another rule grants what it was meant to grant."""
     discovery, roles = Discovery(subject.crds), _roles(subject)
     # Under an AllNamespaces OperatorGroup, OLM copies `permissions` into a ClusterRole.
-    is_promoted = supported_modes(subject.csv.value) == ["AllNamespaces"]
-    findings: list[Finding] = []
+    is_promoted = installmode.supported(subject.csv.value) == ["AllNamespaces"]
     for role in roles:
         held = [other for other in roles if other.holders & role.holders]
         for item in role.node.each("rules"):
-            findings += _unknown_resources(item, discovery, held)
-            findings += _unknown_subresources(item, discovery, held)
-            findings += _unknown_verbs(item, discovery, held)
+            yield from _unknown_resources(item, discovery, held)
+            yield from _unknown_subresources(item, discovery, held)
+            yield from _unknown_verbs(item, discovery, held)
             if not (role.is_cluster_wide or (is_promoted and role.node.path)):
                 cluster_wide = [other for other in held if other.is_cluster_wide]
-                findings += _cluster_resources(item, discovery, cluster_wide)
-    return grouped(findings)
+                yield from _cluster_resources(item, discovery, cluster_wide)
 
 
 def _roles(subject: Subject) -> list[_Role]:
@@ -82,7 +78,7 @@ def _bindings(subject: Subject) -> list[Node]:
 def _unknown_resources(item: Node, discovery: Discovery, held: list[_Role]) -> Iterator[Finding]:
     groups = item.texts("apiGroups")
     for name in item.each("resources") if groups else ():
-        if not (meant := discovery.meant(groups, name.text())):
+        if not (meant := discovery.suggest(groups, name.text())):
             continue
         # An operator writes the status of its own resources, but rarely that of built-in ones.
         subresource = name.text().partition("/")[2] if meant.resource.versions else ""
@@ -90,8 +86,8 @@ def _unknown_resources(item: Node, discovery: Discovery, held: list[_Role]) -> I
             written = ", ".join(f'"{group}"' for group in groups)
             yield name.warning(
                 "rbac-rule-ineffective",
-                f"apiGroups {written} has no {name.value}; the rule should name {meant.resource}",
-                "Name each resource by its plural in lower case, in a rule with its own group.",
+                f"the API group {written} has no {name.value}; did you mean {meant.resource}?",
+                "Use the resource's lower-case plural, in a rule that names its API group.",
             )
 
 
@@ -104,7 +100,7 @@ def _unknown_subresources(item: Node, discovery: Discovery, held: list[_Role]) -
             yield name.warning(
                 "rbac-rule-ineffective",
                 f"{name.value} grants nothing, because RBAC matches a subresource exactly",
-                f"Name each one, as in {resource.child(meant).plural}.",
+                f"Write the subresource's exact name, such as {resource.child(meant).plural}.",
             )
 
 
@@ -123,7 +119,7 @@ def _unknown_verbs(item: Node, discovery: Discovery, held: list[_Role]) -> Itera
             is_mistake = not (resources and all(_allows(held, it, meant) for it in resources))
         if is_mistake:
             message = f"the verb {verb.value!r} grants nothing"
-            yield verb.warning("rbac-rule-ineffective", message, f"Use {', '.join(usual)}.")
+            yield verb.warning("rbac-rule-ineffective", message, f"Use one of {', '.join(usual)}.")
 
 
 def _cluster_resources(item: Node, discovery: Discovery, held: list[_Role]) -> Iterator[Finding]:
@@ -165,26 +161,23 @@ def _allows(roles: list[_Role], resource: Resource, *verbs: str, names: Sequence
 @rule
 def pods_use_their_permissions(subject: Subject) -> Iterator[Finding]:
     granted = {holder for role in _roles(subject) for holder in role.holders}
-    granted |= {it.text("name") for item in _bindings(subject) for it in item.each("subjects")}
-    used = {account_of(pod).text() or "default" for pod in subject.pods}
+    granted |= {member.text("name") for member in items_of(_bindings(subject), "subjects")}
+    used = {pods.account(pod.value) for pod in subject.pods}
     unused = sorted({item.text("serviceAccountName") for item in subject.permissions} - used)
     for pod in subject.pods:
-        account = account_of(pod)
-        if unused and (account.text() or "default") not in granted:
-            yield account.warning(
+        if unused and (account := pods.account(pod.value)) not in granted:
+            yield pod.at(pods.account_field(pod.value)).warning(
                 "permissions-unused",
-                f"the pods run as ServiceAccount {account.text() or 'default'}, which has no "
-                f"rights, while no Deployment uses {', '.join(unused)}",
+                f"the pods run as ServiceAccount {account}, which has no permissions, while no "
+                f"Deployment uses {', '.join(unused)}",
                 "Set serviceAccountName to the account that the CSV's permissions name.",
             )
-    with_rights = [pod for pod in subject.pods if (account_of(pod).text() or "default") in granted]
+    with_rights = [pod for pod in subject.pods if pods.account(pod.value) in granted]
     if with_rights and not any(map(_has_token, with_rights)):
         field = with_rights[0].at("automountServiceAccountToken")
-        yield field.warning(
-            "permissions-unused",
-            "with automountServiceAccountToken: false, the operator cannot call the API server",
-            "Remove the field, or mount a projected serviceAccountToken.",
-        )
+        message = "without a ServiceAccount token, the operator cannot call the API server"
+        remedy = f"Remove `{field.key}: false`, or mount a projected serviceAccountToken."
+        yield field.warning("permissions-unused", message, remedy)
 
 
 def _has_token(pod: Node) -> bool:
@@ -194,11 +187,10 @@ def _has_token(pod: Node) -> bool:
     )
 
 
-@rule
+@rule.grouped
 def bindings_name_what_exists(subject: Subject) -> Iterator[Finding]:
-    return grouped(
-        finding for binding in _bindings(subject) for finding in _binding_faults(subject, binding)
-    )
+    for binding in _bindings(subject):
+        yield from _binding_faults(subject, binding)
 
 
 def _binding_faults(subject: Subject, binding: Node) -> Iterator[Finding]:
@@ -229,7 +221,7 @@ def _binding_faults(subject: Subject, binding: Node) -> Iterator[Finding]:
                 continue
             yield member.at("namespace").warning(
                 "binding-namespace-fixed",
-                f"{title} reaches ServiceAccount {account} only if the operator is installed in "
+                f"{title} applies to ServiceAccount {account} only if the operator is installed in "
                 f"the namespace {namespace}",
                 "Move the rules to the CSV's permissions or clusterPermissions.",
             )

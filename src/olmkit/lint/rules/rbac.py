@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from olmkit.findings import Finding
 from olmkit.lint.apiserver import names
-from olmkit.lint.node import Node, Refusal, refused
+from olmkit.lint.node import FieldError, Node, as_findings
 from olmkit.lint.subject import Rules, Subject
 
 rule = Rules()
@@ -17,8 +17,8 @@ def accounts_are_left_to_olm(subject: Subject) -> Iterator[Finding]:
         if name.value in used:
             yield name.error(
                 "service-account-duplicated",
-                f"ServiceAccount {name.value} is a manifest, but a Deployment of the CSV uses that "
-                "name, and OLM manages such accounts itself",
+                f"the bundle has a manifest for ServiceAccount {name.value}, but OLM manages that "
+                "account itself, because a Deployment of the CSV uses it",
                 "Remove the manifest. OLM creates the accounts that the CSV's permissions name.",
             )
 
@@ -26,20 +26,20 @@ def accounts_are_left_to_olm(subject: Subject) -> Iterator[Finding]:
 @rule
 def the_api_server_accepts_each_role(subject: Subject) -> Iterator[Finding]:
     granted = [
-        refusal
+        error
         for item in subject.permissions
-        for refusal in (
+        for error in (
             *names.SUBDOMAIN.check(item.at("serviceAccountName")),
-            *_rule_refusals(item, namespaced="permissions" in item.path),
+            *_rule_errors(item, namespaced="permissions" in item.path),
         )
     ]
-    yield from refused("rbac-rejected", granted, "Correct the rule.")
+    yield from as_findings("rbac-rejected", granted, "Correct the rule.")
     for role in subject.of_kind("Role", "ClusterRole"):
-        refusals = _rule_refusals(role, namespaced=role.get("kind") == "Role")
-        yield from refused("rbac-rejected", refusals, "Correct the rule.")
+        errors = _rule_errors(role, namespaced=role.get("kind") == "Role")
+        yield from as_findings("rbac-rejected", errors, "Correct the rule.")
 
 
-def _rule_refusals(role: Node, *, namespaced: bool) -> Iterator[Refusal]:
+def _rule_errors(role: Node, *, namespaced: bool) -> Iterator[FieldError]:
     for item in role.each("rules"):
         urls = item.at("nonResourceURLs")
         # In a CSV, absent verbs are reported as a missing field.
@@ -58,18 +58,17 @@ def _rule_refusals(role: Node, *, namespaced: bool) -> Iterator[Refusal]:
 @rule
 def the_api_server_accepts_each_binding(subject: Subject) -> Iterator[Finding]:
     for binding in subject.of_kind("RoleBinding", "ClusterRoleBinding"):
-        yield from refused("rbac-rejected", _binding_refusals(binding), "Correct the binding.")
+        yield from as_findings("rbac-rejected", _binding_errors(binding), "Correct the binding.")
 
 
-def _binding_refusals(binding: Node) -> Iterator[Refusal]:
+def _binding_errors(binding: Node) -> Iterator[FieldError]:
     namespaced = binding.get("kind") == "RoleBinding"
     roles = ("Role", "ClusterRole") if namespaced else ("ClusterRole",)
     yield from names.one_of(binding.at("roleRef", "kind"), roles, optional=False)
-    for named in (binding.at("roleRef"), *binding.each("subjects")):
-        if not named.get("name"):
-            yield named.at("name"), "is required"
+    yield from names.required(binding.at("roleRef", "name"))
     for member in binding.each("subjects"):
+        yield from names.required(member.at("name"))
         kinds = ("ServiceAccount", "User", "Group")
         yield from names.one_of(member.at("kind"), kinds, optional=False)
         if member.get("kind") == "ServiceAccount" and not (namespaced or member.get("namespace")):
-            yield member.at("namespace"), "is required; or use the CSV's clusterPermissions"
+            yield member.at("namespace"), "is required, unless you use clusterPermissions instead"

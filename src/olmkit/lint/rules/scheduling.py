@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from olmkit.findings import Finding, Severity
 from olmkit.lint.apiserver.deployment import containers, pod_labels, quantity
-from olmkit.lint.node import Node, grouped
+from olmkit.lint.node import Node, grouped, items_of
 from olmkit.lint.subject import Rules, Subject
 
 rule = Rules()
@@ -18,7 +18,7 @@ _PLATFORMS = {
 }
 _OTHER_NAMES = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
 _NODE_ROLES = "node-role.kubernetes.io/"
-# For each resource, the requests that no machine can meet, and that few can.
+# For each resource, a request from the first size up is an error, and from the second a warning.
 _LARGEST = {"cpu": (2000, 64), "memory": (2**46, 2**37), "ephemeral-storage": (2**50, 2**40)}
 _REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 
@@ -38,7 +38,7 @@ class _Requirement(NamedTuple):
         return current if current in _PLATFORMS else self.key
 
     def allows(self, value: str | None) -> bool:
-        """Whether a node with this value of the label will do. None is a node without it."""
+        """Whether a node with this label value matches. None means that it lacks the label."""
         if self.operator in ("In", "NotIn"):
             return (value in self.values) == (self.operator == "In")
         return (value is None) == (self.operator == "DoesNotExist")
@@ -88,7 +88,7 @@ def _expression(node: Node) -> _Requirement:
 
 
 def _conflict(requirements: list[_Requirement]) -> list[_Requirement]:
-    """The requirements on one label that no value of it can meet, if there are such."""
+    """The requirements on one label that no value can meet together, if there are any."""
     for label in dict.fromkeys(item.label for item in requirements):
         about = [item for item in requirements if item.label == label]
         named = [value for item in about for value in item.values]
@@ -107,7 +107,7 @@ def _misspelt_platforms(alternatives: list[list[_Requirement]]) -> Iterator[Find
             meant = _OTHER_NAMES.get(value.lower(), value.lower())
             if meant in _PLATFORMS[item.label] and meant not in named:
                 message = f"no node has the label {item.key}={value}"
-                yield item.node.warning("pod-unschedulable", message, f"Write {meant}.")
+                yield item.node.warning("pod-unschedulable", message, f"Use {meant} instead.")
 
 
 def _unusual_labels(alternatives: list[list[_Requirement]]) -> Iterator[Finding]:
@@ -115,7 +115,7 @@ def _unusual_labels(alternatives: list[list[_Requirement]]) -> Iterator[Finding]
     for item in needs[0] if all(needs) else ():
         yield item.node.warning(
             "pod-unschedulable",
-            f"the pods wait until a node meets the requirement {item}",
+            f"the pods stay Pending until a node meets the requirement {item}",
             "Remove it, since users can set a nodeSelector in their Subscription; or tell them "
             "to label a node.",
         )
@@ -129,7 +129,7 @@ def _is_unusual(item: _Requirement) -> bool:
 
 
 @rule
-def nothing_else_holds_the_pods(subject: Subject) -> Iterator[Finding]:
+def no_gate_or_scheduler_blocks_the_pods(subject: Subject) -> Iterator[Finding]:
     obstacles = {
         "nodeName": "run only on a node of that name",
         "schedulerName": "wait until that scheduler is installed",
@@ -144,7 +144,7 @@ def nothing_else_holds_the_pods(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def companions_are_in_the_bundle(subject: Subject) -> Iterator[Finding]:
+def pod_affinity_selects_a_pod_of_the_csv(subject: Subject) -> Iterator[Finding]:
     labels = list(map(pod_labels, subject.deployments))
     for pod in subject.pods:
         for term in pod.each("affinity", "podAffinity", _REQUIRED[-1]):
@@ -156,28 +156,20 @@ def companions_are_in_the_bundle(subject: Subject) -> Iterator[Finding]:
                 )
 
 
-@rule
+@rule.grouped
 def devices_are_not_needed(subject: Subject) -> Iterator[Finding]:
-    yield from grouped(
-        amount.warning(
-            "pod-unschedulable",
-            f"the pods wait for a node that offers {amount.key}",
-            "Remove the limit, or tell users what their nodes need.",
-        )
-        for container in subject.containers
-        for amount in container.each("resources", "limits")
-        if ("/" in amount.key or amount.key.startswith("hugepages-")) and quantity(amount.value)
-    )
+    for amount in items_of(subject.containers, "resources", "limits"):
+        if ("/" in amount.key or amount.key.startswith("hugepages-")) and quantity(amount.value):
+            message = f"the pods stay Pending until a node offers {amount.key}"
+            remedy = "Remove the limit, or tell users what their nodes need."
+            yield amount.warning("pod-unschedulable", message, remedy)
 
 
-@rule
+@rule.grouped
 def requests_fit_a_node(subject: Subject) -> Iterator[Finding]:
-    yield from grouped(
-        finding
-        for pod in subject.pods
-        for holder in (pod, *containers(pod))
-        for finding in _large_amounts(holder.at("resources"))
-    )
+    for pod in subject.pods:
+        for holder in (pod, *containers(pod)):
+            yield from _large_amounts(holder.at("resources"))
 
 
 def _large_amounts(resources: Node) -> Iterator[Finding]:

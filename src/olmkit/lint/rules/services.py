@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from olmkit.findings import Finding, Severity
 from olmkit.findings.ids import FindingId
 from olmkit.lint.apiserver import names
-from olmkit.lint.apiserver.deployment import pod_labels, running_containers
-from olmkit.lint.node import Node, grouped
-from olmkit.lint.rules.containers import mentions
+from olmkit.lint.apiserver.deployment import pod_labels, pod_of, running_containers
+from olmkit.lint.node import Node, grouped, items_of
+from olmkit.lint.rules.containers import mentions_port
 from olmkit.lint.subject import Rules, Subject
 
 rule = Rules()
@@ -20,9 +20,7 @@ _WEBHOOK_DEFAULT = 9443  # controller-runtime listens here, whether or not the p
 def olm_can_make_each_service(subject: Subject) -> Iterator[Finding]:
     """OLM makes one Service for all the webhooks and APIs of a Deployment."""
     for deployment, served in _servers(subject):
-        id_: FindingId = (
-            "webhook-rejected" if "webhookdefinitions" in served[0].path else "csv-invalid"
-        )
+        id_: FindingId = "webhook-rejected" if served[0] in subject.webhooks else "csv-invalid"
         name = deployment.at("name")
         if not names.LABEL.fits(service := f"{name.text()}-service"):
             message = f"the name of the Service that OLM makes {names.LABEL.complaint(service)}"
@@ -69,30 +67,27 @@ def webhooks_and_apis_reach_their_pods(subject: Subject) -> Iterator[Finding]:
                 )
 
 
-@rule
+@rule.grouped
 def bundled_services_reach_a_pod(subject: Subject) -> Iterator[Finding]:
     """These are warnings, because a Service may be meant for pods that the operator creates."""
-    yield from grouped(
-        finding
-        for service in subject.of_kind("Service")
-        if service.get("spec", "selector") and service.get("spec", "type") != "ExternalName"
-        for finding in _service_faults(subject, service)
-    )
+    for service in subject.of_kind("Service"):
+        if service.get("spec", "selector") and service.get("spec", "type") != "ExternalName":
+            yield from _service_faults(subject, service)
 
 
 def _service_faults(subject: Subject, service: Node) -> Iterator[Finding]:
     selector, title = service.at("spec", "selector"), f"Service {service.text('metadata', 'name')}"
     if not (selected := _selected(subject, selector.value)):
         wanted = ",".join(f"{key}={value}" for key, value in selector.value.items())
-        message = f"{title} selects {wanted}, which no pod of the CSV has"
+        message = f"{title} selects {wanted}, but no pod of the CSV has those labels"
         remedy = "If it is for the operator's own pods, select the labels of their template."
         yield selector.warning("service-without-pods", message, remedy)
         return
     for port in service.each("spec", "ports"):
         target = port.at("targetPort" if port.get("targetPort") else "port")
         protocol = port.text("protocol") or "TCP"
-        # Metrics are often served on an undeclared port, so a number is doubted only where
-        # the pods declare one that nothing leads to.
+        # Metrics are often served on an undeclared port, so a number is checked only if
+        # the pods declare a port that no Service or webhook uses.
         if target.text() or _has_unused_port(subject, selected):
             yield from _unreachable(target, target.value, selected, title, "warning", protocol)
 
@@ -101,16 +96,16 @@ def _has_unused_port(subject: Subject, deployments: list[Node]) -> bool:
     used = {_target(item)[1] for item in subject.webhooks + subject.owned_api_services}
     for service in subject.of_kind("Service"):
         used |= {it.get("targetPort") or it.get("port") for it in service.each("spec", "ports")}
-    return any(used.isdisjoint(_names(port)) for port in _ports(deployments))
+    return any(used.isdisjoint(_port_aliases(port)) for port in _ports(deployments))
 
 
 def _ports(deployments: list[Node]) -> list[Node]:
-    pods = (item.at("spec", "template", "spec") for item in deployments)
-    return [port for pod in pods for it in running_containers(pod) for port in it.each("ports")]
+    running = (it for item in deployments for it in running_containers(pod_of(item)))
+    return items_of(running, "ports")
 
 
-def _names(port: Node) -> list[int | str]:
-    """What a targetPort may call a container's port."""
+def _port_aliases(port: Node) -> list[int | str]:
+    """The number and the name by which a targetPort can refer to a container's port."""
     return list(filter(None, (port.get("containerPort"), port.get("name"))))
 
 
@@ -127,7 +122,9 @@ def monitors_name_a_port_of_their_service(subject: Subject) -> Iterator[Finding]
         for name in (endpoint.at("port") for endpoint in monitor.each("spec", "endpoints")):
             if services and name.text() and name.value not in ports:
                 message = f"the monitor scrapes a port named {name.value}, which its Service lacks"
-                yield name.warning("port-unknown", message, "Name a port of the Service.")
+                yield name.warning(
+                    "port-unknown", message, "Use the name of a port of the Service."
+                )
 
 
 @rule
@@ -164,23 +161,20 @@ def _isolation(subject: Subject, deployment: Node, direction: str) -> tuple[list
         if spec.at("podSelector").selects(pod_labels(deployment))
         and direction in (spec.texts("policyTypes") or ["Ingress", spec.get("egress") and "Egress"])
     ]
-    return policies, [item for spec in policies for item in spec.each(direction.lower())]
+    return policies, items_of(policies, direction.lower())
 
 
 def _admits(allowed: Node, target: int | str, deployment: Node) -> bool:
     """Whether an ingress rule may cover the port, by its number, its name or a range."""
-    declared = (_names(port) for port in _ports([deployment]))
+    declared = (_port_aliases(port) for port in _ports([deployment]))
     covering = [None, target, *next((it for it in declared if target in it), ())]
     ports = allowed.each("ports")
     return not ports or any(it.get("port") in covering or it.get("endPort") for it in ports)
 
 
-def _servers(subject: Subject) -> Iterator[tuple[Node, list[Node]]]:
-    """Each Deployment that serves webhooks or APIs, with those."""
-    served = subject.webhooks + subject.owned_api_services
-    for deployment in subject.deployments:
-        if own := [item for item in served if item.get("deploymentName") == deployment.get("name")]:
-            yield deployment, own
+def _servers(subject: Subject) -> list[tuple[Node, list[Node]]]:
+    """Each Deployment that serves webhooks or APIServices, and their definitions."""
+    return [(item, served) for item in subject.deployments if (served := subject.served_by(item))]
 
 
 def _target(served: Node) -> tuple[Node, int | str]:
@@ -207,18 +201,18 @@ def _unreachable(
     severity: Severity,
     protocol: str = "TCP",
 ) -> Iterator[Finding]:
-    """`severity` is for an unknown name. A process may listen on a number that is not declared."""
-    pods = [item.at("spec", "template", "spec") for item in deployments]
+    """An unknown name has `severity`. An undeclared number may still work, so it is a warning."""
+    pods = map(pod_of, deployments)
     ports = [port for port in _ports(deployments) if (port.text("protocol") or "TCP") == protocol]
-    if not target or any(target in _names(port) for port in ports):
+    if not target or any(target in _port_aliases(port) for port in ports):
         return
-    evidence = [f"the pods declare {' '.join(map(str, _names(port)))}" for port in ports]
+    evidence = [f"the pods declare {' '.join(map(str, _port_aliases(port)))}" for port in ports]
     remedy = f"Set {node.key} to the port that the process listens on, and declare it in `ports`."
     if isinstance(target, str):
         message = f"{title} has the targetPort {target}, which names no {protocol} port of the pods"
         yield node.finding("port-unknown", severity, message, remedy, evidence)
         return
     is_default = target == _WEBHOOK_DEFAULT and not any("hook" in it.text("name") for it in ports)
-    if ports and not is_default and not any(mentions(pod, target) for pod in pods):
+    if ports and not is_default and not any(mentions_port(pod, target) for pod in pods):
         message = f"{title} sends requests to port {target}, which the pods do not declare"
         yield node.warning("port-undeclared", message, remedy, evidence)

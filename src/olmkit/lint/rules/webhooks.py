@@ -1,16 +1,17 @@
 """The webhooks and API services that the CSV asks OLM to set up."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
-from olmkit.api import rbac
-from olmkit.api.csv import supported_modes
+from olmkit.api import crd as crds
+from olmkit.api import installmode, rbac
 from olmkit.api.kinds import GROUP
-from olmkit.findings import Finding
+from olmkit.findings import Finding, Severity
 from olmkit.findings.ids import FindingId
 from olmkit.lint.apiserver import crd, names
 from olmkit.lint.apiserver.deployment import pod_labels
 from olmkit.lint.discovery import Discovery, Resource
-from olmkit.lint.node import Node, Refusal, grouped, refused, repeated
+from olmkit.lint.node import FieldError, Node, as_findings, items_of, repeated
 from olmkit.lint.subject import Rules, Subject
 
 rule = Rules()
@@ -24,26 +25,27 @@ _NEEDED_FOR_A_POD = (Resource("", "pods", True), Resource("apps", "replicasets",
 
 
 @rule
-def names_are_unique(subject: Subject) -> Iterator[Finding]:
+def webhook_names_are_unique(subject: Subject) -> Iterator[Finding]:
     for name in repeated(webhook.at("generateName") for webhook in subject.webhooks):
         message = f"two webhooks have the generateName {name.value}"
-        yield name.error("webhook-rejected", message, "Give each its own.")
+        yield name.error("webhook-rejected", message, "Give each webhook a different generateName.")
 
 
 @rule
-def rules_spare_olm_and_admission(subject: Subject) -> Iterator[Finding]:
-    for item in (item for webhook in subject.webhooks for item in webhook.each("rules")):
+def rules_avoid_protected_groups(subject: Subject) -> Iterator[Finding]:
+    for item in items_of(subject.webhooks, "rules"):
         groups, resources = item.get("apiGroups") or (), item.get("resources") or ()
         guarded = [group for group in groups if group in ("*", GROUP)]
         if "admissionregistration.k8s.io" in groups and _CONFIGURATIONS.intersection(resources):
             guarded.append("admissionregistration.k8s.io")
         if guarded:
             message = f"OLM refuses a webhook rule that covers the API group {guarded[0]!r}"
-            yield item.at("apiGroups").error("webhook-rejected", message, "Narrow the rule.")
+            remedy = "List only the API groups that the webhook needs."
+            yield item.at("apiGroups").error("webhook-rejected", message, remedy)
 
 
 @rule
-def a_deployment_serves_each(subject: Subject) -> Iterator[Finding]:
+def deployment_names_exist(subject: Subject) -> Iterator[Finding]:
     deployments = [item.text("name") for item in subject.deployments]
     remedy = f"Name one of the CSV's Deployments: {', '.join(deployments)}."
     served: dict[FindingId, Sequence[Node]] = {
@@ -60,7 +62,7 @@ def a_deployment_serves_each(subject: Subject) -> Iterator[Finding]:
 @rule
 def conversion_serves_all_namespaces(subject: Subject) -> Iterator[Finding]:
     converts = any(webhook.get("conversionCRDs") for webhook in subject.webhooks)
-    if converts and supported_modes(subject.csv.value) != ["AllNamespaces"]:
+    if converts and installmode.supported(subject.csv.value) != ["AllNamespaces"]:
         yield subject.csv.at("spec", "installModes").error(
             "webhook-rejected",
             "with a conversion webhook, AllNamespaces must be the only supported install mode",
@@ -79,19 +81,19 @@ def conversion_is_of_owned_crds(subject: Subject) -> Iterator[Finding]:
         for name in webhook.each("conversionCRDs"):
             if name.value not in owned:
                 message = f"the webhook converts {name.value}, which the CSV does not own"
-                yield name.error("webhook-rejected", message, "Name an owned CRD.")
+                yield name.error("webhook-rejected", message, "List only the CRDs that it owns.")
             elif name.value in unpruned:
                 message = f"the webhook converts {name.value}, which keeps unknown fields"
                 yield name.error("webhook-rejected", message, "Set preserveUnknownFields: false.")
 
 
 @rule
-def the_api_server_accepts_each(subject: Subject) -> Iterator[Finding]:
-    refusals = (refusal for webhook in subject.webhooks for refusal in _refusals(webhook))
-    yield from refused("webhook-rejected", refusals, "Correct the webhook's definition.")
+def the_api_server_accepts_each_webhook(subject: Subject) -> Iterator[Finding]:
+    errors = (error for webhook in subject.webhooks for error in _errors(webhook))
+    yield from as_findings("webhook-rejected", errors, "Correct the webhook's definition.")
 
 
-def _refusals(webhook: Node) -> Iterator[Refusal]:
+def _errors(webhook: Node) -> Iterator[FieldError]:
     yield from names.one_of(webhook.at("type"), _TYPES, optional=False)
     yield from crd.webhook_path(webhook.at("webhookPath"))
     for port in (webhook.at("containerPort"), webhook.at("targetPort")):
@@ -101,10 +103,10 @@ def _refusals(webhook: Node) -> Iterator[Refusal]:
     if reviews.value is not None and not {"v1", "v1beta1"} & set(reviews.value):
         yield reviews, "must include v1 or v1beta1"
     if webhook.get("type") != _CONVERSION:
-        yield from _admission_refusals(webhook)
+        yield from _admission_errors(webhook)
 
 
-def _admission_refusals(webhook: Node) -> Iterator[Refusal]:
+def _admission_errors(webhook: Node) -> Iterator[FieldError]:
     name = webhook.at("generateName")
     yield from names.SUBDOMAIN.check(name)
     if name.value and name.value.count(".") < 2:
@@ -123,27 +125,20 @@ def _admission_refusals(webhook: Node) -> Iterator[Refusal]:
             if not (values := item.get(key)):
                 yield item.at(key), "is required"
             elif "*" in values and len(values) > 1 and key != "resources":
-                yield item.at(key), "must hold nothing beside '*'"
+                yield item.at(key), "must have no other item if it has '*'"
 
 
-@rule
+@rule.grouped
 def rules_match_some_request(subject: Subject) -> Iterator[Finding]:
     discovery = Discovery(subject.crds)
-    remedy = (
-        "Use the group, a served version and the plural, as `kubectl api-resources` lists them."
-    )
-    yield from grouped(
-        node.finding(
-            "webhook-rule-ineffective",
-            "error" if is_certain else "warning",
-            f"webhook {webhook.text('generateName')} is never called for {reason}",
-            remedy,
-        )
-        for webhook in _admission_webhooks(subject)
-        for item in webhook.each("rules")
-        for name in item.each("resources")
-        for node, reason, is_certain in _unmatched(name, item, webhook, discovery)
-    )
+    remedy = "Use the group, version and plural name that `kubectl api-resources` lists."
+    for webhook in _admission_webhooks(subject):
+        for item in webhook.each("rules"):
+            for name in item.each("resources"):
+                for node, reason, is_certain in _unmatched(name, item, webhook, discovery):
+                    message = f"webhook {webhook.text('generateName')} is never called for {reason}"
+                    severity: Severity = "error" if is_certain else "warning"
+                    yield node.finding("webhook-rule-ineffective", severity, message, remedy)
 
 
 def _unmatched(
@@ -151,7 +146,7 @@ def _unmatched(
 ) -> Iterator[tuple[Node, str, bool]]:
     """Why a rule misses one of its resources, unless another rule of the webhook matches it."""
     groups, versions = item.texts("apiGroups"), item.texts("apiVersions")
-    meant = discovery.meant(groups, name.text()) if groups else None
+    meant = discovery.suggest(groups, name.text()) if groups else None
     found = [meant.resource] if meant else [discovery.find(it, name.text()) for it in groups]
     for resource in filter(None, found):
         if any(_matches(other, resource, name.text()) for other in webhook.each("rules")):
@@ -162,10 +157,8 @@ def _unmatched(
         elif not _has_scope(item, resource):
             yield item.at("scope"), f"{name.value}, whose scope is not {item.text('scope')}", True
         elif versions:  # a warning, since the rule may be ready for the CRD's next version
-            defined = ", ".join(resource.versions)
-            reason = (
-                f"{name.value}: its rule names {', '.join(versions)}, and the CRD has {defined}"
-            )
+            named, defined = ", ".join(versions), ", ".join(resource.versions)
+            reason = f"{name.value}: its rule names {named}, but the CRD has {defined}"
             yield item.at("apiVersions"), reason, False
 
 
@@ -187,49 +180,46 @@ def _has_scope(item: Node, resource: Resource) -> bool:
     return item.text("scope") != ("Cluster" if resource.is_namespaced else "Namespaced")
 
 
-@rule
+@rule.grouped
 def no_webhook_blocks_its_own_pod(subject: Subject) -> Iterator[Finding]:
-    """OLM applies a webhook to the target namespaces, and in these modes its own is one."""
-    if {"OwnNamespace", "AllNamespaces"}.isdisjoint(supported_modes(subject.csv.value)):
+    """OLM applies a webhook to the target namespaces, which in these modes include its own."""
+    if {"OwnNamespace", "AllNamespaces"}.isdisjoint(installmode.supported(subject.csv.value)):
         return
     labels = {item.get("name"): pod_labels(item) for item in subject.deployments}
-    yield from grouped(
-        item.warning(
-            "webhook-blocks-own-pod",
-            f"webhook {webhook.text('generateName')} must admit the operator's own "
-            f"{resource.plural}, so with failurePolicy: Fail none can be created while it is down",
-            "Set failurePolicy: Ignore, or add an objectSelector that leaves out its own pods.",
-        )
-        for webhook in _admission_webhooks(subject)
-        if webhook.get("failurePolicy") != "Ignore" and webhook.get("deploymentName") in labels
-        if webhook.at("objectSelector").selects(labels[webhook.get("deploymentName")])
-        for item in webhook.each("rules")
-        for resource in _NEEDED_FOR_A_POD
-        if _matches(item, resource) and not {"CREATE", "*"}.isdisjoint(item.texts("operations"))
-    )
+    for webhook in _admission_webhooks(subject):
+        own = labels.get(webhook.get("deploymentName"))
+        is_selected = own is not None and webhook.at("objectSelector").selects(own)
+        if not is_selected or webhook.get("failurePolicy") == "Ignore":
+            continue
+        for item, resource in product(webhook.each("rules"), _NEEDED_FOR_A_POD):
+            if _matches(item, resource) and {"CREATE", "*"} & set(item.texts("operations")):
+                yield item.warning(
+                    "webhook-blocks-own-pod",
+                    f"webhook {webhook.text('generateName')} intercepts the operator's own "
+                    f"{resource.plural}, so none can be created while the operator is down",
+                    "Set failurePolicy: Ignore, or exclude its own pods with an objectSelector.",
+                )
 
 
 def _admission_webhooks(subject: Subject) -> list[Node]:
     return [webhook for webhook in subject.webhooks if webhook.get("type") != _CONVERSION]
 
 
-@rule
+@rule.grouped
 def conversion_is_set_up(subject: Subject) -> Iterator[Finding]:
     """OLM points a CRD at its own Service only if the CSV has a conversion webhook for it."""
-    held = [item.value for granted in subject.permissions for item in granted.each("rules")]
+    held = [item.value for item in subject.policy_rules]
     if any(rbac.covers(held, _ON_CRDS | {"verbs": [verb]}) for verb in ("update", "patch")):
         return  # the operator may set the conversion up itself
-    converted = {name for webhook in subject.webhooks for name in webhook.texts("conversionCRDs")}
-    yield from grouped(
-        node.at("spec", "conversion").warning(
-            "conversion-not-served",
-            f"the CRD {node.text('metadata', 'name')} converts by a webhook that the CSV does not "
-            "define, so requests for its other versions fail",
-            "Add a ConversionWebhook to spec.webhookdefinitions, or remove spec.conversion.",
-        )
-        for node in subject.crds
-        if node.get("spec", "conversion", "strategy") == "Webhook"
-        and not node.get("spec", "conversion", "webhook", "clientConfig", "url")
-        and sum(bool(version.get("served")) for version in node.each("spec", "versions")) > 1
-        and node.get("metadata", "name") not in converted
-    )
+    converted = {name.text() for name in items_of(subject.webhooks, "conversionCRDs")}
+    for node in subject.crds:
+        name, conversion = node.text("metadata", "name"), node.at("spec", "conversion")
+        is_in_cluster = not conversion.get("webhook", "clientConfig", "url")
+        has_several = len(crds.served_kinds(node.value)) > 1
+        if crds.converts(node.value) and is_in_cluster and has_several and name not in converted:
+            yield conversion.warning(
+                "conversion-not-served",
+                f"the CRD {name} uses a conversion webhook that the CSV does not define, so "
+                "requests for its other versions fail",
+                "Add a ConversionWebhook to spec.webhookdefinitions, or remove spec.conversion.",
+            )

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from olmkit.api.crd import upgrade, validation
+from olmkit.api import crd as crds
+from olmkit.api.crd import compatibility, validation
 from olmkit.api.csv import Api
-from olmkit.findings import Finding
-from olmkit.lint.apiserver import resources
-from olmkit.lint.node import Node, abridged
-from olmkit.lint.rules.examples import api_of, examples
+from olmkit.findings import Finding, abridged
+from olmkit.lint.apiserver.schema import admit
+from olmkit.lint.node import Node
+from olmkit.lint.rules.examples import examples
 from olmkit.lint.subject import PairRules, Subject
 from olmkit.objects import Object, name_of
 
@@ -19,7 +20,7 @@ def crds_remain(old: Subject, new: Subject) -> Iterator[Finding]:
     before, after = _by_name(old), _by_name(new)
     owned = new.csv.at("spec", "customresourcedefinitions", "owned")
     if removed := [name for name in before if name not in after]:
-        message = "the new version no longer has these CRDs; they and their resources stay behind"
+        message = "the new version drops these CRDs; OLM leaves them and their resources in place"
         yield owned.warning("crd-removed", message, "Tell users what to do with them.", removed)
     if added := [name for name in after if name not in before]:
         yield owned.finding("crd-added", "info", "the new version adds CRDs", "", added)
@@ -28,8 +29,8 @@ def crds_remain(old: Subject, new: Subject) -> Iterator[Finding]:
 @rule
 def scope_and_kind_stay(old: Subject, new: Subject) -> Iterator[Finding]:
     for before, after in _pairs(old, new):
-        for change in upgrade.immutable_changes(before.value, after.value):
-            remedy = "Use a CRD of another name."
+        for change in compatibility.immutable_changes(before.value, after.value):
+            remedy = "Undo the change, or define a new CRD with another name."
             yield after.at(*change.path).error("crd-upgrade-unsafe", change.text, remedy)
 
 
@@ -38,19 +39,22 @@ def versions_remain(old: Subject, new: Subject) -> Iterator[Finding]:
     for before, after in _pairs(old, new):
         node, name = after.at("spec", "versions"), name_of(after.value)
         # A file's status says nothing about any cluster.
-        stored = upgrade.dropped_versions(before.value | {"status": {}}, after.value)
-        remedy = "Keep it, with `served: false` if need be, until its objects are migrated."
-        kept = upgrade.versions(after.value)
-        for version, was in upgrade.versions(before.value).items():
+        stored = compatibility.dropped_versions(before.value | {"status": {}}, after.value)
+        remedy = (
+            "Keep the version, with `served: false` if need be, until its objects are migrated."
+        )
+        kept = crds.versions(after.value)
+        for version, was in crds.versions(before.value).items():
             if version in stored:
                 message = f"{name} drops version {version}, in which its objects are stored"
                 yield node.error("crd-upgrade-unsafe", message, remedy)
             elif version not in kept:
-                message = f"{name} drops version {version}; OLM refuses where it was ever stored"
+                message = f"{name} drops version {version}, which OLM rejects if it was ever stored"
                 yield node.warning("crd-upgrade-unsafe", message, remedy)
             elif was.get("served") and not kept[version].get("served"):
                 message = f"{name} no longer serves version {version}"
-                yield node.warning("crd-version-unserved", message, "Tell its users to move.")
+                advice = "Tell users to move their manifests and clients to a served version."
+                yield node.warning("crd-version-unserved", message, advice)
 
 
 @rule
@@ -59,23 +63,23 @@ def old_resources_fit_the_new_schemas(old: Subject, new: Subject) -> Iterator[Fi
     samples = examples(old)
     for api, before, crd in _shared_versions(old, new):
         schema = _schema(crd, api.version)
-        found = upgrade.schema_changes(before, crd.value, api.version)
+        found = compatibility.schema_changes(before, crd.value, api.version)
         stricter = [change for change in found if not change.is_removal]
         stricter.sort(key=lambda change: not change.is_certain)
-        rejected = _rejected([s for s in samples if api_of(s) == api], before, crd.value, api)
+        rejected = _rejected([s for s in samples if Api.of(s) == api], before, crd.value, api)
         if rejected:
-            victims, is_proven = "the old version's own examples", True
+            affected, is_proven = "the old version's own examples", True
         elif stricter:
             is_proven = stricter[0].is_certain
-            victims = "every existing resource" if is_proven else "resources that the old allowed"
+            affected = "every existing resource" if is_proven else "some resources that were valid"
         else:
             continue
-        # OLM trusts a conversion webhook to mend the resources, and only warns.
-        converts = upgrade.converts(crd.value)
+        # OLM trusts a conversion webhook to fix the resources, and only warns.
+        converts = crds.converts(crd.value)
         yield (schema.at(*stricter[0].path) if stricter else schema).finding(
             "crd-upgrade-unsafe",
             "error" if is_proven and not converts else "warning",
-            f"the new schema of {api} rejects {victims}",
+            f"the new schema of {api} rejects {affected}",
             "Keep the schema as permissive as it was, or put the change in a new API version.",
             abridged(rejected + [change.text for change in stricter]),
         )
@@ -84,12 +88,12 @@ def old_resources_fit_the_new_schemas(old: Subject, new: Subject) -> Iterator[Fi
 @rule
 def fields_remain(old: Subject, new: Subject) -> Iterator[Finding]:
     for api, before, crd in _shared_versions(old, new):
-        found = upgrade.schema_changes(before, crd.value, api.version)
+        found = compatibility.schema_changes(before, crd.value, api.version)
         if removed := [change for change in found if change.is_removal]:
             node = _schema(crd, api.version).at(*removed[0].path)
             yield node.warning(
                 "crd-field-removed",
-                f"the new schema of {api} lacks fields, whose stored values are then lost",
+                f"the new schema of {api} removes fields, so their stored values will be lost",
                 "Keep the fields until no resource uses them.",
                 abridged([change.text for change in removed]),
             )
@@ -98,14 +102,14 @@ def fields_remain(old: Subject, new: Subject) -> Iterator[Finding]:
 def _shared_versions(old: Subject, new: Subject) -> Iterator[tuple[Api, Object, Node]]:
     """Each API that both serve, with its old CRD and its new one."""
     for before, after in _pairs(old, new):
-        for kind in upgrade.kinds_to_check(before.value, after.value):
-            yield Api(kind.group, upgrade.version_of(kind), kind.name), before.value, after
+        for kind in compatibility.kinds_to_check(before.value, after.value):
+            yield Api(kind.group, kind.version, kind.name), before.value, after
 
 
 def _rejected(samples: list[Object], before: Object, after: Object, api: Api) -> list[str]:
-    """What OLM would hold against the examples, had they been created under the old schema."""
-    old, new = (upgrade.schema_of(crd, api.version) for crd in (before, after))
-    admitted = [resources.admit(sample, old, is_resource=True) for sample in samples]
+    """Why the new schema rejects the examples, as the old schema would have stored them."""
+    old, new = (crds.schema_of(crd, api.version) for crd in (before, after))
+    admitted = [admit(sample, old, is_resource=True) for sample in samples]
     stored = [admission.stored for admission in admitted if not admission.faults]
     if not stored or old == new:
         return []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from olmkit.bundle.edges import upgrades
+from olmkit.api.graph import upgrades
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import load_package
 from olmkit.errors import InputError
@@ -19,13 +19,11 @@ def an_edge_leads_to_the_new_version(old: Subject, new: Subject) -> Iterator[Fin
     before, after = old.bundle, new.bundle
     name, replaces = new.csv.at("metadata", "name"), new.csv.at("spec", "replaces")
     if before.package != after.package:
-        message = (
-            f"{before.name} is of package {before.package}, but {after.name} of {after.package}"
-        )
+        message = f"the package changes from {before.package} to {after.package}"
         yield name.error("no-upgrade-edge", message, "Keep the package's name.")
     elif before.name == after.name:
-        message = f"both CSVs are named {after.name}, so OLM sees nothing new"
-        yield name.error("no-upgrade-edge", message, "Give the new one its own version and name.")
+        message = f"both CSVs are named {after.name}, so OLM does not see an upgrade"
+        yield name.error("no-upgrade-edge", message, "Give the new CSV its own version and name.")
     elif not upgrades(after.entry, before.name, before.version):
         route = _route_in_package(before, after)
         if route is None:
@@ -58,8 +56,8 @@ def _ended_channels(old: Subject, new: Subject, severity: Severity) -> Iterator[
         yield new.channels.finding(
             "no-upgrade-edge",
             severity,
-            f"{new.bundle.name} is not in {', '.join(ended)}, so subscribers there do not get it",
-            "Add the channel, or tell users to change their Subscription's.",
+            f"{new.bundle.name} is not in channel {', '.join(ended)}, whose subscribers miss it",
+            "Add the bundle to that channel, or tell users to change their Subscription's channel.",
         )
 
 
@@ -72,7 +70,7 @@ def the_version_rises(old: Subject, new: Subject) -> Iterator[Finding]:
 
 
 def _route_in_package(old: Bundle, new: Bundle) -> list[str] | None:
-    """The versions between two of one package folder, whose ci.yaml may also add edges."""
+    """The versions on the shortest route between two bundles of one package folder, if any."""
     folder = new.path.resolve().parent
     if old.path.resolve().parent != folder:
         return None
