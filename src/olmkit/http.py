@@ -1,14 +1,15 @@
 """The HTTP transport that clusters, registries and downloads share."""
 
 import asyncio
+import os
 import random
-import urllib.request
+from ipaddress import ip_address, ip_network
 from time import monotonic
 
 import aiohttp
 from yarl import URL
 
-from olmkit.errors import OlmkitError
+from olmkit.errors import InputError, OlmkitError
 
 RETRIED_STATUSES = frozenset({429, 500, 502, 503, 504})
 DROPPED = (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, TimeoutError)
@@ -16,23 +17,69 @@ DROPPED = (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, TimeoutErr
 
 
 def session(*, trust_env: bool = True) -> aiohttp.ClientSession:
-    """A session that gives up on silence, never on a long transfer."""
+    """A session that times out when a server is silent, however long a transfer takes.
+
+    With `trust_env` it uses the environment's proxy and the logins in `~/.netrc`. Without, it
+    sends no such login, and the caller passes each request's proxy.
+    """
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),  # a watch holds its connection for good
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=90),
         headers={"User-Agent": "olmkit"},
         cookie_jar=aiohttp.DummyCookieJar(),
         trust_env=trust_env,
+        middlewares=[_use_proxy] if trust_env else [],
     )
 
 
-def proxy_for(url: URL) -> str | None:
-    """The proxy that the environment names. As in Go, loopback is never proxied."""
-    host = url.host or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
+async def _use_proxy(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Replace aiohttp's choice of a proxy with ours, also after each redirect."""
+    proxy = proxy_for(request.url)
+    request.update_proxy(proxy, request.proxy_auth if proxy else None, None)
+    return await send(request)
+
+
+def proxy_for(url: URL, configured: str | None = None) -> URL | None:
+    """The `configured` proxy, or else the environment's by Go's rules, as kubectl has them."""
+    if not configured and not is_loopback(url):
+        exemptions = _setting("no_proxy").lower().split(",")
+        if not any(_exempts(entry.strip(), url) for entry in exemptions):
+            configured = _setting(f"{url.scheme}_proxy")
+    if not configured:
         return None
-    proxy = urllib.request.getproxies().get(url.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    try:
+        proxy = URL(configured if "://" in configured else f"http://{configured}")
+    except ValueError:
+        raise InputError(f"the address of the proxy for {url.host} is not a URL") from None
+    if proxy.scheme not in ("http", "https"):
+        raise InputError(f"{proxy.scheme} proxies are not supported; use an HTTP proxy")
+    return proxy
+
+
+def is_loopback(url: URL) -> bool:
+    return url.host == "localhost" or any(_within(net, url) for net in ("127.0.0.0/8", "::1"))
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+
+def _exempts(entry: str, url: URL) -> bool:
+    """NO_PROXY lists networks, and domains with or without a port. `.a.b` leaves out `a.b`."""
+    if entry == "*" or _within(entry, url):
+        return True
+    domain = entry.removesuffix(f":{url.port}").removeprefix("*").strip("[]")
+    host = url.host or ""
+    return bool(domain) and (host == domain or host.endswith("." + domain.removeprefix(".")))
+
+
+def _within(network: str, url: URL) -> bool:
+    try:
+        return ip_address(url.host or "") in ip_network(network, strict=False)
+    except ValueError:
+        return False
 
 
 class Backoff:

@@ -5,8 +5,8 @@ from yarl import URL
 
 from olmkit import yamlio
 from olmkit.errors import InputError
+from olmkit.http import proxy_for
 from olmkit.kube.config import load_config
-from olmkit.kube.proxy import proxy_for
 
 
 def write(path, name, *, current=True, cluster=None, user=None, **context):
@@ -121,7 +121,7 @@ def test_secrets_are_not_shown(tmp_path):
 def test_the_environments_proxy_follows_gos_rules(monkeypatch, server, no_proxy, proxied):
     monkeypatch.setenv("https_proxy", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    assert proxy_for(URL(server), None) == (URL("http://proxy.test:3128") if proxied else None)
+    assert proxy_for(URL(server)) == (URL("http://proxy.test:3128") if proxied else None)
 
 
 def test_a_socks_proxy_is_refused_clearly():

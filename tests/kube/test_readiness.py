@@ -77,7 +77,7 @@ PULLING = [{"name": "app", "state": {"waiting": {"reason": "ErrImagePull"}}}]
             "is not available: no endpoints",
         ),
         (having("APIService", conditions=conditions(Available=True)), None),
-        (having("ClusterServiceVersion"), "has not been seen by OLM"),
+        (having("ClusterServiceVersion"), "is waiting for OLM to start on it"),
         (having("ClusterServiceVersion", phase="Failed", message="why"), "is Failed: why"),
         (having("ClusterServiceVersion", phase="Succeeded"), None),
         (having("InstallPlan", phase="RequiresApproval"), "is RequiresApproval"),

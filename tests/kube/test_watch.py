@@ -116,11 +116,9 @@ async def test_a_wait_ends_when_the_cluster_is_lost(proxy, proxied, marked, put,
             await view.until(lambda: False)
 
 
-async def test_a_forbidden_kind_fails_unless_it_is_optional(bare_cluster, marked):
+async def test_a_forbidden_kind_fails(bare_cluster, marked):
     config = bare_cluster.config
     async with Client(replace(config, user=config.user | {"as": "nobody"})) as client:
-        async with watching(client, replace(marked, optional=True)) as view:
-            assert view.all() == []
         with pytest.raises(ForbiddenError):
             async with watching(client, marked):
                 pass

@@ -302,7 +302,7 @@ async def test_a_lasting_fault_is_shown_when_time_runs_out(proxy, options):
 
 async def test_a_wait_that_times_out_says_what_it_waited_for(client, options):
     await install(client, options())
-    with pytest.raises(OlmkitError, match=r"packageserver has not been seen|Deployment"):
+    with pytest.raises(OlmkitError, match=r"packageserver is waiting for OLM|Deployment"):
         await install(client, options(wait=True, timeout=0.5))
 
 

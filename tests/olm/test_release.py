@@ -7,8 +7,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from olmkit import yamlio
-from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
+from olmkit.kube.wait import Deadline
 from olmkit.olm.release import source
 from olmkit.olm.release.manifests import Release, version_of
 from tests.olm import releases

@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -215,7 +215,7 @@ class Client:
             if not too_old and (strict or "field not declared in schema" not in str(error)):
                 raise
         live = await self.get(kind, name_of(obj), namespace_of(obj)) or {}
-        return await self.put(_over(live, obj), subresource=subresource, dry_run=dry_run)
+        return await self.put(_merged(live, obj), subresource=subresource, dry_run=dry_run)
 
     async def put(self, obj: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
         """Create an object or replace it whole. Unlike `apply`, it tolerates unknown fields."""
@@ -260,13 +260,12 @@ class Client:
         name: str,
         namespace: str | None = None,
         *,
-        propagation: Literal["Background", "Foreground", "Orphan"] = "Background",
         grace_seconds: int | None = None,
         uid: str | None = None,
     ) -> bool:
         """Start a deletion. False if the object, or with `uid` that very object, was gone."""
         options = {
-            "propagationPolicy": propagation,
+            "propagationPolicy": "Background",
             "gracePeriodSeconds": grace_seconds,
             "preconditions": {"uid": uid} if uid else None,
         }
@@ -325,13 +324,13 @@ def typed(obj: Object, kind: Kind) -> Object:
     return obj
 
 
-def _over(live: Object, obj: Object) -> Object:
+def _merged(live: Object, obj: Object) -> Object:
     """`obj`, with the labels, annotations and top-level fields that others gave to `live`."""
-    marks = {
+    merged = {
         key: dig(live, "metadata", key, default={}) | dig(obj, "metadata", key, default={})
         for key in ("labels", "annotations")
     }
-    return live | obj | {"metadata": obj["metadata"] | marks}
+    return live | obj | {"metadata": obj["metadata"] | merged}
 
 
 def _root(api_version: str) -> str:

@@ -131,10 +131,10 @@ def _read_entry(item: yamlio.Document, what: str) -> Object:
         raise item.error("the cluster has no server", what)
     if "exec" in entry and not all(dig(entry, "exec", key) for key in ("apiVersion", "command")):
         raise item.error("exec needs an apiVersion and a command", what, "exec")
-    return _anchored(entry, Path(item.file).absolute().parent)
+    return _with_absolute_paths(entry, Path(item.file).absolute().parent)
 
 
-def _anchored(entry: Object, folder: Path) -> Object:
+def _with_absolute_paths(entry: Object, folder: Path) -> Object:
     """Relative paths are relative to the file that holds them."""
     entry = entry | {key: str(folder / entry[key]) for key in _PATH_FIELDS if entry.get(key)}
     plugin = entry.get("exec")

@@ -25,14 +25,14 @@ class LeaseHeldError(OlmkitError):
 
 
 class Lease:
-    """Clocks are never compared: a Lease has lapsed when it was seen unchanged for its duration."""
+    """A Lease expires once it was seen unchanged for its duration, so clock skew is harmless."""
 
     def __init__(
         self, client: Client, name: str, namespace: str, *, conflict: str, seconds: int = 15
     ) -> None:
-        """`conflict` says what it means that another process holds it."""
+        """`conflict` starts the error message for when another process holds the Lease."""
         self.purpose = ""
-        """What others are told of this holder, from the next write on."""
+        """What the holder is doing, for processes that wait. The next renewal publishes it."""
         self._client = client.using(retry_timeout=seconds / 3)
         self._address = kinds.LEASE, name, namespace
         self._conflict = conflict
@@ -50,7 +50,7 @@ class Lease:
                     raise self._held(seen)
 
     async def keep(self) -> NoReturn:
-        """Renew it until cancelled. It raises before anyone else could take the Lease as lapsed."""
+        """Renew it until cancelled. It raises before anyone else could take it as expired."""
         renewed = monotonic()
         while True:
             await asyncio.sleep(self._seconds / 5)
@@ -68,7 +68,7 @@ class Lease:
                 continue
 
     async def release(self, *, delete: bool = False) -> None:
-        with suppress(ClusterError):  # it lapses anyway
+        with suppress(ClusterError):  # it expires anyway
             lease, ours = await self._read()
             if ours and delete:
                 await self._client.delete(*self._address, uid=dig(lease, "metadata", "uid"))
@@ -80,7 +80,7 @@ class Lease:
         return f"Lease {namespace}/{name}"
 
     async def _take(self, view: View) -> bool:
-        """Take the Lease if it is free or lapses. Otherwise return once it has changed."""
+        """Take the Lease if it is free or expires. Otherwise return once it has changed."""
         seen = view.get(*self._address)
 
         def has_changed() -> bool:
@@ -88,9 +88,8 @@ class Lease:
 
         if _holder(seen):
             self._announce(seen)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(dig(seen, "spec", "leaseDurationSeconds", default=0)):
-                    await view.until(has_changed)
+            duration = dig(seen, "spec", "leaseDurationSeconds", default=0)
+            if await view.until(has_changed, timeout=duration):
                 return False
         try:
             await self._write(seen, self._identity)
@@ -98,8 +97,8 @@ class Lease:
             if error.status != 409 and not (seen and error.status == 404):
                 raise
             if not (await self._read())[1]:  # else only the answer to our write was lost
-                with suppress(TimeoutError):  # a rival may have come and gone unseen
-                    await asyncio.wait_for(view.until(has_changed), self._seconds / 5)
+                # Another process may have taken and deleted it before the watch showed that.
+                await view.until(has_changed, timeout=self._seconds / 5)
                 return False
         return True
 

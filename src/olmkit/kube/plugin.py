@@ -33,14 +33,14 @@ class Issued(msgspec.Struct, rename="camel"):
     expiration_timestamp: datetime | None = None
 
 
-class _Answer(msgspec.Struct, rename="camel"):
+class _ExecCredential(msgspec.Struct, rename="camel"):
     api_version: str
     status: Issued
 
 
 async def run_plugin(plugin: Object, cluster: Object) -> Issued:
     try:
-        answer = msgspec.json.decode(await _output(plugin, cluster), type=_Answer)
+        answer = msgspec.json.decode(await _output(plugin, cluster), type=_ExecCredential)
     except msgspec.DecodeError as error:
         raise _failure(plugin, f"did not print an ExecCredential: {error}") from None
     if answer.api_version != plugin["apiVersion"]:
@@ -58,7 +58,7 @@ async def _output(plugin: Object, cluster: Object) -> bytes:
     environment = os.environ | {
         item["name"]: item.get("value", "") for item in plugin.get("env") or () if item.get("name")
     }
-    environment["KUBERNETES_EXEC_INFO"] = _question(plugin, cluster, interactive=interactive)
+    environment["KUBERNETES_EXEC_INFO"] = _exec_info(plugin, cluster, interactive=interactive)
     try:
         process = await asyncio.create_subprocess_exec(
             plugin["command"],
@@ -81,15 +81,15 @@ async def _output(plugin: Object, cluster: Object) -> bytes:
     return output
 
 
-def _question(plugin: Object, cluster: Object, *, interactive: bool) -> str:
+def _exec_info(plugin: Object, cluster: Object, *, interactive: bool) -> str:
     spec: Object = {"interactive": interactive}
     if plugin.get("provideClusterInfo"):
         spec["cluster"] = {key: cluster[key] for key in _CLUSTER_FIELDS if cluster.get(key)}
         for extension in cluster.get("extensions") or ():
             if extension.get("name") == _CONFIG_EXTENSION:
                 spec["cluster"]["config"] = extension.get("extension")
-    question = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
-    return msgspec.json.encode(question).decode()
+    info = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
+    return msgspec.json.encode(info).decode()
 
 
 def _failure(plugin: Object, what: str) -> ClusterError:

@@ -1,14 +1,25 @@
 """Whether an object is ready, judged from the object alone. Add a kind to `_RULES`.
 
 The rules follow kstatus, but are stricter where it calls an object current that cannot be used
-yet: a Job must be complete, a load balancer needs an address, and silence is not readiness.
+yet: a Job must be complete, a load balancer needs an address, and an object with no
+status is not taken to be ready.
 """
 
 from collections.abc import Callable
 
-from olmkit.objects import Object, condition, condition_holds, dig, group_of, is_terminating
+from olmkit.objects import (
+    Object,
+    condition,
+    condition_holds,
+    dig,
+    group_of,
+    is_terminating,
+    name_of,
+)
 
 _UNOBSERVED = "has a change that its controller has not seen"
+_UNSEEN = "is waiting for OLM to start on it"
+_SHORT_NAMES = {"ClusterServiceVersion": "CSV", "CustomResourceDefinition": "CRD"}
 
 
 def pending(obj: Object) -> str | None:
@@ -21,6 +32,13 @@ def pending(obj: Object) -> str | None:
     return _RULES.get(_kind(obj), _by_convention)(obj)
 
 
+def describe(obj: Object) -> str | None:
+    """What `pending` says, as a sentence that names the object: `CSV widget.v1 is Pending`."""
+    if (awaited := pending(obj)) == _UNSEEN:
+        return f"Waiting for OLM to start on {name_of(obj)}"
+    return awaited and f"{_SHORT_NAMES.get(obj['kind'], obj['kind'])} {name_of(obj)} {awaited}"
+
+
 def has_rule(obj: Object) -> bool:
     """Whether the object's readiness can be judged, from its kind or from its present status."""
     group, kind = _kind(obj)
@@ -28,7 +46,7 @@ def has_rule(obj: Object) -> bool:
         return True
     if any(_condition(obj, type_) for type_ in ("Ready", "Available", "Reconciling")):
         return True
-    # Having seen the spec means ready, unless the controller says more in words of its own.
+    # An observedGeneration is enough, unless the status has fields that no rule here can read.
     status = obj["status"] if isinstance(obj.get("status"), dict) else {}
     says_more = any(status.get(key) for key in ("conditions", "phase", "state", "status"))
     return "observedGeneration" in status and not says_more
@@ -206,7 +224,6 @@ def _catalog_source(source: Object) -> str | None:
 
 
 _OLM = "operators.coreos.com"
-_UNSEEN = "has not been seen by OLM"
 
 _RULES: dict[tuple[str, str], Callable[[Object], str | None]] = {
     ("", "PersistentVolume"): _phase("Available", "Bound"),

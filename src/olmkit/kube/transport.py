@@ -1,4 +1,4 @@
-"""Requests to an API server. Every retry is settled here."""
+"""Requests to an API server. All retries happen here."""
 
 import re
 from collections.abc import AsyncIterator, Mapping
@@ -14,7 +14,6 @@ from olmkit.errors import InputError
 from olmkit.kube import errors
 from olmkit.kube.config import Config
 from olmkit.kube.credentials import Credentials, Identity
-from olmkit.kube.proxy import is_loopback, proxy_for
 from olmkit.objects import dig
 
 JSON = "application/json"
@@ -25,7 +24,7 @@ _FIRST_CONTACT_RETRY_SECONDS = 1.0
 _NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 # Server-side apply reports an object that does not fit its schema as a 500, and an admission
 # webhook may give its denial that status too, as kopf's do.
-_LASTING_FAULTS = (
+_PERMANENT_FAULTS = (
     "failed to create typed",
     "failed to create manager",
     "request is too large",
@@ -41,7 +40,7 @@ class Transport:
         self.last_error: errors.ClusterError | None = None
         """The latest failure that led to a retry, for a wait to show if it runs out of time."""
         self._server = _server_url(config)
-        self._proxy = proxy_for(self._server, config.cluster.get("proxy-url"))
+        self._proxy = http.proxy_for(self._server, config.cluster.get("proxy-url"))
         self._credentials = Credentials(config)
         self._session = http.session(trust_env=False)  # trusting it would send ~/.netrc
         self._reached = False
@@ -77,19 +76,14 @@ class Transport:
                 attempt = self.open(method, path, query=query, data=data, headers=headers)
                 async with attempt as reply:
                     return await reply.read()
-            except errors.UnreachableError as error:
-                if not is_transient(error) or not repeatable:
+            except (errors.UnreachableError, errors.ApiError) as error:
+                is_throttled = isinstance(error, errors.ApiError) and error.status == 429
+                if not is_transient(error) or not (repeatable or is_throttled):
                     raise
                 self.last_error = error
-                # A server that was never there is a wrong address more often than a restart.
+                # A server that has never answered more often has a wrong address than a restart.
                 absent = not self._reached and isinstance(error.__cause__, _NO_CONNECTION)
-                if not await (first_contact if absent else backoff).pause():
-                    raise
-            except errors.ApiError as error:
-                if not is_transient(error) or not (repeatable or error.status == 429):
-                    raise
-                self.last_error = error
-                if not await backoff.pause(retry_after(error)):
+                if not await (first_contact if absent else backoff).pause(retry_after(error)):
                     raise
 
     @asynccontextmanager
@@ -116,7 +110,7 @@ class Transport:
                         yield reply
                         return
                     if reply.status != 401 or not self._credentials.discard(identity) or renewed:
-                        raise self._refusal(reply, await reply.read())
+                        raise self._api_error(reply, await reply.read())
         except (aiohttp.ClientError, *http.DROPPED) as error:
             raise self._unreachable(error) from error
 
@@ -138,7 +132,8 @@ class Transport:
         return URL(str(self._server).rstrip("/") + path, encoded=True).with_query(given)
 
     def _options(self, identity: Identity, headers: Mapping[str, str]) -> dict[str, Any]:
-        private = self._server.scheme == "https" or (is_loopback(self._server) and not self._proxy)
+        is_local = http.is_loopback(self._server) and not self._proxy
+        private = self._server.scheme == "https" or is_local
         options = {
             "headers": [*headers.items(), *(identity.headers if private else ())],
             "ssl": identity.tls,
@@ -154,7 +149,7 @@ class Transport:
             f"cannot reach the cluster at {self.address}{route}: {http.describe(error)}"
         )
 
-    def _refusal(self, reply: aiohttp.ClientResponse, content: bytes) -> errors.ApiError:
+    def _api_error(self, reply: aiohttp.ClientResponse, content: bytes) -> errors.ApiError:
         try:
             body = msgspec.json.decode(content, type=dict[str, Any])
         except msgspec.DecodeError:
@@ -205,12 +200,12 @@ def is_transient(error: errors.ClusterError) -> bool:
         if isinstance(cause := error.__cause__, aiohttp.ClientResponseError):
             return cause.status in http.RETRIED_STATUSES  # a proxy's answer, or not HTTP at all
         return not isinstance(cause, aiohttp.ClientSSLError)
-    lasting = any(fault in str(error) for fault in _LASTING_FAULTS)
-    return error.status in http.RETRIED_STATUSES and not lasting
+    permanent = any(fault in str(error) for fault in _PERMANENT_FAULTS)
+    return error.status in http.RETRIED_STATUSES and not permanent
 
 
-def retry_after(error: errors.ApiError) -> str:
+def retry_after(error: errors.ClusterError) -> str:
     """The pause that the server asks for, unless it only needs a moment to start a new kind."""
-    if "storage is (re)initializing" in str(error):
+    if not isinstance(error, errors.ApiError) or "storage is (re)initializing" in str(error):
         return ""
     return str(dig(error.body, "details", "retryAfterSeconds", default=""))

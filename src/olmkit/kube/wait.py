@@ -11,7 +11,7 @@ from olmkit import events
 from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, by_severity, has_errors
-from olmkit.kube import kinds, readiness
+from olmkit.kube import readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import NotServedError
 from olmkit.kube.watch import Selection, View, watching
@@ -109,9 +109,10 @@ class Waiter:
 
         def pending(view: View) -> str | None:
             for kind, name, namespace in addresses:
-                live = view.get(kind, name, namespace)
-                if awaited := readiness.pending(live) if live else "is missing":
-                    return f"{'CRD' if kind == kinds.CRD else kind.name} {name} {awaited}"
+                if not (live := view.get(kind, name, namespace)):
+                    return f"{kind.name} {name} is missing"
+                if awaited := readiness.describe(live):
+                    return awaited
             return None
 
         await self.watch((Selection.named(*address) for address in addresses), pending, task)

@@ -20,7 +20,7 @@ OnChange = Callable[[Object | None, Object | None], None]
 
 # The server ends each watch before the transport takes its silence for a dead connection.
 _WATCH_SECONDS = 60
-# A watch that lasted this long was sound, so its end is not one more failure in a row.
+# The end of a watch that lasted this long resets the backoff.
 _SETTLED_SECONDS = 1
 
 
@@ -33,8 +33,6 @@ class Selection:
     labels: Labels = None
     fields: str | None = None
     metadata_only: bool = False
-    optional: bool = False
-    """Treat a kind that the user may not read as empty."""
 
     @classmethod
     def named(
@@ -76,11 +74,6 @@ class Reflector:
                 await self._follow()
             except NotServedError:
                 self._replace([])
-            except ApiError as error:
-                if error.status != 403 or not self.selection.optional:
-                    raise
-                self.synced.set()
-                await asyncio.Future()
             await idle.pause()
 
     async def _list(self) -> None:

@@ -1,5 +1,6 @@
-"""The lifecycle of OLM itself: install, upgrade, status and uninstall.
+"""Installing, upgrading, checking and uninstalling OLM itself.
 
-Each operation surveys the cluster, decides in pure functions, and then writes. None relies on how
-far an earlier run came, so any of them can follow an interruption of any other.
+The commands are in `install.converge`, `status` and `uninstall.remove`. Each reads the cluster
+into an `Installation`, decides in pure functions, and then writes. None relies on how far an
+earlier run came, so any of them can follow an interruption of any other.
 """

@@ -1,4 +1,4 @@
-"""What there is of OLM on a cluster, judged from the objects alone."""
+"""The state of OLM on a cluster, worked out from objects that have already been read."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -24,14 +24,14 @@ Provider = Literal["upstream", "platform", "built-in"]
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """One of OLM's objects. `pending` says what it lacks to be ready."""
+    """One of OLM's objects. `pending` says why it is not ready."""
 
     item: Item
     live: Object | None
     pending: str | None
 
     @property
-    def is_vital(self) -> bool:
+    def is_required(self) -> bool:
         """OLM is healthy without its default catalog, though no Subscription resolves."""
         return self.item.kind != olm.CATALOG_SOURCE
 
@@ -49,7 +49,7 @@ class Installation:
 
     @cached_property
     def owned(self) -> dict[Item, Object]:
-        """What is OLM's. The rest is never changed or deleted."""
+        """The objects that are OLM's. The rest are never changed or deleted."""
         known = inventory.known(self.namespace)
         return {
             item: obj
@@ -59,17 +59,17 @@ class Installation:
             )
         }
 
-    def owned_of(self, *wanted: Kind) -> list[tuple[Kind, Object]]:
-        return [(item.kind, obj) for item, obj in self.owned.items() if item.kind in wanted]
+    def owned_of(self, *wanted: Kind) -> list[Object]:
+        return [obj for item, obj in self.owned.items() if item.kind in wanted]
 
     @property
     def namespaces(self) -> list[str]:
-        """Those that came with OLM, and go with it."""
+        """The namespaces that were created with OLM, and are deleted with it."""
         return [item.name for item in self.owned if item.kind == kinds.NAMESPACE]
 
     @property
     def shared_namespaces(self) -> list[str]:
-        """Those that were there without OLM, and stay."""
+        """The namespaces that OLM uses but did not bring. An uninstall keeps them."""
         names = (item.name for item in self.found if item.kind == kinds.NAMESPACE)
         return [name for name in names if name not in self.namespaces]
 
@@ -91,7 +91,7 @@ class Installation:
 
     @cached_property
     def version(self) -> Version | None:
-        """The version on the cluster, or the one that is on its way if none shows yet."""
+        """The version on the cluster, or else the one that is being installed."""
         shown = version_of(self.owned.values())
         return shown or (Version.parse(self.intent.version) if self.intent else None)
 
@@ -110,16 +110,16 @@ class Installation:
         expected = list(self._expected())
         items = [*expected, *(item for item in self.owned if item not in expected)]
         parts = [Part(item, self.found.get(item), self._pending(item)) for item in items]
-        return [part for part in parts if part.live or part.is_vital]
+        return [part for part in parts if part.live or part.is_required]
 
     @cached_property
     def state(self) -> State:
-        vital = [part for part in self.parts if part.is_vital]
-        if not vital:
+        required = [part for part in self.parts if part.is_required]
+        if not required:
             return "absent"
-        if any(part.live is None for part in vital):
+        if any(part.live is None for part in required):
             return "partial"
-        return "unhealthy" if any(part.pending for part in vital) else "healthy"
+        return "unhealthy" if any(part.pending for part in required) else "healthy"
 
     def _expected(self) -> Iterator[Item]:
         if self.provider == "built-in":
@@ -149,9 +149,9 @@ class Installation:
             return f"is not yet that of v{self.intent.version}"
         if self.intent and item in self.intent.dropped:
             return f"is not part of v{self.intent.version}"
-        is_engines = item == inventory.ENGINE_LEASE and self.provider == "built-in"
-        if is_engines and has_lapsed(live, datetime.now(UTC)):
-            return "is held by no engine: run `olmkit engine`"
+        is_engine_lease = item == inventory.ENGINE_LEASE and self.provider == "built-in"
+        if is_engine_lease and has_lapsed(live, datetime.now(UTC)):
+            return "is held by no engine"
         if item.kind == kinds.DEPLOYMENT:
             if dig(live, "spec", "replicas") == 0:
                 return "is scaled to zero"
@@ -161,10 +161,10 @@ class Installation:
                     return "does not have its CSV's image yet"
         return readiness.pending(live)
 
-    def seeing(self, items: Iterable[Item], objects: Mapping[Item, Object]) -> "Installation":
-        """The same installation, after another look at `items` has found `objects`."""
-        looked_at = set(items)
-        others = {item: obj for item, obj in self.found.items() if item not in looked_at}
+    def refreshed(self, items: Iterable[Item], objects: Mapping[Item, Object]) -> "Installation":
+        """The same installation, after reading `items` again has found `objects`."""
+        reread = set(items)
+        others = {item: obj for item, obj in self.found.items() if item not in reread}
         return Installation(self.namespace, self.record, {**others, **objects})
 
 

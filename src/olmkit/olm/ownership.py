@@ -10,7 +10,7 @@ from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of
 from olmkit.olm.release.inventory import DIGEST
 
-# How far from OLM's own objects an installer creates its namespaces.
+# How long before or after OLM's other objects an installer creates its namespaces.
 _SECONDS_BEFORE = 10
 _SECONDS_AFTER = 60
 

@@ -1,7 +1,8 @@
-"""The reasons not to begin. Each raises before anything has been written."""
+"""Checks that run before anything is written, so that no command stops halfway."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from olmkit import tasks
 from olmkit.api.crd import upgrade
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
@@ -9,13 +10,18 @@ from olmkit.findings.ids import FindingId
 from olmkit.findings.remedy import Step, command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from olmkit.objects import Ref
-from olmkit.olm import permissions, record
+from olmkit.objects import Kind, Ref, dig
+from olmkit.olm import record
 from olmkit.olm.install.plan import Change
 from olmkit.olm.installation import Installation
 from olmkit.olm.release.manifests import Release
 from olmkit.semver import Version
 
+Permission = tuple[str, Kind, str]
+"""A verb, a kind and a namespace."""
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_EVERYTHING: Permission = ("*", Kind("*/*", "*", "*"), "")
 _AUTHENTICATION_READER = "extension-apiserver-authentication-reader"
 
 
@@ -78,9 +84,9 @@ def refuse_downgrade(installation: Installation, release: Release) -> None:
 
 
 async def check_changes(client: Client, changes: Sequence[Change]) -> None:
-    await permissions.require(client, _needs(changes), to="install OLM")
+    await require_permissions(client, _needs(changes), to="install OLM")
     if unsafe := list(_unsafe_crds(changes)):
-        raise OlmkitError("the release would strand stored objects", findings=unsafe)
+        raise OlmkitError("the release would make stored objects unreadable", findings=unsafe)
     if not await client.get(kinds.ROLE, _AUTHENTICATION_READER, "kube-system"):
         raise _refusal(
             "rbac-disabled",
@@ -91,7 +97,38 @@ async def check_changes(client: Client, changes: Sequence[Change]) -> None:
         )
 
 
-def _needs(changes: Sequence[Change]) -> Iterator[permissions.Need]:
+async def require_permissions(client: Client, needs: Iterable[Permission], *, to: str) -> None:
+    if await _allowed(client, _EVERYTHING):
+        return
+    needs = list(dict.fromkeys(needs))
+    answers = await tasks.gather(*(_allowed(client, need) for need in needs))
+    lacking = [
+        f"may not {verb} {kind.resource}" + (f" in {namespace}" if namespace else "")
+        for (verb, kind, namespace), allowed in zip(needs, answers, strict=True)
+        if not allowed
+    ]
+    if lacking:
+        raise OlmkitError.of(permission_denied(to, lacking))
+
+
+def permission_denied(to: str, evidence: Sequence[str]) -> Finding:
+    return Finding(
+        "olm-permission-denied",
+        "error",
+        f"this user lacks the permissions to {to}",
+        evidence=evidence,
+        fix="Use a context whose user is a cluster-admin.",
+    )
+
+
+async def _allowed(client: Client, need: Permission) -> bool:
+    verb, kind, namespace = need
+    asked = {"verb": verb, "group": kind.group, "resource": kind.plural, "namespace": namespace}
+    review = await client.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": asked}})
+    return bool(dig(review, "status", "allowed"))
+
+
+def _needs(changes: Sequence[Change]) -> Iterator[Permission]:
     verbs = {"create": ("create", "patch"), "update": ("patch",), "delete": ("delete",)}
     for change in (Change("create", record.ADDRESS), *changes):
         kind, namespace = change.item.kind, change.item.namespace

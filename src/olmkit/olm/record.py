@@ -1,4 +1,4 @@
-"""What olmkit writes down before it changes anything.
+"""The record of an install or uninstall, which olmkit writes before it changes anything.
 
 The record lives in kube-system, because it must be there before OLM's namespace and after it.
 """
@@ -8,6 +8,8 @@ from typing import Annotated
 import msgspec
 
 from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
+from olmkit.findings.remedy import kubectl
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import dig
@@ -25,7 +27,7 @@ class Record(msgspec.Struct, rename="camel"):
     inventory: tuple[Item, ...] = ()
     """The release's objects."""
     dropped: tuple[Item, ...] = ()
-    """Objects of an earlier release that are to go."""
+    """Objects of an earlier release that are to be deleted."""
     ownership: dict[str, bool] = msgspec.field(default_factory=dict)
     """By UID, whether a namespace or policy came with OLM. The evidence may not last."""
     image_mirrors: dict[str, str] = msgspec.field(default_factory=dict)
@@ -33,7 +35,7 @@ class Record(msgspec.Struct, rename="camel"):
 
 
 async def read(client: Client) -> Record | None:
-    stored = await client.get(ADDRESS.kind, ADDRESS.name, ADDRESS.namespace)
+    stored = await client.get(*ADDRESS.address)
     if stored is None:
         return None
     found = dig(stored, "data", "format", default="")
@@ -42,10 +44,10 @@ async def read(client: Client) -> Record | None:
     try:
         return msgspec.json.decode(dig(stored, "data", _KEY, default=""), type=Record)
     except msgspec.DecodeError as error:
-        raise OlmkitError(
-            f"the record of OLM's installation is damaged ({error}); olmkit can do without it: "
-            f"kubectl delete configmap {ADDRESS.name} -n {ADDRESS.namespace}"
-        ) from None
+        message = f"the record of OLM's installation is damaged ({error})"
+        fix = ["olmkit can work without it, so delete it:", kubectl("delete", stored)]
+        finding = Finding("olm-record-damaged", "error", message, ADDRESS.ref, fix=fix)
+        raise OlmkitError.of(finding) from None
 
 
 async def write(client: Client, record: Record) -> None:

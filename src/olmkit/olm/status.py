@@ -1,4 +1,4 @@
-"""`olmkit olm status`: what there is of OLM, in any state and with no download."""
+"""`olmkit olm status`: the state of each of OLM's objects. It downloads nothing."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from typing import Any
 
 from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.wait import Deadline
 from olmkit.findings import Finding, by_severity
 from olmkit.findings.remedy import command
 from olmkit.kube.client import Client
-from olmkit.olm import preflight, waits
+from olmkit.kube.wait import Deadline, limited
+from olmkit.olm import preflight
 from olmkit.olm.install.default_catalog import check_default_catalog
 from olmkit.olm.installation import Installation, Part, Provider, State
 from olmkit.olm.release.source import parse_version
@@ -59,13 +59,13 @@ async def status(
 ) -> Status:
     """With `version`, another one on the cluster is an error finding."""
     expected = parse_version(version)
-    async with waits.limited(client, Deadline(timeout)) as client:
+    async with limited(client, Deadline(timeout)) as client:
         installation = await survey(client, namespace)
         findings = [*_incomplete(installation), *await check_default_catalog(client, installation)]
         if installation.state in ("partial", "unhealthy"):
             report = await examine(client, Scope(installation.namespace, olm=True))
-            told = {finding.id for finding in findings} | {"olm-absent"}
-            findings += (finding for finding in report.findings if finding.id not in told)
+            reported = {finding.id for finding in findings} | {"olm-absent"}
+            findings += (finding for finding in report.findings if finding.id not in reported)
     if mismatch := preflight.version_mismatch(installation, expected):
         findings.append(mismatch)
     return Status(

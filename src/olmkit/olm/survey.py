@@ -1,4 +1,4 @@
-"""Looking for OLM on a cluster."""
+"""Finding OLM on a cluster, and reading its objects."""
 
 from collections.abc import Iterable
 
@@ -10,30 +10,32 @@ from olmkit.kube.errors import ForbiddenError
 from olmkit.objects import Object, namespace_of
 from olmkit.olm import record
 from olmkit.olm.installation import Installation
-from olmkit.olm.permissions import denied
+from olmkit.olm.preflight import permission_denied
 from olmkit.olm.release import inventory
 from olmkit.olm.release.inventory import Item
 
 
 async def survey(client: Client, namespace: str | None = None) -> Installation:
-    """OLM is found wherever it is. `namespace` is where the user believes it to be."""
+    """Find OLM in any namespace. It is an error if it is not in the given `namespace`."""
     try:
         recorded = await record.read(client)
-        home = await _locate(client, namespace, recorded)
+        located = await _locate(client, namespace, recorded)
         listed = [*recorded.inventory, *recorded.dropped] if recorded else []
-        return Installation(home, recorded, await look(client, inventory.known(home) + listed))
+        return Installation(
+            located, recorded, await read_items(client, inventory.known(located) + listed)
+        )
     except ForbiddenError as error:
-        raise OlmkitError.of(denied("look for OLM's objects", [str(error)])) from None
+        raise OlmkitError.of(permission_denied("look for OLM's objects", [str(error)])) from None
 
 
-async def look(client: Client, items: Iterable[Item]) -> dict[Item, Object]:
-    """Those that exist."""
+async def read_items(client: Client, items: Iterable[Item]) -> dict[Item, Object]:
+    """The objects at these addresses, leaving out those that do not exist."""
     items = list(dict.fromkeys(items))
-    objects = await tasks.gather(*(client.get(i.kind, i.name, i.namespace) for i in items))
+    objects = await tasks.gather(*(client.get(*item.address) for item in items))
     return {item: obj for item, obj in zip(items, objects, strict=True) if obj}
 
 
-async def _locate(client: Client, believed: str | None, recorded: record.Record | None) -> str:
+async def _locate(client: Client, expected: str | None, recorded: record.Record | None) -> str:
     if await client.get(kinds.NAMESPACE, inventory.PLATFORM_NAMESPACE, metadata_only=True):
         return inventory.PLATFORM_NAMESPACE
     named = await client.list(
@@ -42,11 +44,11 @@ async def _locate(client: Client, believed: str | None, recorded: record.Record 
         fields=f"metadata.name={inventory.OLM_OPERATOR}",
         metadata_only=True,
     )
-    homes = sorted(map(namespace_of, named))
-    if believed and homes and believed not in homes:
-        raise InputError(f"OLM is in namespace {' and '.join(homes)}, not in {believed}")
-    if len(homes) > 1 and not believed:
-        raise InputError(f"there is an OLM in each of {', '.join(homes)}; pass --olm-namespace")
-    if homes:
-        return believed or homes[0]
-    return recorded.namespace if recorded else believed or inventory.DEFAULT_NAMESPACE
+    found = sorted(map(namespace_of, named))
+    if expected and found and expected not in found:
+        raise InputError(f"OLM is in namespace {' and '.join(found)}, not in {expected}")
+    if len(found) > 1 and not expected:
+        raise InputError(f"there is an OLM in each of {', '.join(found)}; pass --olm-namespace")
+    if found:
+        return expected or found[0]
+    return recorded.namespace if recorded else expected or inventory.DEFAULT_NAMESPACE

@@ -1,4 +1,4 @@
-"""`olmkit olm install` and `upgrade`: one way to a release, behind different guards."""
+"""`olmkit olm install` and `upgrade`: different checks, then the same steps to a release."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -6,22 +6,23 @@ from dataclasses import dataclass, replace
 
 from olmkit import events
 from olmkit.api.crd import upgrade as crd_upgrade
-from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, has_errors, ignoring
+from olmkit.findings.remedy import command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
+from olmkit.kube.wait import Deadline, limited
 from olmkit.objects import Object, is_terminating, name_of, namespace_of
-from olmkit.olm import preflight, record, waits
-from olmkit.olm.install import neighbours, plan, rollout
+from olmkit.olm import preflight, record
+from olmkit.olm.install import plan, rollout, shared_namespaces
 from olmkit.olm.install.default_catalog import check_default_catalog
 from olmkit.olm.installation import Installation, Provider, State
 from olmkit.olm.release import inventory
 from olmkit.olm.release.inventory import Item
 from olmkit.olm.release.manifests import Release, is_default_catalog
 from olmkit.olm.release.source import load_release, parse_version
-from olmkit.olm.survey import look, survey
-from olmkit.olm.uninstall import removal
+from olmkit.olm.survey import read_items, survey
+from olmkit.olm.uninstall.remove import finish_deletions
 from olmkit.results import Result
 from olmkit.semver import Version
 
@@ -34,6 +35,8 @@ class Options:
     """A folder or URL with `crds.yaml` and `olm.yaml`."""
     image_mirrors: Mapping[str, str] | None = None
     """Replacements for the starts of images' names. None keeps those of the last run."""
+    allow_unused_mirrors: bool = False
+    """Whether a mirror may match no image of the release."""
     default_catalog: bool | None = None
     """None keeps the choice of the last run."""
     namespace: str | None = None
@@ -65,7 +68,7 @@ async def install(client: Client, options: Options) -> Outcome:
     """Install OLM, finish or repair an install of the same version, or do nothing."""
     deadline = Deadline(options.timeout)
     parse_version(options.version)
-    async with waits.limited(client, deadline) as client:
+    async with limited(client, deadline) as client:
         installation = await survey(client, options.namespace)
         preflight.refuse_platform(installation)
         unnamed = not options.version and not options.manifests
@@ -73,7 +76,7 @@ async def install(client: Client, options: Options) -> Outcome:
             if unnamed and installation.state == "healthy":
                 return Outcome(None, None, "healthy", dry_run=options.dry_run, provider="built-in")
             raise preflight.built_in("cannot share it with another")
-        installation = await _outwait_deletions(client, installation, options, deadline)
+        installation = await _after_deletions(client, installation, options, deadline)
         if unnamed and installation.state == "partial" and installation.version:
             options = replace(options, version=str(installation.version))
         release = await load_release(options.version, options.manifests, deadline)
@@ -89,14 +92,15 @@ async def upgrade(client: Client, options: Options, *, allow_downgrade: bool = F
     """Replace OLM with another release, in place. Installed operators keep running."""
     deadline = Deadline(options.timeout)
     parse_version(options.version)
-    async with waits.limited(client, deadline) as client:
+    async with limited(client, deadline) as client:
         installation = await survey(client, options.namespace)
         preflight.refuse_platform(installation)
         if installation.provider == "built-in":
             raise preflight.built_in("is upgraded with olmkit itself")
-        installation = await _outwait_deletions(client, installation, options, deadline)
+        installation = await _after_deletions(client, installation, options, deadline)
         if installation.state == "absent":
-            raise OlmkitError("the cluster has no OLM to upgrade; run `olmkit olm install`")
+            message, fix = "the cluster has no OLM to upgrade", [command("olmkit olm install")]
+            raise OlmkitError.of(Finding("olm-absent", "error", message, fix=fix))
         release = await load_release(options.version, options.manifests, deadline)
         if not allow_downgrade:
             preflight.refuse_downgrade(installation, release)
@@ -106,17 +110,15 @@ async def upgrade(client: Client, options: Options, *, allow_downgrade: bool = F
         return await _converge(client, installation, release, options, deadline, adopt=True)
 
 
-async def _outwait_deletions(
+async def _after_deletions(
     client: Client, installation: Installation, options: Options, deadline: Deadline
 ) -> Installation:
-    leaving = {item: obj for item, obj in installation.found.items() if is_terminating(obj)}
+    terminating = {item: obj for item, obj in installation.found.items() if is_terminating(obj)}
     if options.dry_run:
-        return installation.seeing(leaving, {})
-    if not leaving:
+        return installation.refreshed(terminating, {})
+    if not terminating:
         return installation
-    with events.task("Waiting for an earlier deletion") as task:
-        await removal.unblock(client, installation)
-        await waits.until_gone(client, leaving, deadline=deadline, task=task)
+    await finish_deletions(client, installation, deadline)
     return await survey(client, options.namespace)
 
 
@@ -135,12 +137,14 @@ async def _converge(
     manifests = await _manifests(client, release, intent)
     unseen = manifests.keys() - inventory.known(installation.namespace)
     installation = replace(installation, namespace=release.namespace)
-    installation = installation.seeing(unseen, await look(client, unseen))
+    installation = installation.refreshed(unseen, await read_items(client, unseen))
     changes = plan.plan(installation, manifests, adopt=adopt, repair=repair, manager=client.manager)
     outcome = Outcome(release.version, installation.version, installation.state, tuple(changes))
     if changes:
         await preflight.check_changes(client, changes)
-        shared = ignoring(await neighbours.check(client, installation, changes), options.ignore)
+        shared = ignoring(
+            await shared_namespaces.check(client, installation, changes), options.ignore
+        )
         if has_errors(shared):
             raise OlmkitError("nothing was changed", findings=shared)
         outcome = replace(outcome, findings=tuple(shared))
@@ -156,7 +160,7 @@ async def _converge(
         intent.dropped = tuple(change.item for change in changes if change.action == "delete")
         intent.ownership = installation.ownership
         await record.write(client, intent)
-        await rollout.carry_out(client, changes, intent, deadline)
+        await rollout.apply_changes(client, changes, intent, deadline)
         installation = await survey(client, release.namespace)
     if not options.wait:
         return replace(outcome, state=installation.state)
@@ -167,7 +171,7 @@ async def _converge(
 
 
 def _intent(installation: Installation, release: Release, options: Options) -> record.Record:
-    """A forgotten flag must not undo a choice that OLM's working may depend on."""
+    """The record to write. A flag that is left out keeps the choice of the last run."""
     intent = record.Record(release.namespace, str(release.version))
     if installation.record and installation.owned:
         intent.image_mirrors = installation.record.image_mirrors
@@ -177,13 +181,14 @@ def _intent(installation: Installation, release: Release, options: Options) -> r
     if options.default_catalog is not None:
         intent.default_catalog = options.default_catalog
     for start, mirror in (options.image_mirrors or {}).items():
-        if start != mirror and release.mirrored({start: mirror}) == release:
+        is_unused = start != mirror and release.mirrored({start: mirror}) == release
+        if is_unused and not options.allow_unused_mirrors:
             raise InputError(f"--image-mirror: no image of the release is under {start}")
     return intent
 
 
 async def _manifests(client: Client, release: Release, intent: record.Record) -> dict[Item, Object]:
-    """The objects to have, by their address."""
+    """The release's objects as they are to be applied, by their address."""
     crds = filter(kinds.CRD.matches, release.objects)
     defined = {(k.api_version, k.name): k for crd in crds for k in crd_upgrade.served_kinds(crd)}
     manifests = {}

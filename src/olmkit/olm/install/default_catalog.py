@@ -23,8 +23,8 @@ async def check_default_catalog(client: Client, installation: Installation) -> l
 
 
 def judge(catalog: Object, pods: list[Object], version: Version | None) -> Finding:
-    """Its image is large, so a catalog that is merely not up yet is only worth a remark."""
-    evidence = [trouble for pod in pods for trouble in _troubles(pod)]
+    """Its image is large, so a catalog that is merely not up yet is only an info finding."""
+    evidence = [problem for pod in pods for problem in _problems(pod)]
     connection = dig(catalog, "status", "connectionState", "lastObservedState")
     if not pods and (message := dig(catalog, "status", "message")):
         evidence.append(message)
@@ -44,7 +44,7 @@ def judge(catalog: Object, pods: list[Object], version: Version | None) -> Findi
     )
 
 
-def _troubles(pod: Object) -> list[str]:
+def _problems(pod: Object) -> list[str]:
     scheduling = condition(pod, "PodScheduled")
     if scheduling.get("status") == "False":
         return [f"{ref(pod)}: {scheduling.get('message')}"]

@@ -1,4 +1,4 @@
-"""What it takes to get from an installation to a release."""
+"""The changes that turn an installation into a release."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ import msgspec
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig
-from olmkit.olm.install import tuning
+from olmkit.olm.install import overrides
 from olmkit.olm.installation import Installation
 from olmkit.olm.release import inventory
 from olmkit.olm.release.inventory import DIGEST, Item
@@ -18,7 +18,7 @@ from olmkit.olm.release.inventory import DIGEST, Item
 Action = Literal["create", "update", "delete"]
 
 # These hold other people's objects, so they stay when a release drops them.
-_CONTAINERS = (kinds.NAMESPACE, kinds.CRD)
+_NEVER_PRUNED = (kinds.NAMESPACE, kinds.CRD)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,16 +60,16 @@ def plan(
     for item, manifest in manifests.items():
         live = installation.found.get(item)
         if live is None:
-            changes.append(Change("create", item, _stamped(manifest, item, {})))
+            changes.append(Change("create", item, _annotated(manifest, item, {})))
             continue
         is_broken = item in unready and annotations_of(live).get(DIGEST) == item.digest
-        kept = {} if repair and is_broken else tuning.changed(live, manifest, manager)
-        if _needs_update(installation, item, tuning.applied(manifest, kept), adopt=adopt):
+        kept = {} if repair and is_broken else overrides.changed(live, manifest, manager)
+        if _needs_update(installation, item, overrides.applied(manifest, kept), adopt=adopt):
             changes.append(
-                Change("update", item, _stamped(manifest, item, kept), live, tuple(kept))
+                Change("update", item, _annotated(manifest, item, kept), live, tuple(kept))
             )
     for item in _dropped(installation, manifests):
-        if item.kind not in _CONTAINERS:
+        if item.kind not in _NEVER_PRUNED:
             changes.append(Change("delete", item, live=installation.found[item]))
     return changes
 
@@ -77,13 +77,13 @@ def plan(
 def inventory_after(
     installation: Installation, manifests: Mapping[Item, Object], changes: list[Change]
 ) -> tuple[Item, ...]:
-    """What there will be. Only what olmkit applies has a digest to live up to."""
+    """The objects after the changes. Only those that olmkit applies get a digest."""
     changed = {change.item for change in changes}
 
     def is_applied(item: Item) -> bool:
         return item in changed or DIGEST in annotations_of(installation.found[item])
 
-    retired = (item for item in _dropped(installation, manifests) if item.kind in _CONTAINERS)
+    retired = (item for item in _dropped(installation, manifests) if item.kind in _NEVER_PRUNED)
     return (
         *(item if is_applied(item) else replace(item, digest="") for item in manifests),
         *(replace(item, digest="") for item in retired),
@@ -115,7 +115,7 @@ def _needs_update(installation: Installation, item: Item, manifest: Object, *, a
         return False
     if (applied := annotations_of(live).get(DIGEST)) != item.digest:
         return adopt or applied is not None
-    # Edits are undone only to repair: on a healthy OLM they are someone's tuning.
+    # Edits are undone only to repair: on a healthy OLM they are someone's deliberate change.
     wanted = {key: value for key, value in manifest.items() if key != "status"}
     return installation.state != "healthy" and not _contains(live, wanted)
 
@@ -136,7 +136,7 @@ def _dropped(installation: Installation, manifests: Mapping[Item, Object]) -> It
     return (item for item in installation.owned if item.ref not in needed)
 
 
-def _stamped(manifest: Object, item: Item, kept: dict[str, Any]) -> Object:
-    annotations = annotations_of(manifest) | {DIGEST: item.digest} | tuning.annotation(manifest)
+def _annotated(manifest: Object, item: Item, kept: dict[str, Any]) -> Object:
+    annotations = annotations_of(manifest) | {DIGEST: item.digest} | overrides.annotation(manifest)
     metadata = manifest["metadata"] | {"annotations": annotations}
-    return tuning.applied(manifest, kept) | {"metadata": metadata}
+    return overrides.applied(manifest, kept) | {"metadata": metadata}

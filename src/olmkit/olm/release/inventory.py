@@ -26,7 +26,7 @@ _POLICIES = (
     "packageserver",
 )
 # Releases from this one on all have the same eight CRDs, and an OLMConfig.
-_SETTLED = Version(0, 20, 0)
+_FIRST_WITH_ALL_CRDS = Version(0, 20, 0)
 _LATER_KINDS = (olm.OLM_CONFIG, olm.OPERATOR, olm.OPERATOR_CONDITION)
 
 
@@ -38,7 +38,11 @@ class Item:
     name: str
     namespace: str = ""
     digest: str = field(default="", compare=False)
-    """Of the manifest that the object should have."""
+    """The digest of the manifest that the object should have."""
+
+    @property
+    def address(self) -> tuple[Kind, str, str]:
+        return self.kind, self.name, self.namespace
 
     @property
     def ref(self) -> Ref:
@@ -47,7 +51,7 @@ class Item:
 
 def api(version: Version | None) -> list[Item]:
     """The CRDs and the OLMConfig that any OLM of this version has."""
-    if version and version < _SETTLED:
+    if version and version < _FIRST_WITH_ALL_CRDS:
         return [Item(kinds.CRD, k.resource) for k in olm.CUSTOM_KINDS if k not in _LATER_KINDS]
     crds = [Item(kinds.CRD, kind.resource) for kind in olm.CUSTOM_KINDS]
     return [*crds, Item(olm.OLM_CONFIG, "cluster")]
@@ -104,10 +108,10 @@ REMNANTS = (
     Item(kinds.ROLE_BINDING, f"{PACKAGE_SERVER}-service-auth-reader", "kube-system"),
     Item(kinds.CLUSTER_ROLE_BINDING, f"{PACKAGE_SERVER}-service-system:auth-delegator"),
 )
-"""What other uninstallers leave. They are removed, but do not make an installation."""
+"""What other uninstallers leave. They are removed, but do not count as an installation."""
 
 
 def known(namespace: str) -> list[Item]:
-    """Everything that one of upstream's releases has, or leads to."""
+    """Everything that one of upstream's releases contains, or makes OLM create."""
     sections = (groups, access, workloads, extras, generated)
     return [*api(None), *(item for part in sections for item in part(namespace)), ENGINE_LEASE]

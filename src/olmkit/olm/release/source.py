@@ -8,9 +8,9 @@ import aiohttp
 from yarl import URL
 
 from olmkit import cache, events, files, http, tasks, yamlio
-from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
+from olmkit.kube.wait import Deadline
 from olmkit.olm.release.manifests import FILES, Release
 from olmkit.semver import Version
 
@@ -108,11 +108,13 @@ async def _fetch(session: aiohttp.ClientSession, url: URL, retry_timeout: float)
                 if reply.status == 404:
                     raise OlmkitError.of(_missing(url))
                 problem, retry_after = f"HTTP {reply.status}", reply.headers.get("Retry-After")
-                passing = reply.status in http.RETRIED_STATUSES
+                is_transient = reply.status in http.RETRIED_STATUSES
         except (aiohttp.ClientError, TimeoutError) as error:
             problem = http.describe(error)
-            passing = not isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientResponseError)
-        if not passing or not await backoff.pause(retry_after):
+            is_transient = not isinstance(
+                error, aiohttp.ClientSSLError | aiohttp.ClientResponseError
+            )
+        if not is_transient or not await backoff.pause(retry_after):
             raise OlmkitError(
                 f"cannot download {_shown(url)}: {problem}; --manifests takes a folder or a mirror"
             )

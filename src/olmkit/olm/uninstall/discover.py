@@ -1,5 +1,7 @@
 """Listing everything that an uninstall has to decide about."""
 
+from itertools import chain
+
 from olmkit import tasks
 from olmkit.api import keys
 from olmkit.api import kinds as olm
@@ -10,7 +12,7 @@ from olmkit.kube.errors import ApiError
 from olmkit.objects import Kind, Object, dig
 from olmkit.olm.installation import Installation
 from olmkit.olm.release.inventory import Item
-from olmkit.olm.uninstall.footprint import ACCESS_KINDS, BACKED_KINDS, UNREADABLE, Footprint, Found
+from olmkit.olm.uninstall.footprint import ACCESS_KINDS, BACKED_KINDS, UNREADABLE, Footprint
 
 _READ_WHOLE = (*BACKED_KINDS, kinds.DEPLOYMENT, kinds.SERVICE)
 # OLM makes these in any namespace, for itself or from a bundle.
@@ -27,10 +29,10 @@ _ANYWHERE = (
 _FROM_BUNDLES = ("PodMonitor", "PrometheusRule", "ServiceMonitor", "VerticalPodAutoscaler")
 # These hold nobody's data: they record what happened, or who is the leader now.
 _TRANSIENT = ("Event", "Lease")
-_CONVERSION_RETRY_SECONDS = 2  # a dead conversion webhook looks like a fault that may pass
+_CONVERSION_RETRY_SECONDS = 2  # a dead conversion webhook looks like a transient fault
 
 
-async def take_census(client: Client, installation: Installation) -> Footprint:
+async def discover(client: Client, installation: Installation) -> Footprint:
     csvs, subscriptions, all_crds = await tasks.gather(
         _list_olm(client, installation, olm.CSV, keys.NOT_A_COPY),
         _list_olm(client, installation, olm.SUBSCRIPTION),
@@ -38,32 +40,27 @@ async def take_census(client: Client, installation: Installation) -> Footprint:
     )
     crds = [crd for crd in all_crds if crd["spec"]["group"] != olm.GROUP]
     stored = [kind for crd in crds for kind in upgrade.served_kinds(crd)[:1] if kind.namespaced]
-    homes = installation.namespaces
+    namespaces = installation.namespaces
     defined = {crd["spec"]["group"] for crd in all_crds}
-    built_in = await _other_kinds(client, defined) if homes else []
+    built_in = await _other_kinds(client, defined) if namespaces else []
     others = await tasks.gather(
         *(_list(client, kind) for kind in _ANYWHERE),
         *(_list(client, kind) for kind in stored if kind.name in _FROM_BUNDLES),
-        *(_list_stored(client, kind, home) for kind in built_in for home in homes),
-        *(_list(client, olm.CATALOG_SOURCE, home) for home in homes),
+        *(_list_stored(client, kind, namespace) for kind in built_in for namespace in namespaces),
+        *(_list(client, olm.CATALOG_SOURCE, namespace) for namespace in namespaces),
     )
-    custom = await tasks.gather(
-        *(_list_custom(client, kind, home) for kind in stored for home in homes)
-    )
-    return Footprint(
-        installation,
-        csvs,
-        subscriptions,
-        crds,
-        custom=[found for listing in custom for found in listing],
-        others=[found for listing in others for found in listing],
-    )
+    places = [(kind, namespace) for kind in stored for namespace in namespaces]
+    listings = await tasks.gather(*(_list_custom(client, *place) for place in places))
+    custom = [
+        (kind, obj) for (kind, _), found in zip(places, listings, strict=True) for obj in found
+    ]
+    return Footprint(installation, csvs, subscriptions, crds, custom, list(chain(*others)))
 
 
 async def _other_kinds(client: Client, defined: set[str]) -> list[Kind]:
     """Every other namespaced kind that the cluster serves, outside the `defined` groups."""
 
-    async def discover(api_version: str) -> list[Kind]:
+    async def kinds_in(api_version: str) -> list[Kind]:
         try:
             return await client.using(retry_timeout=0).discover(api_version)
         except ApiError as error:
@@ -77,13 +74,13 @@ async def _other_kinds(client: Client, defined: set[str]) -> list[Kind]:
         if group["name"] not in {*defined, olm.PACKAGE_MANIFEST.group}
         for version in reversed(group["versions"])
     ]
-    listings = await tasks.gather(*map(discover, ["v1", *versions]))
+    listings = await tasks.gather(*map(kinds_in, ["v1", *versions]))
     served = {kind.resource: kind for listing in listings for kind in listing if kind.namespaced}
     known = {kind.resource for kind in _ANYWHERE}
     return [it for name, it in served.items() if name not in known and it.name not in _TRANSIENT]
 
 
-async def _list_stored(client: Client, kind: Kind, namespace: str) -> list[Found]:
+async def _list_stored(client: Client, kind: Kind, namespace: str) -> list[Object]:
     """Some kinds can only be posted, and others, such as metrics, are computed and have no UID."""
     try:
         found = await _list(client, kind, namespace)
@@ -91,7 +88,7 @@ async def _list_stored(client: Client, kind: Kind, namespace: str) -> list[Found
         if error.status not in (404, 405):
             raise
         return []
-    return [(kind, obj) for kind, obj in found if dig(obj, "metadata", "uid")]
+    return [obj for obj in found if dig(obj, "metadata", "uid")]
 
 
 async def _list_olm(
@@ -108,15 +105,14 @@ async def _list_olm(
     return listing[0]
 
 
-async def _list(client: Client, kind: Kind, namespace: str | None = None) -> list[Found]:
-    objects = await client.list(kind, namespace, metadata_only=kind not in _READ_WHOLE)
-    return [(kind, obj) for obj in objects]
+async def _list(client: Client, kind: Kind, namespace: str | None = None) -> list[Object]:
+    return await client.list(kind, namespace, metadata_only=kind not in _READ_WHOLE)
 
 
-async def _list_custom(client: Client, kind: Kind, namespace: str) -> list[Found]:
+async def _list_custom(client: Client, kind: Kind, namespace: str) -> list[Object]:
     try:
         return await _list(client.using(retry_timeout=_CONVERSION_RETRY_SECONDS), kind, namespace)
     except ApiError as error:
         if "conversion webhook" not in str(error):
             return await _list(client, kind, namespace)
-        return [(kind, kind.new(UNREADABLE, namespace))]
+        return [kind.new(UNREADABLE, namespace)]

@@ -1,4 +1,4 @@
-"""All that goes with OLM, beyond its release: what it made, and what lives in its namespaces."""
+"""What an uninstall deletes besides the release: what OLM made, and what its namespaces hold."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -32,10 +32,8 @@ ACCESS_KINDS = (
     kinds.SERVICE_ACCOUNT,
 )
 
-# What Kubernetes and OLM put in a namespace, with nothing to say so.
-_FURNITURE = ("kube-root-ca.crt", "pprof-cert", "packageserver-controller-lock")
-
-Found = tuple[Kind, Object]
+# What Kubernetes and OLM put in a namespace, with no label or owner to show that.
+_AUTOMATIC = ("kube-root-ca.crt", "pprof-cert", "packageserver-controller-lock")
 
 UNREADABLE = "*"
 """The name that stands for resources behind a dead conversion webhook, which cannot be listed."""
@@ -43,17 +41,17 @@ UNREADABLE = "*"
 
 @dataclass(frozen=True)
 class Footprint:
-    """A snapshot of the cluster, and what an uninstall makes of it."""
+    """Objects that were read from the cluster, sorted by what an uninstall does with them."""
 
     installation: Installation
     csvs: list[Object]
     subscriptions: list[Object]
     crds: list[Object]
-    """Other than OLM's."""
-    custom: list[Found]
-    """The resources of those CRDs in the namespaces that go."""
-    others: list[Found]
-    """What OLM makes in any namespace, and everything else in the namespaces that go."""
+    """Every CRD other than OLM's."""
+    custom: list[tuple[Kind, Object]]
+    """The resources of those CRDs in the namespaces to delete."""
+    others: list[Object]
+    """What OLM makes in any namespace, and everything else in the namespaces to delete."""
 
     @cached_property
     def namespaces(self) -> list[str]:
@@ -64,36 +62,33 @@ class Footprint:
         return [obj for obj in self.csvs if not self._is_package_server(obj, name_of(obj))]
 
     @cached_property
-    def made_by_olm(self) -> list[Found]:
-        """Deleted by name: once OLM's CRDs are gone, the garbage collector could not."""
-        return [(kind, obj) for kind, obj in self.others if _is_made_by_olm(kind, obj)]
+    def made_by_olm(self) -> list[Object]:
+        """olmkit deletes these, since the garbage collector cannot once OLM's CRDs are gone."""
+        return list(filter(_is_made_by_olm, self.others))
 
     @property
-    def group_roles(self) -> list[Found]:
-        return [
-            (kind, obj)
-            for kind, obj in self.made_by_olm
-            if labels_of(obj).get(keys.OWNER_KIND) == olm.OPERATOR_GROUP.name
-        ]
+    def group_roles(self) -> list[Object]:
+        group = olm.OPERATOR_GROUP.name
+        return [obj for obj in self.made_by_olm if labels_of(obj).get(keys.OWNER_KIND) == group]
 
     @cached_property
-    def backed(self) -> list[Found]:
+    def backed(self) -> list[Object]:
         """Webhooks and APIServices that would be left with no backend, whoever made them."""
         return [
-            (kind, obj)
-            for kind, obj in self.others
-            if kind in BACKED_KINDS
-            and (_is_made_by_olm(kind, obj) or all(map(self._is_dying, _backends(obj))))
+            obj
+            for obj in self.others
+            if _is_one_of(BACKED_KINDS, obj)
+            and (_is_made_by_olm(obj) or all(map(self._loses_backend, _backends(obj))))
         ]
 
     @cached_property
     def converted(self) -> list[Object]:
-        """The CRDs whose conversion webhook goes."""
+        """The CRDs whose conversion webhook will stop."""
         path = ("spec", "conversion", "webhook", "clientConfig", "service")
-        return [crd for crd in self.crds if self._is_dying(dig(crd, *path))]
+        return [crd for crd in self.crds if self._loses_backend(dig(crd, *path))]
 
     @cached_property
-    def operands(self) -> list[Found]:
+    def operands(self) -> list[tuple[Kind, Object]]:
         """OLM's label on a CRD outlasts the CSV, which another uninstaller may have deleted."""
         marked = {name_of(crd) for crd in self.crds if keys.MANAGED in labels_of(crd)}
         return [
@@ -102,8 +97,8 @@ class Footprint:
             if kind.resource in marked or self._operators_of(kind)
         ]
 
-    def is_attended(self, kind: Kind) -> bool:
-        """Whether anything may still act on the kind. With no CSV to tell, it may."""
+    def may_be_reconciled(self, kind: Kind) -> bool:
+        """Whether an operator may still act on the kind. True if no CSV owns the kind."""
         operators = self._operators_of(kind)
         return not operators or any(map(self._is_running, operators))
 
@@ -118,15 +113,13 @@ class Footprint:
         names = [deployment.get("name") for deployment in csv.deployments(operator)]
         return any(
             dig(obj, "status", "availableReplicas")
-            for kind, obj in self.others
-            if kind == kinds.DEPLOYMENT
-            and name_of(obj) in names
-            and namespace_of(obj) == namespace_of(operator)
+            for obj in filter(kinds.DEPLOYMENT.matches, self.others)
+            if name_of(obj) in names and namespace_of(obj) == namespace_of(operator)
         )
 
     def lost_operators(self) -> list[str]:
-        """With those still being installed, and those that run on after their CSV has gone."""
-        present = {(namespace_of(obj), name_of(obj)) for obj in self.csvs}
+        """Installed operators, those being installed, and those that outlive their CSV."""
+        present = set(map(_key, self.csvs))
         waiting = (
             subscription
             for subscription in self.subscriptions
@@ -135,60 +128,58 @@ class Footprint:
         )
         orphans = (
             obj
-            for kind, obj in self.made_by_olm
-            if kind == kinds.DEPLOYMENT
-            and (owner := labels_of(obj).get(keys.OWNER))
+            for obj in filter(kinds.DEPLOYMENT.matches, self.made_by_olm)
+            if (owner := labels_of(obj).get(keys.OWNER))
             and (namespace_of(obj), owner) not in present
             and not self._is_package_server(obj, owner)
         )
         return [ref(obj) for obj in (*self.operators, *waiting, *orphans)]
 
     def lost_objects(self) -> list[str]:
-        """Other people's workloads and data in the namespaces that go, and what points at them."""
+        """Other people's workloads and data in the namespaces to delete, and what points at them."""
         released = {item.ref for item in self.installation.owned}
-        inside = [
-            found
-            for found in self.others + self.custom
-            if namespace_of(found[1]) in self.namespaces
-        ]
-        present = {kind.name for kind, _ in inside}
-        services = {
-            (namespace_of(obj), name_of(obj)) for kind, obj in inside if kind == kinds.SERVICE
-        }
-        residents = [
+        found = self.others + [obj for _, obj in self.custom]
+        inside = [obj for obj in found if namespace_of(obj) in self.namespaces]
+        present = {obj["kind"] for obj in inside}
+        services = set(map(_key, filter(kinds.SERVICE.matches, inside)))
+        foreign = [
             obj
-            for kind, obj in inside
-            if _is_someones(kind, obj, present)
-            and not (kind.name == "Endpoints" and (namespace_of(obj), name_of(obj)) in services)
+            for obj in inside
+            if _is_foreign(obj, present)
+            and not (kinds.ENDPOINTS.matches(obj) and _key(obj) in services)
         ]
-        pointing = [obj for kind, obj in self.backed if not _is_made_by_olm(kind, obj)]
-        return sorted({ref(obj) for obj in residents + pointing} - released)
+        pointing = [obj for obj in self.backed if not _is_made_by_olm(obj)]
+        return sorted({ref(obj) for obj in foreign + pointing} - released)
 
     def _is_package_server(self, obj: Object, csv_name: str) -> bool:
-        at_home = namespace_of(obj) == self.installation.namespace
-        return at_home and csv_name.partition(".")[0] == inventory.PACKAGE_SERVER
+        is_beside_olm = namespace_of(obj) == self.installation.namespace
+        return is_beside_olm and csv_name.partition(".")[0] == inventory.PACKAGE_SERVER
 
-    def _is_dying(self, service: Object | None) -> bool:
+    def _loses_backend(self, service: Object | None) -> bool:
         if not service:
             return False
         address = (service.get("namespace"), service.get("name"))
-        return address[0] in self.namespaces or address in self._dying_services
+        return address[0] in self.namespaces or address in self._operator_services
 
     @cached_property
-    def _dying_services(self) -> set[tuple[str, str]]:
-        """Those that OLM makes for operators, and any other that selects an operator's pods."""
-        services = [obj for kind, obj in self.others if kind == kinds.SERVICE]
-        dying = {
-            (namespace_of(obj), name_of(obj))
-            for obj in services
-            if _is_made_by_olm(kinds.SERVICE, obj)
-        }
+    def _operator_services(self) -> set[tuple[str, str]]:
+        """The Services that OLM made for operators, and any that select an operator's pods."""
+        services = list(filter(kinds.SERVICE.matches, self.others))
+        found = set(map(_key, filter(_is_made_by_olm, services)))
         for operator in self.csvs:
-            home = namespace_of(operator)
+            namespace = namespace_of(operator)
             for deployment in csv.deployments(operator):
-                dying.add((home, f"{deployment.get('name', '').replace('.', '-')}-service"))
-                dying |= {(home, name) for name in _selecting(deployment, home, services)}
-        return dying
+                found.add((namespace, f"{deployment.get('name', '').replace('.', '-')}-service"))
+                found |= {(namespace, name) for name in _selecting(deployment, namespace, services)}
+        return found
+
+
+def _key(obj: Object) -> tuple[str, str]:
+    return namespace_of(obj), name_of(obj)
+
+
+def _is_one_of(wanted: Iterable[Kind], obj: Object) -> bool:
+    return any(kind.matches(obj) for kind in wanted)
 
 
 def _selecting(deployment: Object, namespace: str, services: Iterable[Object]) -> Iterator[str]:
@@ -205,8 +196,8 @@ def _backends(obj: Object) -> list[Object | None]:
     return services or [dig(obj, "spec", "service")]
 
 
-def _is_made_by_olm(kind: Kind, obj: Object) -> bool:
-    if kind == kinds.SERVICE_ACCOUNT and name_of(obj) == "default":
+def _is_made_by_olm(obj: Object) -> bool:
+    if kinds.SERVICE_ACCOUNT.matches(obj) and name_of(obj) == "default":
         return False
     owners = dig(obj, "metadata", "ownerReferences", default=())
     if owners and all(group_of(owner["apiVersion"]) == olm.GROUP for owner in owners):
@@ -214,19 +205,20 @@ def _is_made_by_olm(kind: Kind, obj: Object) -> bool:
     # Operators copy their own labels to their operands' objects, which then have other owners.
     if any(owner["kind"] not in (kinds.CRD.name, kinds.API_SERVICE.name) for owner in owners):
         return False
-    marks = labels_of(obj)
-    owned = marks.get(keys.OWNER_KIND) in (olm.CSV.name, olm.OPERATOR_GROUP.name)
-    return kind in BACKED_KINDS + ACCESS_KINDS and (owned or marks.get(keys.MANAGED) == "true")
+    labels = labels_of(obj)
+    owned = labels.get(keys.OWNER_KIND) in (olm.CSV.name, olm.OPERATOR_GROUP.name)
+    is_labelled = owned or labels.get(keys.MANAGED) == "true"
+    return is_labelled and _is_one_of(BACKED_KINDS + ACCESS_KINDS, obj)
 
 
-def _is_someones(kind: Kind, obj: Object, present: set[str]) -> bool:
-    """Whether it is worth a question. `present` names the kinds in the namespaces that go.
+def _is_foreign(obj: Object, present: set[str]) -> bool:
+    """Whether deleting it needs `--force`. `present` names the kinds in the namespaces to delete.
 
-    What has an owner there is covered by the question about its owner.
+    An object whose owner is there too does not count, since its owner does.
     """
     owners = dig(obj, "metadata", "ownerReferences", default=())
     derived = any(it["kind"] in present or group_of(it["apiVersion"]) == olm.GROUP for it in owners)
     token = dig(obj, "metadata", "annotations", "kubernetes.io/service-account.name")
-    is_default = kind == kinds.SERVICE_ACCOUNT and name_of(obj) == "default"
-    furniture = is_default or name_of(obj) in _FURNITURE or _is_made_by_olm(kind, obj)
-    return not (derived or token or furniture or is_terminating(obj))
+    is_default = kinds.SERVICE_ACCOUNT.matches(obj) and name_of(obj) == "default"
+    automatic = is_default or name_of(obj) in _AUTOMATIC or _is_made_by_olm(obj)
+    return not (derived or token or automatic or is_terminating(obj))

@@ -1,27 +1,35 @@
-"""`olmkit olm uninstall`: removing OLM without its help, since it may be dead."""
+"""`olmkit olm uninstall`: removing OLM, whether or not it still runs.
 
-from collections.abc import Iterator
+Each step may be repeated, and leaves enough for a later run to finish the job.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from olmkit import events, tasks
 from olmkit.api import kinds as olm
-from olmkit.diagnosis.wait import Deadline
+from olmkit.diagnosis import stalls
+from olmkit.diagnosis.scope import OLM_ITSELF, Scope
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, Severity
 from olmkit.findings.remedy import command
-from olmkit.kube import kinds
+from olmkit.kube import kinds, prune
 from olmkit.kube.client import Client
-from olmkit.objects import Object, namespace_of, ref
-from olmkit.olm import permissions, preflight, record, waits
+from olmkit.kube.wait import Deadline, limited
+from olmkit.kube.watch import Selection, watching
+from olmkit.objects import Object, Ref, dig, is_terminating, labels_of, name_of, namespace_of, ref
+from olmkit.olm import preflight, record
+from olmkit.olm.installation import Installation
 from olmkit.olm.release import inventory
 from olmkit.olm.release.source import parse_version
-from olmkit.olm.survey import look, survey
-from olmkit.olm.uninstall import removal
-from olmkit.olm.uninstall.discover import take_census
-from olmkit.olm.uninstall.footprint import Footprint
-from olmkit.olm.uninstall.operands import remove_operands
+from olmkit.olm.survey import read_items, survey
+from olmkit.olm.uninstall.discover import discover
+from olmkit.olm.uninstall.footprint import UNREADABLE, Footprint
 from olmkit.results import Result
 from olmkit.semver import Version
+
+_TARGET_LABEL = "olm.operatorgroup.uid/"
+_OLM_FINALIZERS = f"{olm.GROUP}/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +38,7 @@ class Removal(Result):
 
     version: Version | None
     removed: tuple[str, ...]
-    """Not counting what goes with a namespace, a CRD or an owner."""
+    """The deleted objects, without those that go with a namespace, a CRD or an owner."""
     lost: tuple[str, ...] = ()
     """Operators, and other people's objects."""
     kept_namespaces: tuple[str, ...] = ()
@@ -53,27 +61,45 @@ async def uninstall(
 ) -> Removal:
     """Without `force` it stops if anything but OLM would be lost. `version` is only a guard."""
     deadline, expected = Deadline(timeout), parse_version(version)
-    async with waits.limited(client, deadline) as client:
+    async with limited(client, deadline) as client:
         installation = await survey(client, namespace)
         preflight.refuse_platform(installation)
         if installation.state == "absent":
-            return await _tidy(client, dry_run=dry_run)
+            return await _remove_remnants(client, dry_run=dry_run)
         if installation.provider == "built-in" and installation.state == "healthy":
             raise preflight.built_in("is running")
         if mismatch := preflight.version_mismatch(installation, expected):
             raise OlmkitError.of(mismatch)
 
-        footprint = await take_census(client, installation)
+        footprint = await discover(client, installation)
         result = _summary(footprint)
         if dry_run:
             return replace(result, dry_run=True, findings=tuple(_losses(footprint, "warning")))
         if result.lost and not force:
             losses = _losses(footprint, "error")
             raise OlmkitError("nothing was removed; pass --force", findings=losses)
-        await permissions.require(client, _needs(footprint), to="uninstall OLM")
+        await preflight.require_permissions(
+            client, await _needs(client, footprint), to="uninstall OLM"
+        )
         findings = await _remove(client, footprint, deadline)
-        await _tidy(client, dry_run=False)
+        await _remove_remnants(client, dry_run=False)
     return replace(result, findings=tuple(findings))
+
+
+async def finish_deletions(client: Client, installation: Installation, deadline: Deadline) -> None:
+    """Complete a deletion that someone else began, as with `kubectl delete -f olm.yaml`.
+
+    It hangs on packageserver's finalizer and APIService, which only OLM would have removed.
+    """
+    terminating = list(filter(is_terminating, installation.found.values()))
+    csvs = installation.owned_of(olm.CSV)
+    with events.task("Waiting for an earlier deletion") as task:
+        if Ref.to(kinds.NAMESPACE.name, installation.namespace) in map(ref, terminating):
+            await prune.delete(client, installation.owned_of(kinds.API_SERVICE))
+        else:
+            csvs = list(filter(is_terminating, csvs))
+        await prune.remove_finalizers(client, csvs, _OLM_FINALIZERS)
+        await _until_gone(client, terminating, deadline, task)
 
 
 async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> list[Finding]:
@@ -84,67 +110,121 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
 
     with events.task("Stopping OLM"):
         # Without its binding OLM can put nothing back, however long its pods take to go.
-        await removal.delete_all(client, installation.owned_of(kinds.CLUSTER_ROLE_BINDING))
-        await removal.delete_all(client, installation.owned_of(kinds.DEPLOYMENT))
-        # A webhook that is dead, or says no, would keep operands from going.
-        admission = (found for found in footprint.backed if found[0] != kinds.API_SERVICE)
-        await removal.delete_all(client, admission)
+        await prune.delete(client, installation.owned_of(kinds.CLUSTER_ROLE_BINDING))
+        await prune.delete(client, installation.owned_of(kinds.DEPLOYMENT))
+        # A webhook that is down, or denies the request, would block deleting the operands.
+        admission = (obj for obj in footprint.backed if not kinds.API_SERVICE.matches(obj))
+        await prune.delete(client, admission)
 
-    findings = await remove_operands(client, footprint, deadline) if footprint.operands else []
+    findings = await _remove_operands(client, footprint, deadline) if footprint.operands else []
 
     with events.task("Removing OLM") as task:
         if footprint.operators or installation.state != "healthy":
-            footprint = await take_census(client, installation)  # OLM was busy until just now
+            footprint = await discover(client, installation)  # OLM was busy until just now
         # These go before the roles that they aggregate, or Kubernetes would write them back.
-        await removal.delete_all(client, footprint.group_roles)
-        await removal.stop_converting(client, footprint.converted)
-        await removal.delete_all(client, footprint.backed)
-        await removal.release_csvs(client, footprint.csvs)
+        await prune.delete(client, footprint.group_roles)
+        await prune.disable_conversion(client, footprint.converted)
+        await prune.delete(client, footprint.backed)
+        # OLM no longer runs, and the cleanup that its finalizer stands for is done here.
+        await prune.remove_finalizers(client, footprint.csvs, _OLM_FINALIZERS)
         # From here nothing holds the namespaces up, and Kubernetes takes 5 s to start on them.
-        await removal.delete_all(client, installation.owned_of(kinds.NAMESPACE))
-        await _sweep(client, footprint)
+        await prune.delete(client, installation.owned_of(kinds.NAMESPACE))
+        await tasks.gather(_delete_generated(client, footprint), _unlabel_namespaces(client))
         # The CRDs tell a later run that OLM was here, and the Lease that no engine runs.
         last = (kinds.CRD, kinds.LEASE)
         rest = {item.kind for item in installation.owned}.difference(last, [kinds.NAMESPACE])
-        await removal.delete_all(client, installation.owned_of(*rest))
-        await removal.delete_all(client, installation.owned_of(*last))
-        remaining = await look(client, installation.owned)
-        await waits.until_gone(client, remaining, deadline=deadline, task=task)
+        await prune.delete(client, installation.owned_of(*rest))
+        await prune.delete(client, installation.owned_of(*last))
+        remaining = await read_items(client, installation.owned)
+        await _until_gone(client, remaining.values(), deadline, task)
     return findings
 
 
-async def _sweep(client: Client, footprint: Footprint) -> None:
-    """Pods are stopped now even in the namespaces that go, which would wait for them later."""
-    outside = (
-        (kind, obj)
-        for kind, obj in footprint.made_by_olm
-        if namespace_of(obj) not in footprint.namespaces or kind in (kinds.DEPLOYMENT, kinds.POD)
+async def _remove_operands(
+    client: Client, footprint: Footprint, deadline: Deadline
+) -> list[Finding]:
+    """Delete the operands in OLM's namespaces while their operators can still clean up.
+
+    A running operator gets half of the time that is left. Then the finalizers are removed.
+    """
+    places = {(kind, namespace_of(obj)) for kind, obj in footprint.operands}
+    present = {kind for kind, _ in places}
+    unreadable = {kind for kind, obj in footprint.operands if name_of(obj) == UNREADABLE}
+    reconciled = set(filter(footprint.may_be_reconciled, present - unreadable))
+    dead = {kind.resource for kind in present - reconciled}
+    await prune.disable_conversion(client, (c for c in footprint.converted if name_of(c) in dead))
+
+    def are_finalized() -> bool:
+        if left := [obj for kind in reconciled for obj in view.all(kind)]:
+            task.waiting(f"{ref(left[0])} waits for its operator")
+        return not left
+
+    selections = (Selection(*place, metadata_only=True) for place in places)
+    async with watching(client, *selections) as view:
+        await prune.delete(client, view.all())
+        with events.task("Removing operands") as task:
+            await view.until(are_finalized, timeout=deadline.remaining / 2)
+    held = [obj for obj in view.all() if dig(obj, "metadata", "finalizers")]
+    await prune.disable_conversion(client, footprint.converted)
+    await prune.remove_finalizers(client, held)
+    return list(map(_not_finalized, held))
+
+
+async def _delete_generated(client: Client, footprint: Footprint) -> None:
+    """Pods are stopped even in the namespaces to delete, which would wait for them later."""
+    generated = (
+        obj
+        for obj in footprint.made_by_olm
+        if namespace_of(obj) not in footprint.namespaces
+        or kinds.DEPLOYMENT.matches(obj)
+        or kinds.POD.matches(obj)
     )
-    await tasks.gather(removal.delete_all(client, outside), removal.unlabel_namespaces(client))
+    await prune.delete(client, generated)
 
 
-async def _tidy(client: Client, *, dry_run: bool) -> Removal:
+async def _unlabel_namespaces(client: Client) -> None:
+    """OLM labels the namespaces that an OperatorGroup targets."""
+    changes = [
+        (namespace, {"labels": dict.fromkeys(labels)})
+        for namespace in await client.list(kinds.NAMESPACE, metadata_only=True)
+        if (labels := [key for key in labels_of(namespace) if key.startswith(_TARGET_LABEL)])
+    ]
+    await prune.patch_metadata(client, changes)
+
+
+async def _until_gone(
+    client: Client, objects: Iterable[Object], deadline: Deadline, task: events.Task
+) -> None:
+    """Wait for one at a time, so that a stuck namespace is diagnosed in that namespace."""
+    for obj in objects:
+        scope = Scope(name_of(obj)) if kinds.NAMESPACE.matches(obj) else OLM_ITSELF
+        await stalls.waiter(client, scope, deadline).until_gone([obj], task)
+
+
+async def _remove_remnants(client: Client, *, dry_run: bool) -> Removal:
     """Remove what may remain when OLM is gone, the record last."""
-    found = await look(client, [*inventory.REMNANTS, record.ADDRESS])
+    found = await read_items(client, [*inventory.REMNANTS, record.ADDRESS])
     if not dry_run:
         for item in found:
-            await client.delete(item.kind, item.name, item.namespace)
+            await client.delete(*item.address)
     return Removal(None, tuple(item.ref for item in found), dry_run=dry_run)
 
 
-def _needs(footprint: Footprint) -> Iterator[permissions.Need]:
-    for verb in ("create", "patch"):
-        yield verb, record.ADDRESS.kind, record.ADDRESS.namespace
-    for item in (*footprint.installation.owned, *inventory.REMNANTS, record.ADDRESS):
-        yield "delete", item.kind, item.namespace
-    for kind, obj in footprint.made_by_olm + footprint.backed + footprint.operands:
-        yield "delete", kind, namespace_of(obj)
-    yield from (("patch", olm.CSV, namespace_of(csv)) for csv in footprint.csvs)
+async def _needs(client: Client, footprint: Footprint) -> list[preflight.Permission]:
+    items = (*footprint.installation.owned, *inventory.REMNANTS, record.ADDRESS)
+    others = footprint.made_by_olm + footprint.backed
+    return [
+        *((verb, record.ADDRESS.kind, record.ADDRESS.namespace) for verb in ("create", "patch")),
+        *(("delete", item.kind, item.namespace) for item in items),
+        *[("delete", await client.kind_of(obj), namespace_of(obj)) for obj in others],
+        *(("delete", kind, namespace_of(obj)) for kind, obj in footprint.operands),
+        *(("patch", olm.CSV, namespace_of(csv)) for csv in footprint.csvs),
+    ]
 
 
 def _summary(footprint: Footprint) -> Removal:
     installation = footprint.installation
-    made = (obj for _, obj in footprint.backed + footprint.made_by_olm)
+    made = footprint.backed + footprint.made_by_olm
     removed = [
         *(item.ref for item in installation.owned),
         *(ref(obj) for obj in made if namespace_of(obj) not in footprint.namespaces),
@@ -154,6 +234,17 @@ def _summary(footprint: Footprint) -> Removal:
         tuple(dict.fromkeys(removed)),
         lost=(*footprint.lost_operators(), *footprint.lost_objects()),
         kept_namespaces=tuple(installation.shared_namespaces),
+    )
+
+
+def _not_finalized(operand: Object) -> Finding:
+    return Finding(
+        "operand-not-finalized",
+        "warning",
+        "its operator did not clean up after it, so its finalizers were removed",
+        ref(operand),
+        evidence=operand["metadata"]["finalizers"],
+        fix="Check by hand for what it managed elsewhere, such as volumes or cloud resources.",
     )
 
 

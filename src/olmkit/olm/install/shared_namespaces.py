@@ -25,22 +25,22 @@ from olmkit.olm.release import inventory
 _ID: FindingId = "olm-namespace-shared"
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 # A workload counts even while it has no pod.
-_RESIDENTS = (kinds.NETWORK_POLICY, kinds.POD, kinds.DEPLOYMENT, kinds.STATEFUL_SET)
+_AFFECTED_KINDS = (kinds.NETWORK_POLICY, kinds.POD, kinds.DEPLOYMENT, kinds.STATEFUL_SET)
 _UNPACKS_BUNDLE = "operatorframework.io/bundle-unpack-ref"
 
 
 async def check(
     client: Client, installation: Installation, changes: Sequence[Change]
 ) -> list[Finding]:
-    """An error for each namespace in which the changes reach what is not OLM's."""
+    """An error for each namespace in which the changes affect what is not OLM's."""
     by_namespace: dict[str, list[Change]] = {}
     for change in filter(_changes_policy, changes):
         by_namespace.setdefault(change.item.namespace or change.item.name, []).append(change)
     findings: list[Finding] = []
     for namespace, policies in by_namespace.items():
-        listings = await tasks.gather(*(client.list(kind, namespace) for kind in _RESIDENTS))
-        residents = [obj for listing in listings for obj in listing]
-        findings += _judge(installation, namespace, policies, residents)
+        listings = await tasks.gather(*(client.list(kind, namespace) for kind in _AFFECTED_KINDS))
+        present = [obj for listing in listings for obj in listing]
+        findings += _judge(installation, namespace, policies, present)
     return findings
 
 
@@ -52,14 +52,17 @@ def _changes_policy(change: Change) -> bool:
 
 
 def _judge(
-    installation: Installation, namespace: str, changes: list[Change], residents: list[Object]
+    installation: Installation, namespace: str, changes: list[Change], present: list[Object]
 ) -> Iterator[Finding]:
     own = {item.ref for item in installation.owned}
     others = [
-        obj for obj in residents if not (ref(obj) in own or is_terminating(obj) or _is_olms(obj))
+        obj for obj in present if not (ref(obj) in own or is_terminating(obj) or _is_olms(obj))
     ]
-    is_home = namespace in installation.namespaces
-    reached = {change.item: _reached(change, others, is_home=is_home) for change in changes}
+    is_olm_namespace = namespace in installation.namespaces
+    reached = {
+        change.item: _affected_by(change, others, is_olm_namespace=is_olm_namespace)
+        for change in changes
+    }
     if affected := sorted({ref(obj) for found in reached.values() for obj in found}):
         yield Finding(
             _ID,
@@ -76,7 +79,7 @@ def _judge(
         )
 
 
-def _reached(change: Change, others: list[Object], *, is_home: bool) -> list[Object]:
+def _affected_by(change: Change, others: list[Object], *, is_olm_namespace: bool) -> list[Object]:
     policies = list(filter(kinds.NETWORK_POLICY.matches, others))
     pods = [_pod(obj) | {"of": obj} for obj in others if not kinds.NETWORK_POLICY.matches(obj)]
     if change.item.kind == kinds.NAMESPACE:
@@ -87,7 +90,12 @@ def _reached(change: Change, others: list[Object], *, is_home: bool) -> list[Obj
             for pod in pods
             if is_chosen or keys.OPERATOR_GROUP not in annotations_of(pod) or _exceeds_baseline(pod)
         ]
-    if is_home and not policies and change.action == "create" and _allows_all(change.wanted):
+    if (
+        is_olm_namespace
+        and not policies
+        and change.action == "create"
+        and _allows_all(change.wanted)
+    ):
         return []
     versions = filter(None, (change.live, change.wanted))
     selectors = [dig(policy, "spec", "podSelector", default={}) for policy in versions]
@@ -121,12 +129,12 @@ def _pod(obj: Object) -> Object:
 def _is_olms(obj: Object) -> bool:
     """Whether it is one of OLM's own pods, or a pod or policy that OLM made for a catalog."""
     owners = {owner.get("kind") for owner in dig(obj, "metadata", "ownerReferences", default=())}
-    marks = labels_of(_pod(obj))
+    labels = labels_of(_pod(obj))
     return (
         "CatalogSource" in owners
-        or not marks.keys().isdisjoint((keys.CATALOG_SOURCE, _UNPACKS_BUNDLE))
-        or ("Job" in owners and keys.MANAGED in marks)
-        or marks.get("app")
+        or not labels.keys().isdisjoint((keys.CATALOG_SOURCE, _UNPACKS_BUNDLE))
+        or ("Job" in owners and keys.MANAGED in labels)
+        or labels.get("app")
         in (inventory.OLM_OPERATOR, "catalog-operator", inventory.PACKAGE_SERVER)
     )
 
