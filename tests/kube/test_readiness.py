@@ -1,7 +1,8 @@
 import pytest
 
 from olmkit.api import kinds as olm
-from olmkit.kube import kinds
+from olmkit.api.kinds import CSV
+from olmkit.kube import kinds, readiness
 from olmkit.kube.readiness import has_rule, pending
 
 INSTALLING = {"type": "Established", "status": "False", "reason": "Installing", "message": "soon"}
@@ -145,3 +146,11 @@ def test_what_an_object_waits_for(obj, expected):
 def test_a_status_that_follows_no_convention_has_no_rule(obj):
     assert not has_rule(obj)
     assert pending(obj) is None
+
+
+@pytest.mark.parametrize(
+    ("phase", "sentence"),
+    [("", "Waiting for OLM to start on x"), ("Pending", "CSV x is Pending"), ("Succeeded", None)],
+)
+def test_a_description_names_the_object(phase, sentence):
+    assert readiness.describe(CSV.new("x", status={"phase": phase})) == sentence

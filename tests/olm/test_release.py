@@ -66,6 +66,15 @@ async def test_latest_is_always_asked_for_and_cached_under_its_version(serving):
     assert len(asked) == 8
 
 
+async def test_a_download_chooses_its_proxy_as_a_cluster_does(serving, monkeypatch):
+    async with serving() as (address, asked):
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        monkeypatch.delenv("no_proxy", raising=False)
+        monkeypatch.setenv("HTTP_PROXY", f"{address.host}:{address.port}")  # with no scheme
+        release = await load(manifests=f"http://releases.test/download/v{NEW}")
+    assert (str(release.version), len(asked)) == (NEW, 2)
+
+
 async def test_a_damaged_cache_is_replaced(serving, tmp_path):
     async with serving():
         release = await load(NEW)

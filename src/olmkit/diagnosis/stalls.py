@@ -127,7 +127,7 @@ class StallMonitor:
     def _is_awaited(self, cause: Cause) -> bool:
         """Whether a cause bears on this wait, and not on another step of the command.
 
-        A command that starts a catalog or removes an operator may be about to cure that cause.
+        A command that starts a catalog or removes an operator may be about to fix that cause.
         """
         if cause.id == "olm-absent":  # a command that needs OLM has checked for it already
             return False

@@ -13,7 +13,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import ConflictError, NotFoundError, NotServedError
 from olmkit.kube.wait import Waiter, covering, remaining
 from olmkit.kube.watch import watching
-from olmkit.objects import Kind, Object, dig, name_of, namespace_of
+from olmkit.objects import Kind, Object, dig, name_of, namespace_of, uid_of
 
 NO_CONVERSION: Object = {"conversion": {"strategy": "None", "webhook": None}}
 """The patch of a CRD's spec after which the API server calls no conversion webhook."""
@@ -24,7 +24,7 @@ async def delete(client: Client, objects: Iterable[Object]) -> None:
 
     async def delete_one(obj: Object) -> None:
         with suppress(NotServedError):  # it went with its CRD
-            await client.delete(*await _address(client, obj), uid=obj["metadata"]["uid"])
+            await client.delete(*await _address(client, obj), uid=uid_of(obj))
 
     await tasks.gather(*map(delete_one, objects))
 

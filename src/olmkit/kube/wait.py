@@ -15,7 +15,7 @@ from olmkit.kube import readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import NotServedError
 from olmkit.kube.watch import Selection, View, watching
-from olmkit.objects import Kind, Object, dig, name_of, namespace_of, ref
+from olmkit.objects import Kind, Object, dig, name_of, namespace_of, ref, uid_of
 
 # A wait that runs out of time needs a little more to find out why.
 _DIAGNOSIS_SECONDS = 10
@@ -157,8 +157,8 @@ async def covering(client: Client, objects: Iterable[Object]) -> list[Selection]
 
 def remaining(view: View, objects: Iterable[Object]) -> list[Object]:
     """The current state of those of the objects that are still in the view."""
-    uids = {obj["metadata"]["uid"] for obj in objects}
-    return [obj for obj in view.all() if obj["metadata"]["uid"] in uids]
+    uids = {uid_of(obj) for obj in objects}
+    return [obj for obj in view.all() if uid_of(obj) in uids]
 
 
 @asynccontextmanager

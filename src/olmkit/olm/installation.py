@@ -10,7 +10,7 @@ from olmkit.api import csv, keys
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.snapshot.model import has_lapsed
 from olmkit.kube import kinds, readiness
-from olmkit.objects import Kind, Object, annotations_of, dig, labels_of, name_of
+from olmkit.objects import Kind, Object, annotations_of, dig, labels_of, name_of, uid_of
 from olmkit.olm import ownership
 from olmkit.olm.record import Record
 from olmkit.olm.release import inventory
@@ -54,9 +54,7 @@ class Installation:
         return {
             item: obj
             for item, obj in self.found.items()
-            if self.ownership.get(
-                obj["metadata"]["uid"], item in known or DIGEST in annotations_of(obj)
-            )
+            if self.ownership.get(uid_of(obj), item in known or DIGEST in annotations_of(obj))
         }
 
     def owned_of(self, *wanted: Kind) -> list[Object]:

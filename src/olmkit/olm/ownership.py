@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from olmkit.kube import kinds
-from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of
+from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, uid_of
 from olmkit.olm.release.inventory import DIGEST
 
 # How long before or after OLM's other objects an installer creates its namespaces.
@@ -26,7 +26,7 @@ def judge(found: Iterable[Object], recorded: Mapping[str, bool]) -> dict[str, bo
     verdicts: dict[str, bool] = {}
     namespaces: set[str] = set()
     for obj in sorted(filter(has_common_name, found), key=namespace_of):
-        uid = obj["metadata"]["uid"]
+        uid = uid_of(obj)
         if _is_system_namespace(obj):
             verdicts[uid] = False
         elif uid in recorded:

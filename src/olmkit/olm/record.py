@@ -9,7 +9,7 @@ import msgspec
 
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
-from olmkit.findings.remedy import kubectl
+from olmkit.findings.remedy import Step, kubectl
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import dig
@@ -45,7 +45,7 @@ async def read(client: Client) -> Record | None:
         return msgspec.json.decode(dig(stored, "data", _KEY, default=""), type=Record)
     except msgspec.DecodeError as error:
         message = f"the record of OLM's installation is damaged ({error})"
-        fix = ["olmkit can work without it, so delete it:", kubectl("delete", stored)]
+        fix: list[Step] = ["olmkit can work without it, so delete it:", kubectl("delete", stored)]
         finding = Finding("olm-record-damaged", "error", message, ADDRESS.ref, fix=fix)
         raise OlmkitError.of(finding) from None
 

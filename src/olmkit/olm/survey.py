@@ -19,10 +19,10 @@ async def survey(client: Client, namespace: str | None = None) -> Installation:
     """Find OLM in any namespace. It is an error if it is not in the given `namespace`."""
     try:
         recorded = await record.read(client)
-        located = await _locate(client, namespace, recorded)
+        home = await _locate(client, namespace, recorded)
         listed = [*recorded.inventory, *recorded.dropped] if recorded else []
         return Installation(
-            located, recorded, await read_items(client, inventory.known(located) + listed)
+            home, recorded, await read_items(client, inventory.known(home) + listed)
         )
     except ForbiddenError as error:
         raise OlmkitError.of(permission_denied("look for OLM's objects", [str(error)])) from None

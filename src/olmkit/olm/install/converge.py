@@ -142,9 +142,8 @@ async def _converge(
     outcome = Outcome(release.version, installation.version, installation.state, tuple(changes))
     if changes:
         await preflight.check_changes(client, changes)
-        shared = ignoring(
-            await shared_namespaces.check(client, installation, changes), options.ignore
-        )
+        shared = await shared_namespaces.check(client, installation, changes)
+        shared = ignoring(shared, options.ignore)
         if has_errors(shared):
             raise OlmkitError("nothing was changed", findings=shared)
         outcome = replace(outcome, findings=tuple(shared))

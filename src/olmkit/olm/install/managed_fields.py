@@ -1,11 +1,12 @@
 """Making server-side apply replace an object that another installer created.
 
 An apply removes only the fields that its own manager set before. So the other installer's fields
-are first written over to ours, or what a new release dropped would stay for good.
+are first transferred to ours, or what a new release dropped would stay for good.
 """
 
 from functools import reduce
 
+from olmkit.api.keys import LAST_APPLIED
 from olmkit.objects import Object, annotations_of, dig
 
 _INSTALLERS = frozenset(
@@ -19,7 +20,6 @@ _INSTALLERS = frozenset(
         "operator-sdk",
     }
 )
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def preparation(live: Object, wanted: Object, manager: str) -> Object:
@@ -27,8 +27,8 @@ def preparation(live: Object, wanted: Object, manager: str) -> Object:
     patch: Object = {}
     if entries := _transferred(live, manager):
         patch["metadata"] = {"managedFields": entries}
-        if _LAST_APPLIED in annotations_of(live):
-            patch["metadata"]["annotations"] = {_LAST_APPLIED: None}
+        if LAST_APPLIED in annotations_of(live):
+            patch["metadata"]["annotations"] = {LAST_APPLIED: None}
     # Nobody owns the defaults of a rolling update, and beside Recreate they are invalid.
     recreates = dig(wanted, "spec", "strategy", "type") == "Recreate"
     if recreates and dig(live, "spec", "strategy", "rollingUpdate"):

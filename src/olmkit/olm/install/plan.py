@@ -9,7 +9,7 @@ import msgspec
 
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
-from olmkit.objects import Object, annotations_of, dig
+from olmkit.objects import Object, annotations_of, dig, uid_of
 from olmkit.olm.install import overrides
 from olmkit.olm.installation import Installation
 from olmkit.olm.release import inventory
@@ -111,7 +111,7 @@ def _phase(change: Change) -> int:
 
 def _needs_update(installation: Installation, item: Item, manifest: Object, *, adopt: bool) -> bool:
     live = installation.found[item]
-    if installation.ownership.get(live["metadata"]["uid"]) is False:
+    if installation.ownership.get(uid_of(live)) is False:
         return False
     if (applied := annotations_of(live).get(DIGEST)) != item.digest:
         return adopt or applied is not None

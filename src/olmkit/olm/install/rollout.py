@@ -39,11 +39,9 @@ async def apply_changes(
 async def until_healthy(
     client: Client, installation: Installation, deadline: Deadline
 ) -> Installation:
-    namespace = installation.namespace
-    unready = [part.item for part in installation.parts if part.pending]
-    watched = dict.fromkeys(
-        [*unready, *inventory.workloads(namespace), *inventory.generated(namespace)]
-    )
+    home = installation.namespace
+    waiting = [part.item for part in installation.parts if part.pending]
+    watched = list(dict.fromkeys(waiting + inventory.workloads(home) + inventory.generated(home)))
 
     def current(view: View) -> Installation:
         found = {item: obj for item in watched if (obj := view.get(*item.address))}
@@ -55,7 +53,7 @@ async def until_healthy(
         first = min(unready, key=lambda part: part.item.kind == olm.CSV, default=None)
         return f"{first.item.kind.name} {first.item.name} {first.pending}" if first else None
 
-    waiter = stalls.waiter(client, Scope(namespace, olm=True), deadline)
+    waiter = stalls.waiter(client, Scope(home, olm=True), deadline)
     with events.task("Waiting for OLM") as task:
         selections = (Selection.named(*item.address) for item in watched)
         return current(await waiter.watch(selections, pending, task))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from olmkit import tasks
 from olmkit.api import csv, keys
-from olmkit.findings import Finding
+from olmkit.findings import Finding, abridged
 from olmkit.findings.ids import FindingId
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -15,6 +15,7 @@ from olmkit.objects import (
     is_terminating,
     labels_of,
     name_of,
+    owners_of,
     ref,
     selects,
 )
@@ -58,11 +59,8 @@ def _judge(
     others = [
         obj for obj in present if not (ref(obj) in own or is_terminating(obj) or _is_olms(obj))
     ]
-    is_olm_namespace = namespace in installation.namespaces
-    reached = {
-        change.item: _affected_by(change, others, is_olm_namespace=is_olm_namespace)
-        for change in changes
-    }
+    is_olms = namespace in installation.namespaces
+    reached = {change.item: _affected_by(change, others, is_olms=is_olms) for change in changes}
     if affected := sorted({ref(obj) for found in reached.values() for obj in found}):
         yield Finding(
             _ID,
@@ -72,14 +70,13 @@ def _judge(
             ref(kinds.NAMESPACE.new(namespace)),
             [
                 *(_describe(change) for change in changes if reached[change.item]),
-                *(f"this reaches {name}" for name in affected[:10]),
-                *([f"and {len(affected) - 10} more"] if affected[10:] else []),
+                *abridged((f"this reaches {name}" for name in affected), 10),
             ],
             f"Move them to another namespace, or accept the change with --ignore {_ID}",
         )
 
 
-def _affected_by(change: Change, others: list[Object], *, is_olm_namespace: bool) -> list[Object]:
+def _affected_by(change: Change, others: list[Object], *, is_olms: bool) -> list[Object]:
     policies = list(filter(kinds.NETWORK_POLICY.matches, others))
     pods = [_pod(obj) | {"of": obj} for obj in others if not kinds.NETWORK_POLICY.matches(obj)]
     if change.item.kind == kinds.NAMESPACE:
@@ -90,12 +87,7 @@ def _affected_by(change: Change, others: list[Object], *, is_olm_namespace: bool
             for pod in pods
             if is_chosen or keys.OPERATOR_GROUP not in annotations_of(pod) or _exceeds_baseline(pod)
         ]
-    if (
-        is_olm_namespace
-        and not policies
-        and change.action == "create"
-        and _allows_all(change.wanted)
-    ):
+    if is_olms and not policies and change.action == "create" and _allows_all(change.wanted):
         return []
     versions = filter(None, (change.live, change.wanted))
     selectors = [dig(policy, "spec", "podSelector", default={}) for policy in versions]
@@ -128,7 +120,7 @@ def _pod(obj: Object) -> Object:
 
 def _is_olms(obj: Object) -> bool:
     """Whether it is one of OLM's own pods, or a pod or policy that OLM made for a catalog."""
-    owners = {owner.get("kind") for owner in dig(obj, "metadata", "ownerReferences", default=())}
+    owners = {owner.get("kind") for owner in owners_of(obj)}
     labels = labels_of(_pod(obj))
     return (
         "CatalogSource" in owners

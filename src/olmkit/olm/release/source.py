@@ -108,13 +108,11 @@ async def _fetch(session: aiohttp.ClientSession, url: URL, retry_timeout: float)
                 if reply.status == 404:
                     raise OlmkitError.of(_missing(url))
                 problem, retry_after = f"HTTP {reply.status}", reply.headers.get("Retry-After")
-                is_transient = reply.status in http.RETRIED_STATUSES
+                retry = reply.status in http.RETRIED_STATUSES
         except (aiohttp.ClientError, TimeoutError) as error:
             problem = http.describe(error)
-            is_transient = not isinstance(
-                error, aiohttp.ClientSSLError | aiohttp.ClientResponseError
-            )
-        if not is_transient or not await backoff.pause(retry_after):
+            retry = not isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientResponseError)
+        if not retry or not await backoff.pause(retry_after):
             raise OlmkitError(
                 f"cannot download {_shown(url)}: {problem}; --manifests takes a folder or a mirror"
             )

@@ -9,7 +9,7 @@ from olmkit.api.crd import upgrade
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client, selecting
 from olmkit.kube.errors import ApiError
-from olmkit.objects import Kind, Object, dig
+from olmkit.objects import Kind, Object, uid_of
 from olmkit.olm.installation import Installation
 from olmkit.olm.release.inventory import Item
 from olmkit.olm.uninstall.footprint import ACCESS_KINDS, BACKED_KINDS, UNREADABLE, Footprint
@@ -51,9 +51,7 @@ async def discover(client: Client, installation: Installation) -> Footprint:
     )
     places = [(kind, namespace) for kind in stored for namespace in namespaces]
     listings = await tasks.gather(*(_list_custom(client, *place) for place in places))
-    custom = [
-        (kind, obj) for (kind, _), found in zip(places, listings, strict=True) for obj in found
-    ]
+    custom = [(kind, it) for (kind, _), found in zip(places, listings, strict=True) for it in found]
     return Footprint(installation, csvs, subscriptions, crds, custom, list(chain(*others)))
 
 
@@ -88,7 +86,7 @@ async def _list_stored(client: Client, kind: Kind, namespace: str) -> list[Objec
         if error.status not in (404, 405):
             raise
         return []
-    return [obj for obj in found if dig(obj, "metadata", "uid")]
+    return [obj for obj in found if uid_of(obj)]
 
 
 async def _list_olm(

@@ -10,12 +10,14 @@ from olmkit.kube import kinds
 from olmkit.objects import (
     Kind,
     Object,
+    annotations_of,
     dig,
     group_of,
     is_terminating,
     labels_of,
     name_of,
     namespace_of,
+    owners_of,
     ref,
     selects,
 )
@@ -136,7 +138,7 @@ class Footprint:
         return [ref(obj) for obj in (*self.operators, *waiting, *orphans)]
 
     def lost_objects(self) -> list[str]:
-        """Other people's workloads and data in the namespaces to delete, and what points at them."""
+        """Other people's objects that would be deleted, or would lose their backend."""
         released = {item.ref for item in self.installation.owned}
         found = self.others + [obj for _, obj in self.custom]
         inside = [obj for obj in found if namespace_of(obj) in self.namespaces]
@@ -199,7 +201,7 @@ def _backends(obj: Object) -> list[Object | None]:
 def _is_made_by_olm(obj: Object) -> bool:
     if kinds.SERVICE_ACCOUNT.matches(obj) and name_of(obj) == "default":
         return False
-    owners = dig(obj, "metadata", "ownerReferences", default=())
+    owners = owners_of(obj)
     if owners and all(group_of(owner["apiVersion"]) == olm.GROUP for owner in owners):
         return True
     # Operators copy their own labels to their operands' objects, which then have other owners.
@@ -216,9 +218,9 @@ def _is_foreign(obj: Object, present: set[str]) -> bool:
 
     An object whose owner is there too does not count, since its owner does.
     """
-    owners = dig(obj, "metadata", "ownerReferences", default=())
+    owners = owners_of(obj)
     derived = any(it["kind"] in present or group_of(it["apiVersion"]) == olm.GROUP for it in owners)
-    token = dig(obj, "metadata", "annotations", "kubernetes.io/service-account.name")
+    token = annotations_of(obj).get(keys.SERVICE_ACCOUNT_NAME)
     is_default = kinds.SERVICE_ACCOUNT.matches(obj) and name_of(obj) == "default"
     automatic = is_default or name_of(obj) in _AUTOMATIC or _is_made_by_olm(obj)
     return not (derived or token or automatic or is_terminating(obj))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from olmkit import events, tasks
+from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
@@ -28,7 +29,6 @@ from olmkit.olm.uninstall.footprint import UNREADABLE, Footprint
 from olmkit.results import Result
 from olmkit.semver import Version
 
-_TARGET_LABEL = "olm.operatorgroup.uid/"
 _OLM_FINALIZERS = f"{olm.GROUP}/"
 
 
@@ -78,9 +78,8 @@ async def uninstall(
         if result.lost and not force:
             losses = _losses(footprint, "error")
             raise OlmkitError("nothing was removed; pass --force", findings=losses)
-        await preflight.require_permissions(
-            client, await _needs(client, footprint), to="uninstall OLM"
-        )
+        needs = await _needs(client, footprint)
+        await preflight.require_permissions(client, needs, to="uninstall OLM")
         findings = await _remove(client, footprint, deadline)
         await _remove_remnants(client, dry_run=False)
     return replace(result, findings=tuple(findings))
@@ -187,7 +186,7 @@ async def _unlabel_namespaces(client: Client) -> None:
     changes = [
         (namespace, {"labels": dict.fromkeys(labels)})
         for namespace in await client.list(kinds.NAMESPACE, metadata_only=True)
-        if (labels := [key for key in labels_of(namespace) if key.startswith(_TARGET_LABEL)])
+        if (labels := [it for it in labels_of(namespace) if it.startswith(keys.GROUP_LABEL_PREFIX)])
     ]
     await prune.patch_metadata(client, changes)
 
