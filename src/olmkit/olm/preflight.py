@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from olmkit import tasks
-from olmkit.api.crd import upgrade
+from olmkit.api.crd.compatibility import dropped_versions
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.ids import FindingId
@@ -143,7 +143,7 @@ def _needs(changes: Sequence[Change]) -> Iterator[Permission]:
 def _unsafe_crds(changes: Sequence[Change]) -> Iterator[Finding]:
     for change in changes:
         if change.item.kind == kinds.CRD and change.live and change.wanted:
-            for version in upgrade.dropped_versions(change.live, change.wanted):
+            for version in dropped_versions(change.live, change.wanted):
                 yield Finding(
                     "crd-upgrade-unsafe",
                     "error",

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from olmkit import events
-from olmkit.api.crd import upgrade as crd_upgrade
+from olmkit.api.crd import served_kinds
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, has_errors, ignoring
 from olmkit.findings.remedy import command
@@ -189,7 +189,7 @@ def _intent(installation: Installation, release: Release, options: Options) -> r
 async def _manifests(client: Client, release: Release, intent: record.Record) -> dict[Item, Object]:
     """The release's objects as they are to be applied, by their address."""
     crds = filter(kinds.CRD.matches, release.objects)
-    defined = {(k.api_version, k.name): k for crd in crds for k in crd_upgrade.served_kinds(crd)}
+    defined = {(k.api_version, k.name): k for crd in crds for k in served_kinds(crd)}
     manifests = {}
     for obj in release.mirrored(intent.image_mirrors).objects:
         if is_default_catalog(obj) and not intent.default_catalog:

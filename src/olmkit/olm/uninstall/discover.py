@@ -5,7 +5,7 @@ from itertools import chain
 from olmkit import tasks
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api.crd import upgrade
+from olmkit.api.crd import served_kinds
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client, selecting
 from olmkit.kube.errors import ApiError
@@ -39,7 +39,7 @@ async def discover(client: Client, installation: Installation) -> Footprint:
         client.list(kinds.CRD),
     )
     crds = [crd for crd in all_crds if crd["spec"]["group"] != olm.GROUP]
-    stored = [kind for crd in crds for kind in upgrade.served_kinds(crd)[:1] if kind.namespaced]
+    stored = [kind for crd in crds for kind in served_kinds(crd)[:1] if kind.namespaced]
     namespaces = installation.namespaces
     defined = {crd["spec"]["group"] for crd in all_crds}
     built_in = await _other_kinds(client, defined) if namespaces else []
