@@ -14,7 +14,7 @@ from pathlib import Path
 from grpclib.client import Channel
 
 from benchmarks.harness import OLMKIT, Row, median_seconds, operatorhub, run, shared
-from olmkit.cli.commands.catalog_options import JOBS
+from olmkit.cli.options import JOBS
 from olmkit.registry_api.schema import METHODS
 from tests.builders import catalog_blobs, write_package, write_yaml
 

@@ -11,8 +11,8 @@ import click
 import pytest
 
 from olmkit.cli.main import olmkit as root
+from olmkit.cli.parsing import refuse_repeats
 from olmkit.cli.printers import output
-from olmkit.cli.repeats import refuse_repeats
 from olmkit.findings import Finding
 from tests.support import EXAMPLE, command, olmkit, olmkit_json
 

@@ -3,7 +3,7 @@
 import pytest
 from click.testing import CliRunner
 
-from olmkit.cli.commands.cleanup import cleanup
+from olmkit.cli.commands.operators import cleanup
 from olmkit.cli.commands.run import bundle, bundle_upgrade
 from olmkit.cli.main import olmkit
 from tests import builders

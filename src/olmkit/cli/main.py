@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from olmkit.cli.repeats import refuse_repeats
+from olmkit.cli.parsing import refuse_repeats
 
 # A command's module loads only when it runs, which keeps `--help` and completion instant.
 _COMMANDS = {
@@ -22,22 +22,22 @@ _COMMANDS = {
         "install": ("operators:install", "Install an operator from the cluster's catalogs."),
         "upgrade": ("operators:upgrade", "Upgrade an operator along its channel."),
         "list": ("operators:list_", "List installed or available operators."),
-        "approve": ("operators:approve", "Review and approve a waiting plan."),
-        "cleanup": ("cleanup:cleanup", "Remove an operator and what OLM leaves behind."),
-        "engine": ("engine:engine", "Run the built-in OLM against a cluster."),
+        "approve": ("operators:approve", "Review and approve a waiting InstallPlan."),
+        "cleanup": ("operators:cleanup", "Remove an operator and what OLM leaves behind."),
+        "engine": ("olm:engine", "Run the built-in OLM against a cluster."),
     },
     "Debug": {
         "doctor": ("doctor:doctor", "Name the cause of a stuck install."),
         "resolve": ("resolve:resolve", "Show what OLM would install, offline."),
-        "explain": ("explain:explain", "Describe a finding id."),
+        "explain": ("doctor:explain", "Describe a finding id."),
     },
     "Publish": {
-        "init": ("init:init", "Write the packaging for an operator."),
+        "init": ("generate:init", "Write the packaging for an operator."),
         "bundle": ("bundle:bundle", "Validate, compare, generate and push bundles."),
         "catalog": ("catalog:catalog", "Build, edit, check, serve and push catalogs."),
     },
     "Other": {
-        "cache": ("cache:cache", "Show or clear the downloads."),
+        "cache": ("about:cache", "Show or clear the downloads."),
         "completion": ("about:completion", "Print a shell's completion script."),
         "version": ("about:version", "Print the version."),
     },
@@ -107,14 +107,14 @@ class _Root(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(141)
         except Exception as error:
-            from olmkit.cli.printers.failure import report_failure
+            from olmkit.cli.printers.output import Output
 
-            ctx.exit(report_failure(error, ctx))
+            ctx.exit(Output.current().print_failure(error, verbose="verbose" in ctx.meta))
 
 
 @click.group(
     cls=_Root,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80},
     epilog="\b\nExamples:\n  olmkit test ./bundle\n  olmkit olm install\n  olmkit doctor",
 )
 @click.version_option(package_name="olmkit", message="olmkit %(version)s")
@@ -124,10 +124,10 @@ def olmkit() -> None:
 
 
 def main() -> None:
-    # Manifests are millions of containers with no cycles, which the default would scan often.
+    # Manifests are millions of containers with no cycles, so frequent collections find nothing.
     gc.set_threshold(100_000)
     as_plugin = "kubectl-olmkit" in sys.argv[0]
     try:
         olmkit(prog_name="kubectl olmkit" if as_plugin else "olmkit")
     finally:
-        gc.freeze()  # nor need Python scan them all again on its way out
+        gc.freeze()  # Python would otherwise scan them all once more at exit

@@ -1,31 +1,33 @@
-"""Options and help conventions that commands share."""
+"""The options that several commands share. Each is defined and parsed here, and only here."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+import functools
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from olmkit.api.installmode import InstallMode
+from olmkit.cli.printers import progress
+from olmkit.cli.printers.output import Output
 from olmkit.duration import parse_duration
 from olmkit.errors import InputError
+from olmkit.findings.remedy import UserFlags
+from olmkit.oci.options import RegistryOptions
 
-F = TypeVar("F", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from olmkit.kube.client import Client
+    from olmkit.kube.wait import Deadline
 
+T = TypeVar("T")
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-def duration(text: str | float) -> float:
-    """An option's `type`: a Go duration, passed on in seconds."""
-    try:
-        return parse_duration(text) if isinstance(text, str) else text
-    except InputError as error:
-        raise click.BadParameter(str(error)) from None
-
-
-def as_mapping(pairs: Iterable[tuple[str, str]], *, option: str | None = None) -> dict[str, str]:
-    """The KEY=VALUE pairs of a repeatable option. A key may not have two values."""
-    mapping: dict[str, str] = {}
-    for key, value in pairs:
-        if mapping.setdefault(key, value) != value:
-            raise click.BadParameter(f"{key} is given two different values", param_hint=option)
-    return mapping
+PATH = click.Path(path_type=Path)
+JOBS = min(os.cpu_count() or 1, 4)
+"""How many processes parse YAML. Each holds a bundle or a file in memory."""
 
 
 def examples(*commands: str) -> str:
@@ -33,64 +35,234 @@ def examples(*commands: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
 
 
-def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
-    def decorate(command: F) -> F:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
+def together(*decorators: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda it, add: add(it), decorators[::-1], command)
+
+
+def option_group(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:
+    """Options that reach the command as the one argument `name`, which `build` makes of them."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def with_group(**values: Any) -> Any:
+            own = {key: values.pop(key) for key in inspect.signature(build).parameters}
+            return command(**values, **{name: build(**own)})
+
+        return together(*options)(with_group)
 
     return decorate
 
 
-def cluster_options(*, timeout: str = "2m") -> Callable[[F], F]:
-    """Passes `kubeconfig`, `context`, `namespace` and `timeout`."""
-    return together(
-        click.option("--kubeconfig", metavar="FILE", help="The kubeconfig file to use."),
-        click.option("--context", metavar="NAME", help="The kubeconfig context to use."),
-        click.option("-n", "--namespace", metavar="NAME", help="The namespace to work in."),
-        click.option(
-            "--timeout",
-            type=duration,
-            default=timeout,
-            show_default=True,
-            help="How long to wait.",
-        ),
-    )
+def parsed_by(parse: Callable[[Any], object]) -> Callable[..., object]:
+    """An option's `callback`. An InputError of `parse` becomes a usage error for that option."""
+
+    def callback(_: click.Context, __: click.Parameter, value: object) -> object:
+        try:
+            return None if value is None else parse(value)
+        except InputError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
 
 
-def _finding_ids(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
-    ids = [id_.strip() for value in values for id_ in value.split(",")]
-    if ids:
-        from olmkit.findings.explanations import explanations
-
-        for id_ in set(ids) - explanations().keys():
-            raise click.BadParameter(f"no finding has the id {id_!r}; `olmkit explain` lists them")
-    return ids
+def comma_separated(values: Iterable[str]) -> list[str]:
+    """The distinct items of an option that may be repeated, and may list several with commas."""
+    items = (item.strip() for value in values for item in value.split(","))
+    return list(dict.fromkeys(filter(None, items)))
 
 
-def ignore_option(effect: str = "Accept the findings with this id.") -> Callable[[F], F]:
-    """Passes `ignore`, a list of finding ids."""
+def key_values(pairs: Iterable[str], form: str = "KEY=VALUE") -> dict[str, str]:
+    mapping: dict[str, str] = {}
+    for key, sign, value in (pair.partition("=") for pair in pairs):
+        if not key or not sign:
+            raise InputError(f"write it as {form}")
+        if mapping.setdefault(key, value) != value:
+            raise InputError(f"{key} is given two different values")
+    return mapping
+
+
+def duration_option(name: str, default: str, description: str) -> Decorator:
+    """An option that takes a duration as Go writes it, and passes seconds."""
     return click.option(
-        "--ignore", multiple=True, metavar="ID", callback=_finding_ids, help=f"{effect} Repeatable."
+        name,
+        metavar="DURATION",
+        default=default,
+        show_default=True,
+        callback=parsed_by(parse_duration),
+        help=description,
     )
 
 
-strict_option = click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    """The flags that say which cluster a command works on, where in it, and for how long."""
+
+    kubeconfig: str | None
+    context: str | None
+    namespace: str | None
+    timeout: float
+    olm_namespace: str | None = None
+
+    def run(self, operation: Callable[["Client"], Awaitable[T]]) -> T:
+        """Connect, and run the operation with its progress shown."""
+        from olmkit.kube.client import connect
+
+        async def connected() -> T:
+            async with connect(self.kubeconfig, self.context, self.namespace) as client:
+                return await operation(client)
+
+        return progress.run(connected())
+
+    def deadline(self) -> "Deadline":
+        """`--timeout`, counted from now."""
+        from olmkit.kube.wait import Deadline
+
+        return Deadline(self.timeout)
 
 
-def output_option(*extra: str) -> Callable[[F], F]:
-    """Passes `output_format`. With a JSON format, a failure prints a JSON document too."""
+def cluster_options(
+    timeout: str = "2m",
+    *,
+    is_for_olm: bool = False,
+    timeout_help: str = "Give up after this long, such as 90s or 5m.",
+    namespace_help: str = "Work in this namespace, and not in the context's.",
+) -> Decorator:
+    """Passes `cluster`, and makes every printed command repeat these flags.
 
-    def remember(context: click.Context, _: click.Parameter, value: str) -> str:
-        context.meta["json"] = value.startswith("json")
-        return value
+    With `is_for_olm`, `-n` names OLM's own namespace and not an operator's.
+    """
+
+    def build(
+        kubeconfig: str | None, context: str | None, namespace: str | None, timeout: float
+    ) -> Cluster:
+        namespace, olm_namespace = (None, namespace) if is_for_olm else (namespace, None)
+        Output.current().flags = UserFlags(kubeconfig, context, namespace, olm_namespace)
+        return Cluster(kubeconfig, context, namespace, timeout, olm_namespace)
+
+    names = ["-n", "--namespace", *(["--olm-namespace"] if is_for_olm else [])]
+    return option_group(
+        "cluster",
+        build,
+        click.option("--kubeconfig", metavar="FILE", help="Use the cluster in this kubeconfig."),
+        click.option("--context", metavar="NAME", help="Use this context of the kubeconfig."),
+        click.option(*names, metavar="NAME", help=namespace_help),
+        duration_option("--timeout", timeout, timeout_help),
+    )
+
+
+def output_option(*other_formats: str) -> Decorator:
+    """Passes `output`, the command's `Output`."""
+
+    def choose(format_: str) -> Output:
+        Output.current().format = format_
+        return Output.current()
 
     return click.option(
         "-o",
         "--output",
-        "output_format",
-        type=click.Choice(["text", "json", *extra]),
+        type=click.Choice(["text", "json", *other_formats]),
         default="text",
-        callback=remember,
-        help="The format of the result.",
+        callback=parsed_by(choose),
+        help="Print the result in this format.",
     )
+
+
+def _parse_mirrors(pairs: Iterable[str]) -> dict[str, str]:
+    form = "FROM=TO with no https://, such as quay.io=mirror.example.com/quay"
+    trimmed = ("=".join(part.rstrip("/") for part in pair.split("=", 1)) for pair in pairs)
+    mirrors = key_values(trimmed, form)
+    if any("://" in name or len(name.split()) != 1 for name in (*mirrors, *mirrors.values())):
+        raise InputError(f"write it as {form}")
+    return mirrors
+
+
+def image_mirror_option(remark: str = "") -> Decorator:
+    """Passes `mirrors`, which maps prefixes of image names to their replacements."""
+    return click.option(
+        "--image-mirror",
+        "mirrors",
+        multiple=True,
+        metavar="FROM=TO",
+        callback=parsed_by(_parse_mirrors),
+        help=f"Pull the images whose names start with FROM from TO. It can be repeated.{remark}",
+    )
+
+
+def _registry(
+    use_http: bool,
+    skip_tls_verify: bool,
+    skip_tls: bool,
+    ca_file: Path | None,
+    mirrors: dict[str, str],
+) -> RegistryOptions:
+    return RegistryOptions(
+        use_http=use_http or skip_tls,
+        skip_tls_verify=skip_tls_verify or skip_tls,
+        ca_file=ca_file,
+        mirrors=mirrors,
+    )
+
+
+registry_options = option_group(
+    "registry",
+    _registry,
+    click.option("--use-http", is_flag=True, help="Use plain HTTP to reach registries."),
+    click.option("--skip-tls-verify", is_flag=True, help="Trust any registry's certificate."),
+    click.option("--skip-tls", is_flag=True, hidden=True, help="This is opm's old name for both."),
+    click.option(
+        "--ca-file",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Also trust these PEM certificates for registries.",
+    ),
+    image_mirror_option(),
+)
+
+
+def install_mode_option(default: str, *, multiple: bool = False) -> Decorator:
+    """Passes `mode`. With `multiple` it passes the texts, as `install_modes`, and takes `all`."""
+
+    def parse(value: Any) -> object:
+        if not multiple:
+            return InstallMode.parse(value) if value else None
+        for text in set(value) - {"all"}:
+            InstallMode.parse(text)
+        return value
+
+    several = "It can be repeated, and `all` tests each supported mode. " if multiple else ""
+    return click.option(
+        "--install-mode",
+        "install_modes" if multiple else "mode",
+        metavar="MODE",
+        multiple=multiple,
+        callback=parsed_by(parse),
+        help="Install in this mode: AllNamespaces, OwnNamespace, SingleNamespace[=a] or "
+        f"MultiNamespace[=a,b]. {several}{default}",
+    )
+
+
+def _parse_finding_ids(values: Iterable[str]) -> list[str]:
+    if ids := comma_separated(values):
+        from olmkit.findings.explanations import explanations
+
+        for id_ in set(ids) - explanations().keys():
+            raise InputError(f"no finding has the id {id_!r}; `olmkit explain` lists them")
+    return ids
+
+
+ignore_option = click.option(
+    "--ignore",
+    multiple=True,
+    metavar="ID",
+    callback=parsed_by(_parse_finding_ids),
+    help="Go on in spite of the findings with this id. It can be repeated.",
+)
+strict_option = click.option("--strict", is_flag=True, help="Fail on warnings too.")
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Show what would change, and change nothing."
+)
+binaries_option = click.option(
+    "--binaries",
+    metavar="DIR",
+    help="Take etcd, kube-apiserver and kube-controller-manager from this folder, and do not "
+    "download them. OLMKIT_BINARIES sets it too.",
+)

@@ -1,1 +1,1 @@
-"""A module for each command or group. Each loads only when it is run."""
+"""One module for each group of commands. `main` lists them."""

@@ -2,15 +2,24 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from olmkit.cli.commands import catalog_edit
-from olmkit.cli.commands.catalog_options import JOBS, render_options
-from olmkit.cli.options import as_mapping, examples, ignore_option, output_option
-from olmkit.cli.printers import output, progress
-from olmkit.cli.registry import registry_options
+from olmkit.cli.options import (
+    JOBS,
+    examples,
+    ignore_option,
+    key_values,
+    output_option,
+    parsed_by,
+    registry_options,
+)
+from olmkit.cli.printers import catalog as printer
+from olmkit.cli.printers import progress
+from olmkit.cli.printers.bundle import print_pushed
+from olmkit.cli.printers.output import Output, count, echo
 from olmkit.errors import OlmkitError
 from olmkit.findings import has_errors, ignoring
 
@@ -19,6 +28,9 @@ if TYPE_CHECKING:
     from olmkit.catalog.render.options import RenderOptions
     from olmkit.catalog.render.write import Format
     from olmkit.oci.options import RegistryOptions
+    from olmkit.oci.reference import Reference
+
+_FOR_OPM = "This has no effect. It is accepted so that opm's command lines work."
 
 
 @click.group(
@@ -41,7 +53,7 @@ def catalog() -> None:
     epilog=examples(
         "olmkit catalog render ./bundle -o yaml",
         "olmkit catalog render quay.io/operatorhubio/catalog:latest",
-        "olmkit catalog render template.yaml --migrate-level bundle-object-to-csv-metadata",
+        "olmkit catalog render template.yaml --migrate",
     )
 )
 @click.argument("references", metavar="REF...", nargs=-1, required=True)
@@ -52,9 +64,9 @@ def catalog() -> None:
     type=click.Choice(["json", "yaml"]),
     default="json",
     show_default=True,
-    help="The format of the stream.",
+    help="Print the stream in this format.",
 )
-@render_options
+@catalog_edit.render_options
 @registry_options
 def render(
     references: tuple[str, ...],
@@ -76,25 +88,19 @@ def render(
     epilog=examples("olmkit catalog validate catalog", "olmkit catalog validate catalog -o json")
 )
 @click.argument("reference", metavar="REF")
-@ignore_option()
+@ignore_option
 @output_option()
 @registry_options
 def validate(
-    reference: str, ignore: list[str], output_format: str, registry: "RegistryOptions"
+    reference: str, ignore: list[str], output: Output, registry: "RegistryOptions"
 ) -> None:
-    """Report every fault of a catalog at once."""
+    """Report everything that is wrong with a catalog."""
     from olmkit.catalog.load.sources import inspect_catalog
     from olmkit.catalog.validate.report import report_on
 
     with progress.showing_progress():
         report = report_on(*inspect_catalog(reference, registry, jobs=JOBS), ignore=ignore)
-    if output_format == "json":
-        output.print_json(report)
-    else:
-        output.print_findings(report.findings)
-        size = [output.count(report.packages, "package"), output.count(report.bundles, "bundle")]
-        catalog_edit.print_verdict("Valid" if report.passed else "Invalid", size, report.findings)
-    sys.exit(0 if report.passed else 1)
+    output.show(report, printer.print_report, passed=report.passed)
 
 
 @catalog.command(
@@ -106,9 +112,25 @@ def validate(
 )
 @click.argument("reference", metavar="REF")
 @click.argument("package", required=False)
-@click.option("-p", "--package", "--package-name", "named", metavar="NAME", help="As PACKAGE.")
-@click.option("--channel", metavar="NAME", help="Default: all, or with --from the default one.")
-@click.option("--from", "start", metavar="VERSION", help="Show the upgrades that OLM would make.")
+@click.option(
+    "-p",
+    "--package",
+    "--package-name",
+    "named",
+    metavar="NAME",
+    help="This is the same as PACKAGE.",
+)
+@click.option(
+    "--channel",
+    metavar="NAME",
+    help="Draw only this channel. With --from, the default channel is drawn.",
+)
+@click.option(
+    "--from",
+    "start",
+    metavar="VERSION",
+    help="Show the upgrades that OLM would make from this version.",
+)
 @output_option("mermaid")
 @registry_options
 def graph(
@@ -117,24 +139,29 @@ def graph(
     named: str | None,
     channel: str | None,
     start: str | None,
-    output_format: str,
+    output: Output,
     registry: "RegistryOptions",
 ) -> None:
     """Draw the upgrade graph of a package's channels."""
     from olmkit.catalog.load.sources import open_catalog
     from olmkit.catalog.routes import select_graphs
-    from olmkit.cli.printers.graph import print_graphs
 
     if package and named and package != named:
-        raise click.UsageError(f"Name one package, not both {package} and {named}.")
+        raise click.UsageError(f"Name one package, not both {package!r} and {named!r}.")
     with progress.showing_progress():
         loaded = open_catalog(reference, registry, jobs=JOBS)
     graphs = select_graphs(loaded, package or named, channel, only_one=start is not None)
-    print_graphs(graphs, None if start is None else graphs[0].route(start), output_format)
+    route = None if start is None else graphs[0].route(start)
+    document = {
+        "channels": [it.to_json() for it in graphs],
+        "path": route and [it.to_json() for it in route],
+    }
+    draw = printer.print_mermaid if output.format == "mermaid" else printer.print_graphs
+    output.show(document, lambda _: draw(graphs, route))
 
 
 def default_host() -> str:
-    """A pod is reached only by its own address. The kubelet sets this variable in every one."""
+    """In a pod, where the kubelet sets this variable, clients cannot reach 127.0.0.1."""
     return "0.0.0.0" if os.environ.get("KUBERNETES_SERVICE_HOST") else "127.0.0.1"
 
 
@@ -150,18 +177,26 @@ def default_host() -> str:
     type=click.IntRange(0, 65535),
     default=50051,
     show_default=True,
-    help="The port to listen on; 0 takes a free one.",
+    help="Listen on this port. With 0 a free one is chosen.",
 )
 @click.option(
     "--host",
     default=default_host,
     metavar="ADDRESS",
-    help="The address to listen on. Default: 127.0.0.1, or inside a pod 0.0.0.0.",
+    help="Listen on this address. The default is 127.0.0.1, or 0.0.0.0 inside a pod.",
 )
-# opm's flags for its cache and logs, so that its command lines work. There is no cache here.
-@click.option("--cache-only", is_flag=True, hidden=True)
-@click.option("--cache-dir", "-t", "--termination-log", hidden=True, expose_value=False)
-@click.option("--cache-enforce-integrity", "--debug", is_flag=True, hidden=True, expose_value=False)
+@click.option("--cache-only", is_flag=True, hidden=True, help="Check the catalog, and stop.")
+@click.option(
+    "--cache-dir", "-t", "--termination-log", hidden=True, expose_value=False, help=_FOR_OPM
+)
+@click.option(
+    "--cache-enforce-integrity",
+    "--debug",
+    is_flag=True,
+    hidden=True,
+    expose_value=False,
+    help=_FOR_OPM,
+)
 @registry_options
 def serve(
     reference: str, port: int, host: str, cache_only: bool, registry: "RegistryOptions"
@@ -176,8 +211,7 @@ def serve(
 
     async def forever() -> None:
         async with serving(loaded, host=host, port=port) as bound:
-            size = output.count(len(loaded.packages), "package")
-            output.echo(f"Serving {size} on {output.plain(host)}:{bound}")
+            echo(f"Serving {count(len(loaded.packages), 'package')} on {host}:{bound}")
             await asyncio.Event().wait()
 
     loaded = _open_valid(reference, registry)
@@ -188,7 +222,7 @@ def serve(
 @catalog.command(
     epilog=examples(
         "olmkit catalog push catalog quay.io/acme/catalog:latest",
-        "olmkit catalog push catalog localhost:5000/catalog:1 --base-image scratch --use-http",
+        "olmkit catalog push catalog localhost:5000/catalog --base scratch --use-http",
     )
 )
 @click.argument("reference", metavar="REF")
@@ -198,23 +232,30 @@ def serve(
     "--base",
     "base",
     metavar="IMAGE",
-    help="An image with /bin/opm, or `scratch` for the catalog alone. Default: a release of "
-    "quay.io/operator-framework/opm, by digest.",
+    help="Build on this image, which needs /bin/opm, or on `scratch` for the catalog alone. "
+    "The default is a release of quay.io/operator-framework/opm, by digest.",
 )
-@click.option("-l", "--label", "labels", metavar="KEY=VALUE", multiple=True, help="Repeatable.")
+@click.option(
+    "-l",
+    "--label",
+    "labels",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=parsed_by(key_values),
+    help="Give the image this label. It can be repeated.",
+)
 @click.option("--overwrite", is_flag=True, help="Move the tag even if it names no catalog.")
-@ignore_option()
+@ignore_option
 @output_option()
 @registry_options
 def push(
     reference: str,
     image: str,
     base: str | None,
-    labels: tuple[str, ...],
-    overwrite: bool,
     ignore: list[str],
-    output_format: str,
+    output: Output,
     registry: "RegistryOptions",
+    **flags: Any,
 ) -> None:
     """Push a catalog as an image for a CatalogSource.
 
@@ -224,22 +265,9 @@ def push(
     from olmkit.catalog.render.inline import size_findings
     from olmkit.oci.registry import Registries
 
-    if not all(key and sign for key, sign, _ in (label.partition("=") for label in labels)):
-        raise click.BadParameter("write it as KEY=VALUE", param_hint="--label")
-    extra = as_mapping((label.partition("=")[::2] for label in labels), option="--label")
-
-    async def send() -> str:
+    async def send() -> "Reference":
         async with Registries(registry) as registries:
-            return str(
-                await push_catalog(
-                    registries,
-                    loaded,
-                    image,
-                    base=base or opm_image(),
-                    labels=extra,
-                    overwrite=overwrite,
-                )
-            )
+            return await push_catalog(registries, loaded, image, base=base or opm_image(), **flags)
 
     loaded = _open_valid(reference, registry)
     findings = ignoring(size_findings(loaded), ignore)
@@ -247,11 +275,7 @@ def push(
         message = "upstream OLM could not install from the catalog, so it was not pushed"
         raise OlmkitError(message, findings=findings)
     pinned = progress.run(send())
-    if output_format == "json":
-        output.print_json({"image": pinned, "findings": findings})
-    else:
-        output.print_findings(findings, err=True)
-        output.echo(pinned)
+    output.show({"image": pinned, "findings": findings}, lambda _: print_pushed(pinned, findings))
 
 
 def _open_valid(reference: str, registry: "RegistryOptions") -> "Catalog":

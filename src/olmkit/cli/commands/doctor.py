@@ -1,28 +1,29 @@
-"""`olmkit doctor`."""
+"""`olmkit doctor` and `olmkit explain`."""
 
-import sys
-from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from olmkit import events
 from olmkit.cli.options import (
+    Cluster,
     cluster_options,
     examples,
     ignore_option,
     output_option,
     strict_option,
 )
-from olmkit.cli.printers import output
+from olmkit.cli.printers import doctor as printer
+from olmkit.cli.printers.output import Output, echo
+from olmkit.cli.printers.table import print_table
+from olmkit.errors import InputError
+from olmkit.findings.explanations import explanations
 
 if TYPE_CHECKING:
-    from olmkit.diagnosis.diagnose import Report
-    from olmkit.diagnosis.scope import Scope
     from olmkit.diagnosis.snapshot.model import Snapshot
-    from olmkit.diagnosis.tree import Node
-
-_MOST_HEALTHY_TREES = 3
+    from olmkit.kube.client import Client
 
 
 @click.command(
@@ -39,16 +40,17 @@ _MOST_HEALTHY_TREES = 3
     "--from",
     "source",
     type=click.Path(path_type=Path, allow_dash=True),
-    help="Read a dump, a must-gather, or kubectl's YAML or JSON (- for stdin), not a cluster.",
+    help="Read a dump, a must-gather, or kubectl's YAML or JSON, and not a cluster. Use - for "
+    "standard input.",
 )
 @click.option(
     "--dump",
     type=click.Path(path_type=Path, file_okay=False),
-    help="Also save the snapshot in this folder, with credentials masked.",
+    help="Also save what was read in this folder, with credentials masked.",
 )
 @strict_option
-@ignore_option()
-@cluster_options(timeout="1m")
+@ignore_option
+@cluster_options("1m", namespace_help="Look only at the operators in this namespace.")
 @output_option()
 def doctor(
     package: str | None,
@@ -57,11 +59,8 @@ def doctor(
     dump: Path | None,
     strict: bool,
     ignore: list[str],
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
-    timeout: float,
-    output_format: str,
+    cluster: Cluster,
+    output: Output,
 ) -> None:
     """Name the root cause of a stuck install, with its evidence and a remedy.
 
@@ -72,77 +71,47 @@ def doctor(
     from olmkit.diagnosis.scope import Scope
     from olmkit.diagnosis.snapshot.dump import read_dump, write_dump
 
-    if namespace and all_namespaces:
+    async def read_cluster(client: "Client") -> "Snapshot":
+        from olmkit.diagnosis.snapshot.collect import collect
+
+        with events.task("Reading the cluster"):
+            return await collect(client, scope, timeout=cluster.timeout)
+
+    if cluster.namespace and all_namespaces:
         raise click.UsageError("-n and -A exclude each other")
-    if source and (kubeconfig or context):
+    if source and (cluster.kubeconfig or cluster.context):
         raise click.UsageError("--from reads no cluster, so it takes no --kubeconfig or --context")
-    scope = Scope(namespace or None, package or None)
-    snapshot = read_dump(source) if source else _take_snapshot(kubeconfig, context, scope, timeout)
+    scope = Scope(cluster.namespace or None, package or None)
+    snapshot = read_dump(source) if source else cluster.run(read_cluster)
     if dump:
-        output.echo(f"Saved {output.plain(write_dump(snapshot, dump, logs=True))}", err=True)
+        echo("Saved", write_dump(snapshot, dump, logs=True), err=True)
     report = diagnose(snapshot, scope, ignore=ignore, strict=strict)
-    if output_format == "json":
-        output.print_json(report)
+    output.show(report, printer.print_report, passed=report.healthy)
+
+
+@click.command(epilog=examples("olmkit explain no-upgrade-edge", "olmkit explain"))
+@click.argument(
+    "id_",
+    metavar="[ID]",
+    required=False,
+    shell_complete=lambda _, __, start: [id_ for id_ in explanations() if id_.startswith(start)],
+)
+@output_option("markdown")
+def explain(id_: str | None, output: Output) -> None:
+    """Describe a finding id, or list them all."""
+    from difflib import get_close_matches
+
+    known = explanations()
+    if id_ is not None and id_ not in known:
+        close = get_close_matches(id_, known, n=3) or [name for name in known if id_ in name][:3]
+        hint = f"did you mean {' or '.join(close)}?" if close else "`olmkit explain` lists them"
+        raise InputError(f"there is no finding id {id_!r}; {hint}")
+    entries = list(known.values())
+    if output.format == "markdown":
+        click.echo(printer.markdown_section(known[id_]) if id_ else printer.markdown_page(entries))
+    elif id_:
+        output.show(asdict(known[id_]), lambda _: printer.print_explanation(known[id_]))
     else:
-        _print_report(report)
-    if not report.healthy:
-        click.get_current_context().exit(1)
-
-
-def _take_snapshot(
-    kubeconfig: str | None, context: str | None, scope: "Scope", timeout: float
-) -> "Snapshot":
-    from olmkit import events
-    from olmkit.cli.printers import progress
-    from olmkit.diagnosis.snapshot.collect import collect
-    from olmkit.kube.client import connect
-
-    async def take() -> "Snapshot":
-        async with connect(kubeconfig, context, scope.namespace) as client:
-            with events.task("Reading the cluster"):
-                return await collect(client, scope, timeout=timeout)
-
-    return progress.run(take())
-
-
-def _print_report(report: "Report") -> None:
-    unwell = [tree for tree in report.trees if not tree.is_well]
-    shown = report.trees if len(report.trees) <= _MOST_HEALTHY_TREES else unwell
-    for tree in shown:
-        for line in _tree_lines(tree, home=None):
-            output.echo(line)
-        output.echo()
-    for finding in report.findings:
-        output.print_findings([finding])
-        output.echo()
-    severities = [finding.severity for finding in report.findings]
-    counts = [
-        output.count(severities.count(name), name)
-        for name in ("error", "warning")
-        if name in severities
-    ]
-    if ignored := sum(finding.ignored for finding in report.findings):
-        counts.append(f"{ignored} ignored")
-    verdict = ", ".join(counts) or output.style("no problems found", "good")
-    if report.verdict == "unknown":
-        verdict = output.style("health unknown", "error")
-    output.echo(f"{output.count(len(report.trees), 'operator')}: {verdict}")
-
-
-def _tree_lines(node: "Node", home: str | None) -> Iterator[str]:
-    """A name has its namespace only where that differs from its parent's."""
-    kind, namespace, name = node.object.split("/", 2)
-    place = f"{namespace}/" if namespace and namespace != home else ""
-    words = [f"{output.style(kind, 'dim')} {output.plain(place + name)}"]
-    if node.state.text:
-        words.append(output.style(node.state.text, "good" if node.state.is_well else "warning"))
-    if node.cause:
-        words.append(output.style(f"<-- {node.cause[0]}", node.cause[1]))
-    yield "  ".join(words)
-    is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")
-    fork, stem, end = ("├─ ", "│  ", "└─ ") if is_unicode else ("|- ", "|  ", "`- ")
-    for child in node.children:
-        is_last = child is node.children[-1]
-        first, *rest = _tree_lines(child, namespace)
-        yield (end if is_last else fork) + first
-        yield from (("   " if is_last else stem) + line for line in rest)
+        rows = ((entry.id, entry.summary) for entry in entries)
+        document = {"ids": [asdict(entry) for entry in entries]}
+        output.show(document, lambda _: print_table(("ID", "MEANING"), rows))

@@ -1,24 +1,42 @@
-"""`olmkit install`, `upgrade`, `list` and `approve`: operators from the cluster's catalogs."""
+"""`olmkit install`, `upgrade`, `list`, `approve` and `cleanup`."""
 
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from olmkit.cli import outcome
-from olmkit.cli.options import cluster_options, examples, ignore_option, output_option
-from olmkit.cli.printers import output
+from olmkit.cli.options import (
+    Cluster,
+    cluster_options,
+    dry_run_option,
+    examples,
+    ignore_option,
+    install_mode_option,
+    output_option,
+)
+from olmkit.cli.parsing import GoFlags
+from olmkit.cli.printers import operators as printer
+from olmkit.cli.printers.output import Output, print_findings
 from olmkit.errors import InputError
-from olmkit.objects import name_of
 from olmkit.results import to_json
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
     from olmkit.operators.v0.approval.review import Review
-    from olmkit.operators.v0.groups import InstallMode
-    from olmkit.operators.v0.listing import Available, Installed
 
-_ignore_option = ignore_option("Go on in spite of the refusal with this id.")
+mode_option = install_mode_option(
+    "By default the namespace's OperatorGroup decides. If there is none, the first of these that "
+    "the operator supports is used."
+)
+
+
+def _run(cluster: Cluster, operation: Callable[..., Awaitable[Any]], on: Any, **flags: Any) -> Any:
+    """Run an operation on a package, in the cluster's namespace and within its timeout."""
+    return cluster.run(
+        lambda client: operation(client, on, client.namespace, deadline=cluster.deadline(), **flags)
+    )
 
 
 @click.command(
@@ -28,46 +46,35 @@ _ignore_option = ignore_option("Go on in spite of the refusal with this id.")
     )
 )
 @click.argument("package")
-@click.option("--channel", metavar="NAME", help="The channel to follow, if not the default.")
+@click.option("--channel", metavar="NAME", help="Follow this channel, and not the default one.")
 @click.option("--version", metavar="VERSION", help="Install this version, and stay on it.")
-@click.option("--catalog", metavar="[NAMESPACE/]NAME", help="The CatalogSource, if several fit.")
-@outcome.install_mode_option
-@_ignore_option
-@cluster_options(timeout="5m")
+@click.option(
+    "--catalog",
+    metavar="[NAMESPACE/]NAME",
+    help="Use this CatalogSource, if several offer the package.",
+)
+@mode_option
+@ignore_option
+@cluster_options("5m")
 @output_option()
 def install(
     package: str,
     channel: str | None,
     version: str | None,
     catalog: str | None,
-    install_mode: "InstallMode | None",
-    ignore: list[str],
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
-    timeout: float,
-    output_format: str,
+    cluster: Cluster,
+    output: Output,
+    **flags: Any,
 ) -> None:
-    """Install an operator from the cluster's catalogs, with its namespace and OperatorGroup."""
-    from olmkit.diagnosis.wait import Deadline
+    """Install an operator from the cluster's catalogs.
+
+    It creates the namespace and the OperatorGroup if they are missing.
+    """
     from olmkit.operators.v0.packages import PackageQuery
     from olmkit.operators.v0.subscribe import install_package
 
     query = PackageQuery(package, catalog, channel, version)
-    result = outcome.on_cluster(
-        kubeconfig,
-        context,
-        namespace,
-        lambda client: install_package(
-            client,
-            query,
-            client.namespace,
-            deadline=Deadline(timeout),
-            mode=install_mode,
-            ignore=ignore,
-        ),
-    )
-    outcome.show(result, output_format)
+    output.show(_run(cluster, install_package, query, **flags), printer.print_outcome)
 
 
 @click.command(
@@ -76,71 +83,38 @@ def install(
 @click.argument("package")
 @click.option("--to", metavar="VERSION", help="Stop at this version, and stay on it.")
 @click.option("--channel", metavar="NAME", help="Switch to this channel first.")
-@_ignore_option
-@cluster_options(timeout="10m")
+@ignore_option
+@cluster_options("10m")
 @output_option()
-def upgrade(
-    package: str,
-    to: str | None,
-    channel: str | None,
-    ignore: list[str],
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
-    timeout: float,
-    output_format: str,
-) -> None:
-    """Upgrade an operator along its channel, one plan after another. A failed plan is retried."""
-    from olmkit.diagnosis.wait import Deadline
+def upgrade(package: str, cluster: Cluster, output: Output, **flags: Any) -> None:
+    """Upgrade an operator along its channel, one InstallPlan after another.
+
+    An InstallPlan that failed earlier is tried again.
+    """
     from olmkit.operators.v0.subscribe import upgrade_package
 
-    result = outcome.on_cluster(
-        kubeconfig,
-        context,
-        namespace,
-        lambda client: upgrade_package(
-            client,
-            package,
-            client.namespace,
-            deadline=Deadline(timeout),
-            to=to,
-            channel=channel,
-            ignore=ignore,
-        ),
-    )
-    outcome.show(result, output_format)
+    output.show(_run(cluster, upgrade_package, package, **flags), printer.print_outcome)
 
 
 @click.command("list", epilog=examples("olmkit list -A", "olmkit list --available -n shop"))
 @click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
-@click.option("--available", is_flag=True, help="List what the catalogs offer instead.")
+@click.option("--available", is_flag=True, help="List the packages that the catalogs offer.")
 @cluster_options()
 @output_option()
-def list_(
-    all_namespaces: bool,
-    available: bool,
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
-    timeout: float,
-    output_format: str,
-) -> None:
+def list_(all_namespaces: bool, available: bool, cluster: Cluster, output: Output) -> None:
     """List the installed operators, with their health and waiting upgrades."""
     from olmkit.operators.v0 import listing
 
-    async def report(client: "Client") -> "list[Available] | list[Installed]":
-        read = listing.list_available if available else listing.list_installed
-        hurried = client.using(retry_timeout=min(timeout, client.retry_timeout))
-        return await read(hurried, None if all_namespaces else client.namespace)
+    async def read(client: "Client") -> Sequence[Any]:
+        list_rows = listing.list_available if available else listing.list_installed
+        client = client.using(retry_timeout=min(cluster.timeout, client.retry_timeout))
+        return await list_rows(client, None if all_namespaces else client.namespace)
 
-    rows = outcome.on_cluster(kubeconfig, context, namespace, report)
-    if output_format == "json":
-        output.print_json({"packages" if available else "operators": rows})
-    elif not rows:
-        output.echo("No packages." if available else "No operators.", err=True)
+    rows = cluster.run(read)
+    if available:
+        output.show({"packages": rows}, lambda _: printer.print_available(rows))
     else:
-        _print_available([row for row in rows if isinstance(row, listing.Available)])
-        _print_installed([row for row in rows if isinstance(row, listing.Installed)])
+        output.show({"operators": rows}, lambda _: printer.print_installed(rows))
 
 
 @click.command(
@@ -149,103 +123,106 @@ def list_(
     )
 )
 @click.argument("package")
-@click.option("--dry-run", is_flag=True, help="Only show what the plan changes.")
+@dry_run_option
 @click.option(
-    "-y", "--yes", is_flag=True, help="Do not ask. Required with no terminal, or with -o json."
+    "-y",
+    "--yes",
+    is_flag=True,
+    help="Approve without asking. This is required with no terminal, or with -o json.",
 )
-@_ignore_option
-@cluster_options(timeout="5m")
+@ignore_option
+@cluster_options("5m")
 @output_option()
 def approve(
-    package: str,
-    dry_run: bool,
-    yes: bool,
-    ignore: list[str],
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
-    timeout: float,
-    output_format: str,
+    package: str, dry_run: bool, yes: bool, ignore: list[str], cluster: Cluster, output: Output
 ) -> None:
-    """Show what an operator's waiting plan changes, approve it, and wait until it runs."""
-    from olmkit.diagnosis.wait import Deadline
+    """Review an operator's waiting InstallPlan, and approve it.
+
+    It shows what the plan changes, asks, and then waits until the new version runs.
+    """
     from olmkit.operators.v0.approval import review
 
-    cluster = kubeconfig, context, namespace
-    may_approve = yes or (output_format == "text" and sys.stdin.isatty())
+    may_approve = yes or (not output.is_json and sys.stdin.isatty())
 
     async def read(client: "Client") -> "Review":
         found = await review.review(client, package, client.namespace, ignore=ignore)
         if dry_run or not (found.lacks_plan and may_approve):
             return found
-        await review.request_plan(client, found, deadline=Deadline(timeout))
+        await review.request_plan(client, found, deadline=cluster.deadline())
         return await review.review(client, package, client.namespace, ignore=ignore)
 
-    reviewed = outcome.on_cluster(*cluster, read)
-    document = to_json(reviewed, output.user_flags()) | {"approved": False}
-    if output_format == "text":
-        _print_review(reviewed)
+    reviewed = cluster.run(read)
+    document = to_json(reviewed, output.flags) | {"approved": False}
+    if not output.is_json:
+        printer.print_review(reviewed)
     if (reviewed.plan or reviewed.lacks_plan) and not (dry_run or yes):
         if not may_approve:
             raise InputError(
                 "nothing was approved: with no terminal or with -o json, pass --yes or --dry-run",
-                findings=reviewed.findings if output_format == "json" else (),
+                findings=reviewed.findings if output.is_json else (),
             )
         if not click.confirm("Approve it?", err=True):
             return
     if not dry_run and (reviewed.plan or reviewed.is_under_way):
-        result = outcome.on_cluster(
-            *cluster,
-            lambda client: review.approve(
-                client, reviewed, deadline=Deadline(timeout), ignore=ignore
-            ),
+        outcome = cluster.run(
+            lambda it: review.approve(it, reviewed, deadline=cluster.deadline(), ignore=ignore)
         )
-        document |= to_json(result, output.user_flags()) | {"approved": bool(reviewed.plan)}
-        if output_format == "text":
-            outcome.print_verdict(result)
-    if output_format == "json":
+        document |= to_json(outcome, output.flags) | {"approved": bool(reviewed.plan)}
+        output.show(document, lambda _: printer.print_verdict(outcome))
+    elif output.is_json:
         output.print_json(document)
 
 
-def _print_review(reviewed: "Review") -> None:
-    if reviewed.plan:
-        output.echo(output.style(f"InstallPlan {name_of(reviewed.plan)}", "bold"))
-    else:
-        output.echo(output.plain(f"No plan of {reviewed.operator.package} waits for approval."))
-    quoted = {line for finding in reviewed.findings for line in finding.evidence}
-    for change in reviewed.changes:
-        output.echo(output.plain(f"  {change.action} {change.kind} {change.name}"))
-        for detail in (it for it in change.details if it not in quoted):
-            output.echo(output.plain(f"    {detail}"))
-    output.print_findings(reviewed.findings)
+@click.command(
+    cls=GoFlags,
+    epilog=examples(
+        "olmkit cleanup widget -n shop", "olmkit cleanup widget -n shop --delete-crds --dry-run"
+    ),
+)
+@click.argument("package")
+@click.option(
+    "--delete-crds",
+    is_flag=True,
+    help="Also delete its CRDs, with all their resources in every namespace.",
+)
+@click.option(
+    "--delete-operator-groups/--keep-operator-groups",
+    default=None,
+    help="Delete or keep an unused OperatorGroup that olmkit or operator-sdk made. By default it "
+    "is deleted.",
+)
+@click.option(
+    "--delete-all/--no-delete-all",
+    default=None,
+    help="Turn --delete-crds and --delete-operator-groups both on, or both off.",
+)
+@dry_run_option
+@cluster_options()
+@output_option()
+def cleanup(
+    package: str,
+    delete_crds: bool,
+    delete_operator_groups: bool | None,
+    delete_all: bool | None,
+    dry_run: bool,
+    cluster: Cluster,
+    output: Output,
+) -> None:
+    """Remove an operator, and what OLM leaves behind.
 
+    Unlike operator-sdk, it keeps CRDs unless told otherwise. What existed before the operator,
+    shared catalogs, and CRDs that another operator owns or requires always stay.
+    """
+    from olmkit.operators.v0.cleanup.remove import cleanup as remove
 
-def _print_available(packages: "list[Available]") -> None:
-    if packages:
-        rows = (
-            (it.package, it.version, ",".join(channel.name for channel in it.channels), it.catalog)
-            for it in packages
-        )
-        output.print_table(("PACKAGE", "VERSION", "CHANNELS", "CATALOG"), rows)
-
-
-def _print_installed(operators: "list[Installed]") -> None:
-    if operators:
-        rows = list(map(_cells, operators))
-        output.print_table(list(rows[0]), ([cell or "-" for cell in row.values()] for row in rows))
-    for it in operators:
-        if it.problem:
-            output.echo(output.plain(f"{it.namespace}/{it.package}: {it.problem}"))
-
-
-def _cells(operator: "Installed") -> dict[str, str | None]:
-    return {
-        "NAMESPACE": operator.namespace,
-        "PACKAGE": operator.package,
-        "VERSION": operator.version,
-        "HEALTH": "healthy" if operator.healthy else "unhealthy",
-        "UPGRADE": operator.upgrade,
-        "APPROVAL": "pinned" if operator.pinned else operator.approval,
-        "CHANNEL": operator.channel,
-        "CATALOG": operator.catalog,
-    }
+    groups = next(it for it in (delete_operator_groups, delete_all, True) if it is not None)
+    removal = _run(
+        cluster,
+        remove,
+        package,
+        delete_crds=delete_crds or bool(delete_all),
+        delete_operator_groups=groups,
+        dry_run=dry_run,
+        announce=partial(print_findings, err=output.is_json),
+    )
+    output.show(removal, printer.print_removal)

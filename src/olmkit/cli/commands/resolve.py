@@ -2,24 +2,21 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from olmkit.cli.options import examples, output_option
-from olmkit.cli.printers import output, progress
-from olmkit.cli.registry import registry_options
+from olmkit.cli.options import examples, output_option, registry_options
+from olmkit.cli.printers import progress
+from olmkit.cli.printers.operators import print_resolution
+from olmkit.cli.printers.output import Output
 from olmkit.oci.options import RegistryOptions
-
-if TYPE_CHECKING:
-    from olmkit.resolver.v0.resolve import Resolution
 
 
 @click.command(
     epilog=examples(
         "olmkit resolve --catalog ./catalog greeter",
-        "olmkit resolve --catalog ours=./catalog --catalog hub=./hub -f objects.yaml",
-        "kubectl get sub,csv -n shop -o yaml | olmkit resolve --catalog ours=./catalog -f -",
+        "olmkit resolve --catalog ours=./catalog --catalog hub=./hub -f subs.yaml",
+        "kubectl get sub,csv -o yaml | olmkit resolve --catalog ours=./catalog -f -",
     )
 )
 @click.argument("packages", nargs=-1, metavar="[PACKAGE]...")
@@ -28,7 +25,7 @@ if TYPE_CHECKING:
     "catalogs",
     multiple=True,
     metavar="[NAME=]REF",
-    help="A catalog's folder, file or image, and the name of its CatalogSource. Repeatable.",
+    help="Use this catalog folder, file or image as the CatalogSource NAME. It can be repeated.",
 )
 @click.option(
     "-f",
@@ -36,21 +33,23 @@ if TYPE_CHECKING:
     "paths",
     multiple=True,
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
-    help="CatalogSources, Subscriptions and CSVs, as YAML or JSON; - for stdin. Repeatable.",
+    help="Read CatalogSources, Subscriptions and CSVs from this YAML or JSON file, or with - "
+    "from standard input. It can be repeated.",
 )
-@click.option("--channel", default="", help="The channel to subscribe PACKAGE to.")
-@click.option("--starting-csv", default="", metavar="NAME", help="The CSV that PACKAGE starts at.")
-@click.option("-n", "--namespace", metavar="NAME", help="The namespace, if the files have several.")
+@click.option("--channel", default="", metavar="NAME", help="Subscribe PACKAGE to this channel.")
+@click.option("--starting-csv", default="", metavar="NAME", help="Start PACKAGE at this CSV.")
+@click.option(
+    "-n", "--namespace", metavar="NAME", help="Resolve this namespace, if the files have several."
+)
 @click.option(
     "--global-namespace",
     metavar="NAME",
-    help="Whose catalogs every namespace sees.  [default: olm and openshift-marketplace]",
+    help="Let every namespace see the catalogs of this one. The defaults are olm and "
+    "openshift-marketplace.",
 )
 @registry_options
 @output_option()
-@click.pass_context
 def resolve(
-    context: click.Context,
     packages: Sequence[str],
     catalogs: Sequence[str],
     paths: Sequence[Path],
@@ -59,7 +58,7 @@ def resolve(
     namespace: str | None,
     global_namespace: str | None,
     registry: RegistryOptions,
-    output_format: str,
+    output: Output,
 ) -> None:
     """Show what OLM would install, with no cluster.
 
@@ -82,11 +81,7 @@ def resolve(
     answer = offline.resolve_objects(
         opened, objects, namespace=namespace, global_namespaces=visible
     )
-    if output_format == "json":
-        output.print_json(answer)
-    else:
-        _print(answer)
-    context.exit(0 if answer.satisfiable else 1)
+    output.show(answer, print_resolution, passed=answer.satisfiable)
 
 
 def _named(catalogs: Sequence[str]) -> dict[str, str]:
@@ -96,18 +91,5 @@ def _named(catalogs: Sequence[str]) -> dict[str, str]:
         if not equals or Path(text).exists():
             name, reference = Path(text).resolve().name, text
         if named.setdefault(name, reference) != reference:
-            raise click.UsageError(f"two catalogs are named {name}; write each as NAME=REF")
+            raise click.UsageError(f"two catalogs are named {name!r}; write each as NAME=REF")
     return named
-
-
-def _print(answer: "Resolution") -> None:
-    if answer.satisfiable:
-        heading = f"OLM would install {output.count(len(answer.install), 'CSV')}:"
-        output.echo(
-            output.style(heading if answer.install else "OLM would change nothing.", "good")
-        )
-    else:
-        heading = "OLM would give up:" if answer.error else "These cannot all hold:"
-        output.echo(output.style(heading, "error"))
-    for sentence in answer.explanation:
-        output.echo(f"  {output.plain(sentence)}")

@@ -1,12 +1,26 @@
 """`olmkit run bundle` and `olmkit run bundle-upgrade`."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from olmkit.cli import outcome
-from olmkit.cli.options import cluster_options, examples, ignore_option, output_option, together
-from olmkit.cli.registry import registry_options
+from olmkit.api.graph import MODES
+from olmkit.api.installmode import InstallMode
+from olmkit.cli.commands.operators import mode_option
+from olmkit.cli.options import (
+    Cluster,
+    cluster_options,
+    examples,
+    ignore_option,
+    output_option,
+    registry_options,
+    together,
+)
+from olmkit.cli.parsing import GoFlags
+from olmkit.cli.printers.operators import print_outcome
+from olmkit.cli.printers.output import Output
 from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
@@ -21,42 +35,45 @@ _shared_options = together(
         "--catalog-image",
         "image",
         metavar="IMAGE",
-        help="The image of the catalog's pod, with opm, sh and gzip. If it is a catalog, its "
-        "packages satisfy the bundle's dependencies. [default: the one last used, else "
-        "a release of opm, by digest]",
+        help="Run the catalog's pod from this image, which needs opm, sh and gzip. If it is a "
+        "catalog, its packages satisfy the bundle's dependencies. The default is the image that "
+        "was last used, or else a release of opm.",
     ),
     click.option(
         "--decompression-image",
         metavar="IMAGE",
         help="Unpack the catalog in this image, if the pod's has no gzip.",
     ),
-    click.option("--service-account", metavar="NAME", help="The catalog pod's ServiceAccount."),
+    click.option(
+        "--service-account", metavar="NAME", help="Run the catalog's pod as this ServiceAccount."
+    ),
     click.option(
         "--security-context-config",
         "security_context",
         type=click.Choice(["restricted", "legacy"]),
-        help="With legacy, the catalog's pod gets no security context. [default: restricted]",
+        help="With legacy, the catalog's pod gets no security context. The default is restricted.",
     ),
     click.option(
         "--pull-secret-name",
         "pull_secret",
         metavar="NAME",
-        help="A Secret with the login for the bundle's and the catalog pod's images.",
+        help="Pull the bundle's and the catalog pod's images with the login in this Secret.",
     ),
     click.option(
         "--ca-secret-name",
         "ca_secret",
         metavar="NAME",
-        help="A Secret whose cert.pem holds the registry's CA.",
+        help="Trust the registry's CA that is in this Secret, under the key cert.pem.",
     ),
-    # It told opm how to add a bundle to a SQLite index, and olmkit changes no index.
     click.option(
         "--mode",
-        type=click.Choice(["replaces", "semver", "semver-skippatch"]),
+        "index_mode",
+        type=click.Choice(MODES),
         hidden=True,
         expose_value=False,
+        help="This has no effect. It told operator-sdk how to add a bundle to a SQLite index.",
     ),
-    ignore_option("Go on although the preflight refuses with this id."),
+    ignore_option,
     registry_options,
     output_option(),
 )
@@ -68,30 +85,31 @@ def run() -> None:
 
 
 @run.command(
-    cls=outcome.GoFlags,
+    cls=GoFlags,
     epilog=examples(
         "olmkit run bundle ./bundle -n shop",
-        "olmkit run bundle quay.io/example/widget-bundle:v1.0.0 --install-mode OwnNamespace",
+        "olmkit run bundle quay.io/acme/widget-bundle:v1 --install-mode OwnNamespace",
     ),
 )
-@outcome.install_mode_option
+@mode_option
 @_shared_options
-def bundle(install_mode: Any, **options: Any) -> None:
-    """Install the bundle in the folder or image REF. A folder needs no push.
+def bundle(mode: InstallMode | None, **flags: Any) -> None:
+    """Install a bundle from its folder or image.
 
-    Running it again changes nothing, unless the bundle was edited: then it is redeployed.
+    REF is the folder, which needs no push, or the image. Running it again changes nothing, unless
+    the bundle was edited: then it is redeployed.
     """
     from olmkit.operators.v0.run import run_bundle
 
-    _carry_out(run_bundle, {"mode": install_mode}, **options)
+    _deploy(partial(run_bundle, mode=mode), **flags)
 
 
 @run.command(
     "bundle-upgrade",
-    cls=outcome.GoFlags,
+    cls=GoFlags,
     epilog=examples(
         "olmkit run bundle-upgrade ./bundle -n shop",
-        "olmkit run bundle-upgrade registry.example.com/widget-bundle:v1.1.0 --ca-file ca.pem",
+        "olmkit run bundle-upgrade example.com/widget-bundle:v1.1.0 --ca-file ca.pem",
     ),
 )
 @click.option("--allow-downgrade", is_flag=True, help="Accept a lower version.")
@@ -99,45 +117,39 @@ def bundle(install_mode: Any, **options: Any) -> None:
     "--reinstall", is_flag=True, help="Delete a CSV that is in the way, whoever installed it."
 )
 @_shared_options
-def bundle_upgrade(allow_downgrade: bool, reinstall: bool, **options: Any) -> None:
-    """Upgrade an operator to the bundle in the folder or image REF, however it was installed.
+def bundle_upgrade(allow_downgrade: bool, reinstall: bool, **flags: Any) -> None:
+    """Upgrade an installed operator to a bundle.
 
-    Its catalog is never changed: the Subscription is pointed at one that olmkit serves.
+    REF is the bundle's folder or image. The operator may have been installed in any way. Its
+    catalog is never changed: the Subscription is pointed at one that olmkit serves.
     """
     from olmkit.operators.v0.run import upgrade_bundle
 
-    _carry_out(
-        upgrade_bundle, {"allow_downgrade": allow_downgrade, "reinstall": reinstall}, **options
-    )
+    _deploy(partial(upgrade_bundle, allow_downgrade=allow_downgrade, reinstall=reinstall), **flags)
 
 
-def _carry_out(
-    operation: Any,
-    choices: dict[str, Any],
+def _deploy(
+    operation: Callable[..., Awaitable["Outcome"]],
     *,
     ref: str,
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
-    timeout: float,
+    cluster: Cluster,
     ca_secret: str | None,
     ignore: list[str],
     registry: RegistryOptions,
-    output_format: str,
+    output: Output,
     **pod_options: str | None,
 ) -> None:
-    from olmkit.diagnosis.wait import Deadline
     from olmkit.operators.publish import inputs
     from olmkit.operators.publish.catalog_pod import PodOptions
 
     pod, local = PodOptions(**pod_options), inputs.load_folder(ref)
 
-    async def work(client: "Client") -> "Outcome":
-        deadline = Deadline(timeout)
+    async def deploy(client: "Client") -> "Outcome":
+        deadline = cluster.deadline()
         async with inputs.registries(client, registry, pod.pull_secret, ca_secret) as access:
             loaded = local or await inputs.pull(access, ref)
             dependencies = await inputs.dependencies(access, loaded, pod.image)
-        result: Outcome = await operation(
+        return await operation(
             client,
             loaded,
             client.namespace,
@@ -145,8 +157,6 @@ def _carry_out(
             pod=pod,
             dependencies=dependencies,
             ignore=ignore,
-            **choices,
         )
-        return result
 
-    outcome.show(outcome.on_cluster(kubeconfig, context, namespace, work), output_format)
+    output.show(cluster.run(deploy), print_outcome)

@@ -1,26 +1,23 @@
 """`olmkit sandbox`: control planes that outlive the command."""
 
-import shlex
-
 import click
 
-from olmkit.cli.options import examples, output_option
-from olmkit.cli.printers import output, progress
+from olmkit.cli.options import binaries_option, examples, output_option
+from olmkit.cli.printers import local as printer
+from olmkit.cli.printers import progress
+from olmkit.cli.printers.output import Output, echo, style
 
-binaries_option = click.option(
-    "--binaries",
-    metavar="DIR",
-    help="A folder with etcd, kube-apiserver and kube-controller-manager, to use instead of "
-    "downloading them.  [env var: OLMKIT_BINARIES]",
-)
 _name_option = click.option(
-    "--name", metavar="NAME", default="default", show_default=True, help="The sandbox's name."
+    "--name", metavar="NAME", default="default", show_default=True, help="Use this sandbox."
 )
 
 
 @click.group(epilog=examples("olmkit sandbox up", "olmkit sandbox list", "olmkit sandbox down"))
 def sandbox() -> None:
-    """Manage local control planes: a real API server, with pods that are only simulated."""
+    """Manage local control planes.
+
+    A sandbox has a real API server, but its pods are only simulated.
+    """
 
 
 @sandbox.command(
@@ -29,60 +26,39 @@ def sandbox() -> None:
     )
 )
 @_name_option
-@click.option("--k8s-version", metavar="VERSION", help="A minor version, from 1.17 on.")
+@click.option("--k8s-version", metavar="VERSION", help="Run this Kubernetes, 1.17 or later.")
 @click.option("--bare", is_flag=True, help="Leave out the built-in OLM.")
 @binaries_option
 @output_option()
 def up(
-    name: str, k8s_version: str | None, bare: bool, binaries: str | None, output_format: str
+    name: str, k8s_version: str | None, bare: bool, binaries: str | None, output: Output
 ) -> None:
     """Start a sandbox, and print the line that points kubectl at it."""
     from olmkit.sandbox import detached
 
     box = progress.run(detached.up(name, k8s_version, bare=bare, binaries=binaries))
-    if output_format == "json":
-        output.print_json(box)
-    else:
-        olm = "no OLM" if box.bare else "the built-in OLM"
-        output.echo(f"Sandbox {box.name} runs Kubernetes {box.kubernetes} with {olm}.", err=True)
-        output.echo(output.plain(f"export KUBECONFIG={shlex.quote(str(box.kubeconfig))}"))
+    output.show(box, printer.print_started)
 
 
 @sandbox.command(epilog=examples("olmkit sandbox down", "olmkit sandbox down --name old"))
 @_name_option
 @output_option()
-def down(name: str, output_format: str) -> None:
+def down(name: str, output: Output) -> None:
     """Stop a sandbox, and delete its data."""
     from olmkit.sandbox import detached, state
 
     stopped = progress.run(detached.down(name))
-    if output_format == "json":
-        output.print_json({"name": name, "stopped": stopped})
-    elif stopped:
-        output.echo(f"Sandbox {name} is gone.")
-    else:
-        others = ", ".join(box.name for box in state.running())
-        output.echo(
-            f"Sandbox {name} is not running." + (f" These are: {others}." if others else "")
-        )
+    document = {"name": name, "stopped": stopped}
+    output.show(document, lambda _: printer.print_stopped(name, stopped, state.running()))
 
 
 @sandbox.command("list", epilog=examples("olmkit sandbox list", "olmkit sandbox list -o json"))
 @output_option()
-def list_(output_format: str) -> None:
+def list_(output: Output) -> None:
     """List the sandboxes that are running."""
     from olmkit.sandbox import detached, state
 
     boxes = state.running()
     for name, words in detached.last_words().items():
-        warning = output.style("warning:", "warning")
-        output.echo(f"{warning} {output.plain(f'sandbox {name} has stopped: {words}')}", err=True)
-    if output_format == "json":
-        output.print_json({"sandboxes": boxes})
-    elif boxes:
-        output.print_table(
-            ("NAME", "KUBERNETES", "OLM", "KUBECONFIG"),
-            ((b.name, b.kubernetes, "none" if b.bare else "built-in", b.kubeconfig) for b in boxes),
-        )
-    else:
-        output.echo("No sandbox is running. Start one with `olmkit sandbox up`.", err=True)
+        echo(style("warning:", "warning"), f"sandbox {name} has stopped: {words}", err=True)
+    output.show({"sandboxes": boxes}, lambda _: printer.print_sandboxes(boxes))

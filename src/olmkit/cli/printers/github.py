@@ -5,13 +5,16 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from olmkit.cli.printers.output import echo, plain, remedy_of
+import click
+
+from olmkit.cli.printers.output import render_steps
 from olmkit.findings import Finding, by_severity, location
+from olmkit.findings.text import escape, split_lines
 from olmkit.testing.results import PackageResult, Report
 
 _LEVELS = {"error": "error", "warning": "warning", "info": "notice"}
 _MARKS = {"passed": "✅", "failed": "❌", "skipped": "skipped"}
-_IN_MESSAGE, _IN_PROPERTY = "[%\n]", "[%\n:,]"
+_IN_MESSAGE, _IN_PROPERTY = "%", "[%:,]"
 # GitHub drops a summary over 1 MiB whole.
 _SUMMARY_BYTES = 900_000
 
@@ -22,7 +25,7 @@ def publish(report: Report, *, err: bool) -> None:
         workspace = Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()
         # GitHub shows only the first few, so errors lead.
         for finding in by_severity(item for result in report.results for item in result.findings):
-            echo(annotation(finding, workspace), err=err)
+            click.echo(annotation(finding, workspace), err=err)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(path).open("a", encoding="utf-8") as stream:
             stream.write(summary(report))
@@ -37,8 +40,8 @@ def annotation(finding: Finding, workspace: Path) -> str:
     title = (finding.id, finding.object, "(ignored)" if finding.ignored else "")
     properties["title"] = " ".join(filter(None, title))
     listed = ",".join(f"{key}={_percent(value, _IN_PROPERTY)}" for key, value in properties.items())
-    message = "\n".join(filter(None, (finding.message, *finding.evidence, remedy_of(finding))))
-    return f"::{_LEVELS[finding.severity]} {listed}::" + _percent(message, _IN_MESSAGE)
+    lines = (_percent(line, _IN_MESSAGE) for line in (finding.message, *_details(finding)))
+    return f"::{_LEVELS[finding.severity]} {listed}::" + "%0A".join(lines)
 
 
 def summary(report: Report) -> str:
@@ -72,14 +75,20 @@ def _items(result: PackageResult) -> Iterator[str]:
             message = _markdown(f"{where}: {finding.message}" if where else finding.message)
             level = "ignored" if finding.ignored else finding.severity
             yield f"- **{level}** `{finding.id}` in {step.name}: {message}\n"
-            if quoted := plain("\n".join([*finding.evidence, remedy_of(finding)])).splitlines():
+            if quoted := _details(finding):
                 yield "\n" + "".join(f"      {line}\n" for line in quoted) + "\n"
+
+
+def _details(finding: Finding) -> list[str]:
+    """The lines of the evidence, marked as quotations, and those of the remedy."""
+    evidence = (f"| {line}" for text in finding.evidence for line in split_lines(text))
+    return [*evidence, *split_lines(render_steps(*finding.fix))]
 
 
 def _markdown(text: str) -> str:
     """One line in which nothing is markup."""
-    return re.sub(r"[\\`*_\[\]<>|&~#!$@]", r"\\\g<0>", " ".join(plain(text).split()))
+    return re.sub(r"[\\`*_\[\]<>|&~#!$@]", r"\\\g<0>", escape(text).strip())
 
 
 def _percent(text: str, special: str) -> str:
-    return re.sub(special, lambda match: f"%{ord(match[0]):02X}", plain(text))
+    return re.sub(special, lambda match: f"%{ord(match[0]):02X}", escape(text))

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-import click
-
-from olmkit.cli.printers.output import finding_lines, plain
+from olmkit.cli.printers.output import Output
+from olmkit.findings.text import escape, finding_lines
 from olmkit.testing.results import PackageResult, Report, StepResult
 
 
@@ -30,8 +29,8 @@ def _suite(result: PackageResult) -> Element:
 
 def _case(step: StepResult, suite: str) -> Element:
     case = Element("testcase", name=step.name, classname=suite, time=f"{step.seconds:.3f}")
-    lines = [line for finding in step.findings for line in finding_lines(finding)]
-    details = _text(click.unstyle("\n".join(lines)))
+    flags = Output.current().flags
+    details = "\n".join(_text(line) for it in step.findings for line in finding_lines(it, flags))
     if step.status == "failed":
         cause = step.findings[0]  # the most severe
         SubElement(case, "failure", type=cause.id, message=_text(cause.message)).text = details
@@ -54,5 +53,5 @@ def _totals(steps: Sequence[StepResult]) -> dict[str, str]:
 
 
 def _text(text: str) -> str:
-    """XML has no way to write control characters, or the last two of the basic plane."""
-    return plain(text).translate({0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"})
+    """XML has no way to write control characters, U+FFFE or U+FFFF."""
+    return escape(text).translate({0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"})

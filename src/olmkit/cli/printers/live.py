@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from olmkit import events
-from olmkit.cli.printers.output import plain
+from olmkit.findings.text import escape, escape_ci_commands
 
 
 class LiveView:
@@ -45,20 +45,20 @@ class LiveView:
                 if not self._tasks:
                     self._live.stop()  # so that results can be printed between tasks
                 mark = ("✓ ", "green") if ok else ("✗ ", "red")
-                self._print(mark, plain(task.title), (f" {seconds:.1f}s", "dim"))
+                self._print(mark, _line(task.title), (f" {seconds:.1f}s", "dim"))
             case events.Noted(text):
-                self._print(plain(text))
+                self._print(_line(text))
             case events.Suspected(finding):
-                self._print((f"! {finding.id}: ", "yellow"), plain(finding.message))
+                self._print((f"! {finding.id}: ", "yellow"), _line(finding.message))
 
     def _print(self, *parts: str | tuple[str, str]) -> None:
-        self._console.print(Text.assemble(*parts))
+        self._console.print(Text.assemble(*parts), soft_wrap=True)
 
     def _render(self) -> Table:
         rows = Table.grid()
         for task in list(self._tasks):
             row = Table.grid(padding=(0, 1))
-            title = Text(plain(task.title), no_wrap=True)
+            title = Text(_line(task.title), no_wrap=True)
             if task.total:
                 size = decimal if task.unit == "bytes" else str
                 amount = Text(f"{size(task.done)}/{size(task.total)}", "dim", no_wrap=True)
@@ -67,6 +67,11 @@ class LiveView:
                 row.add_row(self._spinner, title)
             rows.add_row(row)
             if task.detail:
-                detail = " ".join(plain(task.detail).split())
-                rows.add_row(Text(f"  {detail}", "dim", no_wrap=True, overflow="ellipsis"))
+                rows.add_row(
+                    Text(f"  {_line(task.detail)}", "dim", no_wrap=True, overflow="ellipsis")
+                )
         return rows
+
+
+def _line(text: str) -> str:
+    return escape_ci_commands(escape(text))

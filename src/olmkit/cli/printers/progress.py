@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from olmkit import events
-from olmkit.cli.printers import output
+from olmkit.cli.printers.output import echo
 
 T = TypeVar("T")
 
@@ -50,4 +50,4 @@ def _print_line(event: events.Event) -> None:
             line = f"still waiting, {finding.id}: {finding.message}"
         case _:
             return
-    output.echo(output.plain(line), err=True)
+    echo(line, err=True)

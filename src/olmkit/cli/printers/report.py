@@ -2,11 +2,14 @@
 
 import shlex
 
-from olmkit.cli.printers.output import Role, count, echo, plain, print_findings, style
+from olmkit.cli.printers.output import count, echo, join, print_findings, render_steps, style
+from olmkit.cli.printers.table import table_width
 from olmkit.findings import Finding
+from olmkit.findings.remedy import command
+from olmkit.findings.text import Style, escape
 from olmkit.testing.results import Kept, PackageResult, Report, Status, StepResult
 
-_MARKS: dict[Status, tuple[str, Role]] = {
+_MARKS: dict[Status, tuple[str, Style]] = {
     "passed": ("✓", "good"),
     "failed": ("✗", "error"),
     "skipped": ("-", "dim"),
@@ -32,35 +35,39 @@ def _print_package(result: PackageResult, steps: list[StepResult]) -> None:
     shown: set[Finding] = set()
     for step in steps:
         if step.status == "skipped":
-            echo(f"  {_mark(step)} " + style(f"{step.name:<17} {step.summary}".rstrip(), "dim"))
+            echo(" ", _mark(step), style(f"{step.name:<17} {step.summary}".rstrip(), "dim"))
         else:
             seconds = style(f"{step.seconds:5.1f}s", "dim")
-            echo(f"  {_mark(step)} {step.name:<9} {seconds}  {plain(step.summary)}".rstrip())
+            echo(" ", _mark(step), f"{step.name:<9}", join(seconds, step.summary, separator="  "))
         print_findings([it for it in step.findings if it not in shown], indent="      ")
         shown.update(step.findings)
     if result.dump:
-        command = f"olmkit doctor --from {shlex.quote(result.dump)}"
-        echo(f"  The cluster's state is saved: {plain(command)}")
+        doctor = command("olmkit doctor", "--from", result.dump)
+        echo("  The cluster's state is saved:", render_steps(doctor))
     if result.kept:
         _print_kept(result.kept)
     echo()
 
 
 def _print_kept(kept: Kept) -> None:
-    echo(f"  Kept in namespace {plain(kept.namespace)}")
+    echo(f"  Kept in namespace {kept.namespace}")
     if kept.sandbox and kept.kubeconfig:
-        echo(f"    export KUBECONFIG={plain(shlex.quote(kept.kubeconfig))}")
+        echo(f"    export KUBECONFIG={shlex.quote(kept.kubeconfig)}")
         echo(f"    olmkit sandbox down --name {kept.sandbox}")
 
 
 def _print_overview(report: Report) -> None:
     names = [step.name for step in report.results[0].steps]
-    titles = [plain(result.title.replace(" on Kubernetes ", " on ")) for result in report.results]
+    titles = [escape(result.title.replace(" on Kubernetes ", " on ")) for result in report.results]
     width = max(map(len, titles))
-    echo(style(" ".join([" " * width, *names]), "dim"))
+    is_beside = len(" ".join([" " * width, *names])) <= table_width()
+    margin = " " * (width if is_beside else 1)
+    echo(margin, style(" ".join(names), "dim"))
     for title, result in zip(titles, report.results, strict=True):
-        marks = [_mark(step) + " " * len(step.name) for step in result.steps]
-        echo(f"{title:<{width}} {''.join(marks)}".rstrip())
+        if not is_beside:
+            echo(title)
+        marks = [part for step in result.steps for part in (_mark(step), " " * len(step.name))]
+        echo(title.ljust(width) if is_beside else margin, join(*marks[:-1], separator=""))
     echo()
 
 
@@ -84,4 +91,4 @@ def _verdict(report: Report) -> str:
         warnings and style(count(warnings, "warning"), "warning"),
         ignored and f"{count(ignored, 'finding')} ignored",
     ]
-    return f"{', '.join(part for part in parts if part)} in {report.seconds:.1f}s"
+    return join(join(*filter(None, parts), separator=", "), f"in {report.seconds:.1f}s")

@@ -1,12 +1,36 @@
-"""Refusing an option that takes one value and is given two. click would keep the last."""
+"""Where olmkit reads a command line differently from click."""
 
 from copy import copy
 
 import click
 
 
+class GoFlags(click.Command):
+    """A command that also reads operator-sdk's `--delete-all=false` and `-n=shop`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        flags = {
+            name: option
+            for option in self.params
+            if isinstance(option, click.Option) and option.is_flag
+            for name in option.opts
+        }
+        words: list[str] = []
+        for word in args:
+            name, equals, value = word.partition("=")
+            if equals and name == "-n":
+                words += [name, value]
+            elif not equals or name not in flags:
+                words.append(word)
+            elif click.BOOL.convert(value, flags[name], ctx):
+                words.append(name)
+            else:
+                words += flags[name].secondary_opts
+        return super().parse_args(ctx, words)
+
+
 def refuse_repeats(command: click.Command, arguments: list[str], *, parent: click.Context) -> None:
-    """Raise a usage error for such an option of the command, or of the subcommand that it names."""
+    """Refuse an option that takes one value and is given two, where click would keep the last."""
     # A resilient context leaves every other mistake to the real parser.
     context = click.Context(command, parent, command.name, resilient_parsing=True)
     gathering = copy(command)

@@ -1,0 +1,47 @@
+"""What olmkit keeps on this machine: sandboxes and the cache."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from olmkit import cache
+from olmkit.cli.printers.output import echo
+from olmkit.cli.printers.table import print_table
+
+if TYPE_CHECKING:
+    from olmkit.sandbox.state import Sandbox
+
+
+def print_started(box: "Sandbox") -> None:
+    """The `export` line is alone on standard output, for a shell to evaluate."""
+    olm = "no OLM" if box.bare else "the built-in OLM"
+    echo(f"Sandbox {box.name} runs Kubernetes {box.kubernetes} with {olm}.", err=True)
+    echo(f"export KUBECONFIG={shlex.quote(str(box.kubeconfig))}")
+
+
+def print_stopped(name: str, stopped: bool, running: Sequence["Sandbox"]) -> None:
+    others = ", ".join(box.name for box in running)
+    if stopped:
+        echo(f"Sandbox {name} is gone.")
+    else:
+        echo(f"Sandbox {name} is not running.", others and f"These are: {others}.")
+
+
+def print_sandboxes(boxes: Sequence["Sandbox"]) -> None:
+    if boxes:
+        rows = (
+            (b.name, b.kubernetes, "none" if b.bare else "built-in", b.kubeconfig) for b in boxes
+        )
+        print_table(("NAME", "KUBERNETES", "OLM", "KUBECONFIG"), rows)
+    else:
+        echo("No sandbox is running. Start one with `olmkit sandbox up`.", err=True)
+
+
+def print_cache(sizes: Mapping[cache.Area, int]) -> None:
+    echo(cache.root())
+    rows = ((area, megabytes(size), cache.AREAS[area]) for area, size in sizes.items())
+    print_table(("AREA", "SIZE", "HOLDS"), rows)
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:.1f} MB"

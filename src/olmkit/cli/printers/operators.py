@@ -1,0 +1,93 @@
+"""The results of the commands that install, list, approve and remove operators."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from olmkit.cli.printers.output import count, echo, print_findings, style
+from olmkit.cli.printers.table import print_table
+from olmkit.objects import name_of
+
+if TYPE_CHECKING:
+    from olmkit.operators.outcome import Outcome
+    from olmkit.operators.v0.approval.review import Review
+    from olmkit.operators.v0.cleanup.remove import Removal
+    from olmkit.operators.v0.listing import Available, Installed
+    from olmkit.resolver.v0.resolve import Resolution
+
+
+def print_outcome(outcome: "Outcome") -> None:
+    print_findings(outcome.findings)
+    print_verdict(outcome)
+
+
+def print_verdict(outcome: "Outcome") -> None:
+    if outcome.previous:
+        verdict = f"replaced {outcome.previous}"
+    else:
+        verdict = "is installed" if outcome.changed else "was already installed"
+    echo(style(outcome.csv, "good"), f"{verdict} in namespace {outcome.namespace}")
+
+
+def print_review(review: "Review") -> None:
+    if review.plan:
+        echo(style(f"InstallPlan {name_of(review.plan)}", "bold"))
+    else:
+        echo(f"No plan of {review.operator.package} waits for approval.")
+    quoted = {line for finding in review.findings for line in finding.evidence}
+    for change in review.changes:
+        echo(f"  {change.action} {change.kind} {change.name}")
+        for detail in (it for it in change.details if it not in quoted):
+            echo(f"    {detail}")
+    print_findings(review.findings)
+
+
+def print_available(packages: Sequence["Available"]) -> None:
+    if not packages:
+        echo("No packages.", err=True)
+        return
+    rows = (
+        (it.package, it.version, it.catalog, ", ".join(channel.name for channel in it.channels))
+        for it in packages
+    )
+    print_table(("PACKAGE", "VERSION", "CATALOG", "CHANNELS"), rows)
+
+
+def print_installed(operators: Sequence["Installed"]) -> None:
+    if not operators:
+        echo("No operators.", err=True)
+        return
+    rows = [
+        {
+            "NAMESPACE": it.namespace,
+            "PACKAGE": it.package,
+            "VERSION": it.version,
+            "HEALTH": "healthy" if it.healthy else "unhealthy",
+            "UPGRADE": it.upgrade,
+            "APPROVAL": "pinned" if it.pinned else it.approval,
+            "CHANNEL": it.channel,
+            "CATALOG": it.catalog,
+        }
+        for it in operators
+    ]
+    print_table(list(rows[0]), (list(row.values()) for row in rows))
+    for it in operators:
+        if it.problem:
+            echo(f"{it.namespace}/{it.package}: {it.problem}")
+
+
+def print_removal(removal: "Removal") -> None:
+    for name in removal.deleted:
+        echo("would delete" if removal.dry_run else "deleted", name)
+    for kept in removal.kept:
+        echo(style("kept", "info"), f"{kept.object}: {kept.reason}")
+
+
+def print_resolution(answer: "Resolution") -> None:
+    if not answer.satisfiable:
+        echo(style("OLM would give up:" if answer.error else "These cannot all hold:", "error"))
+    elif answer.install:
+        echo(style(f"OLM would install {count(len(answer.install), 'CSV')}:", "good"))
+    else:
+        echo(style("OLM would change nothing.", "good"))
+    for sentence in answer.explanation:
+        echo(f"  {sentence}")
