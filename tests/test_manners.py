@@ -12,8 +12,8 @@ import pytest
 
 from olmkit.cli.main import olmkit as root
 from olmkit.cli.parsing import refuse_repeats
-from olmkit.cli.printers import output
 from olmkit.findings import Finding
+from olmkit.findings.text import finding_lines
 from tests.support import EXAMPLE, command, olmkit, olmkit_json
 
 NETWORK_STACK = ("aiohttp", "grpclib", "rattler", "ssl")
@@ -82,7 +82,7 @@ def test_a_closed_pipe_is_no_error_to_report(arguments):
 
 def test_a_finding_cannot_drive_the_terminal_and_fits_a_narrow_one():
     finding = Finding("x", "error", "\x1b]0;title\x07 " + "word " * 20, fix="run " * 20)
-    *prose, remedy = map(click.unstyle, output.finding_lines(finding, 40))
+    *prose, remedy = finding_lines(finding, width=40)
     assert prose[1].startswith(r"  \x1b]0;title\x07")
     assert max(map(len, prose)) <= 40
     assert remedy.endswith(finding.remedy)

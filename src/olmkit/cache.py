@@ -11,7 +11,7 @@ Area = Literal["binaries", "seeds", "releases", "blobs", "images"]
 
 AREAS: dict[Area, str] = {
     "binaries": "etcd and Kubernetes, for sandboxes",
-    "seeds": "default roles, with which a sandbox starts sooner",
+    "seeds": "files of older releases, which are no longer used",
     "releases": "OLM's manifests",
     "blobs": "image layers, as downloaded",
     "images": "bundles and catalogs, unpacked",

@@ -1,10 +1,10 @@
 """The options that several commands share. Each is defined and parsed here, and only here."""
 
 import functools
-import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -45,7 +45,7 @@ def option_group(name: str, build: Callable[..., object], *options: Decorator) -
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(command)
         def with_group(**values: Any) -> Any:
-            own = {key: values.pop(key) for key in inspect.signature(build).parameters}
+            own = {key: values.pop(key) for key in values.keys() & signature(build).parameters}
             return command(**values, **{name: build(**own)})
 
         return together(*options)(with_group)
@@ -133,19 +133,25 @@ def cluster_options(
     """
 
     def build(
-        kubeconfig: str | None, context: str | None, namespace: str | None, timeout: float
+        kubeconfig: str | None,
+        context: str | None,
+        namespace: str | None,
+        timeout: float,
+        olm_namespace: str | None = None,
     ) -> Cluster:
-        namespace, olm_namespace = (None, namespace) if is_for_olm else (namespace, None)
+        if is_for_olm:
+            namespace, olm_namespace = None, olm_namespace or namespace
         Output.current().flags = UserFlags(kubeconfig, context, namespace, olm_namespace)
         return Cluster(kubeconfig, context, namespace, timeout, olm_namespace)
 
-    names = ["-n", "--namespace", *(["--olm-namespace"] if is_for_olm else [])]
+    alias = click.option("--olm-namespace", metavar="NAME", help="This is the same as -n.")
     return option_group(
         "cluster",
         build,
         click.option("--kubeconfig", metavar="FILE", help="Use the cluster in this kubeconfig."),
         click.option("--context", metavar="NAME", help="Use this context of the kubeconfig."),
-        click.option(*names, metavar="NAME", help=namespace_help),
+        click.option("-n", "--namespace", metavar="NAME", help=namespace_help),
+        *([alias] if is_for_olm else []),
         duration_option("--timeout", timeout, timeout_help),
     )
 

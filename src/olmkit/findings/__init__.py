@@ -32,6 +32,8 @@ class Finding:
     """Whether the user accepted it with `--ignore`. Its severity is then `info`."""
     related: Sequence[Ref] = ()
     """Other objects that it is about, the most specific first. Reports do not show them."""
+    field: tuple[str | int, ...] = ()
+    """The path of the field at fault in the object, such as `("spec", "minKubeVersion")`."""
 
     def __post_init__(self) -> None:
         # Tuples keep a finding hashable, so that repeats can be dropped.

@@ -103,6 +103,7 @@ FindingId = Literal[
     "olm-permission-denied",
     "olm-platform-owned",
     "olm-pod-unready",
+    "olm-record-damaged",
     "olm-release-missing",
     "olm-version-mismatch",
     "openshift-versions-invalid",

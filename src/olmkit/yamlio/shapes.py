@@ -81,7 +81,7 @@ def dotted(path: FieldPath) -> str:
 
 def _repair(parent: Any, shape: Shape, path: FieldPath, flaws: list[Flaw], *, as_go: bool) -> None:
     is_record = type(shape) is not list and str not in shape
-    if as_go and type(shape) is Record and (shape.needs or not parent.keys() <= shape.keys()):
+    if as_go and isinstance(shape, Record) and (shape.needs or not parent.keys() <= shape.keys()):
         flaws += _match_fields(parent, shape, path)
     for key, value in list(parent.items() if type(parent) is dict else enumerate(parent)):
         inner = shape.get(key, object) if is_record else shape[0 if type(shape) is list else str]

@@ -152,10 +152,8 @@ def graph(
         loaded = open_catalog(reference, registry, jobs=JOBS)
     graphs = select_graphs(loaded, package or named, channel, only_one=start is not None)
     route = None if start is None else graphs[0].route(start)
-    document = {
-        "channels": [it.to_json() for it in graphs],
-        "path": route and [it.to_json() for it in route],
-    }
+    path = None if route is None else [edge.to_json() for edge in route]
+    document = {"channels": [it.to_json() for it in graphs], "path": path}
     draw = printer.print_mermaid if output.format == "mermaid" else printer.print_graphs
     output.show(document, lambda _: draw(graphs, route))
 

@@ -32,7 +32,8 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 @click.command(
     epilog=examples(
         "kustomize build config/manifests | olmkit bundle generate -v 1.1.0",
-        "helm template ./chart --include-crds |\n    olmkit bundle generate --package widget -v 1.1.0",
+        "helm template ./chart --include-crds |",
+        "    olmkit bundle generate --package widget -v 1.1.0",
         "olmkit bundle generate --input-dir deploy -v 1.1.0 --replaces 1.0.0",
         "olmkit bundle generate --input-dir old-format-package --output-dir bundles",
     )

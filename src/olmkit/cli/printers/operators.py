@@ -8,9 +8,8 @@ from olmkit.cli.printers.table import print_table
 from olmkit.objects import name_of
 
 if TYPE_CHECKING:
-    from olmkit.operators.outcome import Outcome
+    from olmkit.operators.outcome import Outcome, Removal
     from olmkit.operators.v0.approval.review import Review
-    from olmkit.operators.v0.cleanup.remove import Removal
     from olmkit.operators.v0.listing import Available, Installed
     from olmkit.resolver.v0.resolve import Resolution
 

@@ -59,7 +59,8 @@ def _column_widths(header: Sequence[str], rows: list[list[str]], width: int) -> 
 def _row_lines(
     header: Sequence[str], row: list[str], widths: list[int], width: int
 ) -> Iterator[str]:
-    lines, below, start = [""], [], 0
+    lines, start = [""], 0
+    below: list[str] = []
     for index, (title, cell) in enumerate(zip(header, row, strict=True)):
         lead = (lines[0] + _GAP).ljust(start) if index else ""
         is_prose = index == len(row) - 1 and width - len(lead) >= _LEAST_PROSE_WIDTH
