@@ -105,6 +105,7 @@ FindingId = Literal[
     "olm-pod-unready",
     "olm-record-damaged",
     "olm-release-missing",
+    "olm-setting-dropped",
     "olm-version-mismatch",
     "openshift-versions-invalid",
     "operand-finalizer-stuck",
