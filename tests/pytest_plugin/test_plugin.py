@@ -8,10 +8,10 @@ import pytest
 
 from olmkit import cache
 from olmkit.api import kinds as olm
-from olmkit.api.crd.upgrade import served_kinds
+from olmkit.api.crd import served_kinds
 from olmkit.kube import kinds
 from olmkit.objects import labels_of, name_of
-from olmkit.testing.targets.lock import cluster_lock
+from olmkit.testing.targets.cluster import cluster_lock
 from tests.builders import crd, csv, write_bundle
 from tests.support import EXAMPLE
 
@@ -184,7 +184,8 @@ async def test_a_crd_that_someone_else_has_begun_to_use_stays(project, cluster, 
     write_bundle(project.path / "bundle", csv("cabled", owns=[adopted]), adopted)
     project.makepyfile(f"""
         def test_it(olmkit_cluster, olmkit_operator):
-            olmkit_cluster.run(olmkit_cluster.client.apply({kind.new("theirs", namespace)!r}))
+            client = olmkit_cluster.connection.client
+            olmkit_cluster.run(client.apply({kind.new("theirs", namespace)!r}))
     """)
     options = f"--olmkit-kubeconfig={cluster.kubeconfig}", "--olmkit-bundle=bundle"
     result = project.runpytest_subprocess(*options)

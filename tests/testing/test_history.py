@@ -35,11 +35,11 @@ def history_of(timeline):
         if what is WORK:
             worked_at = second
         elif isinstance(what, str):
-            history.hear(reports.from_output(what, EXAMPLE), second)
+            history.add(reports.from_output(what, EXAMPLE), second)
         elif "type" in what:
-            history.hear(reports.from_event(what), second)
+            history.add(reports.from_event(what), second)
         else:
-            history.see(EXAMPLE | what, second)
+            history.update(EXAMPLE | what, second)
     return history, worked_at
 
 

@@ -8,7 +8,7 @@ from olmkit import yamlio
 from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.testing.local import environment, inherited, output
-from olmkit.testing.local.forbidden import missing_rules
+from olmkit.testing.local.audit import missing_rules
 from olmkit.testing.local.operator import main_container
 from tests.builders import csv
 

@@ -8,15 +8,16 @@ import subprocess
 
 import pytest
 
-from olmkit.api.crd.upgrade import served_kinds
+from olmkit.api.crd import served_kinds
 from olmkit.api.kinds import OPERATOR_GROUP
-from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
+from olmkit.kube.wait import Deadline
 from olmkit.objects import dig, labels_of, name_of, ref
 from olmkit.testing.options import Options
-from olmkit.testing.targets.lock import cluster_lock
-from olmkit.testing.targets.namespace import LABEL, RECORD, Workspace
+from olmkit.testing.targets.cluster import cluster_lock
+from olmkit.testing.targets.namespace import LABEL, RECORD, PackageNamespace
+from olmkit.testing.targets.target import Connection
 from olmkit.yamlio import Document
 from tests.builders import crd, write_package, write_yaml
 from tests.support import command, needs_program, olmkit
@@ -124,19 +125,19 @@ async def test_an_earlier_test_is_cleared_only_if_it_died_and_holds_nothing_of_o
     assert await traces(client, package) == []
 
 
-async def test_a_crd_stays_if_others_began_to_use_it_during_the_test(client, cluster, namespace):
+async def test_a_crd_stays_if_others_began_to_use_it_during_the_test(client, namespace):
     definition = crd(f"W{secrets.token_hex(3)}", "named.test", scope="Cluster")
-    workspace = await Workspace.choose(
-        client, "lender", Options(kubeconfig=str(cluster.kubeconfig), namespace=namespace)
+    scratch = await PackageNamespace.choose(
+        await Connection.of(client, shared=True), "lender", Options(namespace=namespace)
     )
-    await workspace.provide([Document(definition, "", 0)], Deadline(60))
+    await scratch.create_prerequisites([Document(definition, "", 0)], Deadline(60))
     [kind] = served_kinds(definition)
     await client.once_served(lambda: client.apply(kind.new("theirs")))
     with pytest.raises(OlmkitError, match="resources that it did not create"):
-        await workspace.close(Deadline(60))
+        await scratch.close(Deadline(60))
     assert await client.get(kind, "theirs")
-    workspace.ignore = ["test-crd-in-use"]
-    await workspace.close(Deadline(60))
+    scratch.ignore = ["test-crd-in-use"]
+    await scratch.close(Deadline(60))
     assert not await client.get(kinds.CRD, name_of(definition))
 
 

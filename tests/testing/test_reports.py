@@ -10,7 +10,7 @@ from olmkit.cli.printers import github
 from olmkit.cli.printers.junit import junit
 from olmkit.cli.printers.report import print_report
 from olmkit.findings import Finding, ignoring
-from olmkit.findings.remedy import Comment, command
+from olmkit.findings.remedy import Advice, Comment, command
 from olmkit.testing.advice import for_the_author
 from olmkit.testing.results import PackageResult, Report, StepResult
 
@@ -96,7 +96,7 @@ DELETE = command("kubectl", "-n", "test-1", "delete", "x")
 @pytest.mark.parametrize(
     ("steps", "namespace", "expected"),
     [
-        ([Comment("Fix the CRD."), Comment("Then retry:"), DELETE], "test-1", "Fix the CRD."),
+        ([Advice("Fix the CRD."), Comment("Then retry:"), DELETE], "test-1", "Fix the CRD."),
         ([Comment("Retry:"), DELETE], "test-2", "# Retry:\nkubectl -n test-1 delete x"),
         ([Comment("Retry:"), DELETE], None, "# Retry:\nkubectl -n test-1 delete x"),
     ],

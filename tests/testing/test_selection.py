@@ -50,4 +50,4 @@ def test_changes_count_from_where_the_branch_began(tmp_path):
     assert tested("--changed-since", "main") == ["committed", "untracked"]
     assert tested("--changed-since", "main", "--shard", "2/2") == ["untracked"]
     with pytest.raises(InputError, match="cannot compare with '--all'"):
-        Changes("--all").touch(tmp_path)
+        Changes("--all").affect(tmp_path)

@@ -1,5 +1,6 @@
 """Fixtures for testing operators with pytest.
 
+`cluster` and `namespace` are what the fixtures return, and `scratch` does the work behind them.
 pytest loads this wherever olmkit is installed, so it imports nothing until a fixture is used.
 """
 

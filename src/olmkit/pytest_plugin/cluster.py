@@ -1,7 +1,7 @@
-"""The cluster under test, behind a blocking face that works beside a test's own event loop."""
+"""The cluster under test, with a blocking interface that works beside a test's own event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,12 +12,13 @@ from filelock import FileLock
 
 from olmkit import files, sandbox, yamlio
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding, by_severity, location
+from olmkit.findings.remedy import UserFlags
+from olmkit.findings.text import render_findings
 from olmkit.kube.client import Client
 from olmkit.kube.config import load_config
 from olmkit.sandbox.background import in_thread
-from olmkit.sandbox.node.simulated import is_simulated
-from olmkit.testing.targets.lock import cluster_lock
+from olmkit.testing.targets.cluster import cluster_lock
+from olmkit.testing.targets.target import Connection
 
 T = TypeVar("T")
 
@@ -31,21 +32,21 @@ class Cluster:
     kubernetes: str
     simulated: bool
     """Whether it is a sandbox, whose pods run no containers."""
-    throwaway: bool = field(repr=False)
-    """Whether the plugin started it. A sandbox that the user named may hold other people's data."""
+    connection: Connection = field(repr=False)
     timeout: float = field(repr=False)
     ignore: Collection[str] = field(repr=False)
-    client: Client = field(repr=False)
+    flags: UserFlags = field(repr=False)
+    """What a printed command needs in order to reach this cluster."""
     loop: asyncio.AbstractEventLoop = field(repr=False)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Finish work that uses `client`, which belongs to `loop`."""
+        """Finish work that uses the connection, which belongs to `loop`."""
         __tracebackhide__ = True
         future = asyncio.run_coroutine_threadsafe(work, self.loop)
         try:
             return future.result()
         except OlmkitError as error:
-            raise _explained(error) from None
+            raise _explained(error, self.flags) from None
         finally:
             future.cancel()
 
@@ -57,18 +58,18 @@ class Cluster:
         """
         __tracebackhide__ = True
         with ExitStack() as stack:
-            if not self.throwaway:
+            if self.connection.shared:
                 stack.enter_context(FileLock(workers_lock))
                 try:
                     stack.enter_context(in_thread(self._locked(purpose)))
                 except OlmkitError as error:
-                    raise _explained(error) from None
+                    raise _explained(error, self.flags) from None
             yield
 
     @asynccontextmanager
     async def _locked(self, purpose: str) -> AsyncIterator[None]:
         async with (
-            Client(self.client.config) as client,
+            Client(self.connection.client.config) as client,
             cluster_lock(client, purpose, wait=self.timeout),
         ):
             yield
@@ -84,39 +85,31 @@ def open_cluster(
     ignore: Collection[str],
 ) -> Iterator[Cluster]:
     """The named cluster, or else a sandbox. KUBECONFIG alone never chooses a real one."""
-    throwaway = not kubeconfig and not context
+    shared = bool(kubeconfig or context)
     with ExitStack() as stack:
-        if throwaway:
-            path = stack.enter_context(in_thread(sandbox.start(k8s_version))).kubeconfig
-        else:
+        if shared:
+            flags = UserFlags(kubeconfig=str(kubeconfig) if kubeconfig else None, context=context)
             path = Path(stack.enter_context(TemporaryDirectory(prefix="olmkit-")), "kubeconfig")
             chosen = load_config(kubeconfig, context).to_kubeconfig()
             files.write(path, yamlio.dump(chosen), private=True)
-        yield stack.enter_context(in_thread(_connect(path, throwaway, timeout, ignore)))
+        else:
+            path = stack.enter_context(in_thread(sandbox.start(k8s_version))).kubeconfig
+            flags = UserFlags(kubeconfig=str(path))
+        connection, loop = stack.enter_context(in_thread(_connect(path, shared)))
+        kubernetes, simulated = connection.kubernetes, connection.simulated
+        yield Cluster(path, kubernetes, simulated, connection, timeout, ignore, flags, loop)
 
 
 @asynccontextmanager
 async def _connect(
-    path: Path, throwaway: bool, timeout: float, ignore: Collection[str]
-) -> AsyncIterator[Cluster]:
+    path: Path, shared: bool
+) -> AsyncIterator[tuple[Connection, asyncio.AbstractEventLoop]]:
     async with Client(load_config(path)) as client:
-        version, loop = await client.version(), asyncio.get_running_loop()
-        simulated = throwaway or await is_simulated(client)
-        yield Cluster(path, version, simulated, throwaway, timeout, ignore, client, loop)
+        yield await Connection.of(client, shared=shared), asyncio.get_running_loop()
 
 
-def _explained(error: OlmkitError) -> OlmkitError:
-    """The test's author wants the cause, not a walk through olmkit."""
-    if text := render(error.findings):
+def _explained(error: OlmkitError, flags: UserFlags) -> OlmkitError:
+    """Add the findings to the error, and drop olmkit's own frames from its traceback."""
+    if text := render_findings(error.findings, flags):
         error.add_note(f"{text}\n{_FLAGS}" if "--ignore" in text or "--apply" in text else text)
     return error.with_traceback(None)
-
-
-def render(findings: Iterable[Finding]) -> str:
-    lines = []
-    for finding in by_severity(findings):
-        where = filter(None, (finding.object, location(finding.file, finding.line)))
-        lines += [" ".join((finding.severity, finding.id, *where)), f"  {finding.message}"]
-        lines += (f"  | {quote}" for quote in finding.evidence)
-        lines += [f"  fix: {finding.remedy}".replace("\n", "\n       ")] if finding.remedy else []
-    return "\n".join(lines)

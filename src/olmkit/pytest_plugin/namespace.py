@@ -12,11 +12,13 @@ from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import Scope
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.text import render_findings
 from olmkit.objects import Object
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.publish.inputs import load_folder
-from olmkit.pytest_plugin.cluster import Cluster, render
-from olmkit.pytest_plugin.tenancy import Target, Tenancy
+from olmkit.pytest_plugin.cluster import Cluster
+from olmkit.pytest_plugin.lookup import ObjectOrName
+from olmkit.pytest_plugin.scratch import FixtureNamespace
 
 __tracebackhide__ = True
 
@@ -31,35 +33,35 @@ class Namespace:
 
     def __init__(self, cluster: Cluster, root: Path) -> None:
         self._run = cluster.run
-        self._client = cluster.client
+        self._flags = cluster.flags
         self._root = root
-        self._tenancy = Tenancy(cluster)
-        self.name = self._tenancy.namespace
+        self._scratch = FixtureNamespace(cluster)
+        self.name = self._scratch.name
 
     def __enter__(self) -> Self:
-        self._run(self._tenancy.begin())
+        self._run(self._scratch.open())
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._run(self._tenancy.end())
+        self._run(self._scratch.close())
 
     def __repr__(self) -> str:
         return f"Namespace({self.name!r})"
 
     def apply(self, obj: Object, *, ignore: Collection[str] = ()) -> Object:
         """Create or update an object, here unless it names another namespace."""
-        return self._run(self._tenancy.apply(obj, ignore))
+        return self._run(self._scratch.apply(obj, ignore))
 
     def apply_file(self, path: PathLike, *, ignore: Collection[str] = ()) -> list[Object]:
         documents = yamlio.load_objects(yamlio.load(self._root / path))
         return [self.apply(document.value, ignore=ignore) for document in documents]
 
-    def get(self, target: Target) -> Object | None:
-        return self._run(self._tenancy.get(target))
+    def get(self, target: ObjectOrName) -> Object | None:
+        return self._run(self._scratch.get(target))
 
     def wait(
         self,
-        target: Target,
+        target: ObjectOrName,
         until: Callable[[Object], object] | None = None,
         *,
         timeout: float | None = None,
@@ -69,30 +71,32 @@ class Namespace:
         A KeyError or IndexError from `until` means "not yet". An object that cannot say whether it
         is ready needs `until`.
         """
-        return self._run(self._tenancy.wait(target, until, timeout))
+        return self._run(self._scratch.wait(target, until, timeout))
 
-    def delete(self, target: Target, *, ignore: Collection[str] = ()) -> None:
+    def delete(self, target: ObjectOrName, *, ignore: Collection[str] = ()) -> None:
         """Delete an object, and wait until it is gone."""
-        self._run(self._tenancy.delete(target, ignore))
+        self._run(self._scratch.delete_named(target, ignore))
 
     def install(
         self, path: PathLike, install_mode: str | None = None, *, ignore: Collection[str] = ()
     ) -> "Operator":
         """Install a bundle folder, by default in OwnNamespace mode where it supports that."""
         bundle = self._load(path)
-        return self._operator(self._run(self._tenancy.install(bundle, install_mode, ignore)))
+        return self._operator(self._run(self._scratch.install(bundle, install_mode, ignore)))
 
     def upgrade(self, path: PathLike, *, ignore: Collection[str] = ()) -> "Operator":
         """Upgrade the installed operator of the same package to this bundle folder."""
-        return self._operator(self._run(self._tenancy.upgrade(self._load(path), ignore)))
+        return self._operator(self._run(self._scratch.upgrade(self._load(path), ignore)))
 
     def describe(self) -> str:
         """What doctor finds here, as text. It never raises, which would hide a test's failure."""
         try:
-            findings = self._run(examine(self._client, Scope(self.name))).findings
+            findings = self._run(examine(self._scratch.client, Scope(self.name))).findings
         except OlmkitError as error:
             return f"cannot examine namespace {self.name}: {error}"
-        return render(findings) or f"no problems found in namespace {self.name}"
+        return (
+            render_findings(findings, self._flags) or f"no problems found in namespace {self.name}"
+        )
 
     def _operator(self, outcome: Outcome) -> "Operator":
         return Operator(self, outcome.package, outcome.version, outcome.csv, outcome.findings)

@@ -1,5 +1,7 @@
-"""`olmkit test`.
+"""`olmkit test`. Start with `runner`, which hands each package to one of the `targets`.
 
-`runner` hands each package to a `site`, which is a sandbox or the user's cluster. There `conduct`
-takes a `trial` through the `steps`, inside a `workspace` that is cleared afterwards.
+A target is a sandbox or a cluster that the user named. There a `PackageRunner` takes the package
+through the `steps`: each gets a `StepContext` and returns a `StepOutput`. Operators are installed
+in a `ScratchNamespace`, which the pytest plugin uses too. `inputs` finds the package, its older
+versions and its dependencies, and `local` runs the operator's code for `--run`.
 """

@@ -1,49 +1,44 @@
-"""One package on one cluster: what the steps are given, and what they leave for later ones."""
+"""What a step is given and what it returns. Steps pass data to later ones only as artifacts."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self, TypeVar
 
 from olmkit import events, yamlio
+from olmkit.api.installmode import InstallMode
 from olmkit.catalog.load.sources import fetch_catalog
 from olmkit.catalog.model import Catalog
-from olmkit.diagnosis.wait import Deadline
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
+from olmkit.kube.wait import Deadline
 from olmkit.objects import name_of
 from olmkit.oci.registry import Registries
-from olmkit.operators.v0.install import InstallSpec
-from olmkit.testing.inputs.dependencies import Suppliers
+from olmkit.operators.installer import InstallSpec
+from olmkit.testing.inputs.dependencies import DependencyResolver
 from olmkit.testing.inputs.selection import Source
 from olmkit.testing.inputs.subject import Subject
 from olmkit.testing.local.inherited import passed
-from olmkit.testing.modes import parse_mode
 from olmkit.testing.options import EVERY_MODE, Options
-from olmkit.testing.targets.baseline import Baseline
-from olmkit.testing.targets.namespace import Workspace
-from olmkit.testing.targets.target import Cluster, Site
+from olmkit.testing.targets.target import Connection, Target
 from olmkit.yamlio import Document
-
-
-class Skip(Exception):  # noqa: N818 - it is no error
-    """Raised by a step that has nothing to test. The message says why."""
 
 
 @dataclass(frozen=True, slots=True)
 class Inputs:
-    """What all trials share, read once."""
+    """What the tests of all packages share. It is read once."""
 
     options: Options
     prerequisites: Sequence[Document]
     catalogs: Sequence[Catalog]
-    suppliers: Suppliers
+    dependencies: DependencyResolver
 
     @classmethod
     async def read(cls, options: Options, sources: Sequence[Source]) -> Self:
+        """It also rejects a wrong `--install-mode` or `--env`, before any test starts."""
         for mode in set(options.install_modes) - {EVERY_MODE}:
-            parse_mode(mode)  # to refuse a wrong one before any test
-        passed(options.env, os.environ)  # likewise
+            InstallMode.parse(mode)
+        passed(options.env, os.environ)
         documents = [document for path in options.apply for document in yamlio.load(path)]
         prerequisites = list(yamlio.load_objects(documents))
         for document in prerequisites:
@@ -52,40 +47,72 @@ class Inputs:
         async with Registries(options.registry) as registries:
             catalogs = [await fetch_catalog(registries, name) for name in options.catalogs]
         folders = [source for source in sources if not isinstance(source, str)]
-        return cls(options, prerequisites, catalogs, Suppliers(folders, catalogs, options.registry))
+        dependencies = DependencyResolver(folders, catalogs, options.registry)
+        return cls(options, prerequisites, catalogs, dependencies)
 
 
-@dataclass(slots=True)
-class Trial:
+@dataclass(frozen=True, slots=True)
+class BundleCatalog:
+    """The artifact of `catalog`: one bundle and its dependencies, ready to install."""
+
+    spec: InstallSpec
+    unsatisfied: Sequence[str]
+    """The resolver's explanation, if the dependencies could not all be found."""
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """The artifact of `install`: where the operator runs, and what it watches."""
+
+    namespace: str
+    mode: InstallMode
+    examples_namespace: str
+    """A namespace that the operator watches and the test created, or else the operator's own."""
+
+
+@dataclass(frozen=True, slots=True)
+class LocalRun:
+    """The artifact of `run`: the operator's own code has run."""
+
+    deployment: str
+    secrets: Collection[str]
+    """The values that the command was given, which no dump may contain."""
+
+
+Artifact = Connection | BundleCatalog | Placement | LocalRun
+A = TypeVar("A", bound=Artifact)
+
+
+@dataclass(frozen=True, slots=True)
+class StepOutput:
+    summary: str = ""
+    """What the step did, or why it was skipped."""
+    findings: Sequence[Finding] = ()
+    """The step fails if one of them is an error."""
+    artifact: Artifact | None = None
+    skipped: bool = False
+    """Whether there was nothing to test."""
+    error: Exception | None = None
+    """What stopped the step. One that has no findings or artifact to keep can just raise it."""
+
+
+@dataclass(frozen=True, slots=True)
+class StepContext:
     inputs: Inputs
-    site: Site
+    target: Target
     subject: Subject
-    install_mode: str | None = None
-    """The mode asked for, as written. None leaves the choice to `install`."""
+    install_mode: str | None
+    """The mode that the user asked for, as written. None leaves the choice to `install`."""
+    deadline: Deadline
+    task: events.Task
+    artifacts: Sequence[Artifact]
+    """Those of the earlier steps."""
 
-    deadline: Deadline = field(init=False)
-    """Of the current step."""
-    task: events.Task = field(init=False)
-    """Of the current step."""
-    findings: list[Finding] = field(init=False)
-    """Of the current step, which fails if one is an error."""
-
-    offer: InstallSpec = field(init=False)
-    """From the `catalog` step."""
-    cluster: Cluster = field(init=False)
-    """From the `cluster` step."""
-    workspace: Workspace | None = None
-    """From the first install until it is closed."""
-    baseline: Baseline | None = None
-    """From the first install, on a sandbox."""
-    targets: Sequence[str] = ()
-    """The namespaces that the installed operator watches; `[""]` is all."""
-    obstacles: dict[str, Sequence[str]] = field(default_factory=dict)
-    """By CSV name, why its dependencies could not be found."""
-    has_operators: bool = False
-    ran: str | None = None
-    secrets: set[str] = field(default_factory=set)
-    """Values given to the command of `--run`, which no dump may hold."""
+    def artifact(self, type_: type[A]) -> A:
+        """The artifact of a step that this one lists in its `needs`."""
+        artifact = find_artifact(self.artifacts, type_)
+        assert artifact, f"no earlier step has returned a {type_.__name__}"
+        return artifact
 
     @property
     def options(self) -> Options:
@@ -93,16 +120,8 @@ class Trial:
 
     @property
     def client(self) -> Client:
-        return self.cluster.client
+        return self.artifact(Connection).client
 
-    @property
-    def namespace(self) -> str:
-        assert self.workspace, "nothing has been installed"
-        return self.workspace.namespace
 
-    async def remove_operators(self) -> int:
-        removed = 0
-        if self.workspace and self.has_operators:
-            removed = await self.workspace.remove_operators(self.deadline)
-            self.has_operators = False
-        return removed
+def find_artifact(artifacts: Sequence[Artifact], type_: type[A]) -> A | None:
+    return next((artifact for artifact in artifacts if isinstance(artifact, type_)), None)

@@ -1,8 +1,8 @@
-"""Taking one package through the steps, and clearing up after it."""
+"""Taking one package through the steps, and turning their outputs into its result."""
 
 import re
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -14,171 +14,169 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot.collect import collect
 from olmkit.diagnosis.snapshot.dump import write_dump
 from olmkit.diagnosis.snapshot.redact import redact
-from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, by_severity, fails, has_errors, ignoring
+from olmkit.kube.wait import Deadline
 from olmkit.sandbox.background import alongside
-from olmkit.testing.context import Inputs, Skip, Trial
+from olmkit.testing.context import (
+    Artifact,
+    Inputs,
+    LocalRun,
+    StepContext,
+    StepOutput,
+    find_artifact,
+)
 from olmkit.testing.inputs.selection import Job, Source
-from olmkit.testing.inputs.subject import load_subject
+from olmkit.testing.inputs.subject import Subject, load_subject
 from olmkit.testing.options import Options
-from olmkit.testing.progress import narrating
-from olmkit.testing.results import Kept, PackageResult, Pods, StepResult
+from olmkit.testing.progress import step_progress
+from olmkit.testing.results import PackageResult, Pods, StepResult
 from olmkit.testing.steps import STEPS, Step
 from olmkit.testing.targets.namespace import slug
-from olmkit.testing.targets.target import Site
-
-_RESTORE_SECONDS = 20
+from olmkit.testing.targets.target import Connection, Target
 
 
-class Conductor:
-    """Runs the trials of one site, one after another."""
+class PackageRunner:
+    """Runs one job on a target."""
 
-    def __init__(self, inputs: Inputs, site: Site) -> None:
+    def __init__(self, inputs: Inputs, target: Target, job: Job) -> None:
         self._inputs = inputs
-        self._site = site
+        self._options = inputs.options
+        self._target = target
+        self._job = job
         self._steps = [step for step in STEPS if step.name != "run" or inputs.options.run]
-        self._last: Trial | None = None
-
-    async def test(self, job: Job) -> PackageResult:
+        self._variant = _variant(job, inputs.options)
         where = job.k8s_version and f"on {job.k8s_version}"
-        words = ("Testing", _name(job.source), self._variant(job), where)
-        task = events.Task(" ".join(filter(None, words)))
-        events.emit(events.Started(task))
+        words = "Testing", _name(job.source), self._variant, where
+        self._task = events.Task(" ".join(filter(None, words)))
+        self._artifacts: list[Artifact] = []
+
+    async def run(self) -> PackageResult:
+        events.emit(events.Started(self._task))
         result = None
         try:
-            with TemporaryDirectory(prefix="olmkit-") as scratch:
-                result = await self._test(job, task, Path(scratch))
+            with TemporaryDirectory(prefix="olmkit-") as folder:
+                result = await self._run(Path(folder))
             return result
         finally:
             passed = result is not None and result.passed
-            events.emit(events.Finished(task, passed, monotonic() - task.began))
+            events.emit(events.Finished(self._task, passed, monotonic() - self._task.began))
 
-    async def _test(self, job: Job, task: events.Task, scratch: Path) -> PackageResult:
-        options, began = self._inputs.options, monotonic()
+    async def _run(self, folder: Path) -> PackageResult:
+        job, options, began = self._job, self._options, monotonic()
         try:
-            subject = await load_subject(job.source, job.from_version, self._inputs, scratch)
+            subject = await load_subject(job.source, job.from_version, self._inputs, folder)
         except OlmkitError as error:
             if (options.version or job.from_version) and not error.findings:
                 raise
-            return self._unreadable(job, error, monotonic() - began)
-        trial = self._last = Trial(self._inputs, self._site, subject, job.install_mode)
+            return self._unreadable(error, monotonic() - began)
         done: dict[str, StepResult] = {}
         dump = None
         try:
             for step in self._steps:
-                done[step.name] = await self._perform(step, trial, done, began, task)
-                if done[step.name].status == "failed" and trial.workspace:
-                    dump = dump or await _save_dump(trial, self._variant(job))
+                if reason := _reason_to_skip(step, done, options):
+                    done[step.name] = StepResult(step.name, "skipped", reason)
+                    continue
+                output = await self._perform(step, subject)
+                self._artifacts += filter(None, [output.artifact])
+                done[step.name] = _judged(step.name, output, options, monotonic() - began)
+                if done[step.name].status == "failed":
+                    dump = dump or await self._save_dump()
                 began = monotonic()
         finally:
-            if options.names_a_cluster and (trouble := await _leave(trial, task)):
-                done["uninstall"] = _judged("uninstall", trouble, options, stopped=True)
-        return self._result(job, trial, done, dump)
+            try:
+                await self._target.clean_up(self._task)
+            except OlmkitError as error:
+                done["uninstall"] = _judged("uninstall", StepOutput(error=error), options, 0)
+        return self._result(subject, list(done.values()), dump)
 
-    async def restore(self) -> bool:
-        """Make the site as it was before the last trial, or say that this cannot be promised."""
-        options, trial = self._inputs.options, self._last
-        if self._site.is_lost:
-            return False
-        if options.names_a_cluster or not trial or not trial.workspace:
-            return True
-        if options.run or options.keep or options.namespace or not trial.baseline:
-            return False
-        self._last, trial.deadline = None, Deadline(_RESTORE_SECONDS)
-        try:
-            with events.listen(None):
-                await trial.remove_operators()
-                await trial.workspace.withdraw(trial.deadline)
-                return await trial.baseline.restore(trial.deadline)
-        except OlmkitError:
-            return False
-
-    async def _perform(
-        self,
-        step: Step,
-        trial: Trial,
-        done: Mapping[str, StepResult],
-        began: float,
-        task: events.Task,
-    ) -> StepResult:
-        if reason := _reason_to_skip(step, done, trial):
-            return StepResult(step.name, "skipped", reason)
-        trial.deadline, trial.findings = Deadline(trial.options.timeout), []
-        summary, skipped, stopped = "", False, False
+    async def _perform(self, step: Step, subject: Subject) -> StepOutput:
         try:
             async with AsyncExitStack() as stack:
-                trial.task = stack.enter_context(narrating(task, step.name))
-                if "cluster" in done:
-                    await stack.enter_async_context(alongside(self._site.failure()))
-                summary = await step.perform(trial)
-        except Skip as skip:
-            summary, skipped = str(skip), True
+                context = StepContext(
+                    self._inputs,
+                    self._target,
+                    subject,
+                    self._job.install_mode,
+                    Deadline(self._options.timeout),
+                    stack.enter_context(step_progress(self._task, step.name)),
+                    tuple(self._artifacts),
+                )
+                if find_artifact(self._artifacts, Connection):
+                    await stack.enter_async_context(alongside(self._target.failure()))
+                return await step.perform(context)
         except Exception as error:
             if isinstance(error, InputError) and step.name in ("cluster", "olm"):
                 raise  # a flag is wrong, and would be for every package
-            trial.findings += _findings_of(error)
-            stopped = True
-        result = _judged(step.name, trial.findings, trial.options, skipped=skipped, stopped=stopped)
-        return replace(result, summary=summary or result.summary, seconds=monotonic() - began)
+            return StepOutput(error=error)
 
-    def _result(
-        self, job: Job, trial: Trial, done: Mapping[str, StepResult], dump: str | None
-    ) -> PackageResult:
-        result = self._blank(job, trial.subject.package.name, list(done.values()))
-        if done["cluster"].status == "passed":
-            result = replace(result, kubernetes=trial.cluster.kubernetes, pods=trial.cluster.pods)
-        origin = trial.subject.upgrade.origin
-        is_kept = trial.options.keep and trial.workspace is not None and not self._site.is_lost
-        self._site.keep = is_kept
-        return replace(
-            result,
-            version=str(trial.subject.release.version),
-            from_version=str(origin.version) if origin else None,
-            ran=trial.ran,
-            dump=dump,
-            kept=_kept(trial) if is_kept else None,
-        )
+    async def _save_dump(self) -> str | None:
+        """Save what `olmkit doctor` would see now. Failing to must not hide the verdict."""
+        options, namespace = self._options, self._target.namespace
+        if not options.dump_dir or not namespace or self._target.is_lost:
+            return None
+        parts = slug(namespace.package), namespace.connection.kubernetes
+        name = "-".join([*parts, *re.findall(r"[\w.]+", self._variant)])[:200]
+        local_run = find_artifact(self._artifacts, LocalRun)
+        try:
+            snapshot = await collect(namespace.client, Scope(namespace.name), thorough=True)
+            redact(snapshot, local_run.secrets if local_run else ())
+            return str(write_dump(snapshot, options.dump_dir / name, logs=options.dump_logs))
+        except (OlmkitError, OSError) as error:
+            events.note(f"The cluster's state could not be saved: {error}")
+            return None
 
-    def _unreadable(self, job: Job, error: OlmkitError, seconds: float) -> PackageResult:
-        """Nothing of it can be tested, so no `--ignore` makes it pass."""
+    def _result(self, subject: Subject, steps: list[StepResult], dump: str | None) -> PackageResult:
+        result, target = self._bare_result(subject.package.name, steps), self._target
+        if connection := find_artifact(self._artifacts, Connection):
+            pods: Pods = "simulated" if connection.simulated else "real"
+            result = replace(result, kubernetes=connection.kubernetes, pods=pods)
+        if origin := subject.upgrade.origin:
+            result = replace(result, from_version=str(origin.version))
+        if local_run := find_artifact(self._artifacts, LocalRun):
+            result = replace(result, ran=local_run.deployment)
+        if self._options.keep and target.namespace and not target.is_lost:
+            result = replace(result, kept=target.keep(target.namespace.name))
+        return replace(result, version=str(subject.release.version), dump=dump)
+
+    def _unreadable(self, error: OlmkitError, seconds: float) -> PackageResult:
+        """Nothing of the package can be tested, so no `--ignore` makes it pass."""
         first, *rest = self._steps
         failed = StepResult(first.name, "failed", findings=_findings_of(error), seconds=seconds)
         skipped = [StepResult(step.name, "skipped", "the bundle cannot be read") for step in rest]
-        return self._blank(job, _name(job.source), [failed, *skipped])
+        return self._bare_result(_name(self._job.source), [failed, *skipped])
 
-    def _blank(self, job: Job, package: str, steps: list[StepResult]) -> PackageResult:
-        pods: Pods = "real" if self._inputs.options.names_a_cluster else "simulated"
-        result = PackageResult(package, None, job.k8s_version or "", pods, steps)
-        return replace(result, install_mode=job.install_mode, variant=self._variant(job))
-
-    def _variant(self, job: Job) -> str:
-        options = self._inputs.options
-        origin = len(set(options.from_versions)) > 1 and f"from {job.from_version}"
-        mode = options.tests_several_modes and job.install_mode and f"in {job.install_mode}"
-        return " ".join(words for words in (origin, mode) if words)
+    def _bare_result(self, package: str, steps: Sequence[StepResult]) -> PackageResult:
+        result = PackageResult(package, None, self._job.k8s_version or "", self._target.PODS, steps)
+        return replace(result, install_mode=self._job.install_mode, variant=self._variant)
 
 
-def _judged(
-    name: str, found: list[Finding], options: Options, *, skipped: bool = False, stopped: bool
-) -> StepResult:
-    """A step that an error `stopped` has not passed, even if the user accepts that error."""
-    findings = by_severity(ignoring(found, options.ignore))
+def _variant(job: Job, options: Options) -> str:
+    origin = len(set(options.from_versions)) > 1 and f"from {job.from_version}"
+    mode = options.tests_several_modes and job.install_mode and f"in {job.install_mode}"
+    return " ".join(words for words in (origin, mode) if words)
+
+
+def _judged(name: str, output: StepOutput, options: Options, seconds: float) -> StepResult:
+    """A step that an error stopped has not passed, even if the user ignores that error."""
+    found = [*output.findings, *(_findings_of(output.error) if output.error else ())]
+    findings, stopped = by_severity(ignoring(found, options.ignore)), output.error is not None
+    result = StepResult(name, "passed", output.summary, findings, seconds, stopped)
     if fails(findings, strict=options.strict):
-        return StepResult(name, "failed", "", findings, stopped=stopped or has_errors(findings))
+        return replace(result, status="failed", stopped=stopped or has_errors(findings))
     if stopped:
-        return StepResult(name, "skipped", "stopped by an ignored error", findings, stopped=True)
-    return StepResult(name, "skipped" if skipped else "passed", "", findings)
+        return replace(result, status="skipped", summary="stopped by an ignored error")
+    return replace(result, status="skipped") if output.skipped else result
 
 
 def _name(source: Source) -> str:
     return source.resolve().name if isinstance(source, Path) else source
 
 
-def _reason_to_skip(step: Step, done: Mapping[str, StepResult], trial: Trial) -> str | None:
-    if step.name in trial.options.skip:
+def _reason_to_skip(step: Step, done: Mapping[str, StepResult], options: Options) -> str | None:
+    if step.name in options.skip:
         return "--skip"
-    if step.name == "diff" and "upgrade" in trial.options.skip:
+    if step.name == "diff" and "upgrade" in options.skip:
         return "--skip upgrade"
     for name in (*step.needs, *step.follows):
         if done[name].stopped:
@@ -199,39 +197,3 @@ def _findings_of(error: Exception) -> list[Finding]:
     place = traceback.extract_tb(error.__traceback__)[-1]
     message = f"a bug in olmkit: {type(error).__name__}: {error}"
     return [Finding("step-failed", "error", message, evidence=[f"{place.filename}:{place.lineno}"])]
-
-
-async def _save_dump(trial: Trial, variant: str) -> str | None:
-    """What `olmkit doctor` would see now. Failing to save it must not hide the verdict."""
-    if not trial.options.dump_dir or trial.site.is_lost:
-        return None
-    parts = (slug(trial.subject.package.name), trial.cluster.kubernetes)
-    name = "-".join([*parts, *re.findall(r"[\w.]+", variant)])[:200]
-    try:
-        snapshot = await collect(trial.client, Scope(trial.namespace), thorough=True)
-        redact(snapshot, trial.secrets)
-        folder = trial.options.dump_dir / name
-        return str(write_dump(snapshot, folder, logs=trial.options.dump_logs))
-    except (OlmkitError, OSError) as error:
-        events.note(f"The cluster's state could not be saved: {error}")
-        return None
-
-
-async def _leave(trial: Trial, task: events.Task) -> list[Finding]:
-    """Leave the user's cluster as it was, even after a failure or Ctrl-C."""
-    options = trial.options
-    if not trial.workspace or trial.site.is_lost or options.keep or "uninstall" in options.skip:
-        return []
-    trial.deadline = Deadline(options.timeout)
-    try:
-        with narrating(task, "cleaning up"):
-            await trial.remove_operators()
-            await trial.workspace.close(trial.deadline)
-    except OlmkitError as error:
-        return _findings_of(error)
-    return []
-
-
-def _kept(trial: Trial) -> Kept:
-    box = trial.cluster.box
-    return Kept(trial.namespace, box.name if box else None, str(box.kubeconfig) if box else None)

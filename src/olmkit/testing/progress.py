@@ -8,36 +8,36 @@ from contextlib import contextmanager
 from olmkit import events
 
 # Most waits are over sooner, and a log of them would bury the one that matters.
-_WORTH_TELLING_SECONDS = 1.5
+_REPORT_AFTER_SECONDS = 1.5
 
 
 @contextmanager
-def narrating(task: events.Task, step: str) -> Iterator[events.Task]:
-    """Fold the events of the enclosed work into `task`. It gives a task for the step itself."""
+def step_progress(task: events.Task, step: str) -> Iterator[events.Task]:
+    """Show the waits of the enclosed work on `task`, and yield a task for the step itself."""
     outside, loop = contextvars.copy_context(), asyncio.get_running_loop()
     timers: list[asyncio.TimerHandle] = []
 
-    def forget() -> None:
+    def cancel_timers() -> None:
         while timers:
             timers.pop().cancel()
 
-    def narrate(event: events.Event) -> None:
+    def report(event: events.Event) -> None:
         match event:
             case events.Waiting(_, text) | events.Started(events.Task(title=text)):
-                forget()
+                cancel_timers()
                 line = f"{step}: {text}"
                 timers.append(
-                    loop.call_later(_WORTH_TELLING_SECONDS, task.waiting, line, context=outside)
+                    loop.call_later(_REPORT_AFTER_SECONDS, task.waiting, line, context=outside)
                 )
             case events.Suspected() | events.Noted():
                 outside.run(events.emit, event)
 
     task.waiting(step)
     try:
-        with events.listen(narrate):
+        with events.listen(report):
             yield events.Task(step)
     finally:
-        forget()
+        cancel_timers()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Testing many packages: a few sites at once, each taking the next package when it is free."""
+"""Testing many packages: a few workers at once, each with a target of its own."""
 
 import asyncio
 import importlib
@@ -11,8 +11,8 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from olmkit import tasks
-from olmkit.api.csv import INSTALL_MODES, supported_modes
-from olmkit.bundle.discover import find_packages
+from olmkit.api import installmode
+from olmkit.bundle.layout import find_packages
 from olmkit.catalog.load.sources import is_image
 from olmkit.errors import InputError, OlmkitError
 from olmkit.oci.reference import is_reference
@@ -21,7 +21,8 @@ from olmkit.testing.inputs.git import Changes
 from olmkit.testing.inputs.selection import Job, Source
 from olmkit.testing.options import EVERY_MODE, Options
 from olmkit.testing.results import PackageResult, Report
-from olmkit.testing.targets.target import Site
+from olmkit.testing.targets.sandbox import SandboxTarget
+from olmkit.testing.targets.target import Target
 
 if TYPE_CHECKING:
     from olmkit.testing.context import Inputs
@@ -50,8 +51,9 @@ async def run_tests(paths: Sequence[str | os.PathLike[str]], options: Options) -
     queue = deque(sorted(jobs, key=lambda job: versions.index(job.k8s_version)))
     results: dict[Job, PackageResult] = {}
     inputs = asyncio.ensure_future(_read_inputs(options, sources))
-    lanes = [_lane(queue, options, inputs, results) for _ in range(_lane_count(options, jobs))]
-    await tasks.gather(*lanes, inputs, limit=len(lanes) + 1)
+    count = min(_most_workers(options), len(jobs))
+    workers = [_work(queue, options, inputs, results) for _ in range(count)]
+    await tasks.gather(*workers, inputs, limit=count + 1)
     return Report([results[job] for job in jobs], monotonic() - began)
 
 
@@ -70,7 +72,7 @@ def _chosen(sources: Sequence[Source], options: Options) -> Sequence[Source]:
         raise InputError(f"--version and --from need one package, and there are {len(sources)}")
     if options.changed_since:
         changes = Changes(options.changed_since)
-        sources = [it for it in sources if not isinstance(it, Path) or changes.touch(it)]
+        sources = [it for it in sources if not isinstance(it, Path) or changes.affect(it)]
     return options.shard.of(sources) if options.shard else sources
 
 
@@ -83,15 +85,15 @@ async def _install_modes(source: Source, options: Options) -> Sequence[str | Non
         with suppress(OlmkitError):  # its test reports that
             _, release = await load_release(source, options)
             named = {mode.partition("=")[0] for mode in modes}
-            supported = supported_modes((await asyncio.to_thread(release.load)).csv)
-            modes += [mode for mode in INSTALL_MODES if mode in supported and mode not in named]
+            supported = installmode.supported((await asyncio.to_thread(release.load)).csv)
+            modes += [mode for mode in installmode.TYPES if mode in supported and mode not in named]
     return modes or [None]
 
 
-def _lane_count(options: Options, jobs: Sequence[Job]) -> int:
+def _most_workers(options: Options) -> int:
     """On the user's cluster packages take turns, since two may bring the same CRD."""
     default = min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)
-    return min(1 if options.names_a_cluster else options.jobs or default, len(jobs))
+    return 1 if options.names_a_cluster else options.jobs or default
 
 
 async def _read_inputs(options: Options, sources: Sequence[Source]) -> "Inputs":
@@ -102,29 +104,37 @@ async def _read_inputs(options: Options, sources: Sequence[Source]) -> "Inputs":
     return await Inputs.read(options, sources)
 
 
-async def _lane(
+async def _work(
     queue: deque[Job],
     options: Options,
     inputs: "asyncio.Future[Inputs]",
     results: dict[Job, PackageResult],
 ) -> None:
-    """Work through the queue. A site is replaced when it cannot be restored."""
+    """Work through the queue. A target is replaced when it cannot be restored."""
+
+    def can_reuse(target: Target) -> bool:
+        return bool(queue) and queue[0].k8s_version == target.k8s_version and not target.is_lost
+
     while queue:
         job = queue.popleft()
-        site = Site(options, job.k8s_version)
+        target = _start_target(options, job.k8s_version)
         try:
             shared = await inputs
-            from olmkit.testing.package_runner import Conductor
+            from olmkit.testing.package_runner import PackageRunner
 
-            conductor = Conductor(shared, site)
             while True:
-                results[job] = await conductor.test(job)
-                if not (_fits(queue, site) and await conductor.restore() and _fits(queue, site)):
+                results[job] = await PackageRunner(shared, target, job).run()
+                # Another worker may take the next job while this one restores its target.
+                if not (can_reuse(target) and await target.restore() and can_reuse(target)):
                     break
                 job = queue.popleft()
         finally:
-            await site.close()
+            await target.close()
 
 
-def _fits(queue: deque[Job], site: Site) -> bool:
-    return bool(queue) and queue[0].k8s_version == site.k8s_version
+def _start_target(options: Options, k8s_version: str | None) -> Target:
+    if not options.names_a_cluster:
+        return SandboxTarget(options, k8s_version)
+    from olmkit.testing.targets.cluster import ClusterTarget
+
+    return ClusterTarget(options, k8s_version)

@@ -11,11 +11,11 @@ from functools import cached_property
 from pathlib import Path
 
 from olmkit.api import csv as csvs
-from olmkit.bundle.discover import load_package
+from olmkit.api.graph import Entry
 from olmkit.bundle.image import pull_bundle
 from olmkit.bundle.load import load_csv
-from olmkit.bundle.model import Bundle, Entry
-from olmkit.bundle.package import Package
+from olmkit.bundle.model import Bundle
+from olmkit.bundle.package import Package, load_package
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogBundle
 from olmkit.catalog.render import blobs as render
@@ -36,17 +36,17 @@ _CONTENT = (schemas.OBJECT, "olm.csv.metadata")
 
 
 @dataclass(frozen=True, slots=True)
-class Supply:
+class Dependencies:
     """The dependencies of one bundle."""
 
     blobs: Sequence[Object] = ()
     bundles: Sequence[Bundle] = ()
     """Those that come from files, which findings can name."""
-    obstacles: Sequence[str] = ()
-    """Why they cannot all be found."""
+    unsatisfied: Sequence[str] = ()
+    """The resolver's explanation, if they cannot all be found."""
 
 
-def channel_of_one(blob: Object, channel: str, entry: Entry) -> list[Object]:
+def single_bundle_package(blob: Object, channel: str, entry: Entry) -> list[Object]:
     """A package that holds one bundle. Its edges stay, so OLM can upgrade to it."""
     package = blob["package"]
     return [
@@ -56,7 +56,7 @@ def channel_of_one(blob: Object, channel: str, entry: Entry) -> list[Object]:
     ]
 
 
-class Suppliers:
+class DependencyResolver:
     def __init__(
         self, folders: Sequence[Path], catalogs: Sequence[Catalog], registry: RegistryOptions
     ) -> None:
@@ -66,17 +66,17 @@ class Suppliers:
             Source.of(catalog, f"--catalog {index}", _NAMESPACE, priority=-index): catalog
             for index, catalog in enumerate(catalogs, 1)
         }
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
-    async def supply(self, own: Catalog) -> Supply:
-        """What the only bundle of `own` needs."""
+    async def resolve(self, own: Catalog) -> Dependencies:
+        """The dependencies of the only bundle in `own`."""
         source = Source.of(own, "the package", _NAMESPACE)
         if not any(_requirements(source)):
-            return Supply()
-        async with self._turn:
+            return Dependencies()
+        async with self._lock:
             resolution, siblings = await asyncio.to_thread(self._resolve, own, source)
         if not resolution.satisfiable:
-            return Supply(obstacles=resolution.explanation)
+            return Dependencies(unsatisfied=resolution.explanation)
         blobs: list[Object] = []
         bundles: list[Bundle] = []
         for choice in resolution.choices:
@@ -84,9 +84,9 @@ class Suppliers:
                 blob, bundle = await self._fetch(choice, siblings.get(choice.source))
                 entry = choice.entry
                 edges = Entry(entry.name, entry.replaces, tuple(entry.skips), entry.skip_range)
-                blobs += channel_of_one(blob, entry.channel, edges)
+                blobs += single_bundle_package(blob, entry.channel, edges)
                 bundles += filter(None, [bundle])
-        return Supply(blobs, bundles)
+        return Dependencies(blobs, bundles)
 
     def _resolve(self, own: Catalog, source: Source) -> tuple[Resolution, dict[Source, Package]]:
         """Only siblings that something asks for are read whole, and they come before catalogs."""

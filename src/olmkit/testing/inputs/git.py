@@ -27,7 +27,8 @@ class Changes:
         self._revision = revision
         self._touched: dict[Path, set[Path]] = {}
 
-    def touch(self, folder: Path) -> bool:
+    def affect(self, folder: Path) -> bool:
+        """Whether any file under the folder has changed."""
         folder = folder.resolve()
         if (root := repository_of(folder)) is None:
             raise InputError("--changed-since needs a git repository", file=folder)

@@ -10,11 +10,10 @@ from tempfile import mkdtemp
 
 from olmkit import files
 from olmkit.bundle import model
-from olmkit.bundle.discover import assemble, load_package, update_graph
 from olmkit.bundle.image import pull_package
-from olmkit.bundle.load import is_bundle, is_legacy_version
+from olmkit.bundle.layout import is_bundle, is_legacy_version
 from olmkit.bundle.metadata import read_metadata
-from olmkit.bundle.package import Package, Release
+from olmkit.bundle.package import Package, Release, assemble, load_package, update_graph
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogBundle, CatalogPackage
@@ -72,7 +71,7 @@ class Search:
     """Where what is found is written as a bundle folder."""
     places: dict[str, str] = field(default_factory=dict)
     """By CSV name, where each version was found."""
-    troubles: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
     """Why some place could not be searched."""
     is_shallow: bool = False
 
@@ -98,7 +97,7 @@ class Search:
             else:
                 release = await asyncio.to_thread(self._unpack, listed)
         except OlmkitError as error:
-            self.troubles.append(f"--catalog lists {listed.name}, which cannot be read: {error}")
+            self.errors.append(f"--catalog lists {listed.name}, which cannot be read: {error}")
             return None
         self.places[release.name] = "--catalog"
         # A catalog decides a bundle's channels, whatever its annotations say.
@@ -135,10 +134,10 @@ class Search:
             history.export(revision, folder)
             release = load_package(folder).newest()
         except InputError as error:
-            self.troubles.append(f"the git history cannot be read: {error.cause}")
+            self.errors.append(f"the git history cannot be read: {error.cause}")
             return None
         if release.package != self.release.package:
-            self.troubles.append(f"{release.name} in {revision.label} is of {release.package}")
+            self.errors.append(f"{release.name} in {revision.label} is of {release.package}")
             return None
         self.places[release.name] = f"git {revision.label}"
         return release

@@ -42,5 +42,5 @@ class Shard:
         return cls(int(match[1]), int(match[2]))
 
     def of(self, items: Sequence[T]) -> Sequence[T]:
-        """Items are dealt out in turn, so a family of similar packages spreads evenly."""
+        """Items are assigned round-robin, so a family of similar packages spreads evenly."""
         return items[self.index - 1 :: self.count]

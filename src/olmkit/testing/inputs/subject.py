@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from olmkit.bundle.discover import assemble, load_package
-from olmkit.bundle.edges import upgrades
+from olmkit.api.graph import upgrades
 from olmkit.bundle.image import pull_package
 from olmkit.bundle.model import Bundle
-from olmkit.bundle.package import Package, Release
+from olmkit.bundle.package import Package, Release, assemble, load_package
 from olmkit.catalog.load.sources import is_image
 from olmkit.errors import InputError
 from olmkit.oci.registry import Registries
@@ -87,7 +86,7 @@ async def _named_release(named: str, package: Package, search: Search, options: 
     except InputError as error:
         found = await search.find(lambda name, it: named in (name, str(it), f"v{it}"))
         if found is None:
-            cause = "; ".join([error.cause, *search.troubles])
+            cause = "; ".join([error.cause, *search.errors])
             raise InputError(cause, file=error.file, line=error.line) from None
         return found
 

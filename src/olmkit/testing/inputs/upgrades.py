@@ -1,14 +1,12 @@
 """Which upgrade a test makes, and what is wrong where the package's graph offers none."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from olmkit.bundle.edges import upgrades
+from olmkit.api.graph import preference_order, upgrade_path, upgrades
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import Package, Release
-from olmkit.catalog.graph import chain, upgrade_path
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, Severity
 from olmkit.semver import Version
@@ -88,7 +86,7 @@ def route(package: Package, origin: Release, target: Release) -> Route | None:
     shared = [channel for channel in target.channels if channel in origin.channels]
     for channel in sorted(shared, key=lambda name: name != package.default_channel):
         entries = [entry for entry in package.entries(channel) if entry.name in releases]
-        order = chain(package.entry(target, channel), entries)
+        order = preference_order(package.entry(target, channel), entries)
         steps = [
             releases[it.name] for it in upgrade_path(origin.name, origin.version, order, versions)
         ]
@@ -120,13 +118,13 @@ def _upgrade_from(
 ) -> Upgrade:
     """`severity` is that of having no way from `origin` within a channel."""
     release, place = package.find(bundle.name), search.places.get(origin.name, "")
-    if way := route(package, origin, release):
-        return Upgrade(origin, way, place)
+    if path := route(package, origin, release):
+        return Upgrade(origin, path, place)
     for channel in release.channels:
         if upgrades(package.entry(release, channel), origin.name, origin.version):
-            way = way or Route(channel, [origin, release])
-    findings = [_no_edge(bundle, origin, release, severity, by_switching=way is not None)]
-    return Upgrade(origin, way, place, findings, f"no edge leads from {origin.version}")
+            path = path or Route(channel, [origin, release])
+    findings = [_no_edge(bundle, origin, release, severity, by_switching=path is not None)]
+    return Upgrade(origin, path, place, findings, f"no edge leads from {origin.version}")
 
 
 def _stranded(package: Package, release: Release) -> list[Release]:
@@ -147,8 +145,7 @@ def _unreadable_predecessor(package: Package, release: Release) -> Path | None:
     if replaces in (it.name for it in older):
         return None
     for folder in package.unreadable:
-        with suppress(ValueError):
-            version = Version.parse_tolerant(folder.name)
+        if version := Version.try_parse(folder.name):
             is_next = version < release.version and not (older and version <= older[0].version)
             if is_next or replaces.endswith((f".v{version}", f".{version}")):
                 return folder
@@ -186,7 +183,7 @@ def _not_found(package: Package, bundle: Bundle, search: Search) -> Finding | No
         "predecessor-not-found",
         severity,
         f"an upgrade to {bundle.version} is untested, because {what} was not found",
-        evidence=[*evidence, *dict.fromkeys(search.troubles)],
+        evidence=[*evidence, *dict.fromkeys(search.errors)],
         fix=remedy,
         file=csv.file,
         line=csv.line_of(*field),

@@ -1,14 +1,20 @@
 """Judging from an operator's reports whether it has reconciled an example."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import inf
+from time import monotonic
 from typing import Literal
 
 from olmkit.findings import Finding
-from olmkit.objects import Object, name_of, ref
+from olmkit.kube import kinds
+from olmkit.kube.watch import View
+from olmkit.objects import Kind, Object, dig, name_of, ref, uid_of
 from olmkit.testing.local import reports
+from olmkit.testing.local.audit import AuditTrail
+from olmkit.testing.local.output import GrowingFile
 from olmkit.testing.local.reports import Report
 
 Verdict = Literal["passed", "failed", "undecided"]
@@ -33,8 +39,8 @@ class History:
     """What the status reports now, and since when."""
     _result_at: float = -inf
 
-    def see(self, example: Object, now: float) -> None:
-        """Take in the example as it is on the cluster."""
+    def update(self, example: Object, now: float) -> None:
+        """Record the example's current state."""
         report, before = reports.from_status(example), self._status and self._status[1]
         is_new = example.get("status") != self.example.get("status")
         if not report and is_new and reports.shows_a_result(example):
@@ -43,7 +49,7 @@ class History:
         since = self._status[0] if self._status and before and before.failed else now
         self.example, self._status = example, (since, report) if report else None
 
-    def hear(self, report: Report | None, now: float) -> None:
+    def add(self, report: Report | None, now: float) -> None:
         if report and report.failed:
             self._failures.append((now, report))
         elif report:
@@ -104,3 +110,51 @@ class History:
         """The latest report that is certainly a failure, or else all the complaints."""
         failures = [it for _, it in self._reports()]
         return [it for it in failures if it.certain][-1:] or failures
+
+
+class Observer:
+    """Keeps a `History` for each example. Create it before the examples, or it misses reports.
+
+    `view` watches Events and the kinds of `examples`, each of which is a kind and a name.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        examples: Collection[tuple[Kind, str]],
+        output: GrowingFile,
+        trail: AuditTrail,
+    ) -> None:
+        self._view = view
+        self._examples = examples
+        self._output = output
+        self._trail = trail
+        self._histories: dict[str, History] = {}
+        self._seen_events: set[str] = set()
+        trail.catch_up()
+        self._began = monotonic()
+
+    def catch_up(self) -> None:
+        now = monotonic()
+        self._trail.catch_up()
+        for kind, name in self._examples:
+            for live in (obj for obj in self._view.all(kind) if name_of(obj) == name):
+                blank = History(live | {"status": None})
+                self._histories.setdefault(uid_of(live), blank).update(live, now)
+        for event in self._view.all(kinds.EVENT):
+            version = event["metadata"]["resourceVersion"]  # a repeated Event gets a new one
+            for history in self._histories.values() if version not in self._seen_events else ():
+                subject = [dig(event, "involvedObject", key) for key in ("kind", "name")]
+                if subject == [history.example["kind"], name_of(history.example)]:
+                    self._seen_events.add(version)
+                    history.add(reports.from_event(event), now)
+        for line in self._output.new_lines() if self._histories else ():
+            for history in self._histories.values():
+                history.add(reports.from_output(line, history.example), now)
+
+    def having(self, *verdicts: Verdict) -> list[History]:
+        # A write to an example may be only a finalizer, or the report of a failure.
+        own = {(kind.group, kind.plural) for kind, _ in self._examples}
+        writes = [at for resource, at in self._trail.written.items() if resource not in own]
+        worked_at, now = max((at for at in writes if at > self._began), default=-inf), monotonic()
+        return [it for it in self._histories.values() if it.verdict(worked_at, now) in verdicts]

@@ -11,15 +11,23 @@ from typing import get_args
 
 from olmkit import files, tasks, yamlio
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from olmkit.objects import Object, annotations_of, dig, is_terminating, name_of, namespace_of
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    dig,
+    is_terminating,
+    name_of,
+    namespace_of,
+    owners_of,
+)
 from olmkit.sandbox.processes import Child, process_group
 from olmkit.testing.local import environment, inherited, output, ports
 from olmkit.testing.local.probes import Probe, Purpose
 
-_LOCAL_PORT = "olmkit.local-port"
 _CERTIFICATES = Path("k8s-webhook-server", "serving-certs")
 _TOKEN_SECONDS = 24 * 3600
 _DEFAULTS = {
@@ -31,14 +39,14 @@ _DEFAULTS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Role:
-    """The part that the process plays: one container of one Deployment's pod."""
+class TargetContainer:
+    """The container that the local process replaces, in the pod of one Deployment."""
 
     deployment: str
     pod: Object
-    container: Object
+    spec: Object
     service: Object | None
-    """Through which the API server calls its webhooks."""
+    """The Service through which the API server calls its webhooks."""
 
     @property
     def account(self) -> str:
@@ -47,21 +55,23 @@ class Role:
     @property
     def webhook_ports(self) -> list[int]:
         targets = [port["targetPort"] for port in dig(self.service, "spec", "ports", default=())]
-        return list(filter(None, (ports.number(target, self.container) for target in targets)))
+        return list(filter(None, (ports.number(target, self.spec) for target in targets)))
 
     @property
     def needed_ports(self) -> list[int]:
         """Those on which the process is expected to answer."""
-        probes = (Probe.of(self.container, purpose) for purpose in get_args(Purpose))
+        probes = (Probe.of(self.spec, purpose) for purpose in get_args(Purpose))
         return [*self.webhook_ports, *(probe.port for probe in probes if probe)]
 
     @property
     def declared_ports(self) -> list[int]:
-        return [port["containerPort"] for port in self.container.get("ports") or ()]
+        return [port["containerPort"] for port in self.spec.get("ports") or ()]
 
 
-async def cast(client: Client, csv: Object, namespace: str, wanted: str | None) -> Role:
-    """The named Deployment's role, or else the first one's."""
+async def select_container(
+    client: Client, csv: Object, namespace: str, wanted: str | None
+) -> TargetContainer:
+    """The main container of the named Deployment, or else of the CSV's first."""
     declared = {item["name"]: item for item in csvs.deployments(csv)}
     name = wanted or next(iter(declared), "")
     if name not in declared:
@@ -73,9 +83,9 @@ async def cast(client: Client, csv: Object, namespace: str, wanted: str | None) 
     pod = next((pod for pod in pods if not is_terminating(pod) and _is_of(pod, name)), None)
     if pod is None:
         raise InputError(f"Deployment {name} has no pod whose place the command could take")
-    service = await client.get(kinds.SERVICE, f"{name.replace('.', '-')}-service", namespace)
+    service = await client.get(kinds.SERVICE, csvs.service_name(name), namespace)
     has_hooks = any(hook.get("deploymentName") == name for hook in csvs.webhooks(csv))
-    return Role(name, pod, main_container(pod), service if has_hooks else None)
+    return TargetContainer(name, pod, main_container(pod), service if has_hooks else None)
 
 
 def main_container(pod: Object) -> Object:
@@ -87,7 +97,11 @@ def main_container(pod: Object) -> Object:
 
 @asynccontextmanager
 async def running(
-    client: Client, role: Role, command: str, passed: Mapping[str, str], scratch: Path
+    client: Client,
+    container: TargetContainer,
+    command: str,
+    passed: Mapping[str, str],
+    scratch: Path,
 ) -> AsyncIterator[tuple[Child, set[str]]]:
     """The command, and the secrets that it was given. It dies with the block.
 
@@ -98,45 +112,45 @@ async def running(
         prefix="run-", dir=scratch, ignore_cleanup_errors=True
     ) as name:
         folder = Path(name)
-        variables, secrets = await _furnish(client, role, folder, passed)
-        await _route(client, role, "targetPort")
+        variables, secrets = await _set_up(client, container, folder, passed)
+        await _route(client, container, "targetPort")
         async with process_group() as group:
             shell = ["/bin/sh", "-c", command]
             child = await group.spawn(shell, log=folder / "log", env=variables, cwd=None)
             yield child, output.spellings(secrets)
 
 
-async def unroute(client: Client, role: Role) -> None:
-    """Let the sandbox's stand-in answer the webhooks again."""
-    await _route(client, role, None)
+async def unroute(client: Client, container: TargetContainer) -> None:
+    """Let the sandbox's simulated webhook server answer again."""
+    await _route(client, container, None)
 
 
-async def _route(client: Client, role: Role, port: str | None) -> None:
-    if service := role.service:
-        patch = {"metadata": {"annotations": {_LOCAL_PORT: port}}}
+async def _route(client: Client, container: TargetContainer, port: str | None) -> None:
+    if service := container.service:
+        patch = {"metadata": {"annotations": {keys.LOCAL_PORT: port}}}
         await client.patch(kinds.SERVICE, name_of(service), namespace_of(service), patch=patch)
 
 
-async def _furnish(
-    client: Client, role: Role, folder: Path, passed: Mapping[str, str]
+async def _set_up(
+    client: Client, container: TargetContainer, folder: Path, passed: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
     """Write the process's files, and return its environment and its secrets."""
-    namespace, temporary = namespace_of(role.pod), folder / "tmp"
+    namespace, temporary = namespace_of(container.pod), folder / "tmp"
     temporary.mkdir()
     lists = await tasks.gather(
         *(client.list(kind, namespace) for kind in (kinds.CONFIG_MAP, kinds.SECRET))
     )
     sources = {(obj["kind"], name_of(obj)): obj for some in lists for obj in some}
-    if role.service:
-        secret = sources["Secret", f"{name_of(role.service)}-cert"]
+    if container.service:
+        secret = sources["Secret", csvs.secret_name(container.deployment)]
         for key in ("tls.crt", "tls.key"):
             files.write(
                 temporary / _CERTIFICATES / key, base64.b64decode(secret["data"][key]), private=True
             )
-    token = await _token(client, role)
+    token = await _token(client, container)
     config = replace(client.config, user={"token": token}, namespace=namespace)
     files.write(folder / "kubeconfig", yamlio.dump(config.to_kubeconfig()), private=True)
-    declared = environment.declared(role.pod, role.container, sources)
+    declared = environment.declared(container.pod, container.spec, sources)
     own = {"KUBECONFIG": str(folder / "kubeconfig"), "TMPDIR": str(temporary)}
     others = {name: value for name, value in os.environ.items() if name not in passed}
     local = inherited.move_home(inherited.allowed(others), folder / "home")
@@ -144,8 +158,10 @@ async def _furnish(
     return variables, [token, *passed.values(), *environment.secret_values(sources)]
 
 
-async def _token(client: Client, role: Role) -> str:
-    path = client.path(kinds.SERVICE_ACCOUNT, role.account, namespace_of(role.pod), "token")
+async def _token(client: Client, container: TargetContainer) -> str:
+    path = client.path(
+        kinds.SERVICE_ACCOUNT, container.account, namespace_of(container.pod), "token"
+    )
     request = {
         "apiVersion": "authentication.k8s.io/v1",
         "kind": "TokenRequest",
@@ -155,5 +171,4 @@ async def _token(client: Client, role: Role) -> str:
 
 
 def _is_of(pod: Object, deployment: str) -> bool:
-    owners = dig(pod, "metadata", "ownerReferences", default=())
-    return any(owner["name"].rpartition("-")[0] == deployment for owner in owners)
+    return any(owner["name"].rpartition("-")[0] == deployment for owner in owners_of(pod))

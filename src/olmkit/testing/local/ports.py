@@ -1,4 +1,4 @@
-"""The ports on which a local operator listens: finding them, and taking turns at them."""
+"""The ports on which a local operator listens: finding and reserving them."""
 
 import asyncio
 import errno
@@ -21,11 +21,11 @@ def number(port: int | str, container: Object) -> int | None:
 
 
 @asynccontextmanager
-async def turn_at(ports: Iterable[int], task: events.Task) -> AsyncIterator[None]:
-    """Wait until no other run on this machine uses these TCP ports.
+async def reserved(ports: Iterable[int], task: events.Task) -> AsyncIterator[None]:
+    """Reserve these TCP ports for the block, once no other run on this machine uses them.
 
     The UDP port of the same number is the lock: it has exactly the port's scope, across users and
-    processes, and the kernel frees it however its holder ends. One order prevents deadlock.
+    processes, and the kernel frees it however its holder ends. Sorting prevents deadlock.
     """
     with ExitStack() as stack:
         for port in sorted(set(ports)):
@@ -46,7 +46,7 @@ def _take(lock: socket.socket, port: int) -> bool:
 
 
 async def require_free(ports: Iterable[int]) -> None:
-    """A stranger on one of these ports would answer in the operator's place."""
+    """Another program on one of these ports would answer in the operator's place."""
     for port in ports:
         if await listens(port):
             message = f"the operator needs port {port}, on which another program is listening"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
-from olmkit.diagnosis.wait import Deadline
+from olmkit.kube.wait import Deadline
 
 _SAMPLE_SECONDS = 1
 _BUSY = 0.05

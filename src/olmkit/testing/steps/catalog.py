@@ -5,37 +5,35 @@ import asyncio
 from olmkit.bundle.model import Bundle
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import render_bundle
+from olmkit.operators.installer import InstallSpec
 from olmkit.operators.publish.catalog_pod import PodOptions
-from olmkit.operators.v0.install import InstallSpec
-from olmkit.testing.abridge import abridged
-from olmkit.testing.context import Trial
-from olmkit.testing.inputs.dependencies import channel_of_one
+from olmkit.testing.context import BundleCatalog, StepContext, StepOutput
+from olmkit.testing.inputs.dependencies import single_bundle_package
 
 
-async def catalog(trial: Trial) -> str:
-    package, release = trial.subject.package, trial.subject.release
+async def catalog(context: StepContext) -> StepOutput:
+    package, release = context.subject.package, context.subject.release
     channel = min(
         release.channels, key=lambda name: name != package.default_channel, default="test"
     )
-    trial.offer = await offer_of(trial, trial.subject.bundle, channel)
+    built = await build_catalog(context, context.subject.bundle, channel)
     dependencies = [
         name
-        for other in trial.offer.catalog.packages.values()
+        for other in built.spec.catalog.packages.values()
         for name in other.bundles
         if other.name != package.name
     ]
-    return f"channel {channel}" + (f", with {', '.join(dependencies)}" if dependencies else "")
+    summary = f"channel {channel}" + (f", with {', '.join(dependencies)}" if dependencies else "")
+    return StepOutput(summary, artifact=built)
 
 
-async def offer_of(trial: Trial, bundle: Bundle, channel: str) -> InstallSpec:
+async def build_catalog(context: StepContext, bundle: Bundle, channel: str) -> BundleCatalog:
     """The catalog as it was when this version was the channel's head, with its real edges."""
-    package = trial.subject.package
-    is_throwaway = not (trial.options.names_a_cluster or trial.options.keep)
-    blob = await asyncio.to_thread(
-        lambda: render_bundle(abridged(bundle) if is_throwaway else bundle, image="")
-    )
-    own = channel_of_one(blob, channel, package.entry(package.find(bundle.name), channel))
-    supply = await trial.inputs.suppliers.supply(Catalog.of(own))
-    trial.obstacles[bundle.name] = supply.obstacles
-    pod = PodOptions(image=trial.options.index_image)
-    return InstallSpec(Catalog.of([*own, *supply.blobs]), bundle, channel, supply.bundles, pod)
+    package = context.subject.package
+    blob = await asyncio.to_thread(render_bundle, bundle, image="")
+    own = single_bundle_package(blob, channel, package.entry(package.find(bundle.name), channel))
+    dependencies = await context.inputs.dependencies.resolve(Catalog.of(own))
+    whole = Catalog.of([*own, *dependencies.blobs])
+    pod = PodOptions(image=context.options.index_image)
+    spec = InstallSpec(whole, bundle, channel, dependencies.bundles, pod)
+    return BundleCatalog(spec, dependencies.unsatisfied)

@@ -1,21 +1,25 @@
 """`examples`: whether the API server accepts each item of `alm-examples`."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from olmkit import tasks
-from olmkit.api.crd.upgrade import served_kinds
+from olmkit.api import csv as csvs
+from olmkit.api import keys
+from olmkit.api.crd import served_kinds
 from olmkit.bundle.model import Bundle
 from olmkit.findings import Finding
 from olmkit.kube.errors import ApiError, ConflictError, NotServedError
 from olmkit.kube.kinds import MUTATING_WEBHOOKS
 from olmkit.objects import Kind, Object, annotations_of, dig, group_of, name_of
-from olmkit.testing.admission import could_be_defaulted, is_mutated_by
-from olmkit.testing.context import Skip, Trial
+from olmkit.testing.context import Placement, StepContext, StepOutput
 from olmkit.testing.targets.namespace import LABEL, slug
+from olmkit.testing.targets.target import Connection
 
-_ANNOTATIONS = ("alm-examples", "olm.examples")
+_ANNOTATIONS = (keys.EXAMPLES, keys.LEGACY_EXAMPLES)
 # Pasted from a live object, these would hold up its deletion or have it collected at once.
 _SET_BY_THE_CLUSTER = (
     "namespace",
@@ -30,24 +34,18 @@ _SET_BY_THE_CLUSTER = (
 _DISCOVERY_SECONDS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class _Attempt:
-    created: bool = False
-    refusal: Finding | None = None
-
-
-async def examples(trial: Trial) -> str:
-    options = trial.options
+async def examples(context: StepContext) -> StepOutput:
+    options, bundle = context.options, context.subject.bundle
+    if not (total := len(list(examples_of(bundle)))):
+        return StepOutput("the CSV has none", skipped=True)
     create = options.creates_examples and not options.run  # `run` creates them for its command
-    if not (attempts := await _attempts(trial, trial.subject.bundle, create, None)):
-        raise Skip("the CSV has none")
-    refusals = [attempt.refusal for attempt in attempts if attempt.refusal]
-    trial.findings += refusals
-    total, created = len(attempts), sum(attempt.created for attempt in attempts)
+    submission = Examples(context, context.artifact(Placement), bundle)
+    created, refusals = await submission.submit(create=create)
     tried = total - created - len(refusals)
     if not create:
-        return f"{tried} of {total} accepted in a dry run"
-    return f"{created} of {total} created" + (f", {tried} accepted in a dry run" if tried else "")
+        return StepOutput(f"{tried} of {total} accepted in a dry run", refusals)
+    summary = f"{created} of {total} created"
+    return StepOutput(summary + (f", {tried} accepted in a dry run" if tried else ""), refusals)
 
 
 def examples_of(bundle: Bundle) -> Iterator[Object]:
@@ -66,125 +64,145 @@ def examples_of(bundle: Bundle) -> Iterator[Object]:
             yield item | {"metadata": metadata | {"name": name}}
 
 
-async def submit(
-    trial: Trial, bundle: Bundle, *, create: bool, running: str | None = None
-) -> list[Finding]:
-    """A finding for each example that is refused.
+@dataclass(frozen=True, slots=True)
+class Examples:
+    """The examples of a bundle that is installed."""
 
-    `running` names the Deployment whose own code answers its webhooks on a sandbox.
-    """
-    attempts = await _attempts(trial, bundle, create, running)
-    return [attempt.refusal for attempt in attempts if attempt.refusal]
+    context: StepContext
+    placement: Placement
+    bundle: Bundle
+    running: str | None = None
+    """The Deployment whose own code answers its webhooks, although the pods are simulated."""
 
+    async def submit(self, *, create: bool) -> tuple[int, list[Finding]]:
+        """Return the number of examples created, and a finding for each that is refused.
 
-async def _attempts(
-    trial: Trial, bundle: Bundle, create: bool, running: str | None
-) -> list[_Attempt]:
-    """The dry runs come first, so that each example is judged as a new object."""
-    items = list(examples_of(bundle))
-    wanted = _to_create(trial, bundle, items, running) if create else set()
-    attempts: list[_Attempt] = []
-    for creating in (False, True):
-        batch = [item for index, item in enumerate(items) if (index in wanted) == creating]
-        attempts += await tasks.gather(
-            *(_attempt(trial, bundle, item, creating, running) for item in batch)
-        )
-    return attempts
+        The dry runs come first, so that each example is judged as a new object.
+        """
+        items = list(examples_of(self.bundle))
+        wanted = self._to_create(items) if create else set()
+        outcomes: list[bool | Finding] = []
+        for creating in (False, True):
+            batch = [item for index, item in enumerate(items) if (index in wanted) == creating]
+            outcomes += await tasks.gather(*(self._send(item, creating) for item in batch))
+        return outcomes.count(True), [it for it in outcomes if isinstance(it, Finding)]
 
+    @property
+    def _is_simulated(self) -> bool:
+        return self.context.artifact(Connection).simulated
 
-def _to_create(trial: Trial, bundle: Bundle, items: list[Object], running: str | None) -> set[int]:
-    """The indexes of one example for each name, of the kinds that go with the bundle's CRDs.
+    def _to_create(self, items: list[Object]) -> set[int]:
+        """The indexes of one example for each name, of the kinds of the bundle's CRDs.
 
-    A stand-in converts by relabelling, which would store an object that no user has.
-    """
-    relabelled = {
-        name
-        for hook in _stand_ins(trial, bundle, running)
-        for name in hook.get("conversionCRDs") or ()
-    }
-    chosen: dict[tuple[str, str], int] = {}
-    for crd in bundle.crds:
-        name, kinds = name_of(crd.value), served_kinds(crd.value)
-        for kind in kinds[:1] if name in relabelled else kinds:
-            for index, item in enumerate(items):
-                if (item.get("apiVersion"), item.get("kind")) == (kind.api_version, kind.name):
-                    chosen.setdefault((name, str(name_of(item))), index)
-    return set(chosen.values())
+        A simulated conversion webhook only changes the apiVersion, so converting with it would
+        store an object that no user has.
+        """
+        not_converted = {
+            name
+            for hook in csvs.webhooks(self.bundle.csv)
+            if self._is_simulated and hook.get("deploymentName") != self.running
+            for name in hook.get("conversionCRDs") or ()
+        }
+        chosen: dict[tuple[str, str], int] = {}
+        for crd in self.bundle.crds:
+            name, kinds = name_of(crd.value), served_kinds(crd.value)
+            for kind in kinds[:1] if name in not_converted else kinds:
+                for index, item in enumerate(items):
+                    if _is_of(item, kind):
+                        chosen.setdefault((name, str(name_of(item))), index)
+        return set(chosen.values())
 
-
-def _stand_ins(trial: Trial, bundle: Bundle, running: str | None) -> list[Object]:
-    """The CSV's webhooks whose code does not run."""
-    hooks = dig(bundle.csv, "spec", "webhookdefinitions", default=())
-    is_simulated = trial.cluster.pods == "simulated"
-    return [hook for hook in hooks if is_simulated and hook.get("deploymentName") != running]
-
-
-async def _attempt(
-    trial: Trial, bundle: Bundle, example: Object, create: bool, running: str | None
-) -> _Attempt:
-    client = trial.client
-    lagging = client.using(retry_timeout=_DISCOVERY_SECONDS if _is_served(bundle, example) else 0)
-    try:
-        kind = await lagging.once_served(lambda: client.kind_of(example))
-    except NotServedError as error:
-        doubt = "" if _is_own(bundle, example) else "this cluster does not have its API"
-        return _Attempt(refusal=_refused(bundle, example, error, doubt))
-    scope = {"namespace": _home(trial)} if kind.namespaced else {}
-    placed = example | {"metadata": example["metadata"] | scope | _marked(trial, example)}
-    try:
+    async def _send(self, example: Object, create: bool) -> bool | Finding:
+        """Whether the example was created, or else the finding for its refusal."""
+        client, bundle = self.context.client, self.bundle
+        lag = _DISCOVERY_SECONDS if _is_served(bundle, example) else 0
         try:
-            # Unlike POST, this does not sleep while the CRD is new.
-            await client.once_served(lambda: client.apply(placed, dry_run=not create))
-        except ApiError:
-            # Users send a POST, which is more lenient, as with nulls. Its answer counts.
-            await client.create(placed, dry_run=not create, strict=True)
-    except ConflictError:
-        return _Attempt()  # it passed validation, and only its name is taken
-    except ApiError as error:
-        doubt = await _doubt(trial, bundle, kind, example, error, running)
-        return _Attempt(refusal=_refused(bundle, example, error, doubt))
-    return _Attempt(created=create)
+            kind = await client.using(retry_timeout=lag).once_served(
+                lambda: client.kind_of(example)
+            )
+        except NotServedError as error:
+            doubt = "" if _is_own(bundle, example) else "this cluster does not have its API"
+            return _refused(bundle, example, error, doubt)
+        metadata = dict(example["metadata"])
+        if kind.namespaced:
+            metadata["namespace"] = self.placement.examples_namespace
+        # By this label the teardown tells the test's resources from other people's.
+        if isinstance(labels := dig(metadata, "labels", default={}), dict):
+            metadata["labels"] = labels | {LABEL: slug(self.context.subject.package.name)}
+        placed = example | {"metadata": metadata}
+        try:
+            try:
+                # Unlike POST, this does not sleep while the CRD is new.
+                await client.once_served(lambda: client.apply(placed, dry_run=not create))
+            except ApiError:
+                # Users send a POST, which is more lenient, as with nulls. Its answer counts.
+                await client.create(placed, dry_run=not create, strict=True)
+        except ConflictError:
+            return False  # it passed validation, and only its name is taken
+        except ApiError as error:
+            return _refused(bundle, example, error, await self._doubt(kind, example, error))
+        return create
 
-
-async def _doubt(
-    trial: Trial, bundle: Bundle, kind: Kind, example: Object, error: ApiError, running: str | None
-) -> str:
-    """Why users might not meet this refusal, if there is a reason."""
-    if trial.cluster.pods == "real":
+    async def _doubt(self, kind: Kind, example: Object, error: ApiError) -> str:
+        """Why users might not meet this refusal: some code that has not run could prevent it."""
+        if not self._is_simulated:
+            return ""
+        for api in csvs.api_services(self.bundle.csv, "owned"):
+            if f"{api.get('group')}/{api.get('version')}" == kind.api_version:
+                return "the code of its APIService did not run"
+        if error.status != 422 or not _could_be_defaulted(example, error.causes):
+            return ""
+        hooks = csvs.webhooks(self.bundle.csv)
+        live = {it.get("generateName") for it in hooks if it.get("deploymentName") == self.running}
+        for configuration in await self.context.client.list(MUTATING_WEBHOOKS):
+            for hook in configuration.get("webhooks") or ():
+                if (name := hook["name"]) not in live and _is_mutated_by(hook, kind):
+                    return f"the mutating webhook {name} did not run, and might have mended it"
         return ""
-    for api in dig(bundle.csv, "spec", "apiservicedefinitions", "owned", default=()):
-        if f"{api.get('group')}/{api.get('version')}" == kind.api_version:
-            return "the code of its APIService did not run"
-    if error.status != 422 or not could_be_defaulted(example, error.causes):
-        return ""
-    hooks = dig(bundle.csv, "spec", "webhookdefinitions", default=())
-    live = {hook.get("generateName") for hook in hooks if hook.get("deploymentName") == running}
-    for configuration in await trial.client.list(MUTATING_WEBHOOKS):
-        for hook in configuration.get("webhooks") or ():
-            if hook["name"] not in live and is_mutated_by(hook, kind):
-                return f"the mutating webhook {hook['name']} did not run, and might have mended it"
-    return ""
 
 
-def _marked(trial: Trial, example: Object) -> Object:
-    """The label by which teardown tells the test's resources from other people's."""
-    labels = dig(example, "metadata", "labels", default={})
-    mark = {LABEL: slug(trial.subject.package.name)}
-    return {"labels": labels | mark} if isinstance(labels, dict) else {}
+def _is_mutated_by(webhook: Object, kind: Kind) -> bool:
+    """Whether the webhook's rules match the creation of an object of this kind."""
+    versions = {"*", kind.version}
+    return any(
+        {"*", "CREATE"} & set(rule.get("operations") or ())
+        and {"*", kind.group} & set(rule.get("apiGroups") or ())
+        and {"*", "*/*", kind.plural} & set(rule.get("resources") or ())
+        and (webhook.get("matchPolicy") != "Exact" or versions & set(rule["apiVersions"]))
+        for rule in webhook.get("rules") or ()
+    )
 
 
-def _home(trial: Trial) -> str:
-    """A namespace that the operator watches and the trial owns, if there is one."""
-    assert trial.workspace
-    made = {name_of(obj) for obj in trial.workspace.made if obj["kind"] == "Namespace"}
-    return next((name for name in trial.targets if name in made), trial.namespace)
+def _could_be_defaulted(obj: Object, causes: Sequence[Object]) -> bool:
+    """Whether the causes of an Invalid status blame only what the object leaves out or empty.
+
+    A rule about a whole object counts, since a default for one of its fields may satisfy it.
+    """
+    return all(
+        cause.get("reason") != "FieldValueTypeInvalid" and _is_unset(_value(obj, cause))
+        for cause in causes
+    )
+
+
+def _value(obj: Object, cause: Object) -> Any:
+    value: Any = obj
+    for index, key in re.findall(r"\[([0-9]+)\]|([^.\[\]]+)", cause.get("field", "")):
+        is_item = index and isinstance(value, list) and int(index) < len(value)
+        value = value[int(index)] if is_item else dig(value, key or index)
+    return value
+
+
+def _is_unset(value: Any) -> bool:
+    """Go's defaulters cannot tell a zero value from an absent one."""
+    return not value or isinstance(value, dict)
+
+
+def _is_of(example: Object, kind: Kind) -> bool:
+    return (example.get("apiVersion"), example.get("kind")) == (kind.api_version, kind.name)
 
 
 def _is_served(bundle: Bundle, example: Object) -> bool:
-    kinds = (kind for crd in bundle.crds for kind in served_kinds(crd.value))
-    return (example.get("apiVersion"), example.get("kind")) in [
-        (k.api_version, k.name) for k in kinds
-    ]
+    return any(_is_of(example, kind) for crd in bundle.crds for kind in served_kinds(crd.value))
 
 
 def _is_own(bundle: Bundle, example: Object) -> bool:

@@ -1,65 +1,76 @@
 """`upgrade`: install an older version, then publish the newer ones as their author would."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
-from olmkit.api import csv as csvs
+from olmkit.api import installmode
 from olmkit.bundle.package import Release
 from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
 from olmkit.kube.errors import ClusterError
-from olmkit.operators.v0.install import InstallSpec
-from olmkit.testing.context import Skip, Trial
+from olmkit.testing.context import BundleCatalog, StepContext, StepOutput
 from olmkit.testing.inputs.upgrades import not_installable
-from olmkit.testing.modes import parse_mode
-from olmkit.testing.steps.catalog import offer_of
-from olmkit.testing.steps.examples import submit
+from olmkit.testing.steps.catalog import build_catalog
+from olmkit.testing.steps.examples import Examples
 from olmkit.testing.steps.install import deploy, prepare
 
 
-async def upgrade(trial: Trial) -> str:
-    planned = trial.subject.upgrade
-    trial.findings += planned.findings
-    if not (way := planned.route):
-        raise Skip(planned.reason)
-    origin, *later = way.releases
-    offers = [await _offer(trial, release, way.channel) for release in later]
-    with _blaming(trial, origin):
-        first = await _offer(trial, origin, way.channel)
-    if trial.install_mode and trial.options.tests_several_modes:
-        mode = parse_mode(trial.install_mode).type
-        if mode not in csvs.supported_modes(first.bundle.csv):
-            raise Skip(f"nobody runs {origin.version} in {mode}, which it does not support")
-    await prepare(trial, [first, *offers])
-    with _blaming(trial, origin):
-        await deploy(trial, first)
-    if trial.options.creates_examples:
-        # Its users' resources must survive. One that it refuses itself is none of theirs.
-        await submit(trial, first.bundle, create=True)
-    for offer in offers:
-        trial.findings += await deploy(trial, offer)
-    return planned.noting_place(" → ".join(str(release.version) for release in way.releases))
-
-
-async def _offer(trial: Trial, release: Release, channel: str) -> InstallSpec:
-    if release != trial.subject.release:
-        return await offer_of(trial, await asyncio.to_thread(release.load), channel)
-    if channel != trial.offer.channel:
-        return await offer_of(trial, trial.subject.bundle, channel)
-    return trial.offer
-
-
-@contextmanager
-def _blaming(trial: Trial, origin: Release) -> Iterator[None]:
-    """Report a failure as the older version's, so that nobody looks for it in the newer."""
+async def upgrade(context: StepContext) -> StepOutput:
+    planned = context.subject.upgrade
+    findings = list(planned.findings)
+    if not (route := planned.route):
+        return StepOutput(planned.reason, findings, skipped=True)
+    origin, *newer = route.releases
     try:
-        yield
-    except ClusterError:
-        raise  # the trouble is not in that version
+        later = [await _catalog_of(context, release, route.channel) for release in newer]
+        try:
+            first = await _catalog_of(context, origin, route.channel)
+        except OlmkitError as error:
+            return _origin_failed(context, origin, error, findings)
+        if mode := _unsupported_mode(context, first):
+            reason = f"nobody runs {origin.version} in {mode}, which it does not support"
+            return StepOutput(reason, findings, skipped=True)
+        placement, ignored = await prepare(context, [first, *later])
+        findings += ignored
+        try:
+            await deploy(context, first)
+        except OlmkitError as error:
+            return _origin_failed(context, origin, error, findings)
+        if context.options.creates_examples:
+            # Resources that exist must survive the upgrade. No user has one that is refused here.
+            await Examples(context, placement, first.spec.bundle).submit(create=True)
+        for catalog in later:
+            findings += await deploy(context, catalog)
     except OlmkitError as error:
-        finding = not_installable(str(origin.version), error)
-        if trial.subject.upgrade.place:  # its files are temporary
-            finding = replace(finding, file=None, line=None)
-        trial.findings.append(finding)
-        raise Skip(f"{origin.version} cannot be installed") from None
+        return StepOutput(findings=findings, error=error)
+    versions = " → ".join(str(release.version) for release in route.releases)
+    return StepOutput(planned.noting_place(versions), findings)
+
+
+async def _catalog_of(context: StepContext, release: Release, channel: str) -> BundleCatalog:
+    if release != context.subject.release:
+        return await build_catalog(context, await asyncio.to_thread(release.load), channel)
+    built = context.artifact(BundleCatalog)
+    if channel != built.spec.channel:
+        return await build_catalog(context, context.subject.bundle, channel)
+    return built
+
+
+def _unsupported_mode(context: StepContext, catalog: BundleCatalog) -> str | None:
+    """The test's mode, if it is one of several and the catalog's bundle does not support it."""
+    if not (context.install_mode and context.options.tests_several_modes):
+        return None
+    mode = installmode.InstallMode.parse(context.install_mode).type
+    return None if mode in installmode.supported(catalog.spec.bundle.csv) else mode
+
+
+def _origin_failed(
+    context: StepContext, origin: Release, error: OlmkitError, findings: list[Finding]
+) -> StepOutput:
+    """Report a failure as the older version's, so that nobody looks for it in the newer."""
+    if isinstance(error, ClusterError):  # the trouble is not in that version
+        return StepOutput(findings=findings, error=error)
+    finding = not_installable(str(origin.version), error)
+    if context.subject.upgrade.place:  # its files are temporary
+        finding = replace(finding, file=None, line=None)
+    return StepOutput(f"{origin.version} cannot be installed", [*findings, finding], skipped=True)

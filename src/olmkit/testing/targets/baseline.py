@@ -1,26 +1,19 @@
-"""What a sandbox held before a trial. Nobody else uses it, so all that is new came from the trial.
+"""What a sandbox held before a test. Nobody else uses it, so all that is new came from the test.
 
-That shows what an uninstall left, and makes the sandbox as good as new for the next package.
+That shows what an uninstall left, and what to delete before the next package's test.
 """
 
-import asyncio
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from olmkit import events, tasks
+from olmkit import tasks
 from olmkit.api import keys
-from olmkit.api import kinds as olm
-from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.wait import Deadline
-from olmkit.kube import kinds
-from olmkit.kube.client import Client
-from olmkit.kube.watch import Selection, watching
-from olmkit.objects import Kind, Object, annotations_of, labels_of, name_of
-from olmkit.operators import deletion
-from olmkit.operators.v0.state import uid_of
-from olmkit.testing.targets import namespace as workspace
+from olmkit.api.kinds import PACKAGE_MANIFEST
+from olmkit.kube import kinds, prune
+from olmkit.kube.wait import Deadline
+from olmkit.objects import Kind, Object, annotations_of, labels_of, name_of, uid_of
+from olmkit.testing.targets.namespace import LABEL, PackageNamespace
 
 _CLUSTER_WIDE = (
     kinds.CRD,
@@ -39,14 +32,11 @@ _NAMESPACED = (
     kinds.SECRET,
     kinds.SERVICE,
     kinds.SERVICE_ACCOUNT,
-    olm.CATALOG_SOURCE,
-    olm.CSV,
-    olm.SUBSCRIPTION,
 )
 # Kubernetes and OLM add these by themselves, some only seconds after their start.
 _OTHERS = "!kube-aggregator.kubernetes.io/automanaged,!kubernetes.io/bootstrapping"
 _BUILT_IN = {
-    ("APIService", f"v1.{olm.PACKAGE_MANIFEST.group}"),
+    ("APIService", f"v1.{PACKAGE_MANIFEST.group}"),
     ("ConfigMap", "kube-root-ca.crt"),
     ("PriorityClass", "system-cluster-critical"),
     ("PriorityClass", "system-node-critical"),
@@ -54,69 +44,58 @@ _BUILT_IN = {
     ("ServiceAccount", "default"),
 }
 _GARBAGE_SECONDS = 10
+_RESTORE_SECONDS = 20
 
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
-    client: Client
-    namespace: str
+    namespace: PackageNamespace
     uids: frozenset[str]
 
     @classmethod
-    async def take(cls, client: Client, namespace: str, *, is_new: bool) -> Self:
-        wanted = _CLUSTER_WIDE if is_new else _CLUSTER_WIDE + _NAMESPACED
-        return cls(
-            client, namespace, frozenset(map(uid_of, await _list(client, wanted, namespace)))
-        )
+    async def take(cls, namespace: PackageNamespace) -> Self:
+        wanted = _all_kinds(namespace) if namespace.borrowed else _CLUSTER_WIDE
+        return cls(namespace, frozenset(map(uid_of, await _list(namespace, wanted))))
 
     async def leftovers(self) -> list[Object]:
-        """What is new, apart from the workspace, once the garbage collector has had its turn."""
-        present = await _list(self.client, _CLUSTER_WIDE + _NAMESPACED, self.namespace)
-        suspects = {uid_of(obj): obj for obj in self._added(present) if not _is_scaffolding(obj)}
-        selections = [
-            Selection(kind, self.namespace, metadata_only=True)
-            for kind in _CLUSTER_WIDE + _NAMESPACED
-            if any(map(kind.matches, suspects.values()))
+        """What is new and not the test's own setup, once the garbage collector has had its turn."""
+        namespace = self.namespace
+        added = [
+            obj
+            for obj in self._added(await _list(namespace, _all_kinds(namespace)))
+            if LABEL not in labels_of(obj) and not namespace.installer.is_setup(obj)
         ]
-        async with watching(self.client, *selections) as view:
+        return await prune.survivors(namespace.client, added, _GARBAGE_SECONDS)
 
-            def remaining() -> list[Object]:
-                return [obj for obj in view.all() if uid_of(obj) in suspects]
+    async def restore(self) -> bool:
+        """Clear the test's namespace, and delete the cluster-scoped objects that are new.
 
-            with suppress(TimeoutError):
-                await asyncio.wait_for(view.until(lambda: not remaining()), _GARBAGE_SECONDS)
-            return remaining()
-
-    async def restore(self, deadline: Deadline) -> bool:
-        """Delete what is new and reaches beyond the namespace.
-
-        False if an original is gone, or an operator remains, whose claims would bind the next.
+        False if an original object is gone, or an operator remains that could affect the next test.
         """
-        if await self.client.list(olm.CSV, labels=keys.NOT_A_COPY, metadata_only=True):
+        namespace, deadline = self.namespace, Deadline(_RESTORE_SECONDS)
+        await namespace.clear(deadline)
+        if await namespace.installer.has_operators_anywhere():
             return False
-        present = await _list(self.client, _CLUSTER_WIDE, self.namespace)
-        with events.task("Clear the sandbox") as task:
-            await deletion.delete_and_wait(
-                self.client, self._added(present), Scope(), deadline, task
-            )
+        present = await _list(namespace, _CLUSTER_WIDE)
+        await namespace.delete(self._added(present), deadline, ignore=())
         return self.uids <= set(map(uid_of, present))
 
     def _added(self, present: Iterable[Object]) -> list[Object]:
         return [obj for obj in present if uid_of(obj) not in self.uids]
 
 
-async def _list(client: Client, wanted: Iterable[Kind], namespace: str) -> list[Object]:
+def _all_kinds(namespace: PackageNamespace) -> Sequence[Kind]:
+    return *_CLUSTER_WIDE, *_NAMESPACED, *namespace.installer.kinds
+
+
+async def _list(namespace: PackageNamespace, wanted: Iterable[Kind]) -> list[Object]:
+    client, name = namespace.client, namespace.name
     lists = await tasks.gather(
-        *(client.list(kind, namespace, labels=_OTHERS, metadata_only=True) for kind in wanted)
+        *(client.list(kind, name, labels=_OTHERS, metadata_only=True) for kind in wanted)
     )
     return [obj for some in lists for obj in some if not _is_built_in(obj)]
 
 
 def _is_built_in(obj: Object) -> bool:
-    is_token = annotations_of(obj).get("kubernetes.io/service-account.name") == "default"
+    is_token = annotations_of(obj).get(keys.SERVICE_ACCOUNT_NAME) == "default"
     return is_token or (obj["kind"], name_of(obj)) in _BUILT_IN
-
-
-def _is_scaffolding(obj: Object) -> bool:
-    marks = labels_of(obj)
-    return workspace.LABEL in marks or marks.get(keys.OWNER_KIND) == olm.OPERATOR_GROUP.name

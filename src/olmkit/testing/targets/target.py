@@ -1,116 +1,140 @@
-"""Where trials take place: a sandbox that starts in the background, or the user's cluster.
+"""The cluster that tests run on, and all that depends on its kind.
 
 Importing this loads no HTTP client, so a sandbox can boot while the rest of olmkit loads.
 """
 
 import asyncio
-import secrets
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from olmkit import sandbox
-from olmkit.kube.config import load_config
-from olmkit.sandbox.background import alongside
-from olmkit.sandbox.detached import watch
+from olmkit import events
+from olmkit.findings import Finding
+from olmkit.kube.config import Config
+from olmkit.objects import Object
+from olmkit.sandbox import Sandbox
 from olmkit.testing.options import Options
+from olmkit.testing.results import Kept, Pods
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
-    from olmkit.kube.lease import Lease
-    from olmkit.testing.results import Pods
+    from olmkit.kube.wait import Deadline
+    from olmkit.operators.installer import InstallSpec
+    from olmkit.testing.targets.namespace import PackageNamespace
 
 
 @dataclass(frozen=True, slots=True)
-class Cluster:
+class Connection:
+    """A cluster whose API server answers."""
+
     client: "Client"
     kubernetes: str
-    box: sandbox.Sandbox | None
-    """None for the user's cluster."""
-    pods: "Pods"
-    """The user's cluster may be a sandbox too."""
-    lease: "Lease | None"
-    """What keeps other tests off the user's cluster."""
+    simulated: bool
+    """Whether its pods run no containers. A cluster that the user named may be a sandbox too."""
+    shared: bool
+    """Whether it may hold other people's data, which is so unless olmkit started it for tests."""
+
+    @classmethod
+    async def of(cls, client: "Client", *, shared: bool) -> Self:
+        from olmkit.sandbox.node.simulated import is_simulated
+
+        return cls(client, await client.version(), not shared or await is_simulated(client), shared)
 
 
-class Site:
-    """One cluster, for one trial at a time. It starts at once, and `close` ends it.
+class Target(ABC):
+    """One cluster, used by one package's test at a time. It starts at once, and `close` ends it.
 
-    It lives in a task of its own, so that its death fails one step and not the whole command.
+    It is held open by a task of its own, so that losing it fails one step and not the command.
     """
+
+    PODS: ClassVar[Pods]
+    """What a result says of the pods if the cluster was never reached."""
 
     def __init__(self, options: Options, k8s_version: str | None) -> None:
         self.k8s_version = k8s_version
-        self.keep = False
-        """Whether a sandbox started under `--keep` has something worth keeping."""
+        self.namespace: PackageNamespace | None = None
+        """That of the current test, from its first install until it is released."""
+        self.sandbox: Sandbox | None = None
+        """The sandbox that this target started, if it starts one."""
         self._options = options
         # The client outlives a lost cluster, so that a step learns of the loss from `failure`.
-        self._connections = AsyncExitStack()
-        self._ready: asyncio.Future[Cluster] = asyncio.get_running_loop().create_future()
-        self._life = asyncio.create_task(self._live())
+        self._clients = AsyncExitStack()
+        self._connection: asyncio.Future[Connection] = asyncio.get_running_loop().create_future()
+        self._holder = asyncio.create_task(self._hold())
 
-    async def cluster(self) -> Cluster:
-        either: list[asyncio.Future[Any]] = [self._ready, self._life]
+    async def connect(self, package: str) -> Connection:
+        """Wait until the cluster is ready for a test of the package."""
+        either: list[asyncio.Future[Any]] = [self._connection, self._holder]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if self._life.done():
-            self._life.result()
-        return self._ready.result()
+        if self._holder.done():
+            self._holder.result()
+        return self._connection.result()
 
     async def failure(self) -> None:
-        """Raise when the site is lost."""
-        await asyncio.shield(self._life)
+        """Raise when the cluster is lost."""
+        await asyncio.shield(self._holder)
 
     @property
     def is_lost(self) -> bool:
-        return self._life.done()
+        return self._holder.done()
 
     async def close(self) -> None:
-        self._life.cancel()
-        await asyncio.gather(self._life, return_exceptions=True)
-        await self._connections.aclose()
+        self._holder.cancel()
+        await asyncio.gather(self._holder, return_exceptions=True)
+        await self._clients.aclose()
 
-    async def _live(self) -> None:
-        options = self._options
-        if "cluster" in options.skip:
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """How a report names the cluster."""
+
+    @abstractmethod
+    async def ensure_olm(self) -> tuple[str, Sequence[Finding]]:
+        """Raise unless the cluster has or gets an OLM. Return its description, and any warnings."""
+
+    @abstractmethod
+    async def prepare(
+        self, package: str, specs: Sequence["InstallSpec"], deadline: "Deadline"
+    ) -> tuple["PackageNamespace", Sequence[Finding]]:
+        """Make `namespace` ready for installing the specs in turn, with no operator in it.
+
+        It also returns the refusals that the user has ignored.
+        """
+
+    @abstractmethod
+    async def leftovers(self, namespace: "PackageNamespace") -> Sequence[Object]:
+        """What the removal of the namespace's operators has left behind."""
+
+    @abstractmethod
+    async def release(self, deadline: "Deadline") -> None:
+        """Delete whatever of the current test must not stay on the cluster."""
+
+    @abstractmethod
+    async def clean_up(self, task: events.Task) -> None:
+        """Called after the steps, even after a failure or Ctrl-C, in case `release` was not."""
+
+    @abstractmethod
+    def keep(self, namespace: str) -> Kept:
+        """Leave the current test running after `close`, and say where the user finds it."""
+
+    @abstractmethod
+    async def restore(self) -> bool:
+        """Get ready for the next test. False means that it needs a new target."""
+
+    @abstractmethod
+    def _open(self) -> AbstractAsyncContextManager[Connection]:
+        """Start or lock the cluster for the length of the block, which fails if it is lost."""
+
+    async def _hold(self) -> None:
+        if "cluster" in self._options.skip:
             await asyncio.Future()
-        async with AsyncExitStack() as stack:
-            box = None if options.names_a_cluster else await stack.enter_async_context(self._box())
-            config = box.config if box else load_config(options.kubeconfig, options.context)
-
-            from olmkit.kube.client import Client
-            from olmkit.sandbox.node.simulated import is_simulated
-            from olmkit.testing.targets.lock import cluster_lock
-
-            client = await self._connections.enter_async_context(Client(config))
-            kubernetes = box.kubernetes if box else await client.version()
-            pods: Pods = "simulated" if box or await is_simulated(client) else "real"
-            lock = cluster_lock(client, "olmkit test", wait=options.timeout)
-            lease = None if box else await stack.enter_async_context(lock)
-            self._ready.set_result(Cluster(client, kubernetes, box, pods, lease))
+        async with self._open() as connection:
+            self._connection.set_result(connection)
             await asyncio.Future()
 
-    @asynccontextmanager
-    async def _box(self) -> AsyncIterator[sandbox.Sandbox]:
-        options = self._options
-        binaries, audit = options.binaries, bool(options.run)
-        if not options.keep:
-            # Only the operator's code, or an account given with --apply, can use aggregated roles.
-            aggregate = bool(options.run or options.apply)
-            async with sandbox.start(
-                self.k8s_version,
-                binaries=binaries,
-                audit=audit,
-                eager=True,
-                aggregate_roles=aggregate,
-            ) as box:
-                yield box
-            return
-        name = f"test-{secrets.token_hex(2)}"
-        try:
-            box = await sandbox.up(name, self.k8s_version, binaries=binaries, audit=audit)
-            async with alongside(watch(box)):
-                yield box
-        finally:
-            if not self.keep:
-                await sandbox.down(name)
+    async def _new_client(self, config: Config) -> "Client":
+        from olmkit.kube.client import Client
+
+        return await self._clients.enter_async_context(Client(config))

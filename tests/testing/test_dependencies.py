@@ -1,7 +1,6 @@
-from olmkit.bundle.discover import load_package
-from olmkit.catalog.render.packages import catalog_of
+from olmkit.catalog.load.sources import open_catalog
 from olmkit.oci.options import RegistryOptions
-from olmkit.testing.inputs.dependencies import Suppliers
+from olmkit.testing.inputs.dependencies import DependencyResolver
 from tests.builders import crd, csv, write_bundle
 from tests.testing.reading import outcome, result_of
 
@@ -11,9 +10,9 @@ async def test_an_api_that_only_an_older_channel_provides_is_found(tmp_path):
     write_bundle(tmp_path / "base/1.0.0", csv("base", "1.0.0", owns=[gear]), gear, channels="old")
     write_bundle(tmp_path / "base/2.0.0", csv("base", "2.0.0"), channels="new")
     app = write_bundle(tmp_path / "app", csv("app", requires=[gear]))
-    suppliers = Suppliers([tmp_path / "base"], [], RegistryOptions())
-    supply = await suppliers.supply(catalog_of(load_package(app)))
-    assert [bundle.name for bundle in supply.bundles] == ["base.v1.0.0"]
+    resolver = DependencyResolver([tmp_path / "base"], [], RegistryOptions())
+    dependencies = await resolver.resolve(open_catalog(str(app)))
+    assert [bundle.name for bundle in dependencies.bundles] == ["base.v1.0.0"]
 
 
 def test_a_dependency_that_a_failed_plan_stranded_is_removed(tmp_path):
