@@ -7,6 +7,7 @@ import pytest
 
 from olmkit.diagnosis.diagnose import diagnose
 from olmkit.diagnosis.snapshot.dump import read_dump, write_dump
+from olmkit.findings.remedy import Advice, Comment
 from tests.support import SHARED, needs_program, needs_shared
 
 pytestmark = needs_shared
@@ -80,3 +81,10 @@ def test_every_remedy_is_valid_shell():
     assert subprocess.run(["bash", "-n"], input="\n".join(remedies), text=True).returncode == 0
     programs = {line.split()[0] for remedy in remedies for line in remedy.splitlines()}
     assert programs <= {"#", "kubectl", "olmkit"}
+
+
+@each_incident
+def test_comments_are_whole_sentences_and_advice_needs_no_command(case):
+    for finding in diagnose(read_dump(case / "cluster")).findings:
+        for step in (step for step in finding.fix if isinstance(step, Comment)):
+            assert step.text.endswith("." if isinstance(step, Advice) else (".", ":"))

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from olmkit.api import kinds as olm
+from olmkit.findings.remedy import Advice
 from olmkit.kube import kinds
 from tests.diagnosis.scenes import NOW, Scene, ago, certificate, condition, disconnect, waiting
 
@@ -64,6 +65,11 @@ def test_a_stopped_plan_is_the_root_of_its_csvs_missing_requirements(
     widget.pending(NO_ACCOUNT)
     finding = scene.only(id_)
     assert finding.object == "InstallPlan/shop/install-widget.v1.0.0"
+    assert [(it.kind, it.name) for it in finding.related] == [
+        (kind or "CustomResourceDefinition", widget.crd["metadata"]["name"]),
+        ("ClusterServiceVersion", "widget.v1.0.0"),
+    ]
+    assert isinstance(finding.fix[0], Advice)
     assert (
         "ClusterServiceVersion/shop/widget.v1.0.0: Pending, RequirementsNotMet" in finding.symptoms
     )
@@ -151,22 +157,24 @@ def test_an_immutable_selector_is_seen_at_every_point_of_the_csvs_cycle(scene, w
     for phase in ("Pending", "InstallReady"):
         history.append({"phase": phase, "reason": "NeedsReinstall"})
         widget.csv["status"] = history[-1] | {"conditions": history}
-        assert "delete deployment/widget-operator" in scene.only("immutable-selector").remedy
+        finding = scene.only("immutable-selector")
+        assert "delete deployment/widget-operator" in finding.remedy
+        assert finding.related == ("Deployment/shop/widget-operator",)
 
 
 @pytest.mark.parametrize(
-    ("supported", "targets", "cure"),
+    ("supported", "targets", "remedy"),
     [
         (["OwnNamespace"], None, '"targetNamespaces":["shop"]'),
         (["AllNamespaces"], ["a"], '"targetNamespaces":null'),
         (["MultiNamespace", "AllNamespaces"], ["shop", "a"], '"targetNamespaces":null'),
     ],
 )
-def test_the_remedy_for_an_install_mode_suits_the_csv(scene, widget, supported, targets, cure):
+def test_the_remedy_for_an_install_mode_suits_the_csv(scene, widget, supported, targets, remedy):
     widget.csv["spec"]["installModes"] = [{"type": mode, "supported": True} for mode in supported]
     widget.group["spec"] = {"targetNamespaces": targets}
     widget.fail("UnsupportedOperatorGroup")
-    assert cure in scene.only("install-mode-unsupported").remedy
+    assert remedy in scene.only("install-mode-unsupported").remedy
 
 
 @pytest.mark.parametrize(

@@ -28,51 +28,51 @@ def target(request):
 with_real_pods = pytest.mark.parametrize("target", [UPSTREAM], indirect=True)
 
 
-async def cure(lab, id_, *running, saying=""):
+async def apply_remedy(lab, id_, *running, saying=""):
     await lab.paste((await lab.only_cause(id_, saying)).remedy)
     await lab.running(*running)
 
 
 async def test_a_misspelt_package(lab):
     await lab.install(builders.csv(), name="widgit")
-    await cure(lab, "subscription-target-missing", V1)
+    await apply_remedy(lab, "subscription-target-missing", V1)
 
 
 async def test_a_starting_csv_that_is_not_in_the_channel(lab):
     await lab.install(builders.csv(), startingCSV="widget.v0.9.0")
-    await cure(lab, "subscription-target-missing", V1)
+    await apply_remedy(lab, "subscription-target-missing", V1)
 
 
 async def test_a_catalog_sought_in_the_wrong_namespace(lab):
     await lab.install(builders.csv(), sourceNamespace="olm")
-    await cure(lab, "subscription-target-missing", V1)
+    await apply_remedy(lab, "subscription-target-missing", V1)
 
 
 async def test_a_group_deleted_under_a_running_operator(lab):
     await lab.install(builders.csv())
     await lab.running(V1)
     await lab.client.delete(olm.OPERATOR_GROUP, "group", lab.namespace)
-    await cure(lab, "no-operatorgroup", V1)
+    await apply_remedy(lab, "no-operatorgroup", V1)
 
 
 async def test_a_second_group_added_beside_a_running_operator(lab):
     await lab.install(builders.csv(owns=[lab.crd()]), lab.crd())
     await lab.running(V1)
     await lab.group("another")
-    await cure(lab, "multiple-operatorgroups", V1)
+    await apply_remedy(lab, "multiple-operatorgroups", V1)
 
 
 async def test_a_group_that_targets_two_namespaces(lab):
     await lab.group(targets=[lab.namespace, "kube-public"])
     await lab.install(builders.csv(modes=["OwnNamespace"]))
-    await cure(lab, "install-mode-unsupported", V1)
+    await apply_remedy(lab, "install-mode-unsupported", V1)
 
 
 async def test_an_automatic_subscription_beside_a_manual_one(lab):
     await lab.install(builders.csv("gadget"), installPlanApproval="Manual")
-    await cure(lab, "approval-pending", "gadget.v1.0.0")
+    await apply_remedy(lab, "approval-pending", "gadget.v1.0.0")
     await lab.install(builders.csv())
-    await cure(lab, "approval-pending", "gadget.v1.0.0", V1, saying="because gadget")
+    await apply_remedy(lab, "approval-pending", "gadget.v1.0.0", V1, saying="because gadget")
 
 
 async def pin_while_a_newer_version_waits(lab):
@@ -137,7 +137,7 @@ async def test_an_abandoned_csv_of_another_package_that_provides_the_api(lab):
     await lab.running("gadget.v1.0.0")
     await lab.client.delete(olm.SUBSCRIPTION, "gadget", lab.namespace)
     await lab.install(builders.csv(owns=[lab.crd()]), lab.crd())
-    await cure(lab, "orphaned-csv", V1)
+    await apply_remedy(lab, "orphaned-csv", V1)
 
 
 async def test_a_release_that_moved_to_a_new_default_channel(lab):
@@ -146,14 +146,14 @@ async def test_a_release_that_moved_to_a_new_default_channel(lab):
     await lab.publish(
         stable=[[builders.csv()]], next=[[builders.csv(version="2.0.0", replaces="1.0.0")]]
     )
-    await cure(lab, "no-upgrade-edge", V2)
+    await apply_remedy(lab, "no-upgrade-edge", V2)
 
 
 async def test_a_release_with_no_edge(lab):
     await lab.install(builders.csv(), startingCSV=V1)
     await lab.running(V1)
     await lab.publish(stable=[[builders.csv(version="2.0.0", replaces="1.5.0")]])
-    await cure(lab, "no-upgrade-edge", V2)
+    await apply_remedy(lab, "no-upgrade-edge", V2)
 
 
 async def test_an_upgrade_whose_dependency_nobody_provides(lab):
@@ -194,7 +194,7 @@ async def test_an_upgrade_that_changes_a_selector_by_one_label(lab):
     deployment["selector"]["matchLabels"]["tier"] = "control"
     deployment["template"]["metadata"]["labels"]["tier"] = "control"
     await lab.publish(stable=[[builders.csv()], [changed]])
-    await cure(lab, "immutable-selector", V2)
+    await apply_remedy(lab, "immutable-selector", V2)
 
 
 async def test_an_operator_whose_role_was_deleted(lab):
@@ -203,21 +203,21 @@ async def test_an_operator_whose_role_was_deleted(lab):
     for role in await lab.client.list(kinds.ROLE, lab.namespace, labels={"olm.owner": V1}):
         await lab.client.delete(kinds.ROLE, name_of(role), lab.namespace)
     await lab.paste(remedies.requeue(lab.namespace, 1))  # upstream would notice at its next resync
-    await cure(lab, "csv-requirements-not-met", V1)
+    await apply_remedy(lab, "csv-requirements-not-met", V1)
 
 
 async def test_a_csv_deleted_from_under_its_subscription(lab):
     await lab.install(builders.csv())
     await lab.running(V1)
     await lab.client.delete(olm.CSV, V1, lab.namespace)
-    await cure(lab, "csv-missing", V1)
+    await apply_remedy(lab, "csv-missing", V1)
 
 
 async def test_an_unused_catalog_whose_service_does_not_exist(lab):
     spec = {"sourceType": "grpc", "address": f"nothing.{lab.namespace}.svc:50051"}
     await lab.client.apply(olm.CATALOG_SOURCE.new("unused", lab.namespace, spec=spec))
     await lab.install(builders.csv())
-    await cure(lab, "sibling-catalog-down", V1)
+    await apply_remedy(lab, "sibling-catalog-down", V1)
 
 
 @pytest.mark.slow
@@ -237,7 +237,7 @@ async def test_a_crd_left_behind(lab):
     await lab.client.delete(olm.SUBSCRIPTION, "widget", lab.namespace)
     await lab.client.delete(olm.CSV, V1, lab.namespace)
     await lab.diagnosis(lambda _, causes: causes and len(causes[0].evidence) == 1)
-    await cure(lab, "uninstall-leftovers")
+    await apply_remedy(lab, "uninstall-leftovers")
 
 
 @with_real_pods
@@ -266,7 +266,7 @@ async def test_an_operator_that_runs_out_of_memory(lab):
         "resources": {"limits": {"memory": "16Mi"}},
     }
     await lab.install(csv)
-    await cure(lab, "operator-pod-unready", V1, saying="memory")
+    await apply_remedy(lab, "operator-pod-unready", V1, saying="memory")
 
 
 @with_real_pods
@@ -280,7 +280,7 @@ async def test_an_operator_that_lacks_a_secret(lab, use):
         pod["volumes"] = [{"name": "licence", "secret": {"secretName": "licence"}}]
         pod["containers"][0]["volumeMounts"] = [{"name": "licence", "mountPath": "/licence"}]
     await lab.install(csv)
-    await cure(lab, "operator-pod-unready", V1, saying="Secret")
+    await apply_remedy(lab, "operator-pod-unready", V1, saying="Secret")
 
 
 @with_real_pods
@@ -294,7 +294,7 @@ async def test_an_operator_whose_image_has_no_such_tag(lab):
 @with_real_pods
 async def test_a_subscription_that_selects_no_node(lab):
     await lab.install(builders.csv(), config={"nodeSelector": {"disk": "tape"}})
-    await cure(lab, "operator-pod-unready", V1, saying="no node")
+    await apply_remedy(lab, "operator-pod-unready", V1, saying="no node")
 
 
 @with_real_pods
@@ -304,4 +304,4 @@ async def test_an_operator_that_pod_security_refuses(lab):
     csv = builders.csv()
     del pod_of(csv)["securityContext"]
     await lab.install(csv)
-    await cure(lab, "pod-security-rejected", V1)
+    await apply_remedy(lab, "pod-security-rejected", V1)

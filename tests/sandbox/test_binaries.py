@@ -188,6 +188,15 @@ async def test_a_cached_program_that_cannot_run_is_named_and_fetched_again(chann
     assert (await find(None, None)).etcd.read_bytes() == program("3.4.16")
 
 
+async def test_a_daemon_that_cannot_start_hands_its_findings_to_up(channel, state):
+    found = await find(None, None)
+    found.apiserver.write_bytes(b"#!/bin/sh\nexec sleep 60\n")
+    found.etcd.write_bytes(b"")
+    with pytest.raises(OlmkitError, match="etcd is damaged") as failure:
+        await sandbox.up("damaged")
+    assert [finding.id for finding in failure.value.findings] == ["sandbox-binary-damaged"]
+
+
 async def test_a_channel_without_an_index_points_to_offline_use(channel):
     del channel.files["repodata.json"]
     with pytest.raises(OlmkitError, match="--binaries"):

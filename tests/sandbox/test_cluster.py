@@ -18,6 +18,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError
 from olmkit.sandbox import cluster as starting
 from olmkit.sandbox.background import in_thread
+from olmkit.sandbox.controlplane import health
 from tests.sandbox.helpers import eventually, ready, servers_under, until, workload
 
 
@@ -133,3 +134,10 @@ async def test_older_versions_run_workloads(minor):
         assert (await client.version()).startswith(f"{minor}.")
         await ready(client, workload(kinds.DEPLOYMENT, "web", "default"))
         assert_only_the_api_server_listens(box)
+
+
+async def test_the_wait_for_a_default_account_has_a_deadline(bare_cluster, monkeypatch):
+    async with Client(bare_cluster.config) as client:
+        monkeypatch.setattr(health, "_START_SECONDS", 0.1)
+        with pytest.raises(OlmkitError, match="did not create ServiceAccount default"):
+            await health.until_usable(client, "never-created")

@@ -61,7 +61,3 @@ def quote_status(obj: Object) -> str:
 
 def listing(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(abridged(list(dict.fromkeys(names)), most))
-
-
-def group_version(api: Object) -> str:
-    return "/".join(filter(None, (api.get("group"), api.get("version"))))

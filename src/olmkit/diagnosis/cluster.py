@@ -153,8 +153,7 @@ class Cluster:
         def waits(other: Install) -> bool:
             if other.needs_resolver:
                 # While two versions of one operator exist, nothing in the namespace resolves.
-                text = other.true_condition("ResolutionFailed").get("message", "")
-                return len(self.lineage(csv)) > 1 and bool(mention.search(text))
+                return len(self.lineage(csv)) > 1 and bool(mention.search(other.resolution_error))
             required = set(csvs.apis(other.csv or {}, "required"))
             return other.current_csv in together or bool(provided & required)
 
@@ -279,6 +278,17 @@ class Cluster:
             if event.get("type") == "Warning" and (about := event.get("involvedObject")):
                 found[about.get("kind"), about.get("namespace"), about.get("name")].append(event)
         return dict(found)
+
+
+def history(csv: Object) -> list[Object]:
+    """The phases that a CSV has been through, oldest first, and then its current status."""
+    return [*dig(csv, "status", "conditions", default=()), csv.get("status", {})]
+
+
+def split_operator_name(name: str) -> tuple[str, str]:
+    """The package and namespace in an Operator's name, or in the label of its components."""
+    package, _, namespace = name.removeprefix(keys.COMPONENT_PREFIX).rpartition(".")
+    return package, namespace
 
 
 def _owners(obj: Object) -> list[tuple[str, str]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api import subscription as subscriptions
+from olmkit.diagnosis.cause import quote_condition
 from olmkit.diagnosis.scope import Scope
 from olmkit.objects import Object, condition, dig, name_of, namespace_of
 
@@ -71,6 +72,14 @@ class Install:
         return bool(
             self.true_condition("BundleUnpacking") or self.true_condition("BundleUnpackFailed")
         )
+
+    @property
+    def resolution_error(self) -> str:
+        return str(self.true_condition("ResolutionFailed").get("message", ""))
+
+    def quote(self, type_: str) -> str:
+        """The Subscription's condition of that type, as a line of evidence."""
+        return quote_condition(self.subscription, self.true_condition(type_))
 
     def spec(self, key: str) -> str:
         return str(dig(self.subscription, "spec", key, default=""))

@@ -7,7 +7,7 @@ from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.diagnosis import pods, refusals, remedies
-from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition
+from olmkit.diagnosis.cause import SLOW, Cause, quote
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, PodFailure
@@ -103,9 +103,7 @@ def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
         state, address = connection.get("lastObservedState"), connection.get("address")
         evidence.append(quote(catalog, f"connection to {address}", state))
     for install, _ in _resolution_errors(cluster, catalog)[:1]:
-        evidence.append(
-            quote_condition(install.subscription, install.true_condition("ResolutionFailed"))
-        )
+        evidence.append(install.quote("ResolutionFailed"))
     has_pod = failure.pod or failure.fault in (Fault.SECURITY, Fault.QUOTA)
     what = f"its pod {failure.fault.value}" if has_pod else failure.message or "nothing answers"
     steps = _remedy(cluster, catalog, failure)
@@ -181,23 +179,20 @@ def _remedy(cluster: Cluster, catalog: Object, failure: PodFailure) -> list[Step
 
 def _resolution_errors(cluster: Cluster, catalog: Object) -> list[tuple[Install, str]]:
     """The installs whose resolution failed on this catalog, and how."""
-    key = namespace_of(catalog), name_of(catalog)
-    is_global = key[0] in cluster.global_namespaces
-    near = cluster.installs if is_global else cluster.by_namespace.get(key[0], [])
+    namespace = namespace_of(catalog)
+    is_global = namespace in cluster.global_namespaces
     return [
-        (it, text) for it in near for *named, text in _catalog_errors(it) if tuple(named) == key
+        (install, match[3])
+        for install in (cluster.installs if is_global else cluster.by_namespace.get(namespace, []))
+        for match in _CATALOG_ERROR.finditer(install.resolution_error)
+        if match.group(1, 2) == (namespace, name_of(catalog))
     ]
-
-
-def _catalog_errors(install: Install) -> list[tuple[str, str, str]]:
-    return _CATALOG_ERROR.findall(install.true_condition("ResolutionFailed").get("message", ""))
 
 
 def _unread_catalogs(cluster: Cluster) -> list[Object]:
     """The catalogs that resolution errors name, in namespaces that the snapshot could not read."""
-    named = {
-        (space, name) for install in cluster.installs for space, name, _ in _catalog_errors(install)
-    }
+    errors = (_CATALOG_ERROR.findall(install.resolution_error) for install in cluster.installs)
+    named = {(namespace, name) for found in errors for namespace, name, _ in found}
     return [
         olm.CATALOG_SOURCE.new(name, namespace)
         for namespace, name in sorted(named)

@@ -7,7 +7,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import SETTLED, Cause, quote
-from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.cluster import Cluster, history, split_operator_name
 from olmkit.diagnosis.rules import plans
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings.remedy import Advice, Comment, Step, disabled, patch
@@ -25,15 +25,14 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
     crds |= {name_of(crd): crd for crd in snapshot.all(kinds.CRD) if service_of(crd)}
     for name, crd in crds.items():
         service, blocked = service_of(crd), by_crd.get(name, [])
-        is_gone = bool(service) and snapshot.lacks(
-            kinds.SERVICE, name_of(service), namespace_of(service)
-        )
+        address = name_of(service), namespace_of(service)
+        is_gone = bool(service) and snapshot.lacks(kinds.SERVICE, *address)
         if not is_gone and not blocked:
             continue
         owners = [csv for csv in cluster.csvs if name in owned_crds(csv)]
         # A bundle's CRD can name any Service. OLM points it at the real one as the CSV installs.
         is_installing = not all(map(_has_run, owners))
-        if not blocked and (is_installing or not _converts(crd)):
+        if not blocked and (is_installing or len(dig(crd, "spec", "versions", default=())) < 2):
             continue
         evidence = [quote(obj, text) for obj, text in blocked[:2]]
         if is_gone:
@@ -55,7 +54,7 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
             blocks += plans.blocked_by(cluster, plan)
             explains += plans.waiting_csvs(cluster, plan)
         for label in keys.components_of(crd):
-            package, _, namespace = label.removeprefix(keys.COMPONENT_PREFIX).rpartition(".")
+            package, namespace = split_operator_name(label)
             blocks.append(Scope(namespace, package))
         is_final = failed_plans and (is_gone or plans.has_failed(failed_plans[0]))
         yield Cause(
@@ -105,9 +104,4 @@ def owned_crds(csv: Object) -> list[str]:
 
 
 def _has_run(csv: Object) -> bool:
-    history = (csv.get("status", {}), *dig(csv, "status", "conditions", default=()))
-    return any(entry.get("phase") == "Succeeded" for entry in history)
-
-
-def _converts(crd: Object) -> bool:
-    return len(dig(crd, "spec", "versions", default=())) > 1
+    return any(entry.get("phase") == "Succeeded" for entry in history(csv))

@@ -6,16 +6,8 @@ from collections.abc import Iterator
 from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys
 from olmkit.diagnosis import refusals, remedies
-from olmkit.diagnosis.cause import (
-    SETTLED,
-    SLOW,
-    Cause,
-    group_version,
-    listing,
-    quote,
-    quote_condition,
-)
-from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_condition
+from olmkit.diagnosis.cluster import Cluster, history
 from olmkit.diagnosis.remedies import kubectl_in
 from olmkit.findings.remedy import Advice, Comment, Step, create, kubectl, patch
 from olmkit.kube import kinds, readiness
@@ -126,14 +118,10 @@ def requirements_not_met(cluster: Cluster) -> Iterator[Cause]:
 
 def _last_failure(csv: Object) -> Object:
     """A CSV that cannot be installed cycles through Failed, Pending and InstallReady."""
-    for entry in (csv.get("status", {}), *reversed(dig(csv, "status", "conditions", default=()))):
-        if entry.get("phase") == "Failed":
-            return dict(entry)
-        if (
-            entry.get("phase") not in ("Pending", "InstallReady")
-            or entry.get("reason") == "RequirementsNotMet"
-        ):
-            break
+    for entry in reversed(history(csv)):
+        is_retrying = entry.get("phase") in ("Pending", "InstallReady")
+        if not is_retrying or entry.get("reason") == "RequirementsNotMet":
+            return entry if entry.get("phase") == "Failed" else {}
     return {}
 
 
@@ -167,7 +155,8 @@ def _describe(csv: Object, item: Object) -> str:
         version = dig(csv, "spec", "minKubeVersion", default="newer than this")
         return f"Kubernetes {version} or later"
     if _is_native(item):
-        return f"the API {kind} in {group_version(item)}"
+        api = f"{item.get('group', '')}/{item.get('version', '')}".strip("/")
+        return f"the API {kind} in {api}"
     return f"more permissions for {kind} {name}" if _unmet_rules(item) else f"{kind} {name}"
 
 

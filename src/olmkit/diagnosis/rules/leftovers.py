@@ -8,7 +8,7 @@ from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.api.creator import created_by_olm
 from olmkit.diagnosis.cause import Cause, quote
-from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
+from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster, split_operator_name
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot.model import EVERYWHERE
 from olmkit.findings.remedy import Comment, Step, disabled, kubectl
@@ -17,7 +17,6 @@ from olmkit.objects import (
     Object,
     dig,
     group_of,
-    is_terminating,
     labels_of,
     name_of,
     namespace_of,
@@ -99,15 +98,13 @@ def _used(cluster: Cluster) -> Iterator[tuple[str, str, str]]:
 def _labelled(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
     """The objects that carry an operator's labels, by its package and namespace."""
     found: dict[tuple[str, str], dict[str, Object]] = defaultdict(dict)
-    objects = [
-        obj for kind in KINDS for obj in cluster.snapshot.all(kind) if not is_terminating(obj)
-    ]
+    objects = cluster.live(obj for kind in KINDS for obj in cluster.snapshot.all(kind))
     for obj in objects:
         for label in keys.components_of(obj):
-            found[_split(label.removeprefix(keys.COMPONENT_PREFIX))][ref(obj)] = obj
+            found[split_operator_name(label)][ref(obj)] = obj
     for operator in cluster.snapshot.all(olm.OPERATOR):
         for obj in _components(cluster, operator):
-            found[_split(name_of(operator))].setdefault(ref(obj), obj)
+            found[split_operator_name(name_of(operator))].setdefault(ref(obj), obj)
     running = {name_of(csv).partition(".")[0] for csv in cluster.csvs}
     for obj in objects:
         labels = labels_of(obj)
@@ -122,11 +119,6 @@ def _labelled(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
             key = next((key for key in found if key[0] == package), (package, EVERYWHERE))
             found[key][ref(obj)] = obj
     return found
-
-
-def _split(operator: str) -> tuple[str, str]:
-    package, _, namespace = operator.rpartition(".")
-    return package, namespace
 
 
 def _components(cluster: Cluster, operator: Object) -> Iterator[Object]:

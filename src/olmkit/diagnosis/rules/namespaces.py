@@ -62,9 +62,8 @@ def stuck_terminating(cluster: Cluster) -> Iterator[Cause]:
 
 
 def _unavailable_apis(cluster: Cluster, namespace: Object) -> list[Object]:
-    if not condition_holds(namespace, "NamespaceDeletionDiscoveryFailure"):
-        return []
-    text = condition(namespace, "NamespaceDeletionDiscoveryFailure").get("message", "")
+    failed = condition(namespace, "NamespaceDeletionDiscoveryFailure")
+    text = failed.get("message", "") if failed.get("status") == "True" else ""
     names = [f"{version}.{group}" for group, version in _GROUP_VERSION.findall(text)]
     apis = [cluster.snapshot.get(kinds.API_SERVICE, n) or kinds.API_SERVICE.new(n) for n in names]
     return [api for api in apis if not condition_holds(api, "Available")]

@@ -10,7 +10,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.diagnosis import pods, remedies
 from olmkit.diagnosis.cause import SLOW, Cause, quote, quote_condition, quote_status
-from olmkit.diagnosis.cluster import PACKAGE_API, PACKAGE_SERVER, Cluster
+from olmkit.diagnosis.cluster import PACKAGE_API, PACKAGE_SERVER, Cluster, history
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
 from olmkit.findings.remedy import Advice, Comment, Step, command, kubectl
 from olmkit.kube import kinds, readiness
@@ -34,9 +34,9 @@ def rbac_disabled(cluster: Cluster) -> Iterator[Cause]:
     snapshot, role = cluster.snapshot, (kinds.ROLE, name_of(AUTH_READER), "kube-system")
     if not (csv := _csv(cluster)) or snapshot.get(*role):
         return
-    history = dig(csv, "status", "conditions", default=())
-    recent = [csv.get("status", {})]
-    recent += (e for e in history if snapshot.since(e.get("lastTransitionTime")) < _RECENT_SECONDS)
+    *past, status = history(csv)
+    recent = [status]
+    recent += (e for e in past if snapshot.since(e.get("lastTransitionTime")) < _RECENT_SECONDS)
     errors = [entry for entry in recent if f'"{role[1]}" not found' in entry.get("message", "")]
     if not errors and not snapshot.lacks(*role):
         return
@@ -154,8 +154,7 @@ def _not_after(bundle: str) -> datetime | None:
 
 def _is_starting(cluster: Cluster, csv: Object, deployment: Object | None) -> bool:
     """Whether packageserver is new, or its pods are being replaced."""
-    history = dig(csv, "status", "conditions", default=())
-    has_run = any(entry.get("phase") in ("Succeeded", "Failed") for entry in history)
+    has_run = any(entry.get("phase") in ("Succeeded", "Failed") for entry in history(csv)[:-1])
     is_new = not has_run and cluster.snapshot.age(csv) < _STARTUP_SECONDS
     return is_new or bool(deployment and cluster.pods(deployment) and readiness.pending(deployment))
 

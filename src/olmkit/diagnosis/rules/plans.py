@@ -8,16 +8,7 @@ from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.api import subscription as subscriptions
 from olmkit.diagnosis import refusals, remedies
-from olmkit.diagnosis.cause import (
-    AT_ONCE,
-    SETTLED,
-    SLOW,
-    Cause,
-    group_version,
-    listing,
-    quote,
-    quote_condition,
-)
+from olmkit.diagnosis.cause import AT_ONCE, SETTLED, SLOW, Cause, listing, quote
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
@@ -69,12 +60,12 @@ def plan_missing(cluster: Cluster) -> Iterator[Cause]:
         wanted = install.current_csv
         is_gone = name and cluster.snapshot.lacks(olm.INSTALL_PLAN, name, install.namespace)
         is_awaited = cluster.snapshot.lacks(olm.CSV, wanted, install.namespace)
-        if is_gone and is_awaited and (missing := install.true_condition("InstallPlanMissing")):
+        if is_gone and is_awaited and install.true_condition("InstallPlanMissing"):
             yield Cause(
                 "install-plan-missing",
                 install.subscription,
                 f"The plan for {wanted} was deleted before it ran, and OLM does not make another.",
-                [quote_condition(install.subscription, missing)],
+                [install.quote("InstallPlanMissing")],
                 [remedies.reset_status(install.subscription, name_of(install.csv or {}) or None)],
                 [install.scope],
                 lasting_after=SLOW,
@@ -125,13 +116,13 @@ def approval_pending(cluster: Cluster) -> Iterator[Cause]:
             continue
         manual = [item for item in cluster.by_namespace.get(namespace, ()) if item.is_manual]
         is_inherited = manual and not set(manual) & set(_installs(cluster, plan))
-        why = (
-            f" It is Manual because {manual[0].package}'s Subscription is." if is_inherited else ""
-        )
+        message = f"The plan for {listing(absent)} waits for approval."
+        if is_inherited:
+            message += f" It is Manual because {manual[0].package}'s Subscription is."
         yield Cause(
             "approval-pending",
             plan,
-            f"The plan for {listing(absent)} waits for approval.{why}",
+            message,
             [
                 quote(plan, "RequiresApproval"),
                 *(quote(item.subscription, "installPlanApproval", "Manual") for item in manual[:3]),
@@ -151,15 +142,9 @@ def current(cluster: Cluster) -> list[Object]:
         if csvs.phase(csv) in ("", "Pending") and cluster.install_of(csv)
     ]
     # A dump of plans alone says nothing of who waits for them.
-    found += [
-        plan
-        for plan in cluster.snapshot.all(olm.INSTALL_PLAN)
-        if not cluster.snapshot.covers(olm.SUBSCRIPTION, namespace_of(plan))
-        and any(
-            cluster.plan_for(name, namespace_of(plan)) is plan
-            for name in installplan.csv_names(plan)
-        )
-    ]
+    for plan in cluster.snapshot.all(olm.INSTALL_PLAN):
+        if not cluster.snapshot.covers(olm.SUBSCRIPTION, namespace := namespace_of(plan)):
+            found += (cluster.plan_for(name, namespace) for name in installplan.csv_names(plan))
     unique = {id(plan): plan for plan in found if plan}
     return [plan for plan in unique.values() if installplan.phase(plan) != "Complete"]
 
@@ -250,7 +235,7 @@ def _stuck_step(plan: Object) -> Object:
 
 
 def _unaccepted_crd(cluster: Cluster, plan: Object) -> tuple[str, Object] | None:
-    """A CRD can be stored and yet never established, and then the plan waits in silence."""
+    """A CRD can be stored and yet never established, and then the plan waits with no message."""
     for step in installplan.steps(plan):
         resource = step.get("resource", {})
         crd = cluster.snapshot.get(kinds.CRD, resource.get("name", "")) or {}
@@ -261,9 +246,8 @@ def _unaccepted_crd(cluster: Cluster, plan: Object) -> tuple[str, Object] | None
 
 def _related(plan: Object, resource: Object) -> list[Ref]:
     """The manifest that a step failed on, the CSV of its bundle, and the plan's other CSVs."""
-    names = [
-        it.get("resolving") for it in installplan.steps(plan) if it.get("resource") is resource
-    ]
+    steps = installplan.steps(plan)
+    names = [step.get("resolving") for step in steps if step.get("resource") is resource]
     found = [(resource.get("kind"), resource.get("name"))]
     found += ((olm.CSV.name, name) for name in (*names, *installplan.csv_names(plan)))
     return [
@@ -307,7 +291,7 @@ def _advice(id_: FindingId, text: str, step: Object) -> tuple[str, list[Step]]:
             command("kubectl", "get", name or "CRD", "--all-namespaces"),
         ]
     if id_ == "bundle-api-missing":
-        api = group_version(step) or "its API"
+        api = f"{step.get('group', '')}/{step.get('version', '')}".strip("/") or "its API"
         return f"The bundle holds {what}, and the cluster does not serve that kind in {api}.", [
             Advice(f"Install what provides {api}, or publish the bundle without that manifest.")
         ]

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
-from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote_condition, quote_status
+from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.remedies import kubectl_in
@@ -34,9 +34,7 @@ _FOR_OTHER_RULES = re.compile(
 
 def unsatisfiable(cluster: Cluster) -> Iterator[Cause]:
     for namespace, installs in cluster.by_namespace.items():
-        messages = {
-            item.true_condition("ResolutionFailed").get("message"): item for item in installs
-        }
+        messages = {item.resolution_error: item for item in installs}
         for text, reporter in messages.items():
             if (
                 text
@@ -78,7 +76,7 @@ def _interpret(cluster: Cluster, reporter: Install, text: str) -> Cause | None:
         "resolution-failed",
         culprit.subscription,
         f"OLM cannot work out what to install in namespace {reporter.namespace}.",
-        [quote_condition(reporter.subscription, reporter.true_condition("ResolutionFailed"))],
+        [reporter.quote("ResolutionFailed")],
         [Advice("Remove one side of the conflict that the evidence names."), show],
         [item.scope for item in named or [reporter] if item.needs_resolver],
         lasting_after=SETTLED,

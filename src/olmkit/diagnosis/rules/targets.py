@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from olmkit.api import kinds as olm
-from olmkit.diagnosis.cause import SETTLED, Cause, listing, quote, quote_condition
+from olmkit.diagnosis.cause import SETTLED, Cause, listing, quote
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.rules.catalogs import is_serving
@@ -40,9 +40,7 @@ def target_missing(cluster: Cluster) -> Iterator[Cause]:
         spec = ", ".join(f"{key} {value}" for key in _FIELDS if (value := install.spec(key)))
         evidence = [quote(subscription, spec)]
         if refused:
-            evidence.append(
-                quote_condition(subscription, install.true_condition("ResolutionFailed"))
-            )
+            evidence.append(install.quote("ResolutionFailed"))
         is_current = not install.catalog or is_serving(cluster, install.catalog)
         yield Cause(
             "subscription-target-missing",
@@ -57,7 +55,7 @@ def target_missing(cluster: Cluster) -> Iterator[Cause]:
 
 def _refused_field(install: Install) -> str | None:
     """The field that OLM's resolver refused, unless the Subscription has changed since."""
-    text = install.true_condition("ResolutionFailed").get("message", "")
+    text = install.resolution_error
     for match in (*_NO_CATALOG.finditer(text), *_NO_ENTRY.finditer(text)):
         named = {key: value for key, value in match.groupdict().items() if value is not None}
         is_ours = named.pop("subscription") == name_of(install.subscription)
