@@ -1,20 +1,56 @@
 """The shapes of a bundle's manifests. OLM refuses other types, and drops other fields.
 
-`needs` lists only fields that Go writes back as null, which the API server then refuses.
+`needs` lists only fields that Go writes back as null, which the API server then refuses. This is
+the only description of a CSV: the built-in OLM derives its CRD from it, with what `in_crd` adds.
 """
 
+from collections.abc import Mapping
+from typing import Self
+
+from olmkit.objects import Object
 from olmkit.yamlio.shapes import Record, Shape, alike
+
+
+class Struct(Record):
+    """A Record of which OLM's CRDs say more, or less, than its Go type does."""
+
+    required: list[str]
+    only: list[str] | None
+    keywords: Mapping[str, Object | None]
+
+    def in_crd(
+        self, required: str = "", /, *, only: str | None = None, **keywords: Object | None
+    ) -> Self:
+        """Name the required fields, and add OpenAPI keywords to others. None leaves a field out.
+
+        With `only`, the CRD describes just those fields, and lets all others through unchecked.
+        """
+        self.required, self.keywords = required.split(), keywords
+        self.only = None if only is None else only.split()
+        return self
+
+
+def _keyed_by(*keys: str) -> Object:
+    """The keywords of a list in which no two items have the same keys."""
+    return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": keys}
+
+
+def _all_required(names: str) -> Struct:
+    return Struct(names).in_crd(names)
+
 
 _TEXTS = {str: str}
 _INT_OR_STRING = (int, str)
-_SELECTOR = Record(matchLabels=_TEXTS, matchExpressions=[Record("key operator", values=[str])])
-_METADATA = Record(
+_EXPRESSION = Struct("key operator", values=[str]).in_crd("key operator")
+SELECTOR = Record(matchLabels=_TEXTS, matchExpressions=[_EXPRESSION])
+ICON = _all_required("base64data mediatype")
+_METADATA = Struct(
     "name generateName namespace selfLink uid resourceVersion",
     generation=int,
     finalizers=[str],
     **alike(_TEXTS, "labels annotations"),
     **alike(object, "creationTimestamp ownerReferences managedFields"),
-)
+).in_crd(only="annotations labels")
 _RULE = Record(**alike([str], "apiGroups resources resourceNames nonResourceURLs verbs"))
 
 # Pods
@@ -35,26 +71,27 @@ _SECURITY: dict[str, Shape] = {
     **alike(dict, "seLinuxOptions seccompProfile appArmorProfile windowsOptions"),
 }
 _SOURCE = Record("name key", optional=bool)
-_CONTAINER = Record(
+ENV = Struct(
+    "name value",
+    valueFrom=Struct(
+        fieldRef=Record("apiVersion fieldPath"),
+        **alike(_SOURCE, "secretKeyRef configMapKeyRef"),
+        **alike(dict, "resourceFieldRef fileKeyRef"),
+    ).in_crd(only=""),
+).in_crd("name")
+MOUNT = Struct(
+    "name mountPath subPath subPathExpr mountPropagation recursiveReadOnly", readOnly=bool
+).in_crd("mountPath name", only="mountPath name")
+_PORT = Struct("name protocol hostIP", containerPort=int, hostPort=int).in_crd(
+    "containerPort", only="containerPort protocol", protocol={"default": "TCP"}
+)
+_CONTAINER = Struct(
     "name image imagePullPolicy workingDir restartPolicy "
     "terminationMessagePath terminationMessagePolicy",
-    env=[
-        Record(
-            "name value",
-            valueFrom=Record(
-                fieldRef=Record("apiVersion fieldPath"),
-                **alike(_SOURCE, "secretKeyRef configMapKeyRef"),
-                **alike(dict, "resourceFieldRef fileKeyRef"),
-            ),
-        )
-    ],
-    envFrom=[Record("prefix", secretRef=_SOURCE, configMapRef=_SOURCE)],
-    ports=[Record("name protocol hostIP", containerPort=int, hostPort=int)],
-    volumeMounts=[
-        Record(
-            "name mountPath subPath subPathExpr mountPropagation recursiveReadOnly", readOnly=bool
-        )
-    ],
+    env=[ENV],
+    envFrom=[Struct("prefix", secretRef=_SOURCE, configMapRef=_SOURCE).in_crd(only="")],
+    ports=[_PORT],
+    volumeMounts=[MOUNT],
     resources=_RESOURCES,
     securityContext=Record(
         "procMount",
@@ -67,13 +104,18 @@ _CONTAINER = Record(
     **alike(bool, "stdin stdinOnce tty"),
     **alike(_PROBE, "livenessProbe readinessProbe startupProbe"),
     **alike([dict], "volumeDevices resizePolicy restartPolicyRules"),
+).in_crd(
+    "name",
+    only="name env envFrom ports volumeMounts",
+    env=_keyed_by("name"),
+    ports=_keyed_by("containerPort", "protocol"),
 )
 _FILES: dict[str, Shape] = {
     "defaultMode": int,
     "optional": bool,
     "items": [Record("key path", mode=int)],
 }
-_VOLUME = Record(
+VOLUME = Struct(
     "name",
     secret=Record("secretName", **_FILES),
     configMap=Record("name", **_FILES),
@@ -81,17 +123,17 @@ _VOLUME = Record(
     **alike(dict, "image nfs iscsi fc rbd cephfs cinder glusterfs flexVolume flocker gitRepo"),
     **alike(dict, "awsElasticBlockStore azureDisk azureFile gcePersistentDisk vsphereVolume"),
     **alike(dict, "photonPersistentDisk portworxVolume quobyte scaleIO storageos"),
-)
-_POD = Record(
+).in_crd("name", only="name")
+_POD = Struct(
     "serviceAccountName serviceAccount restartPolicy dnsPolicy hostname hostnameOverride subdomain "
     "nodeName schedulerName priorityClassName preemptionPolicy runtimeClassName",
     needs="containers",
-    volumes=[_VOLUME],
-    imagePullSecrets=[Record("name")],
-    tolerations=[Record("key operator value effect", tolerationSeconds=int)],
+    volumes=[VOLUME],
+    imagePullSecrets=[Struct("name").in_crd("name", only="name")],
+    tolerations=[Struct("key operator value effect", tolerationSeconds=int).in_crd(only="")],
     nodeSelector=_TEXTS,
     resources=_RESOURCES,
-    affinity=Record(**alike(dict, "nodeAffinity podAffinity podAntiAffinity")),
+    affinity=Struct(**alike(dict, "nodeAffinity podAffinity podAntiAffinity")).in_crd(only=""),
     securityContext=Record(
         "fsGroupChangePolicy seLinuxChangePolicy supplementalGroupsPolicy",
         fsGroup=int,
@@ -106,65 +148,84 @@ _POD = Record(
     **alike(dict, "dnsConfig os overhead schedulingGroup"),
     **alike([dict], "hostAliases readinessGates resourceClaims schedulingGates"),
     **alike([dict], "topologySpreadConstraints ephemeralContainers"),
+).in_crd(
+    "containers",
+    only="serviceAccountName affinity containers initContainers imagePullSecrets tolerations volumes",
+    imagePullSecrets=_keyed_by("name"),
 )
-_DEPLOYMENT_SPEC = Record(
+_DEPLOYMENT_SPEC = Struct(
     needs="selector template",
-    selector=_SELECTOR,
+    selector=SELECTOR,
     template=Record(needs="spec", metadata=_METADATA, spec=_POD),
     strategy=Record(
         "type", rollingUpdate=Record(maxSurge=_INT_OR_STRING, maxUnavailable=_INT_OR_STRING)
     ),
     paused=bool,
     **alike(int, "replicas minReadySeconds revisionHistoryLimit progressDeadlineSeconds"),
-)
+).in_crd("selector template", only="selector template")
 
 # ClusterServiceVersion
 
-_DESCRIPTOR = Record("path displayName description", value=object, **alike([str], "x-descriptors"))
+_DESCRIPTOR = Struct(
+    "path displayName description", value=object, **alike([str], "x-descriptors")
+).in_crd("path", value={"type": "string", "format": "byte"})
 _DESCRIBED = {
-    "resources": [Record("name kind version")],
+    "resources": [_all_required("kind name version")],
     **alike([_DESCRIPTOR], "specDescriptors statusDescriptors actionDescriptors"),
 }
 # Go has no `group` here, but many CSVs repeat it from the name, which does no harm.
-_OWNED_CRD = Record("name group version kind displayName description", **_DESCRIBED)
-_OWNED_API = Record(
+_OWNED_CRD = Struct("name group version kind displayName description", **_DESCRIBED).in_crd(
+    "kind name version", group=None
+)
+_OWNED_API = Struct(
     "name group version kind displayName description deploymentName",
     containerPort=int,
     **_DESCRIBED,
-)
-_PERMISSION = Record("serviceAccountName", needs="rules", rules=[Record(needs="verbs", **_RULE)])
-_WEBHOOK = Record(
+).in_crd("group kind name version")
+_PERMISSION = Struct(
+    "serviceAccountName", needs="rules", rules=[Struct(needs="verbs", **_RULE).in_crd("verbs")]
+).in_crd("rules serviceAccountName")
+_WEBHOOK = Struct(
     "type generateName deploymentName webhookPath sideEffects "
     "failurePolicy matchPolicy reinvocationPolicy",
     needs="admissionReviewVersions sideEffects",
     targetPort=_INT_OR_STRING,
-    objectSelector=_SELECTOR,
+    objectSelector=SELECTOR,
     rules=[Record("scope", **alike([str], "apiGroups apiVersions operations resources"))],
     **alike(int, "containerPort timeoutSeconds"),
     **alike([str], "admissionReviewVersions conversionCRDs"),
+).in_crd(
+    "admissionReviewVersions generateName sideEffects type",
+    containerPort={"default": 443, "minimum": 1, "maximum": 65535},
+    sideEffects={"nullable": False},  # a pointer in Go, so it gets no zero value when it is absent
+    type={"enum": ["ValidatingAdmissionWebhook", "MutatingAdmissionWebhook", "ConversionWebhook"]},
 )
-_STRATEGY = Record(
+_DEPLOYMENT = Struct("name", needs="spec", label=_TEXTS, spec=_DEPLOYMENT_SPEC).in_crd("name spec")
+_STRATEGY = Struct(
     needs="deployments",
-    deployments=[Record("name", needs="spec", label=_TEXTS, spec=_DEPLOYMENT_SPEC)],
+    deployments=[_DEPLOYMENT],
     **alike([_PERMISSION], "permissions clusterPermissions"),
-)
-_CSV_SPEC = Record(
+).in_crd("deployments")
+CSV_SPEC = Struct(
     "version release displayName description maturity replaces minKubeVersion",
-    install=Record("strategy", needs="spec", spec=_STRATEGY),
-    installModes=[Record("type", supported=bool)],
+    install=Struct("strategy", needs="spec", spec=_STRATEGY).in_crd("strategy"),
+    installModes=[Struct("type", supported=bool).in_crd("supported type")],
     customresourcedefinitions=Record(owned=[_OWNED_CRD], required=[_OWNED_CRD]),
     apiservicedefinitions=Record(owned=[_OWNED_API], required=[_OWNED_API]),
     webhookdefinitions=[_WEBHOOK],
-    nativeAPIs=[Record("group version kind")],
-    relatedImages=[Record("name image")],
+    nativeAPIs=[_all_required("group kind version")],
+    relatedImages=[_all_required("image name")],
     provider=Record("name url"),
     links=[Record("name url")],
     maintainers=[Record("name email")],
-    icon=[Record("base64data mediatype")],
-    cleanup=Record(enabled=bool),
-    selector=_SELECTOR,
+    icon=[ICON],
+    cleanup=Struct(enabled=bool).in_crd("enabled"),
+    selector=SELECTOR,
     **alike([str], "keywords skips"),
     **alike(_TEXTS, "labels annotations"),
+).in_crd(
+    "displayName install",
+    release={"maxLength": 20, "pattern": r"^[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*$"},
 )
 
 # CustomResourceDefinition
@@ -247,7 +308,7 @@ _ADMISSION = {
     "clientConfig": _CLIENT,
 }
 _KINDS = {
-    "ClusterServiceVersion": _kind(spec=_CSV_SPEC),
+    "ClusterServiceVersion": _kind(spec=CSV_SPEC),
     "CustomResourceDefinition": _kind(spec=_CRD_SPEC),
     "Deployment": _kind(spec=_DEPLOYMENT_SPEC),
     "ValidatingWebhookConfiguration": _kind(webhooks=[_ADMISSION]),

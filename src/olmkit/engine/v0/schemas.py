@@ -1,223 +1,115 @@
-"""The schemas of OLM's API.
+"""The OpenAPI schemas of the specs in OLM's API.
 
-They refuse and prune what upstream's do. Of the Kubernetes types that OLM embeds, they spell out
-only what the engine edits and what a Deployment would let through: the rest is what makes
-upstream's CRDs slow to install, and the API server checks it when it becomes a Deployment.
+They refuse and prune what upstream's do. Of the Kubernetes types that OLM embeds, they describe
+only the fields that the engine edits, or that the API server would not check again in a Deployment.
+Describing the rest is what makes upstream's CRDs slow to install.
 """
 
 from typing import Any
 
+from olmkit.bundle import fields
+from olmkit.bundle.fields import Struct
 from olmkit.objects import Object
+from olmkit.yamlio.shapes import Record, Shape, alike
 
-STRING = {"type": "string"}
-BOOLEAN = {"type": "boolean"}
-INTEGER = {"type": "integer"}
-OPAQUE = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-STRING_MAP = {"type": "object", "additionalProperties": STRING}
-
-
-def record(required: str = "", optional: str = "", /, **typed: Object) -> Object:
-    """An object with the fields named, which are strings unless `typed` says otherwise."""
-    properties = dict.fromkeys([*required.split(), *optional.split()], STRING) | typed
-    schema: Object = {"type": "object", "properties": properties}
-    return schema | {"required": required.split()} if required else schema
-
-
-def array(items: Object) -> Object:
-    return {"type": "array", "items": items}
-
-
-def keyed(items: Object, *keys: str) -> Object:
-    """A list in which no two items have the same keys."""
-    return array(items) | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": keys}
-
-
-def one_of(*values: str) -> Object:
-    return STRING | {"enum": list(values)}
-
-
-STRINGS = array(STRING)
-_SELECTOR = record(
-    matchLabels=STRING_MAP, matchExpressions=array(record("key operator", values=STRINGS))
-)
-_ICON = record("base64data mediatype")
-
-_DESCRIPTORS = array(
-    record(
-        "path",
-        "description displayName",
-        **{"x-descriptors": STRINGS},
-        value=STRING | {"format": "byte"},
-    )
-)
-_DESCRIBED = {
-    "resources": array(record("kind name version")),
-    "actionDescriptors": _DESCRIPTORS,
-    "specDescriptors": _DESCRIPTORS,
-    "statusDescriptors": _DESCRIPTORS,
+_OPAQUE = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+_SCALARS: dict[Shape, Object] = {
+    str: {"type": "string"},
+    bool: {"type": "boolean"},
+    int: {"type": "integer"},
+    (int, str): {"x-kubernetes-int-or-string": True},
+    dict: _OPAQUE,
+    object: {},
 }
-_CRDS = array(record("kind name version", "description displayName", **_DESCRIBED))
-_API_SERVICES = array(
-    record(
-        "group kind name version",
-        "deploymentName description displayName",
-        containerPort=INTEGER,
-        **_DESCRIBED,
-    )
-)
-_RULE = record(
-    "verbs",
-    verbs=STRINGS,
-    apiGroups=STRINGS,
-    resources=STRINGS,
-    resourceNames=STRINGS,
-    nonResourceURLs=STRINGS,
-)
-_PERMISSIONS = array(record("rules serviceAccountName", rules=array(_RULE)))
-_ENV = record("name", "value", valueFrom=OPAQUE)
-_MOUNTS = array(OPAQUE | record("mountPath name"))
-_NAMED = OPAQUE | record("name")
-_PORT = OPAQUE | record(
-    "containerPort", containerPort=INTEGER, protocol=STRING | {"default": "TCP"}
-)
-_CONTAINERS = array(
-    OPAQUE
-    | record(
-        "name",
-        env=keyed(_ENV, "name"),
-        envFrom=array(OPAQUE),
-        ports=keyed(_PORT, "containerPort", "protocol"),
-        volumeMounts=_MOUNTS,
-    )
-)
-_POD = OPAQUE | record(
-    "containers",
-    "serviceAccountName",
-    affinity=OPAQUE,
-    containers=_CONTAINERS,
-    imagePullSecrets=keyed(_NAMED, "name"),
-    initContainers=_CONTAINERS,
-    tolerations=array(OPAQUE),
-    volumes=array(_NAMED),
-)
-_TEMPLATE = record(metadata=OPAQUE | record(annotations=STRING_MAP, labels=STRING_MAP), spec=_POD)
-_DEPLOYMENT = record(
-    "name spec",
-    label=STRING_MAP,
-    spec=OPAQUE | record("selector template", selector=_SELECTOR, template=_TEMPLATE),
-)
-_WEBHOOK = record(
-    "admissionReviewVersions generateName sideEffects type",
-    "deploymentName failurePolicy matchPolicy reinvocationPolicy webhookPath",
-    admissionReviewVersions=STRINGS,
-    containerPort=INTEGER | {"default": 443, "minimum": 1, "maximum": 65535},
-    conversionCRDs=STRINGS,
-    objectSelector=_SELECTOR,
-    rules=array(
-        record(
-            "",
-            "scope",
-            apiGroups=STRINGS,
-            apiVersions=STRINGS,
-            operations=STRINGS,
-            resources=STRINGS,
-        )
-    ),
-    # Go leaves this one null where it gives other missing strings a value.
-    sideEffects=STRING | {"nullable": False},
-    targetPort={"x-kubernetes-int-or-string": True},
-    timeoutSeconds=INTEGER,
-    type=one_of("ValidatingAdmissionWebhook", "MutatingAdmissionWebhook", "ConversionWebhook"),
-)
 
-CSV = record(
-    "displayName install",
-    "description maturity minKubeVersion replaces version",
-    annotations=STRING_MAP,
-    apiservicedefinitions=record(owned=_API_SERVICES, required=_API_SERVICES),
-    cleanup=record("enabled", enabled=BOOLEAN),
-    customresourcedefinitions=record(owned=_CRDS, required=_CRDS),
-    icon=array(_ICON),
-    install=record(
-        "strategy",
-        spec=record(
-            "deployments",
-            deployments=array(_DEPLOYMENT),
-            permissions=_PERMISSIONS,
-            clusterPermissions=_PERMISSIONS,
+
+def openapi(shape: Shape) -> Object:
+    """The OpenAPI schema of a shape."""
+    if isinstance(shape, list):
+        return {"type": "array", "items": openapi(shape[0])}
+    if not isinstance(shape, dict):
+        return _SCALARS[shape]
+    if str in shape:
+        return {"type": "object", "additionalProperties": openapi(shape[str])}
+    struct = shape if isinstance(shape, Struct) else Struct().in_crd()
+    properties = {
+        name: openapi(shape[name]) | keywords
+        for name in (shape if struct.only is None else struct.only)
+        if (keywords := struct.keywords.get(name, {})) is not None
+    }
+    schema = {"properties": properties, "required": struct.required}
+    base = {"type": "object"} if struct.only is None else _OPAQUE
+    return base | {key: value for key, value in schema.items() if value}
+
+
+def _condition(required: str) -> Struct:
+    return Struct("lastTransitionTime message reason status type", observedGeneration=int).in_crd(
+        required,
+        status={"enum": ["True", "False", "Unknown"]},
+        reason={"minLength": 1},
+        lastTransitionTime={"format": "date-time"},
+    )
+
+
+CSV = openapi(fields.CSV_SPEC)
+
+CATALOG_SOURCE = openapi(
+    Struct(
+        "sourceType address configMap description displayName image publisher",
+        grpcPodConfig=Struct("securityContextConfig").in_crd(
+            only="securityContextConfig", securityContextConfig={"enum": ["legacy", "restricted"]}
         ),
-    ),
-    installModes=array(record("supported type", supported=BOOLEAN)),
-    keywords=STRINGS,
-    labels=STRING_MAP,
-    links=array(record("", "name url")),
-    maintainers=array(record("", "email name")),
-    nativeAPIs=array(record("group kind version")),
-    provider=record("", "name url"),
-    relatedImages=array(record("image name")),
-    release=STRING | {"maxLength": 20, "pattern": r"^[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*$"},
-    selector=_SELECTOR,
-    skips=STRINGS,
-    webhookdefinitions=array(_WEBHOOK),
+        icon=fields.ICON,
+        priority=int,
+        secrets=[str],
+        updateStrategy=Record(registryPoll=Record("interval")),
+    ).in_crd("sourceType")
 )
 
-CATALOG_SOURCE = record(
-    "sourceType",
-    "address configMap description displayName image publisher",
-    grpcPodConfig=OPAQUE | record(securityContextConfig=one_of("legacy", "restricted")),
-    icon=_ICON,
-    priority=INTEGER,
-    secrets=STRINGS,
-    updateStrategy=record(registryPoll=record("", "interval")),
+INSTALL_PLAN = openapi(
+    Struct(
+        "approval source sourceNamespace",
+        approved=bool,
+        clusterServiceVersionNames=[str],
+        generation=int,
+    ).in_crd("approval approved clusterServiceVersionNames")
 )
 
-INSTALL_PLAN = record(
-    "approval approved clusterServiceVersionNames",
-    "source sourceNamespace",
-    approved=BOOLEAN,
-    clusterServiceVersionNames=STRINGS,
-    generation=INTEGER,
+OLM_CONFIG = openapi(Record(features=Record("packageServerSyncInterval", disableCopiedCSVs=bool)))
+
+OPERATOR_CONDITION = openapi(
+    Record(
+        conditions=[_condition("lastTransitionTime message reason status type")],
+        overrides=[_condition("message reason status type")],
+        **alike([str], "deployments serviceAccounts"),
+    )
 )
 
-OLM_CONFIG = record(features=record("", "packageServerSyncInterval", disableCopiedCSVs=BOOLEAN))
-
-_CONDITION: dict[str, Object] = {
-    "status": one_of("True", "False", "Unknown"),
-    "reason": STRING | {"minLength": 1},
-    "lastTransitionTime": STRING | {"format": "date-time"},
-    "observedGeneration": INTEGER,
-}
-OPERATOR_CONDITION = record(
-    conditions=array(record("lastTransitionTime message reason status type", **_CONDITION)),
-    overrides=array(record("message reason status type", **_CONDITION)),
-    deployments=STRINGS,
-    serviceAccounts=STRINGS,
-)
-
-OPERATOR_GROUP = record(
-    "",
-    "serviceAccountName",
-    selector=_SELECTOR,
-    staticProvidedAPIs=BOOLEAN,
-    targetNamespaces=STRINGS | {"x-kubernetes-list-type": "set"},
-    upgradeStrategy=one_of("Default", "TechPreviewUnsafeFailForward") | {"default": "Default"},
+OPERATOR_GROUP = openapi(
+    Struct(
+        "serviceAccountName upgradeStrategy",
+        selector=fields.SELECTOR,
+        staticProvidedAPIs=bool,
+        targetNamespaces=[str],
+    ).in_crd(
+        targetNamespaces={"x-kubernetes-list-type": "set"},
+        upgradeStrategy={"enum": ["Default", "TechPreviewUnsafeFailForward"], "default": "Default"},
+    )
 ) | {"default": {"upgradeStrategy": "Default"}}
 
-SUBSCRIPTION = record(
-    "name source sourceNamespace",
-    "channel installPlanApproval startingCSV",
-    config=record(
-        affinity=OPAQUE,
-        annotations=STRING_MAP,
-        env=array(_ENV),
-        envFrom=array(OPAQUE),
-        nodeSelector=STRING_MAP,
-        resources=OPAQUE,
-        selector=_SELECTOR,
-        tolerations=array(OPAQUE),
-        volumeMounts=_MOUNTS,
-        volumes=array(_NAMED),
-    ),
+SUBSCRIPTION = openapi(
+    Struct(
+        "name source sourceNamespace channel installPlanApproval startingCSV",
+        config=Record(
+            env=[fields.ENV],
+            selector=fields.SELECTOR,
+            volumeMounts=[fields.MOUNT],
+            volumes=[fields.VOLUME],
+            **alike({str: str}, "annotations nodeSelector"),
+            **alike(dict, "affinity resources"),
+            **alike([dict], "envFrom tolerations"),
+        ),
+    ).in_crd("name source sourceNamespace")
 )
 
 
@@ -241,17 +133,17 @@ def conform(value: Any, schema: Object) -> Any:
 def _conform_record(value: Object, schema: Object) -> Object:
     known = schema.get("properties", {})
     spelling = {key.lower(): key for key in known}
-    fields = {key: _zero(known[key]) for key in schema.get("required", ())}
-    fields |= {key: inner["default"] for key, inner in known.items() if "default" in inner}
+    result = {key: _zero(known[key]) for key in schema.get("required", ())}
+    result |= {key: inner["default"] for key, inner in known.items() if "default" in inner}
     for written, item in value.items():
         key = spelling.get(written.lower())
         if key is None:
             if "x-kubernetes-preserve-unknown-fields" in schema:
-                fields[written] = item
+                result[written] = item
         elif item or (item is not None and {"default", "pattern"}.isdisjoint(known[key])):
-            fields[key] = conform(item, known[key])
-    return {key: item for key, item in fields.items() if item is not None}
+            result[key] = conform(item, known[key])
+    return {key: item for key, item in result.items() if item is not None}
 
 
 def _zero(schema: Object) -> str | bool | None:
-    return "" if schema == STRING else False if schema == BOOLEAN else None
+    return "" if schema == _SCALARS[str] else False if schema == _SCALARS[bool] else None

@@ -1,6 +1,7 @@
 """What a cluster needs before the engine can run: OLM's CRDs, namespaces and default objects."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from olmkit import tasks
 from olmkit.api import keys
@@ -26,10 +27,14 @@ def _crd(
     columns: Mapping[str, str] | None = None,
     older_version: str | None = None,
 ) -> Object:
-    schema = schemas.record("spec" if "required" in spec else "", spec=spec, status=schemas.OPAQUE)
+    schema: Object = {
+        "type": "object",
+        "properties": {"spec": spec, "status": schemas.openapi(dict)},
+    }
+    schema |= {"required": ["spec"]} if "required" in spec else {}
     types = {"Age": "date", "Approved": "boolean"}
     version = {
-        "name": kind.api_version.partition("/")[2],
+        "name": kind.version,
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": schema},
@@ -105,7 +110,7 @@ CRDS = (
 )
 
 
-async def install_api(client: Client, *, copy_csvs: bool = True) -> None:
+async def install_api(client: Client) -> None:
     """Create whatever is missing, and return once it is served.
 
     CRDs that upstream OLM left behind stay as they are: the engine works with either.
@@ -126,12 +131,10 @@ async def install_api(client: Client, *, copy_csvs: bool = True) -> None:
             "olm-operators", GLOBAL_NAMESPACE, spec={"targetNamespaces": [GLOBAL_NAMESPACE]}
         ),
         olm.OLM_CONFIG.new(
-            "cluster",
-            metadata={"annotations": {keys.ENGINE: str(FORMAT)}},
-            spec={} if copy_csvs else {"features": {"disableCopiedCSVs": True}},
+            "cluster", metadata={"annotations": {keys.ENGINE: str(FORMAT)}}, spec={}
         ),
     ]
-    await tasks.gather(*(_apply_once_served(client, obj) for obj in defaults))
+    await tasks.gather(*(client.once_served(partial(client.apply, obj)) for obj in defaults))
 
 
 def _check_format(config: Object) -> None:
@@ -144,7 +147,3 @@ async def _install_crd(client: Client, crd: Object) -> None:
     live = await client.get(kinds.CRD, crd["metadata"]["name"], metadata_only=True)
     if live is None or keys.ENGINE in live["metadata"].get("labels", {}):
         await client.put(crd)
-
-
-async def _apply_once_served(client: Client, obj: Object) -> None:
-    await client.once_served(lambda: client.apply(obj))

@@ -7,6 +7,7 @@ import msgspec
 
 from olmkit.api import keys
 from olmkit.api import kinds as olm
+from olmkit.bundle.fields import Struct
 from olmkit.engine.v0 import marks, schemas
 from olmkit.engine.v0.csvs import permissions
 from olmkit.engine.v0.setup import FORMAT
@@ -16,7 +17,9 @@ from olmkit.objects import Object, dig, group_of, name_of
 
 DONE = ("Created", "Present")
 
-_METADATA = schemas.record("name", annotations=schemas.STRING_MAP, labels=schemas.STRING_MAP)
+_METADATA = schemas.openapi(
+    Struct("name", annotations={str: str}, labels={str: str}).in_crd("name")
+)
 _REVIEWED = ("install", "webhookdefinitions")
 _FIRST = (olm.CSV.name, kinds.CRD.name)
 
