@@ -6,25 +6,25 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from olmkit.api import rbac
-from olmkit.engine.packageserver.selectors import parse_selector
 from olmkit.engine.runtime.writer import satisfies
-from olmkit.engine.v0 import marks, schemas
-from olmkit.engine.v0.csvs import certificates, deployments, lineage, phases
-from olmkit.engine.v0.csvs.conditions import objection
-from olmkit.engine.v0.csvs.phases import Facts, State, Trouble
+from olmkit.engine.v0 import meta, schemas
+from olmkit.engine.v0.csvs import certificates, deployments, phases
+from olmkit.engine.v0.csvs.conditions import not_upgradeable
+from olmkit.engine.v0.csvs.phases import Facts, InstallProblem, State
 from olmkit.engine.v0.csvs.requirements import kube_version
 from olmkit.engine.v0.groups import rules
-from olmkit.objects import name_of, selects
+from olmkit.objects import parse_selector, selects
 from tests import builders
 
-WAITING, DRIFTED, LATE = (Trouble(sort, "why") for sort in ("waiting", "drifted", "timed out"))
+WAITING, DRIFTED, LATE = (
+    InstallProblem(sort, "why") for sort in ("waiting", "drifted", "timed out")
+)
 
 
 @pytest.mark.parametrize(
     ("start", "facts", "expected"),
     [
         ("", Facts(), "Pending RequirementsUnknown"),
-        ("Succeeded", Facts(refusal=rules.API_CONFLICT), "Failed InterOperatorGroupOwnerConflict"),
         ("Pending", Facts(invalid_strategy="x"), "Failed InvalidInstallStrategy"),
         ("Pending", Facts(), "InstallReady AllRequirementsMet"),
         ("Pending", Facts(requirements_met=False), "Pending RequirementsNotMet"),
@@ -34,18 +34,18 @@ WAITING, DRIFTED, LATE = (Trouble(sort, "why") for sort in ("waiting", "drifted"
         ("Pending Same", Facts(predecessor="Succeeded"), "Pending Same"),
         ("Pending", Facts(predecessor="Replacing"), "InstallReady AllRequirementsMet"),
         ("Installing", Facts(), "Succeeded InstallSucceeded"),
-        ("Installing", Facts(trouble=WAITING), "Installing InstallWaiting"),
-        ("Installing", Facts(trouble=WAITING, overdue=True), "Failed InstallCheckFailed"),
-        ("Installing", Facts(trouble=LATE), "Failed InstallCheckFailed"),
-        ("Succeeded", Facts(successor="next", trouble=WAITING), "Replacing BeingReplaced"),
+        ("Installing", Facts(problem=WAITING), "Installing InstallWaiting"),
+        ("Installing", Facts(problem=WAITING, overdue=True), "Failed InstallCheckFailed"),
+        ("Installing", Facts(problem=LATE), "Failed InstallCheckFailed"),
+        ("Succeeded", Facts(successor="next", problem=WAITING), "Replacing BeingReplaced"),
         ("Succeeded", Facts(certificates_due=True), "Pending NeedsCertRotation"),
         ("Succeeded", Facts(requirements_met=False), "Failed RequirementsNotMet"),
-        ("Succeeded", Facts(trouble=WAITING), "Failed ComponentUnhealthy"),
-        ("Succeeded", Facts(trouble=DRIFTED), "InstallReady ComponentUnhealthy"),
+        ("Succeeded", Facts(problem=WAITING), "Failed ComponentUnhealthy"),
+        ("Succeeded", Facts(problem=DRIFTED), "InstallReady ComponentUnhealthy"),
         ("Failed NoOperatorGroup", Facts(), "Pending RequirementsUnknown"),
         ("Failed", Facts(), "Succeeded InstallSucceeded"),
-        ("Failed", Facts(trouble=WAITING), "Pending NeedsReinstall"),
-        ("Failed", Facts(trouble=LATE, successor="next"), "Failed InstallCheckFailed"),
+        ("Failed", Facts(problem=WAITING), "Pending NeedsReinstall"),
+        ("Failed", Facts(problem=LATE, successor="next"), "Failed InstallCheckFailed"),
         ("Failed", Facts(successor="next", fails_forward=True), "Replacing BeingReplaced"),
         ("Replacing Same", Facts(successor="next"), "Replacing Same"),
         ("Replacing Same", Facts(superseded=True, predecessor="Replacing"), "Replacing Same"),
@@ -63,12 +63,6 @@ def test_a_status_keeps_the_last_twenty_transitions_and_the_time_of_the_phase():
 
     assert [item["phase"] for item in status["conditions"]] == [f"P{n}" for n in range(5, 25)]
     assert (status["lastTransitionTime"], status["lastUpdateTime"]) == ("then", "now")
-
-
-def test_a_cycle_of_replacements_ends():
-    first, second = builders.csv(replaces="2.0.0"), builders.csv(version="2.0.0", replaces="1.0.0")
-    for walk in (lineage.predecessors, lineage.successors):
-        assert list(map(name_of, walk(first, [first, second]))) == ["widget.v2.0.0"]
 
 
 def rule(verbs, resources="", **fields):
@@ -145,7 +139,7 @@ def upgradeable(status, **fields):
 )
 def test_an_operator_holds_its_upgrade(spec, status, holds):
     conditions = {"metadata": {"generation": 2}, "spec": spec, "status": {"conditions": status}}
-    assert bool(objection(conditions)) is holds
+    assert bool(not_upgradeable(conditions)) is holds
 
 
 @pytest.mark.parametrize(
@@ -209,7 +203,7 @@ def test_a_live_object_satisfies_what_is_wanted(live, wanted, expected):
 
 
 def test_the_hash_in_label_keys_is_fnv_1a():
-    assert (marks.fnv(""), marks.fnv("a")) == ("cbf29ce484222325", "af63dc4c8601ec8c")
+    assert (meta.fnv(""), meta.fnv("a")) == ("cbf29ce484222325", "af63dc4c8601ec8c")
 
 
 @pytest.mark.parametrize(

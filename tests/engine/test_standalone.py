@@ -8,9 +8,10 @@ import pytest
 
 from olmkit.api import keys
 from olmkit.api import kinds as olm
+from olmkit.api.keys import ENGINE_LEASE
 from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import OLM_ITSELF
-from olmkit.engine.lease import NAME, Lease
+from olmkit.engine.standalone import Lease
 from olmkit.engine.v0.setup import install_api
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
@@ -23,7 +24,7 @@ from tests.support import command, olmkit
 async def vacant(client):
     await client.apply(kinds.NAMESPACE.new("olm"))
     yield
-    await client.delete(kinds.LEASE, NAME, "olm")
+    await client.delete(kinds.LEASE, ENGINE_LEASE, "olm")
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ async def test_it_installs_operators_and_gives_up_its_lease_on_ctrl_c(engine, cl
     engine.send_signal(signal.SIGINT)
 
     assert engine.wait() == 130
-    assert "holderIdentity" not in (await client.get(kinds.LEASE, NAME, "olm"))["spec"]
+    assert "holderIdentity" not in (await client.get(kinds.LEASE, ENGINE_LEASE, "olm"))["spec"]
     report = await examine(client)
     assert (report.verdict, report.findings[0].id) == ("unhealthy", "olm-engine-stopped")
 

@@ -156,9 +156,8 @@ def changed_selectors(old: Object, new: Object) -> list[tuple[str, Object, Objec
     before, after = (
         {item.get("name", ""): selector(item) for item in deployments(csv)} for csv in (old, new)
     )
-    return [
-        (name, before[name], now) for name, now in after.items() if before.get(name, now) != now
-    ]
+    shared = (name for name in after if name in before)
+    return [(name, before[name], after[name]) for name in shared if before[name] != after[name]]
 
 
 def permissions(csv: Object, scope: Literal["permissions", "clusterPermissions"]) -> list[Object]:

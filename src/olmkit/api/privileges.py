@@ -61,16 +61,16 @@ def _rbac_gains(
     # A role that is new and unbound gives nobody anything. An older one may have been bound since.
     unbound = known - {_title_of_ref(binding) for binding in _bindings(new)}
     before = list(_grants(old, modes, unbound))
-    said: set[str] = set()
+    reported: set[str] = set()
     for grant in _grants(new, modes, unbound):
         held = [it for it in before if it.holder == grant.holder and it.scope >= grant.scope]
-        for text in _news(grant, held, _describe_scope(grant.scope, modes)):
-            if text not in said:
-                said.add(text)
+        for text in _added_rights(grant, held, _describe_scope(grant.scope, modes)):
+            if text not in reported:
+                reported.add(text)
                 yield Gain(text, grant.manifest, grant.path)
 
 
-def _news(grant: _Grant, held: Sequence[_Grant], where: str) -> Iterator[str]:
+def _added_rights(grant: _Grant, held: Sequence[_Grant], where: str) -> Iterator[str]:
     """Sentences for what the grant adds to those held."""
     rules = [it.rule for it in held if it.rule]
     if any(it.role == "ClusterRole cluster-admin" for it in held):
@@ -92,8 +92,8 @@ def _grants(
     objects: Sequence[Object], modes: Collection[str], unbound: Collection[str]
 ) -> Iterator[_Grant]:
     """All the operator's accounts count as one, so that renaming an account is no new right."""
-    reach = {"AllNamespaces": _Scope.CLUSTER, "OwnNamespace": _Scope.OWN_NAMESPACE}
-    scopes = {reach.get(mode, _Scope.TARGET_NAMESPACES) for mode in modes}
+    scope_of_mode = {"AllNamespaces": _Scope.CLUSTER, "OwnNamespace": _Scope.OWN_NAMESPACE}
+    scopes = {scope_of_mode.get(mode, _Scope.TARGET_NAMESPACES) for mode in modes}
     watched = scopes.pop() if len(scopes) == 1 else _Scope.TARGET_NAMESPACES
     for csv in _of_kind(objects, kinds.CSV.name):
         for field, scope in (("permissions", watched), ("clusterPermissions", _Scope.CLUSTER)):
@@ -149,12 +149,8 @@ def _holder(subject: Object, accounts: Collection[str]) -> str:
 
 def _accounts(objects: Sequence[Object]) -> set[str]:
     """The ServiceAccounts that OLM creates for the bundle."""
-    return set(map(name_of, _of_kind(objects, "ServiceAccount"))) | {
-        item.get("serviceAccountName", "")
-        for csv in _of_kind(objects, kinds.CSV.name)
-        for item in csvs.permissions(csv, "permissions")
-        + csvs.permissions(csv, "clusterPermissions")
-    }
+    named = (name for csv in _of_kind(objects, kinds.CSV.name) for name in csvs.accounts(csv))
+    return {*map(name_of, _of_kind(objects, "ServiceAccount")), *named}
 
 
 def _describe_scope(scope: _Scope, modes: Collection[str]) -> str:

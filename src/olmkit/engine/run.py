@@ -11,10 +11,10 @@ from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Cache
 from olmkit.engine.runtime.queue import Queue
 from olmkit.engine.runtime.writer import Writer
-from olmkit.engine.v0 import components, marks
+from olmkit.engine.v0 import components, meta
 from olmkit.engine.v0.catalogs.controller import CATALOGS
-from olmkit.engine.v0.catalogs.library import Library
 from olmkit.engine.v0.catalogs.reading import Reader
+from olmkit.engine.v0.catalogs.store import CatalogStore
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.csvs import api_roles, conditions, copied_csvs
 from olmkit.engine.v0.csvs.controller import PHASES
@@ -38,7 +38,7 @@ _CONTROLLERS = (
     PLANS,
     PHASES,
     conditions.CONDITIONS,
-    copied_csvs.REACH,
+    copied_csvs.COPIES,
     copied_csvs.CONFIG,
     api_roles.API_ROLES,
     components.ADOPTION,
@@ -52,15 +52,15 @@ _WATCHED = (
     Selection(kinds.CLUSTER_ROLE_BINDING),
     Selection(kinds.CONFIG_MAP, metadata_only=True),
     Selection(kinds.CRD),
-    Selection(kinds.DEPLOYMENT, labels=marks.MANAGED),
-    Selection(kinds.MUTATING_WEBHOOKS, labels=marks.MANAGED),
+    Selection(kinds.DEPLOYMENT, labels=meta.MANAGED),
+    Selection(kinds.MUTATING_WEBHOOKS, labels=meta.MANAGED),
     Selection(kinds.NAMESPACE),
     Selection(kinds.ROLE),
     Selection(kinds.ROLE_BINDING),
-    Selection(kinds.SECRET, labels=marks.MANAGED),
-    Selection(kinds.SERVICE, labels=marks.MANAGED),
+    Selection(kinds.SECRET, labels=meta.MANAGED),
+    Selection(kinds.SERVICE, labels=meta.MANAGED),
     Selection(kinds.SERVICE_ACCOUNT),
-    Selection(kinds.VALIDATING_WEBHOOKS, labels=marks.MANAGED),
+    Selection(kinds.VALIDATING_WEBHOOKS, labels=meta.MANAGED),
 )
 
 
@@ -83,16 +83,16 @@ async def running(
 
     cache = Cache(dispatch)
     writer = Writer(client, cache, (selection.kind for selection in _WATCHED))
-    catalogs = Library(cache, Reader(client, registry or RegistryOptions(), sandbox=sandbox))
+    catalogs = CatalogStore(cache, Reader(client, registry or RegistryOptions(), sandbox=sandbox))
     engine = Engine(client, cache, writer, catalogs, await client.version())
     queues += (Queue(each.name, partial(each.reconcile, engine)) for each in _CONTROLLERS)
 
     async with AsyncExitStack() as stack:
         background: list[asyncio.Task[None]] = []
         stack.push_async_callback(_stop, background)
-        mirrors = [Reflector(client, selection, cache.observe) for selection in _WATCHED]
-        background += (asyncio.create_task(_follow(mirror)) for mirror in mirrors)
-        await tasks.gather(*map(_listed, mirrors, background), limit=len(mirrors))
+        reflectors = [Reflector(client, selection, cache.observe) for selection in _WATCHED]
+        background += (asyncio.create_task(_reflect(reflector)) for reflector in reflectors)
+        await tasks.gather(*map(_wait_for_sync, reflectors, background), limit=len(reflectors))
         for controller, queue in zip(_CONTROLLERS, queues, strict=True):
             background += (asyncio.create_task(queue.work()) for _ in range(controller.workers))
         if sandbox:
@@ -109,26 +109,26 @@ async def _serve_packages(engine: Engine) -> None:
         events.note(f"packagemanifests are not served: {error}")
 
 
-async def _follow(mirror: Reflector) -> None:
-    """Once it has listed, a watch outlasts any outage of the API server."""
+async def _reflect(reflector: Reflector) -> None:
+    """Run a reflector. After its first list, it is restarted whenever it fails."""
     backoff = http.Backoff(inf, longest=10)
     while True:
         try:
-            await mirror.run()
+            await reflector.run()
         except Exception as error:
-            if not mirror.synced.is_set():
+            if not reflector.synced.is_set():
                 raise
-            # An outage breaks every watch, and one of them can speak for all.
-            if mirror.selection.kind == olm.CSV or not isinstance(error, ClusterError):
-                events.note(f"watching {mirror.selection.kind.plural} again after: {error}")
+            # An outage breaks every watch, so only one of them reports it.
+            if reflector.selection.kind == olm.CSV or not isinstance(error, ClusterError):
+                events.note(f"watching {reflector.selection.kind.plural} again after: {error}")
             await backoff.pause()
 
 
-async def _listed(mirror: Reflector, following: asyncio.Task[None]) -> None:
-    following.add_done_callback(lambda _: mirror.synced.set())
-    await mirror.synced.wait()
-    if following.done():
-        following.result()
+async def _wait_for_sync(reflector: Reflector, task: asyncio.Task[None]) -> None:
+    task.add_done_callback(lambda _: reflector.synced.set())
+    await reflector.synced.wait()
+    if task.done():
+        task.result()
 
 
 async def _stop(background: list[asyncio.Task[None]]) -> None:

@@ -3,40 +3,52 @@
 import asyncio
 
 from olmkit import events, tasks
+from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.engine.lease import Lease
 from olmkit.engine.run import running
 from olmkit.engine.v0.setup import GLOBAL_NAMESPACE, install_api
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import command
-from olmkit.kube import kinds
+from olmkit.kube import kinds, lease
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, View, watching
 from olmkit.objects import Object, dig, ref
 from olmkit.oci.options import RegistryOptions
 
-_RIVALS = (
+_OTHER_OLM = (
     Selection(kinds.DEPLOYMENT, labels="app in (olm-operator,catalog-operator)"),
     Selection.named(kinds.API_SERVICE, f"v1.{olm.PACKAGE_MANIFEST.group}"),
 )
 
 
+class Lease(lease.Lease):
+    """Keeps two engines from serving one cluster."""
+
+    def __init__(self, client: Client, seconds: int = 15) -> None:
+        conflict = "another engine serves this cluster"
+        super().__init__(
+            client, keys.ENGINE_LEASE, GLOBAL_NAMESPACE, conflict=conflict, seconds=seconds
+        )
+
+
 async def serve(client: Client, registry: RegistryOptions, *, timeout: float) -> None:
     """Run until cancelled, or until another OLM appears. `timeout` bounds the start."""
-    lease = Lease(client)
-    async with watching(client, *_RIVALS) as rivals:
-        _refuse_rivals(rivals)
+    lock = Lease(client)
+    async with watching(client, *_OTHER_OLM) as view:
+        _refuse_other_olm(view)
         try:
             async with asyncio.timeout(timeout):
                 await client.apply(kinds.NAMESPACE.new(GLOBAL_NAMESPACE))
-                await lease.acquire()
+                await lock.acquire()
         except TimeoutError:
             raise OlmkitError("timed out while waiting for the engine's Lease") from None
         try:
-            await tasks.gather(lease.keep(), _watch_rivals(rivals), _run(client, registry, timeout))
+            await tasks.gather(
+                lock.keep(), _watch_for_other_olm(view), _run(client, registry, timeout)
+            )
         finally:
-            await lease.release()
+            await lock.release()
 
 
 async def _run(client: Client, registry: RegistryOptions, timeout: float) -> None:
@@ -50,14 +62,14 @@ async def _run(client: Client, registry: RegistryOptions, timeout: float) -> Non
         await asyncio.Future()
 
 
-async def _watch_rivals(rivals: View) -> None:
-    async for _ in rivals.changes():
-        _refuse_rivals(rivals)
+async def _watch_for_other_olm(view: View) -> None:
+    async for _ in view.changes():
+        _refuse_other_olm(view)
 
 
-def _refuse_rivals(rivals: View) -> None:
+def _refuse_other_olm(view: View) -> None:
     """Two sets of controllers would undo each other's work."""
-    if found := [obj for obj in rivals.all() if _is_active(obj)]:
+    if found := [obj for obj in view.all() if _is_active(obj)]:
         finding = Finding(
             "another-olm-running",
             "error",

@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
+from olmkit.api.csv import Api
+from olmkit.api.graph import Entry
 from olmkit.api.kinds import CSV
-from olmkit.bundle.model import Entry
 from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogBundle, CatalogPackage
 from olmkit.objects import Object, dig
 
-_GVK = ("group", "version", "kind")
 # The CSV's spec fields that `olm.csv.metadata` has under another name.
 _RENAMED = {
     "crdDescriptions": "customresourcedefinitions",
@@ -34,8 +34,10 @@ def to_message(package: CatalogPackage, channel: str, entry: Entry, *, listing: 
         "bundlePath": bundle.image,
         "version": str(bundle.version or ""),
         "skipRange": entry.skip_range,
-        "providedApis": [gvk(value) for value in bundle.values("olm.gvk")],
-        "requiredApis": [gvk(value) for value in bundle.values("olm.gvk.required")],
+        "providedApis": [Api.from_json(value)._asdict() for value in bundle.values("olm.gvk")],
+        "requiredApis": [
+            Api.from_json(value)._asdict() for value in bundle.values("olm.gvk.required")
+        ],
         "properties": [_typed(item.get("type", ""), item.get("value")) for item in properties],
         "dependencies": list(_dependencies(properties)),
         "deprecation": deprecation(package, schemas.BUNDLE, bundle.name),
@@ -51,7 +53,7 @@ def to_message(package: CatalogPackage, channel: str, entry: Entry, *, listing: 
 
 
 def from_message(message: Any) -> Object:
-    """The blob. Servers of every age are read as OLM reads them."""
+    """The blob. Fields that old servers omit are derived as OLM derives them."""
     properties = [
         {"type": item.type, "value": json.loads(item.value)} for item in message.properties
     ]
@@ -80,12 +82,8 @@ def deprecation(package: CatalogPackage, schema: str, name: str = "") -> Object 
     return {"message": message} if message else None
 
 
-def gvk(value: Any) -> dict[str, str]:
-    return {key: str(dig(value, key, default="")) for key in _GVK}
-
-
 def _api(type_: str, api: Any) -> Object:
-    return {"type": type_, "value": {key: getattr(api, key) for key in _GVK}}
+    return {"type": type_, "value": {key: getattr(api, key) for key in Api._fields}}
 
 
 def _typed(type_: str, value: Any) -> dict[str, str]:

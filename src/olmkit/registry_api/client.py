@@ -8,6 +8,7 @@ from grpclib.client import Channel
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 
 from olmkit import tasks
+from olmkit.api.graph import Entry
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.migrate import metadata_of
@@ -17,6 +18,14 @@ from olmkit.registry_api.bundles import from_message
 from olmkit.registry_api.schema import METHODS
 
 MAX_CATALOG_BYTES = 1 << 30
+
+
+class FetchError(OlmkitError):
+    """A registry server could not be read."""
+
+    def __init__(self, address: str, problem: object) -> None:
+        super().__init__(f"cannot read the catalog at {address}: {problem}")
+        self.problem = problem
 
 
 async def fetch_catalog(
@@ -41,27 +50,26 @@ async def fetch_catalog(
         problem = f"{error.status.name}: {error.message}"
     except (ProtocolError, StreamTerminatedError, ValueError) as error:
         problem = str(error)
-    raise OlmkitError(f"cannot read the catalog at {address}: {problem}")
+    raise FetchError(address, problem)
 
 
 async def _read(channel: Channel, descriptions: bool) -> list[Object]:
     listed = await _call(channel, "ListBundles")
     bundles: dict[tuple[str, str], Object] = {}
     entries: dict[tuple[str, str], list[Object]] = {}
-    notices: dict[str, dict[tuple[str, str], str]] = {}
+    messages: dict[str, dict[tuple[str, str], str]] = {}
     for item in listed:
         if (item.packageName, item.csvName) not in bundles:
             bundles[item.packageName, item.csvName] = from_message(item)
-        edges = {"replaces": item.replaces, "skips": list(item.skips), "skipRange": item.skipRange}
-        entry = {"name": item.csvName} | {key: value for key, value in edges.items() if value}
+        entry = Entry(item.csvName, item.replaces, tuple(item.skips), item.skipRange).to_json()
         entries.setdefault((item.packageName, item.channelName), []).append(entry)
-        notices.setdefault(item.packageName, {})[schemas.BUNDLE, item.csvName] = (
+        messages.setdefault(item.packageName, {})[schemas.BUNDLE, item.csvName] = (
             item.deprecation.message
         )
 
     blobs: list[Object] = []
     heads: dict[tuple[str, str], str] = {}
-    for [package] in await tasks.gather(*(_call(channel, "GetPackage", name=n) for n in notices)):
+    for [package] in await tasks.gather(*(_call(channel, "GetPackage", name=n) for n in messages)):
         blobs.append(
             {
                 "schema": schemas.PACKAGE,
@@ -69,7 +77,7 @@ async def _read(channel: Channel, descriptions: bool) -> list[Object]:
                 "defaultChannel": package.defaultChannelName,
             }
         )
-        blobs += _deprecations(package, notices.get(package.name, {}))
+        blobs += _deprecations(package, messages.get(package.name, {}))
         heads |= {(package.name, item.csvName): item.name for item in package.channels}
     blobs += (
         {"schema": schemas.CHANNEL, "package": package, "name": name, "entries": listing}
@@ -82,11 +90,13 @@ async def _read(channel: Channel, descriptions: bool) -> list[Object]:
 
 
 def _deprecations(package: Any, of_bundles: dict[tuple[str, str], str]) -> list[Object]:
-    notices = {(schemas.PACKAGE, ""): package.deprecation.message, **of_bundles}
-    notices |= {(schemas.CHANNEL, item.name): item.deprecation.message for item in package.channels}
+    messages = {(schemas.PACKAGE, ""): package.deprecation.message, **of_bundles}
+    messages |= {
+        (schemas.CHANNEL, item.name): item.deprecation.message for item in package.channels
+    }
     entries = [
         {"reference": {"schema": schema} | ({"name": name} if name else {}), "message": message}
-        for (schema, name), message in notices.items()
+        for (schema, name), message in messages.items()
         if message
     ]
     blob = {"schema": schemas.DEPRECATIONS, "package": package.name, "entries": entries}

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from olmkit.bundle.model import Entry
-from olmkit.catalog import graph, schemas
+from olmkit.api import graph
+from olmkit.api.csv import Api
+from olmkit.api.graph import Entry
+from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogPackage, Channel
 from olmkit.objects import Object
-from olmkit.registry_api.bundles import deprecation, gvk, to_message
+from olmkit.registry_api.bundles import deprecation, to_message
 
 
 class Queries:
@@ -63,22 +65,22 @@ class Queries:
 
     def get_channel_entries_that_replace(self, request: Any) -> list[Object]:
         found = [
-            _link(channel, entry, entry.replaces)
+            _channel_entry(channel, entry, entry.replaces)
             for _, channel in self._channels()
             for entry in channel.entries
             if request.csvName in (entry.replaces, *entry.skips)
         ]
-        return _some(found, f"replace {request.csvName}")
+        return _require_any(found, f"replace {request.csvName}")
 
     def get_channel_entries_that_provide(self, request: Any) -> list[Object]:
         found = [
-            _link(channel, entry, older)
+            _channel_entry(channel, entry, older)
             for package, channel in self._channels()
             for entry in channel.entries
             if _provides(package, entry, request)
             for older in dict.fromkeys((entry.replaces, *entry.skips))
         ]
-        return _some(found, f"provide {_api(request)}")
+        return _require_any(found, f"provide {_api(request)}")
 
     def get_latest_channel_entries_that_provide(self, request: Any) -> list[Object]:
         found = []
@@ -86,10 +88,10 @@ class Queries:
             if _provides(package, head := _head(channel), request):
                 skipped = (entry.name for entry in channel.entries if entry.name in head.skips)
                 found += [
-                    _link(channel, head, older)
+                    _channel_entry(channel, head, older)
                     for older in dict.fromkeys((head.replaces, *skipped))
                 ]
-        return _some(found, f"provide {_api(request)}")
+        return _require_any(found, f"provide {_api(request)}")
 
     def get_default_bundle_that_provides(self, request: Any) -> Object:
         for package, channel in self._channels():
@@ -121,15 +123,15 @@ def _head(channel: Channel) -> Entry:
 
 
 def _provides(package: CatalogPackage, entry: Entry, request: Any) -> bool:
-    wanted = {"group": request.group, "version": request.version, "kind": request.kind}
-    return wanted in map(gvk, package.bundles[entry.name].values("olm.gvk"))
+    wanted = Api(request.group, request.version, request.kind)
+    return wanted in map(Api.from_json, package.bundles[entry.name].values("olm.gvk"))
 
 
 def _api(request: Any) -> str:
     return f'group:"{request.group}" version:"{request.version}" kind:"{request.kind}"'
 
 
-def _link(channel: Channel, entry: Entry, replaces: str) -> Object:
+def _channel_entry(channel: Channel, entry: Entry, replaces: str) -> Object:
     return {
         "packageName": channel.package,
         "channelName": channel.name,
@@ -138,7 +140,7 @@ def _link(channel: Channel, entry: Entry, replaces: str) -> Object:
     }
 
 
-def _some(entries: list[Object], that: str) -> list[Object]:
+def _require_any(entries: list[Object], that: str) -> list[Object]:
     if not entries:
         raise LookupError(f"no channel entries found that {that}")
     return entries

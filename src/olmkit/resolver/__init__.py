@@ -1,1 +1,1 @@
-"""What OLM would install: constraints and the search over them."""
+"""Dependency resolution: which bundles OLM would install, or why it would install none."""

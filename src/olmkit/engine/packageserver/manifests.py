@@ -1,7 +1,8 @@
 """A catalog's package as a PackageManifest."""
 
+from olmkit.api import graph
 from olmkit.api import kinds as olm
-from olmkit.catalog import graph, schemas
+from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogBundle, CatalogPackage, Channel
 from olmkit.catalog.render.migrate import metadata_of
 from olmkit.objects import Object, dig, name_of, namespace_of

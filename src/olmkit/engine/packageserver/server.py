@@ -13,13 +13,12 @@ from aiohttp import web
 from olmkit.api import kinds as olm
 from olmkit.engine import pki
 from olmkit.engine.packageserver.manifests import manifest
-from olmkit.engine.packageserver.selectors import parse_selector
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.setup import GLOBAL_NAMESPACE
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.watch import Selection, watching
-from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, selects
+from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, parse_selector, selects
 
 _KIND = olm.PACKAGE_MANIFEST
 _SERVICE = "packageserver-service"

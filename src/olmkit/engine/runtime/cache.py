@@ -1,23 +1,19 @@
-"""The engine's copy of the cluster, which includes its own writes at once."""
+"""The engine's informer cache, which also holds its own writes before a watch reports them."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from olmkit.objects import Kind, Object, dig, labels_of, name_of, namespace_of
+from olmkit.objects import Kind, Object, dig, labels_of, name_of, namespace_of, uid_of
 
 Key = tuple[str, str]
 """A namespace, empty for a cluster-scoped object, and a name."""
 
-_TRUSTED_SECONDS = 30
+_ASSUME_SECONDS = 30
 
 
 def key_of(obj: Object) -> Key:
     return namespace_of(obj), name_of(obj)
-
-
-def uid_of(obj: Object) -> str:
-    return str(obj["metadata"]["uid"])
 
 
 def _revision(obj: Object | None) -> int:
@@ -27,8 +23,8 @@ def _revision(obj: Object | None) -> int:
 class Cache:
     """Objects by name, namespace and label. They are shared: copy one before changing it.
 
-    A watch lags behind the answer to a write. A reconciler that read the older state would do
-    its work twice, so an answer stands in until the watch catches up.
+    A watch lags behind the response to a write. A reconciler that read the older state would do
+    its work twice, so the response is used until the watch catches up.
     """
 
     def __init__(self, on_change: Callable[[Object | None, Object | None], None]) -> None:
@@ -40,6 +36,9 @@ class Cache:
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Object | None:
         return self._objects[kind.name].get((namespace if kind.namespaced else "", name))
+
+    def by_key(self, kind: Kind, key: Key) -> Object | None:
+        return self.get(kind, key[1], key[0])
 
     def all(self, kind: Kind, namespace: str | None = None) -> list[Object]:
         if namespace is None:
@@ -55,31 +54,31 @@ class Cache:
         """Take an event from a watch."""
         if after is not None:
             slot = after["kind"], key_of(after)
-            self._watched[slot] = _slimmed(after)
+            self._watched[slot] = _stripped(after)
             if _revision(after) >= _revision(self._objects[slot[0]].get(slot[1])):
                 self._set(*slot, after)
         elif before is not None:
             slot, uid = (before["kind"], key_of(before)), uid_of(before)
             self._watched.pop(slot, None)
             self._deleted.add(uid)
-            asyncio.get_running_loop().call_later(_TRUSTED_SECONDS, self._deleted.discard, uid)
+            asyncio.get_running_loop().call_later(_ASSUME_SECONDS, self._deleted.discard, uid)
             if dig(self._objects[slot[0]].get(slot[1]), "metadata", "uid") == uid:
                 self._set(*slot, None)
 
     def assume(self, obj: Object) -> None:
-        """Take the answer to a request, unless the watch knows better already."""
+        """Store the response to a write, unless the watch has reported something newer."""
         kind, key = obj["kind"], key_of(obj)
         newer = _revision(obj) > _revision(self._objects[kind].get(key))
         if newer and uid_of(obj) not in self._deleted:
-            self._set(kind, key, _slimmed(obj))
-            asyncio.get_running_loop().call_later(_TRUSTED_SECONDS, self._doubt, obj)
+            self._set(kind, key, _stripped(obj))
+            asyncio.get_running_loop().call_later(_ASSUME_SECONDS, self._expire, obj)
 
     def touch(self, obj: Object) -> None:
-        """Wake the controllers that follow an object, because what it stands for has changed."""
+        """Trigger the controllers that watch an object, although the object has not changed."""
         self._on_change(None, obj)
 
-    def _doubt(self, obj: Object) -> None:
-        """Drop an answer that no watch has confirmed: the object came and went unseen."""
+    def _expire(self, obj: Object) -> None:
+        """Drop a response that no watch has confirmed, since the object was deleted meanwhile."""
         kind, key = obj["kind"], key_of(obj)
         if self._objects[kind].get(key) is obj:
             self._set(kind, key, self._watched.get((kind, key)))
@@ -105,7 +104,7 @@ def _terms(obj: Object | None) -> list[tuple[str, ...]]:
     return [(kind, namespace_of(obj)), *((kind, *label) for label in labels_of(obj).items())]
 
 
-def _slimmed(obj: Object) -> Object:
+def _stripped(obj: Object) -> Object:
     """Drop, in place, the bulk that no controller reads from the cache."""
     obj["metadata"].pop("managedFields", None)
     if obj["kind"] == "CustomResourceDefinition":

@@ -1,4 +1,4 @@
-"""Telling the failures of a write apart."""
+"""Classifying the errors of a write."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ def is_race(error: Exception) -> bool:
     return isinstance(error, ConflictError | NotFoundError) or "being terminated" in str(error)
 
 
-def is_lasting(error: OlmkitError) -> bool:
+def is_permanent(error: OlmkitError) -> bool:
     """Whether the object is at fault, so that the same write would fail again."""
     if isinstance(error, ApiError):
         return not (is_race(error) or is_transient(error))
@@ -24,7 +24,7 @@ def is_lasting(error: OlmkitError) -> bool:
 
 @contextmanager
 def prefixed(context: str) -> Iterator[None]:
-    """Say in a refusal's message what was being done, keeping its type."""
+    """Prefix an API error's message with what was being done, and keep its type."""
     try:
         yield
     except ApiError as error:

@@ -1,4 +1,4 @@
-"""A queue of keys to reconcile. Every retry is settled here."""
+"""A work queue of keys to reconcile, with exponential backoff."""
 
 import asyncio
 import logging
@@ -72,7 +72,7 @@ class Queue:
         return delay
 
     def _report(self, key: Key, error: Exception, failures: int) -> None:
-        """Say it once. Losing a race is routine, and worth a word only if it goes on."""
+        """Report a failure once. A conflict is routine, so it is reported only if it persists."""
         subject = f"{self._name} {'/'.join(filter(None, key))}"
         _log.debug("%s failed", subject, exc_info=error)
         if failures == (_QUIET_RACES if is_race(error) else 1):

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from olmkit.api import kinds as olm
-from olmkit.engine.runtime.cache import Cache, uid_of
+from olmkit.engine.runtime.cache import Cache
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ConflictError
-from olmkit.objects import Kind, Object, is_terminating, name_of, namespace_of
+from olmkit.objects import Kind, Object, is_terminating, name_of, namespace_of, uid_of
 
 
 class Writer:

@@ -6,8 +6,9 @@ from olmkit import tasks
 from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subscriptions
 from olmkit.engine.runtime.cache import Key
-from olmkit.engine.v0 import marks
+from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Controller, Engine, itself
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, is_terminating, labels_of, name_of, namespace_of
@@ -36,15 +37,19 @@ async def _adopt(engine: Engine, key: Key) -> None:
     """Label a Subscription and what it installed. What a plan makes has the label already."""
     namespace, name = key
     subscription = engine.cache.get(olm.SUBSCRIPTION, name, namespace)
-    if subscription is None or not subscription["spec"]["name"] or engine.is_closing(namespace):
+    if (
+        subscription is None
+        or not subscriptions.package(subscription)
+        or engine.is_namespace_terminating(namespace)
+    ):
         return
     found: list[Object | None] = [subscription]
-    csv = engine.csv((namespace, dig(subscription, "status", "installedCSV", default="")))
+    csv = engine.csv((namespace, subscriptions.installed_csv(subscription)))
     if csv and csvs.phase(csv) and not is_terminating(csv):
-        owned = marks.owner_labels(csv)
+        owned = meta.owner_labels(csv)
         found += [csv, *(obj for kind in _KINDS for obj in engine.cache.labelled(kind, owned))]
         found += (engine.cache.get(kinds.CRD, crd["name"]) for crd in csvs.crds(csv, "owned"))
-    label = keys.component_label(subscription["spec"]["name"], namespace)
+    label = keys.component_label(subscriptions.package(subscription), namespace)
     missing = (obj for obj in found if obj and label not in labels_of(obj))
     patch = {"metadata": {"labels": {label: ""}}}
     await tasks.gather(*(engine.writer.patch(obj, patch) for obj in missing))

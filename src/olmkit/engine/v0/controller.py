@@ -1,4 +1,4 @@
-"""What a controller is, and what it has to work with."""
+"""The Controller type, the Engine that controllers share, and the common triggers."""
 
 import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
@@ -9,18 +9,20 @@ from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Cache, Key, key_of
 from olmkit.engine.runtime.writer import Writer
-from olmkit.engine.v0.catalogs.library import Library
+from olmkit.engine.v0.catalogs.store import CatalogStore
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from olmkit.objects import Kind, Object, dig, is_terminating, labels_of, namespace_of
+from olmkit.objects import Kind, Object, dig, is_terminating, labels_of, namespace_of, owners_of
 
 
 @dataclass(frozen=True)
 class Engine:
+    """The clients and caches that every reconciler is given."""
+
     client: Client
     cache: Cache
     writer: Writer
-    catalogs: Library
+    catalogs: CatalogStore
     kubernetes: str
     """The API server's version."""
 
@@ -29,7 +31,7 @@ class Engine:
         return [csv for csv in self.cache.all(olm.CSV, namespace) if not keys.is_copy(csv)]
 
     def csv(self, key: Key) -> Object | None:
-        csv = self.cache.get(olm.CSV, key[1], key[0])
+        csv = self.cache.by_key(olm.CSV, key)
         return None if csv is None or keys.is_copy(csv) else csv
 
     def group(self, namespace: str) -> Object | None:
@@ -37,7 +39,7 @@ class Engine:
         groups = self.cache.all(olm.OPERATOR_GROUP, namespace)
         return groups[0] if len(groups) == 1 else None
 
-    def is_closing(self, namespace: str) -> bool:
+    def is_namespace_terminating(self, namespace: str) -> bool:
         """Whether the namespace is being deleted, and so takes no new objects."""
         return is_terminating(self.cache.get(kinds.NAMESPACE, namespace) or {})
 
@@ -58,7 +60,7 @@ class Engine:
 
 
 Trigger = Callable[[Engine, Object], Iterable[Key]]
-"""The keys that an object bears on. It is asked about both sides of every change."""
+"""Maps a changed object to the keys to reconcile. It is called with the old and the new object."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Controller:
     triggers: Mapping[Kind, Trigger]
     workers: int = 8
     delay: float = 0
-    """Gather changes for this long: for summaries that nothing else waits on."""
+    """How long to batch changes before reconciling, where nothing waits for the result."""
 
     def keys(self, engine: Engine, changed: Object) -> Iterable[Key]:
         for kind, trigger in self.triggers.items():
@@ -86,7 +88,7 @@ def its_namespace(_: Engine, obj: Object) -> list[Key]:
     return [("", namespace_of(obj))]
 
 
-def neighbours(kind: Kind) -> Trigger:
+def all_in_namespace(kind: Kind) -> Trigger:
     """Every object of a kind in the namespace of the one that changed."""
     return lambda engine, obj: map(key_of, engine.cache.all(kind, namespace_of(obj)))
 
@@ -95,11 +97,11 @@ def owners(kind: Kind) -> Trigger:
     """The owners of a kind that the object names, by reference or by label."""
 
     def trigger(_: Engine, obj: Object) -> Iterable[Key]:
-        for owner in dig(obj, "metadata", "ownerReferences", default=()):
+        for owner in owners_of(obj):
             if owner["kind"] == kind.name:
                 yield namespace_of(obj), owner["name"]
-        marks = labels_of(obj)
-        if marks.get(keys.OWNER_KIND) == kind.name:
-            yield marks.get(keys.OWNER_NAMESPACE, ""), marks.get(keys.OWNER, "")
+        labels = labels_of(obj)
+        if labels.get(keys.OWNER_KIND) == kind.name:
+            yield labels.get(keys.OWNER_NAMESPACE, ""), labels.get(keys.OWNER, "")
 
     return trigger

@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from olmkit import yamlio
+from olmkit.api import keys
 from olmkit.api.kinds import CATALOG_SOURCE, CSV, OPERATOR_GROUP, SUBSCRIPTION
 from olmkit.bundle.fields import shape_of
 from olmkit.catalog.model import Catalog
 from olmkit.errors import InputError
-from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of
+from olmkit.objects import Object, dig, name_of, namespace_of
 from olmkit.resolver.v0.resolve import Resolution, resolve
 from olmkit.resolver.v0.sources import Source
 from olmkit.yamlio.shapes import Shape, conform
 
 GLOBAL_NAMESPACES = ("olm", "openshift-marketplace")
-EXCLUDE_GLOBAL = "olm.operatorframework.io/exclude-global-namespace-resolution"
+EXCLUDE_GLOBAL = keys.EXCLUDE_GLOBAL_CATALOGS
 
 _METADATA: Shape = {"name": str, "namespace": str, "annotations": {str: str}}
 _SHAPES: dict[str, Shape] = {
@@ -54,9 +55,11 @@ def resolve_objects(
     """
     namespace = namespace or _only_namespace(objects)
     local = [obj for obj in objects if namespace_of(obj) in ("", namespace)]
-    subscriptions = [_placed(obj, namespace) for obj in local if SUBSCRIPTION.matches(obj)]
+    subscriptions = [
+        _with_source_namespace(obj, namespace) for obj in local if SUBSCRIPTION.matches(obj)
+    ]
     groups = filter(OPERATOR_GROUP.matches, local)
-    isolated = any(annotations_of(group).get(EXCLUDE_GLOBAL) == "true" for group in groups)
+    isolated = any(map(keys.excludes_global_catalogs, groups))
     visible = {namespace, *(() if isolated else global_namespaces)}
 
     priorities = {
@@ -92,7 +95,7 @@ def subscription_to(
     return SUBSCRIPTION.new(package, spec=spec)
 
 
-def _placed(subscription: Object, namespace: str) -> Object:
+def _with_source_namespace(subscription: Object, namespace: str) -> Object:
     home = dig(subscription, "spec", "sourceNamespace") or namespace
     return subscription | {
         "spec": dig(subscription, "spec", default={}) | {"sourceNamespace": home}

@@ -1,4 +1,4 @@
-"""Why each constraint exists, in two voices.
+"""Why each constraint exists, worded in two ways.
 
 `str()` is OLM's wording, for a Subscription's condition. `plainly()` is a sentence for people.
 """
@@ -13,7 +13,9 @@ from olmkit.resolver.v0.requirements import PackageIn, Requirement
 from olmkit.resolver.v0.sources import INSTALLED, Entry, Source
 
 
-class InstallSpec(NamedTuple):
+class Candidate(NamedTuple):
+    """A bundle that the solver may select: an entry of a catalog, or an installed CSV."""
+
     source: Source
     entry: Entry
 
@@ -54,12 +56,12 @@ class MissingTarget:
 
     def __str__(self) -> str:
         who = f"subscription {self.subscription}"
-        return f"{self._voices()[0]} referenced by {who}, {who} exists"
+        return f"{self._wordings()[0]} referenced by {who}, {who} exists"
 
     def plainly(self) -> str:
-        return f"Subscription {self.subscription} asks for {self._voices()[1]}."
+        return f"Subscription {self.subscription} asks for {self._wordings()[1]}."
 
-    def _voices(self) -> tuple[str, str]:
+    def _wordings(self) -> tuple[str, str]:
         (catalog, namespace), package = self.target.catalog, self.target.package
         channel, start = self.target.channel, self.target.starting_csv
         if self.source is None or not self.source.entries:
@@ -88,15 +90,15 @@ class MissingTarget:
 @dataclass(frozen=True)
 class Subscribed:
     subscription: str
-    offers: Sequence[InstallSpec]
+    candidates: Sequence[Candidate]
 
     def __str__(self) -> str:
-        name, choice = self.subscription, "at least one of " if len(self.offers) > 1 else ""
-        wanted = _joined([str(offer) for offer in self.offers], "or")
+        name, choice = self.subscription, "at least one of " if len(self.candidates) > 1 else ""
+        wanted = _joined([str(candidate) for candidate in self.candidates], "or")
         return f"subscription {name} exists, subscription {name} requires {choice}{wanted}"
 
     def plainly(self) -> str:
-        return f"Subscription {self.subscription} needs {_offered(self.offers)}."
+        return f"Subscription {self.subscription} needs {_alternatives(self.candidates)}."
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Orphan:
 class Depends:
     bundles: tuple[str, ...]
     requirement: Requirement
-    offers: Sequence[InstallSpec]
+    candidates: Sequence[Candidate]
     sources: Sequence[Source]
 
     def __str__(self) -> str:
@@ -125,8 +127,8 @@ class Depends:
     def plainly(self) -> str:
         verb = "requires" if len(self.bundles) == 1 else "each require"
         need = f"{_listed(self.bundles, 'and')} {verb} {self.requirement.plainly()}"
-        if self.offers:
-            return f"{need}, which means {_offered(self.offers)}."
+        if self.candidates:
+            return f"{need}, which means {_alternatives(self.candidates)}."
         if any(self.requirement.matches(e) for source in self.sources for e in source.entries):
             return f"{need}, but every bundle that fits is skipped in its channel."
         if isinstance(self.requirement, PackageIn):
@@ -138,8 +140,8 @@ class Depends:
 
 @dataclass(frozen=True)
 class Upgrade:
-    successor: InstallSpec
-    installed: InstallSpec
+    successor: Candidate
+    installed: Candidate
 
     def __str__(self) -> str:
         return f"{self.successor} conflicts with {self.installed}"
@@ -152,10 +154,10 @@ class Upgrade:
 class Exclusive:
     claim: str | Api
     """A package's name, or an API."""
-    offers: Sequence[InstallSpec]
+    candidates: Sequence[Candidate]
 
     def __str__(self) -> str:
-        rivals = _joined(sorted(map(str, self.offers)), "and")
+        rivals = _joined(sorted(map(str, self.candidates)), "and")
         if isinstance(self.claim, Api):
             return f"{rivals} provide {self.claim.kind} ({self.claim.group}/{self.claim.version})"
         return f"{rivals} originate from package {self.claim}"
@@ -163,20 +165,20 @@ class Exclusive:
     def plainly(self) -> str:
         if isinstance(self.claim, Api):
             group, version, kind = self.claim
-            owners = _listed((entry.package or entry.name for _, entry in self.offers), "and")
+            owners = _listed((entry.package or entry.name for _, entry in self.candidates), "and")
             return f"Only one operator may provide {kind} ({group}/{version}), and {owners} do."
         return f"Only one bundle of package {self.claim} can be installed."
 
 
 @dataclass(frozen=True)
 class Deprecated:
-    offer: InstallSpec
+    candidate: Candidate
 
     def __str__(self) -> str:
-        return f"bundle {self.offer} is deprecated"
+        return f"bundle {self.candidate} is deprecated"
 
     def plainly(self) -> str:
-        return f"OLM refuses {self.offer.plainly()}, which is marked olm.deprecated."
+        return f"OLM refuses {self.candidate.plainly()}, which is marked olm.deprecated."
 
 
 Reason = MissingTarget | Subscribed | Orphan | Depends | Upgrade | Exclusive | Deprecated
@@ -191,12 +193,12 @@ def merged(conflict: Iterable[Reason]) -> list[Reason]:
             reason, Depends
         ):
             bundles = tuple(dict.fromkeys(first.bundles + reason.bundles))
-            groups[key] = Depends(bundles, first.requirement, first.offers, first.sources)
+            groups[key] = Depends(bundles, first.requirement, first.candidates, first.sources)
     return list(groups.values())
 
 
-def _offered(offers: Sequence[InstallSpec]) -> str:
-    return _listed((offer.plainly() for offer in offers), "or")
+def _alternatives(candidates: Sequence[Candidate]) -> str:
+    return _listed((candidate.plainly() for candidate in candidates), "or")
 
 
 def _listed(names: Iterable[str], word: str) -> str:

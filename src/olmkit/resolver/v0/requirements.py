@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from olmkit.api.csv import Api
 from olmkit.objects import dig
-from olmkit.resolver.v0.sources import Entry, ResolutionError, Source, api_of
+from olmkit.resolver.v0.sources import Entry, ResolutionError, Source
 from olmkit.semver import Range
 
 MAX_CONSTRAINT_BYTES = 128 << 10
@@ -139,7 +139,7 @@ def parse_requirement(type_: object, value: Any) -> Requirement | None:
         case "olm.package.required":
             return _package(value)
         case "olm.gvk.required":
-            return ProvidesApi(api_of(value))
+            return ProvidesApi(Api.from_json(value))
         case "olm.label.required":
             return HasLabel(_text(value, "label"))
         case "olm.constraint":
@@ -168,7 +168,7 @@ def _constraint(value: Any) -> Requirement:
     _check_fields(body, _FIELDS[form])
     match form:
         case "gvk":
-            return ProvidesApi(api_of(body))
+            return ProvidesApi(Api.from_json(body))
         case "package":
             return _package(body)
         case "all" | "any" | "not":

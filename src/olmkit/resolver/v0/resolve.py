@@ -83,16 +83,16 @@ def resolve(
         problem = Problem(namespace, sources, subscriptions, [c for c in csvs if not is_copy(c)])
     except ResolutionError as error:
         return Resolution(error=str(error))
-    outcome = solve(len(problem.offers), list(problem.constraints))
+    outcome = solve(len(problem.candidates), list(problem.constraints))
     if outcome.conflict:
         return Resolution(conflict=reasons.merged(problem.constraints[c] for c in outcome.conflict))
     choices, installed = [], {entry.name for entry in problem.installed.entries}
     for variable in outcome.selected:
-        source, entry = problem.offers[variable - 1]
+        source, entry = problem.candidates[variable - 1]
         # An entry whose skipRange covers its own version is chosen as an upgrade of itself.
         if entry.name not in installed:
             wanting = tuple(
-                name for name, options in problem.candidates.items() if variable in options
+                name for name, options in problem.subscribed.items() if variable in options
             )
             choices.append(Choice(source, entry, problem.replaces.get(variable, ""), wanting))
     return Resolution(choices)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,13 +9,13 @@ from typing import Any, Self
 import msgspec
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import graph, keys, subscription
 from olmkit.api.csv import Api
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog
 from olmkit.errors import OlmkitError
 from olmkit.objects import Object, annotations_of, dig, name_of
-from olmkit.semver import Range, Version
+from olmkit.semver import Version
 
 INSTALLED = "@existing"
 
@@ -46,16 +45,7 @@ class Entry:
 
     @cached_property
     def apis(self) -> list[Api]:
-        return list(dict.fromkeys(api_of(value) for value in self.values("olm.gvk")))
-
-    def upgrades(self, installed: "Entry") -> bool:
-        if installed.name == self.replaces or installed.name in self.skips:
-            return True
-        with suppress(ValueError):  # OLM ignores a skipRange that it cannot parse
-            return installed.version is not None and installed.version in Range.parse(
-                self.skip_range
-            )
-        return False
+        return list(dict.fromkeys(map(Api.from_json, self.values("olm.gvk"))))
 
 
 class Source:
@@ -116,16 +106,14 @@ class Source:
         key = package, channel
         if key not in self._chains:
             entries = self._channels[key]
-            self._chains[key] = entries if self.name == INSTALLED else _from_head(entries)
+            self._chains[key] = entries if self.name == INSTALLED else _sort_channel(entries)
         return self._chains[key]
 
 
-def _from_head(entries: list[Entry]) -> list[Entry]:
-    """A channel along `replaces`. Versions play no part in the order."""
+def _sort_channel(entries: list[Entry]) -> list[Entry]:
+    """A channel in OLM's order of preference, or the error that OLM gives for its graph."""
     where = f'in channel "{entries[0].channel}" of package "{entries[0].package}"'
-    named = {entry.name: entry for entry in entries}
-    skipped = {name for entry in entries for name in entry.skips}
-    heads = sorted(named.keys() - skipped - {entry.replaces for entry in entries})
+    heads = sorted({entry.name for entry in graph.heads(entries)})
     if not heads:
         raise ResolutionError(
             f"no channel heads (entries not replaced by another entry) found {where}"
@@ -135,48 +123,28 @@ def _from_head(entries: list[Entry]) -> list[Entry]:
             f"a unique replacement chain is required, but {len(heads)} replacement chains "
             f"were found {where}: {', '.join(heads)}"
         )
-    chain: dict[str, Entry] = {}
-    name = heads[0]
-    while name in named:
-        if name in chain:
-            raise ResolutionError(
-                f'a cycle exists in the chain of replacement beginning with "{heads[0]}" {where}'
-            )
-        chain[name] = named[name]
-        name = named[name].replaces
-    return [entry for entry in chain.values() if entry.name not in skipped]
-
-
-def api_of(value: Any) -> Api:
-    field = (value if isinstance(value, dict) else {}).get
-    return Api(str(field("group") or ""), str(field("version") or ""), str(field("kind") or ""))
-
-
-def version_of(text: object) -> Version | None:
-    try:
-        return Version.parse_tolerant(str(text))
-    except ValueError:
-        return None
+    chain = graph.replaces_chain(heads[0], entries)
+    if any(entry.name == chain[-1].replaces for entry in chain):
+        raise ResolutionError(
+            f'a cycle exists in the chain of replacement beginning with "{heads[0]}" {where}'
+        )
+    return graph.preference_order(chain[0], entries)
 
 
 def installed_entry(csv: Object, subscriptions: Sequence[Object]) -> Entry:
     """A CSV with the properties that OLM noted on it, or else with those that it implies."""
     version = dig(csv, "spec", "version", default="0.0.0")
-    if (noted := annotations_of(csv).get(keys.PROPERTIES)) is None:
+    if (text := annotations_of(csv).get(keys.PROPERTIES)) is None:
         properties = list(_implied_properties(csv, subscriptions))
     else:
         try:
-            listing = msgspec.json.decode(noted, type=dict[str, list[Object] | None])
+            listing = msgspec.json.decode(text, type=dict[str, list[Object] | None])
         except (msgspec.DecodeError, TypeError) as error:
             message = f'failed to retrieve properties of csv "{name_of(csv)}": {error}'
             raise ResolutionError(message) from None
         properties = listing.get("properties") or []
-    packages = [
-        dig(p, "value", "packageName") for p in properties if p.get("type") == "olm.package"
-    ]
-    return Entry(
-        name_of(csv), properties, version_of(version), str(next(filter(None, packages), ""))
-    )
+    package = csvs.package_in_properties(properties)
+    return Entry(name_of(csv), properties, Version.try_parse(version), package)
 
 
 def _implied_properties(csv: Object, subscriptions: Sequence[Object]) -> Iterator[Object]:
@@ -184,10 +152,11 @@ def _implied_properties(csv: Object, subscriptions: Sequence[Object]) -> Iterato
         yield {"type": "olm.gvk", "value": api._asdict()}
     for api in sorted(csvs.apis(csv, "required"), key=lambda api: (api.group, api.version)):
         yield {"type": "olm.gvk.required", "value": api._asdict()}
+    # Only a Subscription counts here: OLM does not guess the package as `csvs.package` does.
     packages = {
-        dig(subscription, "spec", "name")
-        for subscription in subscriptions
-        if dig(subscription, "status", "installedCSV") == name_of(csv)
+        subscription.package(each)
+        for each in subscriptions
+        if subscription.installed_csv(each) == name_of(csv)
     }
     if len(packages) == 1:
         value = {"packageName": packages.pop(), "version": dig(csv, "spec", "version", default="")}

@@ -7,8 +7,8 @@ from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.duration import parse_duration
 from olmkit.engine.runtime.cache import Key, key_of
-from olmkit.engine.v0.catalogs.library import Content
 from olmkit.engine.v0.catalogs.reading import invalid_spec
+from olmkit.engine.v0.catalogs.store import Content
 from olmkit.engine.v0.controller import Controller, Engine, itself
 from olmkit.errors import InputError
 from olmkit.kube import kinds
@@ -20,7 +20,7 @@ _DEFAULT_POLL = "15m"
 
 
 async def _reconcile(engine: Engine, key: Key) -> float | None:
-    source = engine.cache.get(olm.CATALOG_SOURCE, key[1], key[0])
+    source = engine.cache.by_key(olm.CATALOG_SOURCE, key)
     if source is None:
         engine.catalogs.forget(key)
         return None
@@ -76,7 +76,7 @@ def _status(source: Object, error: str) -> Object:
     return {"connectionState": connection, "reason": reason, "message": message}
 
 
-def _reading(engine: Engine, config_map: Object) -> Iterable[Key]:
+def _sources_of_config_map(engine: Engine, config_map: Object) -> Iterable[Key]:
     sources = engine.cache.all(olm.CATALOG_SOURCE, namespace_of(config_map))
     return [
         key_of(each) for each in sources if each["spec"].get("configMap") == name_of(config_map)
@@ -84,5 +84,7 @@ def _reading(engine: Engine, config_map: Object) -> Iterable[Key]:
 
 
 CATALOGS = Controller(
-    "CatalogSource", _reconcile, {olm.CATALOG_SOURCE: itself, kinds.CONFIG_MAP: _reading}
+    "CatalogSource",
+    _reconcile,
+    {olm.CATALOG_SOURCE: itself, kinds.CONFIG_MAP: _sources_of_config_map},
 )

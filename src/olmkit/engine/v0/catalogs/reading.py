@@ -75,7 +75,7 @@ class Reader:
 
     async def _served(self, address: str, namespace: str) -> Catalog:
         from olmkit.kube.portforward import backend_of, forwarding
-        from olmkit.registry_api.client import fetch_catalog
+        from olmkit.registry_api.client import FetchError, fetch_catalog
 
         backend = await backend_of(self._client, address, namespace)
         if backend is None:
@@ -85,9 +85,8 @@ class Reader:
         async with forwarding(self._client, *backend) as tunnel:
             try:
                 return await fetch_catalog(tunnel.address)
-            except OlmkitError as error:
-                cause = tunnel.failure or str(error).partition(f"{tunnel.address}: ")[2] or error
-                raise OlmkitError(f"cannot read the catalog at {address}: {cause}") from None
+            except FetchError as error:  # it names the local end of the tunnel
+                raise FetchError(address, tunnel.failure or error.problem) from None
 
     async def _pull(
         self, pull: Callable[["Registries", str], Awaitable[T]], source: Object, image: str

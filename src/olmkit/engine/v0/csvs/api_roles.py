@@ -7,10 +7,10 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api.csv import Api
 from olmkit.engine.runtime.cache import Key, key_of
-from olmkit.engine.v0 import marks
+from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Controller, Engine, itself
 from olmkit.kube import kinds
-from olmkit.objects import Object, is_terminating, labels_of, owner_reference
+from olmkit.objects import Object, is_terminating, labels_of, name_of, owner_reference
 
 _VERBS = {
     "admin": ["*"],
@@ -53,18 +53,18 @@ def _rule(verbs: list[str], group: str, plural: str) -> Object:
 
 
 def _role(prefix: str, level: str, api: Api, rule: Object, owner: Object) -> Object:
-    gathered_by = (f"{kinds.ROLE.group}/aggregate-to-{level}", marks.aggregation_label(api, level))
+    aggregated_by = (f"{kinds.ROLE.group}/aggregate-to-{level}", meta.aggregation_label(api, level))
     metadata = {
-        "labels": marks.MANAGED | dict.fromkeys(gathered_by, "true"),
+        "labels": meta.MANAGED | dict.fromkeys(aggregated_by, "true"),
         "ownerReferences": [owner_reference(owner)],
     }
     return kinds.CLUSTER_ROLE.new(prefix + level, metadata=metadata, rules=[rule])
 
 
 def _providers(engine: Engine, role: Object) -> Iterable[Key]:
-    if not any(label.startswith("olm.opgroup.permissions/") for label in labels_of(role)):
+    if not any(label.startswith(meta.AGGREGATION_PREFIX) for label in labels_of(role)):
         return []
-    name = role["metadata"]["name"]
+    name = name_of(role)
     return [
         key_of(csv)
         for csv in engine.csvs()

@@ -5,14 +5,14 @@ from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Key
-from olmkit.engine.v0 import marks
+from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Controller, Engine, itself, owners
 from olmkit.engine.v0.csvs import permissions
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, is_terminating, name_of, namespace_of, owner_reference
 
 
-def objection(conditions: Object) -> str:
+def not_upgradeable(conditions: Object) -> str:
     """Why the operator must not be upgraded now, if so. An administrator's override wins."""
 
     def upgradeable(*path: str) -> Object:
@@ -35,7 +35,7 @@ def objection(conditions: Object) -> str:
 
 async def _reconcile(engine: Engine, key: Key) -> None:
     csv = engine.csv(key)
-    if csv is None or is_terminating(csv) or engine.is_closing(key[0]):
+    if csv is None or is_terminating(csv) or engine.is_namespace_terminating(key[0]):
         return
     spec = {
         "deployments": [item["name"] for item in csvs.deployments(csv)],
@@ -54,10 +54,10 @@ async def _reconcile(engine: Engine, key: Key) -> None:
 
 
 def _access(conditions: Object) -> list[Object]:
-    """What lets the operator write its own conditions."""
+    """The Role and binding that let the operator write its own conditions."""
     name, namespace = name_of(conditions), namespace_of(conditions)
     owned = [owner_reference(conditions, controller=True)]
-    metadata = {"labels": marks.MANAGED, "ownerReferences": owned}
+    metadata = {"labels": meta.MANAGED, "ownerReferences": owned}
     rule = {
         "verbs": ["get", "update", "patch"],
         "apiGroups": [olm.GROUP],

@@ -1,4 +1,4 @@
-"""Extends an operator to its group's targets: with copies of its CSV, and with its Roles."""
+"""Copies a CSV and its Roles into the target namespaces of its OperatorGroup."""
 
 from collections.abc import Iterable
 
@@ -7,8 +7,8 @@ from olmkit.api import csv as csvs
 from olmkit.api import keys, rbac
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Key, key_of
-from olmkit.engine.v0 import marks
-from olmkit.engine.v0.controller import Controller, Engine, itself, neighbours, owners
+from olmkit.engine.v0 import meta
+from olmkit.engine.v0.controller import Controller, Engine, all_in_namespace, itself, owners
 from olmkit.engine.v0.csvs import permissions
 from olmkit.engine.v0.csvs.phases import GROUP_REASONS
 from olmkit.engine.v0.groups import rules
@@ -30,7 +30,7 @@ _READ_NAMESPACES = {
     "apiGroups": [""],
     "resources": ["namespaces"],
 }
-_NOT_COPIED = (keys.TARGET_NAMESPACES, "kubectl.kubernetes.io/last-applied-configuration")
+_NOT_COPIED = (keys.TARGET_NAMESPACES, keys.LAST_APPLIED)
 
 
 async def _reconcile(engine: Engine, key: Key) -> None:
@@ -50,9 +50,9 @@ async def _reconcile(engine: Engine, key: Key) -> None:
     stale = (copy for copy in copies if namespace_of(copy) not in destinations)
     await tasks.gather(*map(engine.writer.delete, stale))
     if csv:
-        lend = targets != rules.ALL
-        others = (each for each in destinations if each != home and _is_open(engine, each))
-        await tasks.gather(*(_extend(engine, csv, each, lend) for each in others), limit=4)
+        copy_roles = targets != rules.ALL
+        others = (each for each in destinations if each != home and _accepts_objects(engine, each))
+        await tasks.gather(*(_copy_to(engine, csv, each, copy_roles) for each in others), limit=4)
 
 
 def _targets(engine: Engine, csv: Object) -> list[str]:
@@ -64,8 +64,10 @@ def _targets(engine: Engine, csv: Object) -> list[str]:
     return rules.targets(group)
 
 
-def _is_open(engine: Engine, namespace: str) -> bool:
-    return bool(engine.cache.get(kinds.NAMESPACE, namespace)) and not engine.is_closing(namespace)
+def _accepts_objects(engine: Engine, namespace: str) -> bool:
+    return bool(
+        engine.cache.get(kinds.NAMESPACE, namespace)
+    ) and not engine.is_namespace_terminating(namespace)
 
 
 def _copies_disabled(engine: Engine) -> bool:
@@ -75,7 +77,7 @@ def _copies_disabled(engine: Engine) -> bool:
 
 def _own_grants(engine: Engine, csv: Object) -> list[Object]:
     """The Roles and bindings made from the CSV's `permissions`."""
-    owned = marks.owner_labels(csv)
+    owned = meta.owner_labels(csv)
     found = [
         obj
         for kind in (kinds.ROLE, kinds.ROLE_BINDING)
@@ -113,12 +115,12 @@ async def _demote(engine: Engine, csv: Object) -> None:
     """Take back the cluster-wide rights of an operator that no longer serves all namespaces."""
     names = set(map(name_of, _own_grants(engine, csv)))
     for kind in (kinds.CLUSTER_ROLE_BINDING, kinds.CLUSTER_ROLE):
-        for obj in engine.cache.labelled(kind, marks.owner_labels(csv)):
+        for obj in engine.cache.labelled(kind, meta.owner_labels(csv)):
             if name_of(obj) in names:
                 await engine.writer.delete(obj)
 
 
-async def _extend(engine: Engine, csv: Object, namespace: str, lend_roles: bool) -> None:
+async def _copy_to(engine: Engine, csv: Object, namespace: str, copy_roles: bool) -> None:
     home = namespace_of(csv)
     live = engine.cache.get(olm.CSV, name_of(csv), namespace)
     if live and labels_of(live).get(keys.COPIED_FROM) != home:
@@ -130,30 +132,35 @@ async def _extend(engine: Engine, csv: Object, namespace: str, lend_roles: bool)
         live = await engine.writer.update(
             wanted | {"metadata": live["metadata"] | wanted["metadata"]}
         )
-    if lend_roles and not _holds_permissions(engine, csv, namespace):
+    if copy_roles and not _holds_permissions(engine, csv, namespace):
         await tasks.gather(
-            *(engine.writer.ensure(_lent(obj, live)) for obj in _own_grants(engine, csv))
+            *(engine.writer.ensure(_copy_of_grant(obj, live)) for obj in _own_grants(engine, csv))
         )
     message = f"The operator is running in {home} but is managing this namespace"
     await engine.writer.set_status(live, csv["status"] | {"reason": "Copied", "message": message})
 
 
 def _copy(csv: Object, namespace: str) -> Object:
-    marked = {
+    labels = {
         key: value for key, value in labels_of(csv).items() if key not in keys.components_of(csv)
     }
-    noted = {key: value for key, value in annotations_of(csv).items() if key not in _NOT_COPIED}
-    metadata = {"labels": marked | {keys.COPIED_FROM: namespace_of(csv)}, "annotations": noted}
+    annotations = {
+        key: value for key, value in annotations_of(csv).items() if key not in _NOT_COPIED
+    }
+    metadata = {
+        "labels": labels | {keys.COPIED_FROM: namespace_of(csv)},
+        "annotations": annotations,
+    }
     return olm.CSV.new(name_of(csv), namespace, metadata=metadata, spec=csv["spec"])
 
 
-def _lent(grant: Object, copy: Object) -> Object:
-    """A Role or binding in a target namespace. It goes when the copy there does."""
+def _copy_of_grant(grant: Object, copy: Object) -> Object:
+    """A Role or binding in a target namespace. The copied CSV there owns it."""
     origin = {keys.COPIED_FROM: namespace_of(grant)}
     metadata = {
         "name": name_of(grant),
         "namespace": namespace_of(copy),
-        "labels": labels_of(grant) | marks.owner_labels(copy) | origin,
+        "labels": labels_of(grant) | meta.owner_labels(copy) | origin,
         "ownerReferences": [owner_reference(copy)],
     }
     return grant | {"metadata": metadata}
@@ -163,29 +170,29 @@ def _original(_: Engine, csv: Object) -> list[Key]:
     return [(labels_of(csv).get(keys.COPIED_FROM, namespace_of(csv)), name_of(csv))]
 
 
-def _grantee(engine: Engine, grant: Object) -> Iterable[Key]:
+def _owner_of_grant(engine: Engine, grant: Object) -> Iterable[Key]:
     home = labels_of(grant).get(keys.COPIED_FROM)
     return [(home or namespace, name) for namespace, name in owners(olm.CSV)(engine, grant)]
 
 
-def _outreaching(engine: Engine, _: Object) -> Iterable[Key]:
+def _watching_other_namespaces(engine: Engine, _: Object) -> Iterable[Key]:
     for csv in engine.csvs():
         if annotations_of(csv).get(keys.TARGET_NAMESPACES) != namespace_of(csv):
             yield key_of(csv)
 
 
-REACH = Controller(
+COPIES = Controller(
     "copies of",
     _reconcile,
     {
         olm.CSV: _original,
-        olm.OLM_CONFIG: _outreaching,
-        olm.OPERATOR_GROUP: neighbours(olm.CSV),
-        kinds.NAMESPACE: _outreaching,
-        kinds.ROLE: _grantee,
-        kinds.ROLE_BINDING: _grantee,
-        kinds.CLUSTER_ROLE: _grantee,
-        kinds.CLUSTER_ROLE_BINDING: _grantee,
+        olm.OLM_CONFIG: _watching_other_namespaces,
+        olm.OPERATOR_GROUP: all_in_namespace(olm.CSV),
+        kinds.NAMESPACE: _watching_other_namespaces,
+        kinds.ROLE: _owner_of_grant,
+        kinds.ROLE_BINDING: _owner_of_grant,
+        kinds.CLUSTER_ROLE: _owner_of_grant,
+        kinds.CLUSTER_ROLE_BINDING: _owner_of_grant,
     },
 )
 
@@ -197,14 +204,9 @@ async def _reconcile_config(engine: Engine, key: Key) -> None:
     if _copies_disabled(engine):
         verdict = True, "CopiedCSVsDisabled", "Copied CSVs are disabled and none were found"
     else:
-        verdict = (
-            False,
-            "CopiedCSVsEnabled",
-            "Copied CSVs are enabled and present across the cluster",
-        )
-    conditions = marks.stamped(
-        [marks.condition("DisabledCopiedCSVs", *verdict)], config, timestamp()
-    )
+        message = "Copied CSVs are enabled and present across the cluster"
+        verdict = False, "CopiedCSVsEnabled", message
+    conditions = meta.stamped([meta.condition("DisabledCopiedCSVs", *verdict)], config, timestamp())
     await engine.writer.set_status(config, {"conditions": conditions})
 
 

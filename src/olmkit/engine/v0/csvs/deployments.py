@@ -1,10 +1,11 @@
-"""The Deployments that a CSV asks for, and how the live ones fall short."""
+"""The Deployments that a CSV asks for, and whether the live ones are current and ready."""
 
 import copy
 
-from olmkit.engine.v0 import marks
+from olmkit.api import csv as csvs
+from olmkit.engine.v0 import meta
 from olmkit.engine.v0.csvs import certificates
-from olmkit.engine.v0.csvs.phases import Trouble
+from olmkit.engine.v0.csvs.phases import InstallProblem
 from olmkit.kube import kinds
 from olmkit.objects import (
     Object,
@@ -17,11 +18,6 @@ from olmkit.objects import (
 )
 
 SPEC_HASH = "olm.deployment-spec-hash"
-
-_MOUNTS = {
-    "apiservice-cert": ("/apiserver.local.config/certificates", "apiserver"),
-    "webhook-cert": ("/tmp/k8s-webhook-server/serving-certs", "tls"),
-}
 
 
 def build(csv: Object, item: Object, config: Object, secret: Object | None) -> Object:
@@ -38,13 +34,13 @@ def build(csv: Object, item: Object, config: Object, secret: Object | None) -> O
     _configure(pod, config)
     for container in pod["containers"]:
         _merge(container, "env", [{"name": "OPERATOR_CONDITION_NAME", "value": name_of(csv)}])
-    labels = item.get("label", {}) | marks.labelled_for(csv) | {SPEC_HASH: marks.digest(spec)}
-    metadata = marks.child_of(csv) | {"labels": labels, "annotations": extra}
+    labels = item.get("label", {}) | meta.labelled_for(csv) | {SPEC_HASH: meta.digest(spec)}
+    metadata = meta.child_of(csv) | {"labels": labels, "annotations": extra}
     return kinds.DEPLOYMENT.new(item["name"], namespace_of(csv), metadata=metadata, spec=spec)
 
 
 def _merge(holder: Object, field: str, items: list[Object]) -> None:
-    """Each item takes the place of its namesake, or goes last."""
+    """Each item replaces the one of the same name, or is appended."""
     merged = list(holder.get(field) or ())
     for item in items:
         names = [old.get("name") for old in merged]
@@ -62,7 +58,8 @@ def _append(holder: Object, field: str, items: list[Object]) -> None:
 
 def _mount(pod: Object, secret: str) -> None:
     pod["serviceAccountName"] = pod.get("serviceAccountName") or "default"
-    for name, (path, stem) in _MOUNTS.items():
+    for name, path in csvs.CERTIFICATE_MOUNTS.items():
+        stem = "apiserver" if name == "apiservice-cert" else "tls"
         files = [{"key": f"tls.{end}", "path": f"{stem}.{end}"} for end in ("crt", "key")]
         _merge(pod, "volumes", [{"name": name, "secret": {"secretName": secret, "items": files}}])
         for container in pod["containers"]:
@@ -90,24 +87,28 @@ def _configure(pod: Object, config: Object) -> None:
         pod["affinity"] = {key: part for key, part in parts.items() if part} or None
 
 
-def trouble(wanted: Object, live: Object | None) -> Trouble | None:
+def problem(wanted: Object, live: Object | None) -> InstallProblem | None:
     name = name_of(wanted)
     if live is None:
-        return Trouble("waiting", f"installing: missing deployment with name={name}")
+        return InstallProblem("waiting", f"installing: missing deployment with name={name}")
     old, new = labels_of(live).get(SPEC_HASH), labels_of(wanted)[SPEC_HASH]
     if old != new:
-        return Trouble("drifted", f"installing: deployment changed old hash={old}, new hash={new}")
+        return InstallProblem(
+            "drifted", f"installing: deployment changed old hash={old}, new hash={new}"
+        )
     expected, found = (annotations_of(each["spec"]["template"]) for each in (wanted, live))
     if edited := [key for key, value in expected.items() if found.get(key) != value]:
-        return Trouble("drifted", f"installing: unexpected annotation on deployment: {edited[0]}")
+        return InstallProblem(
+            "drifted", f"installing: unexpected annotation on deployment: {edited[0]}"
+        )
     observed = (
         dig(live, "status", "observedGeneration", default=0) >= live["metadata"]["generation"]
     )
     if observed and condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded":
         message = f'deployment "{name}" exceeded its progress deadline'
-        return Trouble("timed out", f"deployment {name} not ready before timeout: {message}")
+        return InstallProblem("timed out", f"deployment {name} not ready before timeout: {message}")
     if reason := _unready(live, observed):
-        return Trouble(
+        return InstallProblem(
             "waiting", f"installing: waiting for deployment {name} to become ready: {reason}"
         )
     return None

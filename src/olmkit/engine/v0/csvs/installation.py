@@ -1,19 +1,29 @@
-"""Everything that runs a CSV's operator: writing it, and checking that it is still there."""
+"""The objects that run a CSV's operator: writing them, checking them, and removing them."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subscriptions
 from olmkit.engine.runtime.writer import Writer, satisfies
-from olmkit.engine.v0 import marks
+from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.csvs import certificates, deployments, serving
-from olmkit.engine.v0.csvs.phases import Trouble
+from olmkit.engine.v0.csvs.phases import InstallProblem
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
-from olmkit.objects import Object, condition_holds, dig, name_of, namespace_of
+from olmkit.objects import Object, condition_holds, dig, is_terminating, name_of, namespace_of
+
+CLUSTER_KINDS = (
+    kinds.API_SERVICE,
+    kinds.CLUSTER_ROLE,
+    kinds.CLUSTER_ROLE_BINDING,
+    *serving.ADMISSION_KINDS.values(),
+)
+"""The cluster-scoped kinds that are made for a CSV, which cannot own them."""
 
 _CONVERSION_CA = ("spec", "conversion", "webhook", "clientConfig", "caBundle")
 
@@ -30,12 +40,14 @@ class Installation:
         ]
 
     async def write(self) -> None:
-        """Certificates come first, and callers last, so that nothing refers to what is absent."""
+        """Certificates come first and webhooks last, so that nothing refers to what is absent."""
         serving.check_conversions(self._csv)
         async with self._engine.writer_for(self._group) as writer:
             await tasks.gather(*(self._write_certificate(writer, item) for item in self._serving))
-            await tasks.gather(*map(writer.ensure, [*self._plumbing(), *self._deployments()]))
-            for crd, conversion in self._misrouted_crds():
+            await tasks.gather(
+                *map(writer.ensure, [*self._service_objects(), *self._deployments()])
+            )
+            for crd, conversion in self._outdated_conversions():
                 if crd["spec"].get("preserveUnknownFields"):
                     raise OlmkitError(
                         "crd.Spec.PreserveUnknownFields must be false to let API Server call "
@@ -43,28 +55,30 @@ class Installation:
                     )
                 conversion["webhook"]["clientConfig"]["url"] = None
                 await writer.patch(crd, {"spec": {"conversion": conversion}})
-            await tasks.gather(*map(writer.ensure, self._callers()))
+            await tasks.gather(*map(writer.ensure, self._registrations()))
             await tasks.gather(*map(writer.delete, self._unwanted()))
 
-    def trouble(self) -> Trouble | None:
-        """As upstream, it lets others edit webhooks: many operators and platforms do."""
+    def problem(self) -> InstallProblem | None:
+        """Why the operator is not running, if so. As upstream, others may edit its webhooks."""
         live = {name_of(deployment): deployment for deployment in self._live_deployments()}
         for wanted in self._deployments():
-            if found := deployments.trouble(wanted, live.get(name_of(wanted))):
+            if found := deployments.problem(wanted, live.get(name_of(wanted))):
                 return found
-        for wanted in self._callers():
+        for wanted in self._registrations():
             if kinds.API_SERVICE.matches(wanted):
                 registered = self._cache.get(kinds.API_SERVICE, name_of(wanted)) or {}
                 if not (satisfies(registered, wanted) and condition_holds(registered, "Available")):
-                    return Trouble("waiting", "apiServices not installed")
+                    return InstallProblem("waiting", "apiServices not installed")
             elif not self._engine.writer.exists(wanted):
-                return Trouble("drifted", "webhooks not installed")
-        if any(not dig(crd, *_CONVERSION_CA) for crd, _ in self._misrouted_crds()):
-            return Trouble("drifted", "webhooks not installed")
+                return InstallProblem("drifted", "webhooks not installed")
+        if any(not dig(crd, *_CONVERSION_CA) for crd, _ in self._outdated_conversions()):
+            return InstallProblem("drifted", "webhooks not installed")
         # Not the bindings outside the namespace, which another install of the operator shares.
-        for wanted in self._plumbing():
+        for wanted in self._service_objects():
             if namespace_of(wanted) == self._namespace and not self._engine.writer.exists(wanted):
-                return Trouble("drifted", f"installing: missing {wanted['kind']} {name_of(wanted)}")
+                return InstallProblem(
+                    "drifted", f"installing: missing {wanted['kind']} {name_of(wanted)}"
+                )
         return None
 
     def rotate_at(self) -> datetime | None:
@@ -72,7 +86,7 @@ class Installation:
         return min(times, default=None)
 
     def _live_deployments(self) -> list[Object]:
-        return self._cache.labelled(kinds.DEPLOYMENT, marks.owner_labels(self._csv))
+        return self._cache.labelled(kinds.DEPLOYMENT, meta.owner_labels(self._csv))
 
     async def _write_certificate(self, writer: Writer, item: Object) -> None:
         live = self._secret(item["name"])
@@ -93,10 +107,9 @@ class Installation:
         )
 
     def _config(self) -> Object:
-        """The Subscription's `config`. It counts from the plan on, which saves a rollout."""
+        """The Subscription's `config`. It applies before `installedCSV` is set, to save a rollout."""
         for subscription in self._cache.all(olm.SUBSCRIPTION, self._namespace):
-            status = subscription.get("status", {})
-            if name_of(self._csv) in (status.get("installedCSV"), status.get("currentCSV")):
+            if name_of(self._csv) in subscriptions.csv_names(subscription):
                 return dict(dig(subscription, "spec", "config", default={}))
         return {}
 
@@ -109,10 +122,10 @@ class Installation:
             for name, item in items.items()
         ]
 
-    def _plumbing(self) -> list[Object]:
-        return [obj for item in self._serving for obj in serving.plumbing(self._csv, item)]
+    def _service_objects(self) -> list[Object]:
+        return [obj for item in self._serving for obj in serving.service_objects(self._csv, item)]
 
-    def _callers(self) -> list[Object]:
+    def _registrations(self) -> list[Object]:
         """The APIServices and webhook configurations."""
         apis = {csvs.api_service_name(api): api for api in csvs.api_services(self._csv, "owned")}
         return [
@@ -124,7 +137,7 @@ class Installation:
             ),
         ]
 
-    def _misrouted_crds(self) -> Iterator[tuple[Object, Object]]:
+    def _outdated_conversions(self) -> Iterator[tuple[Object, Object]]:
         wanted = {
             name: serving.conversion(self._csv, item, self._ca_bundle(item))
             for item in csvs.conversions(self._csv)
@@ -136,11 +149,40 @@ class Installation:
                 yield crd, conversion
 
     def _unwanted(self) -> list[Object]:
-        """What an edit of the CSV has dropped."""
-        wanted = {(obj["kind"], name_of(obj)) for obj in [*self._deployments(), *self._callers()]}
+        """The objects that the CSV no longer asks for, since it was edited."""
+        wanted = {
+            (obj["kind"], name_of(obj)) for obj in [*self._deployments(), *self._registrations()]
+        }
         return [
             obj
             for kind in (kinds.DEPLOYMENT, kinds.API_SERVICE, *serving.ADMISSION_KINDS.values())
-            for obj in self._cache.labelled(kind, marks.owner_labels(self._csv))
+            for obj in self._cache.labelled(kind, meta.owner_labels(self._csv))
             if (kind.name, name_of(obj)) not in wanted
         ]
+
+
+async def finalize(engine: Engine, csv: Object) -> None:
+    """Delete what the garbage collector will not, and then release the CSV."""
+    finalizers = dig(csv, "metadata", "finalizers", default=[])
+    if keys.CSV_FINALIZER not in finalizers:
+        return
+    owned = meta.owner_labels(csv)
+    leftovers = [obj for kind in CLUSTER_KINDS for obj in engine.cache.labelled(kind, owned)]
+    await tasks.gather(*map(engine.writer.delete, leftovers))
+    await _stop_converting(engine, csv)
+    kept = [name for name in finalizers if name != keys.CSV_FINALIZER]
+    await engine.writer.patch(csv, {"metadata": {"finalizers": kept}}, if_unchanged=True)
+
+
+async def _stop_converting(engine: Engine, csv: Object) -> None:
+    """A CRD whose conversion webhook is gone cannot be listed, nor even deleted."""
+    names = csvs.converted_crds(csv)
+    for successor in csvs.successors(csv, engine.csvs(namespace_of(csv))):
+        if not is_terminating(successor):
+            names -= csvs.converted_crds(successor)
+    for name in names:
+        crd = engine.cache.get(kinds.CRD, name)
+        route = dig(crd, "spec", "conversion", "webhook", "clientConfig", "service", "namespace")
+        if crd and route == namespace_of(csv):
+            none = {"strategy": "None", "webhook": None}
+            await engine.writer.patch(crd, {"spec": {"conversion": none}})

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import chain
 
 from olmkit.api import csv as csvs
-from olmkit.engine.runtime.cache import Cache, uid_of
-from olmkit.engine.v0 import marks
+from olmkit.engine.runtime.cache import Cache
+from olmkit.engine.v0 import meta
 from olmkit.kube import kinds
-from olmkit.objects import Object, name_of, namespace_of
+from olmkit.objects import Object, name_of, namespace_of, uid_of
 
 _HASH = "olm.permissions.hash"
 
@@ -37,7 +37,7 @@ def generated(csv: Object) -> list[Object]:
 
 
 def _name(prefix: str, seed: object) -> str:
-    suffix = f"-{marks.digest(seed)}"
+    suffix = f"-{meta.digest(seed)}"
     return prefix[: 63 - len(suffix)] + suffix
 
 
@@ -49,7 +49,7 @@ def _grant(csv: Object, item: Object, role: Object) -> list[Object]:
     }
 
     def metadata(content: object) -> Object:
-        labels = marks.owner_labels(csv) | {_HASH: marks.digest(content)}
+        labels = meta.owner_labels(csv) | {_HASH: meta.digest(content)}
         return {**role["metadata"], "labels": labels}
 
     return [
@@ -79,7 +79,7 @@ def granted(cache: Cache, csv: Object, account: str, namespace: str | None) -> I
 
 
 def belongs_elsewhere(obj: Object, csv: Object) -> bool:
-    owners = marks.owner_uids(obj, csv["kind"])
+    owners = meta.owner_uids(obj, csv["kind"])
     return bool(owners) and uid_of(csv) not in owners
 
 

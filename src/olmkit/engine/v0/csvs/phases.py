@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from olmkit.engine.v0.groups.rules import API_CONFLICT, STATIC_APIS, Refusal
+from olmkit.engine.v0.groups.rules import API_CONFLICT, STATIC_APIS
 from olmkit.objects import Object, dig
 
 INSTALL_TIMEOUT = 300
@@ -30,10 +30,10 @@ class State(NamedTuple):
         return cls(*(dig(csv, "status", field, default="") for field in cls._fields))
 
 
-class Trouble(NamedTuple):
+class InstallProblem(NamedTuple):
     """Why the installed objects are not yet, or no longer, a running operator."""
 
-    sort: Literal["waiting", "drifted", "timed out"]
+    reason: Literal["waiting", "drifted", "timed out"]
     message: str
 
 
@@ -41,7 +41,6 @@ class Trouble(NamedTuple):
 class Facts:
     """What the cluster says about a CSV. The defaults describe a healthy one."""
 
-    refusal: Refusal | None = None
     invalid_strategy: str = ""
     invalid_webhooks: str = ""
     owner_conflict: str = ""
@@ -56,7 +55,7 @@ class Facts:
     """Whether a CSV further along the chain has succeeded."""
     fails_forward: bool = False
     certificates_due: bool = False
-    trouble: Trouble | None = None
+    problem: InstallProblem | None = None
     overdue: bool = False
     """Whether it has been installing for too long."""
 
@@ -69,9 +68,7 @@ UNCHECKED = State("Pending", "RequirementsUnknown", "requirements not yet checke
 
 
 def advance(state: State, facts: Facts) -> State:
-    """The next state, or the same one. Leaving InstallReady and Deleting takes the controller."""
-    if facts.refusal:
-        return State("Failed", *facts.refusal)
+    """The next state, or the same one. Only the controller leaves InstallReady and Deleting."""
     if not state.phase:
         return UNCHECKED
     if facts.invalid_strategy:
@@ -99,9 +96,9 @@ def _pending(state: State, facts: Facts) -> State | None:
 def _installing(state: State, facts: Facts) -> State:
     if facts.certificates_due:
         return State("Pending", "NeedsReinstall", "calculated deployment install is bad")
-    if facts.trouble and facts.trouble.sort == "waiting" and facts.overdue:
+    if facts.problem and facts.problem.reason == "waiting" and facts.overdue:
         return State("Failed", "InstallCheckFailed", "install timeout")
-    return _by_health(facts.trouble, "Installing", "InstallWaiting")
+    return _by_health(facts.problem, "Installing", "InstallWaiting")
 
 
 def _succeeded(state: State, facts: Facts) -> State:
@@ -112,7 +109,7 @@ def _succeeded(state: State, facts: Facts) -> State:
         return State("Pending", "NeedsCertRotation", message)
     if not facts.requirements_met:
         return State("Failed", "RequirementsNotMet", "requirements no longer met")
-    return _by_health(facts.trouble, "Failed", "ComponentUnhealthy")
+    return _by_health(facts.problem, "Failed", "ComponentUnhealthy")
 
 
 def _failed(state: State, facts: Facts) -> State:
@@ -127,7 +124,7 @@ def _failed(state: State, facts: Facts) -> State:
         return State("Pending", "NeedsCertRotation", "owned APIServices need cert refresh")
     if state.reason.startswith("InstallComponentFailed") or facts.owner_conflict:
         return State("Pending", "NeedsReinstall", state.message)
-    return _by_health(facts.trouble, "Pending", "NeedsReinstall")
+    return _by_health(facts.problem, "Pending", "NeedsReinstall")
 
 
 def _replacing(state: State, facts: Facts) -> State | None:
@@ -137,12 +134,12 @@ def _replacing(state: State, facts: Facts) -> State | None:
     return State("Deleting", "Replaced", message)
 
 
-def _by_health(trouble: Trouble | None, phase: str, reason: str) -> State:
-    if trouble is None:
+def _by_health(problem: InstallProblem | None, phase: str, reason: str) -> State:
+    if problem is None:
         return SUCCEEDED
-    if trouble.sort == "timed out":
-        return State("Failed", "InstallCheckFailed", f"install failed: {trouble.message}")
-    return State("InstallReady" if trouble.sort == "drifted" else phase, reason, trouble.message)
+    if problem.reason == "timed out":
+        return State("Failed", "InstallCheckFailed", f"install failed: {problem.message}")
+    return State("InstallReady" if problem.reason == "drifted" else phase, reason, problem.message)
 
 
 _RULES: dict[str, Callable[[State, Facts], State | None]] = {

@@ -7,14 +7,23 @@ import msgspec
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api import rbac
-from olmkit.engine.runtime.cache import Cache, uid_of
-from olmkit.engine.v0 import marks
+from olmkit.engine.runtime.cache import Cache
+from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.csvs import permissions
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError
-from olmkit.objects import Kind, Object, annotations_of, condition_holds, dig, name_of, namespace_of
+from olmkit.objects import (
+    Kind,
+    Object,
+    annotations_of,
+    condition_holds,
+    dig,
+    name_of,
+    namespace_of,
+    uid_of,
+)
 from olmkit.semver import Version
 
 _MET = ("Present", "DeploymentFound")
@@ -43,7 +52,7 @@ async def check(engine: Engine, csv: Object, predecessors: list[Object]) -> list
 def _status(kind: Kind, name: str, status: str, message: str = "") -> Object:
     return {
         "group": kind.group,
-        "version": kind.api_version.rpartition("/")[2],
+        "version": kind.version,
         "kind": kind.name,
         "name": name,
         "status": status,
@@ -76,9 +85,9 @@ def crd_status(wanted: Object, crd: Object | None, csv: Object, earlier: list[Ob
 
     if crd is None:
         return status("NotPresent", "CRD is not present")
-    noted = annotations_of(crd).keys()
-    others = [name_of(other) for other in earlier if marks.alongside(other).keys() <= noted]
-    if others and not marks.alongside(csv).keys() <= noted:
+    annotations = annotations_of(crd).keys()
+    others = [name_of(other) for other in earlier if meta.alongside(other).keys() <= annotations]
+    if others and not meta.alongside(csv).keys() <= annotations:
         message = f"CRD installed alongside other CSV(s): {', '.join(others)}"
         return status("PresentNotSatisfied", message)
     served = [version["name"] for version in crd["spec"]["versions"] if version["served"]]

@@ -1,8 +1,9 @@
 """The objects through which the API server calls an operator: for webhooks and for APIs."""
 
 from olmkit.api import csv as csvs
+from olmkit.api import installmode
 from olmkit.api import kinds as olm
-from olmkit.engine.v0 import marks
+from olmkit.engine.v0 import meta
 from olmkit.engine.v0.csvs import certificates
 from olmkit.engine.v0.csvs.permissions import role_ref, subject
 from olmkit.engine.v0.groups import rules
@@ -35,15 +36,15 @@ def secret(csv: Object, deployment: str, data: dict[str, str]) -> Object:
     return kinds.SECRET.new(
         csvs.secret_name(deployment),
         namespace_of(csv),
-        metadata=marks.child_of(csv) | {"annotations": annotations},
+        metadata=meta.child_of(csv) | {"annotations": annotations},
         type="kubernetes.io/tls",
         data=data,
     )
 
 
-def plumbing(csv: Object, item: Object) -> list[Object]:
+def service_objects(csv: Object, item: Object) -> list[Object]:
     """A Deployment's Service, and the rights that its account needs to serve behind it."""
-    namespace, owned = namespace_of(csv), marks.child_of(csv)
+    namespace, owned = namespace_of(csv), meta.child_of(csv)
     service, cert = csvs.service_name(item["name"]), csvs.secret_name(item["name"])
     routes = dict.fromkeys(
         (_port(each), each.get("targetPort", _port(each))) for each in served_by(csv, item["name"])
@@ -63,14 +64,14 @@ def plumbing(csv: Object, item: Object) -> list[Object]:
         ),
         kinds.CLUSTER_ROLE_BINDING.new(
             csvs.delegator_name(item["name"]),
-            metadata={"labels": marks.labelled_for(csv)},
+            metadata={"labels": meta.labelled_for(csv)},
             subjects=subjects,
             roleRef=role_ref("ClusterRole", "system:auth-delegator"),
         ),
         kinds.ROLE_BINDING.new(
             f"{service}-auth-reader",
             "kube-system",
-            metadata={"labels": marks.MANAGED},
+            metadata={"labels": meta.MANAGED},
             subjects=subjects,
             roleRef=role_ref("Role", "extension-apiserver-authentication-reader"),
         ),
@@ -90,7 +91,7 @@ def _service(csv: Object, definition: Object) -> Object:
 def api_service(csv: Object, definition: Object, ca_bundle: str | None) -> Object:
     return kinds.API_SERVICE.new(
         csvs.api_service_name(definition),
-        metadata={"labels": marks.labelled_for(csv)},
+        metadata={"labels": meta.labelled_for(csv)},
         spec={
             "group": definition["group"],
             "version": definition["version"],
@@ -111,17 +112,15 @@ def admission(csv: Object, definition: Object, group: Object, ca_bundle: str | N
         "clientConfig": {"service": _service(csv, definition), "caBundle": ca_bundle},
     }
     labels = (
-        marks.MANAGED
-        | marks.owner_labels(csv)
+        meta.MANAGED
+        | meta.owner_labels(csv)
         | {
             "olm.webhook-description-generate-name": name,
-            "olm.webhook-description-hash": marks.digest(
-                [definition, webhook["namespaceSelector"]]
-            ),
+            "olm.webhook-description-hash": meta.digest([definition, webhook["namespaceSelector"]]),
         }
     )
     return kind.new(
-        marks.generated_name(f"{name}-", [namespace_of(csv), name_of(csv), name]),
+        meta.generated_name(f"{name}-", [namespace_of(csv), name_of(csv), name]),
         metadata={"labels": labels},
         webhooks=[webhook],
     )
@@ -140,7 +139,7 @@ def conversion(csv: Object, definition: Object, ca_bundle: str | None) -> Object
 def check_conversions(csv: Object) -> None:
     problem = "unable to manage conversion webhook: "
     for definition in csvs.conversions(csv):
-        if csvs.supported_modes(csv) != ["AllNamespaces"]:
+        if installmode.supported(csv) != ["AllNamespaces"]:
             raise OlmkitError(
                 problem + "CSVs with conversion webhooks must support only AllNamespaces"
             )
@@ -150,7 +149,7 @@ def check_conversions(csv: Object) -> None:
         raise OlmkitError(f"csv {name_of(csv)} does not own CRD {min(foreign)}")
 
 
-def refuse_webhooks(csv: Object) -> str:
+def webhook_error(csv: Object) -> str:
     """Why the definitions are not allowed, if so: they could lock OLM or administrators out."""
     names = [definition["generateName"] for definition in csvs.webhooks(csv)]
     if len(names) != len(set(names)):

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from olmkit import tasks
-from olmkit.api import keys as labels
+from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Key, key_of
-from olmkit.engine.v0 import marks
-from olmkit.engine.v0.controller import Controller, Engine, itself, neighbours, owners
+from olmkit.engine.v0 import meta
+from olmkit.engine.v0.controller import Controller, Engine, all_in_namespace, itself, owners
 from olmkit.engine.v0.groups import rules
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, timestamp
@@ -22,22 +22,22 @@ async def _reconcile_status(engine: Engine, key: Key) -> None:
     if engine.group(namespace) is None:
         message = "Multiple OperatorGroup found in the same namespace"
         conditions.append(
-            marks.condition("MultipleOperatorGroup", True, "MultipleOperatorGroupsFound", message)
+            meta.condition("MultipleOperatorGroup", True, "MultipleOperatorGroupsFound", message)
         )
     account_name = dig(group, "spec", "serviceAccountName", default="")
     account = engine.cache.get(kinds.SERVICE_ACCOUNT, account_name, namespace)
     if account_name and not account:
         message = f"ServiceAccount {account_name} not found"
         conditions.append(
-            marks.condition("OperatorGroupServiceAccount", True, "ServiceAccountNotFound", message)
+            meta.condition("OperatorGroupServiceAccount", True, "ServiceAccountNotFound", message)
         )
     now = timestamp()
     status = {
         "namespaces": rules.select_targets(group, engine.cache.all(kinds.NAMESPACE)),
-        "serviceAccountRef": account and marks.reference(account),
-        "conditions": marks.stamped(conditions, group, now),
+        "serviceAccountRef": account and meta.reference(account),
+        "conditions": meta.stamped(conditions, group, now),
     }
-    await engine.writer.set_status(group, marks.dated(status, group, now))
+    await engine.writer.set_status(group, meta.dated(status, group, now))
 
 
 def _selecting_groups(engine: Engine, _: Object) -> Iterable[Key]:
@@ -49,8 +49,8 @@ STATUS = Controller(
     "OperatorGroup",
     _reconcile_status,
     {
-        olm.OPERATOR_GROUP: neighbours(olm.OPERATOR_GROUP),
-        kinds.SERVICE_ACCOUNT: neighbours(olm.OPERATOR_GROUP),
+        olm.OPERATOR_GROUP: all_in_namespace(olm.OPERATOR_GROUP),
+        kinds.SERVICE_ACCOUNT: all_in_namespace(olm.OPERATOR_GROUP),
         kinds.NAMESPACE: _selecting_groups,
     },
 )
@@ -58,25 +58,25 @@ STATUS = Controller(
 
 async def _reconcile_apis(engine: Engine, key: Key) -> None:
     group = engine.group(key[0])
-    if group is None or not rules.is_seen(group) or dig(group, "spec", "staticProvidedAPIs"):
+    if group is None or not rules.has_status(group) or dig(group, "spec", "staticProvidedAPIs"):
         return
     taken = rules.taken_apis(group, engine.cache.all(olm.OPERATOR_GROUP))
     apis = rules.claimable_apis(group, engine.csvs(key[0]), taken)
     if apis != rules.provided_apis(group):
-        annotations = {labels.PROVIDED_APIS: ",".join(sorted(apis))}
+        annotations = {keys.PROVIDED_APIS: ",".join(sorted(apis))}
         await engine.writer.patch(group, {"metadata": {"annotations": annotations}})
 
 
-def _group_and_rivals(engine: Engine, group: Object) -> Iterable[Key]:
+def _group_and_intersecting(engine: Engine, group: Object) -> Iterable[Key]:
     """The group comes first, so that it is the one to yield if its change made a conflict."""
-    rivals = rules.intersecting(group, engine.cache.all(olm.OPERATOR_GROUP))
-    return map(key_of, [group, *rivals])
+    others = rules.intersecting(group, engine.cache.all(olm.OPERATOR_GROUP))
+    return map(key_of, [group, *others])
 
 
 PROVIDED_APIS = Controller(
     "provided APIs of",
     _reconcile_apis,
-    {olm.OPERATOR_GROUP: _group_and_rivals, olm.CSV: neighbours(olm.OPERATOR_GROUP)},
+    {olm.OPERATOR_GROUP: _group_and_intersecting, olm.CSV: all_in_namespace(olm.OPERATOR_GROUP)},
     workers=1,  # so that two groups never claim one API at the same moment
 )
 
@@ -87,19 +87,19 @@ async def _reconcile_roles(engine: Engine, key: Key) -> None:
         roles = (_role(group, level) for level in ("admin", "edit", "view"))
         await tasks.gather(*map(engine.writer.ensure, roles))
     else:
-        owned = marks.owner_labels(olm.OPERATOR_GROUP.new(name, namespace))
+        owned = meta.owner_labels(olm.OPERATOR_GROUP.new(name, namespace))
         leftovers = engine.cache.labelled(kinds.CLUSTER_ROLE, owned)
         await tasks.gather(*map(engine.writer.delete, leftovers))
 
 
 def _role(group: Object, level: str) -> Object:
-    """A ClusterRole that gathers one level of access to all of the group's APIs."""
-    suffix = f".{level}-{marks.digest(f'{namespace_of(group)}/{name_of(group)}/{level}')}"
-    keys = sorted(marks.aggregation_label(api, level) for api in rules.provided_apis(group))
-    selectors = [{"matchLabels": {key: "true"}} for key in keys]
+    """A ClusterRole that aggregates one level of access to all of the group's APIs."""
+    suffix = f".{level}-{meta.digest(f'{namespace_of(group)}/{name_of(group)}/{level}')}"
+    labels = sorted(meta.aggregation_label(api, level) for api in rules.provided_apis(group))
+    selectors = [{"matchLabels": {label: "true"}} for label in labels]
     return kinds.CLUSTER_ROLE.new(
         f"olm.og.{name_of(group)}"[: 253 - len(suffix)] + suffix,
-        metadata={"labels": marks.MANAGED | marks.owner_labels(group)},
+        metadata={"labels": meta.MANAGED | meta.owner_labels(group)},
         aggregationRule={"clusterRoleSelectors": selectors} if selectors else None,
     )
 
@@ -118,7 +118,7 @@ async def _reconcile_namespace(engine: Engine, key: Key) -> None:
         return
     groups = engine.cache.all(olm.OPERATOR_GROUP)
     wanted = {rules.namespace_label(group) for group in groups if key[1] in rules.targets(group)}
-    present = {label for label in labels_of(namespace) if label.startswith(rules.LABEL_PREFIX)}
+    present = {label for label in labels_of(namespace) if label.startswith(keys.GROUP_LABEL_PREFIX)}
     if wanted != present:
         changes = dict.fromkeys(present) | dict.fromkeys(wanted, "")
         await engine.writer.patch(namespace, {"metadata": {"labels": changes}})

@@ -4,12 +4,20 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys
-from olmkit.engine.runtime.cache import key_of, uid_of
-from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, namespace_of, selects
+from olmkit.api import installmode, keys
+from olmkit.engine.runtime.cache import key_of
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    dig,
+    labels_of,
+    name_of,
+    namespace_of,
+    selects,
+    uid_of,
+)
 
-ALL = [""]
-LABEL_PREFIX = "olm.operatorgroup.uid/"
+ALL = list(installmode.ALL_NAMESPACES)
 
 
 class Refusal(NamedTuple):
@@ -41,7 +49,7 @@ def targets(group: Object) -> list[str]:
     return dig(group, "status", "namespaces") or []
 
 
-def is_seen(group: Object) -> bool:
+def has_status(group: Object) -> bool:
     """Whether its status can be read: an empty list of targets may also mean "not yet"."""
     return bool(dig(group, "status", "lastUpdated"))
 
@@ -51,7 +59,7 @@ def fails_forward(group: Object) -> bool:
 
 
 def namespace_label(group: Object) -> str:
-    return LABEL_PREFIX + uid_of(group)
+    return keys.GROUP_LABEL_PREFIX + uid_of(group)
 
 
 def namespace_selector(group: Object) -> Object | None:
@@ -62,8 +70,8 @@ def namespace_selector(group: Object) -> Object | None:
 
 
 def member_annotations(group: Object) -> dict[str, str]:
-    marks = {keys.OPERATOR_GROUP: name_of(group), keys.OPERATOR_NAMESPACE: namespace_of(group)}
-    return marks | {keys.TARGET_NAMESPACES: ",".join(targets(group))} if targets(group) else marks
+    names = {keys.OPERATOR_GROUP: name_of(group), keys.OPERATOR_NAMESPACE: namespace_of(group)}
+    return names | {keys.TARGET_NAMESPACES: ",".join(targets(group))} if targets(group) else names
 
 
 def refuse_count(groups: list[Object]) -> Refusal:
@@ -91,10 +99,9 @@ def refuse_modes(csv: Object, group: Object) -> Refusal | None:
         "SingleNamespace": "one namespace",
         "MultiNamespace": f"{len(watched)} namespaces",
     }
-    for mode in csvs.modes_needed(namespace_of(csv), watched):
-        if mode not in csvs.supported_modes(csv):
-            message = f"{mode} InstallModeType not supported, cannot configure to watch "
-            return Refusal("UnsupportedOperatorGroup", message + wording[mode])
+    if missing := installmode.missing(namespace_of(csv), watched, installmode.supported(csv)):
+        message = f"{missing[0]} InstallModeType not supported, cannot configure to watch "
+        return Refusal("UnsupportedOperatorGroup", message + wording[missing[0]])
     return None
 
 
@@ -109,15 +116,15 @@ def owned_apis(csv: Object) -> set[str]:
 
 def intersecting(group: Object, groups: Iterable[Object]) -> list[Object]:
     """The other groups whose targets, with their own namespace, overlap this one's."""
-    reach = {namespace_of(group), *targets(group)}
+    own = {namespace_of(group), *targets(group)}
     return [
         other
         for other in groups
         if (
-            "" in reach
-            or namespace_of(other) in reach
+            "" in own
+            or namespace_of(other) in own
             or (theirs := targets(other)) == ALL
-            or not reach.isdisjoint(theirs)
+            or not own.isdisjoint(theirs)
         )
         and key_of(other) != key_of(group)
     ]
@@ -128,7 +135,7 @@ def taken_apis(group: Object, groups: Iterable[Object]) -> set[str]:
 
 
 def claimable_apis(group: Object, members: Iterable[Object], taken: set[str]) -> set[str]:
-    """What the group should list: the APIs of each member that fits and has no rival."""
+    """What the group should list: the APIs of each member that fits, unless one is taken."""
     wanted = (owned_apis(csv) for csv in members if not refuse_modes(csv, group))
     return {api for apis in wanted if apis.isdisjoint(taken) for api in apis}
 

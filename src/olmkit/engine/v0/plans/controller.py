@@ -3,20 +3,21 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from olmkit.api import installplan
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Key, key_of
-from olmkit.engine.runtime.failures import is_lasting, is_race
-from olmkit.engine.v0 import marks
-from olmkit.engine.v0.catalogs.library import NotLoadedError
-from olmkit.engine.v0.controller import Controller, Engine, itself, neighbours
-from olmkit.engine.v0.plans import objects, steps, unpacking
+from olmkit.engine.runtime.failures import is_permanent, is_race
+from olmkit.engine.v0 import meta
+from olmkit.engine.v0.catalogs.store import NotLoadedError
+from olmkit.engine.v0.controller import Controller, Engine, all_in_namespace, itself
+from olmkit.engine.v0.plans import objects, unpacking
 from olmkit.engine.v0.plans.execution import Execution
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, readiness
 from olmkit.kube.errors import ForbiddenError, NotServedError
 from olmkit.objects import Object, dig, name_of, namespace_of, timestamp
 
-_RETRY_SECONDS_SECONDS = 60
+_GIVE_UP_SECONDS = 60
 _DELETION_SECONDS = 10
 _RETRY_SECONDS = 2
 
@@ -34,13 +35,13 @@ def started(engine: Engine, status: Object, namespace: str) -> Object:
 
 
 async def _reconcile(engine: Engine, key: Key) -> float | None:
-    plan = engine.cache.get(olm.INSTALL_PLAN, key[1], key[0])
-    if plan is None or engine.is_closing(key[0]) or not dig(plan, "status", "plan"):
+    plan = engine.cache.by_key(olm.INSTALL_PLAN, key)
+    if plan is None or engine.is_namespace_terminating(key[0]) or not installplan.steps(plan):
         return None
-    if steps.phase(plan) == "RequiresApproval" and plan["spec"]["approved"]:
+    if installplan.phase(plan) == "RequiresApproval" and installplan.is_approved(plan):
         await unpacking.discard(engine, plan)
         plan = await engine.writer.set_status(plan, started(engine, plan["status"], key[0]))
-    if steps.phase(plan) != "Installing":
+    if installplan.phase(plan) != "Installing":
         return None
     group = engine.group(key[0])
     if (problem := _group_problem(engine, key[0])) or group is None:
@@ -66,10 +67,10 @@ async def _reconcile(engine: Engine, key: Key) -> float | None:
             return None
         await _report(engine, plan, changes)
         return _RETRY_SECONDS
-    if all(step["status"] in steps.DONE for step in progress):
+    if all(step["status"] in installplan.STEP_DONE for step in progress):
         await _report(engine, plan, changes | {"phase": "Complete", "message": ""})
         return None
-    await _report(engine, plan, changes | {"message": _obstacle(engine, plan, progress)})
+    await _report(engine, plan, changes | {"message": _waiting_message(engine, plan, progress)})
     return _RETRY_SECONDS
 
 
@@ -89,11 +90,11 @@ def _group_problem(engine: Engine, namespace: str) -> str:
 
 
 def _gives_up(error: OlmkitError, plan: Object) -> bool:
-    """Missing rights are awaited for ever, and what may heal for a minute."""
+    """Missing permissions are retried for ever, and other transient errors for a minute."""
     if isinstance(error, ForbiddenError):
         return False
-    overdue = _age(plan) > _RETRY_SECONDS_SECONDS
-    return overdue or (is_lasting(error) and not isinstance(error, NotServedError))
+    overdue = _age(plan) > _GIVE_UP_SECONDS
+    return overdue or (is_permanent(error) and not isinstance(error, NotServedError))
 
 
 def _age(plan: Object) -> float:
@@ -101,8 +102,8 @@ def _age(plan: Object) -> float:
     return (datetime.now(UTC) - began).total_seconds()
 
 
-def _obstacle(engine: Engine, plan: Object, progress: list[Object]) -> str:
-    """Why steps are left after a pass with no error, unless that is only a matter of moments."""
+def _waiting_message(engine: Engine, plan: Object, progress: list[Object]) -> str:
+    """Why steps remain after a pass with no error. Empty if they should finish in a moment."""
     for step in progress:
         kind, name = step["resource"]["kind"], step["resource"]["name"]
         if step["status"] == "NotPresent":
@@ -116,27 +117,27 @@ def _obstacle(engine: Engine, plan: Object, progress: list[Object]) -> str:
 
 async def _report(engine: Engine, plan: Object, changes: Object, reason: str = "") -> None:
     status = plan["status"] | changes
-    installed = [marks.condition("Installed")] if status["phase"] == "Complete" else []
+    installed = [meta.condition("Installed")] if status["phase"] == "Complete" else []
     if reason:
-        installed = [marks.condition("Installed", False, reason, status["message"])]
-    status["conditions"] = marks.stamped(installed, plan, timestamp())
-    # Only this controller writes the status of a plan under way, so a label cannot outdate it.
+        installed = [meta.condition("Installed", False, reason, status["message"])]
+    status["conditions"] = meta.stamped(installed, plan, timestamp())
+    # Only this controller writes a running plan's status, so a change of labels is no conflict.
     latest = engine.cache.get(olm.INSTALL_PLAN, name_of(plan), namespace_of(plan))
     if latest and latest["status"] == plan["status"]:
         await engine.writer.set_status(latest, status)
 
 
-def _under_way(engine: Engine, _: Object) -> Iterable[Key]:
+def _installing_plans(engine: Engine, _: Object) -> Iterable[Key]:
     plans = engine.cache.all(olm.INSTALL_PLAN)
-    return [key_of(plan) for plan in plans if steps.phase(plan) == "Installing"]
+    return [key_of(plan) for plan in plans if installplan.phase(plan) == "Installing"]
 
 
-def _naming(engine: Engine, obj: Object) -> Iterable[Key]:
+def _plans_with_step(engine: Engine, obj: Object) -> Iterable[Key]:
     return [
         key_of(plan)
         for plan in engine.cache.all(olm.INSTALL_PLAN)
-        if steps.phase(plan) == "Installing"
-        and any(step["resource"]["name"] == name_of(obj) for step in plan["status"].get("plan", ()))
+        if installplan.phase(plan) == "Installing"
+        and any(step["resource"]["name"] == name_of(obj) for step in installplan.steps(plan))
     ]
 
 
@@ -145,9 +146,9 @@ PLANS = Controller(
     _reconcile,
     {
         olm.INSTALL_PLAN: itself,
-        olm.CATALOG_SOURCE: _under_way,
-        olm.CSV: neighbours(olm.INSTALL_PLAN),
-        olm.OPERATOR_GROUP: neighbours(olm.INSTALL_PLAN),
-        kinds.CRD: _naming,
+        olm.CATALOG_SOURCE: _installing_plans,
+        olm.CSV: all_in_namespace(olm.INSTALL_PLAN),
+        olm.OPERATOR_GROUP: all_in_namespace(olm.INSTALL_PLAN),
+        kinds.CRD: _plans_with_step,
     },
 )

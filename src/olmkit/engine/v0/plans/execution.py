@@ -1,16 +1,16 @@
-"""One pass over a plan's steps."""
+"""Running the unfinished steps of an InstallPlan once, in order."""
 
 import asyncio
 from itertools import groupby
 
 import msgspec
 
-from olmkit.api import keys
+from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.writer import Writer
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.csvs import permissions
-from olmkit.engine.v0.plans import crds, objects, steps
+from olmkit.engine.v0.plans import objects, steps
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, readiness
 from olmkit.kube.errors import NotServedError
@@ -29,7 +29,7 @@ class Execution:
 
     async def apply(self, progress: list[Object]) -> None:
         """Update each step's status in place, up to the first failure."""
-        unfinished = [step for step in progress if step["status"] not in steps.DONE]
+        unfinished = [step for step in progress if step["status"] not in installplan.STEP_DONE]
         await self._fetch({s["resolving"] for s in unfinished if s["status"] != "WaitingForApi"})
         for are_crds, run in groupby(unfinished, lambda s: s["resource"]["kind"] == kinds.CRD.name):
             if are_crds:
@@ -37,11 +37,11 @@ class Execution:
                 continue
             for step in run:
                 await self._apply(step)
-                if step["status"] not in steps.DONE:
+                if step["status"] not in installplan.STEP_DONE:
                     return
 
     async def _fetch(self, names: set[str]) -> None:
-        for lookup in map(steps.Lookup.of, self._plan["status"].get("bundleLookups", ())):
+        for lookup in map(steps.Lookup.of, installplan.bundle_lookups(self._plan)):
             if lookup.name in names:
                 found = await self._engine.catalogs.objects(lookup)
                 self._manifests[lookup.name] = steps.manifests(lookup, found, self._namespace)
@@ -75,7 +75,7 @@ class Execution:
         *earlier, manifest = self._manifests_of(step)
         csv = self._engine.cache.get(olm.CSV, step["resolving"], self._namespace) or {}
         if manifest["kind"] == kinds.CRD.name:
-            return await crds.apply(self._engine, manifest, csv)
+            return await objects.apply_crd(self._engine, manifest, csv)
         if not objects.is_supported(manifest):
             step["status"] = "UnsupportedResource"
             raise OlmkitError("the InstallPlan contains invalid data")
@@ -89,7 +89,7 @@ class Execution:
         )
 
     def _manifests_of(self, step: Object) -> list[Object]:
-        """Usually one. A bundle may hold an account that its CSV's permissions generate too."""
+        """A step has two manifests if the bundle holds an account that the CSV generates too."""
         resource = step["resource"]
         inline = msgspec.json.decode(resource["manifest"])
         if keys.ENGINE not in inline:

@@ -1,21 +1,19 @@
-"""What a plan does for a bundle. Steps refer to the bundle, so a plan stays small."""
+"""The steps of an InstallPlan. They refer to a bundle's manifests, so that a plan stays small."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
 
-from olmkit.api import keys
+from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.bundle.fields import Struct
-from olmkit.engine.v0 import marks, schemas
+from olmkit.engine.v0 import meta, schemas
 from olmkit.engine.v0.csvs import permissions
 from olmkit.engine.v0.setup import FORMAT
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, group_of, name_of
-
-DONE = ("Created", "Present")
 
 _METADATA = schemas.openapi(
     Struct("name", annotations={str: str}, labels={str: str}).in_crd("name")
@@ -61,13 +59,9 @@ class Lookup:
         )
 
 
-def phase(plan: Object) -> str:
-    return str(dig(plan, "status", "phase", default=""))
-
-
 def is_running(plan: Object) -> bool:
-    """Whether the plan is being applied, with nothing in its way."""
-    return phase(plan) == "Installing" and not dig(plan, "status", "message")
+    """Whether the plan is being applied, and has reported no problem."""
+    return installplan.phase(plan) == "Installing" and not dig(plan, "status", "message")
 
 
 def manifests(lookup: Lookup, objects: list[Object], namespace: str) -> list[Object]:
@@ -88,7 +82,7 @@ def manifests(lookup: Lookup, objects: list[Object], namespace: str) -> list[Obj
 
 
 def subscription(lookup: Lookup, channel: str) -> Object:
-    """What keeps a dependency up to date."""
+    """The Subscription that OLM creates for a dependency."""
     namespace, catalog = lookup.catalog
     spec = {
         "name": lookup.package,
@@ -99,7 +93,7 @@ def subscription(lookup: Lookup, channel: str) -> Object:
         "installPlanApproval": "Automatic",
     }
     name = f"{lookup.package}-{channel}-{catalog}-{namespace}".lower()
-    return olm.SUBSCRIPTION.new(name, metadata={"labels": marks.MANAGED}, spec=spec)
+    return olm.SUBSCRIPTION.new(name, metadata={"labels": meta.MANAGED}, spec=spec)
 
 
 def identity(obj: Object) -> tuple[str, str]:
@@ -133,6 +127,6 @@ def step(lookup: Lookup, obj: Object, *, for_review: bool) -> Object:
 
 
 def ordered(steps: Iterable[Object]) -> list[Object]:
-    """CSVs, which own much of the rest, then CRDs, which some of the rest may need."""
+    """CSVs come first, because they own other objects, and then CRDs, which others may need."""
     ranks = {kind: rank for rank, kind in enumerate(_FIRST)}
     return sorted(steps, key=lambda each: ranks.get(each["resource"]["kind"], len(ranks)))

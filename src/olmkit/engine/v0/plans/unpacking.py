@@ -34,5 +34,5 @@ async def discard(engine: Engine, plan: Object) -> None:
 
 
 def _is_in_config_maps(engine: Engine, lookup: Lookup) -> bool:
-    source = engine.cache.get(olm.CATALOG_SOURCE, lookup.catalog[1], lookup.catalog[0])
+    source = engine.cache.by_key(olm.CATALOG_SOURCE, lookup.catalog)
     return not lookup.image and bool(configmaps.part_names(source or {}))

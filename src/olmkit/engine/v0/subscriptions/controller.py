@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from olmkit import tasks
 from olmkit.api import keys
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subscriptions
 from olmkit.engine.runtime.cache import Key
-from olmkit.engine.v0 import marks
-from olmkit.engine.v0.catalogs.library import NotLoadedError
+from olmkit.engine.v0 import meta
+from olmkit.engine.v0.catalogs.store import NotLoadedError
 from olmkit.engine.v0.controller import Controller, Engine, its_namespace
 from olmkit.engine.v0.groups import rules
 from olmkit.engine.v0.setup import GLOBAL_NAMESPACE
@@ -28,7 +29,7 @@ _UNPACK_RETRY_SECONDS = 15
 
 
 async def _reconcile(engine: Engine, key: Key) -> float | None:
-    if not engine.cache.all(olm.SUBSCRIPTION, key[1]) or engine.is_closing(key[1]):
+    if not engine.cache.all(olm.SUBSCRIPTION, key[1]) or engine.is_namespace_terminating(key[1]):
         return None
     return await _Namespace(engine, key[1]).reconcile()
 
@@ -52,9 +53,7 @@ class _Namespace:
             await self._save(None)
         elif not resolution.satisfiable:
             reason = "ErrorPreventedResolution" if resolution.error else "ConstraintsNotSatisfiable"
-            await self._save(
-                [marks.condition("ResolutionFailed", True, reason, resolution.message)]
-            )
+            await self._save([meta.condition("ResolutionFailed", True, reason, resolution.message)])
         elif moved := self._moved(resolution.choices):
             return await self._plan(resolution.choices, moved)
         else:
@@ -63,8 +62,8 @@ class _Namespace:
 
     def _progress(self, subscription: Object) -> Object:
         current = subscription.get("status", {})
-        maker = annotations_of(subscription).get(keys.GENERATED_BY, "")
-        plan = self.engine.cache.get(olm.INSTALL_PLAN, maker, self.name)
+        origin = annotations_of(subscription).get(keys.GENERATED_BY, "")
+        plan = self.engine.cache.get(olm.INSTALL_PLAN, origin, self.name)
         if plan and not current:
             current = status.linked(current, plan, subscription["spec"].get("startingCSV", ""))
         csv = self.engine.cache.get(olm.CSV, current.get("currentCSV", ""), self.name)
@@ -108,7 +107,7 @@ class _Namespace:
         )
         pulls = any(engine.catalogs.must_pull(planning.lookup(engine, each)) for each in choices)
         if pulls and not retrying:
-            await self._save([marks.condition("BundleUnpacking", True, "UnpackingInProgress")])
+            await self._save([meta.condition("BundleUnpacking", True, "UnpackingInProgress")])
         try:
             planned = await planning.plan_steps(engine, list(self.subscriptions.values()), choices)
         except NotLoadedError:
@@ -116,7 +115,7 @@ class _Namespace:
         except OlmkitError as error:
             message = f"Bundle unpacking failed - {error}"
             await self._save(
-                [marks.condition("BundleUnpackFailed", True, "BundleUnpackFailed", message)]
+                [meta.condition("BundleUnpackFailed", True, "BundleUnpackFailed", message)]
             )
             return _UNPACK_RETRY_SECONDS
         plan = await planning.draft(engine, list(self.subscriptions.values()), choices)
@@ -144,25 +143,24 @@ class _Namespace:
         ]
         current = current | {
             "catalogHealth": status.catalog_health(sources, current, now),
-            "conditions": marks.stamped(conditions, subscription, now),
+            "conditions": meta.stamped(conditions, subscription, now),
         }
         written = await self.engine.writer.set_status(
-            subscription, marks.dated(current, subscription, now)
+            subscription, meta.dated(current, subscription, now)
         )
         self.subscriptions[name], self.statuses[name] = written, written["status"]
 
     def _deprecations(self, subscription: Object, current: Object) -> Iterable[Object]:
-        spec = subscription["spec"]
-        catalog = spec["sourceNamespace"], spec["source"]
+        catalog, name = subscriptions.catalog(subscription), subscriptions.package(subscription)
         try:
-            package = self.engine.catalogs.package(catalog, spec["name"])
+            package = self.engine.catalogs.package(catalog, name)
         except (NotLoadedError, OlmkitError):
             known = current.get("conditions", ())
             return [item for item in known if item["type"].endswith("Deprecated")]
         return status.deprecations(subscription, current, package)
 
 
-def _seeing(engine: Engine, source: Object) -> Iterable[Key]:
+def _namespaces_that_see(engine: Engine, source: Object) -> Iterable[Key]:
     if namespace_of(source) != GLOBAL_NAMESPACE:
         return its_namespace(engine, source)
     return {("", namespace_of(each)) for each in engine.cache.all(olm.SUBSCRIPTION)}
@@ -172,7 +170,7 @@ SUBSCRIPTIONS = Controller(
     "Subscriptions in",
     _reconcile,
     {
-        olm.CATALOG_SOURCE: _seeing,
+        olm.CATALOG_SOURCE: _namespaces_that_see,
         **dict.fromkeys(
             (olm.CSV, olm.INSTALL_PLAN, olm.OPERATOR_GROUP, olm.SUBSCRIPTION), its_namespace
         ),

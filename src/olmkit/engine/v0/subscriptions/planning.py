@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from olmkit.api import keys
+from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
-from olmkit.engine.runtime.cache import uid_of
-from olmkit.engine.v0 import marks
+from olmkit.api.subscription import is_manual
+from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.plans import steps, unpacking
 from olmkit.engine.v0.plans.controller import started
-from olmkit.objects import Object, dig, name_of, namespace_of, owner_reference
+from olmkit.objects import Object, dig, name_of, namespace_of, owner_reference, uid_of
 from olmkit.resolver.v0.resolve import Choice
 
 _PLANS_KEPT = 5
@@ -29,15 +29,11 @@ def lookup(engine: Engine, choice: Choice) -> steps.Lookup:
     )
 
 
-def _is_manual(subscriptions: list[Object]) -> bool:
-    return any(each["spec"].get("installPlanApproval") == "Manual" for each in subscriptions)
-
-
 async def plan_steps(
     engine: Engine, subscriptions: list[Object], choices: Sequence[Choice]
 ) -> Object:
     """The part of a plan's status that says what it will do. It pulls the bundles."""
-    namespace, manual = namespace_of(subscriptions[0]), _is_manual(subscriptions)
+    namespace, manual = namespace_of(subscriptions[0]), any(map(is_manual, subscriptions))
     planned: dict[tuple[str, ...], Object] = {}
     lookups = [lookup(engine, choice) for choice in choices]
     for choice, found in zip(choices, lookups, strict=True):
@@ -59,20 +55,22 @@ def is_draft(plan: Object | None) -> bool:
     If the engine is killed before that, the next resolution takes the draft over.
     """
     return (
-        plan is not None and not steps.phase(plan) and bool(marks.owner_uids(plan, "Subscription"))
+        plan is not None
+        and not installplan.phase(plan)
+        and bool(meta.owner_uids(plan, "Subscription"))
     )
 
 
 async def draft(engine: Engine, subscriptions: list[Object], choices: Sequence[Choice]) -> Object:
     namespace = namespace_of(subscriptions[0])
     plans = engine.cache.all(olm.INSTALL_PLAN, namespace)
-    used = [_generation(plan) for plan in plans]
+    used = [installplan.generation(plan) for plan in plans]
     used += (dig(each, "status", "installPlanGeneration", default=0) for each in subscriptions)
     generation = max(used) + 1
-    name = marks.generated_name("install-", [generation, sorted(map(uid_of, subscriptions))])
+    name = meta.generated_name("install-", [generation, sorted(map(uid_of, subscriptions))])
     if unfinished := next(filter(is_draft, plans), None):
-        name, generation = name_of(unfinished), _generation(unfinished)
-    manual = _is_manual(subscriptions)
+        name, generation = name_of(unfinished), installplan.generation(unfinished)
+    manual = any(map(is_manual, subscriptions))
     components = (keys.component_label(choice.entry.package, namespace) for choice in choices)
     metadata = {
         "labels": dict.fromkeys(components, ""),
@@ -90,15 +88,13 @@ async def draft(engine: Engine, subscriptions: list[Object], choices: Sequence[C
 
 
 async def publish(engine: Engine, plan: Object, status: Object) -> None:
-    if plan["spec"]["approved"]:
+    if installplan.is_approved(plan):
         status = started(engine, status, namespace_of(plan))
     else:
         plan = await unpacking.store(engine, plan, status)
     await engine.writer.set_status(plan, {"phase": "RequiresApproval"} | status)
-    plans = sorted(engine.cache.all(olm.INSTALL_PLAN, namespace_of(plan)), key=_generation)
+    plans = sorted(
+        engine.cache.all(olm.INSTALL_PLAN, namespace_of(plan)), key=installplan.generation
+    )
     for old in plans[:-_PLANS_KEPT]:
         await engine.writer.delete(old)
-
-
-def _generation(plan: Object) -> int:
-    return int(plan["spec"].get("generation", 0))

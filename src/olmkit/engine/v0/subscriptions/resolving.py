@@ -1,41 +1,43 @@
-"""When a namespace can be resolved, and from what."""
+"""Running the resolver on a namespace, with the catalogs that it can see."""
 
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import key_of
 from olmkit.engine.v0.controller import Engine
-from olmkit.engine.v0.csvs import lineage
 from olmkit.engine.v0.groups import rules
 from olmkit.engine.v0.plans import steps
 from olmkit.engine.v0.setup import GLOBAL_NAMESPACE
 from olmkit.errors import OlmkitError
-from olmkit.objects import Object, annotations_of, dig, is_terminating, name_of
-from olmkit.resolver.v0.offline import EXCLUDE_GLOBAL
+from olmkit.objects import Object, is_terminating, name_of
 from olmkit.resolver.v0.resolve import Resolution, resolve
 
 
 def is_changing(engine: Engine, namespace: str) -> bool:
-    """Halfway through a plan or a replacement, the resolver would see a passing conflict."""
+    """Halfway through a plan or a replacement, the resolver would see a transient conflict."""
     if any(map(steps.is_running, engine.cache.all(olm.INSTALL_PLAN, namespace))):
         return True
     installed = engine.csvs(namespace)
     names = set(map(name_of, installed))
-    return any(dig(csv, "spec", "replaces") in names and _is_on_its_way(csv) for csv in installed)
+    return any(csvs.replaces(csv) in names and _is_progressing(csv) for csv in installed)
 
 
-def _is_on_its_way(csv: Object) -> bool:
+def _is_progressing(csv: Object) -> bool:
     if csvs.phase(csv) == "Pending":
         return bool(csv["status"].get("reason") == "RequirementsUnknown")
     return csvs.phase(csv) != "Failed"
 
 
-def _scopes(engine: Engine, namespace: str) -> set[str]:
-    hidden = annotations_of(engine.group(namespace) or {}).get(EXCLUDE_GLOBAL) == "true"
+def _catalog_namespaces(engine: Engine, namespace: str) -> set[str]:
+    hidden = keys.excludes_global_catalogs(engine.group(namespace) or {})
     return {namespace} if hidden else {namespace, GLOBAL_NAMESPACE}
 
 
 def visible_sources(engine: Engine, namespace: str) -> list[Object]:
-    lists = (engine.cache.all(olm.CATALOG_SOURCE, scope) for scope in _scopes(engine, namespace))
+    lists = (
+        engine.cache.all(olm.CATALOG_SOURCE, scope)
+        for scope in _catalog_namespaces(engine, namespace)
+    )
     return sorted((source for listed in lists for source in listed), key=key_of)
 
 
@@ -44,7 +46,7 @@ async def resolution(engine: Engine, namespace: str, subscriptions: list[Object]
     if answer.satisfiable:
         return answer
     # A catalog written just before the Subscription may not have reached the cache.
-    for scope in _scopes(engine, namespace):
+    for scope in _catalog_namespaces(engine, namespace):
         for source in await engine.client.list(olm.CATALOG_SOURCE, scope):
             engine.cache.assume(source)
     return _solve(engine, namespace, subscriptions)
@@ -57,10 +59,10 @@ def _solve(engine: Engine, namespace: str, subscriptions: list[Object]) -> Resol
         return Resolution(error=str(error))
     installed = [csv for csv in engine.csvs(namespace) if not is_terminating(csv)]
     if rules.fails_forward(engine.group(namespace) or {}):
-        installed = [csv for csv in installed if not _was_failed_past(csv, installed)]
+        installed = [csv for csv in installed if not _is_replaced_by_failed(csv, installed)]
     return resolve(namespace, sources, subscriptions, installed)
 
 
-def _was_failed_past(csv: Object, installed: list[Object]) -> bool:
-    later = lineage.successors(csv, installed)
+def _is_replaced_by_failed(csv: Object, installed: list[Object]) -> bool:
+    later = csvs.successors(csv, installed)
     return csvs.phase(csv) == "Replacing" and bool(later) and csvs.phase(later[-1]) == "Failed"

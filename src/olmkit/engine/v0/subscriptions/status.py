@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from olmkit.api import installplan
+from olmkit.api import subscription as subscriptions
 from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogPackage
-from olmkit.engine.runtime.cache import key_of, uid_of
-from olmkit.engine.v0 import marks
-from olmkit.engine.v0.plans import steps
-from olmkit.objects import Object, condition, dig, name_of
+from olmkit.engine.runtime.cache import key_of
+from olmkit.engine.v0 import meta
+from olmkit.objects import Object, condition, dig, name_of, uid_of
 
 _LINK = ("currentCSV", "installPlanRef", "installplan", "state")
 RESOLUTION_CONDITIONS = ("ResolutionFailed", "BundleUnpacking", "BundleUnpackFailed")
@@ -19,7 +20,7 @@ def linked(status: Object, plan: Object, csv_name: str) -> Object:
     return status | {
         "currentCSV": csv_name,
         "state": "UpgradePending",
-        "installPlanRef": marks.reference(plan),
+        "installPlanRef": meta.reference(plan),
         "installplan": legacy | {"uuid": uid_of(plan)},
         "installPlanGeneration": plan["spec"].get("generation"),
     }
@@ -33,11 +34,11 @@ def progressed(
         return status
     if csv is not None:
         return status | {"state": "AtLatestKnown", "installedCSV": name_of(csv)}
-    said = {item["type"] for item in status.get("conditions", ())}
-    if plan is None and said & {"InstallPlanPending", "InstallPlanFailed"}:
+    reported = {item["type"] for item in status.get("conditions", ())}
+    if plan is None and reported & {"InstallPlanPending", "InstallPlanFailed"}:
         # Deleted before it completed, so the Subscription gets another.
         return {key: value for key, value in status.items() if key not in _LINK}
-    failed = fails_forward and plan is not None and steps.phase(plan) == "Failed"
+    failed = fails_forward and installplan.phase(plan) == "Failed"
     return status | {"state": "UpgradeFailed" if failed else "UpgradePending"}
 
 
@@ -49,16 +50,16 @@ def plan_conditions(status: Object, plan: Object | None) -> Iterator[Object]:
     if not status.get("installPlanRef"):
         return
     if plan is None:
-        yield marks.condition("InstallPlanMissing", True, "ReferencedInstallPlanNotFound")
+        yield meta.condition("InstallPlanMissing", True, "ReferencedInstallPlanNotFound")
         return
     installed = condition(plan, "Installed")
-    if steps.phase(plan) == "Failed":
+    if installplan.phase(plan) == "Failed":
         reason = installed.get("reason", "InstallPlanFailed")
-        yield marks.condition("InstallPlanFailed", True, reason, installed.get("message", ""))
-    elif steps.phase(plan) != "Complete":
-        reason = steps.phase(plan) or "InstallPlanNotYetReconciled"
+        yield meta.condition("InstallPlanFailed", True, reason, installed.get("message", ""))
+    elif installplan.phase(plan) != "Complete":
+        reason = installplan.phase(plan) or "InstallPlanNotYetReconciled"
         message = dig(plan, "status", "message", default="")
-        yield marks.condition("InstallPlanPending", True, reason, message)
+        yield meta.condition("InstallPlanPending", True, reason, message)
 
 
 def _is_healthy(source: Object) -> bool:
@@ -74,7 +75,7 @@ def catalog_health(sources: Iterable[Object], status: Object, now: str) -> list[
     }
     return [
         {
-            "catalogSourceRef": marks.reference(source),
+            "catalogSourceRef": meta.reference(source),
             "healthy": _is_healthy(source),
             "lastUpdated": since.get((uid_of(source), _is_healthy(source)), now),
         }
@@ -84,12 +85,12 @@ def catalog_health(sources: Iterable[Object], status: Object, now: str) -> list[
 
 def catalog_condition(subscription: Object, sources: list[Object]) -> Object:
     def unhealthy(holds: bool, reason: str, message: str) -> Object:
-        return marks.condition("CatalogSourcesUnhealthy", holds, reason, message)
+        return meta.condition("CatalogSourcesUnhealthy", holds, reason, message)
 
     if not sources:
         message = "dependency resolution requires at least one catalogsource"
         return unhealthy(True, "NoCatalogSourcesFound", message)
-    target = subscription["spec"]["sourceNamespace"], subscription["spec"]["source"]
+    target = subscriptions.catalog(subscription)
     source = next((each for each in sources if key_of(each) == target), None)
     if source is None or not _is_healthy(source):
         message = (
@@ -105,7 +106,7 @@ def catalog_condition(subscription: Object, sources: list[Object]) -> Object:
 
 
 def deprecations(subscription: Object, status: Object, package: CatalogPackage) -> Iterator[Object]:
-    channel = subscription["spec"].get("channel") or package.default_channel
+    channel = subscriptions.channel(subscription) or package.default_channel
     subjects = {
         "PackageDeprecated": (schemas.PACKAGE, "", package.name),
         "ChannelDeprecated": (schemas.CHANNEL, channel, channel),
@@ -115,6 +116,6 @@ def deprecations(subscription: Object, status: Object, package: CatalogPackage) 
     for type_, (schema, key, name) in subjects.items():
         if text := package.deprecations.get((schema, key)):
             messages.append(f"{schema}/{name}: {text}")
-            yield marks.condition(type_, True, "", messages[-1])
+            yield meta.condition(type_, True, "", messages[-1])
     if messages:
-        yield marks.condition("Deprecated", True, "", "; ".join(messages))
+        yield meta.condition("Deprecated", True, "", "; ".join(messages))

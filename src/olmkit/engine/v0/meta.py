@@ -9,11 +9,10 @@ import msgspec
 
 from olmkit.api import keys
 from olmkit.api.csv import Api
-from olmkit.objects import Object, dig, name_of, namespace_of, owner_reference
+from olmkit.objects import Object, dig, name_of, namespace_of, owner_reference, owners_of
 
 MANAGED = {keys.MANAGED: "true"}
-FINALIZER = "operators.coreos.com/csv-cleanup"
-ALONGSIDE = "operatorframework.io/installed-alongside-"
+AGGREGATION_PREFIX = "olm.opgroup.permissions/"
 
 _BASE62 = string.digits + string.ascii_letters
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -44,7 +43,7 @@ def fnv(text: str) -> str:
 
 
 def aggregation_label(api: Api | str, level: str) -> str:
-    return f"olm.opgroup.permissions/aggregate-to-{fnv(str(api))}-{level}"
+    return f"{AGGREGATION_PREFIX}aggregate-to-{fnv(str(api))}-{level}"
 
 
 def owner_labels(owner: Object) -> dict[str, str]:
@@ -65,8 +64,7 @@ def child_of(csv: Object) -> Object:
 
 
 def owner_uids(obj: Object, kind: str) -> set[str]:
-    references = dig(obj, "metadata", "ownerReferences", default=())
-    return {reference["uid"] for reference in references if reference["kind"] == kind}
+    return {owner["uid"] for owner in owners_of(obj) if owner["kind"] == kind}
 
 
 def reference(obj: Object) -> Object:
@@ -103,4 +101,4 @@ def dated(status: Object, obj: Object, now: str) -> Object:
 def alongside(csv: Object) -> dict[str, str]:
     """The annotation by which a CRD names a CSV whose plan has written it."""
     identity = f"{namespace_of(csv)}/{name_of(csv)}"
-    return {ALONGSIDE + fnv(identity): identity}
+    return {keys.INSTALLED_ALONGSIDE_PREFIX + fnv(identity): identity}

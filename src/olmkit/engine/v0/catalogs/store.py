@@ -7,24 +7,24 @@ from time import monotonic
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.catalog.model import Catalog, CatalogPackage
-from olmkit.engine.runtime.cache import Cache, Key, key_of, uid_of
+from olmkit.engine.runtime.cache import Cache, Key, key_of
 from olmkit.engine.v0.catalogs.reading import Reader
 from olmkit.engine.v0.plans.steps import Lookup
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
-from olmkit.objects import Object, annotations_of, dig, namespace_of
+from olmkit.objects import Object, annotations_of, dig, namespace_of, uid_of
 from olmkit.resolver.v0.sources import Source
 
 
 class NotLoadedError(Exception):
-    """A catalog is being read. Whoever follows its CatalogSource is woken when that ends."""
+    """A catalog is being read. Controllers that watch its CatalogSource run again afterwards."""
 
 
 @dataclass
 class Content:
     key: Key
     origin: object
-    """All that decides what is read."""
+    """The inputs of the read. When they change, the content is stale."""
     catalog: Catalog
     error: str = ""
     failures: int = 0
@@ -37,7 +37,7 @@ class Content:
         return Source.of(self.catalog, self.key[1], self.key[0])
 
 
-class Library:
+class CatalogStore:
     def __init__(self, cache: Cache, reader: Reader) -> None:
         self._cache = cache
         self._reader = reader
@@ -88,7 +88,7 @@ class Library:
         raise OlmkitError(f"catalogsource {'/'.join(lookup.catalog)} no longer has {lookup.name}")
 
     def _usable(self, key: Key) -> tuple[Object, Content]:
-        source = self._cache.get(olm.CATALOG_SOURCE, key[1], key[0])
+        source = self._cache.by_key(olm.CATALOG_SOURCE, key)
         if source is None:
             raise OlmkitError(f"catalogsource {'/'.join(key)} not found")
         if (content := self.current(source)) is None:
