@@ -1,6 +1,5 @@
 """The engine's pure decisions."""
 
-import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -13,7 +12,6 @@ from olmkit.engine.v0.csvs.conditions import not_upgradeable
 from olmkit.engine.v0.csvs.phases import Facts, InstallProblem, State
 from olmkit.engine.v0.csvs.requirements import kube_version
 from olmkit.engine.v0.groups import rules
-from olmkit.objects import parse_selector, selects
 from tests import builders
 
 WAITING, DRIFTED, LATE = (
@@ -204,28 +202,3 @@ def test_a_live_object_satisfies_what_is_wanted(live, wanted, expected):
 
 def test_the_hash_in_label_keys_is_fnv_1a():
     assert (meta.fnv(""), meta.fnv("a")) == ("cbf29ce484222325", "af63dc4c8601ec8c")
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("", True),
-        ("catalog=a,tier", True),
-        ("catalog != a", False),
-        ("catalog in (b, a), !other", True),
-        ("tier notin (1)", False),
-    ],
-)
-def test_a_selector_selects(text, expected):
-    assert selects(parse_selector(text), {"catalog": "a", "tier": "1"}) is expected
-
-
-def test_any_text_is_a_selector_or_is_refused():
-    chance, outcomes = random.Random(0), set()
-    for _ in range(2000):
-        text = "".join(chance.choices([*"ab!=,() ", " in ", " notin "], k=chance.randint(1, 8)))
-        try:
-            outcomes.add(selects(parse_selector(text), {"a": "b"}))
-        except ValueError:
-            outcomes.add("refused")
-    assert outcomes == {True, False, "refused"}

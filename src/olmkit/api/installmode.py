@@ -43,7 +43,9 @@ class InstallMode:
     def default_targets(self, namespace: str) -> tuple[str, ...]:
         """The namespaces that olmkit creates for a bare `SingleNamespace` or `MultiNamespace`."""
         suffixes = "" if self.namespaces else _DEFAULT_SUFFIXES.get(self.type, "")
-        return tuple(f"{namespace[:61]}-{suffix}" for suffix in suffixes)
+        # A name has at most 63 characters, and a shortened one must not equal `namespace`.
+        prefix = namespace if len(namespace) <= 61 else namespace[:59]
+        return tuple(f"{prefix}-{suffix}" for suffix in suffixes)
 
 
 def supported(csv: Object) -> list[str]:

@@ -6,10 +6,9 @@ from enum import IntEnum
 from typing import Any
 
 from olmkit.api import csv as csvs
-from olmkit.api import kinds, rbac
+from olmkit.api import kinds, pods, rbac
+from olmkit.api.pods import FieldPath
 from olmkit.objects import Object, dig, labels_of, name_of, selects
-
-FieldPath = tuple[str | int, ...]
 
 _OPERATOR = "the operator"
 _STRATEGY = ("spec", "install", "spec")
@@ -101,7 +100,7 @@ def _grants(
                 for at, rule in _each(csv, *path, "rules"):
                     yield _Grant(_OPERATOR, scope, csv, at, rule)
     roles = {_title(role): role for role in _of_kind(objects, "Role", "ClusterRole")}
-    accounts = _accounts(objects) | {_account_of(pod) for *_, pod in _pods(objects)}
+    accounts = _accounts(objects) | {pods.account(pod) for *_, pod in _pods(objects)}
     for binding in _bindings(objects):
         title = _title_of_ref(binding)
         for holder in dict.fromkeys(_holder(it, accounts) for _, it in _each(binding, "subjects")):
@@ -190,10 +189,10 @@ def _pod_privileges(
     accounts = _accounts(objects)
     for csv, path, pod in _pods(objects):
         found = list(_of_pod(pod))
-        if (account := _account_of(pod)) not in (*accounts, "default"):
+        if (account := pods.account(pod)) not in (*accounts, "default"):
             text = f"runs as ServiceAccount {account}, which the bundle does not create"
             found.append((text, ("serviceAccountName",)))
-        for at, container in _containers(pod):
+        for at, container in pods.containers(pod):
             context = (pod.get("securityContext") or {}) | (container.get("securityContext") or {})
             texts = [*_of_context(context), *(_by_default(context) if with_defaults else ())]
             found += ((text, (*at, "securityContext")) for text in texts)
@@ -202,7 +201,7 @@ def _pod_privileges(
 
 def _of_pod(pod: Object) -> Iterator[tuple[str, FieldPath]]:
     yield from ((f"uses {field}", (field,)) for field in _HOST_NAMESPACES if pod.get(field))
-    containers = list(_containers(pod))
+    containers = list(pods.containers(pod))
     mounts = [mount for _, it in containers for _, mount in _each(it, "volumeMounts")]
     writable = {mount.get("name") for mount in mounts if not mount.get("readOnly")}
     for path, volume in _each(pod, "volumes"):
@@ -252,15 +251,6 @@ def _pods(objects: Sequence[Object]) -> Iterator[tuple[Object, FieldPath, Object
         for path, item in _each(csv, *_STRATEGY, "deployments"):
             within = "spec", "template", "spec"
             yield csv, (*path, *within), dig(item, *within, default={})
-
-
-def _containers(pod: Object) -> Iterator[tuple[FieldPath, Object]]:
-    yield from _each(pod, "initContainers")
-    yield from _each(pod, "containers")
-
-
-def _account_of(pod: Object) -> str:
-    return str(pod.get("serviceAccountName") or pod.get("serviceAccount") or "default")
 
 
 def _bindings(objects: Sequence[Object]) -> list[Object]:

@@ -32,7 +32,7 @@ from olmkit.objects import (
 )
 
 _RECHECK_SECONDS = 5
-"""The poll interval for what no watch reports: discovery, admission, quota and the passing of time."""
+"""The poll interval for what no watch reports: discovery, admission, quota and timeouts."""
 
 
 async def _reconcile(engine: Engine, key: Key) -> float | None:

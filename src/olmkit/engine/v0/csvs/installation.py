@@ -107,7 +107,7 @@ class Installation:
         )
 
     def _config(self) -> Object:
-        """The Subscription's `config`. It applies before `installedCSV` is set, to save a rollout."""
+        """The Subscription's `config`, used before `installedCSV` is set to save rollouts."""
         for subscription in self._cache.all(olm.SUBSCRIPTION, self._namespace):
             if name_of(self._csv) in subscriptions.csv_names(subscription):
                 return dict(dig(subscription, "spec", "config", default={}))

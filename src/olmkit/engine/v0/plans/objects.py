@@ -121,7 +121,7 @@ async def apply_crd(engine: Engine, manifest: Object, csv: Object) -> str:
 
 
 def _labelled_crd(engine: Engine, manifest: Object, csv: Object, live: Object) -> Object:
-    """The manifest, with the labels and annotations of this CSV and of others that share the CRD."""
+    """The manifest, with the labels and annotations of each CSV that shares the CRD."""
     others = {
         key: value
         for key, value in annotations_of(live).items()
