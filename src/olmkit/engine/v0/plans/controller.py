@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from olmkit.api import installplan
 from olmkit.api import kinds as olm
+from olmkit.catalog import configmaps
 from olmkit.engine.runtime.cache import Key, key_of
 from olmkit.engine.runtime.failures import is_permanent, is_race
 from olmkit.engine.v0 import meta
@@ -20,6 +21,7 @@ from olmkit.objects import Object, dig, name_of, namespace_of, timestamp
 _GIVE_UP_SECONDS = 60
 _DELETION_SECONDS = 10
 _RETRY_SECONDS = 2
+_UNPACK_RETRY_SECONDS = 15
 
 
 def started(engine: Engine, status: Object, namespace: str) -> Object:
@@ -38,7 +40,9 @@ async def _reconcile(engine: Engine, key: Key) -> float | None:
     plan = engine.cache.by_key(olm.INSTALL_PLAN, key)
     if plan is None or engine.is_namespace_terminating(key[0]) or not installplan.steps(plan):
         return None
-    if installplan.phase(plan) == "RequiresApproval" and installplan.is_approved(plan):
+    if installplan.awaits_approval(plan):
+        return await _ensure_unpacked(engine, plan)
+    if installplan.phase(plan) == "RequiresApproval":
         await unpacking.discard(engine, plan)
         plan = await engine.writer.set_status(plan, started(engine, plan["status"], key[0]))
     if installplan.phase(plan) != "Installing":
@@ -72,6 +76,19 @@ async def _reconcile(engine: Engine, key: Key) -> float | None:
         return None
     await _report(engine, plan, changes | {"message": _waiting_message(engine, plan, progress)})
     return _RETRY_SECONDS
+
+
+async def _ensure_unpacked(engine: Engine, plan: Object) -> float | None:
+    """Store the bundles of a waiting plan that lacks them, as those of an older olmkit do."""
+    if configmaps.part_names(plan):
+        return None
+    try:
+        await unpacking.store(engine, plan, plan["status"])
+    except NotLoadedError:
+        return None
+    except OlmkitError:  # until then, an approver is told that the bundle cannot be checked
+        return _UNPACK_RETRY_SECONDS
+    return None
 
 
 def _group_problem(engine: Engine, namespace: str) -> str:
@@ -127,9 +144,10 @@ async def _report(engine: Engine, plan: Object, changes: Object, reason: str = "
         await engine.writer.set_status(latest, status)
 
 
-def _installing_plans(engine: Engine, _: Object) -> Iterable[Key]:
+def _unfinished_plans(engine: Engine, _: Object) -> Iterable[Key]:
     plans = engine.cache.all(olm.INSTALL_PLAN)
-    return [key_of(plan) for plan in plans if installplan.phase(plan) == "Installing"]
+    phases = ("RequiresApproval", "Installing")
+    return [key_of(plan) for plan in plans if installplan.phase(plan) in phases]
 
 
 def _plans_with_step(engine: Engine, obj: Object) -> Iterable[Key]:
@@ -146,7 +164,7 @@ PLANS = Controller(
     _reconcile,
     {
         olm.INSTALL_PLAN: itself,
-        olm.CATALOG_SOURCE: _installing_plans,
+        olm.CATALOG_SOURCE: _unfinished_plans,
         olm.CSV: all_in_namespace(olm.INSTALL_PLAN),
         olm.OPERATOR_GROUP: all_in_namespace(olm.INSTALL_PLAN),
         kinds.CRD: _plans_with_step,
