@@ -14,9 +14,9 @@ from olmkit import tasks, yamlio
 from olmkit.catalog import configmaps
 from olmkit.catalog.model import Catalog
 from olmkit.errors import OlmkitError
+from olmkit.http import is_loopback
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from olmkit.kube.proxy import is_loopback
 from olmkit.objects import Object, dig, namespace_of, ref
 from olmkit.oci.failures import PlainHttpError
 from olmkit.oci.options import RegistryOptions

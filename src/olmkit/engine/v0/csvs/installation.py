@@ -15,6 +15,7 @@ from olmkit.engine.v0.csvs import certificates, deployments, serving
 from olmkit.engine.v0.csvs.phases import InstallProblem
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
+from olmkit.kube.prune import NO_CONVERSION
 from olmkit.objects import Object, condition_holds, dig, is_terminating, name_of, namespace_of
 
 CLUSTER_KINDS = (
@@ -184,5 +185,4 @@ async def _stop_converting(engine: Engine, csv: Object) -> None:
         crd = engine.cache.get(kinds.CRD, name)
         route = dig(crd, "spec", "conversion", "webhook", "clientConfig", "service", "namespace")
         if crd and route == namespace_of(csv):
-            none = {"strategy": "None", "webhook": None}
-            await engine.writer.patch(crd, {"spec": {"conversion": none}})
+            await engine.writer.patch(crd, {"spec": NO_CONVERSION})
