@@ -9,7 +9,7 @@ catalog_blobs("widget", "1.0.0", "1.1.0")                # a file-based catalog,
 import json
 
 from olmkit import yamlio
-from olmkit.api.csv import INSTALL_MODES
+from olmkit.api import installmode
 from olmkit.bundle import model
 
 IMAGE = "quay.io/test/sleep:1"
@@ -77,7 +77,7 @@ def csv(
     replaces=None,
     skips=(),
     skip_range=None,
-    modes=INSTALL_MODES,
+    modes=installmode.TYPES,
     image=IMAGE,
     **spec,
 ):
@@ -111,7 +111,9 @@ def csv(
             "version": version,
             "minKubeVersion": "1.17.0",
             "provider": {"name": "Example"},
-            "installModes": [{"type": mode, "supported": mode in modes} for mode in INSTALL_MODES],
+            "installModes": [
+                {"type": mode, "supported": mode in modes} for mode in installmode.TYPES
+            ],
             "customresourcedefinitions": {"owned": owned, "required": required},
             "install": {
                 "strategy": "deployment",

@@ -7,8 +7,7 @@ import re
 import pytest
 
 from olmkit import yamlio
-from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import installmode, keys
 from olmkit.api import kinds as olm
 from olmkit.bundle.discover import load_package
 from olmkit.catalog.render.blobs import render_bundle
@@ -117,7 +116,7 @@ class Side:
     async def install(self, bundle):
         world = self.world
         self.before = await everything(world.client)
-        own = "OwnNamespace" in csvs.supported_modes(bundle.csv)
+        own = "OwnNamespace" in installmode.supported(bundle.csv)
         await world.group(**{} if own else {"upgradeStrategy": "Default"})
         await world.publish((render_bundle(bundle), bundle.csv))
         await world.subscribe(bundle.package)

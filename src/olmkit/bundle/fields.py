@@ -150,7 +150,8 @@ _POD = Struct(
     **alike([dict], "topologySpreadConstraints ephemeralContainers"),
 ).in_crd(
     "containers",
-    only="serviceAccountName affinity containers initContainers imagePullSecrets tolerations volumes",
+    only="containers initContainers volumes "
+    "serviceAccountName imagePullSecrets affinity tolerations",
     imagePullSecrets=_keyed_by("name"),
 )
 _DEPLOYMENT_SPEC = Struct(
