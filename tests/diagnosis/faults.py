@@ -119,7 +119,9 @@ class Lab:
         def done(report, causes):
             chains = (node.object for tree in report.trees for node in tree.children)
             found = {name.rpartition("/")[2] for name in chains if name.startswith(olm.CSV.name)}
-            return not causes and found == set(names) and all(tree.is_well for tree in report.trees)
+            return (
+                not causes and found == set(names) and all(tree.is_healthy for tree in report.trees)
+            )
 
         await self.diagnosis(done)
 

@@ -16,7 +16,7 @@ def test_the_tree_marks_the_broken_link_and_a_hostile_message_stays_text(scene, 
     assert re.search(
         r"Deployment widget-operator .* <-- operator-pod-unready\n.* Pod widget", shown
     )
-    assert "generic '$(x)" in shown
+    assert "generic $'$(x)\\x1b[2J' " in shown
     assert "\x1b" not in shown
 
 

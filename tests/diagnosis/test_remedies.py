@@ -7,6 +7,7 @@ import pytest
 from olmkit.api import keys as labels
 from olmkit.api import kinds as olm
 from olmkit.diagnosis import remedies
+from olmkit.findings.remedy import render
 from olmkit.kube import kinds
 from olmkit.kube.wait import StalledError
 from olmkit.objects import Kind, name_of
@@ -202,7 +203,8 @@ async def test_an_operator_whose_role_was_deleted(lab):
     await lab.running(V1)
     for role in await lab.client.list(kinds.ROLE, lab.namespace, labels={"olm.owner": V1}):
         await lab.client.delete(kinds.ROLE, name_of(role), lab.namespace)
-    await lab.paste(remedies.requeue(lab.namespace, 1))  # upstream would notice at its next resync
+    # Upstream OLM would notice only at its next resync.
+    await lab.paste(render([remedies.requeue(lab.namespace, 1)]))
     await apply_remedy(lab, "csv-requirements-not-met", V1)
 
 

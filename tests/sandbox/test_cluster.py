@@ -96,6 +96,8 @@ async def test_a_taken_port_and_a_long_path_do_not_stop_it(tmp_path, monkeypatch
 def test_nothing_outlives_its_owner_and_the_next_run_clears_the_rest(state, ending):
     script = (
         "import time; from olmkit import sandbox; from olmkit.sandbox.background import in_thread\n"
+        # A background job inherits an ignored SIGINT.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "with in_thread(sandbox.start(bare=True)): time.sleep(600)"
     )
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL) as owner:

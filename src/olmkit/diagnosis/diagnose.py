@@ -138,7 +138,7 @@ def _symptoms(cluster: Cluster, cause: Cause) -> list[str]:
     lines = (
         f"{ref(obj)}: {state.text}"
         for obj, state in states
-        if not state.is_well and ("status" in obj or olm.SUBSCRIPTION.matches(obj))
+        if not state.is_healthy and ("status" in obj or olm.SUBSCRIPTION.matches(obj))
     )
     return list(dict.fromkeys(lines))
 

@@ -20,7 +20,7 @@ _INFORMATIONAL = ("Deprecated", "CatalogSourcesUnhealthy")
 
 class State(NamedTuple):
     text: str
-    is_well: bool
+    is_healthy: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +34,12 @@ class Node(Result):
     children: Sequence["Node"]
 
     @property
-    def is_well(self) -> bool:
-        return self.state.is_well and not self.cause and all(node.is_well for node in self.children)
+    def is_healthy(self) -> bool:
+        return (
+            self.state.is_healthy
+            and not self.cause
+            and all(node.is_healthy for node in self.children)
+        )
 
     def json_extras(self) -> Object:
         cause = self.cause[0] if self.cause else None

@@ -82,17 +82,17 @@ async def watch(box: state.Sandbox) -> NoReturn:
         while True:  # a daemon is not asyncio's child, so its end cannot be awaited
             os.kill(box.pid, 0)
             await asyncio.sleep(0.2)
-    message, *log = last_words().get(box.name, f"sandbox {box.name} has stopped").splitlines()
+    message, *log = exit_messages().get(box.name, f"sandbox {box.name} has stopped").splitlines()
     remedy = "Run the command again."
     raise OlmkitError.of(Finding("sandbox-died", "error", message, evidence=log, fix=remedy))
 
 
-def last_words() -> dict[str, str]:
+def exit_messages() -> dict[str, str]:
     """Why sandboxes stopped by themselves, by name. The next `up` or `down` forgets it."""
     alive = {box.name for box in state.running()}
     logs = (log for log in sorted(_logs().glob("*.log")) if log.stem not in alive)
-    words = {log.stem: log.read_text(errors="replace").strip() for log in logs}
-    return {name: text for name, text in words.items() if text}
+    messages = {log.stem: log.read_text(errors="replace").strip() for log in logs}
+    return {name: text for name, text in messages.items() if text}
 
 
 async def _lookup(name: str) -> state.Sandbox | None:

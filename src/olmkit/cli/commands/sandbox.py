@@ -59,6 +59,6 @@ def list_(output: Output) -> None:
     from olmkit.sandbox import detached, state
 
     boxes = state.running()
-    for name, words in detached.last_words().items():
+    for name, words in detached.exit_messages().items():
         echo(style("warning:", "warning"), f"sandbox {name} has stopped: {words}", err=True)
     output.show({"sandboxes": boxes}, lambda _: printer.print_sandboxes(boxes))

@@ -25,7 +25,7 @@ Every finding has one of these ids, and an id keeps its meaning from release to 
 
 def print_report(report: "Report") -> None:
     for tree in report.trees:
-        if len(report.trees) <= _MOST_HEALTHY_TREES or not tree.is_well:
+        if len(report.trees) <= _MOST_HEALTHY_TREES or not tree.is_healthy:
             for line in _tree_lines(tree, parent_namespace=None):
                 echo(line)
             echo()
@@ -45,7 +45,9 @@ def _tree_lines(node: "Node", parent_namespace: str | None) -> Iterator[str]:
     """A name is shown with its namespace only where that differs from its parent's."""
     kind, namespace, name = node.object.split("/", 2)
     place = f"{namespace}/" if namespace and namespace != parent_namespace else ""
-    state = node.state.text and style(node.state.text, "good" if node.state.is_well else "warning")
+    state = node.state.text and style(
+        node.state.text, "good" if node.state.is_healthy else "warning"
+    )
     cause = node.cause and style(f"<-- {node.cause[0]}", node.cause[1])
     yield join(join(style(kind, "dim"), place + name), state, cause, separator="  ")
     is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")

@@ -169,7 +169,7 @@ def _remedy(cluster: Cluster, catalog: Object, failure: PodFailure) -> list[Step
         return [*steps, remedies.add_pull_secret(catalog), *restart]
     if "cache" in failure.message and "integrity check failed" in failure.message:
         line = "RUN opm serve /configs --cache-dir=/tmp/cache --cache-only"
-        steps = [Advice(f"Build the image with this line: {line}")]
+        steps = [Advice(f"Add `{line}` to the image's Dockerfile.")]
     elif not failure.pod and failure.fault not in (Fault.REGISTRY, Fault.QUOTA):
         steps = [Advice("Start the catalog's server, and let catalog-operator connect to it.")]
     field = "address" if "address" in spec and "image" not in spec else "image"
