@@ -278,6 +278,32 @@ def test_a_leftover_that_may_hold_somebodys_work_is_neither_deleted_nor_shipped_
     assert refusal(DEPLOYMENT, manifest("ConfigMap", data={"a": "b"})) == ["file-not-generated"]
 
 
+@pytest.mark.parametrize("edit", ["data: {by: hand}\n", "# Why.\n", "data: [\n"])
+def test_an_edit_to_a_generated_manifest_is_not_undone_unasked(edit):
+    generate(DEPLOYMENT, manifest("ConfigMap"))
+    path = Path("bundle/manifests/extra_v1_configmap.yaml")
+    append(path, edit)
+    with pytest.raises(OlmkitError) as caught:
+        generate(DEPLOYMENT, manifest("ConfigMap"))
+    assert [(f.id, f.file) for f in caught.value.findings] == [("file-not-generated", str(path))]
+    assert edit in path.read_text()
+    generate(DEPLOYMENT, manifest("ConfigMap"), ignore=["file-not-generated"])
+    assert edit not in path.read_text()
+
+
+def test_an_edit_that_the_input_has_too_is_no_obstacle():
+    generate(DEPLOYMENT, manifest("ConfigMap"))
+    append("bundle/manifests/extra_v1_configmap.yaml", "data: {by: hand}\n")
+    path = Path("bundle/manifests/widget.clusterserviceversion.yaml")
+    base = edited(yamlio.load(path)[0].value, {"spec/description": "Edited."})
+    builders.write_yaml(path, base)
+    settings = manifest("ConfigMap", data={"by": "hand"}) | {
+        "metadata": {"name": "extra", "namespace": "shop"}
+    }
+    bundle, findings = generate(base, DEPLOYMENT, settings, version="1.1.0")
+    assert (bundle.csv["spec"]["description"], list(findings)) == ("Edited.", [])
+
+
 def test_a_scorecard_that_left_the_input_leaves_the_bundle():
     generate(DEPLOYMENT, manifest("Configuration", "scorecard.operatorframework.io/v1alpha3"))
     assert "COPY bundle/tests/scorecard" in Path("bundle.Dockerfile").read_text()

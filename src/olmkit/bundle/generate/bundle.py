@@ -63,7 +63,10 @@ def generate_bundle(documents: Iterable[Document], settings: Settings) -> Genera
     removed: list[Path] = []
     checksums, label_keys, scorecard = earlier.files, earlier.labels, folder / layout.SCORECARD
     if settings.manifests:
-        made |= _manifest_files(inputs, package, settings)
+        base = _base(inputs, package, settings)
+        edits = record.hand_edits(earlier, folder, [base, *inputs.documents])
+        made |= _manifest_files(base, inputs, package, settings)
+        inputs.findings += record.lost_edits(edits, made)
         checksums, removed = record.checksums(folder, made), record.obsolete(earlier, folder, made)
         inputs.findings += record.unrecorded_files(earlier, folder, made, package)
         if scorecard in removed and not writes_metadata:  # the annotations still point at it
@@ -107,10 +110,9 @@ def _package_name(inputs: Inputs, existing: Metadata, settings: Settings) -> str
     return str(next(filter(None, names)))
 
 
-def _manifest_files(inputs: Inputs, package: str, settings: Settings) -> dict[Path, str]:
-    if not inputs.documents:
-        raise InputError("the input holds no manifests", findings=inputs.findings)
-    base = _base(inputs, package, settings)
+def _manifest_files(
+    base: Document, inputs: Inputs, package: str, settings: Settings
+) -> dict[Path, str]:
     described = dig(base.value, "spec", "version")
     _set_name_and_version(base, package, settings)
     csvs.fill(base, inputs, settings.extra_service_accounts)
@@ -131,6 +133,8 @@ def _manifest_files(inputs: Inputs, package: str, settings: Settings) -> dict[Pa
 
 def _base(inputs: Inputs, package: str, settings: Settings) -> Document:
     """The CSV among the inputs, else the one in the kustomize folder, else a new one."""
+    if not inputs.documents:
+        raise InputError("the input holds no manifests", findings=inputs.findings)
     found = inputs.take(inputs.of_kind(CSV_KIND))
     file = settings.kustomize_dir / "bases" / f"{package}{BASE_SUFFIX}"
     if not found and file.is_file():

@@ -1,10 +1,10 @@
-"""The record of what `bundle generate` wrote, by which the next run removes only its own files.
+"""The record of what `bundle generate` wrote, so that the next run changes only its own files.
 
 It lies beside `manifests/` and `metadata/`, so it is in no image and OLM never sees it.
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from olmkit.bundle.generate.plan import as_bytes
 from olmkit.errors import InputError
 from olmkit.findings import Finding, Severity
 from olmkit.findings.ids import FindingId
+from olmkit.yamlio import Document, splice
 
 FILE_NAME = ".olmkit-generated.json"
 NOT_GENERATED: FindingId = "file-not-generated"
@@ -57,6 +58,38 @@ def obsolete(record: Record, folder: Path, made: Mapping[Path, str]) -> list[Pat
         for path in (*_manifests(folder), folder / layout.SCORECARD)
         if path not in made and path.is_file() and _is_as_written(record, folder, path)
     ]
+
+
+def hand_edits(record: Record, folder: Path, inputs: Iterable[Document]) -> dict[Path, str]:
+    """The text of each generated file that has been edited since, unless it is also an input."""
+    edits = {}
+    for path in (*_manifests(folder), folder / layout.SCORECARD):
+        is_recorded = _name(path, folder) in (record.files or ()) and path.is_file()
+        if is_recorded and not _is_as_written(record, folder, path):
+            edits[path] = yamlio.read_text(path)
+    values = [document.value for document in inputs]
+    return {path: text for path, text in edits.items() if not _holds_only(text, values)}
+
+
+def lost_edits(edits: Mapping[Path, str], made: Mapping[Path, str]) -> Iterator[Finding]:
+    """Report the `hand_edits` that writing `made` would undo."""
+    for path, text in edits.items():
+        if path in made and not _holds_only(text, _values(made[path])):
+            message = "this generated file was edited, and generating it again would undo the edit"
+            remedy = f"Make the edit in the input, or discard it with --ignore {NOT_GENERATED}."
+            yield not_generated(path, "error", message, remedy)
+
+
+def _holds_only(text: str, values: Sequence[object]) -> bool:
+    """Whether the text has no comment, and no document that is not among the values."""
+    try:
+        return all(value in values for value in _values(text)) and not splice.comments(text)
+    except InputError:
+        return False
+
+
+def _values(text: str) -> list[object]:
+    return [document.value for document in yamlio.parse(text, file="")]
 
 
 def unrecorded_files(
