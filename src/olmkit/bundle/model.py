@@ -18,6 +18,8 @@ METADATA = "operators.operatorframework.io.bundle.metadata.v1"
 PACKAGE = "operators.operatorframework.io.bundle.package.v1"
 CHANNELS = "operators.operatorframework.io.bundle.channels.v1"
 DEFAULT_CHANNEL = "operators.operatorframework.io.bundle.channel.default.v1"
+REGISTRY_V1 = {MEDIATYPE: "registry+v1", MANIFESTS: "manifests/", METADATA: "metadata/"}
+"""The annotations that are the same in every bundle."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -139,7 +139,7 @@ def _with_remedy(finding: Finding) -> Finding:
 
 
 def _target(text: str | None) -> Version | None:
-    try:
-        return Version.parse_tolerant(text) if text else None
-    except ValueError:
-        raise InputError(f"{text!r} is not a Kubernetes version such as 1.34") from None
+    version = Version.try_parse(text)
+    if text and not version:
+        raise InputError(f"{text!r} is not a Kubernetes version such as 1.34")
+    return version

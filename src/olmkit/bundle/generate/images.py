@@ -42,9 +42,7 @@ def pin_images(csv: Object, registry: RegistryOptions) -> None:
     import asyncio
 
     _relate(csv, ((c.get("name", ""), c["image"]) for c in _containers(csv) if c.get("image")))
-    places = [
-        (item, "image") for item in (*_containers(csv), *csv["spec"].get("relatedImages", ()))
-    ]
+    places = [(item, "image") for item in _containers(csv) + csv["spec"].get("relatedImages", [])]
     places += [(variable, "value") for variable in _variables(csv)]
     places.append((annotations_of(csv), "containerImage"))
     tagged = [(holder, key) for holder, key in places if "@" not in (holder.get(key) or "@")]

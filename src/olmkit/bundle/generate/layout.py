@@ -34,13 +34,7 @@ def file_name(obj: Object, package: str) -> str:
 def annotations(
     package: str, channels: Sequence[str], default_channel: str, *, scorecard: bool = False
 ) -> dict[str, str]:
-    core = {
-        model.MEDIATYPE: "registry+v1",
-        model.MANIFESTS: "manifests/",
-        model.METADATA: "metadata/",
-        model.PACKAGE: package,
-        model.CHANNELS: ",".join(channels),
-    }
+    core = model.REGISTRY_V1 | {model.PACKAGE: package, model.CHANNELS: ",".join(channels)}
     default = {model.DEFAULT_CHANNEL: default_channel} if default_channel else {}
     return core | default | (SCORECARD_ANNOTATIONS if scorecard else {})
 

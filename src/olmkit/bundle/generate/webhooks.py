@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from olmkit.bundle.generate.inputs import Inputs
 from olmkit.bundle.model import CRD_KIND
-from olmkit.objects import Object, dig, name_of, selects
+from olmkit.objects import Object, dig, labels_of, name_of
 
 _TYPES = {
     "ValidatingWebhookConfiguration": "ValidatingAdmissionWebhook",
@@ -52,9 +52,8 @@ def _conversion(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Objec
             definition = {"type": "ConversionWebhook", **_DEFAULTS, **route, "conversionCRDs": []}
             if reviews := webhook.get("conversionReviewVersions"):
                 definition["admissionReviewVersions"] = reviews
-            shared.setdefault(str(route), definition)["conversionCRDs"].append(
-                name_of(document.value)
-            )
+            definition = shared.setdefault(str(route), definition)
+            definition["conversionCRDs"].append(name_of(document.value))
         elif dig(client, "service"):
             message = "the conversion webhook is not served by a Deployment in the input"
             inputs.leave_out(document, message, _ADD_SERVICE, "error")
@@ -71,15 +70,9 @@ def _route(target: Object | None, inputs: Inputs, deployments: Sequence[Object])
     name, number = target.get("name", ""), target.get("port", 443)
     services = (d.value for d in inputs.of_kind("Service") if name_of(d.value) == name)
     spec = dig(next(services, None), "spec", default={})
-    selected = (
-        item["name"]
-        for item in deployments
-        if spec.get("selector")
-        and selects(
-            {"matchLabels": spec["selector"]},
-            dig(item, "spec", "template", "metadata", "labels", default={}),
-        )
-    )
+    selector = spec.get("selector", {}).items()
+    labels = ((it.get("name"), labels_of(dig(it, "spec", "template"))) for it in deployments)
+    selected = (name for name, own in labels if selector and selector <= own.items())
     # OLM names its own Service after the Deployment.
     named = (item.get("name") for item in deployments if f"{item.get('name')}-service" == name)
     if not (deployment := next(selected, None) or next(named, None)):

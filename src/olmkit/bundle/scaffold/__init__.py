@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 
 from olmkit import yamlio
+from olmkit.api.crd import converts
 from olmkit.api.csv import containers
 from olmkit.bundle.generate.bundle import BASE_SUFFIX, Settings, check_package_name, generate_bundle
 from olmkit.bundle.generate.csv import new_base
@@ -14,7 +15,7 @@ from olmkit.bundle.generate.inputs import collect
 from olmkit.bundle.generate.plan import Generated
 from olmkit.bundle.model import CRD_KIND, CSV_KIND
 from olmkit.errors import InputError
-from olmkit.objects import Object, dig
+from olmkit.objects import Object
 from olmkit.oci.reference import Reference
 from olmkit.yamlio import Document
 
@@ -61,9 +62,7 @@ def scaffold(
             inputs.documents += yamlio.parse(text, file=str(base))
     bundle = generate_bundle(inputs.documents, settings)
     made |= bundle.files
-    made[folder / ".github" / "workflows" / "olmkit.yaml"] = _render(
-        "workflow.yaml", package, image
-    )
+    made[folder / ".github/workflows/olmkit.yaml"] = _render("workflow.yaml", package, image)
     generated = Generated(made, [*inputs.findings, *bundle.findings], record=bundle.record)
     for path in generated.clashes():
         advice = "update a bundle with `olmkit bundle generate`, or remove the file"
@@ -80,16 +79,12 @@ def _base(package: str, objects: Sequence[Object]) -> str:
 
 
 def _install_modes(objects: Sequence[Object]) -> list[str]:
-    """The modes that the manifests are evidently built for."""
-    conversions = (
-        dig(o, "spec", "conversion", "strategy") for o in objects if o["kind"] == CRD_KIND
-    )
-    if "Webhook" in conversions:
+    """The install modes that the manifests suggest. A conversion webhook allows only one."""
+    if any(obj["kind"] == CRD_KIND and converts(obj) for obj in objects):
         return ["AllNamespaces"]
-    pods = (c for obj in objects if obj["kind"] == "Deployment" for c in containers(obj))
-    if any(
-        v.get("name") == "WATCH_NAMESPACE" for container in pods for v in container.get("env", ())
-    ):
+    deployments = (obj for obj in objects if obj["kind"] == "Deployment")
+    variables = (v for obj in deployments for it in containers(obj) for v in it.get("env", ()))
+    if any(variable.get("name") == "WATCH_NAMESPACE" for variable in variables):
         return ["AllNamespaces", "OwnNamespace", "SingleNamespace"]
     is_wide = any(obj["kind"] == "ClusterRoleBinding" for obj in objects)
     return ["AllNamespaces" if is_wide else "OwnNamespace"]

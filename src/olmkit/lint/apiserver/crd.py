@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from olmkit.api import crd as crds
 from olmkit.lint.apiserver import cel, names, schema
 from olmkit.lint.node import FieldError, Node
 
@@ -23,8 +24,8 @@ def is_beta(crd: Node) -> bool:
 
 
 def prunes(crd: Node) -> bool:
-    """Whether the API server drops the fields that the schema does not name."""
-    return not is_beta(crd) or crd.get("spec", "preserveUnknownFields") is False
+    """Whether unknown fields are dropped. A v1 CRD that asks to keep them is simply rejected."""
+    return not is_beta(crd) or crds.prunes(crd.value)
 
 
 def validate(crd: Node) -> Iterator[FieldError]:
@@ -95,11 +96,8 @@ def _per_version_fields(crd: Node) -> Iterator[FieldError]:
         if given and crd.get("spec", shared) not in (None, []):
             yield crd.at("spec", shared), f"and per-version {noun} are mutually exclusive"
         if given and all(value == given[0] for value in values):
-            yield (
-                versions[0].at(own),
-                f"is refused: per-version {noun} may not all be set to identical values; "
-                f"use the top-level spec.{shared} instead",
-            )
+            reason = f"per-version {noun} may not all be set to identical values"
+            yield versions[0].at(own), f"is invalid: {reason}; use spec.{shared} instead"
 
 
 def _schemas(crd: Node) -> Iterator[FieldError]:

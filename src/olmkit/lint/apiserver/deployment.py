@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 
 from olmkit.lint.apiserver import names
 from olmkit.lint.node import FieldError, Node
-from olmkit.objects import selects
 
 _QUANTITY = r"\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([numkMGTPE]|[KMGTPE]i|[eE][-+]?\d{1,2})?"
 _HANDLERS = ("httpGet", "tcpSocket", "grpc", "exec")
@@ -56,7 +55,7 @@ def _selector(spec: Node) -> Iterator[FieldError]:
     yield from names.selector(selector)
     if not any(selector.value.values()):
         yield selector, "must not be empty"
-    elif not selects(selector.value, spec.get("template", "metadata", "labels") or {}):
+    elif not selector.selects(spec.get("template", "metadata", "labels") or {}):
         yield selector, "does not match the labels of the pod template"
 
 

@@ -61,12 +61,9 @@ def validate(root: Node, *, beta: bool, prunes: bool, has_status: bool) -> Itera
     subschemas: list[_Subschema] = []
     _collect(root, root.value, root.path, subschemas, in_junctor=False, has_old_self=True)
     # v1beta1 asks for a structural schema only once a CRD uses something that depends on one.
-    structural = prunes or any(
-        key.startswith("x-kubernetes-") and value
-        for s in subschemas
-        for key, value in s.node.value.items()
-    )
-    yield from _root(root, has_status=has_status)
+    keywords = (key for it in subschemas for key, value in it.node.value.items() if value)
+    structural = prunes or any(key.startswith("x-kubernetes-") for key in keywords)
+    yield from _root(root, has_status=has_status, structural=structural)
     if structural:
         yield from _structural_root(root)
         yield from _junctors_name_known_fields(root.value, root)
@@ -117,19 +114,17 @@ def _collect(
                 visit(child, key, index, junctor=True)
 
 
-def _root(root: Node, *, has_status: bool) -> Iterator[FieldError]:
+def _root(root: Node, *, has_status: bool, structural: bool) -> Iterator[FieldError]:
     if root.get("nullable"):
         yield root.at("nullable"), "cannot be true at the root"
     for key in _NOT_BESIDE_STATUS if has_status else ():
         if root.get(key):
             yield root.at(key), "is not allowed at the root when the status subresource is on"
-    if has_status and root.get("type") not in (None, "object"):
+    if (has_status or structural) and root.get("type") not in (None, "object"):
         yield root.at("type"), "must be object at the root"
 
 
 def _structural_root(root: Node) -> Iterator[FieldError]:
-    if root.get("type") not in (None, "object"):
-        yield root.at("type"), "must be object at the root"
     if root.get("additionalProperties") is not None:
         yield root.at("additionalProperties"), "must not be used at the root"
     yield from _resource_fields(root)

@@ -8,6 +8,7 @@ from olmkit import tasks
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.lint.node import Node
+from olmkit.lint.rules.scheduling import ARCH, OS, REQUIRED_AFFINITY
 from olmkit.lint.subject import Rules, Subject
 from olmkit.oci import image as images
 from olmkit.oci.options import RegistryOptions
@@ -87,17 +88,14 @@ def _labelled(subject: Subject, what: str) -> list[str]:
 
 
 def _scheduled_on(pod: Node) -> Platforms:
-    required = pod.at("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     platforms = set()
-    for term in required.each("nodeSelectorTerms"):
+    for term in pod.each(*REQUIRED_AFFINITY, "nodeSelectorTerms"):
         values = {
             item.text("key"): item.texts("values")
             for item in term.each("matchExpressions")
             if item.get("operator") == "In"
         }
-        platforms |= _combine(
-            values.get("kubernetes.io/os", ()), values.get("kubernetes.io/arch", ())
-        )
+        platforms |= _combine(values.get(OS, ()), values.get(ARCH, ()))
     return platforms
 
 

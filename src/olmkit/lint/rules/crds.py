@@ -16,43 +16,29 @@ _API_VERSIONS = ("apiextensions.k8s.io/v1", "apiextensions.k8s.io/v1beta1")
 _OWNED = "spec.customresourcedefinitions.owned"
 
 
-def owned_api(owned: Node) -> Api:
-    return Api(owned.text("name").partition(".")[2], owned.text("version"), owned.text("kind"))
-
-
 def defined_apis(crd: Node) -> list[Api]:
     group, kind = crd.text("spec", "group"), crd.text("spec", "names", "kind")
     return [Api(group, version, kind) for version in crds.versions(crd.value)]
 
 
 @rule
-def owned_crds_are_in_the_bundle(subject: Subject) -> Iterator[Finding]:
+def owned_apis_are_defined_and_served(subject: Subject) -> Iterator[Finding]:
     by_name = {crd.text("metadata", "name"): crd for crd in subject.crds}
     for owned in subject.owned_crds:
-        api, crd = owned_api(owned), by_name.get(owned.text("name"))
-        if crd is None:
-            message = f"the owned CRD {owned.text('name')} is not in the bundle"
+        name = owned.text("name")
+        api = Api(name.partition(".")[2], owned.text("version"), owned.text("kind"))
+        if not (crd := by_name.get(name)):
+            message = f"the owned CRD {name} is not in the bundle"
             yield owned.error("bundle-invalid", message, "Add its manifest, or correct the name.")
-        elif api not in defined_apis(crd):
-            yield owned.error(
-                "bundle-invalid",
-                f"the CSV owns {api}, which the CRD {owned.text('name')} does not define",
-                "Correct the version or kind.",
-                [f"it defines {defined}" for defined in defined_apis(crd)],
-            )
-
-
-@rule
-def owned_versions_are_served(subject: Subject) -> Iterator[Finding]:
-    versions = {c.text("metadata", "name"): crds.versions(c.value) for c in subject.crds}
-    for owned in subject.owned_crds:
-        version = versions.get(owned.text("name"), {}).get(owned.text("version"))
-        if version and not version.get("served"):
-            yield owned.error(
-                "csv-requirements-not-met",
-                f"the CSV owns {owned_api(owned)}, which its CRD does not serve",
-                f"Serve that version, or remove it from {_OWNED}.",
-            )
+            continue
+        if api not in defined_apis(crd):
+            message = f"the CSV owns {api}, which the CRD {name} does not define"
+            evidence = [f"it defines {defined}" for defined in defined_apis(crd)]
+            yield owned.error("bundle-invalid", message, "Correct the version or kind.", evidence)
+        if (version := crds.versions(crd.value).get(api.version)) and not version.get("served"):
+            message = f"the CSV owns {api}, which its CRD does not serve"
+            remedy = f"Serve that version, or remove it from {_OWNED}."
+            yield owned.error("csv-requirements-not-met", message, remedy)
 
 
 @rule

@@ -22,9 +22,9 @@ _LOCAL_HOST = r"(localhost|127(\.\d+){3}|\[::1\]|ko\.local|kind\.local)(:\d+)?"
 @rule
 def images_are_references(subject: Subject) -> Iterator[Finding]:
     for image in subject.images:
-        message = f"{image.where} is {image.text()!r}, which is not an image reference"
         if is_reference(image.text()):
             continue
+        message = f"{image.where} is {image.text()!r}, which is not an image reference"
         if "relatedImages" in image.path:
             yield image.error("related-image-invalid", message, _WRITE_A_REFERENCE)
         elif image.value:  # the API server takes any text, and only the kubelet objects

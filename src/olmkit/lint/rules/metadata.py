@@ -12,12 +12,7 @@ from olmkit.semver import Range, Version
 
 rule = Rules()
 
-_ANNOTATIONS = {
-    model.MEDIATYPE: "registry+v1",
-    model.MANIFESTS: "manifests/",
-    model.METADATA: "metadata/",
-    model.CHANNELS: "stable",
-}
+_ANNOTATIONS = model.REGISTRY_V1 | {model.CHANNELS: "stable"}
 _DEPENDENCY_FIELDS = {
     "olm.package": ("packageName", "version"),
     "olm.gvk": ("group", "version", "kind"),

@@ -10,17 +10,17 @@ from olmkit.lint.subject import Rules, Subject
 
 rule = Rules()
 
-_OS, _ARCH = "kubernetes.io/os", "kubernetes.io/arch"
+OS, ARCH = "kubernetes.io/os", "kubernetes.io/arch"
 # The kubelet sets these two labels itself, to Go's names for its platform.
 _PLATFORMS = {
-    _OS: ("linux", "windows"),
-    _ARCH: ("amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le"),
+    OS: ("linux", "windows"),
+    ARCH: ("amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le"),
 }
 _OTHER_NAMES = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
 _NODE_ROLES = "node-role.kubernetes.io/"
 # For each resource, a request from the first size up is an error, and from the second a warning.
 _LARGEST = {"cpu": (2000, 64), "memory": (2**46, 2**37), "ephemeral-storage": (2**50, 2**40)}
-_REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 
 
 class _Requirement(NamedTuple):
@@ -54,7 +54,8 @@ def some_node_matches(subject: Subject) -> Iterator[Finding]:
         conflicts = list(map(_conflict, alternatives))
         if not alternatives:
             message = "each nodeSelectorTerm is empty, and an empty term matches no node"
-            yield pod.at(*_REQUIRED).error("pod-unschedulable", message, "Remove the affinity.")
+            affinity = pod.at(*REQUIRED_AFFINITY)
+            yield affinity.error("pod-unschedulable", message, "Remove the node affinity.")
         elif all(conflicts):
             first = conflicts[0][0]
             known = _PLATFORMS.get(first.label)
@@ -72,8 +73,8 @@ def _alternatives(pod: Node) -> list[list[_Requirement]]:
     """A node must meet all the requirements of one of these lists."""
     always = [_Requirement(it, it.key, "In", [it.text()]) for it in pod.each("nodeSelector")]
     if (system := pod.at("os", "name")).text():  # the kubelet of another system refuses the pod
-        always.append(_Requirement(system, _OS, "In", [system.value]))
-    terms = pod.each(*_REQUIRED, "nodeSelectorTerms")
+        always.append(_Requirement(system, OS, "In", [system.value]))
+    terms = pod.each(*REQUIRED_AFFINITY, "nodeSelectorTerms")
     if not terms:
         return [always]
     return [
@@ -147,7 +148,7 @@ def no_gate_or_scheduler_blocks_the_pods(subject: Subject) -> Iterator[Finding]:
 def pod_affinity_selects_a_pod_of_the_csv(subject: Subject) -> Iterator[Finding]:
     labels = list(map(pod_labels, subject.deployments))
     for pod in subject.pods:
-        for term in pod.each("affinity", "podAffinity", _REQUIRED[-1]):
+        for term in pod.each("affinity", "podAffinity", REQUIRED_AFFINITY[-1]):
             if not any(term.at("labelSelector").selects(own) for own in labels):
                 yield term.warning(
                     "pod-unschedulable",
