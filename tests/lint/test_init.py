@@ -1,7 +1,7 @@
 import pytest
 
 from olmkit import yamlio
-from olmkit.api.csv import supported_modes
+from olmkit.api import installmode
 from olmkit.bundle.generate.plan import write_generated
 from olmkit.bundle.load import load_bundle
 from olmkit.bundle.scaffold import scaffold
@@ -47,7 +47,7 @@ def test_existing_manifests_are_packaged(tmp_path):
     )
     olmkit("init", tmp_path / "widget", "--input-dir", "-", input=stream)
     bundle = load_bundle(tmp_path / "widget" / "bundle")
-    assert (bundle.name, supported_modes(bundle.csv)) == ("widget.v0.1.0", ["OwnNamespace"])
+    assert (bundle.name, installmode.supported(bundle.csv)) == ("widget.v0.1.0", ["OwnNamespace"])
     assert validate(bundle.path).passed
     assert not (tmp_path / "widget" / "deploy").exists()
 
