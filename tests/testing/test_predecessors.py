@@ -41,6 +41,9 @@ def commit(root, tag=None):
         git(root, "tag", tag)
 
 
+NO_EDGE = ["no-upgrade-edge"]
+NO_OLDER = "skipped", "there is no older version", []
+SEMVER = "updateGraph: semver-mode"
 NONE_FOUND = "failed", "no older version was found", ["predecessor-not-found"]
 
 
@@ -120,6 +123,43 @@ def test_git_gives_the_tagged_release_and_not_what_was_committed_after_it(tmp_pa
     git(tmp_path, "tag", "--delete", "v1.0.0")
     status, summary, _ = brief(diff_of(bundle))
     assert (status, summary.rpartition(" ")[0]) == ("passed", "against 1.0.0, from git commit")
+
+
+@pytest.mark.parametrize(
+    ("tag", "channel", "ci", "expected"),
+    [
+        ("v1.0.0", "stable", "", ("failed", "against 1.0.0, from git tag v1.0.0", NO_EDGE)),
+        ("v1.0.0", "stable", SEMVER, ("passed", "against 1.0.0, from git tag v1.0.0", [])),
+        ("v1.0.0", "old", "", NO_OLDER),
+        ("chart-0.3.0", "stable", "", NO_OLDER),
+        (None, "stable", "", NO_OLDER),
+    ],
+)
+def test_a_bundle_without_edges_needs_one_from_a_tagged_release(
+    tmp_path, tag, channel, ci, expected
+):
+    (tmp_path / "ci.yaml").write_text(ci)
+    bundle = release(tmp_path / "bundle", "1.0.0", channel)
+    commit(tmp_path, tag)
+    release(bundle, "2.0.0")
+    assert brief(diff_of(bundle)) == expected
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected"), [(["1.0.0"], ("failed", NO_EDGE)), (["1.0.0", "2.0.0"], ("passed", []))]
+)
+def test_a_bundle_without_edges_needs_one_from_a_catalog_unless_that_adds_it(
+    tmp_path, listed, expected
+):
+    published = tmp_path / "published/widget"
+    for version in listed:
+        release(published / version, version)
+    (published / "ci.yaml").write_text(SEMVER)
+    catalog = write_yaml(tmp_path / "catalog/index.yaml", *open_catalog(str(published)).blobs)
+    bundle = release(tmp_path / "bundle", "2.0.0")
+    status, summary, ids = brief(diff_of(bundle, catalogs=[catalog.parent]))
+    assert (status, ids) == expected
+    assert summary == "against 1.0.0, from --catalog"
 
 
 def test_git_follows_links_and_passes_over_broken_commits(tmp_path):

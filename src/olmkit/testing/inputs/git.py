@@ -15,6 +15,8 @@ from olmkit.errors import InputError
 from olmkit.objects import dig, name_of
 from olmkit.semver import Version
 
+_TAGGED_VERSION = re.compile(r"(?<![0-9.])[0-9]+\.[0-9]+\.[0-9]+(?:[-+][0-9A-Za-z.+-]+)?$")
+
 
 class Changes:
     """What differs from a git revision, committed or not.
@@ -80,6 +82,16 @@ class History:
         )
         for commit in listed.split():
             if revision := self._revision(commit, f"commit {commit[:10]}"):
+                yield revision
+
+    def tags(self) -> Iterator[Revision]:
+        """The releases, newest first: tags whose names end in the version that the folder had."""
+        names = _text(self._root, "tag", "--list").split()
+        endings = {name: found[0] for name in names if (found := _TAGGED_VERSION.search(name))}
+        versions = {name: it for name in endings if (it := Version.try_parse(endings[name]))}
+        for name in sorted(versions, key=versions.__getitem__, reverse=True):
+            revision = self._revision(f"refs/tags/{name}", f"tag {name}")
+            if revision and revision.version == versions[name]:
                 yield revision
 
     def released(self, revision: Revision) -> Revision:

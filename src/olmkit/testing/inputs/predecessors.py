@@ -2,13 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
 from olmkit import files
+from olmkit.api.graph import Entry
 from olmkit.bundle import model
 from olmkit.bundle.image import pull_package
 from olmkit.bundle.layout import is_bundle, is_legacy_version
@@ -21,7 +23,7 @@ from olmkit.errors import InputError, OlmkitError
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.registry import Registries
 from olmkit.semver import Version
-from olmkit.testing.inputs.git import History, repository_of
+from olmkit.testing.inputs.git import History, Revision, repository_of
 
 Wanted = Callable[[str, Version], bool]
 """Whether a CSV with this name and version will do."""
@@ -48,6 +50,9 @@ def with_siblings(package: Package) -> Package:
                     unreadable[sibling] = error
     others = [it for it in others if it.package == package.name and it.name != own.name]
     if not others and not unreadable:
+        with suppress(InputError):  # a ci.yaml beside a lone bundle may be another tool's
+            if package.mode == "replaces":
+                return replace(package, mode=update_graph(parent))
         return package
     return assemble(parent, [own, *others], update_graph(parent), unreadable)
 
@@ -81,7 +86,25 @@ class Search:
             package = catalog.packages.get(self.release.package)
             if package and (found := await self._in_catalog(package, wanted)):
                 return found
-        return await asyncio.to_thread(self._in_git, wanted)
+        return await self._in_git(partial(self._in_commits, wanted))
+
+    async def find_released(self) -> Release | None:
+        """The newest older version in the release's channels that a catalog or a git tag holds."""
+        own = self.release
+        for catalog in self.catalogs:
+            if package := catalog.packages.get(own.package):
+                names = {entry.name for entry in _entries(package, own.channels)} - {own.name}
+                wanted = partial(_is_older_among, names, own.version)
+                if found := await self._in_catalog(package, wanted):
+                    return found
+        return await self._in_git(self._in_tags)
+
+    def listed_entry(self) -> Entry | None:
+        """The release's edges as a catalog has them. Many catalogs add edges that no CSV has."""
+        own = self.release
+        packages = filter(None, (catalog.packages.get(own.package) for catalog in self.catalogs))
+        entries = (entry for package in packages for entry in _entries(package, own.channels))
+        return next((entry for entry in entries if entry.name == own.name), None)
 
     async def _in_catalog(self, package: CatalogPackage, wanted: Wanted) -> Release | None:
         bundles = {it.version: it for it in package.bundles.values() if it.version}
@@ -120,24 +143,50 @@ class Search:
             files.write(folder / "metadata" / f"{name}.yaml", json.dumps({name: content}).encode())
         return load_package(folder).newest()
 
-    def _in_git(self, wanted: Wanted) -> Release | None:
+    async def _in_git(self, find: Callable[[History], Release | None]) -> Release | None:
         if self.release.image or not (root := repository_of(self.release.path)):
             return None
         history = History(root, self.release.path)
         try:
-            self.is_shallow = history.is_shallow
-            if not (
-                last := next((it for it in history.commits() if wanted(it.csv, it.version)), None)
-            ):
-                return None
-            revision, folder = history.released(last), Path(mkdtemp(dir=self.scratch))
-            history.export(revision, folder)
-            release = load_package(folder).newest()
+            self.is_shallow = await asyncio.to_thread(lambda: history.is_shallow)
+            return await asyncio.to_thread(find, history)
         except InputError as error:
             self.errors.append(f"the git history cannot be read: {error.cause}")
             return None
+
+    def _in_commits(self, wanted: Wanted, history: History) -> Release | None:
+        commits = history.commits()
+        if not (last := next((it for it in commits if wanted(it.csv, it.version)), None)):
+            return None
+        return self._accept(history, history.released(last))
+
+    def _in_tags(self, history: History) -> Release | None:
+        own = self.release
+        for tag in history.tags():
+            found = tag.version < own.version and tag.csv != own.name and self._accept(history, tag)
+            if found and set(found.channels) & set(own.channels):
+                return found
+        return None
+
+    def _accept(self, history: History, revision: Revision) -> Release | None:
+        """The revision's bundle, with its place noted, unless it is of another package."""
+        release = self._export(history, revision)
         if release.package != self.release.package:
             self.errors.append(f"{release.name} in {revision.label} is of {release.package}")
             return None
         self.places[release.name] = f"git {revision.label}"
         return release
+
+    def _export(self, history: History, revision: Revision) -> Release:
+        folder = Path(mkdtemp(dir=self.scratch))
+        history.export(revision, folder)
+        return load_package(folder).newest()
+
+
+def _entries(package: CatalogPackage, channels: Collection[str]) -> list[Entry]:
+    listed = (channel for channel in package.channels.values() if channel.name in channels)
+    return [entry for channel in listed for entry in channel.entries]
+
+
+def _is_older_among(names: Collection[str], limit: Version, name: str, version: Version) -> bool:
+    return name in names and version < limit

@@ -1,11 +1,11 @@
 """The version under test, and the upgrade that leads to it."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from olmkit.api.graph import upgrades
+from olmkit.api.graph import Entry, upgrades
 from olmkit.bundle.image import pull_package
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import Package, Release, assemble, load_package
@@ -45,6 +45,10 @@ async def load_subject(
     if "upgrade" in options.skip:
         return Subject(package, release, bundle, Upgrade())
     search = Search(release, inputs.catalogs, options.registry, scratch)
+    has_edges = release.entry != Entry(release.name)
+    if not has_edges and not package.older(release) and (listed := search.listed_entry()):
+        release = replace(release, entry=listed)
+        package = _including(package, release)
     if not from_version:
         package = await _with_predecessor(package, release, search)
         return Subject(package, release, bundle, declared_upgrade(package, bundle, search))
@@ -58,7 +62,10 @@ async def load_subject(
 
 
 async def _with_predecessor(package: Package, release: Release, search: Search) -> Package:
-    """Add the version that the release replaces, or else one that it skips, where it is absent."""
+    """Add the version that the release replaces or skips, where it is absent.
+
+    Failing that, add the last released one, whose users need a way to the release too.
+    """
     entry = release.entry
 
     async def add(wanted: Wanted) -> Package:
@@ -75,6 +82,8 @@ async def _with_predecessor(package: Package, release: Release, search: Search) 
         package = await add(lambda name, _: name == entry.replaces)
     if (entry.skips or entry.skip_range) and not predecessor(package, release):
         package = await add(lambda name, version: upgrades(entry, name, version))
+    if not package.older(release) and (released := await search.find_released()):
+        package = _including(package, released)
     return package
 
 
