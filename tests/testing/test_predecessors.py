@@ -120,9 +120,19 @@ def test_git_gives_the_tagged_release_and_not_what_was_committed_after_it(tmp_pa
     release(bundle, "2.0.0", modes=ONE_MODE, **edges)
     tagged = "failed", "against 1.0.0, from git tag v1.0.0", ["install-mode-unsupported"]
     assert brief(diff_of(bundle)) == brief(diff_of(bundle, from_version="1.0.0")) == tagged
-    git(tmp_path, "tag", "--delete", "v1.0.0")
-    status, summary, _ = brief(diff_of(bundle))
-    assert (status, summary.rpartition(" ")[0]) == ("passed", "against 1.0.0, from git commit")
+
+
+def test_without_a_tag_any_commit_of_the_older_version_may_be_the_release(tmp_path):
+    for modes in ONE_MODE, [*ONE_MODE, "OwnNamespace"], ONE_MODE:
+        bundle = release(tmp_path / "bundle", "1.0.0", modes=modes)
+        commit(tmp_path)
+    release(bundle, "2.0.0", modes=ONE_MODE, replaces="1.0.0")
+    step = diff_of(bundle)
+    assert (step.status, brief(step)[2]) == ("failed", ["install-mode-unsupported"])
+    assert step.summary.startswith("against 1.0.0, from git commit")
+    assert "tag the one that was as v1.0.0" in step.findings[0].remedy
+    git(tmp_path, "tag", "v1.0.0")
+    assert brief(diff_of(bundle)) == ("passed", "against 1.0.0, from git tag v1.0.0", [])
 
 
 @pytest.mark.parametrize(

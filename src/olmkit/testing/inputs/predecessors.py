@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -76,6 +77,8 @@ class Search:
     """Where what is found is written as a bundle folder."""
     places: dict[str, str] = field(default_factory=dict)
     """By CSV name, where each version was found."""
+    untagged: dict[str, list[tuple[str, Release]]] = field(default_factory=dict)
+    """By CSV name, the earlier commits of a version that no tag marks, each with its label."""
     errors: list[str] = field(default_factory=list)
     """Why some place could not be searched."""
     is_shallow: bool = False
@@ -158,7 +161,14 @@ class Search:
         commits = history.commits()
         if not (last := next((it for it in commits if wanted(it.csv, it.version)), None)):
             return None
-        return self._accept(history, history.released(last))
+        released = history.released(last)
+        if released == last:
+            for commit in takewhile(lambda it: it.version >= last.version, commits):
+                with suppress(InputError):  # nobody released a bundle that cannot be read
+                    if commit.csv == last.csv:
+                        state = commit.label, self._export(history, commit)
+                        self.untagged.setdefault(last.csv, []).append(state)
+        return self._accept(history, released)
 
     def _in_tags(self, history: History) -> Release | None:
         own = self.release

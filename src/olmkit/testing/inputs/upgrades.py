@@ -32,6 +32,8 @@ class Upgrade:
     findings: Sequence[Finding] = ()
     reason: str = "there is no older version"
     """Why there is no route."""
+    untagged: Sequence[tuple[str, Release]] = ()
+    """Earlier git commits of the origin's version, any of which may be the one released."""
 
     def noting_place(self, summary: str) -> str:
         return f"{summary}, from {self.place}" if self.place else summary
@@ -118,13 +120,14 @@ def _upgrade_from(
 ) -> Upgrade:
     """`severity` is that of having no way from `origin` within a channel."""
     release, place = package.find(bundle.name), search.places.get(origin.name, "")
+    untagged = search.untagged.get(origin.name, ())
     if path := route(package, origin, release):
-        return Upgrade(origin, path, place)
+        return Upgrade(origin, path, place, untagged=untagged)
     for channel in release.channels:
         if upgrades(package.entry(release, channel), origin.name, origin.version):
             path = path or Route(channel, [origin, release])
     findings = [_no_edge(bundle, origin, release, severity, by_switching=path is not None)]
-    return Upgrade(origin, path, place, findings, f"no edge leads from {origin.version}")
+    return Upgrade(origin, path, place, findings, f"no edge leads from {origin.version}", untagged)
 
 
 def _stranded(package: Package, release: Release) -> list[Release]:

@@ -1,11 +1,17 @@
 """The steps that only read files: `lint` and `diff`."""
 
 import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
+from olmkit.bundle.package import Release
 from olmkit.errors import InputError
+from olmkit.findings import Finding
 from olmkit.lint.diff import diff_bundles
 from olmkit.lint.validate import validate_bundle
 from olmkit.testing.context import StepContext, StepOutput
+from olmkit.testing.inputs.subject import Subject
 from olmkit.testing.inputs.upgrades import not_installable
 
 
@@ -36,4 +42,30 @@ async def diff(context: StepContext) -> StepOutput:
     found = await asyncio.to_thread(diff_bundles, old, context.subject.bundle, judge_edges=False)
     # The rest lists what any release changes, such as its images.
     findings += [finding for finding in found if finding.severity != "info"]
+    findings += await asyncio.to_thread(_untagged_errors, context.subject, found)
     return StepOutput(upgrade.noting_place(f"against {origin.version}"), findings)
+
+
+def _untagged_errors(subject: Subject, known: Sequence[Finding]) -> list[Finding]:
+    """The further errors if an earlier commit of the older version is the one that users run."""
+    errors: dict[tuple[object, ...], Finding] = {}
+    for label, release in subject.upgrade.untagged:
+        with suppress(InputError):  # nobody released a bundle that cannot be read
+            for finding in diff_bundles(release.load(), subject.bundle, judge_edges=False):
+                if finding.severity == "error":
+                    errors.setdefault(_identity(finding), _if_released(finding, release, label))
+    reported = set(map(_identity, known))
+    return [finding for identity, finding in errors.items() if identity not in reported]
+
+
+def _identity(finding: Finding) -> tuple[object, ...]:
+    return finding.id, finding.severity, finding.object
+
+
+def _if_released(finding: Finding, release: Release, label: str) -> Finding:
+    doubt = f"this is against {release.version} in git {label}; no tag says which was released"
+    advice = (
+        f"If that commit was not the release, tag the one that was as v{release.version}, "
+        "or name the released folder or image with --from."
+    )
+    return replace(finding, evidence=[*finding.evidence, doubt], fix=[*finding.fix, advice])
