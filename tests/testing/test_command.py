@@ -196,6 +196,7 @@ def test_nothing_outlives_an_interruption(tmp_path, sent, moment):
     state = tmp_path / "state"
     package = write_package(tmp_path / "widget", "1.0.0", "1.1.0")
     run = ["--run", "sleep 600 & sleep 600", "--run-for", "5m"] if "run" in moment else []
+    run += ["--ignore", "operator-idle"]
     env = os.environ | {"OLMKIT_STATE_DIR": str(state)}
     with subprocess.Popen(
         command("test", package, *run), stderr=subprocess.PIPE, text=True, env=env

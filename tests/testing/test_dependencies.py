@@ -22,6 +22,6 @@ def test_a_dependency_that_a_failed_plan_stranded_is_removed(tmp_path):
     needy = {"owns": [widget], "requires": [gear]}
     write_bundle(tmp_path / "app/1.0.0", csv("app", "1.0.0", **needy), outdated)
     write_bundle(tmp_path / "app/1.1.0", csv("app", "1.1.0", replaces="1.0.0", **needy), widget)
-    result = result_of(tmp_path, "--shard", "1/2")
-    assert outcome(result, "upgrade") == ("skipped", ["predecessor-not-installable"])
+    result = result_of(tmp_path, "--shard", "1/2", expect=1)
+    assert outcome(result, "upgrade") == ("failed", ["predecessor-not-installable"])
     assert outcome(result, "uninstall") == ("passed", [])

@@ -11,9 +11,9 @@ import pytest
 from olmkit.api.crd import served_kinds
 from olmkit.api.kinds import OPERATOR_GROUP
 from olmkit.errors import OlmkitError
-from olmkit.kube import kinds
+from olmkit.kube import kinds, prune
 from olmkit.kube.wait import Deadline
-from olmkit.objects import dig, labels_of, name_of, ref
+from olmkit.objects import dig, labels_of, name_of, owners_of, ref
 from olmkit.testing.options import Options
 from olmkit.testing.targets.cluster import cluster_lock
 from olmkit.testing.targets.namespace import LABEL, RECORD, PackageNamespace
@@ -93,6 +93,10 @@ async def test_a_kept_test_stays_until_the_commands_in_the_refusal_are_run(
     remedy = finding(result, "install", "earlier-test-kept")["remedy"]
     script = f'olmkit() {{ {shlex.join(command())} "$@"; }}\n{remedy}'
     await asyncio.to_thread(subprocess.run, ["sh", "-ec", script], check=True)
+    # The garbage collector deletes the roles that OLM made for the CRD.
+    roles = await client.list(kinds.CLUSTER_ROLE)
+    owned = [role for role in roles if package.name in name_of(role) and owners_of(role)]
+    assert not await prune.survivors(client, owned, 60)
     assert await traces(client, package) == [f"{package.name}-theirs"]
     assert LABEL not in labels_of(await client.get(kinds.NAMESPACE, namespace))
 
