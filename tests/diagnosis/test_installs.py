@@ -150,6 +150,11 @@ def test_a_requirement_that_the_plan_did_not_bring(scene, widget, requirement, w
     assert scene.ids() == []
 
 
+def test_a_cluster_that_is_too_old_points_at_min_kube_version(scene, widget):
+    widget.pending({"kind": "ClusterServiceVersion", "status": "PresentNotSatisfied"})
+    assert scene.only("csv-requirements-not-met").field == ("spec", "minKubeVersion")
+
+
 def test_an_immutable_selector_is_seen_at_every_point_of_the_csvs_cycle(scene, widget):
     said = '"x" is invalid: spec.selector: Invalid value: v1.LabelSelector{}: field is immutable'
     widget.upgrading().deployment["spec"]["selector"]["matchLabels"]["old"] = "label"

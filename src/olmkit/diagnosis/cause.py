@@ -40,7 +40,8 @@ class Cause:
     is_fallback: bool = False
     """If true, it is reported only for an operator that no other cause blocks."""
     related: Sequence[Ref] = ()
-    """See `Finding.related`."""
+    field: tuple[str, ...] = ()
+    """This and `related` are passed on to the `Finding`."""
 
 
 def quote(obj: Object, *parts: str | None) -> str:

@@ -90,6 +90,7 @@ def as_finding(cluster: Cluster, cause: Cause) -> Finding:
         cause.remedy,
         symptoms=abridged(_symptoms(cluster, cause), _MAX_SYMPTOMS) if _is_blocking(cause) else (),
         related=cause.related,
+        field=cause.field,
     )
 
 

@@ -113,6 +113,7 @@ def requirements_not_met(cluster: Cluster) -> Iterator[Cause]:
             cluster.blocked_by(csv),
             explains=[*cluster.lineage(csv), *cluster.deployments(csv)],
             lasting_after=None if any(map(_is_api_service, unmet)) else delay,
+            field=("spec", "minKubeVersion") if too_old else (),
         )
 
 
