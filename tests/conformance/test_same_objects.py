@@ -9,7 +9,7 @@ import pytest
 from olmkit import yamlio
 from olmkit.api import installmode, keys
 from olmkit.api import kinds as olm
-from olmkit.bundle.discover import load_package
+from olmkit.bundle.package import load_package
 from olmkit.catalog.render.blobs import render_bundle
 from olmkit.kube import kinds
 from olmkit.kube.client import Client

@@ -4,8 +4,10 @@ The spec may come from a manifest that nothing has validated, so a value of the 
 as absent.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
 from olmkit.objects import Object, dig
@@ -21,6 +23,7 @@ _ON_EVERY_CLUSTER = {
     ("PriorityClass", "system-cluster-critical"),
     ("PriorityClass", "system-node-critical"),
 }
+_QUANTITY = r"\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([numkMGTPE]|[KMGTPE]i|[eE][-+]?\d{1,2})?"
 _CLASSES = {"priorityClassName": "PriorityClass", "runtimeClassName": "RuntimeClass"}
 _EPHEMERAL_CLASS = ("ephemeral", "volumeClaimTemplate", "spec", "storageClassName")
 
@@ -77,6 +80,18 @@ def containers(spec: Object) -> Iterator[tuple[FieldPath, Object]]:
     """The init containers and then the containers, each with its path."""
     yield from _items(spec, (), "initContainers")
     yield from _items(spec, (), "containers")
+
+
+def quantity(value: object) -> Decimal | None:
+    """The number that a resource quantity such as 128Mi stands for, or None if it is not one."""
+    if not (match := re.fullmatch(_QUANTITY, str(value).strip() or "0")):
+        return None
+    number, suffix = match.groups("")
+    if suffix.endswith("i"):
+        return Decimal(number) * Decimal(1024) ** ("KMGTPE".index(suffix[0]) + 1)
+    if len(suffix) == 1:
+        return Decimal(number) * Decimal(1000) ** ("num kMGTPE".index(suffix) - 3)
+    return Decimal(number + suffix)
 
 
 def references(source: Object, path: FieldPath = (), used_by: str = "") -> Iterator[Input]:

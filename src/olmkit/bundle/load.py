@@ -38,15 +38,13 @@ def load_bundle(path: Path, *, metadata: Metadata | None = None) -> Bundle:
     return bundle
 
 
-def inspect_bundle(
-    path: Path, *, metadata: Metadata | None = None
-) -> tuple[Bundle | None, list[Finding]]:
+def inspect_bundle(path: Path) -> tuple[Bundle | None, list[Finding]]:
     """As much of a bundle as can be read, for linting, and what is wrong with its files.
 
     Broken files and wrongly typed fields are left out of it. With no CSV there is no bundle.
     """
     problems = Problems()
-    return _read(path, metadata, problems), problems.findings
+    return _read(path, None, problems), problems.findings
 
 
 def load_csv(folder: Path) -> tuple[Document, Version]:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection, Iterator
 
+from olmkit.api.pods import quantity
 from olmkit.lint.apiserver import names
 from olmkit.lint.node import FieldError, Node
 
-_QUANTITY = r"\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([numkMGTPE]|[KMGTPE]i|[eE][-+]?\d{1,2})?"
 _HANDLERS = ("httpGet", "tcpSocket", "grpc", "exec")
 _FIELD_PATH = (
     r"metadata\.(name|namespace|uid|(labels|annotations)\['.+'\])"
@@ -130,21 +130,8 @@ def _resources(container: Node) -> Iterator[FieldError]:
             yield amount, f"is {amount.value!r}, but must be a quantity such as 100m or 128Mi"
     for request in resources.each("requests"):
         wanted, limit = quantity(request.value), quantity(resources.get("limits", request.key))
-        if wanted and limit is not None and wanted > limit * (1 + 1e-9):
+        if wanted and limit is not None and wanted > limit:
             yield request, "must not be more than its limit"
-
-
-def quantity(value: object) -> float | None:
-    """The number that a quantity such as 128Mi stands for, or None if it is not one."""
-    match = re.fullmatch(_QUANTITY, str(value).strip() or "0")
-    if not match:
-        return None
-    number, suffix = match.groups("")
-    if suffix.endswith("i"):
-        return float(number) * 1024.0 ** ("KMGTPE".index(suffix[0]) + 1)
-    if len(suffix) == 1:
-        return float(number) * 1000.0 ** ("num kMGTPE".index(suffix) - 3)
-    return float(number + suffix)
 
 
 def _probes(container: Node) -> Iterator[FieldError]:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from olmkit.api.pods import quantity
 from olmkit.findings import Finding, Severity
-from olmkit.lint.apiserver.deployment import containers, quantity, running_containers
+from olmkit.lint.apiserver.deployment import containers, running_containers
 from olmkit.lint.node import Node, grouped, items_of, repeated
 from olmkit.lint.subject import Rules, Subject
 

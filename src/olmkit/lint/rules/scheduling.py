@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from olmkit.api.pods import quantity
 from olmkit.findings import Finding, Severity
-from olmkit.lint.apiserver.deployment import containers, pod_labels, quantity
+from olmkit.lint.apiserver.deployment import containers, pod_labels
 from olmkit.lint.node import Node, grouped, items_of
 from olmkit.lint.subject import Rules, Subject
 
