@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test test-all lint bench
+.PHONY: example test test-all lint bench docs kubectl
 
 example: .venv/ready
 	$(BIN)/olmkit test examples/greeter
@@ -20,6 +20,15 @@ lint: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python -m benchmarks
+
+docs: .venv/ready
+	$(BIN)/python scripts/command_reference.py > docs/reference/commands.md
+	$(BIN)/olmkit explain -o markdown > docs/reference/findings.md
+
+kubectl: build/kubectl/bin/kubectl
+
+build/kubectl/bin/kubectl: | .venv/ready
+	$(BIN)/python scripts/install_kubectl.py build/kubectl
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
