@@ -5,13 +5,17 @@ import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from olmkit.api import installplan
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subs
 from olmkit.api.keys import NOT_A_COPY
 from olmkit.bundle.load import load_bundle
 from olmkit.catalog.render.blobs import render_bundle
-from olmkit.diagnosis.wait import Deadline
+from olmkit.diagnosis import stalls
+from olmkit.diagnosis.scope import Scope
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
+from olmkit.kube.wait import Deadline
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig, name_of
 from olmkit.operators.publish import serving
@@ -91,10 +95,10 @@ class Lab:
             ]
         namespace = await self.client.get(kinds.NAMESPACE, self.namespace)
         pod = PodOptions() if await serving.needs_pod(self.client) else None
-        deadline = Deadline(RETRY_SECONDS)
-        staged = await serving.stage(self.client, blobs, "staging", namespace, pod, deadline)
+        waiter = stalls.waiter(self.client, Scope(self.namespace), Deadline(RETRY_SECONDS))
+        staged = await serving.stage(waiter, blobs, "staging", namespace, pod)
         annotations = staged.source["metadata"]["annotations"] if not pod else {}
-        spec = {"sourceType": "grpc", "address": staged.shortcut}
+        spec = {"sourceType": "grpc", "address": staged.first_address}
         source = olm.CATALOG_SOURCE.new(
             catalog, self.namespace, metadata={"annotations": annotations}, spec=spec
         )
@@ -104,7 +108,7 @@ class Lab:
             catalog,
             lambda live: (
                 not readiness.pending(live)
-                and dig(live, "status", "connectionState", "address") == staged.shortcut
+                and dig(live, "status", "connectionState", "address") == staged.first_address
             ),
         )
 
@@ -127,13 +131,15 @@ class Lab:
             patch = {"spec": {"approved": True}}
             await self.client.patch(olm.INSTALL_PLAN, name_of(plan), self.namespace, patch=patch)
         await self.until(olm.CSV, self.name(version), lambda csv: not readiness.pending(csv))
-        await self.until(olm.SUBSCRIPTION, name, state.installed_csv)
+        await self.until(olm.SUBSCRIPTION, name, subs.installed_csv)
 
     async def waiting_plan(self, version):
         def plan():
-            waiting = state.Operator.seen_in(view, self.package, self.namespace).waiting_plan()
+            waiting = state.Operator.among(view.all(), self.package, self.namespace).waiting_plan()
             return (
-                waiting if waiting and self.name(version) in state.planned_csvs(waiting) else None
+                waiting
+                if waiting and self.name(version) in installplan.csv_names(waiting)
+                else None
             )
 
         async with asyncio.timeout(RETRY_SECONDS):

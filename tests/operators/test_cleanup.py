@@ -9,12 +9,12 @@ import yaml
 
 from olmkit.api import keys
 from olmkit.api import kinds as olm
+from olmkit.api.installmode import InstallMode
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig, is_terminating, name_of, owner_reference, ref
 from olmkit.operators.publish import catalog_pod
-from olmkit.operators.v0.groups import InstallMode
 from tests import builders
 from tests.operators.lab import cluster_role, ids
 from tests.operators.quay import SDK_FLAGS, quay_stand_in

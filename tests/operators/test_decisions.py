@@ -4,29 +4,30 @@ import json
 
 import pytest
 
+from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
+from olmkit.api.installmode import InstallMode
 from olmkit.bundle.load import load_bundle
 from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.kube import kinds
-from olmkit.operators import locate, marks
+from olmkit.operators import locate
 from olmkit.operators.publish import catalog_pod, serving
-from olmkit.operators.v0 import state
-from olmkit.operators.v0.approval import review
-from olmkit.operators.v0.cleanup import ownership
-from olmkit.operators.v0.groups import InstallMode
-from olmkit.operators.v0.moves import (
+from olmkit.operators.v0 import ownership, state
+from olmkit.operators.v0.actions import (
     Approve,
-    Detour,
     Done,
     Goal,
-    Nudge,
-    Reset,
+    OffPath,
+    Replan,
+    RetryResolution,
     Wait,
-    next_move,
-    spent_plans,
+    next_action,
+    stale_plans,
 )
+from olmkit.operators.v0.approval import review
+from olmkit.operators.v0.cleanup import rules
 from tests import builders
 
 V1, V2, V3 = "widget.v1.0.0", "widget.v2.0.0", "widget.v3.0.0"
@@ -61,13 +62,13 @@ def operator(*objects):
         ([subscription(V2), plan(V2)], Approve),
         ([subscription(V2), plan(V2, "Installing")], Wait),
         ([subscription(V2), plan(V2, "Failed")], Wait),  # for the diagnosis to explain
-        ([subscription(V2), plan(V2, "Failed", uid="old")], Reset),
-        ([subscription(V2), plan(V2, source="theirs")], Reset),
-        ([subscription(V2)], Reset),
+        ([subscription(V2), plan(V2, "Failed", uid="old")], Replan),
+        ([subscription(V2), plan(V2, source="theirs")], Replan),
+        ([subscription(V2)], Replan),
         ([subscription(V1), plan(V1)], Approve),
-        ([subscription(V3, V1), csv(V1), plan(V3)], Detour),
+        ([subscription(V3, V1), csv(V1), plan(V3)], OffPath),
         ([subscription(V2, V1), csv(V1, "Installing"), plan(V2)], Wait),
-        ([subscription(), csv(V1)], Reset),
+        ([subscription(), csv(V1)], Replan),
         ([subscription(), csv(V2, "Pending"), plan(V2, "Installing")], Wait),
         ([subscription(V2, V2), csv(V1, "Replacing"), csv(V2, replaces=V1)], Wait),
         ([subscription(V2, V1), csv(V2)], Wait),
@@ -76,35 +77,35 @@ def operator(*objects):
     ],
 )
 def test_the_next_move_follows_from_the_state(objects, move):
-    assert isinstance(next_move(operator(*objects), Goal(V2, {V1}, {"old"})), move)
+    assert isinstance(next_action(operator(*objects), Goal(V2, {V1}, {"old"})), move)
 
 
-@pytest.mark.parametrize(("blamed", "move"), [(V1, Nudge), (V2, Wait)])
+@pytest.mark.parametrize(("blamed", "move"), [(V1, RetryResolution), (V2, Wait)])
 def test_olm_is_nudged_when_its_complaint_is_about_a_csv_that_has_gone(blamed, move):
     stalled = subscription(V2, V2)
     message = f"@existing/shop//{blamed} and @existing/shop//{V2} provide Widget"
     stalled["status"]["conditions"] = [{"type": "ResolutionFailed", "message": message}]
-    assert isinstance(next_move(operator(stalled, csv(V2)), Goal(V3)), move)
+    assert isinstance(next_action(operator(stalled, csv(V2)), Goal(V3)), move)
 
 
 def test_a_plan_is_not_approved_until_its_bundles_are_unpacked():
     waiting = plan(V2)
     waiting["status"]["bundleLookups"] = [{"identifier": V3, "conditions": [{"type": "Pending"}]}]
-    assert isinstance(next_move(operator(subscription(V2), waiting), Goal(V2)), Wait)
+    assert isinstance(next_action(operator(subscription(V2), waiting), Goal(V2)), Wait)
 
 
 def test_a_plan_that_still_retries_is_discarded_with_its_csv():
     retrying = plan(V2, "Installing")
     failing = operator(subscription(V2, V2), retrying)
-    goal = Goal(V2, stale=spent_plans(failing, catalog_changes=True, doomed=[V2]))
-    assert next_move(failing, goal) == Reset(None, [retrying])
+    goal = Goal(V2, stale=stale_plans(failing, catalog_changes=True, deleted=[V2]))
+    assert next_action(failing, goal) == Replan(None, [retrying])
 
 
 def test_a_plan_that_a_neighbour_awaits_is_never_discarded():
     objects = subscription(V2, V1), csv(V1), plan(V2, uid="old")
     goal, neighbour = Goal(V2, stale={"old"}), subscription(package="gadget", plan="old")
-    assert next_move(operator(*objects), goal) == Reset(V1, [objects[2]])
-    assert next_move(operator(*objects, neighbour), goal) == Reset(V1, [])
+    assert next_action(operator(*objects), goal) == Replan(V1, [objects[2]])
+    assert next_action(operator(*objects, neighbour), goal) == Replan(V1, [])
 
 
 def properties(package):
@@ -124,7 +125,7 @@ def properties(package):
     ],
 )
 def test_a_csvs_package_comes_from_the_best_evidence(obj, package):
-    assert state.package_of(obj, [subscription("subscribed.v1")]) == package
+    assert csvs.package(obj, [subscription("subscribed.v1")]) == package
 
 
 def role(*owners, name="role", kind=kinds.ROLE, marked=None):
@@ -166,14 +167,16 @@ def source(name, publisher=None, **metadata):
     ],
 )
 def test_only_a_catalog_made_for_the_operator_is_its_own(obj, is_own):
-    assert ownership.is_own_catalog(obj, operator(subscription())) is is_own
+    assert rules.is_own_catalog(obj, operator(subscription())) is is_own
 
 
 def test_a_required_crd_is_never_owned_whatever_its_labels():
     needed = builders.crd("Gadget")
     needed["metadata"]["labels"] = {"operators.coreos.com/widget.shop": ""}
     installed = builders.csv(owns=[builders.crd()], requires=[needed])
-    found = ownership.owned_crds(operator(installed), {V1}, [builders.crd(), needed])
+    found = rules.owned_crds(
+        ownership.History.of(operator(installed), {V1}), [builders.crd(), needed]
+    )
     assert found == [builders.crd()]
 
 
@@ -218,7 +221,7 @@ def test_openshift_chooses_the_catalog_pods_user():
 
 
 def test_pod_options_carry_over_from_the_last_catalog():
-    last = source("x", annotations={marks.POD_OPTIONS: '{"image": "a", "pull_secret": "b"}'})
+    last = source("x", annotations={catalog_pod.POD_OPTIONS: '{"image": "a", "pull_secret": "b"}'})
     merged = catalog_pod.PodOptions(image="c").over(catalog_pod.PodOptions.of(last))
     assert merged == catalog_pod.PodOptions(image="c", pull_secret="b")
 

@@ -4,12 +4,11 @@ import json
 
 import pytest
 
-from olmkit.api import keys
+from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.objects import name_of
-from olmkit.operators import marks
 from olmkit.operators.v0 import listing, state
 from olmkit.operators.v0.approval import neighbours
 from olmkit.operators.v0.packages import PackageQuery
@@ -44,7 +43,7 @@ def decide(neighbour, *, requires=None, **options):
             ),
             olm.SUBSCRIPTION.new(
                 package,
-                metadata={"annotations": {marks.PINNED: "true"} if pinned else {}},
+                metadata={"annotations": {keys.PINNED: "true"} if pinned else {}},
                 spec={"name": package, "installPlanApproval": "Manual" if pinned else approval},
                 status={"installedCSV": old, "currentCSV": f"{package}.v2.0.0"},
             ),
@@ -90,7 +89,7 @@ async def two_waiting(lab):
     for it in (lab, other):
         await it.subscribe("1.0.0", approval="Manual")
     await lab.publish(*first, *(it.bundle("1.1.0", replaces="1.0.0") for it in (lab, other)))
-    assert other.name("1.1.0") in state.planned_csvs(await lab.waiting_plan("1.1.0"))
+    assert other.name("1.1.0") in installplan.csv_names(await lab.waiting_plan("1.1.0"))
     await other.waiting_plan("1.1.0")
     return other
 

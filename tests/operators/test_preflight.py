@@ -8,15 +8,16 @@ from dataclasses import replace
 import pytest
 
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subs
+from olmkit.api.installmode import InstallMode
 from olmkit.bundle.load import load_bundle
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import annotations_of, dig, name_of
 from olmkit.operators import preflight
 from olmkit.operators.preflight import RefusedError
-from olmkit.operators.v0 import state, subscriptions
+from olmkit.operators.v0 import subscriptions
 from olmkit.operators.v0.approval import unpacked
-from olmkit.operators.v0.groups import InstallMode
 from olmkit.operators.v0.packages import PackageQuery
 from olmkit.operators.v0.subscribe import install_package, upgrade_package
 from tests import builders
@@ -175,7 +176,7 @@ async def test_a_refused_dependency_leaves_everything_as_it_was(lab):
     assert [it.id for it in accepted.findings if it.ignored] == ["object-already-exists"]
     assert await base.running() == {"3.0.0": "Succeeded"}
     subscription = (await lab.operator()).subscription
-    assert not state.is_manual(subscription)
+    assert not subs.is_manual(subscription)
     assert subscriptions.HELD not in annotations_of(subscription)
 
 
@@ -265,7 +266,7 @@ async def test_the_manifests_of_upstreams_plans_are_read(lab):
     bundles = await unpacked.bundles(lab.client, plan, names, {})
 
     assert [(it.package, len(it.objects)) for it in bundles] == [("widget", 2), ("gadgets", 1)]
-    error = await refusal(preflight.check_plan(lab.client, plan, names))
+    error = await refusal(unpacked.check(lab.client, plan, names, ()))
     assert ids(error) == ["object-not-checked"]
     assert "gone.v1.0.0" in str(error)
 

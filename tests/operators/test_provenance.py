@@ -4,7 +4,7 @@ import pytest
 
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
-from olmkit.operators.v0.cleanup.provenance import History
+from olmkit.operators.v0.ownership import History
 from olmkit.operators.v0.state import Operator
 
 CSV = "widget.v1.0.0"
@@ -93,4 +93,4 @@ CASES = {
 
 @pytest.mark.parametrize(("obj", "status", "plan", "made"), CASES.values(), ids=CASES)
 def test_only_what_was_created_for_the_operator_is_its_own(obj, status, plan, made):
-    assert history(obj, status, **plan).made(obj) is made
+    assert history(obj, status, **plan).created_for(obj) is made

@@ -5,19 +5,18 @@ import shlex
 import pytest
 
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subs
+from olmkit.api.installmode import InstallMode
 from olmkit.bundle.load import load_bundle
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import render_bundle
-from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, readiness
+from olmkit.kube.wait import Deadline
 from olmkit.objects import annotations_of, dig, name_of
-from olmkit.operators import marks
 from olmkit.operators.installer import InstallSpec
-from olmkit.operators.publish import serving
+from olmkit.operators.publish import catalog_pod, serving
 from olmkit.operators.publish.catalog_pod import PodOptions
-from olmkit.operators.v0 import state
-from olmkit.operators.v0.groups import InstallMode
 from olmkit.operators.v0.installer import V0Installer
 from tests.builders import write_bundle
 from tests.operators.lab import RETRY_SECONDS, bulky_schema, cluster_role, ids
@@ -104,7 +103,7 @@ async def test_an_install_from_the_users_own_catalog_is_upgraded_without_an_edge
     back = await lab.client.patch(
         olm.SUBSCRIPTION, result["subscription"], lab.namespace, patch=way_back
     )
-    assert state.catalog_of(back) == (lab.namespace, "store")
+    assert subs.catalog(back) == (lab.namespace, "store")
     assert back["spec"]["installPlanApproval"] == "Automatic"
     await lab.cleanup()
     assert await lab.names(olm.CATALOG_SOURCE) == ["store"]
@@ -117,7 +116,7 @@ async def test_a_plan_that_waits_from_the_old_catalog_is_not_the_one_approved(la
     await lab.waiting_plan("1.1.0")
     await lab.upgrade(lab.bundle("1.1.0", replaces="1.0.0", image=OTHER_IMAGE))
     assert OTHER_IMAGE in json.dumps(await lab.get(kinds.DEPLOYMENT, f"{lab.package}-operator"))
-    assert state.is_manual((await lab.operator()).subscription)
+    assert subs.is_manual((await lab.operator()).subscription)
 
 
 async def test_a_plan_that_upgrades_a_manual_neighbour_too_is_refused(lab):
@@ -166,12 +165,12 @@ async def test_the_catalogs_pod_is_restricted_and_comes_back(lab, as_upstream):
     source = await lab.get(olm.CATALOG_SOURCE, serving.source_name(lab.package))
     assert source["spec"]["address"].endswith(f".{lab.namespace}.svc:50051")
 
-    (evicted,) = await lab.client.list(kinds.POD, lab.namespace, labels=marks.SERVER)
+    (evicted,) = await lab.client.list(kinds.POD, lab.namespace, labels=catalog_pod.SERVER)
     await lab.client.delete(kinds.POD, name_of(evicted), lab.namespace, grace_seconds=0)
     await lab.upgrade(lab.bundle("1.1.0", replaces="1.0.0"))
 
     assert await lab.running() == {"1.1.0": "Succeeded"}
-    (server,) = await lab.client.list(kinds.DEPLOYMENT, lab.namespace, labels=marks.SERVER)
+    (server,) = await lab.client.list(kinds.DEPLOYMENT, lab.namespace, labels=catalog_pod.SERVER)
     spec = server["spec"]["template"]["spec"]
     assert (spec["serviceAccountName"], spec["initContainers"][0]["image"]) == (
         "catalog",
@@ -187,7 +186,9 @@ async def test_a_catalog_image_that_cannot_be_pulled_is_named_and_can_be_correct
     assert ids(failure)[0] == "catalog-pod-not-serving"
     assert await lab.names(olm.CATALOG_SOURCE) == []
     await lab.run(path)
-    assert len(await lab.client.list(kinds.DEPLOYMENT, lab.namespace, labels=marks.SERVER)) == 1
+    assert (
+        len(await lab.client.list(kinds.DEPLOYMENT, lab.namespace, labels=catalog_pod.SERVER)) == 1
+    )
 
 
 async def test_an_edited_bundle_is_redeployed_and_its_resources_stay(lab):

@@ -1,10 +1,11 @@
 import pytest
 
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subs
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube import kinds
 from olmkit.objects import dig, name_of
-from olmkit.operators.v0 import listing, state
+from olmkit.operators.v0 import listing
 from olmkit.operators.v0.packages import PackageQuery
 from olmkit.operators.v0.subscribe import install_package, upgrade_package
 from tests.operators.lab import ids
@@ -51,7 +52,7 @@ async def test_an_install_takes_the_head_and_a_fitting_group(lab):
     assert (await lab.call(install_package, PackageQuery(lab.package))).version == "2.0.0"
     group = await lab.get(olm.OPERATOR_GROUP, "olmkit")
     assert dig(group, "spec", "targetNamespaces") == [lab.namespace]
-    assert not state.is_manual((await lab.operator()).subscription)
+    assert not subs.is_manual((await lab.operator()).subscription)
     assert not (await lab.call(install_package, PackageQuery(lab.package))).changed
     with pytest.raises(OlmkitError) as refusal:
         await lab.call(install_package, PackageQuery(lab.package, version="1.0.0"))

@@ -1,6 +1,6 @@
-"""An operator's life on a cluster, under either OLM.
+"""Installing, upgrading and removing operators on a cluster.
 
-`install` is the one path from a catalog of ours to a running operator, and `run` puts a single
-bundle on it. `subscribe` uses the cluster's own catalogs. Both end in `follow`, which carries out
-the `moves`. `cleanup` deletes what `removal` chooses.
+`installer` is the interface that `olmkit test` and the pytest plugin use, and `v0` implements it
+and the commands for OLM v0. `publish` serves a bundle folder as a catalog, `preflight` checks that
+an install loses nothing, and `locate` gives a finding the file and line that it is about.
 """

@@ -9,8 +9,7 @@ from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.kube.client import Client
 from olmkit.kube.errors import NotFoundError, NotServedError
 from olmkit.kube.watch import Selection, watching
-from olmkit.objects import Kind, Object, dig, name_of, namespace_of, ref
-from olmkit.operators.v0.state import uid_of
+from olmkit.objects import Kind, Object, dig, name_of, namespace_of, ref, uid_of
 
 
 async def delete(client: Client, obj: Object) -> None:

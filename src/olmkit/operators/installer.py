@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from olmkit.api.installmode import InstallMode
 from olmkit.bundle.model import Bundle
 from olmkit.catalog.model import Catalog
-from olmkit.diagnosis.wait import Deadline
 from olmkit.findings import Finding
+from olmkit.kube.wait import Deadline
 from olmkit.objects import Kind, Object
 from olmkit.operators.outcome import Outcome, Removal
 from olmkit.operators.publish.catalog_pod import PodOptions
-from olmkit.operators.v0.groups import InstallMode
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,8 @@ from olmkit.api import csv as csvs
 from olmkit.bundle.model import CSV_KIND, Bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
-from olmkit.findings.ids import FindingId
-from olmkit.objects import dig, name_of
+from olmkit.kube.kinds import DEPLOYMENT
+from olmkit.objects import Ref, dig
 from olmkit.yamlio import Document
 
 Path = tuple[str | int, ...]
@@ -26,11 +26,12 @@ _ABOUT_THE_CSV: dict[str, Path] = {
     "install-mode-unsupported": ("spec", "installModes"),
     "no-upgrade-edge": ("spec", "replaces"),
 }
+_NOT_SERVED = re.compile(r"\bserved?\b|no matches|not find")
 _FIELD = re.compile(r"(?<![\w.-])(?:spec|metadata)(?:\.[\w$-]+|\[[^\]\s]+\])+(?=: )")
 
 
 @contextmanager
-def blaming(bundles: Sequence[Bundle]) -> Iterator[None]:
+def locating(bundles: Sequence[Bundle]) -> Iterator[None]:
     """Locate the findings of a failure. Where bundles share a manifest's name, the first wins."""
     try:
         yield
@@ -40,60 +41,48 @@ def blaming(bundles: Sequence[Bundle]) -> Iterator[None]:
 
 
 def locate(finding: Finding, bundles: Sequence[Bundle]) -> Finding:
-    text = "\n".join([finding.object or "", finding.message, *finding.evidence])
-    if not finding.file:
-        for bundle in sorted(bundles, key=lambda bundle: not _mentions(text, bundle.name)):
-            if found := _place(finding, text, bundle):
-                manifest, path = found
-                return replace(finding, file=manifest.file, line=manifest.line_of(*path))
+    """The finding with a file and a line, if one of the bundles has what it refers to."""
+    references = [*filter(None, [finding.object]), *finding.related]
+    named = [it.name for it in references if it.kind == CSV_KIND]
+    ranked = [bundle for name in named for bundle in bundles if bundle.name == name]
+    for bundle in () if finding.file else (*ranked, *bundles):
+        if found := _place(finding, references, bundle):
+            manifest, path = found
+            return replace(finding, file=manifest.file, line=manifest.line_of(*path))
     return finding
 
 
-def _place(finding: Finding, text: str, bundle: Bundle) -> tuple[Document, Path] | None:
+def _place(
+    finding: Finding, references: Sequence[Ref], bundle: Bundle
+) -> tuple[Document, Path] | None:
     kind, name = (finding.object.kind, finding.object.name) if finding.object else ("", "")
-    named = bundle.find(kind, name)
+    manifest = bundle.find(kind, name)
     if finding.id in _ABOUT_A_MANIFEST:
-        manifest = (
-            named if named and kind != CSV_KIND else _mentioned(text, bundle, finding.id) or named
-        )
-        return (manifest, _field(text, manifest)) if manifest else None
+        others = (bundle.find(it.kind, it.name) for it in references if it.kind != CSV_KIND)
+        manifest = next(filter(None, others), manifest)
     if finding.id in _ABOUT_A_DEPLOYMENT:
+        named = [it.name for it in references if it.kind == DEPLOYMENT.name]
         for index, deployment in enumerate(csvs.deployments(bundle.csv)):
-            if deployment.get("name", "") in text:
+            if deployment.get("name") in named:
                 inside = ("spec", "install", "spec", "deployments", index)
                 return bundle.csv_document, inside + _ABOUT_A_DEPLOYMENT[finding.id]
-    if finding.id in _ABOUT_THE_CSV and (named or kind != CSV_KIND):
-        path = (
-            ("spec", "minKubeVersion") if "minKubeVersion" in text else _ABOUT_THE_CSV[finding.id]
-        )
-        return bundle.csv_document, path
-    return (named, _field(text, named)) if named else None
+    if finding.id in _ABOUT_THE_CSV and (manifest or kind != CSV_KIND):
+        is_too_old = any("minKubeVersion" in line for line in finding.evidence)  # OLM's own text
+        path = ("spec", "minKubeVersion") if is_too_old else _ABOUT_THE_CSV[finding.id]
+        return bundle.csv_document, finding.field or path
+    return (manifest, finding.field or _field(finding, manifest)) if manifest else None
 
 
-def _mentioned(text: str, bundle: Bundle, id_: FindingId) -> Document | None:
-    """The manifest that a message names. Names repeat across kinds, so the kind counts too."""
-
-    def evidence(manifest: Document) -> tuple[bool, bool]:
-        return _mentions(text, name_of(manifest.value)), _mentions(text, manifest.value["kind"])
-
-    others = [manifest for manifest in bundle.manifests if manifest.value["kind"] != CSV_KIND]
-    best = max(others, key=evidence, default=None)
-    by_name, by_kind = evidence(best) if best else (False, False)
-    return best if by_name or (by_kind and id_ == "bundle-api-missing") else None
-
-
-def _mentions(text: str, name: str) -> bool:
-    return bool(name and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", text))
-
-
-def _field(text: str, manifest: Document) -> Path:
-    """The first field that an API server's complaint names."""
+def _field(finding: Finding, manifest: Document) -> Path:
+    """The first field that the API server's text in the evidence names."""
+    text = "\n".join(finding.evidence)
     match = _FIELD.search(text)
     if not match:
-        return ("apiVersion",) if re.search("serve|no matches|not find", text) else ()
+        is_unserved = finding.id == "bundle-api-missing" or _NOT_SERVED.search(text)
+        return ("apiVersion",) if is_unserved else ()
     words = re.findall(r"(?<=\[)[^\]]+|[\w$-]+", match[0])
     path = tuple(int(word) if word.isdecimal() else word for word in words)
-    # The server speaks of a schema that all versions share as v1beta1 did.
+    # The server names a schema that all versions share by its v1beta1 path.
     if path[:2] == ("spec", "validation") and not dig(manifest.value, "spec", "validation"):
         return ("spec", "versions", 0, "schema", *path[2:])
     return path

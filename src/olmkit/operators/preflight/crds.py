@@ -1,20 +1,28 @@
 """What a bundle's CRDs would do to stored resources, and to the others who use those CRDs."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from olmkit import tasks
+from olmkit.api import crd as crds
 from olmkit.api import csv as csvs
-from olmkit.api.crd import upgrade
+from olmkit.api.crd import compatibility
 from olmkit.bundle import fields
 from olmkit.bundle.model import Bundle
-from olmkit.findings import Finding
+from olmkit.findings import Finding, abridged
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ForbiddenError
 from olmkit.kube.kinds import CRD
-from olmkit.objects import Kind, Object, is_terminating, name_of, ref
+from olmkit.objects import (
+    Kind,
+    Object,
+    is_terminating,
+    name_of,
+    ref,
+)
 from olmkit.operators.preflight import overwrites
 from olmkit.operators.preflight.owners import Owners
+from olmkit.operators.v0.ownership import Writes
 from olmkit.yamlio.shapes import decode
 
 _SHOWN = 10
@@ -36,13 +44,13 @@ async def _check(
         return [_not_checked(manifest, str(error), may_lose=True)], False
     if old is None or is_terminating(old):
         return [], False
-    changes = not upgrade.is_same_api(old, manifest)
+    changes = not compatibility.is_same_api(old, manifest)
     new = _well_typed(manifest) if changes else manifest
-    narrowings = list(upgrade.narrowings(old, new)) if changes else []
+    narrowings = list(compatibility.narrowings(old, new)) if changes else []
     findings = list(_other_users(bundle, old, new, narrowings, owners))
     resources: dict[Kind, list[Object]] = {}
     try:
-        for kind in upgrade.kinds_to_read(old, new):
+        for kind in compatibility.kinds_to_read(old, new):
             resources[kind] = await client.list(kind)
     except ForbiddenError as error:
         findings.append(_not_checked(new, str(error), may_lose=bool(narrowings)))
@@ -58,40 +66,42 @@ async def _check(
 
 
 def _well_typed(crd: Object) -> Object:
-    """The CRD without what Go's decoder would drop or refuse, which the judge cannot walk."""
+    """The CRD without what Go's decoder would drop or refuse, so that it can be compared."""
     crd = copy.deepcopy(crd)
-    for version in upgrade.versions(crd):
-        decode(upgrade.schema_of(crd, version), fields.SCHEMA)
+    for version in crds.versions(crd):
+        decode(crds.schema_of(crd, version), fields.SCHEMA)
     return crd
 
 
 def _stored_resources(
     bundle: Bundle, old: Object, new: Object, resources: dict[Kind, list[Object]]
 ) -> Iterator[Finding]:
-    objections = list(upgrade.objections(old, new, resources))
+    objections = list(compatibility.objections(old, new, resources))
     # OLM trusts a conversion webhook, but none is called for a version that stays the stored one.
-    stays = {upgrade.storage_version(old)} & {upgrade.storage_version(new)}
+    stays = {crds.storage_version(old)} & {crds.storage_version(new)}
     blocking = [it.message for it in objections if it.blocking or it.version in stays]
-    blocking += [change.text for change in upgrade.immutable_changes(old, new)]
+    blocking += [change.text for change in compatibility.immutable_changes(old, new)]
     if blocking or objections:
         yield Finding(
             "crd-upgrade-unsafe",
             "error" if blocking else "warning",
             f"the new {name_of(new)} does not fit what the cluster has stored",
             object=ref(new),
-            evidence=_abridged(blocking or [it.message for it in objections]),
+            evidence=abridged(blocking or [it.message for it in objections], _SHOWN),
             fix="Keep every stored version and a schema that the existing resources fit, "
             "or migrate the resources first.",
         )
-    converts = upgrade.converts(new) or name_of(new) in csvs.converted_crds(bundle.csv)
-    if lost := list(upgrade.pruned_fields(old, new, resources, has_webhook=converts)):
+    converts = crds.converts(new) or name_of(new) in csvs.converted_crds(bundle.csv)
+    if lost := list(compatibility.pruned_fields(old, new, resources, has_webhook=converts)):
         yield Finding(
             "crd-field-pruned",
             "error",
             f"the new {name_of(new)} lacks fields that stored resources have, "
             "so their values would be lost",
             object=ref(new),
-            evidence=_abridged([f"{ref(obj)} would lose {', '.join(it)}" for obj, it in lost]),
+            evidence=abridged(
+                [f"{ref(obj)} would lose {', '.join(it)}" for obj, it in lost], _SHOWN
+            ),
             fix="Keep the fields in the schema, or take them out of these resources first.",
         )
 
@@ -108,16 +118,16 @@ def _other_users(
             f"{name} is also owned by {', '.join(map(str, sharers))}, "
             f"and {bundle.name} would take away part of its API",
             object=ref(new),
-            evidence=_abridged(narrowings),
-            fix="A CRD is one for the whole cluster. Use a version whose CRD keeps all that "
+            evidence=abridged(narrowings, _SHOWN),
+            fix="A CRD is shared by the whole cluster. Use a version whose CRD keeps all that "
             "the other operator has, or another cluster.",
         )
-    if not sharers and not owners.is_from_a_bundle(old):
-        effects = [*narrowings, *overwrites.lost_marks(old, new)]
-        if upgrade.converts(old):
+    if not sharers and not owners.is_from_a_bundle(old, Writes(())):
+        effects = [*narrowings, *overwrites.lost_metadata(old, new)]
+        if crds.converts(old):
             effects.append("its conversion webhook would be replaced")
         if effects:
-            yield overwrites.already_exists(bundle, old, (), _abridged(effects))
+            yield overwrites.already_exists(bundle, old, (), abridged(effects, _SHOWN))
 
 
 def _owned_crds(csv: Object) -> set[str]:
@@ -140,7 +150,3 @@ def _unreadable(crd: Object, refusal: str) -> Finding:
     message = f"the resources of {name_of(crd)} cannot be read, so OLM cannot upgrade it"
     remedy = "Bring the conversion webhook back, or set the CRD's conversion strategy to None."
     return Finding("dead-conversion-webhook", "error", message, ref(crd), [refusal], remedy)
-
-
-def _abridged(lines: Sequence[str]) -> list[str]:
-    return [*lines[:_SHOWN], *([f"and {len(lines) - _SHOWN} more"] if lines[_SHOWN:] else [])]

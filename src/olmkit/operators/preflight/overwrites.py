@@ -8,7 +8,6 @@ from olmkit import tasks
 from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.bundle.kinds import SUPPORTED
 from olmkit.bundle.model import Bundle
 from olmkit.findings import Finding
 from olmkit.kube import kinds
@@ -16,17 +15,19 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError, NotServedError
 from olmkit.objects import Kind, Object, annotations_of, is_terminating, labels_of, name_of, ref
 from olmkit.operators.preflight.owners import Installed, Owners, list_everywhere
-from olmkit.operators.v0.approval.plans import kind_of
+from olmkit.operators.v0.ownership import Writes
+from olmkit.operators.v0.plans import kind_of
 
 _NEVER_OWNED = (kinds.ROLE, kinds.ROLE_BINDING, kinds.SERVICE_ACCOUNT)
 """The namespaced kinds that a bundle can hold without its CSV becoming their owner."""
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status", "secrets")
 _DEFAULTS = {"preemptionPolicy": "PreemptLowerPriority", "apiGroup": kinds.ROLE.group}
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 @dataclass(frozen=True, slots=True)
-class _Write:
+class _Target:
+    """An object that the install would write."""
+
     kind: Kind
     name: str
     namespace: str
@@ -40,40 +41,43 @@ class _Write:
 
 
 async def check(client: Client, bundle: Bundle, owners: Owners) -> list[Finding]:
-    writes = await _writes(client, bundle, owners.namespace)
+    targets = await _targets(client, bundle, owners.namespace)
     refusals: list[str] = []
 
-    async def read(write: _Write) -> Object | None:
+    async def read(target: _Target) -> Object | None:
         try:
-            return await client.get(write.kind, write.name, write.namespace)
+            return await client.get(target.kind, target.name, target.namespace)
         except ForbiddenError as error:
             refusals.append(str(error))
             return None
 
-    found = zip(writes, await tasks.gather(*map(read, writes), limit=8), strict=True)
+    found = zip(targets, await tasks.gather(*map(read, targets), limit=8), strict=True)
     changed = [
-        (write, live)
-        for write, live in found
-        if live and not is_terminating(live) and any(_effects(write, live, is_foreign=True))
+        (target, live)
+        for target, live in found
+        if live and not is_terminating(live) and any(_effects(target, live, is_foreign=True))
     ]
     plans: list[Object] = []
-    if any(not write.kind.namespaced and write.manifest for write, _ in changed):
+    if any(not target.kind.namespaced and target.manifest for target, _ in changed):
         plans, forbidden = await list_everywhere(client, olm.INSTALL_PLAN, owners.namespace)
         refusals += filter(None, [forbidden or owners.forbidden])
-    elif any(not write.is_adopted for write, _ in changed):
+    elif any(not target.is_adopted for target, _ in changed):
         plans = await client.list(olm.INSTALL_PLAN, owners.namespace)
-    judged = (_judge(bundle, write, live, owners, plans) for write, live in changed)
+    writes = Writes(plans)
+    judged = (_judge(bundle, target, live, owners, writes) for target, live in changed)
     return [*filter(None, judged), *([_not_checked(bundle, refusals)] if refusals else [])]
 
 
-def lost_marks(live: Object, manifest: Object) -> Iterator[str]:
+def lost_metadata(live: Object, manifest: Object) -> Iterator[str]:
     """The labels and annotations that go when OLM replaces the object. Helm finds it by these."""
     kept = labels_of(manifest)
     for key, value in labels_of(live).items():
         if kept.get(key) != value and not key.startswith(("olm.", keys.COMPONENT_PREFIX)):
             yield f"it would lose the label {key}"
     if not kinds.SERVICE_ACCOUNT.matches(live):
-        for key in sorted(annotations_of(live).keys() - annotations_of(manifest) - {_LAST_APPLIED}):
+        for key in sorted(
+            annotations_of(live).keys() - annotations_of(manifest) - {keys.LAST_APPLIED}
+        ):
             yield f"it would lose the annotation {key}"
 
 
@@ -91,20 +95,20 @@ def already_exists(
     )
 
 
-async def _writes(client: Client, bundle: Bundle, namespace: str) -> list[_Write]:
-    writes = {(it.kind, it.name): it for it in _derived(bundle.csv, namespace)}
+async def _targets(client: Client, bundle: Bundle, namespace: str) -> list[_Target]:
+    targets = {(it.kind, it.name): it for it in _derived(bundle.csv, namespace)}
     for obj in bundle.objects:
-        if obj["kind"] in SUPPORTED - {olm.CSV.name, kinds.CRD.name} and name_of(obj):
+        if obj["kind"] in olm.SUPPORTED - {olm.CSV.name, kinds.CRD.name} and name_of(obj):
             try:
                 kind = await kind_of(client, obj)
             except NotServedError:
                 continue
-            if kind != kinds.SERVICE_ACCOUNT or (kind, name_of(obj)) not in writes:
-                writes[kind, name_of(obj)] = _Write(kind, name_of(obj), namespace, obj)
-    return list(writes.values())
+            if kind != kinds.SERVICE_ACCOUNT or (kind, name_of(obj)) not in targets:
+                targets[kind, name_of(obj)] = _Target(kind, name_of(obj), namespace, obj)
+    return list(targets.values())
 
 
-def _derived(csv: Object, namespace: str) -> Iterator[_Write]:
+def _derived(csv: Object, namespace: str) -> Iterator[_Target]:
     """What OLM makes for a CSV under a fixed name. Its other objects have generated names."""
     named = [(kinds.SERVICE_ACCOUNT, name) for name in csvs.accounts(csv) if name != "default"]
     named += [(kinds.DEPLOYMENT, item.get("name", "")) for item in csvs.deployments(csv)]
@@ -115,35 +119,35 @@ def _derived(csv: Object, namespace: str) -> Iterator[_Write]:
         named.append((kinds.CLUSTER_ROLE_BINDING, csvs.delegator_name(deployment)))
         secret = csvs.secret_name(deployment)
         named += [(kind, secret) for kind in (kinds.SECRET, kinds.ROLE, kinds.ROLE_BINDING)]
-    return (_Write(kind, name, namespace) for kind, name in named if name)
+    return (_Target(kind, name, namespace) for kind, name in named if name)
 
 
 def _judge(
-    bundle: Bundle, write: _Write, live: Object, owners: Owners, plans: Sequence[Object]
+    bundle: Bundle, target: _Target, live: Object, owners: Owners, writes: Writes
 ) -> Finding | None:
-    users = owners.users(live, plans)
-    if not users and owners.is_from_a_bundle(live, plans):
+    users = owners.users(live, writes)
+    if not users and owners.is_from_a_bundle(live, writes):
         return None
     is_shared = bool(users) and all(user.package == bundle.package for user in users)
-    if is_shared and write.kind == kinds.CLUSTER_ROLE_BINDING and not write.manifest:
+    if is_shared and target.kind == kinds.CLUSTER_ROLE_BINDING and not target.manifest:
         return None  # OLM itself shares this one between the installs of a package
-    if is_shared and write.manifest:
-        effects = list(_changes(live, write.manifest, additions=False))
+    if is_shared and target.manifest:
+        effects = list(_changes(live, target.manifest, additions=False))
     else:
-        effects = list(_effects(write, live, is_foreign=not users))
+        effects = list(_effects(target, live, is_foreign=not users))
     return already_exists(bundle, live, users, effects) if effects else None
 
 
-def _effects(write: _Write, live: Object, *, is_foreign: bool) -> Iterator[str]:
+def _effects(target: _Target, live: Object, *, is_foreign: bool) -> Iterator[str]:
     """What the write does to the object. Operators that ship the same role may label it apart."""
-    if write.manifest is None:
+    if target.manifest is None:
         yield "OLM would replace it with the one that it makes for the CSV"
     else:
-        yield from _changes(live, write.manifest, additions=True)
+        yield from _changes(live, target.manifest, additions=True)
         yield from (
-            it for it in lost_marks(live, write.manifest) if is_foreign or "aggregate" in it
+            it for it in lost_metadata(live, target.manifest) if is_foreign or "aggregate" in it
         )
-    if write.is_adopted:
+    if target.is_adopted:
         yield "it would be deleted with the operator"
 
 
@@ -151,7 +155,7 @@ def _changes(live: Object, manifest: Object, *, additions: bool) -> Iterator[str
     """The fields that would change. Their values are left out, since they may be secret."""
     filled_in = ("rules",) if manifest.get("aggregationRule") else ()
     for key in sorted((live.keys() | manifest.keys()) - {*_NOT_CONTENT, *filled_in}):
-        old, new = (_plain({key: it.get(key)}).get(key) for it in (live, manifest))
+        old, new = (_normalized({key: it.get(key)}).get(key) for it in (live, manifest))
         if isinstance(old, dict):
             given = new if isinstance(new, dict) else {}
             inner = old.keys() | given.keys() if additions else old.keys()
@@ -164,14 +168,14 @@ def _changes(live: Object, manifest: Object, *, additions: bool) -> Iterator[str
             yield f"{key} would change"
 
 
-def _plain(value: Any) -> Any:
+def _normalized(value: Any) -> Any:
     """The value without the empty fields that the API server drops and the defaults it adds."""
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_normalized(item) for item in value]
     if not isinstance(value, dict):
         return value
     given = {key: item for key, item in value.items() if item not in (None, "", [], {})}
-    return {key: _plain(item) for key, item in given.items() if item != _DEFAULTS.get(key)}
+    return {key: _normalized(item) for key, item in given.items() if item != _DEFAULTS.get(key)}
 
 
 def _not_checked(bundle: Bundle, refusals: Sequence[str]) -> Finding:

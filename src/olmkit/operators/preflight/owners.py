@@ -1,6 +1,6 @@
-"""Which installed operators an existing object belongs to, by the marks that OLM leaves."""
+"""The cluster's installed operators, any of which an existing object may belong to."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -11,11 +11,8 @@ from olmkit.api import keys, kinds
 from olmkit.bundle.model import Bundle
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
-from olmkit.kube.kinds import DEPLOYMENT
-from olmkit.objects import Kind, Object, dig, is_terminating, labels_of, name_of, namespace_of
-from olmkit.operators import marks
-from olmkit.operators.v0 import state
-from olmkit.operators.v0.approval.plans import Planned
+from olmkit.objects import Kind, Object, is_terminating, name_of, namespace_of
+from olmkit.operators.v0.ownership import Writes, is_marked_for, is_marked_for_any
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,29 +25,8 @@ class Installed:
     def __str__(self) -> str:
         return f"{name_of(self.csv)} in namespace {namespace_of(self.csv)}"
 
-    def has_marked(self, obj: Object) -> bool:
-        name, home, marked = name_of(self.csv), namespace_of(self.csv), labels_of(obj)
-        if keys.component_label(self.package, home) in marked:
-            return True
-        # Upstream OLM leaves out the namespace when it updates a bundle's ClusterRole.
-        if marked.get(keys.OWNER) == name and marked.get(keys.OWNER_NAMESPACE, home) == home:
-            return True
-        # What an operator creates as it runs often belongs to its Deployment.
-        parents = {(DEPLOYMENT.name, item.get("name")) for item in csvs.deployments(self.csv)}
-        parents.add((kinds.CSV.name, name))
-        return namespace_of(obj) == home and not parents.isdisjoint(_parents(obj))
-
-    def has_written(self, obj: Object, plans: Iterable[Object]) -> bool:
-        """A bundle's roles and bindings carry no owner, so only the plans tell."""
-        home = namespace_of(self.csv)
-        return namespace_of(obj) in ("", home) and any(
-            Planned.of(step)[1:] == (obj["kind"], name_of(obj))
-            for plan in plans
-            if namespace_of(plan) == home
-            for step in state.steps(plan)
-            if step.get("resolving") == name_of(self.csv)
-            and step.get("status") in ("Created", "Present")
-        )
+    def has_claim(self, obj: Object, writes: Writes) -> bool:
+        return is_marked_for(obj, self.csv, self.package) or writes.includes(obj, self.csv)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +51,7 @@ class Owners:
         others: list[Installed] = []
         for csv in found:
             beside = [it for it in subscriptions if namespace_of(it) == namespace_of(csv)]
-            installed = Installed(csv, state.package_of(csv, beside))
+            installed = Installed(csv, csvs.package(csv, beside))
             if namespace_of(csv) == namespace and installed.package in packages:
                 replaced.append(installed)
             elif not is_terminating(csv):
@@ -85,21 +61,14 @@ class Owners:
     def replaces_an_operator(self) -> bool:
         return any(csvs.phase(it.csv) in ("Succeeded", "Replacing") for it in self.replaced)
 
-    def users(self, obj: Object, plans: Sequence[Object]) -> list[Installed]:
+    def users(self, obj: Object, writes: Writes) -> list[Installed]:
         """The other operators that the object belongs to."""
-        return [it for it in self.others if it.has_marked(obj) or it.has_written(obj, plans)]
+        return [it for it in self.others if it.has_claim(obj, writes)]
 
-    def is_from_a_bundle(self, obj: Object, plans: Sequence[Object] = ()) -> bool:
+    def is_from_a_bundle(self, obj: Object, writes: Writes) -> bool:
         """Whether OLM wrote the object for an operator, even one that has been removed since."""
         everyone = (*self.replaced, *self.others)
-        if any(it.has_marked(obj) or it.has_written(obj, plans) for it in everyone):
-            return True
-        marked = labels_of(obj)
-        parents = {kind for kind, _ in _parents(obj)} | {marked.get(keys.OWNER_KIND)} - {None}
-        if parents:  # OLM also makes objects for CatalogSources and OperatorGroups
-            return kinds.CSV.name in parents
-        traces = (keys.COMPONENT_PREFIX, f"{marks.LEFT_BY}/")
-        return keys.MANAGED in marked or any(key.startswith(traces) for key in marked)
+        return any(it.has_claim(obj, writes) for it in everyone) or is_marked_for_any(obj)
 
 
 async def list_everywhere(
@@ -112,8 +81,3 @@ async def list_everywhere(
         with suppress(ForbiddenError):
             return await client.list(kind, namespace, labels=selector), str(error)
         return [], str(error)
-
-
-def _parents(obj: Object) -> Iterator[tuple[str, str]]:
-    for owner in dig(obj, "metadata", "ownerReferences", default=()):
-        yield owner["kind"], owner["name"]

@@ -8,9 +8,12 @@ from olmkit.catalog import configmaps
 from olmkit.catalog.image import opm_image
 from olmkit.kube import kinds
 from olmkit.objects import Kind, Object, annotations_of, name_of
-from olmkit.operators import marks
 
 PORT = 50051
+SERVER = "olmkit.catalog-server"
+"""A label that ties a catalog's Service to its pods."""
+POD_OPTIONS = "olmkit.catalog-pod"
+"""A CatalogSource's annotation: how its pod was run, so that an upgrade runs the next alike."""
 SDK_IMAGE = "operators.operatorframework.io/index-image"
 """operator-sdk's annotation on its CatalogSources."""
 
@@ -36,7 +39,7 @@ class PodOptions:
         """The options that a CatalogSource of olmkit's or operator-sdk's was made with."""
         annotations = annotations_of(source or {})
         try:
-            return cls(**json.loads(annotations[marks.POD_OPTIONS]))
+            return cls(**json.loads(annotations[POD_OPTIONS]))
         except (KeyError, TypeError, ValueError):
             return cls(image=annotations.get(SDK_IMAGE))
 
@@ -50,8 +53,8 @@ class PodOptions:
 def server_objects(
     name: str, namespace: Object, parts: list[str], labels: dict[str, str], options: PodOptions
 ) -> list[Object]:
-    """What keeps the catalog reachable: after an eviction, and where all traffic is denied."""
-    own, port = {marks.SERVER: name}, {"port": PORT, "protocol": "TCP"}
+    """A Deployment, its Service, and a NetworkPolicy for namespaces that deny all traffic."""
+    own, port = {SERVER: name}, {"port": PORT, "protocol": "TCP"}
     metadata = {"labels": labels | own}
     template = {"metadata": metadata, "spec": _pod(namespace, parts, options)}
     specs: dict[Kind, Object] = {

@@ -9,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from olmkit import events, files
-from olmkit.bundle.discover import find_packages
 from olmkit.bundle.image import pull_bundle
-from olmkit.bundle.load import is_bundle, is_legacy_version, load_bundle
+from olmkit.bundle.layout import find_packages, is_bundle, is_legacy_version
+from olmkit.bundle.load import load_bundle
 from olmkit.bundle.model import Bundle
 from olmkit.catalog.image import opm_image
 from olmkit.catalog.load import sources
@@ -42,7 +42,7 @@ def load_folder(reference: str) -> Bundle | None:
 async def registries(
     client: Client, options: RegistryOptions, pull_secret: str | None, ca_secret: str | None
 ) -> AsyncIterator[Registries]:
-    """Registry access with the cluster's Secrets too, since olmkit pulls in the cluster's stead."""
+    """Registry access with the cluster's Secrets too, since olmkit pulls in place of a node."""
     if pull_secret:
         try:
             login = json.loads(await _read_secret(client, pull_secret, ".dockerconfigjson"))

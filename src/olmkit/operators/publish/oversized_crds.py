@@ -10,15 +10,12 @@ from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogBundle
 from olmkit.catalog.render.blobs import manifest_json, object_properties
 from olmkit.catalog.render.inline import PLAN_BUDGET, PLAN_LIMIT
-from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
-from olmkit.kube import readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, NotServedError
 from olmkit.kube.kinds import CRD
-from olmkit.kube.watch import Selection, watching
+from olmkit.kube.wait import Waiter
 from olmkit.objects import Object, dig, labels_of, name_of, ref
 
 
@@ -42,25 +39,15 @@ class OversizedCRDs:
                 crds[bundle.name], slimmed[id(bundle.document.value)] = _split(bundle, namespace)
         return cls([slimmed.get(id(blob), blob) for blob in catalog.blobs], crds)
 
-    async def supply(
-        self, client: Client, scope: Scope, deadline: Deadline, csvs: Iterable[str]
-    ) -> None:
-        """Write the CRDs of these CSVs, once. The preflight has made OLM's checks of them."""
-        due = [crd for name in csvs for crd in self.crds.pop(name, ())]
-        if not due:
-            return
-        with events.task("Write the CRDs, which are too large for an InstallPlan") as task:
-            await tasks.gather(*(write(client, crd, dry_run=False) for crd in due), limit=4)
-            async with watching(client, *(Selection.named(CRD, name_of(it)) for it in due)) as view:
-
-                def pending() -> str | None:
-                    awaited = ((name_of(crd), readiness.pending(crd)) for crd in view.all())
-                    return next((f"CRD {name} {text}" for name, text in awaited if text), None)
-
-                await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
+    async def write(self, waiter: Waiter, csvs: Iterable[str]) -> None:
+        """Write the CRDs of these CSVs, once. The preflight has checked them as OLM would."""
+        if due := [crd for name in csvs for crd in self.crds.pop(name, ())]:
+            with events.task("Write the CRDs, which are too large for an InstallPlan") as task:
+                await tasks.gather(*(put(waiter.client, it, dry_run=False) for it in due), limit=4)
+                await waiter.until_ready(due, task)
 
 
-async def write(client: Client, crd: Object, *, dry_run: bool) -> None:
+async def put(client: Client, crd: Object, *, dry_run: bool) -> None:
     """Replace the CRD whole, as OLM does, but keep the labels by which others find it."""
     live = await client.get(CRD, name_of(crd), metadata_only=True)
     metadata = {"name": name_of(crd), "labels": labels_of(live or {}) | labels_of(crd)}
@@ -83,10 +70,10 @@ async def write(client: Client, crd: Object, *, dry_run: bool) -> None:
 
 def _split(bundle: CatalogBundle, namespace: str) -> tuple[list[Object], Object]:
     """A bundle's CRDs, labelled as OLM would, and its blob without them."""
-    marks = {keys.MANAGED: "true", keys.component_label(bundle.package, namespace): ""}
+    labels = {keys.MANAGED: "true", keys.component_label(bundle.package, namespace): ""}
     objects = bundle.objects()
     crds = [
-        obj | {"metadata": obj["metadata"] | {"labels": labels_of(obj) | marks}}
+        obj | {"metadata": obj["metadata"] | {"labels": labels_of(obj) | labels}}
         for obj in objects
         if obj["kind"] == CRD.name
     ]

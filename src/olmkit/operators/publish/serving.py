@@ -1,6 +1,6 @@
-"""Putting a catalog of ours on a cluster.
+"""Serving a catalog on a cluster, from ConfigMaps.
 
-Each content gets ConfigMaps, a pod and an address of its own. The CatalogSource is written only
+Each version of it gets its own ConfigMaps, pod and address. The CatalogSource is written only
 once they work, because an unreachable catalog stops OLM in the whole namespace.
 """
 
@@ -13,29 +13,29 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from olmkit import events, tasks
+from olmkit.api import keys
 from olmkit.api.kinds import CATALOG_SOURCE, CSV, OLM_CONFIG
 from olmkit.catalog import configmaps
-from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.errors import OlmkitError
-from olmkit.kube import kinds, readiness
+from olmkit.kube import kinds, prune, readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ClusterError, ForbiddenError
-from olmkit.kube.watch import Selection, watching
+from olmkit.kube.wait import Waiter
+from olmkit.kube.watch import Selection, View, watching
 from olmkit.objects import (
     Object,
     annotations_of,
     dig,
+    is_dependent,
     labels_of,
     name_of,
     namespace_of,
     owner_reference,
     ref,
+    uid_of,
 )
-from olmkit.operators import deletion, marks
 from olmkit.operators.publish import catalog_pod
 from olmkit.operators.publish.catalog_pod import PodOptions
-from olmkit.operators.v0.state import uid_of
 
 _LONGEST_SLUG = 45  # with the prefix and a digest, a Service's 63 characters
 
@@ -45,14 +45,13 @@ class Staged:
     """A catalog that works, and that OLM does not know yet."""
 
     source: Object
-    shortcut: str
-    """The address to begin with. A new Service is routed a second late, and OLM then backs off."""
+    first_address: str
+    """The pod's IP if the Service is new, since OLM backs off while that is not routed yet."""
     parts: list[Object]
-    scope: Scope
 
     @property
-    def takes_shortcut(self) -> bool:
-        return bool(self.shortcut != self.source["spec"]["address"])
+    def starts_with_pod_ip(self) -> bool:
+        return bool(self.first_address != self.source["spec"]["address"])
 
 
 def source_name(package: str) -> str:
@@ -70,7 +69,7 @@ async def needs_pod(client: Client) -> bool:
     """False on the built-in OLM, which reads the ConfigMaps itself."""
     with suppress(ForbiddenError):
         config = await client.get(OLM_CONFIG, "cluster", metadata_only=True)
-        return marks.ENGINE not in annotations_of(config or {})
+        return not keys.is_builtin_engine(config)
     return True
 
 
@@ -89,20 +88,17 @@ async def read_blobs(client: Client, source: Object) -> list[Object]:
 
 
 async def stage(
-    client: Client,
-    blobs: Iterable[Object],
-    package: str,
-    namespace: Object,
-    pod: PodOptions | None,
-    deadline: Deadline,
+    waiter: Waiter, blobs: Iterable[Object], package: str, namespace: Object, pod: PodOptions | None
 ) -> Staged:
     """Store the catalog and, given options for one, wait until its pod serves it."""
-    name, where = source_name(package), name_of(namespace)
-    labels, scope = {configmaps.SOURCE: name, marks.PACKAGE: package}, Scope(where, package)
+    client, name, where = waiter.client, source_name(package), name_of(namespace)
+    labels = {configmaps.SOURCE: name, keys.PACKAGE: package}
     packed = configmaps.pack(blobs, name, where)
-    annotations = packed.annotations | ({marks.POD_OPTIONS: json.dumps(pod.given())} if pod else {})
+    annotations = packed.annotations | (
+        {catalog_pod.POD_OPTIONS: json.dumps(pod.given())} if pod else {}
+    )
     server = f"{name}-{_digest(json.dumps(annotations))}"
-    address = shortcut = f"{server}.{where}.svc:{catalog_pod.PORT}"
+    address = first_address = f"{server}.{where}.svc:{catalog_pod.PORT}"
     parts = await tasks.gather(*map(client.apply, packed.config_maps))
     spec: Object = {"sourceType": "grpc", "address": address}
     spec |= {"displayName": package, "publisher": "olmkit"}
@@ -110,32 +106,31 @@ async def stage(
         spec |= {"secrets": [pod.pull_secret]} if pod.pull_secret else {}
         objects = catalog_pod.server_objects(server, namespace, [*map(name_of, parts)], labels, pod)
         parts += await _start_server(client, objects, name)
-        ip = await _await_pod(client, server, scope, deadline)
+        ip = await _await_pod(waiter, server, where)
         if ip and dig(await client.get(CATALOG_SOURCE, name, where), "spec", "address") != address:
-            shortcut = f"[{ip}]:{catalog_pod.PORT}" if ":" in ip else f"{ip}:{catalog_pod.PORT}"
+            first_address = (
+                f"[{ip}]:{catalog_pod.PORT}" if ":" in ip else f"{ip}:{catalog_pod.PORT}"
+            )
     metadata = {"labels": labels, "annotations": annotations}
     source = CATALOG_SOURCE.new(name, where, metadata=metadata, spec=spec)
-    return Staged(source, shortcut, parts, scope)
+    return Staged(source, first_address, parts)
 
 
 @asynccontextmanager
 async def published(
-    client: Client,
-    staged: Staged,
-    csv: str,
-    deadline: Deadline,
-    is_undone_by: Callable[[BaseException], bool],
+    waiter: Waiter, staged: Staged, csv: str, rolls_back: Callable[[BaseException], bool]
 ) -> AsyncIterator[None]:
-    """OLM reads the staged catalog from entry on. Exit retires those before it.
+    """Point OLM at the staged catalog, and delete the earlier catalog's objects on exit.
 
-    After an error that `is_undone_by` accepts, OLM reads the earlier catalog again instead.
+    After an error that `rolls_back` accepts, OLM reads the earlier catalog again instead.
     """
-    earlier = await client.get(CATALOG_SOURCE, name_of(staged.source), staged.scope.namespace)
-    first = staged.source | {"spec": staged.source["spec"] | {"address": staged.shortcut}}
+    client = waiter.client
+    earlier = await client.get(CATALOG_SOURCE, name_of(staged.source), namespace_of(staged.source))
+    first = staged.source | {"spec": staged.source["spec"] | {"address": staged.first_address}}
     source = await client.apply(first)
     with events.task("Connect OLM to the catalog") as task:
-        await _await_connection(client, first, staged.scope, deadline, task)
-    early = asyncio.create_task(_leave_shortcut(client, staged, csv))
+        await _await_connection(waiter, first, task)
+    early = asyncio.create_task(_switch_to_service(client, staged, csv))
     try:
         try:
             yield
@@ -143,15 +138,15 @@ async def published(
             early.cancel()
             await asyncio.wait([early])
     except BaseException as error:
-        if is_undone_by(error):
-            await _withdraw(client, staged, source, earlier, deadline)
+        if rolls_back(error):
+            await _roll_back(waiter, staged, source, earlier)
             raise
-        with suppress(ClusterError):  # the first failure says more, and a rerun settles too
-            await _settle(client.using(retry_timeout=0), staged, source)
+        with suppress(ClusterError):  # the first failure says more, and a rerun finishes too
+            await _finish(client.using(retry_timeout=0), staged, source)
         raise
-    await _settle(client, staged, source)
-    if staged.takes_shortcut:
-        await _await_connection(client, staged.source, staged.scope, deadline)
+    await _finish(client, staged, source)
+    if staged.starts_with_pod_ip:
+        await _await_connection(waiter, staged.source)
 
 
 async def list_parts(client: Client, source: str, namespace: str) -> list[Object]:
@@ -174,92 +169,79 @@ async def _start_server(client: Client, objects: list[Object], source: str) -> l
     labels = {configmaps.SOURCE: source}
     for other in await client.list(kinds.DEPLOYMENT, namespace_of(deployment), labels=labels):
         if name_of(other) != name_of(deployment) and readiness.pending(other):
-            await deletion.delete(client, other)
+            await prune.delete(client, [other])
     written = await tasks.gather(client.apply(deployment), client.apply(service))
     with suppress(ForbiddenError):  # most namespaces need none
         written.append(await client.apply(policy))
     return written
 
 
-async def _await_pod(client: Client, name: str, scope: Scope, deadline: Deadline) -> str:
+async def _await_pod(waiter: Waiter, name: str, namespace: str) -> str:
     """The IP of the server's pod, once that is ready."""
-    selection = Selection(kinds.POD, scope.namespace, {marks.SERVER: name})
+
+    def pending(view: View) -> str | None:
+        awaited = [readiness.pending(pod) for pod in view.all()] or ["does not exist yet"]
+        return f"the pod of Deployment {name} {awaited[-1]}" if all(awaited) else None
+
     with events.task("Start the catalog's pod") as task:
-        async with watching(client, selection) as view:
-
-            def pending() -> str | None:
-                awaited = [readiness.pending(pod) for pod in view.all()] or ["does not exist yet"]
-                return f"the pod of Deployment {name} {awaited[-1]}" if all(awaited) else None
-
-            await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
-            ready = next((pod for pod in view.all() if not readiness.pending(pod)), None)
-            return str(dig(ready, "status", "podIP", default=""))
+        selection = Selection(kinds.POD, namespace, {catalog_pod.SERVER: name})
+        view = await waiter.watch([selection], pending, task)
+    ready = next((pod for pod in view.all() if not readiness.pending(pod)), None)
+    return str(dig(ready, "status", "podIP", default=""))
 
 
 async def _await_connection(
-    client: Client,
-    source: Object,
-    scope: Scope,
-    deadline: Deadline,
-    task: events.Task | None = None,
+    waiter: Waiter, source: Object, task: events.Task | None = None
 ) -> None:
     name, where = name_of(source), namespace_of(source)
-    async with watching(client, Selection.named(CATALOG_SOURCE, name, where)) as view:
 
-        def pending() -> str | None:
-            live = view.get(CATALOG_SOURCE, name, where) or {}
-            if dig(live, "status", "connectionState", "address") != source["spec"]["address"]:
-                return f"OLM has not seen CatalogSource {name} yet"
-            awaited = readiness.pending(live)
-            return awaited and f"CatalogSource {name} {awaited}"
+    def pending(view: View) -> str | None:
+        live = view.get(CATALOG_SOURCE, name, where) or {}
+        if dig(live, "status", "connectionState", "address") != source["spec"]["address"]:
+            return f"OLM has not seen CatalogSource {name} yet"
+        awaited = readiness.pending(live)
+        return awaited and f"CatalogSource {name} {awaited}"
 
-        await wait(client, view, pending, scope=scope, deadline=deadline, task=task)
+    await waiter.watch([Selection.named(CATALOG_SOURCE, name, where)], pending, task)
 
 
-async def _leave_shortcut(client: Client, staged: Staged, csv: str) -> None:
+async def _switch_to_service(client: Client, staged: Staged, csv: str) -> None:
     """Once the CSV exists OLM has read the catalog, and can reconnect while the operator starts."""
-    if staged.takes_shortcut:
-        selection = Selection.named(CSV, csv, staged.scope.namespace, metadata_only=True)
-        with suppress(ClusterError):  # `_settle` does it again
+    if staged.starts_with_pod_ip:
+        selection = Selection.named(CSV, csv, namespace_of(staged.source), metadata_only=True)
+        with suppress(ClusterError):  # `_finish` does it again
             async with watching(client, selection) as view:
                 await view.until(view.all)
             await client.apply(staged.source)
 
 
-async def _settle(client: Client, staged: Staged, source: Object) -> None:
-    """Give the CatalogSource its lasting address and its parts, and delete all older parts."""
-    if staged.takes_shortcut:
+async def _finish(client: Client, staged: Staged, source: Object) -> None:
+    """Give the CatalogSource its Service's address and its parts, and delete all older parts."""
+    if staged.starts_with_pod_ip:
         await client.apply(staged.source)
     used = set(map(uid_of, staged.parts))
     parts = await list_parts(client, name_of(source), namespace_of(source))
+    # With this owner, whoever deletes the CatalogSource, with any tool, deletes its parts too.
+    adopt = {"ownerReferences": [owner_reference(source)]}
+    orphans = (it for it in parts if uid_of(it) in used and not is_dependent(it, [uid_of(source)]))
     await tasks.gather(
-        *(_adopt(client, part, source) for part in parts if uid_of(part) in used),
-        *(deletion.delete(client, part) for part in parts if uid_of(part) not in used),
+        prune.patch_metadata(client, ((part, adopt) for part in orphans)),
+        prune.delete(client, (part for part in parts if uid_of(part) not in used)),
     )
 
 
-async def _withdraw(
-    client: Client, staged: Staged, source: Object, earlier: Object | None, deadline: Deadline
+async def _roll_back(
+    waiter: Waiter, staged: Staged, source: Object, earlier: Object | None
 ) -> None:
     """Put the earlier CatalogSource back, or none, and delete the parts that it does not use."""
     if earlier:
         metadata = {"labels": labels_of(earlier), "annotations": annotations_of(earlier)}
         restored = staged.source | {"spec": earlier["spec"]}
-        await client.apply(restored | {"metadata": staged.source["metadata"] | metadata})
-        await _await_connection(client, restored, staged.scope, deadline)
+        await waiter.client.apply(restored | {"metadata": staged.source["metadata"] | metadata})
+        await _await_connection(waiter, restored)
     else:
-        await deletion.delete(client, source)
+        await prune.delete(waiter.client, [source])
     kept = configmaps.part_names(earlier or {})
     server = dig(earlier, "spec", "address", default="").partition(".")[0]
     unused = (part for part in staged.parts if name_of(part) not in (*kept, server))
-    await tasks.gather(*(deletion.delete(client, part) for part in unused))
-
-
-async def _adopt(client: Client, part: Object, source: Object) -> None:
-    """Whoever deletes the CatalogSource, with any tool, deletes its parts too."""
-    owners = dig(part, "metadata", "ownerReferences", default=())
-    if [owner["uid"] for owner in owners] != [uid_of(source)]:
-        address = await client.kind_of(part), name_of(part), namespace_of(part)
-        await client.patch(
-            *address, patch={"metadata": {"ownerReferences": [owner_reference(source)]}}
-        )
+    await prune.delete(waiter.client, unused)

@@ -2,138 +2,115 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 from olmkit import events
-from olmkit.api import kinds
-from olmkit.api.csv import INSTALL_MODES, modes_needed
+from olmkit.api import installmode, kinds
+from olmkit.api.installmode import InstallMode
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.remedy import Step, command
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.kinds import NAMESPACE
-from olmkit.objects import Object, Ref, dig, is_terminating, labels_of, name_of, ref
-from olmkit.operators import marks
+from olmkit.objects import (
+    Object,
+    Ref,
+    is_terminating,
+    labels_of,
+    name_of,
+    ref,
+)
 from olmkit.operators.v0.state import Operator
 
+MANAGED = "olmkit.managed"
+"""A label on an OperatorGroup or Namespace that olmkit made, which packages may share."""
 _NAME = "olmkit"
-_ALL = ("",)
 
 
 @dataclass(frozen=True, slots=True)
-class InstallMode:
-    type: str
-    namespaces: tuple[str, ...] = ()
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """`AllNamespaces`, `OwnNamespace`, `SingleNamespace=a` or `MultiNamespace=a,b`."""
-        type_, _, listed = text.partition("=")
-        namespaces = tuple(sorted({name.strip() for name in listed.split(",")} - {""}))
-        counts = {"SingleNamespace": len(namespaces) == 1, "MultiNamespace": bool(namespaces)}
-        if type_ not in INSTALL_MODES or not counts.get(type_, not namespaces):
-            raise InputError(
-                f"{text!r} is not AllNamespaces, OwnNamespace, SingleNamespace=a "
-                "or MultiNamespace=a,b"
-            )
-        return cls(type_, namespaces)
-
-    def targets(self, namespace: str) -> tuple[str, ...]:
-        return {"AllNamespaces": _ALL, "OwnNamespace": (namespace,)}.get(self.type, self.namespaces)
-
-
-@dataclass(frozen=True, slots=True)
-class Home:
-    """The namespace and the OperatorGroup that an operator needs, before either is written."""
+class Setup:
+    """The namespaces and the OperatorGroup that an operator needs, before any is written."""
 
     namespace: Object | None
-    """None if it must be created."""
+    """The operator's namespace, or None if it is among `to_create`."""
+    to_create: list[str]
     group: Object | None
-    """None if the one that is there fits."""
+    """None if the existing one fits."""
     has_group: bool
 
 
-async def plan_home(
+async def plan_setup(
     client: Client, operator: Operator, supported: Sequence[str], mode: InstallMode | None
-) -> Home:
-    namespace = await read_namespace(client, operator.namespace)
-    await require_targets(client, mode, operator.namespace)
-    present = await client.list(kinds.OPERATOR_GROUP, operator.namespace)
-    return Home(namespace, choose(operator, present, supported, mode), bool(present))
+) -> Setup:
+    name = operator.namespace
+    namespace = await _read_namespace(client, name)
+    to_create = [] if namespace else [name]
+    for target in (*mode.namespaces, *mode.default_targets(name)) if mode else ():
+        if target != name and not await _read_namespace(client, target):
+            if mode and mode.namespaces:
+                raise InputError(f"the install mode names namespace {target}, which does not exist")
+            to_create.append(target)
+    present = await client.list(kinds.OPERATOR_GROUP, name)
+    return Setup(namespace, to_create, choose(operator, present, supported, mode), bool(present))
 
 
 def choose(
     operator: Operator, groups: Sequence[Object], supported: Sequence[str], mode: InstallMode | None
 ) -> Object | None:
-    """The group to write, or None if the one that is there fits. Others' groups never change."""
+    """The group to write, or None if the existing one fits. Only olmkit's is ever changed."""
     namespace = operator.namespace
     if len(groups) > 1:
         raise OlmkitError.of(_too_many(groups, namespace))
     in_use = operator.csvs or operator.neighbours or operator.other_csvs
-    if groups and (in_use or marks.MANAGED not in labels_of(groups[0])):
+    if groups and (in_use or MANAGED not in labels_of(groups[0])):
         _require_fit(operator, groups[0], supported, mode)
         return None
     default = InstallMode("AllNamespaces" if "AllNamespaces" in supported else "OwnNamespace")
     targets = (mode or default).targets(namespace)
-    if lacking := _lacking(namespace, targets, supported):
+    if lacking := " and ".join(installmode.missing(namespace, targets, supported)):
         message = f"{operator.package} does not support {lacking}"
         raise _unsupported(message, supported, "Name a supported mode with --install-mode.")
     return kinds.OPERATOR_GROUP.new(
         name_of(groups[0]) if groups else _NAME,
         namespace,
-        metadata={"labels": {marks.MANAGED: "true"}},
-        spec={} if targets == _ALL else {"targetNamespaces": list(targets)},
+        metadata={"labels": {MANAGED: "true"}},
+        spec=installmode.group_spec(targets),
     )
 
 
-async def read_namespace(client: Client, name: str) -> Object | None:
+async def _read_namespace(client: Client, name: str) -> Object | None:
     """The namespace, or None if it must be created."""
     try:
         namespace = await client.get(NAMESPACE, name)
     except ForbiddenError:
         return NAMESPACE.new(name)  # whoever may not read it may not create it either
     if namespace and is_terminating(namespace):
-        raise OlmkitError(f"namespace {name} is being deleted; `olmkit doctor` says what holds it")
+        message = f"namespace {name} is being deleted"
+        fix: list[Step] = ["To see what holds it:", command("olmkit doctor")]
+        finding = Finding("namespace-stuck-terminating", "error", message, ref(namespace), fix=fix)
+        raise OlmkitError.of(finding)
     return namespace
 
 
 async def create_namespace(client: Client, name: str) -> Object:
     events.note(f"Creating namespace {name}")
-    return await client.apply(NAMESPACE.new(name, metadata={"labels": {marks.MANAGED: "true"}}))
-
-
-async def require_targets(client: Client, mode: InstallMode | None, namespace: str) -> None:
-    for target in mode.namespaces if mode else ():
-        if target != namespace and not await read_namespace(client, target):
-            raise InputError(f"the install mode names namespace {target}, which does not exist")
+    return await client.apply(NAMESPACE.new(name, metadata={"labels": {MANAGED: "true"}}))
 
 
 def _require_fit(
     operator: Operator, group: Object, supported: Sequence[str], mode: InstallMode | None
 ) -> None:
-    targets = _targets(group)
-    if targets is None:
-        return  # OLM has not applied the selector yet, and will judge
-    watched = "all namespaces" if targets == _ALL else ", ".join(targets)
+    targets = installmode.group_targets(group)
+    if not targets:
+        return  # OLM has not applied the selector yet, and will check the mode itself
+    watched = "all namespaces" if targets == installmode.ALL_NAMESPACES else ", ".join(targets)
     fact = f"OperatorGroup {name_of(group)} targets {watched}"
     remedy = "Use another namespace, or change the OperatorGroup's targets."
     if mode and mode.targets(operator.namespace) != targets:
         raise _unsupported(f"{fact}, which is not {mode.type} as asked", supported, remedy, group)
-    if lacking := _lacking(operator.namespace, targets, supported):
+    if lacking := " and ".join(installmode.missing(operator.namespace, targets, supported)):
         message = f"{fact}, and {operator.package} does not support {lacking}"
         raise _unsupported(message, supported, remedy, group)
-
-
-def _targets(group: Object) -> tuple[str, ...] | None:
-    if named := dig(group, "spec", "targetNamespaces"):
-        return tuple(sorted(set(named)))
-    if any(dig(group, "spec", "selector", default={}).values()):
-        return tuple(sorted(dig(group, "status", "namespaces", default=()))) or None
-    return _ALL
-
-
-def _lacking(namespace: str, targets: Sequence[str], supported: Sequence[str]) -> str:
-    return " and ".join(mode for mode in modes_needed(namespace, targets) if mode not in supported)
 
 
 def _unsupported(

@@ -5,30 +5,37 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from olmkit import events
-from olmkit.api import keys
+from olmkit.api import csv as csvs
+from olmkit.api import installmode, installplan, keys
+from olmkit.api import subscription as subs
+from olmkit.api.installmode import InstallMode
 from olmkit.api.kinds import CATALOG_SOURCE, CSV, OPERATOR_GROUP, SUBSCRIPTION
 from olmkit.bundle.model import Bundle
 from olmkit.catalog.model import Catalog
+from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.wait import Deadline, wait
 from olmkit.findings import Finding
 from olmkit.kube import readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
-from olmkit.kube.watch import View, watching
-from olmkit.objects import Object, dig, labels_of, name_of
+from olmkit.kube.wait import Deadline
+from olmkit.kube.watch import View
+from olmkit.objects import (
+    Object,
+    dig,
+    labels_of,
+    name_of,
+)
 from olmkit.operators import preflight
 from olmkit.operators.installer import Footprint, InstallSpec
-from olmkit.operators.locate import blaming
+from olmkit.operators.locate import locating
 from olmkit.operators.outcome import Outcome, Removal
 from olmkit.operators.publish.serving import source_name
 from olmkit.operators.v0 import run, state
-from olmkit.operators.v0.cleanup.discover import survey
+from olmkit.operators.v0.cleanup.discover import discover
 from olmkit.operators.v0.cleanup.remove import cleanup
-from olmkit.operators.v0.groups import InstallMode
 from olmkit.operators.v0.install import deploy
 from olmkit.operators.v0.state import Operator
-from olmkit.resolver.v0.offline import EXCLUDE_GLOBAL
 
 _GROUP = "olmkit-test"
 
@@ -59,8 +66,8 @@ class V0Installer:
     async def prepare(self, targets: Sequence[str], labels: Mapping[str, str]) -> None:
         # A global catalog that is down would block resolution, and a dependency from one could
         # overwrite CRDs that nobody has checked.
-        metadata = {"labels": dict(labels), "annotations": {EXCLUDE_GLOBAL: "true"}}
-        spec = {"targetNamespaces": list(targets)} if any(targets) else {}
+        metadata = {"labels": dict(labels), "annotations": {keys.EXCLUDE_GLOBAL_CATALOGS: "true"}}
+        spec = installmode.group_spec(targets)
         group = OPERATOR_GROUP.new(_GROUP, self.namespace, metadata=metadata, spec=spec)
         await self.client.apply(group)
 
@@ -73,12 +80,11 @@ class V0Installer:
     async def install(
         self, spec: InstallSpec, *, deadline: Deadline, ignore: Collection[str]
     ) -> Outcome:
-        await state.require_olm(self.client)
-        before = await Operator.read(self.client, spec.bundle.package, self.namespace)
+        before = await state.read_operator(self.client, spec.bundle.package, self.namespace)
         outcome = await deploy(
-            self.client, spec, before, deadline=deadline, mode=None, manual=True, ignore=ignore
+            self.client, spec, before, deadline=deadline, manual=True, ignore=ignore
         )
-        with blaming(spec.bundles):
+        with locating(spec.bundles):
             await self._wait_for_dependencies(spec, deadline)
         # After `prepare`, the only other operators in a plan are the package's dependencies.
         findings = [it for it in outcome.findings if it.id != "plan-holds-other-operators"]
@@ -105,34 +111,33 @@ class V0Installer:
 
     async def packages(self) -> list[str]:
         with suppress(ForbiddenError):
-            return list(map(state.subscribed, await self.client.list(SUBSCRIPTION, self.namespace)))
+            return list(map(subs.package, await self.client.list(SUBSCRIPTION, self.namespace)))
         return []
 
     async def removal_order(self, package: str) -> list[str]:
         operator = await Operator.read(self.client, package, self.namespace)
         source = source_name(package)
         dependencies = {
-            state.subscribed(subscription)
+            subs.package(subscription)
             for subscription in operator.neighbours
-            if state.catalog_of(subscription) == (self.namespace, source)
+            if subs.catalog(subscription) == (self.namespace, source)
         }
         served = {
             step.get("resolving")
             for plan in operator.plans
-            for step in state.steps(plan)
+            for step in installplan.steps(plan)
             if dig(step, "resource", "sourceName") == source
         }
         # A plan that failed can leave a dependency's CSV without a Subscription. Those go first,
         # while the plan that records their objects still exists.
-        with_csv = {state.package_of(it, ()) for it in operator.other_csvs if name_of(it) in served}
+        with_csv = {csvs.package(it) for it in operator.other_csvs if name_of(it) in served}
         orphans = with_csv - dependencies - {package}
         if orphans or dependencies:  # they may require the package's CRDs, so it goes again
             return [*sorted(orphans), package, *sorted(dependencies | orphans), package]
         return [package] if operator.subscriptions else []
 
     async def footprint(self, package: str) -> Footprint:
-        where = self.client, package, self.namespace
-        return await survey(*where, delete_crds=True, delete_groups=True)
+        return await discover(self.client, package, self.namespace, delete_crds=True)
 
     async def remove(self, package: str, *, delete_crds: bool, deadline: Deadline) -> Removal:
         where = self.client, package, self.namespace
@@ -143,20 +148,20 @@ class V0Installer:
         packages = [name for name in spec.catalog.packages if name != spec.bundle.package]
         if not packages:
             return
+
+        def pending(view: View) -> str | None:
+            return next(
+                filter(None, (self._pending(view, spec.catalog, it) for it in packages)), None
+            )
+
         with events.task("Wait for the dependencies") as task:
-            async with watching(self.client, *state.selections(self.namespace)) as view:
-
-                def pending() -> str | None:
-                    awaited = (self._pending(view, spec.catalog, name) for name in packages)
-                    return next(filter(None, awaited), None)
-
-                scope = Scope(self.namespace)
-                await wait(self.client, view, pending, scope=scope, deadline=deadline, task=task)
+            waiter = stalls.waiter(self.client, Scope(self.namespace), deadline)
+            await waiter.watch(state.selections(self.namespace), pending, task)
 
     def _pending(self, view: View, catalog: Catalog, package: str) -> str | None:
         operator = Operator.among(view.all(), package, self.namespace)
         plans = (it for csv in catalog.package(package).bundles for it in operator.plans_with(csv))
-        if not operator.csvs and any(dig(plan, "spec", "approved") for plan in plans):
+        if not operator.csvs and any(installplan.is_approved(plan) for plan in plans):
             return f"{package} has no CSV yet"
         for csv in operator.csvs:
             if awaited := readiness.pending(csv):

@@ -6,14 +6,15 @@ from itertools import groupby
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import keys, kinds
+from olmkit.api import kinds
+from olmkit.api import subscription as subs
 from olmkit.kube.client import Client
 from olmkit.objects import Object, condition, dig, name_of, namespace_of
 from olmkit.operators.v0 import packages, state
 from olmkit.operators.v0.state import Operator
 from olmkit.results import Result
 
-_TROUBLE = ("ResolutionFailed", "BundleUnpackFailed", "InstallPlanFailed")
+_FAILURES = ("ResolutionFailed", "BundleUnpackFailed", "InstallPlanFailed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,9 +56,7 @@ async def list_installed(client: Client, namespace: str | None) -> list[Installe
     """Those of one namespace or, with None, of all."""
     await state.require_olm(client)
     lists = await tasks.gather(
-        client.list(kinds.SUBSCRIPTION, namespace),
-        client.list(kinds.INSTALL_PLAN, namespace),
-        client.list(kinds.CSV, namespace, labels=keys.NOT_A_COPY),
+        *(client.list(it.kind, namespace, labels=it.labels) for it in state.selections(namespace))
     )
     everything = sorted((obj for some in lists for obj in some), key=namespace_of)
     return [
@@ -79,7 +78,7 @@ async def list_available(client: Client, namespace: str | None) -> list[Availabl
 
 def describe(operator: Operator) -> Installed:
     subscription = next(iter(operator.subscriptions), {})
-    csv = state.newest(operator.csvs)
+    csv = csvs.newest(operator.csvs)
     problem = _problem(operator, subscription, csv)
     return Installed(
         operator.namespace,
@@ -90,36 +89,36 @@ def describe(operator: Operator) -> Installed:
         healthy=problem is None,
         problem=problem,
         upgrade=_awaiting_approval(operator, subscription),
-        catalog="/".join(state.catalog_of(subscription)) if subscription else None,
+        catalog="/".join(subs.catalog(subscription)) if subscription else None,
         channel=dig(subscription, "spec", "channel"),
         approval=dig(subscription, "spec", "installPlanApproval", default="Automatic")
         if subscription
         else None,
-        pinned=state.is_pinned(subscription),
+        pinned=subs.is_pinned(subscription),
     )
 
 
 def _awaiting_approval(operator: Operator, subscription: Object) -> str | None:
     """A CSV that was left out of a neighbour's plan still waits, although it has no plan."""
-    current = state.current_csv(subscription)
+    current = subs.current_csv(subscription)
     has_no_plan = current and not operator.csv(current) and not operator.plans_with(current)
-    waits = operator.waiting_plan() or (has_no_plan and state.is_manual(subscription))
+    waits = operator.waiting_plan() or (has_no_plan and subs.is_manual(subscription))
     return current if waits else None
 
 
 def _operators(objects: list[Object], namespace: str) -> Iterator[Operator]:
     subscriptions = list(filter(kinds.SUBSCRIPTION.matches, objects))
-    names = set(map(state.subscribed, subscriptions))
-    names |= {state.package_of(csv, subscriptions) for csv in filter(kinds.CSV.matches, objects)}
+    names = set(map(subs.package, subscriptions))
+    names |= {csvs.package(csv, subscriptions) for csv in filter(kinds.CSV.matches, objects)}
     return (Operator.among(objects, package, namespace) for package in sorted(names - {""}))
 
 
 def _problem(operator: Operator, subscription: Object, csv: Object | None) -> str | None:
     if operator.subscriptions[1:]:
         return "it has several Subscriptions"
-    for trouble in (condition(subscription, type_) for type_ in _TROUBLE):
-        if trouble.get("status") == "True" and not operator.is_outdated(trouble):
-            return f"{trouble['type']}: {trouble.get('message') or trouble.get('reason', '')}"
+    for failure in (condition(subscription, type_) for type_ in _FAILURES):
+        if failure.get("status") == "True" and not operator.is_outdated(failure):
+            return f"{failure['type']}: {failure.get('message') or failure.get('reason', '')}"
     if not csv:
         return "it waits for approval" if operator.waiting_plan() else "it has no CSV yet"
     if csvs.phase(csv) != "Succeeded":

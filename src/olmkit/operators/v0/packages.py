@@ -1,4 +1,4 @@
-"""The packages that a cluster's catalogs offer, from OLM's PackageManifests."""
+"""The packages that a cluster's catalogs spec, from OLM's PackageManifests."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ from typing import Self
 from olmkit import events
 from olmkit.api.kinds import CATALOG_SOURCE, PACKAGE_MANIFEST
 from olmkit.catalog.model import suggest
-from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import command
 from olmkit.kube import readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ForbiddenError
+from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, Ref, dig, name_of, namespace_of, ref
 from olmkit.resolver.v0.offline import GLOBAL_NAMESPACES
 from olmkit.semver import Version
@@ -76,7 +76,7 @@ class PackageQuery:
     channel: str | None = None
     version: str | None = None
 
-    def admits(self, catalog: tuple[str, str]) -> bool:
+    def accepts(self, catalog: tuple[str, str]) -> bool:
         return self.catalog in (None, catalog[1], "/".join(catalog))
 
 
@@ -117,18 +117,18 @@ async def find(client: Client, query: PackageQuery, namespace: str, deadline: De
             if matches:
                 return _preferred(matches, sources, namespace)
             listed = {channel.catalog for channel in channels}
-            silent = [it for it in sources if _key(it) not in listed and query.admits(_key(it))]
-            young = next(filter(_is_young, silent), None)
-            if not young or not deadline.remaining:
-                raise OlmkitError.of(_missing(miss, silent))
-            task.waiting(f"CatalogSource {name_of(young)} lists no packages yet")
+            empty = [it for it in sources if _key(it) not in listed and query.accepts(_key(it))]
+            starting = next(filter(_may_be_starting, empty), None)
+            if not starting or not deadline.remaining:
+                raise OlmkitError.of(_missing(miss, empty))
+            task.waiting(f"CatalogSource {name_of(starting)} lists no packages yet")
             await asyncio.sleep(0.25)  # PackageManifests cannot be watched
 
 
 def narrow(channels: Sequence[Channel], query: PackageQuery) -> tuple[list[Channel], str]:
     """The channels that fit, default ones first; or none, and the reason."""
     package, where = query.package, f"catalog {query.catalog}" if query.catalog else "any catalog"
-    offered = [channel for channel in channels if query.admits(channel.catalog)]
+    offered = [channel for channel in channels if query.accepts(channel.catalog)]
     found = [channel for channel in offered if channel.package == package]
     if not found:
         hint = suggest(package, {channel.package for channel in offered})
@@ -166,7 +166,7 @@ async def _visible_sources(client: Client, namespace: str) -> list[Object]:
     return sources
 
 
-def _is_young(source: Object) -> bool:
+def _may_be_starting(source: Object) -> bool:
     if readiness.pending(source):
         since, grace = dig(source, "metadata", "creationTimestamp"), _STARTING
     else:
@@ -178,11 +178,11 @@ def _key(source: Object) -> tuple[str, str]:
     return namespace_of(source), name_of(source)
 
 
-def _missing(reason: str, silent: Sequence[Object]) -> Finding:
+def _missing(reason: str, empty: Sequence[Object]) -> Finding:
     return Finding(
         "subscription-target-missing",
         "error",
         reason,
-        evidence=[f"{ref(it)} {readiness.pending(it) or 'lists no packages'}" for it in silent],
-        fix=["To see what the catalogs offer:", command("olmkit list", "--available")],
+        evidence=[f"{ref(it)} {readiness.pending(it) or 'lists no packages'}" for it in empty],
+        fix=["To see what the catalogs spec:", command("olmkit list", "--available")],
     )

@@ -3,24 +3,25 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from olmkit.api.csv import INSTALL_MODES
-from olmkit.diagnosis.wait import Deadline
+from olmkit.api import csv as csvs
+from olmkit.api import installmode, keys
+from olmkit.api import subscription as subs
+from olmkit.api.installmode import InstallMode
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import command
 from olmkit.kube.client import Client
+from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, dig, labels_of, name_of, ref
-from olmkit.operators import marks, preflight
+from olmkit.operators import preflight
 from olmkit.operators.outcome import Outcome, collecting
 from olmkit.operators.v0 import groups, packages, state, subscriptions
+from olmkit.operators.v0.actions import Goal, stale_plans
 from olmkit.operators.v0.approval import neighbours
-from olmkit.operators.v0.approval.attempt import Attempt
-from olmkit.operators.v0.follow import delete_csvs
-from olmkit.operators.v0.groups import InstallMode
-from olmkit.operators.v0.moves import Goal, spent_plans
 from olmkit.operators.v0.packages import Channel, PackageQuery
 from olmkit.operators.v0.state import Operator
 from olmkit.operators.v0.subscriptions import HELD, HOLD, PIN
+from olmkit.operators.v0.transaction import Transaction
 
 
 async def install_package(
@@ -33,26 +34,25 @@ async def install_package(
     ignore: Collection[str] = (),
 ) -> Outcome:
     """Subscribe to a package. With a version, the operator stays on exactly that one."""
-    await state.require_olm(client)
-    before = await Operator.read(client, query.package, namespace)
+    before = await state.read_operator(client, query.package, namespace)
     subscription = before.subscription
-    is_new = not before.csvs and (not subscription or marks.PACKAGE in labels_of(subscription))
+    is_new = not before.csvs and (not subscription or keys.PACKAGE in labels_of(subscription))
     if is_new:
         channel = await packages.find(client, query, namespace, deadline)
         csv = channel.csv_of(query.version) if query.version else None
     else:
-        csv = _require_granted(before, query)
+        csv = _require_match(before, query)
     if not before.csvs:
         preflight.enforce(neighbours.would_move(before), ignore)
-    goal = Goal(csv, stale=spent_plans(before, catalog_changes=is_new))
-    with collecting(*subscriptions.freezing(before) if query.version else ()) as warnings:
-        attempt = Attempt(client, before, deadline, ignore, warnings)
-        async with attempt.undone_if_refused():
+    goal = Goal(csv, stale=stale_plans(before, catalog_changes=is_new))
+    with collecting(*subscriptions.pin_warning(before) if query.version else ()) as warnings:
+        transaction = Transaction(client, before, deadline, ignore, warnings)
+        async with transaction.rolled_back_if_refused():
             if is_new:
-                await _subscribe(attempt, channel, csv, mode)
+                await _subscribe(transaction, channel, csv, mode)
             elif query.version:
                 await subscriptions.patch(client, state.require_subscription(before), PIN)
-            return await _reach(attempt, goal)
+            return await _reach(transaction, goal)
 
 
 async def upgrade_package(
@@ -66,64 +66,64 @@ async def upgrade_package(
     ignore: Collection[str] = (),
 ) -> Outcome:
     """Approve one upgrade after another, as far as `to` or else the head of the channel."""
-    await state.require_olm(client)
-    before = await Operator.read(client, package, namespace)
+    before = await state.read_operator(client, package, namespace)
     subscription = state.require_subscription(before)
-    followed = dig(subscription, "spec", "channel") or None
-    query = PackageQuery(package, "/".join(state.catalog_of(subscription)), channel or followed, to)
+    followed = subs.channel(subscription) or None
+    query = PackageQuery(package, "/".join(subs.catalog(subscription)), channel or followed, to)
     found = await packages.find(client, query, namespace, deadline)
     goal = _goal(before, found, to)
     if not before.csv(goal.csv or ""):
         preflight.enforce(neighbours.would_move(before), ignore)
     switches = channel not in (None, followed)
     change: Object = {"spec": {"channel": channel}} if switches else {}
-    goal = replace(goal, stale=spent_plans(before, catalog_changes=switches))
-    with collecting(*subscriptions.way_back(subscription)) as warnings:
+    goal = replace(goal, stale=stale_plans(before, catalog_changes=switches))
+    with collecting(*subscriptions.repointed_notice(subscription)) as warnings:
         if subscriptions.is_automatic(subscription):
             if to and goal.csv != found.head:
                 change = subscriptions.merged(change, PIN)
-                warnings += subscriptions.freezing(before)
-            elif switches:  # in the channel that it follows, OLM upgrades it unasked anyway
+                warnings += subscriptions.pin_warning(before)
+            elif (
+                switches
+            ):  # in the channel that it follows, OLM upgrades it without approval anyway
                 change = subscriptions.merged(change, HOLD)
-        attempt = Attempt(client, before, deadline, ignore, warnings)
-        async with attempt.undone_if_refused():
+        transaction = Transaction(client, before, deadline, ignore, warnings)
+        async with transaction.rolled_back_if_refused():
             await subscriptions.patch(client, subscription, change)
-            return await _reach(attempt, goal)
+            return await _reach(transaction, goal)
 
 
-async def _reach(attempt: Attempt, goal: Goal) -> Outcome:
-    """A plan that failed is final, and its CSV blocks the next: deleting that is the retry."""
-    before = attempt.before
-    failed = list(filter(before.plan_failed, before.csvs))
-    await delete_csvs(attempt.client, before, failed, attempt.deadline)
-    return state.outcome(before, await attempt.reach(goal), attempt.warnings)
+async def _reach(transaction: Transaction, goal: Goal) -> Outcome:
+    """OLM never retries a failed plan, and its CSV blocks a new one, so that CSV is deleted."""
+    before = transaction.before
+    await transaction.delete_csvs(list(filter(before.plan_failed, before.csvs)))
+    return state.outcome(before, await transaction.reach(goal), transaction.warnings)
 
 
 async def _subscribe(
-    attempt: Attempt, channel: Channel, csv: str | None, mode: InstallMode | None
+    transaction: Transaction, channel: Channel, csv: str | None, mode: InstallMode | None
 ) -> None:
-    client, operator = attempt.client, attempt.before
-    # The catalog describes only the head, so for another version the user has the last word.
-    modes = INSTALL_MODES if mode and csv not in (None, channel.head) else channel.modes
-    home = await groups.plan_home(client, operator, modes or INSTALL_MODES, mode)
-    await attempt.prepare(home)
+    client, operator = transaction.client, transaction.before
+    # The catalog describes only the head, so for another version the user's mode is trusted.
+    modes = installmode.TYPES if mode and csv not in (None, channel.head) else channel.modes
+    setup = await groups.plan_setup(client, operator, modes or installmode.TYPES, mode)
+    await transaction.set_up(setup)
     subscription = subscriptions.new(operator, channel.catalog, channel.name, csv, manual=True)
-    subscription["metadata"]["annotations"] = {marks.PINNED if csv else HELD: "true"}
+    subscription["metadata"]["annotations"] = {keys.PINNED if csv else HELD: "true"}
     await client.apply(subscription)
 
 
-def _require_granted(operator: Operator, query: PackageQuery) -> str | None:
-    """The CSV of the wished version, provided that what is there is what was wished for."""
-    subscription, latest = operator.subscription, state.newest(operator.csvs) or {}
+def _require_match(operator: Operator, query: PackageQuery) -> str | None:
+    """Raise unless the installed operator matches. Return its CSV if the query has a version."""
+    subscription, latest = operator.subscription, csvs.newest(operator.csvs) or {}
     where = [operator.package, "-n", operator.namespace]
     cleanup = command("olmkit cleanup", *where)
     if not subscription:
         message = f"{name_of(latest)} is installed with no Subscription, and would block a new one"
         raise OlmkitError.of(Finding("orphaned-csv", "error", message, ref(latest), fix=[cleanup]))
-    catalog, channel = state.catalog_of(subscription), dig(subscription, "spec", "channel")
+    catalog, channel = subs.catalog(subscription), dig(subscription, "spec", "channel")
     version = dig(latest, "spec", "version", default="no version")
     differences = {
-        f"from catalog {'/'.join(catalog)}": not query.admits(catalog),
+        f"from catalog {'/'.join(catalog)}": not query.accepts(catalog),
         f"from channel {channel}": query.channel not in (None, channel),
         f"at {version}": query.version not in (None, version, f"v{version}", name_of(latest)),
     }
@@ -143,22 +143,17 @@ def _require_granted(operator: Operator, query: PackageQuery) -> str | None:
 
 def _goal(operator: Operator, channel: Channel, to: str | None) -> Goal:
     target = (channel.csv_of(to) if to else None) or channel.head
-    current = state.current_csv(operator.subscription)
+    current = subs.current_csv(operator.subscription)
     if not to and current not in ("", *channel.versions) and not operator.csv(current):
         target = current  # OLM sees a catalog's update before its package server does
     version = channel.version_of(target)
-    running = state.newest([csv for csv in operator.csvs if not operator.plan_failed(csv)])
-    installed = state.version_of(running) if running else None
+    running = csvs.newest([csv for csv in operator.csvs if not operator.plan_failed(csv)])
+    installed = csvs.version(running) if running else None
     if running and version and installed and version < installed:
         if not to:
             return Goal(name_of(running))
-        message = f"{target} is older than the installed {name_of(running)}"
-        remedy = (
-            "OLM only upgrades. For a bundle, `olmkit run bundle-upgrade` has --allow-downgrade."
-        )
-        raise OlmkitError.of(
-            Finding("downgrade-refused", "error", message, ref(running), fix=remedy)
-        )
+        remedy = "OLM only upgrades. `olmkit run bundle-upgrade` has --allow-downgrade."
+        raise state.downgrade_refused(target, running, remedy)
     if not to:
         return Goal(target, {current, *channel.versions})
     older = (

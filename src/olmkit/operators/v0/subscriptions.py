@@ -1,16 +1,19 @@
-"""Writing Subscriptions: whole ones of our own, and as little as possible of other people's."""
+"""Creating Subscriptions, and the smallest patches that olmkit needs of those that exist."""
 
 from collections.abc import Iterator
 
+from olmkit.api import keys
+from olmkit.api import subscription as subs
 from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.findings import Finding, remedy
 from olmkit.kube.client import Client
 from olmkit.objects import Object, Ref, annotations_of, dig, labels_of, name_of, namespace_of, ref
-from olmkit.operators import marks
 from olmkit.operators.publish import serving
 from olmkit.operators.v0 import state
 from olmkit.operators.v0.state import Operator
 
+ORIGIN = "olmkit.origin"
+"""A Subscription's annotation: the `namespace/name` of the catalog that it used before ours."""
 HELD = "olmkit.held"
 """A Subscription's annotation: it is Automatic, and Manual only until its plan is checked."""
 HOLD: Object = {
@@ -18,7 +21,7 @@ HOLD: Object = {
     "spec": {"installPlanApproval": "Manual"},
 }
 PIN: Object = {
-    "metadata": {"annotations": {marks.PINNED: "true", HELD: None}},
+    "metadata": {"annotations": {keys.PINNED: "true", HELD: None}},
     "spec": {"installPlanApproval": "Manual"},
 }
 _RELEASE: Object = {
@@ -44,7 +47,7 @@ def new(
     return SUBSCRIPTION.new(
         name,
         operator.namespace,
-        metadata={"labels": {marks.PACKAGE: operator.package}},
+        metadata={"labels": {keys.PACKAGE: operator.package}},
         spec=spec | ({"startingCSV": csv} if csv else {}),
     )
 
@@ -52,7 +55,7 @@ def new(
 def repointing(subscription: Object, wanted: Object, *, afresh: bool) -> Object:
     """The patch that gives a Subscription the catalog and channel of `wanted`; empty if it has."""
     fields = ["source", "sourceNamespace"]
-    fields += ["channel"] if dig(subscription, "spec", "channel") else []
+    fields += ["channel"] if subs.channel(subscription) else []
     # OLM reads startingCSV only while nothing is installed.
     fields += ["startingCSV"] if afresh and dig(subscription, "spec", "startingCSV") else []
     spec = {
@@ -60,10 +63,10 @@ def repointing(subscription: Object, wanted: Object, *, afresh: bool) -> Object:
         for field in fields
         if wanted["spec"][field] != dig(subscription, "spec", field)
     }
-    if state.catalog_of(subscription) == state.catalog_of(wanted):
+    if subs.catalog(subscription) == subs.catalog(wanted):
         return {"spec": spec} if spec else {}
-    origin = "/".join(state.catalog_of(subscription))
-    return {"metadata": {"annotations": {marks.ORIGIN: origin}}, "spec": spec}
+    origin = "/".join(subs.catalog(subscription))
+    return {"metadata": {"annotations": {ORIGIN: origin}}, "spec": spec}
 
 
 async def patch(client: Client, subscription: Object, change: Object) -> Object:
@@ -71,6 +74,11 @@ async def patch(client: Client, subscription: Object, change: Object) -> Object:
         return subscription
     address = SUBSCRIPTION, name_of(subscription), namespace_of(subscription)
     return await client.patch(*address, patch=change)
+
+
+async def patch_status(client: Client, subscription: Object, status: Object) -> None:
+    address = SUBSCRIPTION, name_of(subscription), namespace_of(subscription)
+    await client.patch(*address, patch={"status": status}, subresource="status")
 
 
 def merged(first: Object, second: Object) -> Object:
@@ -85,49 +93,50 @@ def merged(first: Object, second: Object) -> Object:
 
 
 def is_held(subscription: Object) -> bool:
-    return HELD in annotations_of(subscription) and state.is_manual(subscription)
+    return HELD in annotations_of(subscription) and subs.is_manual(subscription)
 
 
 def is_automatic(subscription: Object) -> bool:
-    """Whether its user wants upgrades unasked, even if olmkit holds it at the moment."""
-    return is_held(subscription) or not state.is_manual(subscription)
+    """Whether its user wants automatic upgrades, even if olmkit holds it at the moment."""
+    return is_held(subscription) or not subs.is_manual(subscription)
 
 
-async def release(client: Client, subscription: Object) -> None:
-    """Make a held Subscription Automatic again."""
+async def release(client: Client, operator: Operator) -> None:
+    """Make the operator's Subscription Automatic again, if it is held."""
+    subscription = state.require_subscription(operator)
     if HELD in annotations_of(subscription):
         await patch(client, subscription, _RELEASE)
 
 
 def restoring(subscription: Object, earlier: Object) -> Object:
-    """The patch that takes back all that olmkit has changed since; empty if that is nothing."""
+    """The patch that reverts olmkit's changes since `earlier`; empty if there are none."""
 
     def ours(obj: Object) -> Object:
-        marked = {key: annotations_of(obj).get(key) for key in (marks.ORIGIN, marks.PINNED, HELD)}
+        marked = {key: annotations_of(obj).get(key) for key in (ORIGIN, keys.PINNED, HELD)}
         spec = {field: dig(obj, "spec", field) for field in _CHANGED_FIELDS}
         return {"metadata": {"annotations": marked}, "spec": spec}
 
     return {} if ours(subscription) == ours(earlier) else ours(earlier)
 
 
-def runs_a_bundle(subscription: Object) -> bool:
+def is_from_run_bundle(subscription: Object) -> bool:
     """Whether olmkit made this Subscription, for a catalog of its own."""
-    ours = namespace_of(subscription), serving.source_name(state.subscribed(subscription))
+    ours = namespace_of(subscription), serving.source_name(subs.package(subscription))
     return (
-        state.catalog_of(subscription) == ours
-        and marks.PACKAGE in labels_of(subscription)
-        and marks.ORIGIN not in annotations_of(subscription)
+        subs.catalog(subscription) == ours
+        and keys.PACKAGE in labels_of(subscription)
+        and ORIGIN not in annotations_of(subscription)
     )
 
 
-def way_back(subscription: Object) -> Iterator[Finding]:
-    """How to undo a repointing, for as long as it lasts."""
-    origin = annotations_of(subscription).get(marks.ORIGIN)
-    if not origin or origin == "/".join(state.catalog_of(subscription)):
+def repointed_notice(subscription: Object) -> Iterator[Finding]:
+    """A notice of how to return to the original catalog, if olmkit's has replaced it."""
+    origin = annotations_of(subscription).get(ORIGIN)
+    if not origin or origin == "/".join(subs.catalog(subscription)):
         return
     namespace, _, source = origin.partition("/")
     change = {
-        "metadata": {"annotations": {marks.ORIGIN: None}},
+        "metadata": {"annotations": {ORIGIN: None}},
         "spec": {"source": source, "sourceNamespace": namespace},
     }
     yield Finding(
@@ -140,10 +149,10 @@ def way_back(subscription: Object) -> Iterator[Finding]:
     )
 
 
-def freezing(operator: Operator) -> Iterator[Finding]:
-    """What a Manual Subscription for this operator does to the others in its namespace."""
-    if automatic := [sub for sub in operator.neighbours if not state.is_manual(sub)]:
-        packages = ", ".join(sorted(map(state.subscribed, automatic)))
+def pin_warning(operator: Operator) -> Iterator[Finding]:
+    """A warning if pinning the operator stops the automatic upgrades of its neighbours."""
+    if automatic := [sub for sub in operator.neighbours if not subs.is_manual(sub)]:
+        packages = ", ".join(sorted(map(subs.package, automatic)))
         yield Finding(
             "namespace-made-manual",
             "warning",

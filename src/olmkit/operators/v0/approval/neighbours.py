@@ -10,12 +10,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys, kinds
+from olmkit.api import installplan, keys, kinds
+from olmkit.api import subscription as subs
 from olmkit.findings import Finding
 from olmkit.findings.ids import FindingId
 from olmkit.findings.remedy import Command, command
-from olmkit.objects import Object, annotations_of, dig, name_of, ref
-from olmkit.operators.v0 import state, subscriptions
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    dig,
+    name_of,
+    namespace_of,
+    ref,
+)
+from olmkit.operators.v0 import subscriptions
 from olmkit.operators.v0.state import Operator
 from olmkit.semver import Range, Version
 
@@ -39,11 +47,11 @@ def approval(
     Pinned neighbours are always left out. Other Manual ones are an error, but with `alone` they
     are left out too where that is possible, unless the user has accepted that they move.
     """
-    planned, abandoned = state.planned_csvs(plan), unwanted(plan, operator)
-    subscribed = {state.current_csv(sub): sub for sub in operator.neighbours}
+    planned, unsubscribed = installplan.csv_names(plan), unwanted(plan, operator)
+    subscribed = {subs.current_csv(sub): sub for sub in operator.neighbours}
     waiting = {name: sub for name, sub in _awaiting_approval(operator).items() if name in planned}
-    pinned = {name for name, sub in waiting.items() if state.is_pinned(sub)}
-    own = state.current_csv(operator.subscription)
+    pinned = {name for name, sub in waiting.items() if subs.is_pinned(sub)}
+    own = subs.current_csv(operator.subscription)
     wanted = [name for name in planned if name == own or name in subscribed.keys() - waiting.keys()]
     needed = _with_requirements(wanted, plan, operator)
     held = set(pinned)
@@ -51,63 +59,63 @@ def approval(
         held |= waiting.keys() - needed
     moving = [name for name in waiting if name not in held]
     # A dependency stays out if only the operators that are left out need it.
-    spare = _with_requirements([*held, *abandoned], plan, operator)
-    spare -= _with_requirements([*wanted, *moving], plan, operator) - held
-    kept = [name for name in planned if name not in spare]
-    findings = [_moves([waiting[name] for name in moving], operator)] if moving else []
+    left_out = _with_requirements([*held, *unsubscribed], plan, operator)
+    left_out -= _with_requirements([*wanted, *moving], plan, operator) - held
+    kept = [name for name in planned if name not in left_out]
+    findings = [_moves_neighbours([waiting[name] for name in moving], operator)] if moving else []
     for name in sorted(held):
         findings.append((_pin_blocks if name in needed else _held_back)(waiting[name], operator))
     if others := [name for name in kept if name != own and name not in moving]:
         findings.append(_also_installs(plan, own, others, subscribed))
-    return Approval(kept, [name for name in planned if name in spare], findings)
+    return Approval(kept, [name for name in planned if name in left_out], findings)
 
 
 def would_move(operator: Operator) -> list[Finding]:
     """An error if any new plan in the namespace would move a Manual neighbour."""
-    moving = [sub for sub in _awaiting_approval(operator).values() if not state.is_pinned(sub)]
-    return [_moves(moving, operator)] if moving else []
+    moving = [sub for sub in _awaiting_approval(operator).values() if not subs.is_pinned(sub)]
+    return [_moves_neighbours(moving, operator)] if moving else []
 
 
 def unwanted(plan: Object, operator: Operator) -> list[str]:
     """The plan's CSVs that no Subscription asks for, as after the removal of an operator."""
-    wanted = set(map(state.current_csv, [*operator.subscriptions, *operator.neighbours]))
+    wanted = set(map(subs.current_csv, [*operator.subscriptions, *operator.neighbours]))
     wanted.update(map(name_of, [*operator.csvs, *operator.other_csvs]))
     # A new dependency gets its Subscription from the plan itself.
     wanted.update(
         step.get("resolving", "")
-        for step in state.steps(plan)
+        for step in installplan.steps(plan)
         if dig(step, "resource", "kind") == kinds.SUBSCRIPTION.name
     )
-    return [name for name in state.planned_csvs(plan) if name not in wanted]
+    return [name for name in installplan.csv_names(plan) if name not in wanted]
 
 
 def _awaiting_approval(operator: Operator) -> dict[str, Object]:
     """The Manual neighbours' Subscriptions, by the CSV that nobody has approved for them yet."""
     present = {"", *map(name_of, operator.other_csvs)}
     return {
-        state.current_csv(sub): sub
+        subs.current_csv(sub): sub
         for sub in operator.neighbours
-        if not subscriptions.is_automatic(sub) and state.current_csv(sub) not in present
+        if not subscriptions.is_automatic(sub) and subs.current_csv(sub) not in present
         # The first CSV of a pinned operator is the version that its user asked for.
-        if state.installed_csv(sub) or not state.is_pinned(sub)
+        if subs.installed_csv(sub) or not subs.is_pinned(sub)
     }
 
 
 def _with_requirements(names: Sequence[str], plan: Object, operator: Operator) -> set[str]:
     """The CSVs, and those of the plan without which they would not work."""
-    planned = {name: _planned_properties(plan, name) for name in state.planned_csvs(plan)}
+    planned = {name: _planned_properties(plan, name) for name in installplan.csv_names(plan)}
     installed = {name_of(csv): _installed_properties(csv) for csv in operator.other_csvs}
     present = [item for properties in installed.values() for item in properties]
-    before = {state.current_csv(it): state.installed_csv(it) for it in operator.neighbours}
+    before = {subs.current_csv(it): subs.installed_csv(it) for it in operator.neighbours}
 
     def needs(name: str, other: str) -> bool:
         requires_it = any(
             _meets(planned[other], item) and not _meets(present, item) for item in planned[name]
         )
         # The installed version of the other may require the version that this one replaces.
-        package = _values(planned[name], "olm.package", "packageName")
+        package = csvs.package_in_properties(planned[name])
         breaks_it = any(
-            dig(item, "value", "packageName") in package and not _meets(planned[name], item)
+            dig(item, "value", "packageName") == package and not _meets(planned[name], item)
             for item in installed.get(before.get(other, ""), ())
             if item.get("type") == "olm.package.required"
         )
@@ -126,56 +134,51 @@ def _meets(properties: Sequence[Object], requirement: Object) -> bool:
     if requirement.get("type") != "olm.package.required":
         return False
     package = dig(value, "packageName")
-    namesakes = [it for it in properties if dig(it, "value", "packageName") == package]
+    matching = [it for it in properties if csvs.package_in_properties([it]) == package]
     with suppress(ValueError):
         allowed = Range.parse(str(dig(value, "versionRange")))
-        versions = _values(namesakes, "olm.package", "version")
-        return any(Version.parse(version) in allowed for version in versions)
+        return any(Version.parse(str(dig(it, "value", "version"))) in allowed for it in matching)
     return False
-
-
-def _values(properties: Sequence[Object], type_: str, field: str) -> list[str]:
-    return [str(dig(it, "value", field)) for it in properties if it.get("type") == type_]
 
 
 def _installed_properties(csv: Object) -> list[Object]:
     provided = [{"type": "olm.gvk", "value": api._asdict()} for api in csvs.apis(csv, "owned")]
-    return provided + state.properties(annotations_of(csv).get(keys.PROPERTIES, ""))
+    return provided + csvs.properties(csv)
 
 
 def _planned_properties(plan: Object, name: str) -> list[Object]:
     """They are in the bundle's lookup until upstream OLM unpacks it, and then on the CSV."""
-    for lookup in dig(plan, "status", "bundleLookups", default=()):
+    for lookup in installplan.bundle_lookups(plan):
         if lookup.get("identifier") == name:
-            return state.properties(lookup.get("properties", ""))
-    for resource in (step.get("resource") or {} for step in state.steps(plan)):
+            return csvs.parse_properties(lookup.get("properties", ""))
+    for resource in (step.get("resource") or {} for step in installplan.steps(plan)):
         if (resource.get("kind"), resource.get("name")) == (kinds.CSV.name, name):
             with suppress(ValueError):
                 manifest = json.loads(resource.get("manifest", ""))
                 inline = annotations_of(manifest).get(keys.PROPERTIES, "")
-                return state.properties(manifest.get("properties") or inline)
+                return csvs.parse_properties(manifest.get("properties") or inline)
     return []
 
 
-def _command(verb: str, subscription: Object, operator: Operator) -> Command:
-    return command(f"olmkit {verb}", state.subscribed(subscription), "-n", operator.namespace)
+def _approve(subscription: Object) -> Command:
+    return command("olmkit approve", subs.package(subscription), "-n", namespace_of(subscription))
 
 
-def _moves(moving: Sequence[Object], operator: Operator) -> Finding:
-    packages = ", ".join(map(state.subscribed, moving))
+def _moves_neighbours(moving: Sequence[Object], operator: Operator) -> Finding:
+    packages = ", ".join(map(subs.package, moving))
     return Finding(
         MOVES_NEIGHBOUR,
         "error",
         f"OLM's plan for {operator.package} also moves {packages}, whose approval is Manual",
         object=ref(moving[0]),
         evidence=[
-            f"{state.subscribed(sub)} would go from {state.installed_csv(sub) or 'not installed'} "
-            f"to {state.current_csv(sub)}"
+            f"{subs.package(sub)} would go from {subs.installed_csv(sub) or 'not installed'} "
+            f"to {subs.current_csv(sub)}"
             for sub in moving
         ],
         fix=[
             "Review and approve each of them first:",
-            *(_command("approve", sub, operator) for sub in moving),
+            *(_approve(sub) for sub in moving),
         ],
     )
 
@@ -184,22 +187,22 @@ def _pin_blocks(subscription: Object, operator: Operator) -> Finding:
     return Finding(
         "pinned-operator-needed",
         "error",
-        f"the plan for {operator.package} needs {state.current_csv(subscription)}, but "
-        f"{state.subscribed(subscription)} is pinned to {state.installed_csv(subscription)}",
+        f"the plan for {operator.package} needs {subs.current_csv(subscription)}, but "
+        f"{subs.package(subscription)} is pinned to {subs.installed_csv(subscription)}",
         object=ref(subscription),
-        fix=["Move the pinned operator first:", _command("approve", subscription, operator)],
+        fix=["Move the pinned operator first:", _approve(subscription)],
     )
 
 
 def _held_back(subscription: Object, operator: Operator) -> Finding:
-    reason = "is pinned" if state.is_pinned(subscription) else "needs an approval of its own"
+    reason = "is pinned" if subs.is_pinned(subscription) else "needs an approval of its own"
     return Finding(
         "pinned-operator-held-back",
         "info",
-        f"{state.subscribed(subscription)} {reason}, so {state.current_csv(subscription)} is left "
-        f"out of the plan for {state.current_csv(operator.subscription)}",
+        f"{subs.package(subscription)} {reason}, so {subs.current_csv(subscription)} is left "
+        f"out of the plan for {subs.current_csv(operator.subscription)}",
         object=ref(subscription),
-        fix=f"{_command('approve', subscription, operator)}   # when it should move too",
+        fix=["When it should move too:", _approve(subscription)],
     )
 
 

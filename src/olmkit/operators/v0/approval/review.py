@@ -6,20 +6,21 @@ from dataclasses import dataclass
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import keys, kinds, privileges
+from olmkit.api import installmode, installplan, keys, kinds, privileges
+from olmkit.api import subscription as subs
 from olmkit.api.privileges import Gain
-from olmkit.diagnosis.wait import Deadline
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
+from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, dig, labels_of, name_of, ref
 from olmkit.operators import preflight
 from olmkit.operators.outcome import Outcome, collecting
-from olmkit.operators.v0 import state, subscriptions
-from olmkit.operators.v0.approval import neighbours, plans, unpacked
-from olmkit.operators.v0.follow import follow, replan
-from olmkit.operators.v0.moves import Goal, Reset, next_move, spent_plans
+from olmkit.operators.v0 import plans, state, subscriptions
+from olmkit.operators.v0.actions import Goal, Replan, next_action, stale_plans
+from olmkit.operators.v0.approval import neighbours, unpacked
+from olmkit.operators.v0.reconcile import Reconciler
 from olmkit.operators.v0.state import Operator
 from olmkit.results import Result
 
@@ -57,7 +58,7 @@ class Review(Result):
     @property
     def is_under_way(self) -> bool:
         """Whether an approved version has yet to succeed, as after an interrupted approval."""
-        current = state.current_csv(self.operator.subscription)
+        current = subs.current_csv(self.operator.subscription)
         return bool(current) and csvs.phase(self.operator.csv(current) or {}) != "Succeeded"
 
     def json_extras(self) -> Object:
@@ -73,11 +74,10 @@ async def review(
     client: Client, package: str, namespace: str, *, ignore: Collection[str] = ()
 ) -> Review:
     """Read the plan that waits. It writes nothing, and raises what the preflight refuses."""
-    await state.require_olm(client)
-    operator = await Operator.read(client, package, namespace)
+    operator = await state.read_operator(client, package, namespace)
     state.require_subscription(operator)
     plan = operator.waiting_plan()
-    if plan and state.is_unpacking(plan):
+    if plan and installplan.is_unpacking(plan):
         return Review(
             operator, None, findings=[_outdated(operator, "its plan is not unpacked yet")]
         )
@@ -93,7 +93,7 @@ async def review(
     bundles = await unpacked.manifests(client, plan, approval.csvs)
     changes: list[Change] = []
     for name in approval.csvs:
-        steps = [step for step in state.steps(plan) if step.get("resolving") == name]
+        steps = [step for step in installplan.steps(plan) if step.get("resolving") == name]
         objects = [obj for obj in bundles.get(name, ()) if not _is_generated(obj)]
         gains = await _gains(client, operator, name, objects) if objects else []
         findings += [_rights_added(plan, name, gains)] if gains else []
@@ -102,13 +102,14 @@ async def review(
         )
     with collecting() as warnings:
         warnings += preflight.enforce(findings, ignore)
-        warnings += await preflight.check_plan(client, plan, approval.csvs, ignore=ignore)
+        warnings += await unpacked.check(client, plan, approval.csvs, ignore)
     return Review(operator, plan, approval.csvs, changes, warnings)
 
 
 async def request_plan(client: Client, reviewed: Review, *, deadline: Deadline) -> None:
     """Have OLM plan the version that is due, for a review whose `lacks_plan` is true."""
-    await replan(client, reviewed.operator, _goal(reviewed.operator), deadline=deadline)
+    reconciler = Reconciler(client, reviewed.operator, deadline, (), [])
+    await reconciler.reconcile(_goal(reviewed.operator), None)
 
 
 async def approve(
@@ -123,49 +124,41 @@ async def approve(
                 f"OLM's plan now installs {unseen}, which the review did not show; "
                 "run the command again to review it"
             )
-        await preflight.check_plan(client, plan, names, ignore=ignore)
+        await unpacked.check(client, plan, names, ignore)
         # Any later, and OLM could write the next plan as a Manual one.
-        await subscriptions.release(client, state.require_subscription(before))
+        await subscriptions.release(client, before)
 
     before = reviewed.operator
     with collecting(*reviewed.findings) as warnings:
-        after = await follow(
-            client,
-            before,
-            _goal(before),
-            deadline=deadline,
-            warnings=warnings,
-            before_approval=check,
-            ignore=ignore,
-            alone=True,
-        )
-    await subscriptions.release(client, state.require_subscription(after))
+        reconciler = Reconciler(client, before, deadline, ignore, warnings)
+        after = await reconciler.reconcile(_goal(before), check, alone=True)
+    await subscriptions.release(client, after)
     return state.outcome(before, after, warnings)
 
 
 def _goal(operator: Operator) -> Goal:
-    stale = spent_plans(operator, catalog_changes=False)
-    return Goal(state.current_csv(operator.subscription), stale=stale)
+    stale = stale_plans(operator, catalog_changes=False)
+    return Goal(subs.current_csv(operator.subscription), stale=stale)
 
 
 def _lacks_plan(operator: Operator) -> bool:
     if plan := operator.waiting_plan():
-        return state.is_unpacking(plan)
-    current = state.current_csv(operator.subscription)
+        return installplan.is_unpacking(plan)
+    current = subs.current_csv(operator.subscription)
     is_due = bool(current) and not operator.csv(current)
-    return is_due and isinstance(next_move(operator, _goal(operator)), Reset)
+    return is_due and isinstance(next_action(operator, _goal(operator)), Replan)
 
 
 def _outdated(operator: Operator, reason: str) -> Finding:
     subscription = state.require_subscription(operator)
-    message = f"{state.current_csv(subscription)} needs a plan that can be approved: {reason}"
+    message = f"{subs.current_csv(subscription)} needs a plan that can be approved: {reason}"
     return Finding("plan-outdated", "info", message, ref(subscription))
 
 
 def _replaced(operator: Operator, name: str) -> Object:
     """The installed CSV that the planned one takes the place of, or an empty dict."""
     subscribed = [*operator.subscriptions, *operator.neighbours]
-    before = [state.installed_csv(it) for it in subscribed if state.current_csv(it) == name]
+    before = [subs.installed_csv(it) for it in subscribed if subs.current_csv(it) == name]
     return next((it for it in (*operator.csvs, *operator.other_csvs) if name_of(it) in before), {})
 
 
@@ -175,9 +168,9 @@ async def _gains(client: Client, operator: Operator, name: str, new: list[Object
     steps = {
         planned: step
         for plan in operator.plans
-        for step in state.steps(plan)
+        for step in installplan.steps(plan)
         if step.get("resolving") in (name, name_of(old))
-        if (planned := plans.Planned.of(step)).kind in _RBAC
+        if (planned := plans.StepResource.of(step)).kind in _RBAC
     }
 
     async def read(step: Object) -> Object | None:
@@ -200,8 +193,8 @@ async def _install_modes(client: Client, namespace: str) -> Sequence[str]:
     with suppress(ForbiddenError):
         for group in await client.list(kinds.OPERATOR_GROUP, namespace):
             if targets := dig(group, "status", "namespaces"):
-                return csvs.modes_needed(namespace, targets)
-    return csvs.INSTALL_MODES
+                return installmode.needed(namespace, targets)
+    return installmode.TYPES
 
 
 def _rights_added(plan: Object, name: str, gains: Sequence[Gain]) -> Finding:
@@ -215,7 +208,7 @@ def _rights_added(plan: Object, name: str, gains: Sequence[Gain]) -> Finding:
 async def _change(
     client: Client, operator: Operator, step: Object, objects: list[Object], gains: Sequence[Gain]
 ) -> Change:
-    planned = plans.Planned.of(step)
+    planned = plans.StepResource.of(step)
 
     def is_planned(obj: Object) -> bool:
         return (obj["kind"], name_of(obj)) == (planned.kind, planned.name)

@@ -1,4 +1,4 @@
-"""The manifests that a waiting InstallPlan would apply, on either OLM.
+"""The manifests that a waiting InstallPlan would apply, and their preflight.
 
 Upstream OLM puts a manifest in its step, or refers to the ConfigMap that it unpacked the bundle
 into. The built-in one lists ConfigMaps on the plan, unless the catalog itself is in ConfigMaps.
@@ -12,20 +12,39 @@ from contextlib import suppress
 from pathlib import Path
 
 from olmkit import yamlio
-from olmkit.api import keys, kinds
+from olmkit.api import csv as csvs
+from olmkit.api import installplan, keys, kinds
+from olmkit.api import subscription as subs
 from olmkit.bundle.fields import shape_of
 from olmkit.bundle.model import Bundle, Metadata
 from olmkit.catalog import configmaps
 from olmkit.catalog.model import Catalog
+from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.kinds import CONFIG_MAP
-from olmkit.objects import Object, annotations_of, dig, namespace_of, ref
+from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
+from olmkit.operators import preflight
 from olmkit.operators.publish import serving
-from olmkit.operators.v0 import state
 from olmkit.semver import Version
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import conform
+
+
+async def check(
+    client: Client,
+    plan: Object,
+    names: Sequence[str],
+    ignore: Collection[str],
+    oversized: Mapping[str, Sequence[Object]] | None = None,
+) -> list[Finding]:
+    """The preflight for these CSVs of the plan. `oversized` has their CRDs that are not in it."""
+    found, where = await bundles(client, plan, names, oversized or {}), namespace_of(plan)
+    unread = sorted(set(names) - {bundle.name for bundle in found})
+    findings = preflight.enforce([_unread(plan, unread)] if unread else [], ignore)
+    if found:
+        findings += await preflight.check(client, found, where, ignore=ignore, is_resolved=True)
+    return findings
 
 
 async def manifests(
@@ -35,14 +54,14 @@ async def manifests(
     found: dict[str, list[Object]] = {}
     stored: dict[str, list[Object]] = {}
     for name in names:
-        written = list(_written(plan, name))
+        contents = list(_step_manifests(plan, name))
         with suppress(ForbiddenError):
-            if any(keys.ENGINE in item for item in written):
+            if any(keys.ENGINE in item for item in contents):
                 if name not in stored:
                     stored |= await _from_the_engine(client, plan, name)
                 objects = stored.get(name, [])
             else:
-                objects = await _from_upstream(client, written)
+                objects = await _from_upstream(client, contents)
             if any(obj.get("kind") == kinds.CSV.name for obj in objects):
                 found[name] = objects
     return found
@@ -53,35 +72,35 @@ async def bundles(
 ) -> list[Bundle]:
     """`manifests` as bundles with no files, each with the objects that `more` has for it."""
     subscriptions = await client.list(kinds.SUBSCRIPTION, namespace_of(plan))
-    packages = {state.current_csv(it): state.subscribed(it) for it in subscriptions}
+    packages = {subs.current_csv(it): subs.package(it) for it in subscriptions}
     found = []
     for name, objects in (await manifests(client, plan, names)).items():
-        for planned in _written(plan, name):
+        for planned in _step_manifests(plan, name):
             if dig(planned, "spec", "startingCSV") == name:  # a new dependency's Subscription
-                packages.setdefault(name, state.subscribed(planned))
+                packages.setdefault(name, subs.package(planned))
         held = (obj for obj in objects if obj["kind"] != kinds.SUBSCRIPTION.name)
         documents = tuple(Document(obj, "") for obj in (*held, *more.get(name, ())))
         for document in documents:
             conform(document, shape_of(document.value["kind"], document.value.get("apiVersion")))
         csv = next(it for it in documents if it.value["kind"] == kinds.CSV.name)
-        metadata = Metadata(packages.get(name) or state.package_of(csv.value, ()))
-        version = state.version_of(csv.value) or Version(0, 0, 0)
+        metadata = Metadata(packages.get(name) or csvs.package(csv.value))
+        version = csvs.version(csv.value) or Version(0, 0, 0)
         found.append(Bundle(Path(), csv, documents, metadata, version))
     return found
 
 
-def _written(plan: Object, csv: str) -> Iterator[Object]:
+def _step_manifests(plan: Object, csv: str) -> Iterator[Object]:
     """What the CSV's steps hold: manifests, or references to them."""
-    for step in state.steps(plan):
+    for step in installplan.steps(plan):
         with suppress(ValueError):  # the step of a catalog's pull Secret holds nothing
             if step.get("resolving") == csv:
                 yield json.loads(dig(step, "resource", "manifest", default=""))
 
 
-async def _from_upstream(client: Client, written: Sequence[Object]) -> list[Object]:
+async def _from_upstream(client: Client, contents: Sequence[Object]) -> list[Object]:
     # What OLM itself generates has no kind here, and follows from the CSV anyway.
-    objects = [item for item in written if "metadata" in item and "kind" in item]
-    references = [item for item in written if "metadata" not in item and "namespace" in item]
+    objects = [item for item in contents if "metadata" in item and "kind" in item]
+    references = [item for item in contents if "metadata" not in item and "namespace" in item]
     for name, namespace in sorted({(item["name"], item["namespace"]) for item in references}):
         objects += _unpack(await client.get(CONFIG_MAP, name, namespace) or {})
     return objects
@@ -104,7 +123,7 @@ async def _from_the_engine(client: Client, plan: Object, csv: str) -> dict[str, 
         stored = {it["name"]: it["objects"] for it in await serving.read_blobs(client, plan)}
         if csv in stored:
             return stored
-    for lookup in dig(plan, "status", "bundleLookups", default=()):
+    for lookup in installplan.bundle_lookups(plan):
         if lookup.get("identifier") == csv and not lookup.get("path"):
             address = lookup["catalogSourceRef"]
             source = await client.get(kinds.CATALOG_SOURCE, address["name"], address["namespace"])
@@ -114,3 +133,14 @@ async def _from_the_engine(client: Client, plan: Object, csv: str) -> dict[str, 
                 if package and csv in package.bundles:
                     return {csv: package.bundles[csv].objects()}
     return {}
+
+
+def _unread(plan: Object, names: Sequence[str]) -> Finding:
+    return Finding(
+        "object-not-checked",
+        "error",
+        f"the manifests of {', '.join(names)} cannot be read from InstallPlan {name_of(plan)}, "
+        "so what they would overwrite is unknown",
+        object=ref(plan),
+        fix="Use an account that may read the ConfigMaps in the catalog's namespace.",
+    )

@@ -4,15 +4,15 @@ import base64
 import copy
 
 from olmkit import yamlio
+from olmkit.api import keys
+from olmkit.api import subscription as subs
 from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.diagnosis.snapshot.redact import MASK, mask
 from olmkit.findings import Finding
 from olmkit.findings.remedy import Comment, Snippet, Step, disabled, kubectl
 from olmkit.kube.client import Client
 from olmkit.kube.kinds import SECRET
-from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
-from olmkit.operators import marks
-from olmkit.operators.v0 import state
+from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref, uid_of
 
 _KEY = "subscription"
 
@@ -51,13 +51,13 @@ async def save_credentials(client: Client, subscription: Object) -> None:
 
 def _secret_name(subscription: Object) -> str:
     """The uid keeps the Secret of one install from replacing that of another."""
-    return f"olmkit-{name_of(subscription)[:200]}-config-{state.uid_of(subscription)[:8]}"
+    return f"olmkit-{name_of(subscription)[:200]}-config-{uid_of(subscription)[:8]}"
 
 
 def _manifest(subscription: Object) -> Object:
-    pin = {key: value for key, value in annotations_of(subscription).items() if key == marks.PINNED}
+    pin = {key: value for key, value in annotations_of(subscription).items() if key == keys.PINNED}
     spec = subscription["spec"]
-    if state.is_manual(subscription) and (installed := state.installed_csv(subscription)):
+    if subs.is_manual(subscription) and (installed := subs.installed_csv(subscription)):
         spec = spec | {"startingCSV": installed}
     return SUBSCRIPTION.new(
         name_of(subscription),

@@ -1,20 +1,19 @@
 """Reading the steps of an InstallPlan, and approving it."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
-from olmkit.api import kinds
+from olmkit.api import installplan, kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import NotServedError
 from olmkit.kube.kinds import BUILT_IN, ROLE
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of
-from olmkit.operators.v0 import state
 
 # OLM decodes these into Kubernetes' own types, whatever group the manifest names.
 _TYPED = {kind.name: kind for kind in BUILT_IN if kind.group in ("", ROLE.group)}
 
 
-class Planned(NamedTuple):
+class StepResource(NamedTuple):
     """The object that a step writes."""
 
     group: str
@@ -22,17 +21,10 @@ class Planned(NamedTuple):
     name: str
 
     @classmethod
-    def of(cls, step: Object) -> "Planned":
+    def of(cls, step: Object) -> "StepResource":
         resource = step.get("resource") or {}
         kind = resource.get("kind", "").replace("BundleSecret", "Secret")
         return cls(resource.get("group", ""), kind, resource.get("name", ""))
-
-
-def written(plans: Iterable[Object]) -> Iterator[tuple[Planned, Object]]:
-    """What the plans have written, each with its step."""
-    for step in (step for plan in plans for step in state.steps(plan)):
-        if step.get("status") in ("Created", "Present", "WaitingForApi"):
-            yield Planned.of(step), step
 
 
 async def kind_of(client: Client, manifest: Object) -> Kind:
@@ -44,7 +36,7 @@ async def read_written(
     client: Client, step: Object, namespace: str, *, metadata_only: bool = True
 ) -> Object | None:
     """A step's object, if that exists."""
-    planned = Planned.of(step)
+    planned = StepResource.of(step)
     api_version = f"{planned.group}/{dig(step, 'resource', 'version')}".lstrip("/")
     manifest = {"apiVersion": api_version, "kind": planned.kind}
     try:
@@ -59,12 +51,14 @@ async def approve(client: Client, plan: Object, *, without: Collection[str] = ()
     address = kinds.INSTALL_PLAN, name_of(plan), namespace_of(plan)
     spec: Object = {"approved": True}
     if without:
-        lookups = dig(plan, "status", "bundleLookups", default=())
+        lookups = installplan.bundle_lookups(plan)
         status = {
-            "plan": [step for step in state.steps(plan) if step.get("resolving") not in without],
+            "plan": [
+                step for step in installplan.steps(plan) if step.get("resolving") not in without
+            ],
             "bundleLookups": [item for item in lookups if item.get("identifier") not in without],
         }
         await client.patch(*address, patch={"status": status}, subresource="status")
-        kept = [name for name in state.planned_csvs(plan) if name not in without]
+        kept = [name for name in installplan.csv_names(plan) if name not in without]
         spec["clusterServiceVersionNames"] = kept
     await client.patch(*address, patch={"spec": spec})

@@ -1,4 +1,4 @@
-"""What would stop an upgrade halfway.
+"""The requirements of a new version, without which an upgrade would stop halfway.
 
 OLM replaces the CRDs before it looks at the new CSV's requirements. An upgrade that stops then
 leaves the old operator with the new CRDs.
@@ -7,13 +7,13 @@ leaves the old operator with the new CRDs.
 import asyncio
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import installmode, keys
 from olmkit.api import kinds as olm
-from olmkit.api.crd import upgrade
-from olmkit.bundle.kinds import SUPPORTED
+from olmkit.api.crd import served_kinds, versions
 from olmkit.bundle.model import Bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
@@ -22,44 +22,50 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ForbiddenError, NotServedError
 from olmkit.lint.validate import validate_bundle
-from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref
+from olmkit.objects import (
+    Object,
+    Ref,
+    annotations_of,
+    dig,
+    labels_of,
+    name_of,
+    ref,
+)
 from olmkit.operators.preflight import dependencies
 from olmkit.operators.preflight.owners import Owners
 from olmkit.operators.publish import oversized_crds
-from olmkit.operators.v0.approval.plans import kind_of
+from olmkit.operators.v0.plans import kind_of
 from olmkit.semver import Version
 
 _STOP_OLM = ("deployment-rejected", "kind-unsupported", "rbac-rejected", "webhook-rejected")
-"""The lint errors that OLM or the API server has too. Most others only upstream's validator has."""
+"""The lint errors for which OLM or the API server would reject the bundle too."""
 _UNMET: FindingId = "csv-requirements-not-met"
 
 
 async def check(
     client: Client,
+    bundle: Bundle,
     bundles: Sequence[Bundle],
     owners: Owners,
-    doomed: Collection[str],
+    deleted: Collection[str],
     *,
     is_resolved: bool,
 ) -> list[Finding]:
-    """Unless the bundles are all that OLM resolved, a dependency may yet bring an API."""
-    server = await client.version()
-    incoming = {name_of(crd.value): crd.value for bundle in bundles for crd in bundle.crds}
-    findings: list[Finding] = []
-    for bundle in bundles:
-        linted = await asyncio.to_thread(validate_bundle, bundle)
-        findings += [it for it in linted if it.severity == "error" and it.id in _STOP_OLM]
-        findings += _kubernetes_version(bundle, server)
-        findings += _install_mode(bundle, owners)
-        findings += _selectors(bundle, owners, doomed)
-        findings += _api_owners(bundle, owners)
-        findings += await _owned_crds(client, bundle, incoming)
-        named = {finding.object for finding in findings}
-        unnamed = [obj for obj in bundle.objects if ref(obj) not in named]
-        tries = (_dry_run(client, obj, owners.namespace) for obj in unnamed)
-        findings += filter(None, await tasks.gather(*tries, limit=4))
-        if is_resolved or not dependencies.are_declared(bundle):
-            findings += await _served_apis(client, bundle, list(incoming.values()))
+    """Check one of the bundles. Unless they are all that OLM resolved, more APIs may come."""
+    incoming = {name_of(crd.value): crd.value for it in bundles for crd in it.crds}
+    linted = await asyncio.to_thread(validate_bundle, bundle)
+    findings = [it for it in linted if it.severity == "error" and it.id in _STOP_OLM]
+    findings += _kubernetes_version(bundle, await client.version())
+    findings += _install_mode(bundle, owners)
+    findings += _selectors(bundle, owners, deleted)
+    findings += _api_owners(bundle, owners)
+    findings += await _owned_crds(client, bundle, incoming)
+    named = {finding.object for finding in findings}
+    unnamed = [obj for obj in bundle.objects if ref(obj) not in named]
+    tries = (_dry_run(client, obj, owners.namespace) for obj in unnamed)
+    findings += filter(None, await tasks.gather(*tries, limit=4))
+    if is_resolved or not dependencies.are_declared(bundle):
+        findings += await _served_apis(client, bundle, list(incoming.values()))
     return findings
 
 
@@ -76,12 +82,13 @@ def _kubernetes_version(bundle: Bundle, server: str) -> Iterator[Finding]:
     try:
         needed = Version.parse(str(least).removeprefix("v"))
     except ValueError:
-        message = f"has the minKubeVersion {least}, which OLM cannot read"
-        yield _about(bundle, _UNMET, message, "Write a full version, such as 1.30.0.")
-        return
-    if Version.parse_tolerant(server.partition("-")[0]) < needed:
-        message = f"has the minKubeVersion {least}, and the cluster runs {server}"
-        yield _about(bundle, _UNMET, message, "Upgrade the cluster first.")
+        fault, remedy = "which OLM cannot read", "Write a full version, such as 1.30.0."
+    else:
+        if Version.parse_tolerant(server.partition("-")[0]) >= needed:
+            return
+        fault, remedy = f"and the cluster runs {server}", "Upgrade the cluster first."
+    finding = _about(bundle, _UNMET, f"has the minKubeVersion {least}, {fault}", remedy)
+    yield replace(finding, field=("spec", "minKubeVersion"))
 
 
 def _targets(csv: Object) -> list[str] | None:
@@ -92,9 +99,8 @@ def _targets(csv: Object) -> list[str] | None:
 
 def _install_mode(bundle: Bundle, owners: Owners) -> Iterator[Finding]:
     if targets := next(filter(None, (_targets(it.csv) for it in owners.replaced)), None):
-        supported = csvs.supported_modes(bundle.csv)
-        needed = csvs.modes_needed(owners.namespace, targets)
-        if lacking := " and ".join(mode for mode in needed if mode not in supported):
+        supported = installmode.supported(bundle.csv)
+        if lacking := " and ".join(installmode.missing(owners.namespace, targets, supported)):
             yield _about(
                 bundle,
                 "install-mode-unsupported",
@@ -104,21 +110,17 @@ def _install_mode(bundle: Bundle, owners: Owners) -> Iterator[Finding]:
             )
 
 
-def _selectors(bundle: Bundle, owners: Owners, doomed: Collection[str]) -> Iterator[Finding]:
-    def selector(item: Object) -> Object:
-        return {key: it for key, it in dig(item, "spec", "selector", default={}).items() if it}
-
-    staying = (it.csv for it in owners.replaced if name_of(it.csv) not in doomed)
-    before = {item["name"]: selector(item) for csv in staying for item in csvs.deployments(csv)}
-    for item in csvs.deployments(bundle.csv):
-        if (was := before.get(item.get("name"))) not in (None, selector(item)):
-            yield _about(
+def _selectors(bundle: Bundle, owners: Owners, deleted: Collection[str]) -> Iterator[Finding]:
+    for old in (it.csv for it in owners.replaced if name_of(it.csv) not in deleted):
+        for name, was, now in csvs.changed_selectors(old, bundle.csv):
+            finding = _about(
                 bundle,
                 "immutable-selector",
-                f"changes the selector of Deployment {item['name']}, which is immutable",
+                f"changes the selector of Deployment {name}, which is immutable",
                 "Keep the old selector, or give the Deployment a new name.",
-                [f"old: {was}", f"new: {selector(item)}"],
+                [f"old: {was}", f"new: {now}"],
             )
+            yield replace(finding, related=[Ref.to(kinds.DEPLOYMENT.name, name)])
 
 
 def _api_owners(bundle: Bundle, owners: Owners) -> Iterator[Finding]:
@@ -144,7 +146,7 @@ async def _owned_crds(client: Client, bundle: Bundle, incoming: dict[str, Object
         name, version = owned.get("name", ""), owned.get("version", "")
         with suppress(ForbiddenError):
             crd = incoming.get(name) or (await client.get(kinds.CRD, name) if name else None)
-            if not dig(upgrade.versions(crd or {}), version, "served"):
+            if not dig(versions(crd or {}), version, "served"):
                 message = f"owns version {version} of {name}, which would not be served"
                 remedy = "Serve that version in the bundle's CRD, or correct the CSV."
                 findings.append(_about(bundle, _UNMET, message, remedy))
@@ -152,7 +154,7 @@ async def _owned_crds(client: Client, bundle: Bundle, incoming: dict[str, Object
 
 
 async def _served_apis(client: Client, bundle: Bundle, incoming: Sequence[Object]) -> list[Finding]:
-    coming = {(it.api_version, it.name) for crd in incoming for it in upgrade.served_kinds(crd)}
+    coming = {(it.api_version, it.name) for crd in incoming for it in served_kinds(crd)}
 
     async def is_missing(api_version: str, kind: str) -> bool:
         served = await client.discover(api_version) if api_version else []
@@ -165,7 +167,7 @@ async def _served_apis(client: Client, bundle: Bundle, incoming: Sequence[Object
             message = f"needs {kind} in {api_version}, which the cluster does not serve"
             findings.append(_about(bundle, _UNMET, message, "Install that API first."))
     for obj in bundle.objects:
-        if obj["kind"] in SUPPORTED - {olm.CSV.name, kinds.CRD.name}:
+        if obj["kind"] in olm.SUPPORTED - {olm.CSV.name, kinds.CRD.name}:
             try:
                 await kind_of(client, obj)
             except NotServedError as error:
@@ -180,14 +182,14 @@ async def _served_apis(client: Client, bundle: Bundle, incoming: Sequence[Object
 async def _dry_run(client: Client, obj: Object, namespace: str) -> Finding | None:
     """Ask the API server. If the user may not write the object, OLM still may."""
     # OLM never updates a CSV, and keeps a Service's addresses, which a plain update would drop.
-    if obj["kind"] not in SUPPORTED - {olm.CSV.name, kinds.SERVICE.name}:
+    if obj["kind"] not in olm.SUPPORTED - {olm.CSV.name, kinds.SERVICE.name}:
         return None
     try:
         if obj["kind"] == kinds.CRD.name:
-            await oversized_crds.write(client, obj, dry_run=True)
+            await oversized_crds.put(client, obj, dry_run=True)
         else:
-            marks = {"labels": labels_of(obj), "annotations": annotations_of(obj)}
-            placed = (await kind_of(client, obj)).new(name_of(obj), namespace, metadata=marks)
+            metadata = {"labels": labels_of(obj), "annotations": annotations_of(obj)}
+            placed = (await kind_of(client, obj)).new(name_of(obj), namespace, metadata=metadata)
             await client.put(obj | placed, dry_run=True)
     except ApiError as error:
         if error.status == 422:
