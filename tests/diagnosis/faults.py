@@ -64,12 +64,10 @@ class Lab:
             }
         blobs[package] = {"schema": "olm.package", "name": package, "defaultChannel": channel}
         pod = PodOptions() if await serving.needs_pod(self.client) else None
-        namespace, deadline = (
-            await self.client.get(kinds.NAMESPACE, self.namespace),
-            Deadline(RETRY_SECONDS),
-        )
-        staged = await serving.stage(self.client, blobs.values(), package, namespace, pod, deadline)
-        async with serving.published(self.client, staged, name, deadline, lambda _: False):
+        namespace = await self.client.get(kinds.NAMESPACE, self.namespace)
+        waiter = stalls.waiter(self.client, Scope(self.namespace, package), Deadline(RETRY_SECONDS))
+        staged = await serving.stage(waiter, blobs.values(), package, namespace, pod)
+        async with serving.published(waiter, staged, name, lambda _: False):
             pass
 
     async def subscribe(self, package="widget", **spec):

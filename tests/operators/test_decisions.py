@@ -1,17 +1,13 @@
 """The pure rules, each as a table of cluster states and verdicts."""
 
-import json
-
 import pytest
 
-from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api.installmode import InstallMode
 from olmkit.bundle.load import load_bundle
-from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.kube import kinds
+from olmkit.objects import Ref
 from olmkit.operators import locate
 from olmkit.operators.publish import catalog_pod, serving
 from olmkit.operators.v0 import ownership, state
@@ -56,7 +52,7 @@ def operator(*objects):
 
 
 @pytest.mark.parametrize(
-    ("objects", "move"),
+    ("objects", "action"),
     [
         ([subscription()], Wait),
         ([subscription(V2), plan(V2)], Approve),
@@ -76,16 +72,16 @@ def operator(*objects):
         ([subscription(V3, V2), csv(V2), plan(V3)], Done),
     ],
 )
-def test_the_next_move_follows_from_the_state(objects, move):
-    assert isinstance(next_action(operator(*objects), Goal(V2, {V1}, {"old"})), move)
+def test_the_next_action_follows_from_the_state(objects, action):
+    assert isinstance(next_action(operator(*objects), Goal(V2, {V1}, {"old"})), action)
 
 
-@pytest.mark.parametrize(("blamed", "move"), [(V1, RetryResolution), (V2, Wait)])
-def test_olm_is_nudged_when_its_complaint_is_about_a_csv_that_has_gone(blamed, move):
+@pytest.mark.parametrize(("blamed", "action"), [(V1, RetryResolution), (V2, Wait)])
+def test_resolution_is_retried_when_its_failure_names_a_csv_that_has_gone(blamed, action):
     stalled = subscription(V2, V2)
     message = f"@existing/shop//{blamed} and @existing/shop//{V2} provide Widget"
     stalled["status"]["conditions"] = [{"type": "ResolutionFailed", "message": message}]
-    assert isinstance(next_action(operator(stalled, csv(V2)), Goal(V3)), move)
+    assert isinstance(next_action(operator(stalled, csv(V2)), Goal(V3)), action)
 
 
 def test_a_plan_is_not_approved_until_its_bundles_are_unpacked():
@@ -106,26 +102,6 @@ def test_a_plan_that_a_neighbour_awaits_is_never_discarded():
     goal, neighbour = Goal(V2, stale={"old"}), subscription(package="gadget", plan="old")
     assert next_action(operator(*objects), goal) == Replan(V1, [objects[2]])
     assert next_action(operator(*objects, neighbour), goal) == Replan(V1, [])
-
-
-def properties(package):
-    listed = [{"type": "olm.package", "value": {"packageName": package}}]
-    return {keys.PROPERTIES: json.dumps({"properties": listed})}
-
-
-@pytest.mark.parametrize(
-    ("obj", "package"),
-    [
-        (csv("subscribed.v1"), "widget"),
-        (csv("widget.v1", annotations=properties("other")), "other"),
-        (csv("x.v1", labels={"operators.coreos.com/widget.shop": ""}), "widget"),
-        (csv("widget.v1", annotations={keys.PROPERTIES: "[1"}), "widget"),
-        (csv("widget-pro.v1"), "widget-pro"),
-        (csv("packageserver"), ""),
-    ],
-)
-def test_a_csvs_package_comes_from_the_best_evidence(obj, package):
-    assert csvs.package(obj, [subscription("subscribed.v1")]) == package
 
 
 def role(*owners, name="role", kind=kinds.ROLE, marked=None):
@@ -180,27 +156,6 @@ def test_a_required_crd_is_never_owned_whatever_its_labels():
     assert found == [builders.crd()]
 
 
-@pytest.mark.parametrize(
-    ("text", "targets"),
-    [
-        ("AllNamespaces", ("",)),
-        ("OwnNamespace", ("shop",)),
-        ("SingleNamespace=a", ("a",)),
-        ("MultiNamespace=b, a,b", ("a", "b")),
-        ("SingleNamespace", None),
-        ("SingleNamespace=a,b", None),
-        ("OwnNamespace=a", None),
-        ("allnamespaces", None),
-    ],
-)
-def test_install_modes_are_read_as_operator_sdk_writes_them(text, targets):
-    if targets:
-        assert InstallMode.parse(text).targets("shop") == targets
-    else:
-        with pytest.raises(InputError):
-            InstallMode.parse(text)
-
-
 def test_every_package_gets_a_catalog_name_of_its_own_that_fits_a_service():
     packages = ["widget", "Widget", "wid.get", "wid-get", "w" * 63, "w" * 62]
     names = set(map(serving.source_name, packages))
@@ -226,60 +181,67 @@ def test_pod_options_carry_over_from_the_last_catalog():
     assert merged == catalog_pod.PodOptions(image="c", pull_secret="b")
 
 
+PLAN, CSV = Ref.to("InstallPlan", "a", "shop"), Ref.to(olm.CSV.name, V1, "shop")
+GADGETS = Ref.to(kinds.CRD.name, "gadgets.example.com")
+DEPLOYMENT = Ref.to("Deployment", "widget-operator", "shop")
+
+
+def failure(id_, about, *related, **fields):
+    """Its message names a manifest, to show that messages are not read."""
+    return Finding(id_, "error", "widgets.example.com", about, related=related, **fields)
+
+
 @pytest.mark.parametrize(
-    ("id_", "about", "text", "file", "line"),
+    ("finding", "file", "line"),
     [
         (
-            "crd-rejected",
-            "InstallPlan/shop/a",
-            "gadgets.example.com: spec.scope: Required",
+            failure("crd-rejected", PLAN, GADGETS, evidence=["spec.scope: Required"]),
             "gadgets",
             "scope:",
         ),
         (
-            "crd-rejected",
-            "CustomResourceDefinition//widgets.example.com",
-            "no longer served",
-            "widgets",
+            failure("crd-rejected", GADGETS, evidence=["no matches for kind"]),
+            "gadgets",
             "apiVersion:",
         ),
         (
-            "bundle-api-missing",
-            "InstallPlan/shop/a",
-            "does not serve ServiceMonitor",
+            failure("bundle-api-missing", PLAN, Ref.to("ServiceMonitor", "metrics")),
             "metrics",
             "apiVersion:",
         ),
-        ("immutable-selector", "Deployment/shop/widget-operator", "", V1, "selector:"),
+        (failure("immutable-selector", DEPLOYMENT), V1, "selector:"),
+        (failure("immutable-selector", CSV, DEPLOYMENT), V1, "selector:"),
         (
-            "csv-requirements-not-met",
-            f"ClusterServiceVersion/shop/{V1}",
-            "minKubeVersion",
+            failure("csv-requirements-not-met", CSV, field=("spec", "minKubeVersion")),
             V1,
             "minKubeVersion:",
         ),
-        ("csv-requirements-not-met", "ClusterServiceVersion/shop/other.v1", "", None, None),
-        (
-            "crd-rejected",
-            "InstallPlan/shop/a",
-            "CustomResourceDefinition others.example.com",
-            None,
-            None,
-        ),
-        ("sibling-catalog-down", "CatalogSource/olm/hub", "widgets.example.com", None, None),
+        (failure("csv-requirements-not-met", Ref.to(olm.CSV.name, "other.v1")), None, None),
+        (failure("crd-rejected", PLAN, Ref.to(kinds.CRD.name, "others.example.com")), None, None),
+        (failure("sibling-catalog-down", Ref.to("CatalogSource", "hub", "olm")), None, None),
     ],
 )
-def test_a_finding_gets_the_file_and_line_of_its_manifest(tmp_path, id_, about, text, file, line):
+def test_a_finding_gets_the_file_and_line_of_its_manifest(tmp_path, finding, file, line):
     crds = [builders.crd(), builders.crd("Gadget")]
     monitor = {"apiVersion": "m.test/v1", "kind": "ServiceMonitor", "metadata": {"name": "metrics"}}
     bundle = load_bundle(builders.write_bundle(tmp_path, builders.csv(owns=crds), *crds, monitor))
-    located = locate.locate(Finding(id_, "error", text, about), [bundle])
+    located = locate.locate(finding, [bundle])
     if file:
         (path,) = tmp_path.glob(f"manifests/{file}.*")
         assert located.file == str(path)
         assert path.read_text().splitlines()[located.line - 1].strip().startswith(line)
     else:
         assert located.file is None
+
+
+def test_a_manifest_that_two_bundles_have_is_located_in_the_related_one(tmp_path):
+    crd = builders.crd("Gadget")
+    old, new = (
+        load_bundle(builders.write_bundle(tmp_path / it, builders.csv(version=it, owns=[crd]), crd))
+        for it in ("1.0.0", "2.0.0")
+    )
+    located = locate.locate(failure("crd-rejected", PLAN, GADGETS, CSV), [new, old])
+    assert located.file == old.crds[0].file
 
 
 def test_a_review_names_new_images_only():

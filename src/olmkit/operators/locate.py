@@ -26,7 +26,7 @@ _ABOUT_THE_CSV: dict[str, Path] = {
     "install-mode-unsupported": ("spec", "installModes"),
     "no-upgrade-edge": ("spec", "replaces"),
 }
-_NOT_SERVED = re.compile(r"\bserved?\b|no matches|not find")
+_NOT_SERVED = re.compile(r"\bserved?\b|no matches|not find|apiextensions.k8s.io/v1beta1")
 _FIELD = re.compile(r"(?<![\w.-])(?:spec|metadata)(?:\.[\w$-]+|\[[^\]\s]+\])+(?=: )")
 
 
@@ -67,9 +67,7 @@ def _place(
                 inside = ("spec", "install", "spec", "deployments", index)
                 return bundle.csv_document, inside + _ABOUT_A_DEPLOYMENT[finding.id]
     if finding.id in _ABOUT_THE_CSV and (manifest or kind != CSV_KIND):
-        is_too_old = any("minKubeVersion" in line for line in finding.evidence)  # OLM's own text
-        path = ("spec", "minKubeVersion") if is_too_old else _ABOUT_THE_CSV[finding.id]
-        return bundle.csv_document, finding.field or path
+        return bundle.csv_document, finding.field or _ABOUT_THE_CSV[finding.id]
     return (manifest, finding.field or _field(finding, manifest)) if manifest else None
 
 

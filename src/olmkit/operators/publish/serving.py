@@ -199,8 +199,7 @@ async def _await_connection(
         live = view.get(CATALOG_SOURCE, name, where) or {}
         if dig(live, "status", "connectionState", "address") != source["spec"]["address"]:
             return f"OLM has not seen CatalogSource {name} yet"
-        awaited = readiness.pending(live)
-        return awaited and f"CatalogSource {name} {awaited}"
+        return readiness.describe(live)
 
     await waiter.watch([Selection.named(CATALOG_SOURCE, name, where)], pending, task)
 

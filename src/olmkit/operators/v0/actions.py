@@ -108,7 +108,7 @@ def next_action(operator: Operator, goal: Goal) -> Action:
         return replan(operator, goal)
     plan = plans[0]
     if not installplan.awaits_approval(plan):
-        return Wait(f"InstallPlan {name_of(plan)} {readiness.pending(plan) or 'is complete'}")
+        return Wait(readiness.describe(plan) or f"InstallPlan {name_of(plan)} is complete")
     if installplan.is_unpacking(plan):
         return Wait(f"OLM has not unpacked the bundles of InstallPlan {name_of(plan)} yet")
     if neighbours.unwanted(plan, operator):
@@ -116,13 +116,13 @@ def next_action(operator: Operator, goal: Goal) -> Action:
     if goal.csv not in (None, current) and current not in goal.via:
         return OffPath(current)
     if latest and csvs.phase(latest) not in ("Succeeded", "Replacing"):
-        return Wait(f"CSV {name_of(latest)} {readiness.pending(latest)}")
+        return Wait(readiness.describe(latest) or f"CSV {name_of(latest)} has not succeeded")
     return Approve(plan)
 
 
 def _wait_for_csv(operator: Operator, csv: Object, installed: str) -> Wait | None:
-    if awaited := readiness.pending(csv):
-        return Wait(f"CSV {name_of(csv)} {awaited}")
+    if awaited := readiness.describe(csv):
+        return Wait(awaited)
     if old := next((other for other in operator.csvs if other is not csv), None):
         return Wait(f"CSV {name_of(old)} has not been removed yet")
     if installed != name_of(csv):

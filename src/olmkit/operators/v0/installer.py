@@ -163,7 +163,4 @@ class V0Installer:
         plans = (it for csv in catalog.package(package).bundles for it in operator.plans_with(csv))
         if not operator.csvs and any(installplan.is_approved(plan) for plan in plans):
             return f"{package} has no CSV yet"
-        for csv in operator.csvs:
-            if awaited := readiness.pending(csv):
-                return f"CSV {name_of(csv)} {awaited}"
-        return None
+        return next(filter(None, map(readiness.describe, operator.csvs)), None)

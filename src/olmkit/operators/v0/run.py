@@ -96,7 +96,7 @@ def _spec(plan: ReplacementPlan, others: Iterable[Object], pod: PodOptions) -> I
         channels[1:] = bundle.channels
     channel = next(filter(None, channels), "default")
     entries = [plan.entry().to_json()]
-    blobs = [
+    blobs: list[Object] = [
         {"schema": schemas.PACKAGE, "name": package, "defaultChannel": channel},
         {"schema": schemas.CHANNEL, "name": channel, "package": package, "entries": entries},
         render_bundle(bundle, image=""),
