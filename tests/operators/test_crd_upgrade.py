@@ -1,6 +1,6 @@
 import pytest
 
-from olmkit.api.crd import upgrade, validation
+from olmkit.api.crd import compatibility, validation
 
 
 def crd(*versions, schema=None, stored=None, **spec):
@@ -23,8 +23,8 @@ def crd(*versions, schema=None, stored=None, **spec):
 
 
 def objections(old, new, *resources):
-    listed = dict.fromkeys(upgrade.kinds_to_check(old, new), resources)
-    return list(upgrade.objections(old, new, listed))
+    listed = dict.fromkeys(compatibility.kinds_to_check(old, new), resources)
+    return list(compatibility.objections(old, new, listed))
 
 
 SMALL = {"properties": {"size": {"type": "integer", "maximum": 3}}}
@@ -43,7 +43,7 @@ BIG_WIDGET = {"metadata": {"name": "big", "namespace": "shop"}, "size": 9}
     ],
 )
 def test_a_stored_version_must_remain(old, new, dropped):
-    assert upgrade.dropped_versions(old, new) == dropped
+    assert compatibility.dropped_versions(old, new) == dropped
     assert len(objections(old, new)) == len(dropped)
 
 
@@ -152,8 +152,8 @@ DEFAULTED = fields(a=TEXT, b=TEXT | {"default": "en"})
 )
 def test_pruning_is_found_in_the_resources(old, new, stored, has_webhook, lost, narrows):
     old = crd("v1", schema=old)
-    listed = {kind: [{"metadata": {}} | stored] for kind in upgrade.kinds_to_read(old, new)}
-    found = upgrade.pruned_fields(old, new, listed, has_webhook=has_webhook)
+    listed = {kind: [{"metadata": {}} | stored] for kind in compatibility.kinds_to_read(old, new)}
+    found = compatibility.pruned_fields(old, new, listed, has_webhook=has_webhook)
     assert [field for _, pruned in found for field in pruned] == lost
-    assert any(upgrade.narrowings(old, new)) == narrows
-    assert not list(upgrade.objections(old, new, listed))  # OLM allows all of these
+    assert any(compatibility.narrowings(old, new)) == narrows
+    assert not list(compatibility.objections(old, new, listed))  # OLM allows all of these

@@ -1,10 +1,10 @@
 """Operators whose webhooks and aggregated APIs have no container behind them."""
 
+from olmkit.api.installmode import InstallMode
 from olmkit.bundle.load import load_bundle
 from olmkit.kube import kinds
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Kind
-from olmkit.api.installmode import InstallMode
 from olmkit.operators.v0.run import run_bundle
 from tests.builders import crd, csv, write_bundle
 from tests.sandbox.helpers import gone
