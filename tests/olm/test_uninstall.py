@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from olmkit import sandbox
+from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
@@ -15,6 +16,7 @@ from olmkit.olm.install.converge import Options, install, upgrade
 from olmkit.olm.release import inventory
 from olmkit.olm.status import status
 from olmkit.olm.uninstall.remove import uninstall
+from olmkit.operators import marks
 from olmkit.sandbox.background import in_thread
 from tests import builders
 from tests.olm import tenants
@@ -85,8 +87,10 @@ async def test_it_asks_first_and_then_takes_only_what_it_listed(proxy, client, n
 
 
 @pytest.mark.usefixtures("emptied")
-async def test_every_kind_of_data_in_its_namespaces_stops_it(client, options):
+async def test_every_kind_of_data_that_would_go_stops_it(client, options, namespace):
     await install(client, options())
+    for kind, label in ((olm.CATALOG_SOURCE, keys.PACKAGE), (olm.OPERATOR_GROUP, marks.MANAGED)):
+        await client.apply(kind.new("olmkits", namespace, metadata={"labels": {label: "true"}}))
     assert (await uninstall(client, dry_run=True)).lost == ()
     node = (await client.list(kinds.NODE))[0]["metadata"]
     owner = {"apiVersion": "v1", "kind": "Node", "name": node["name"], "uid": node["uid"]}
@@ -98,6 +102,9 @@ async def test_every_kind_of_data_in_its_namespaces_stops_it(client, options):
         Kind("v1", "ResourceQuota", "resourcequotas").new("theirs", "olm"),
         Kind("v1", "LimitRange", "limitranges").new("theirs", "operators"),
         olm.CATALOG_SOURCE.new("theirs", "olm"),
+        olm.CATALOG_SOURCE.new("theirs", namespace),
+        olm.OPERATOR_GROUP.new("theirs", "operators"),
+        olm.OPERATOR_GROUP.new("theirs", namespace),
     ]
     for obj in theirs:
         await client.apply(obj)

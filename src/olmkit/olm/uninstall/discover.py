@@ -33,9 +33,11 @@ _CONVERSION_RETRY_SECONDS = 2  # a dead conversion webhook looks like a transien
 
 
 async def discover(client: Client, installation: Installation) -> Footprint:
-    csvs, subscriptions, all_crds = await tasks.gather(
+    csvs, subscriptions, catalogs, groups, all_crds = await tasks.gather(
         _list_olm(client, installation, olm.CSV, keys.NOT_A_COPY),
         _list_olm(client, installation, olm.SUBSCRIPTION),
+        _list_olm(client, installation, olm.CATALOG_SOURCE),
+        _list_olm(client, installation, olm.OPERATOR_GROUP),
         client.list(kinds.CRD),
     )
     crds = [crd for crd in all_crds if crd["spec"]["group"] != olm.GROUP]
@@ -47,12 +49,13 @@ async def discover(client: Client, installation: Installation) -> Footprint:
         *(_list(client, kind) for kind in _ANYWHERE),
         *(_list(client, kind) for kind in stored if kind.name in _FROM_BUNDLES),
         *(_list_stored(client, kind, namespace) for kind in built_in for namespace in namespaces),
-        *(_list(client, olm.CATALOG_SOURCE, namespace) for namespace in namespaces),
     )
     places = [(kind, namespace) for kind in stored for namespace in namespaces]
     listings = await tasks.gather(*(_list_custom(client, *place) for place in places))
     custom = [(kind, it) for (kind, _), found in zip(places, listings, strict=True) for it in found]
-    return Footprint(installation, csvs, subscriptions, crds, custom, list(chain(*others)))
+    return Footprint(
+        installation, csvs, subscriptions, catalogs + groups, crds, custom, list(chain(*others))
+    )
 
 
 async def _other_kinds(client: Client, defined: set[str]) -> list[Kind]:

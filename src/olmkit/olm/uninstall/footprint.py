@@ -37,6 +37,9 @@ ACCESS_KINDS = (
 # What Kubernetes and OLM put in a namespace, with no label or owner to show that.
 _AUTOMATIC = ("kube-root-ca.crt", "pprof-cert", "packageserver-controller-lock")
 
+# The labels on the CatalogSources and OperatorGroups that olmkit makes to install a package.
+_MADE_BY_OLMKIT = (keys.PACKAGE, "olmkit.managed")
+
 UNREADABLE = "*"
 """The name that stands for resources behind a dead conversion webhook, which cannot be listed."""
 
@@ -48,6 +51,8 @@ class Footprint:
     installation: Installation
     csvs: list[Object]
     subscriptions: list[Object]
+    configuration: list[Object]
+    """The CatalogSources and OperatorGroups of all namespaces, which go with their CRDs."""
     crds: list[Object]
     """Every CRD other than OLM's."""
     custom: list[tuple[Kind, Object]]
@@ -140,7 +145,7 @@ class Footprint:
     def lost_objects(self) -> list[str]:
         """Other people's objects that would be deleted, or would lose their backend."""
         released = {item.ref for item in self.installation.owned}
-        found = self.others + [obj for _, obj in self.custom]
+        found = self.others + self.configuration + [obj for _, obj in self.custom]
         inside = [obj for obj in found if namespace_of(obj) in self.namespaces]
         present = {obj["kind"] for obj in inside}
         services = set(map(_key, filter(kinds.SERVICE.matches, inside)))
@@ -150,6 +155,12 @@ class Footprint:
             if _is_foreign(obj, present)
             and not (kinds.ENDPOINTS.matches(obj) and _key(obj) in services)
         ]
+        foreign += (
+            obj
+            for obj in self.configuration
+            if namespace_of(obj) not in self.namespaces and _is_foreign(obj, set())
+            if labels_of(obj).keys().isdisjoint(_MADE_BY_OLMKIT)
+        )
         pointing = [obj for obj in self.backed if not _is_made_by_olm(obj)]
         return sorted({ref(obj) for obj in foreign + pointing} - released)
 

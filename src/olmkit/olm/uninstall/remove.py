@@ -263,7 +263,7 @@ def _losses(footprint: Footprint, severity: Severity) -> Iterator[Finding]:
         yield Finding(
             "olm-in-use",
             severity,
-            "these are not OLM's, but would go with its namespaces or lose their backend",
+            "these are not OLM's, but would go with its namespaces or CRDs, or lose their backend",
             evidence=objects,
             fix="Move them elsewhere, or pass --force.",
         )
