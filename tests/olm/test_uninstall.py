@@ -55,6 +55,9 @@ async def test_it_asks_first_and_then_takes_only_what_it_listed(proxy, client, n
     unrelated = tenants.webhook("unrelated", namespace, "other")
     unrelated["webhooks"][0]["failurePolicy"] = "Ignore"
     await client.apply(unrelated)
+    mixed = tenants.webhook("mixed", "olm", "app")
+    mixed["webhooks"].append(unrelated["webhooks"][0] | {"name": "elsewhere.example.com"})
+    await client.apply(mixed)
     targeted = {"metadata": {"labels": {"olm.operatorgroup.uid/1": "", "team": "a"}}}
     await client.patch(kinds.NAMESPACE, namespace, patch=targeted)
 
@@ -69,6 +72,7 @@ async def test_it_asks_first_and_then_takes_only_what_it_listed(proxy, client, n
         "Deployment/olm/app",
         "Secret/operators/keys",
         "ValidatingWebhookConfiguration//apps-hook",
+        "ValidatingWebhookConfiguration//mixed",
         "ValidatingWebhookConfiguration//widget-by-itself",
         "Widget/operators/operand",
     ]
@@ -83,6 +87,8 @@ async def test_it_asks_first_and_then_takes_only_what_it_listed(proxy, client, n
     assert not await client.get(kinds.NAMESPACE, "operators")
     assert await client.list(WIDGET) == [elsewhere]
     assert await client.get(kinds.VALIDATING_WEBHOOKS, "unrelated")
+    [kept] = (await client.get(kinds.VALIDATING_WEBHOOKS, "mixed"))["webhooks"]
+    assert kept["name"] == "elsewhere.example.com"
     assert "olm.operatorgroup.uid/1" not in labels_of(await client.get(kinds.NAMESPACE, namespace))
 
 

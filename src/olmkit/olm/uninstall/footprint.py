@@ -89,6 +89,16 @@ class Footprint:
         ]
 
     @cached_property
+    def partly_backed(self) -> list[tuple[Object, list[str]]]:
+        """Configurations in which only some webhooks lose their backend, with their names."""
+        return [
+            (obj, names)
+            for obj in self.others
+            if _is_one_of(BACKED_KINDS, obj) and obj not in self.backed
+            if (names := [it["name"] for it in obj.get("webhooks") or () if self._is_dead(it)])
+        ]
+
+    @cached_property
     def converted(self) -> list[Object]:
         """The CRDs whose conversion webhook will stop."""
         path = ("spec", "conversion", "webhook", "clientConfig", "service")
@@ -162,11 +172,15 @@ class Footprint:
             if labels_of(obj).keys().isdisjoint(_MADE_BY_OLMKIT)
         )
         pointing = [obj for obj in self.backed if not _is_made_by_olm(obj)]
+        pointing += (obj for obj, _ in self.partly_backed)
         return sorted({ref(obj) for obj in foreign + pointing} - released)
 
     def _is_package_server(self, obj: Object, csv_name: str) -> bool:
         is_beside_olm = namespace_of(obj) == self.installation.namespace
         return is_beside_olm and csv_name.partition(".")[0] == inventory.PACKAGE_SERVER
+
+    def _is_dead(self, webhook: Object) -> bool:
+        return self._loses_backend(dig(webhook, "clientConfig", "service"))
 
     def _loses_backend(self, service: Object | None) -> bool:
         if not service:

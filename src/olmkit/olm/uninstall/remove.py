@@ -4,6 +4,7 @@ Each step may be repeated, and leaves enough for a later run to finish the job.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from olmkit import events, tasks
@@ -16,6 +17,7 @@ from olmkit.findings import Finding, Severity
 from olmkit.findings.remedy import command
 from olmkit.kube import kinds, prune
 from olmkit.kube.client import Client
+from olmkit.kube.errors import NotFoundError
 from olmkit.kube.wait import Deadline, limited
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Object, Ref, dig, is_terminating, labels_of, name_of, namespace_of, ref
@@ -29,6 +31,7 @@ from olmkit.olm.uninstall.footprint import UNREADABLE, Footprint
 from olmkit.results import Result
 from olmkit.semver import Version
 
+_STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 _OLM_FINALIZERS = f"{olm.GROUP}/"
 
 
@@ -114,6 +117,7 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
         # A webhook that is down, or denies the request, would block deleting the operands.
         admission = (obj for obj in footprint.backed if not kinds.API_SERVICE.matches(obj))
         await prune.delete(client, admission)
+        await tasks.gather(*(_remove_webhooks(client, *it) for it in footprint.partly_backed))
 
     findings = await _remove_operands(client, footprint, deadline) if footprint.operands else []
 
@@ -137,6 +141,14 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
         remaining = await read_items(client, installation.owned)
         await _until_gone(client, remaining.values(), deadline, task)
     return findings
+
+
+async def _remove_webhooks(client: Client, configuration: Object, names: Iterable[str]) -> None:
+    """Take these webhooks out of a configuration, and leave its others as they are."""
+    path = client.path(await client.kind_of(configuration), name_of(configuration))
+    patch = {"webhooks": [{"name": name, "$patch": "delete"} for name in names]}
+    with suppress(NotFoundError):
+        await client.request("PATCH", path, body=patch, content_type=_STRATEGIC_MERGE)
 
 
 async def _remove_operands(
@@ -217,6 +229,7 @@ async def _needs(client: Client, footprint: Footprint) -> list[preflight.Permiss
         *(("delete", item.kind, item.namespace) for item in items),
         *[("delete", await client.kind_of(obj), namespace_of(obj)) for obj in others],
         *(("delete", kind, namespace_of(obj)) for kind, obj in footprint.operands),
+        *[("patch", await client.kind_of(obj), "") for obj, _ in footprint.partly_backed],
         *(("patch", olm.CSV, namespace_of(csv)) for csv in footprint.csvs),
     ]
 
