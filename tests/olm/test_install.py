@@ -189,6 +189,45 @@ async def test_upgrades_keep_others_changes_to_resources_and_scheduling(client, 
         assert untouched["resources"]["requests"]["memory"] == expected
 
 
+@pytest.mark.parametrize("installer", ["olmkit", "operator-sdk"])
+async def test_upgrades_keep_what_others_added_to_pods_or_refuse(client, options, installer):
+    if installer == "olmkit":
+        await install(client, options(NEW))
+    else:
+        await create_as_operator_sdk(client, NEW)
+    added = {
+        "env": [{"name": "HTTP_PROXY", "value": "http://proxy.test"}],
+        "envFrom": [{"configMapRef": {"name": "more", "optional": True}}],
+        "volumeMounts": [{"name": "ca", "mountPath": "/ca"}],
+    }
+    volumes, sidecar = [{"name": "ca", "emptyDir": {}}], {"name": "side", "image": "side.test/a:1"}
+    workloads = {
+        (kinds.DEPLOYMENT, "olm-operator"): "/spec/template/spec",
+        (olm.CSV, "packageserver"): "/spec/install/spec/deployments/0/spec/template/spec",
+    }
+    values = {f"containers/0/{field}": value for field, value in added.items()}
+    values |= {"volumes": volumes, "containers/-": sidecar, "containers/0/args/-": "--debug"}
+    for address, pod in workloads.items():
+        patch = [{"op": "add", "path": f"{pod}/{at}", "value": it} for at, it in values.items()]
+        await client.using(manager="helm").patch(*address, "olm", patch=patch)
+
+    finding = await refusal(upgrade(client, options("0.32.0")))
+    assert finding.id == "olm-setting-dropped"
+    assert [name.rpartition("/")[2] for name in finding.evidence] == ["debug"]
+    assert str((await status(client)).version) == NEW
+
+    for version, ignore in (("0.32.0", [finding.id]), ("0.33.0", [])):
+        await upgrade(client, options(version, ignore=ignore))
+        for address in workloads:
+            obj = await client.get(*address, "olm")
+            pod = (csv.deployments(obj) or [obj])[0]["spec"]["template"]["spec"]
+            main, side = pod["containers"]
+            assert {field: main[field] for field in added} == added
+            assert (pod["volumes"], side["image"]) == (volumes, sidecar["image"])
+            assert main["image"].endswith(version)
+            assert "--debug" not in main["args"]
+
+
 @pytest.mark.parametrize("kind", [kinds.DEPLOYMENT, kinds.NETWORK_POLICY])
 async def test_others_traffic_is_changed_only_on_request(client, options, kind):
     is_policy = kind == kinds.NETWORK_POLICY

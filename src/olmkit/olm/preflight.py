@@ -97,6 +97,21 @@ async def check_changes(client: Client, changes: Sequence[Change]) -> None:
         )
 
 
+def dropped_settings(changes: Sequence[Change]) -> Iterator[Finding]:
+    """A repair goes on with a warning, since the setting may be why the workload does not run."""
+    for change in changes:
+        if change.dropped:
+            yield Finding(
+                "olm-setting-dropped",
+                "warning" if change.is_repair else "error",
+                "it has settings that differ from the release's, and that olmkit cannot keep",
+                change.item.ref,
+                evidence=change.dropped,
+                fix="Put them in a copy of the release, and pass that with --manifests. "
+                "Or do without them: --ignore olm-setting-dropped",
+            )
+
+
 async def require_permissions(client: Client, needs: Iterable[Permission], *, to: str) -> None:
     if await _allowed(client, _EVERYTHING):
         return

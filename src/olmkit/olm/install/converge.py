@@ -142,11 +142,11 @@ async def _converge(
     outcome = Outcome(release.version, installation.version, installation.state, tuple(changes))
     if changes:
         await preflight.check_changes(client, changes)
-        shared = await shared_namespaces.check(client, installation, changes)
-        shared = ignoring(shared, options.ignore)
-        if has_errors(shared):
-            raise OlmkitError("nothing was changed", findings=shared)
-        outcome = replace(outcome, findings=tuple(shared))
+        findings = await shared_namespaces.check(client, installation, changes)
+        findings = ignoring([*findings, *preflight.dropped_settings(changes)], options.ignore)
+        if has_errors(findings):
+            raise OlmkitError("nothing was changed", findings=findings)
+        outcome = replace(outcome, findings=tuple(findings))
         for setting in (setting for change in changes for setting in change.kept):
             events.note(f"Keeping {setting}, which differs from the release's.")
         for name in installation.shared_namespaces:

@@ -30,15 +30,15 @@ _SCHEDULING = (
 _SERVER_DEFAULTS = {"replicas": 1, "schedulerName": "default-scheduler"}
 
 
-def annotation(manifest: Object) -> dict[str, str]:
-    """The record of a release's values, or nothing for an object that runs no pods."""
-    values = _values(manifest)
+def annotation(manifest: Object, lists: Object) -> dict[str, str]:
+    """The record of a release's values and `lists`, or nothing for an object that runs no pods."""
+    values = _values(manifest) | lists
     return {DEFAULTS: json.dumps(values, sort_keys=True, separators=(",", ":"))} if values else {}
 
 
 def changed(live: Object, manifest: Object, manager: str) -> dict[str, Any]:
     """The live values, by setting, that others have chosen. None stands for a removed one."""
-    values, wanted, defaults = _values(live), _values(manifest), _recorded(live)
+    values, wanted, defaults = _values(live), _values(manifest), recorded(live)
     if defaults is None:
         # With no record, only an object that nobody else has written is sure to be the release's.
         defaults = dict.fromkeys(values) if _has_other_writer(live, manager) else values
@@ -59,11 +59,30 @@ def applied(manifest: Object, values: dict[str, Any]) -> Object:
     return tuned
 
 
-def _recorded(live: Object) -> Object | None:
+def contains(live: Any, wanted: Any) -> bool:
+    """Whether `live` is `wanted`, but for the defaults and zeros that servers add and drop."""
+    if live is None or wanted is None:
+        return not wanted
+    if isinstance(live, dict) and isinstance(wanted, dict):
+        return all(contains(live.get(key), value) for key, value in wanted.items())
+    if isinstance(live, list) and isinstance(wanted, list):
+        return len(live) == len(wanted) and all(map(contains, live, wanted))
+    return bool(live == wanted)
+
+
+def recorded(live: Object) -> Object | None:
+    """What the release had when olmkit last applied the object, if it did."""
     with suppress(ValueError):
         if isinstance(found := json.loads(annotations_of(live).get(DEFAULTS, "")), dict):
             return found
     return None
+
+
+def deployments(obj: Object) -> list[Object]:
+    """Each Deployment that the object is or defines, with a `name` and the object's own `spec`."""
+    if olm.CSV.matches(obj):
+        return csv.deployments(obj)
+    return [obj | {"name": name_of(obj)}] if kinds.DEPLOYMENT.matches(obj) else []
 
 
 def _has_other_writer(live: Object, manager: str) -> bool:
@@ -83,8 +102,7 @@ def _values(obj: Object) -> dict[str, Any]:
 
 def _settings(obj: Object) -> Iterator[tuple[str, Object, str]]:
     """Each setting's name, with the mapping that holds it and its key there."""
-    own: list[Object] = [obj | {"name": name_of(obj)}] if kinds.DEPLOYMENT.matches(obj) else []
-    for deployment in csv.deployments(obj) if olm.CSV.matches(obj) else own:
+    for deployment in deployments(obj):
         name, spec = deployment.get("name"), deployment.get("spec") or {}
         pod = dig(spec, "template", "spec", default={})
         yield f"{name}/replicas", spec, "replicas"

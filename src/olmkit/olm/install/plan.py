@@ -3,14 +3,14 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, uid_of
-from olmkit.olm.install import overrides
+from olmkit.olm.install import additions, overrides
 from olmkit.olm.installation import Installation
 from olmkit.olm.release import inventory
 from olmkit.olm.release.inventory import DIGEST, Item
@@ -29,13 +29,16 @@ class Change:
     live: Object | None = None
     kept: tuple[str, ...] = ()
     """The settings in which `wanted` has someone's value in place of the release's."""
+    dropped: tuple[str, ...] = ()
+    """The settings that someone has made, and that `wanted` lacks."""
+    is_repair: bool = False
 
     @property
     def keeps_spec(self) -> bool:
         """Whether it is an update that leaves the object's spec as it is."""
         live, wanted = (dig(obj, "spec") for obj in (self.live, self.wanted))
         is_whole = set(live or ()) <= {*(wanted or ()), "policyTypes"}
-        return self.action == "update" and _contains(live, wanted) and is_whole
+        return self.action == "update" and overrides.contains(live, wanted) and is_whole
 
 
 def digest(manifest: Object) -> str:
@@ -53,20 +56,24 @@ def plan(
     """Unless `adopt` is set, objects that another tool made stay as it left them.
 
     Others' changes to resources and scheduling stay, except where `repair` finds that the workload
-    has this very release and does not run.
+    has this very release and does not run. What they have added to a pod always stays.
     """
     changes = []
     unready = {part.item for part in installation.parts if part.pending}
     for item, manifest in manifests.items():
         live = installation.found.get(item)
         if live is None:
-            changes.append(Change("create", item, _annotated(manifest, item, {})))
+            changes.append(Change("create", item, _annotated(manifest, item, manifest)))
             continue
         is_broken = item in unready and annotations_of(live).get(DIGEST) == item.digest
-        kept = {} if repair and is_broken else overrides.changed(live, manifest, manager)
-        if _needs_update(installation, item, overrides.applied(manifest, kept), adopt=adopt):
+        is_repair = repair and is_broken
+        kept = {} if is_repair else overrides.changed(live, manifest, manager)
+        added = additions.find(live, manifest, manager, repair=is_repair)
+        wanted = additions.applied(overrides.applied(manifest, kept), added)
+        if _needs_update(installation, item, wanted, adopt=adopt):
+            wanted, names = _annotated(wanted, item, manifest), (*kept, *added.kept)
             changes.append(
-                Change("update", item, _annotated(manifest, item, kept), live, tuple(kept))
+                Change("update", item, wanted, live, names, tuple(added.dropped), is_repair)
             )
     for item in _dropped(installation, manifests):
         if item.kind not in _NEVER_PRUNED:
@@ -117,18 +124,7 @@ def _needs_update(installation: Installation, item: Item, manifest: Object, *, a
         return adopt or applied is not None
     # Edits are undone only to repair: on a healthy OLM they are someone's deliberate change.
     wanted = {key: value for key, value in manifest.items() if key != "status"}
-    return installation.state != "healthy" and not _contains(live, wanted)
-
-
-def _contains(live: Any, wanted: Any) -> bool:
-    """Whether `live` is `wanted`, but for the defaults and zeros that servers add and drop."""
-    if live is None or wanted is None:
-        return not wanted
-    if isinstance(live, dict) and isinstance(wanted, dict):
-        return all(_contains(live.get(key), value) for key, value in wanted.items())
-    if isinstance(live, list) and isinstance(wanted, list):
-        return len(live) == len(wanted) and all(map(_contains, live, wanted))
-    return bool(live == wanted)
+    return installation.state != "healthy" and not overrides.contains(live, wanted)
 
 
 def _dropped(installation: Installation, manifests: Mapping[Item, Object]) -> Iterator[Item]:
@@ -136,7 +132,8 @@ def _dropped(installation: Installation, manifests: Mapping[Item, Object]) -> It
     return (item for item in installation.owned if item.ref not in needed)
 
 
-def _annotated(manifest: Object, item: Item, kept: dict[str, Any]) -> Object:
-    annotations = annotations_of(manifest) | {DIGEST: item.digest} | overrides.annotation(manifest)
-    metadata = manifest["metadata"] | {"annotations": annotations}
-    return overrides.applied(manifest, kept) | {"metadata": metadata}
+def _annotated(wanted: Object, item: Item, manifest: Object) -> Object:
+    """`wanted`, with the digest and the default settings of the release's manifest."""
+    defaults = overrides.annotation(manifest, additions.defaults(manifest))
+    annotations = annotations_of(wanted) | {DIGEST: item.digest} | defaults
+    return wanted | {"metadata": wanted["metadata"] | {"annotations": annotations}}
