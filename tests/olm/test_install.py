@@ -9,7 +9,7 @@ import pytest
 
 from olmkit.api import csv
 from olmkit.api import kinds as olm
-from olmkit.engine.lease import Lease
+from olmkit.engine.standalone import Lease
 from olmkit.engine.v0.setup import install_api
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube import kinds
@@ -254,7 +254,7 @@ async def test_a_remedy_names_the_users_release_and_cluster(target, client, opti
     await install(client, options(OLD))
     flags = "--manifests", options(NEW).manifests, "--no-wait", "--kubeconfig", target.kubeconfig
     [finding] = olmkit_json("olm", "install", *flags, expect=1)["findings"]
-    command = finding["remedy"].splitlines()[0].partition(": olmkit ")[2]
+    command = finding["remedy"].splitlines()[1].removeprefix("olmkit ")
     olmkit(*shlex.split(command))
     assert str((await status(client)).version) == NEW
 
