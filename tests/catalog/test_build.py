@@ -5,14 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from olmkit.bundle.edges import MODES, upgrades
-from olmkit.bundle.model import Entry
+from olmkit.api.graph import MODES, Entry, upgrades
 from olmkit.bundle.package import Package, Release
 from olmkit.catalog.edit.build import build_catalog
 from olmkit.catalog.load.folder import load_catalog
 from olmkit.catalog.model import Catalog
+from olmkit.catalog.render.blobs import RenderOptions
 from olmkit.catalog.render.channels import plan_channels
-from olmkit.catalog.render.options import RenderOptions
 from olmkit.catalog.validate.report import validate_catalog
 from olmkit.findings import has_errors
 from olmkit.semver import Version

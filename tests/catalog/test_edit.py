@@ -6,7 +6,7 @@ import pytest
 from olmkit.bundle.load import load_bundle
 from olmkit.catalog.edit.bundles import add_bundles, remove
 from olmkit.catalog.load.folder import load_catalog
-from olmkit.catalog.render.options import RenderOptions
+from olmkit.catalog.render.blobs import RenderOptions
 from olmkit.catalog.validate.report import validate_catalog
 from olmkit.errors import InputError, OlmkitError
 from tests.builders import catalog_blobs, csv, write_bundle, write_package, write_yaml

@@ -1,7 +1,7 @@
 import pytest
 
+from olmkit.catalog.channel_graph import ChannelGraph
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.routes import ChannelGraph
 from olmkit.errors import OlmkitError
 from tests.builders import write_yaml
 from tests.catalog.support import blobs_of
@@ -25,7 +25,7 @@ def blobs():
     ],
 )
 def test_the_route_takes_the_step_nearest_to_the_head_each_time(start, expected):
-    route = ChannelGraph(Catalog.of(blobs()).packages["widget"], "stable").route(start)
+    route = ChannelGraph(Catalog.of(blobs()).packages["widget"], "stable").upgrade_path(start)
     assert [f"{edge.new.removeprefix('widget.v')} {edge.kind}" for edge in route] == expected
 
 
@@ -35,7 +35,7 @@ def test_the_route_takes_the_step_nearest_to_the_head_each_time(start, expected)
 )
 def test_no_route_is_a_finding(made, id_):
     with pytest.raises(OlmkitError) as caught:
-        ChannelGraph(Catalog.of(made).packages["widget"], "stable").route("0.1.0")
+        ChannelGraph(Catalog.of(made).packages["widget"], "stable").upgrade_path("0.1.0")
     assert [finding.id for finding in caught.value.findings] == [id_]
 
 

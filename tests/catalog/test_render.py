@@ -10,8 +10,7 @@ from olmkit.catalog.load import sources
 from olmkit.catalog.load.legacy import configmap_catalog
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render import write
-from olmkit.catalog.render.blobs import render_bundle
-from olmkit.catalog.render.options import RenderOptions
+from olmkit.catalog.render.blobs import RenderOptions, render_bundle
 from olmkit.catalog.validate.report import validate_catalog
 from olmkit.errors import InputError
 from tests.builders import IMAGE, catalog_blobs, crd, csv, write_bundle, write_yaml

@@ -5,13 +5,12 @@ from contextlib import suppress
 
 import pytest
 
+from olmkit.catalog.channel_graph import select_graphs
 from olmkit.catalog.edit.bundles import remove
 from olmkit.catalog.load.sources import inspect_catalog, open_catalog, render
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render import write
-from olmkit.catalog.render.blobs import object_properties
-from olmkit.catalog.render.options import RenderOptions
-from olmkit.catalog.routes import select_graphs
+from olmkit.catalog.render.blobs import RenderOptions, object_properties
 from olmkit.catalog.validate.report import report_on, validate_catalog
 from olmkit.errors import OlmkitError
 from tests.builders import catalog_blobs, spoil, write_yaml
@@ -168,7 +167,7 @@ def test_no_wrong_value_anywhere_crashes_a_command(tmp_path):
             list(write.stream(render([path], None, RenderOptions(csv_metadata=True)), "json"))
         with suppress(OlmkitError):
             for graph in select_graphs(open_catalog(path), None, None):
-                graph.to_json(), graph.route("1.0.0")
+                graph.to_json(), graph.upgrade_path("1.0.0")
         with suppress(OlmkitError):
             remove(tmp_path, ["widget.v1.0.0"])
     assert verdicts == {True, False}

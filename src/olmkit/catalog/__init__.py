@@ -1,1 +1,7 @@
-"""File-based catalogs and their upgrade graphs."""
+"""File-based catalogs, as opm reads and writes them.
+
+A catalog is a stream of JSON objects that opm calls blobs: packages, channels and bundles. Start
+with `model.Catalog`, which indexes them, and `load.sources.open_catalog`, which reads one from any
+source. `render/` makes blobs of bundles, `validate/` checks them, and `edit/` changes a catalog's
+folder. `channel_graph` prepares a channel for drawing.
+"""

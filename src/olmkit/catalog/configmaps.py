@@ -1,8 +1,8 @@
-"""A file-based catalog stored on a cluster, in the form that both OLMs read.
+"""A file-based catalog stored on a cluster, for upstream's OLM and the built-in one alike.
 
 The blobs are one gzipped JSON stream, cut into ConfigMaps. Annotations on a
 CatalogSource list them in order. Their names come from the content, so changing a catalog is one
-write to its CatalogSource, and nobody ever reads half of each.
+write to its CatalogSource, and no reader sees a mix of two versions.
 """
 
 import base64
@@ -60,7 +60,7 @@ def pack(blobs: Iterable[Object], source: str, namespace: str) -> Packed:
 
 
 def part_names(source: Object) -> list[str]:
-    """The ConfigMaps of a CatalogSource, in order; none if it is of another sort."""
+    """The ConfigMaps of a CatalogSource, in order; none if olmkit did not store its catalog."""
     annotations = annotations_of(source)
     if annotations.get(FORMAT, _VERSION) != _VERSION:
         raise OlmkitError(

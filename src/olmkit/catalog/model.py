@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from olmkit import yamlio
-from olmkit.bundle.model import CSV_KIND, Entry
+from olmkit.api.graph import Entry
+from olmkit.bundle.model import CSV_KIND
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.errors import InputError
@@ -33,11 +34,9 @@ class CatalogBundle:
 
     @cached_property
     def version(self) -> Version | None:
-        """None where the catalog gives no valid one."""
-        try:
-            return Version.parse(str(dig(self.values("olm.package")[0], "version")))
-        except (IndexError, ValueError):
-            return None
+        """None if the catalog gives no valid version."""
+        identity = next(iter(self.values("olm.package")), None)
+        return Version.try_parse(str(dig(identity, "version")))
 
     def manifests(self) -> list[bytes]:
         """The inline objects as they were encoded, which is nearly always as JSON."""
@@ -78,8 +77,24 @@ class CatalogPackage:
     document: Document | None = field(default=None, repr=False)
     """The `olm.package`, which an invalid catalog may lack."""
 
+    @property
+    def listed(self) -> set[str]:
+        """The names of the entries in all its channels."""
+        return {entry.name for channel in self.channels.values() for entry in channel.entries}
+
+    @property
+    def versions(self) -> dict[str, Version]:
+        """The version of each bundle that has a valid one."""
+        return {name: bundle.version for name, bundle in self.bundles.items() if bundle.version}
+
+    def channel(self, name: str) -> Channel:
+        if name not in self.channels:
+            hint = suggest(name, self.channels) or f"; it has {', '.join(sorted(self.channels))}"
+            raise InputError(f"{self.name} has no channel {name}{hint}")
+        return self.channels[name]
+
     def names(self, schema: str) -> Collection[str]:
-        """Those of its channels or of its bundles."""
+        """The names of its channels or of its bundles."""
         return self.channels if schema == schemas.CHANNEL else self.bundles
 
 
@@ -90,7 +105,7 @@ class Catalog:
     """
 
     def __init__(self, documents: Iterable[Document] = ()) -> None:
-        """The documents have passed `schemas.admit`."""
+        """The documents have passed `schemas.check_blob`."""
         self.documents = list(documents)
         self.packages: dict[str, CatalogPackage] = {}
         for document in self.documents:
@@ -102,7 +117,7 @@ class Catalog:
         """A catalog of blobs that come from no file. `source` names them in errors."""
         problems = Problems("catalog-invalid")
         documents = (Document(blob, source, 0) for blob in blobs)
-        catalog = cls(document for document in documents if schemas.admit(document, problems))
+        catalog = cls(document for document in documents if schemas.check_blob(document, problems))
         problems.check()
         return catalog
 
@@ -124,7 +139,7 @@ class Catalog:
                 package.document = document
                 package.default_channel = blob.get("defaultChannel", "")
             case schemas.CHANNEL if name not in package.channels:
-                entries = [_entry(item) for item in blob.get("entries", ())]
+                entries = [Entry.from_json(item) for item in blob.get("entries", ())]
                 package.channels[name] = Channel(name, owner, entries, document)
             case schemas.BUNDLE if name not in package.bundles:
                 image, properties = blob.get("image", ""), blob.get("properties", [])
@@ -142,8 +157,3 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
     close = get_close_matches(name, list(known), n=1)
     return f"; did you mean {close[0]}?" if close else ""
-
-
-def _entry(item: Object) -> Entry:
-    skips = tuple(item.get("skips", ()))
-    return Entry(item.get("name", ""), item.get("replaces", ""), skips, item.get("skipRange", ""))

@@ -57,7 +57,7 @@ def _as_type(shape: Shape, tag: str | None = None) -> Any:
 
 
 # Nearly every blob needs no repair, which msgspec can tell ten times faster than a walk in Python.
-_FLAWLESS = reduce(or_, (_as_type(shape, schema) for schema, shape in KNOWN.items()))
+_WELL_TYPED = reduce(or_, (_as_type(shape, schema) for schema, shape in KNOWN.items()))
 
 
 def package_of(blob: Object) -> str:
@@ -79,10 +79,10 @@ def fold_keys(value: Any, shape: Shape) -> None:
                 fold_keys(value.get(key), inner)
 
 
-def admit(document: Document, problems: Problems) -> bool:
+def check_blob(document: Document, problems: Problems) -> bool:
     """Whether the document is a blob. Its wrongly typed fields are reported and removed."""
     with suppress(msgspec.ValidationError):
-        msgspec.convert(document.value, _FLAWLESS)
+        msgspec.convert(document.value, _WELL_TYPED)
         return True
     fold_keys(document.value, {"schema": str})
     schema = dig(document.value, "schema")

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -18,7 +19,7 @@ from olmkit.objects import Object, dig
 from olmkit.oci import layers
 from olmkit.oci import manifest as manifests
 from olmkit.oci.failures import RegistryError
-from olmkit.oci.manifest import Descriptor, Manifest
+from olmkit.oci.manifest import Descriptor, Manifest, RawManifest
 from olmkit.oci.reference import Reference
 from olmkit.oci.registry import MAX_MANIFEST_BYTES, Registries
 
@@ -31,7 +32,7 @@ class Image:
 
     reference: Reference
     digest: str
-    """Of what the reference names, which may be an index."""
+    """The digest of what the reference names, which may be an index."""
     config: Object
     layers: Sequence[Descriptor]
     platforms: Sequence[str]
@@ -56,14 +57,11 @@ async def inspect(registries: Registries, image: str) -> Image:
         manifest, _ = await registries.manifest(reference.pinned(chosen.digest))
     if manifest.config is None or manifest.config.size > MAX_MANIFEST_BYTES:
         raise RegistryError(f"{reference} is not an image in the OCI or Docker schema 2 format")
+    content = (await _cached_blob(registries, reference, manifest.config)).read_bytes()
     try:
-        config = msgspec.json.decode(
-            (await registries.blob(reference, manifest.config)).read_bytes(), type=Object
-        )
+        config = msgspec.json.decode(content, type=Object)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise RegistryError(
-            f"{reference} has a configuration that cannot be read: {error}"
-        ) from None
+        raise RegistryError(f"{reference} has an unreadable configuration: {error}") from None
     platforms = sorted(offered) or [f"{config.get('os')}/{config.get('architecture')}"]
     return Image(reference, digest, config, manifest.layers or (), platforms)
 
@@ -88,7 +86,7 @@ async def pull(
         raise RegistryError(f"{image.reference} is larger than the limit of {limit >> 20} MiB")
     with events.task(f"Pulling {image.reference}", total=size, unit="bytes") as task:
         downloads = (
-            registries.blob(image.reference, layer, advance=task.advance) for layer in image.layers
+            _cached_blob(registries, image.reference, it, task.advance) for it in image.layers
         )
         blobs = await tasks.gather(*downloads, limit=4)
         try:
@@ -96,6 +94,29 @@ async def pull(
         except RegistryError as error:
             raise RegistryError(f"{image.reference}: {error}") from None
     return root
+
+
+async def _cached_blob(
+    registries: Registries,
+    reference: Reference,
+    blob: Descriptor,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Path:
+    """The blob's file in the cache. Only a whole, verified blob ever has that name."""
+    algorithm, _, expected = blob.digest.partition(":")
+    path = cache.private_folder("blobs") / algorithm / expected
+    if path.is_file() and await asyncio.to_thread(_checksum, path, algorithm) == expected:
+        advance(blob.size)
+    else:
+        await registries.get_blob(
+            reference, blob, partial(files.replacing, path, private=True), advance
+        )
+    return path
+
+
+def _checksum(path: Path, algorithm: str) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, algorithm).hexdigest()
 
 
 def _unpack_whole(blobs: Sequence[Path], root: Path, only: Sequence[str], limit: int) -> None:
@@ -158,38 +179,36 @@ async def push(
         blobs = [*inherited, layer, config]
         own: dict[str, bytes | Path] = {layer.digest: archive, config.digest: content}
         manifest = Manifest(2, manifests.IMAGE, config, [*map(_as_oci, inherited), layer])
+        encoded = msgspec.json.encode(manifest)
+        raw = RawManifest(encoded, manifests.IMAGE, manifests.digest_of(encoded))
         if objection and await registries.has_tag(reference):
-            await _guard_tag(registries, reference, manifest, objection)
-
-        with events.task(
-            f"Pushing {reference}", total=sum(b.size for b in blobs), unit="bytes"
-        ) as task:
+            await _guard_tag(registries, reference, raw.digest, objection)
+        size, origin = sum(blob.size for blob in blobs), base.reference if base else reference
+        with events.task(f"Pushing {reference}", total=size, unit="bytes") as task:
             for blob in blobs:
                 if not await registries.has_blob(reference, blob):
-                    source = own.get(blob.digest) or await registries.blob(
-                        base.reference if base else reference, blob
-                    )
+                    source = own.get(blob.digest) or await _cached_blob(registries, origin, blob)
                     await registries.put_blob(reference, blob, source)
                 task.advance(blob.size)
-    return reference.pinned(await registries.put_manifest(reference, manifest))
+    await registries.put_manifest(reference, raw)
+    return reference.pinned(raw.digest)
 
 
 async def _guard_tag(
     registries: Registries,
     reference: Reference,
-    manifest: Manifest,
+    digest: str,
     objection: Callable[[Image], str | None],
 ) -> None:
     async with Registries(replace(registries.options, mirrors={})) as direct:
         tagged = await inspect(direct, str(reference))
-    is_same = tagged.digest == manifests.digest_of(msgspec.json.encode(manifest))
-    if not is_same and (what := objection(tagged)):
+    if tagged.digest != digest and (what := objection(tagged)):
         finding = Finding(
             "tag-in-use",
             "error",
             f"{reference} already names {what}, so nothing was pushed",
             evidence=[str(reference.pinned(tagged.digest))],
-            fix="Push to a new tag, or pass --overwrite to change what this one's users get.",
+            fix="Push to a new tag, or pass --overwrite to change what the users of this tag get.",
         )
         raise RegistryError.of(finding)
 

@@ -70,7 +70,7 @@ def unpack(
     unpacker.copy_links()
 
 
-class _Meter(io.RawIOBase):
+class _LimitedReader(io.RawIOBase):
     """Refuses to read past `allowed`, since tarfile would hold a header of any size in memory."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -90,15 +90,15 @@ class _Unpacker:
         self._root, self._only, self._limit = root, only, limit
         self._bytes = self._members = 0
         self._links: dict[str, str] = {}
-        self._fresh: set[str] = set()
+        self._in_layer: set[str] = set()
 
     def apply(self, stream: IO[bytes]) -> None:
-        self._fresh.clear()
-        meter = _Meter(stream)
-        with tarfile.open(fileobj=meter, mode="r|", bufsize=1 << 16) as archive:
+        self._in_layer.clear()
+        reader = _LimitedReader(stream)
+        with tarfile.open(fileobj=reader, mode="r|", bufsize=1 << 16) as archive:
             for member in archive:
                 self._count(member.size + member.offset_data - member.offset)
-                meter.allowed = member.offset_data + member.size + MAX_HEADER_BYTES
+                reader.allowed = member.offset_data + member.size + MAX_HEADER_BYTES
                 self._place(archive, member)
 
     def copy_links(self) -> None:
@@ -116,7 +116,7 @@ class _Unpacker:
             if (hidden := leaf.removeprefix(_WHITEOUT)) not in ("", ".", ".."):
                 self._hide(posixpath.join(folder, hidden))
         elif name and any(f"{name}/".startswith(f"{kept}/") or not kept for kept in self._only):
-            self._clear_way(name, keep_folder=member.isdir())
+            self._make_room(name, keep_folder=member.isdir())
             if member.isdir():
                 (self._root / name).mkdir(exist_ok=True)
             elif member.issym():
@@ -127,22 +127,22 @@ class _Unpacker:
                 with (self._root / name).open("wb") as file:
                     shutil.copyfileobj(content, file)
 
-    def _clear_way(self, name: str, *, keep_folder: bool) -> None:
+    def _make_room(self, name: str, *, keep_folder: bool) -> None:
         """Make the parents, and remove whatever stands where `name` goes."""
         parts = name.split("/")
         for depth in range(1, len(parts)):
-            if (parent := "/".join(parts[:depth])) not in self._fresh or not (
+            if (parent := "/".join(parts[:depth])) not in self._in_layer or not (
                 self._root / parent
             ).is_dir():
                 self._remove(parent, keep_folder=True)
                 (self._root / parent).mkdir(exist_ok=True)
-                self._fresh.add(parent)
+                self._in_layer.add(parent)
         self._remove(name, keep_folder=keep_folder)
-        self._fresh.add(name)
+        self._in_layer.add(name)
 
     def _hide(self, name: str) -> None:
         """A whiteout hides what lower layers made, never what its own layer made."""
-        if name in self._fresh:
+        if name in self._in_layer:
             self._hide_children(name)
         else:
             self._remove(name)
@@ -190,7 +190,7 @@ def _inside(name: str) -> str:
 
 
 def _decompressed(raw: io.BufferedReader) -> IO[bytes]:
-    """By content: registries hold layers whose media type is wrong."""
+    """The content decides, because registries hold layers whose media type is wrong."""
     magic = raw.peek(4)
     if magic.startswith(b"\x1f\x8b"):
         return cast(IO[bytes], gzip.GzipFile(fileobj=raw))

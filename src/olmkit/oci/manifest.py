@@ -1,7 +1,7 @@
 """The documents of the OCI image format, as far as olmkit reads them."""
 
 import hashlib
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,14 @@ ACCEPTED = (
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
 )
+
+
+class RawManifest(NamedTuple):
+    """A manifest or an index as the registry holds it. Any re-encoding would change its digest."""
+
+    content: bytes
+    media_type: str
+    digest: str
 
 
 class Platform(msgspec.Struct, frozen=True):

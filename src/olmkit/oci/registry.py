@@ -1,27 +1,26 @@
-"""Manifests and blobs over the OCI distribution API. All content is checked against its digest."""
+"""The OCI distribution API: manifests as bytes, and blobs as streams, checked against digests."""
 
-import asyncio
 import hashlib
 from collections.abc import Callable
-from functools import partial
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 import aiohttp
 import msgspec
 from yarl import URL
 
-from olmkit import cache, files, http
-from olmkit.oci import manifest as manifests
+from olmkit import http
 from olmkit.oci.failures import RegistryError, access_error
-from olmkit.oci.manifest import Descriptor, Manifest
+from olmkit.oci.manifest import ACCEPTED, Descriptor, Manifest, RawManifest, digest_of
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference
 from olmkit.oci.transport import Transport
 
 MAX_MANIFEST_BYTES = 4 << 20
 MAX_BLOB_BYTES = 4 << 30
-_ACCEPT = {"Accept": ", ".join(manifests.ACCEPTED)}
+_ACCEPT = {"Accept": ", ".join(ACCEPTED)}
+_UNCOMPRESSED = {"Accept-Encoding": "identity"}
 
 
 class Registries:
@@ -37,50 +36,53 @@ class Registries:
     async def __aexit__(self, *exception: object) -> None:
         await self._transport.close()
 
-    async def manifest(self, reference: Reference) -> tuple[Manifest, str]:
-        """The manifest or index that a reference names, and its digest."""
+    async def get_manifest(self, reference: Reference) -> RawManifest:
         reference = self.options.mirrored(reference)
-        url = self._transport.url(reference, f"manifests/{reference.version}")
-        read = partial(
-            http.read_body, limit=MAX_MANIFEST_BYTES, what=f"the manifest of {reference}"
-        )
-        content = await self._transport.download(reference, url, read, headers=_ACCEPT)
-        digest = manifests.digest_of(content, reference.digest.partition(":")[0] or "sha256")
-        if reference.digest not in ("", digest):
-            raise _corrupt(reference, reference.digest)
-        try:
-            return msgspec.json.decode(content, type=Manifest), digest
-        except (msgspec.DecodeError, RecursionError) as error:
-            remedy = "Check that the host is a registry, and the reference an image."
-            raise access_error(
-                reference, "its manifest cannot be read", remedy, str(error)
-            ) from None
+        algorithm = reference.digest.partition(":")[0] or "sha256"
 
-    async def blob(
+        async def read(reply: aiohttp.ClientResponse) -> RawManifest:
+            what = f"the manifest of {reference}"
+            content = await http.read_body(reply, limit=MAX_MANIFEST_BYTES, what=what)
+            return RawManifest(content, reply.content_type, digest_of(content, algorithm))
+
+        url = self._transport.url(reference, f"manifests/{reference.version}")
+        raw = await self._transport.download(reference, url, read, headers=_ACCEPT)
+        if reference.digest not in ("", raw.digest):
+            raise _corrupt(reference, reference.digest)
+        return raw
+
+    async def manifest(self, reference: Reference) -> tuple[Manifest, str]:
+        """The parsed manifest or index that a reference names, and its digest."""
+        raw = await self.get_manifest(reference)
+        try:
+            return msgspec.json.decode(raw.content, type=Manifest), raw.digest
+        except (msgspec.DecodeError, RecursionError) as error:
+            source, problem = self.options.mirrored(reference), "its manifest cannot be read"
+            remedy = "Check that the host is a registry, and the reference an image."
+            raise access_error(source, problem, remedy, str(error)) from None
+
+    async def get_blob(
         self,
         reference: Reference,
         blob: Descriptor,
-        *,
+        open_stream: Callable[[], AbstractContextManager[BinaryIO]],
         advance: Callable[[int], None] = lambda _: None,
-    ) -> Path:
-        """The blob's file in the cache. Only a whole, verified blob ever has that name."""
-        algorithm, _, expected = blob.digest.partition(":")
-        path = cache.private_folder("blobs") / algorithm / expected
-        if path.is_file() and await asyncio.to_thread(_checksum, path, algorithm) == expected:
-            advance(blob.size)
-            return path
+    ) -> None:
+        """Write a blob to a stream, which is opened anew for each try.
+
+        If the content is incomplete or has another digest, the stream's context ends in an error.
+        """
         if blob.size > MAX_BLOB_BYTES:
-            raise RegistryError(
-                f"{reference}: a layer is larger than the limit of {MAX_BLOB_BYTES >> 30} GiB"
-            )
+            limit = f"{MAX_BLOB_BYTES >> 30} GiB"
+            raise RegistryError(f"{reference}: a layer is larger than the limit of {limit}")
+        algorithm, _, expected = blob.digest.partition(":")
         reference = self.options.mirrored(reference)
-        url = self._transport.url(reference, f"blobs/{blob.digest}")
         shown = 0
 
         async def save(reply: aiohttp.ClientResponse) -> None:
             nonlocal shown
             checksum, size = hashlib.new(algorithm), 0
-            with files.replacing(path, private=True) as stream:
+            with open_stream() as stream:
                 async for chunk in reply.content.iter_any():
                     size += len(chunk)
                     if size > blob.size:
@@ -92,9 +94,8 @@ class Registries:
                 if size != blob.size or checksum.hexdigest() != expected:
                     raise _corrupt(reference, blob.digest)
 
-        as_stored = {"Accept-Encoding": "identity"}
-        await self._transport.download(reference, url, save, headers=as_stored)
-        return path
+        url = self._transport.url(reference, f"blobs/{blob.digest}")
+        await self._transport.download(reference, url, save, headers=_UNCOMPRESSED)
 
     async def has_blob(self, reference: Reference, blob: Descriptor) -> bool:
         return await self._has(reference, f"blobs/{blob.digest}")
@@ -117,22 +118,16 @@ class Registries:
         # The query is the registry's own, and must go back exactly as it came.
         joint = "&" if upload.raw_query_string else "?"
         url = URL(f"{upload}{joint}digest={blob.digest}", encoded=True)
-        headers = {"Content-Type": "application/octet-stream"}
-        async with self._transport.request(reference, "PUT", url, headers=headers, body=content):
-            pass
+        await self._put(reference, url, "application/octet-stream", content)
 
-    async def put_manifest(self, reference: Reference, manifest: Manifest) -> str:
-        """Returns its digest."""
-        content = msgspec.json.encode(manifest)
+    async def put_manifest(self, reference: Reference, raw: RawManifest) -> None:
         url = self._transport.url(reference, f"manifests/{reference.version}")
-        headers = {"Content-Type": manifest.media_type}
-        async with self._transport.request(reference, "PUT", url, headers=headers, body=content):
-            return manifests.digest_of(content)
+        await self._put(reference, url, raw.media_type, raw.content)
 
-
-def _checksum(path: Path, algorithm: str) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, algorithm).hexdigest()
+    async def _put(self, reference: Reference, url: URL, type_: str, body: bytes | Path) -> None:
+        headers = {"Content-Type": type_}
+        async with self._transport.request(reference, "PUT", url, headers=headers, body=body):
+            pass
 
 
 def _corrupt(reference: Reference, digest: str) -> RegistryError:

@@ -66,36 +66,36 @@ class Transport:
         that leaves it. `pushing` marks a read that is part of a push: a repository that does not
         exist yet may refuse a token that is only for pulling.
         """
-        home = self.url(reference, "").origin()
+        origin = self.url(reference, "").origin()
         backoff, challenged = http.Backoff(_RETRY_SECONDS), False
         while True:
             async with AsyncExitStack() as stack:
                 sent = dict(headers or {})
-                if url.origin() == home and reference.name in self._authorizations:
+                if url.origin() == origin and reference.name in self._authorizations:
                     sent["Authorization"] = self._authorizations[reference.name]
                 data = stack.enter_context(body.open("rb")) if isinstance(body, Path) else body
                 try:
                     reply = await stack.enter_async_context(
                         self._send(reference, method, url, headers=sent, data=data)
                     )
-                    if reply.status == 401 and reply.url.origin() == home and not challenged:
+                    if reply.status == 401 and reply.url.origin() == origin and not challenged:
                         challenged = True
                         writes = pushing or method not in ("GET", "HEAD")
                         await self._authorize(reference, reply, pushing=writes)
                         continue
                 except (aiohttp.ClientError, TimeoutError) as error:
-                    if _is_passing(error) and await backoff.pause():
+                    if _is_transient(error) and await backoff.pause():
                         continue
-                    raise self._unreachable(reference, error) from error
+                    raise self._connection_error(reference, error) from error
                 try:
                     if reply.status < 300 or (missing_ok and reply.status == 404):
                         yield reply
                         return
                     wait = reply.headers.get("Retry-After")
                     if reply.status not in http.RETRIED_STATUSES or not await backoff.pause(wait):
-                        raise await self._refusal(reference, reply)
+                        raise await self._status_error(reference, reply)
                 except (aiohttp.ClientError, TimeoutError) as error:
-                    raise self._unreachable(reference, error) from error
+                    raise self._connection_error(reference, error) from error
 
     async def download(
         self,
@@ -118,10 +118,10 @@ class Transport:
                         raise
 
     def _send(self, reference: Reference, method: str, url: URL, **options: Any) -> Any:
-        tls = False if self.options.skip_tls_verify else self._trust(reference.host)
+        tls = False if self.options.skip_tls_verify else self._tls_context(reference.host)
         return self._session.request(method, url, ssl=tls, proxy=http.proxy_for(url), **options)
 
-    def _trust(self, host: str) -> ssl.SSLContext:
+    def _tls_context(self, host: str) -> ssl.SSLContext:
         if host not in self._tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -182,13 +182,15 @@ class Transport:
             request = self._send(reference, "GET", realm.update_query(asked), headers=headers)
         async with request as reply:
             if reply.status >= 300:
-                raise await self._refusal(reference, reply)
+                raise await self._status_error(reference, reply)
             answer = await _json(reply)
         return str(dig(answer, "token") or dig(answer, "access_token", default=""))
 
-    async def _refusal(self, reference: Reference, reply: aiohttp.ClientResponse) -> RegistryError:
+    async def _status_error(
+        self, reference: Reference, reply: aiohttp.ClientResponse
+    ) -> RegistryError:
         text = await reply.content.read(1 << 16)
-        said = f"HTTP {reply.status} {_complaint(text) or reply.reason}"
+        detail = f"HTTP {reply.status} {_error_text(text) or reply.reason}"
         log_in = f"podman login {reference.host}  # or docker login, or set REGISTRY_AUTH_FILE"
         places = ", ".join(map(str, auth_files()))
         if not self.options.own_logins:
@@ -197,45 +199,45 @@ class Transport:
         login = self._logins.get(reference.name)
         if reply.status in (401, 403) and login:
             problem = f"the registry refused the credentials from {login.origin} for this image"
-            return access_error(reference, problem, log_in, said)
+            return access_error(reference, problem, log_in, detail)
         if reply.status in (401, 403):
             looked = f"no login for {reference.host} in {places}"
             problem = "the registry wants credentials, or has no such repository"
-            return access_error(reference, problem, log_in, said, looked)
+            return access_error(reference, problem, log_in, detail, looked)
         if reply.status == 404:
             remedy = "Check the name and the tag, and that the image was pushed."
-            return access_error(reference, "the registry has no such image", remedy, said)
+            return access_error(reference, "the registry has no such image", remedy, detail)
         if reply.status == 400 and b"HTTPS" in text:
             return access_error(
-                reference, "the registry uses TLS, not plain HTTP", "Leave out --use-http.", said
+                reference, "the registry uses TLS, not plain HTTP", "Leave out --use-http.", detail
             )
         remedy = (
             "Try again later."
             if reply.status in http.RETRIED_STATUSES
             else "See the registry's log."
         )
-        return access_error(reference, "the registry refused the request", remedy, said)
+        return access_error(reference, "the registry refused the request", remedy, detail)
 
-    def _unreachable(self, reference: Reference, error: BaseException) -> RegistryError:
-        said = http.describe(error)
+    def _connection_error(self, reference: Reference, error: BaseException) -> RegistryError:
+        detail = http.describe(error)
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             remedy = "Name its authority's certificate with --ca-file, or pass --skip-tls-verify."
             return access_error(
-                reference, "the registry's TLS certificate is not trusted", remedy, said
+                reference, "the registry's TLS certificate is not trusted", remedy, detail
             )
         if isinstance(error, aiohttp.ClientSSLError) and re.search(
-            "WRONG_VERSION|RECORD_LAYER|PACKET_LENGTH", said
+            "WRONG_VERSION|RECORD_LAYER|PACKET_LENGTH", detail
         ):
             problem = "the registry speaks plain HTTP, not TLS"
             return PlainHttpError.of(
-                access_error(reference, problem, "Pass --use-http.", said).findings[0]
+                access_error(reference, problem, "Pass --use-http.", detail).findings[0]
             )
         remedy = "Check the host name, the network and HTTPS_PROXY, or use --image-mirror."
-        return access_error(reference, f"cannot reach the registry: {said}", remedy)
+        return access_error(reference, f"cannot reach the registry: {detail}", remedy)
 
 
-def _is_passing(error: BaseException) -> bool:
-    """A connection that broke, as against one that could never be made."""
+def _is_transient(error: BaseException) -> bool:
+    """Whether a connection broke. One that could never be made is not worth another try."""
     never_made = isinstance(error, aiohttp.ClientConnectorError | TimeoutError)
     return isinstance(error, http.DROPPED) and not never_made
 
@@ -247,7 +249,7 @@ async def _json(reply: aiohttp.ClientResponse) -> Any:
         return None
 
 
-def _complaint(body: bytes) -> str:
+def _error_text(body: bytes) -> str:
     try:
         errors = msgspec.json.decode(body)["errors"]
         return "; ".join(f"{error['code']}: {error['message']}" for error in errors)[:300]

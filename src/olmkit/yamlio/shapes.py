@@ -59,7 +59,7 @@ def conform(document: Document, shape: Shape) -> list[InputError]:
 def decode(value: Any, shape: Shape, path: FieldPath = ()) -> list[Flaw]:
     """Like `conform`, but Records end as Go's decoder leaves them.
 
-    It drops the fields that it does not know, and forgives the wrong case in those that it does.
+    Go drops unknown fields, and accepts a known field's name in any case.
     """
     flaws: list[Flaw] = []
     _repair(value, shape, path, flaws, as_go=True)

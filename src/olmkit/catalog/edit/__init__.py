@@ -1,1 +1,1 @@
-"""The commands that write a catalog folder: build, add and remove."""
+"""Writing catalog folders: `build` makes one, and `bundles` adds to it and removes from it."""

@@ -8,17 +8,17 @@ from itertools import chain, islice
 from pathlib import Path
 
 from olmkit import events
-from olmkit.bundle.discover import assemble, find_packages, load_package
-from olmkit.bundle.package import Package, Release
+from olmkit.bundle.layout import find_packages
+from olmkit.bundle.package import Package, Release, assemble, load_package
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.catalog.edit import rebuild
 from olmkit.catalog.load.workers import Workers
 from olmkit.catalog.render import inline, write
+from olmkit.catalog.render.blobs import PLAIN, RenderOptions
 from olmkit.catalog.render.channels import plan_channels
-from olmkit.catalog.render.options import PLAIN, RenderOptions
 from olmkit.catalog.render.packages import bundle_blob, header_blobs, listed
-from olmkit.catalog.validate.package_rules import name_fault
+from olmkit.catalog.validate.package_rules import name_error
 from olmkit.changes import Changes, changing
 from olmkit.errors import InputError
 from olmkit.findings import Finding, has_errors, ignoring
@@ -97,8 +97,8 @@ def _read_packages(folders: list[Path], workers: Workers, problems: Problems) ->
             task.advance()
             if isinstance(package, InputError):
                 problems.refuse(package)
-            elif fault := name_fault(package.name):
-                problems.refuse(InputError(fault, file=package.path))
+            elif error := name_error(package.name):
+                problems.refuse(InputError(error, file=package.path))
             else:
                 yield package
 

@@ -4,20 +4,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from olmkit.bundle.discover import update_graph
-from olmkit.bundle.model import Bundle, Entry
+from olmkit.api.graph import Entry
+from olmkit.bundle.model import Bundle
+from olmkit.bundle.package import update_graph
 from olmkit.catalog import schemas
 from olmkit.catalog.edit import relink
 from olmkit.catalog.edit.draft import Draft, Edited
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
 from olmkit.catalog.render import inline, write
-from olmkit.catalog.render.blobs import channel_blob, package_blob
-from olmkit.catalog.render.options import PLAIN, RenderOptions
+from olmkit.catalog.render.blobs import PLAIN, RenderOptions, channel_blob, package_blob
 from olmkit.changes import changing
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import has_errors, ignoring
 from olmkit.objects import Object, dig
-from olmkit.semver import Version
 
 _HINTS = {
     "catalog-graph-invalid": "To link a new bundle, pass --replaces NAME or --mode semver.",
@@ -37,7 +36,7 @@ def add_bundles(
     options: RenderOptions = PLAIN,
     ignore: Collection[str] = (),
 ) -> Edited:
-    """What is not given comes from each bundle, and the mode from the ci.yaml beside its folder."""
+    """Channels and edges default to each bundle's own, and the mode to its package's ci.yaml."""
     with changing(root) as changes:
         draft = Draft(root, changes)
         for bundle in sorted(bundles, key=lambda bundle: bundle.version):
@@ -63,7 +62,7 @@ def remove(
         for name, owner in [(name, _owner(draft, name)) for name in names]:
             package = draft.package(owner)
             _unlist(draft, package, name, channels)
-            _tidy(draft, draft.package(owner), _listed(package) | {name}, default_channel)
+            _prune(draft, draft.package(owner), package.listed | {name}, default_channel)
         return _save(draft)
 
 
@@ -77,7 +76,7 @@ def _list_bundle(
 ) -> None:
     entry = bundle.entry if replaces is None else bundle.entry._replace(replaces=replaces)
     by_folder = "replaces" if bundle.image or replaces else update_graph(bundle.path.parent)
-    versions = _versions(package) | {bundle.name: bundle.version}
+    versions = package.versions | {bundle.name: bundle.version}
     for name in channels:
         entries = package.channels[name].entries if name in package.channels else []
         if all(listed.name != bundle.name for listed in entries):
@@ -89,11 +88,11 @@ def _list_bundle(
 def _choose_default(
     draft: Draft, package: CatalogPackage, bundle: Bundle, channels: Sequence[str], given: str
 ) -> None:
-    """As in opm, the newest bundle has the say on the default channel."""
-    versions = _versions(package) | {bundle.name: bundle.version}
-    query = bundle.metadata.default_channel if bundle.version == max(versions.values()) else ""
-    query = query if query in (*channels, *package.channels) else ""
-    default = given or query or package.default_channel or min(channels)
+    """As in opm, the newest bundle decides the default channel."""
+    versions = package.versions | {bundle.name: bundle.version}
+    declared = bundle.metadata.default_channel if bundle.version == max(versions.values()) else ""
+    declared = declared if declared in (*channels, *package.channels) else ""
+    default = given or declared or package.default_channel or min(channels)
     if package.document is None:
         draft.put(package_blob(package.name, default, bundle.csv))
     else:
@@ -102,15 +101,12 @@ def _choose_default(
 
 def _unlist(draft: Draft, package: CatalogPackage, name: str, channels: Sequence[str]) -> None:
     """Take a bundle out of the channels, or empty them if `name` is the package's."""
-    for channel in set(channels) - package.channels.keys():
-        hint = suggest(channel, package.channels)
-        raise InputError(f"{package.name} has no channel {channel}{hint}")
     for channel in channels or package.channels:
-        entries = package.channels[channel].entries
+        entries = package.channel(channel).entries
         if name == package.name:
             _put_channel(draft, package, channel, [])
         elif any(entry.name == name for entry in entries):
-            rest = relink.without_entry(entries, name, _versions(package))
+            rest = relink.without_entry(entries, name, package.versions)
             _put_channel(draft, package, channel, rest)
             draft.result.changes.append(f"took {name} out of channel {channel}")
 
@@ -123,8 +119,8 @@ def _put_bundle(
     *,
     overwrite: bool,
 ) -> None:
-    summarised = any(other.values(schemas.CSV_METADATA) for other in package.bundles.values())
-    blob = replace(options, csv_metadata=options.csv_metadata or summarised).render(bundle)
+    is_migrated = any(other.values(schemas.CSV_METADATA) for other in package.bundles.values())
+    blob = replace(options, csv_metadata=options.csv_metadata or is_migrated).render(bundle)
     old = package.bundles.get(bundle.name)
     if old and write.encode(old.document.value, "json") == write.encode(blob, "json"):
         return
@@ -155,14 +151,16 @@ def _put_default(draft: Draft, package: CatalogPackage, channel: str) -> None:
         draft.result.changes.append(f"made {channel} the default channel of {package.name}")
 
 
-def _tidy(draft: Draft, package: CatalogPackage, suspects: set[str], default_channel: str) -> None:
-    """Remove what has lost its purpose: unlisted bundles, their deprecations, an empty package."""
+def _prune(
+    draft: Draft, package: CatalogPackage, candidates: set[str], default_channel: str
+) -> None:
+    """Remove the `candidates` that no channel lists, their deprecations, and an empty package."""
     if not package.channels:
         for blob in draft.blobs(package.name):
             draft.drop(blob)
         draft.result.changes.append(f"removed package {package.name}")
         return
-    for name in sorted((suspects & package.bundles.keys()) - _listed(package)):
+    for name in sorted((candidates & package.bundles.keys()) - package.listed):
         draft.drop(package.bundles.pop(name).document.value)
         draft.result.changes.append(f"removed {name}")
     for blob in draft.blobs(package.name):
@@ -185,21 +183,13 @@ def _owner(draft: Draft, name: str) -> str:
     """The package that has this name, or has a bundle of it."""
     owners: dict[str, set[str]] = {}
     for package in Catalog.of(draft.blobs()).packages.values():
-        for known in (package.name, *package.bundles, *_listed(package)):
+        for known in (package.name, *package.bundles, *package.listed):
             owners.setdefault(known, set()).add(package.name)
     if name not in owners:
         raise InputError(f"the catalog has no package or bundle {name}{suggest(name, owners)}")
     if len(owners[name]) > 1 and name not in owners[name]:
         raise InputError(f"{name} is in several packages: {', '.join(sorted(owners[name]))}")
     return name if name in owners[name] else min(owners[name])
-
-
-def _listed(package: CatalogPackage) -> set[str]:
-    return {entry.name for channel in package.channels.values() for entry in channel.entries}
-
-
-def _versions(package: CatalogPackage) -> dict[str, Version]:
-    return {name: bundle.version for name, bundle in package.bundles.items() if bundle.version}
 
 
 def _save(draft: Draft) -> Edited:

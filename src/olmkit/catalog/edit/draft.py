@@ -89,32 +89,36 @@ class Draft:
             self._added[key] = blob
 
     def _place_additions(self, by_file: dict[Path, list[Slot]]) -> dict[Path, bytes | None]:
-        """Put each new blob with its like, following the catalog's layout. Returns new files."""
+        """Put each new blob beside others of its package and schema. Returns the new files."""
         created: dict[Path, list[bytes]] = {}
         for blob in sorted(self._added.values(), key=write.position):
             own = [
                 slot for slot in self._slots if key_of(slot.document.value)[0] == key_of(blob)[0]
             ]
-            alike = [slot for slot in own if slot.document.value["schema"] == blob["schema"]]
-            neighbours = alike or own or (self._slots if self._root.is_file() else [])
-            if neighbours and not (alike and len(by_file[Path(alike[-1].document.file)]) == 1):
-                neighbours[-1].followers.append(json.loads(write.encode(blob, "json")))
+            same_schema = [slot for slot in own if slot.document.value["schema"] == blob["schema"]]
+            neighbours = same_schema or own or (self._slots if self._root.is_file() else [])
+            if neighbours and not (
+                same_schema and len(by_file[Path(same_schema[-1].document.file)]) == 1
+            ):
+                neighbours[-1].inserted.append(json.loads(write.encode(blob, "json")))
                 continue
-            model = next((slot.document for slot in (*reversed(alike), *self._slots)), None)
-            path = self._new_file(blob, model, beside=bool(alike))
-            is_json = model.is_json if model else path.suffix == ".json"
+            example = next((slot.document for slot in (*reversed(same_schema), *self._slots)), None)
+            path = self._new_file(blob, example, beside=bool(same_schema))
+            is_json = example.is_json if example else path.suffix == ".json"
             created.setdefault(path, []).append(write.encode(blob, "json" if is_json else "yaml"))
         return {path: b"".join(parts) for path, parts in created.items()}
 
-    def _new_file(self, blob: Object, model: Document | None, *, beside: bool) -> Path:
-        if model and beside:
+    def _new_file(self, blob: Object, example: Document | None, *, beside: bool) -> Path:
+        if example and beside:
             name = re.sub(r"[^\w.+-]", "-", blob["name"])
-            path = Path(model.file).with_name(name + Path(model.file).suffix)
+            path = Path(example.file).with_name(name + Path(example.file).suffix)
         elif self._root.is_file():
             return self._root
         else:
-            suffix = ".json" if model and model.is_json else ".yaml"
+            suffix = ".json" if example and example.is_json else ".yaml"
             path = self._root / schemas.package_of(blob) / f"catalog{suffix}"
         if path.exists():
-            raise InputError(f"in the way of the new {blob['schema']} {blob['name']}", file=path)
+            raise InputError(
+                f"the new {blob['schema']} {blob['name']} would overwrite this file", file=path
+            )
         return path

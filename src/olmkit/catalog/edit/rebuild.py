@@ -20,13 +20,12 @@ from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.channels import plan_channels
 from olmkit.catalog.render.packages import header_blobs
 from olmkit.errors import InputError
-from olmkit.findings import Finding
+from olmkit.findings import Finding, abridged
 from olmkit.findings.ids import FindingId
 from olmkit.objects import Object
 from olmkit.yamlio.splice import comments
 
 CONTENT_DROPPED: FindingId = "catalog-content-dropped"
-_SHOWN = 10
 _FROM_MANIFESTS = ("olm.package", "olm.gvk", schemas.OBJECT, schemas.CSV_METADATA)
 
 
@@ -41,12 +40,11 @@ def dropped(package: Package, target: Path, content: bytes) -> Finding | None:
         lost += (f"the comment {text}" for text in comments(yamlio.decode(data, file=str(target))))
     if not lost:
         return None
-    more = [f"and {len(lost) - _SHOWN} more"] if len(lost) > _SHOWN else []
     return Finding(
         CONTENT_DROPPED,
         "error",
         f"building {package.name} again would drop what this file has and its bundles do not give",
-        evidence=[shorten(text, 160) for text in lost[:_SHOWN]] + more,
+        evidence=[shorten(text, 160) for text in abridged(lost, 10)],
         fix="Add new bundles with `olmkit catalog add`, which keeps the rest. Or move "
         "deprecations and objects of your own to another file, or pass --overwrite to drop them.",
         file=str(target),
@@ -64,7 +62,9 @@ def defined_elsewhere(
             text = yamlio.decode(data, file=str(path))
             if "olm." in text and any(name in text for name in others):  # parsing is far slower
                 documents = yamlio.parse(text, file=str(path))
-                keys = (schemas.key_of(d.value) for d in documents if schemas.admit(d, Problems()))
+                keys = (
+                    schemas.key_of(d.value) for d in documents if schemas.check_blob(d, Problems())
+                )
                 yield from ((key, path) for key in keys if key[0] in others)
 
 
@@ -91,7 +91,7 @@ def _lost(package: Package, old: list[Object], new: list[Object]) -> list[str]:
 
 
 def _parts(blob: Object) -> Iterator[str]:
-    """A phrase for each thing that an object says. A value that follows its bundle is left out."""
+    """A phrase for each fact in a blob, except those that are derived from a bundle's manifests."""
     for field, value in blob.items():
         if field == "entries" and blob["schema"] == schemas.CHANNEL:
             yield from (part for entry in value for part in _entry_parts(entry))

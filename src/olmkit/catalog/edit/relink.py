@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from olmkit.bundle.edges import upgrades
-from olmkit.bundle.model import Entry
-from olmkit.catalog import graph
+from olmkit.api import graph
+from olmkit.api.graph import Entry
 from olmkit.semver import Version
 
 Versions = Mapping[str, Version]
@@ -18,7 +17,7 @@ def with_entry(entries: Sequence[Entry], new: Entry, versions: Versions, mode: s
         return _by_version(entries, new, heads[0], versions, mode)
     head = heads[0].name
     by_range_alone = head not in (new.replaces, *new.skips)
-    if by_range_alone and upgrades(new, head, versions.get(head)):
+    if by_range_alone and graph.upgrades(new, head, versions.get(head)):
         # OLM follows a skipRange, but only `replaces` and `skips` settle which entry is the head.
         skips = (*new.skips, head) if new.replaces else new.skips
         new = new._replace(replaces=new.replaces or head, skips=skips)
@@ -32,14 +31,16 @@ def without_entry(entries: Sequence[Entry], name: str, versions: Versions) -> li
     heads = sorted(graph.heads(rest), key=lambda head: versions.get(head.name, Version(0, 0, 0)))
     if not heads or graph.heads(entries) != [gone]:
         return rest
-    # The head has gone. The highest entry takes its place, and gathers what only it led from.
-    heir = heads[-1]
-    walked = {entry.name for entry in graph.chain(heir, rest)}
+    # The head was removed. The highest entry takes its place, and skips what would be stranded.
+    new_head = heads[-1]
+    walked = {entry.name for entry in graph.valid_chain(new_head, rest)}
     if gone.replaces not in walked and any(entry.name == gone.replaces for entry in rest):
-        heir = heir._replace(replaces=gone.replaces, skips=_unique(*heir.skips, but=gone.replaces))
-    rest = [heir if entry.name == heir.name else entry for entry in rest]
-    skips = (*heir.skips, *(entry.name for entry in graph.stranded(heir, rest)))
-    return [heir._replace(skips=skips) if entry is heir else entry for entry in rest]
+        new_head = new_head._replace(
+            replaces=gone.replaces, skips=_unique(*new_head.skips, but=gone.replaces)
+        )
+    rest = [new_head if entry.name == new_head.name else entry for entry in rest]
+    skips = (*new_head.skips, *(entry.name for entry in graph.stranded(new_head, rest)))
+    return [new_head._replace(skips=skips) if entry is new_head else entry for entry in rest]
 
 
 def _inherit(entry: Entry, gone: Entry) -> Entry:
@@ -57,7 +58,7 @@ def _by_version(
     """Put the entry into the `replaces` chain, between its neighbours by version."""
     # A version that comes back after its removal is still skipped, which would end the walk at it.
     entries = [entry._replace(skips=_unique(*entry.skips, but=new.name)) for entry in entries]
-    chain = graph.chain(next(entry for entry in entries if entry.name == head.name), entries)
+    chain = graph.valid_chain(next(entry for entry in entries if entry.name == head.name), entries)
     version = versions[new.name]
     higher = [entry for entry in chain if versions.get(entry.name, version) > version]
     above = higher[-1] if higher else None

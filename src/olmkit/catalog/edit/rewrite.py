@@ -21,19 +21,19 @@ _MARKER = re.compile(r"^---[ \t]*\r?\n\Z", re.MULTILINE)
 
 @dataclass(slots=True)
 class Slot:
-    """A document of the file, and what takes its place: itself, others too, or nothing."""
+    """A document of the file, its new value (None deletes it), and the blobs inserted after it."""
 
     document: Document
     value: Object | None
-    followers: list[Object] = field(default_factory=list)
+    inserted: list[Object] = field(default_factory=list)
 
     @property
     def is_changed(self) -> bool:
-        return self.value != self.document.value or bool(self.followers)
+        return self.value != self.document.value or bool(self.inserted)
 
     @property
     def blobs(self) -> list[Object]:
-        return [self.value, *self.followers] if self.value else self.followers
+        return [self.value, *self.inserted] if self.value else self.inserted
 
 
 def rewritten(path: Path, slots: Sequence[Slot]) -> bytes:
@@ -47,7 +47,7 @@ def rewritten(path: Path, slots: Sequence[Slot]) -> bytes:
         attempts = [_json_splices(text, slots)]
     else:
         # Anchors and unusual layouts defeat small edits. Then a changed document is written anew.
-        attempts = [_yaml_splices(text, slots, finely=finely) for finely in (True, False)]
+        attempts = [_yaml_splices(text, slots, by_field=by_field) for by_field in (True, False)]
     for attempt in attempts:
         result = applied(text, attempt)
         if _reads_as(result, [blob for slot in slots for blob in slot.blobs]):
@@ -60,7 +60,7 @@ def _reads_as(text: str, blobs: list[Object]) -> bool:
         documents = yamlio.parse(text, file="")
     except InputError:
         return False
-    return [item.value for item in documents if schemas.admit(item, Problems())] == blobs
+    return [item.value for item in documents if schemas.check_blob(item, Problems())] == blobs
 
 
 def _json_splices(text: str, slots: Sequence[Slot]) -> Iterator[Splice]:
@@ -84,7 +84,7 @@ def _json_splices(text: str, slots: Sequence[Slot]) -> Iterator[Splice]:
             yield Splice(start, text.index("\n", end) + 1 if text[end] in "\r\n" else end)
 
 
-def _yaml_splices(text: str, slots: Sequence[Slot], *, finely: bool) -> Iterator[Splice]:
+def _yaml_splices(text: str, slots: Sequence[Slot], *, by_field: bool) -> Iterator[Splice]:
     for slot in slots:
         if not slot.is_changed or slot.document.source is None:
             continue
@@ -93,7 +93,7 @@ def _yaml_splices(text: str, slots: Sequence[Slot], *, finely: bool) -> Iterator
         if slot.value is None:
             marker = _MARKER.search(text, max(start - 80, 0), start)
             yield Splice(marker.start() if marker else start, end)
-        elif slot.value != slot.document.value and finely and is_block(node):
+        elif slot.value != slot.document.value and by_field and is_block(node):
             yield from splices(text, node, slot.document.value, slot.value)
         elif slot.value != slot.document.value:
             if comments(text[start:end]):
@@ -103,5 +103,5 @@ def _yaml_splices(text: str, slots: Sequence[Slot], *, finely: bool) -> Iterator
                 )
             opening = "---\n" if text.startswith("---", start) else ""
             yield Splice(start, end, opening + yamlio.dump(slot.value))
-        added = (write.encode(blob, "yaml").decode() for blob in slot.followers)
+        added = (write.encode(blob, "yaml").decode() for blob in slot.inserted)
         yield Splice(end, end, "".join(added))

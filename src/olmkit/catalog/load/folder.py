@@ -42,7 +42,7 @@ def _read_file(path: Path) -> tuple[list[Document], Problems]:
     problems, documents = Problems("catalog-invalid"), []
     with problems.collecting():
         documents = yamlio.load(path, limit=MAX_FILE_BYTES)
-    return [item for item in documents if schemas.admit(item, problems)], problems
+    return [item for item in documents if schemas.check_blob(item, problems)], problems
 
 
 def catalog_files(root: Path) -> list[Path]:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from olmkit import yamlio
 from olmkit.api import csv as csvs
+from olmkit.api.graph import Entry
 from olmkit.bundle.fields import shape_of
-from olmkit.bundle.legacy import metadata_by_name
-from olmkit.bundle.model import CRD_KIND, CSV_KIND, Bundle, Entry
+from olmkit.bundle.metadata import metadata_by_name
+from olmkit.bundle.model import CRD_KIND, CSV_KIND, Bundle
 from olmkit.bundle.package import Package, Release
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import channel_blob, package_blob, render_bundle

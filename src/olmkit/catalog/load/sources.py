@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from olmkit import events, yamlio
-from olmkit.bundle.discover import load_package, operators_in
-from olmkit.bundle.load import is_bundle, is_legacy_version, load_bundle
+from olmkit.bundle.layout import is_bundle, is_legacy_version, operators_in
+from olmkit.bundle.load import load_bundle
 from olmkit.bundle.model import Bundle
+from olmkit.bundle.package import load_package
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
-from olmkit.catalog.load import folder as load
 from olmkit.catalog.load import sqlite, templates
+from olmkit.catalog.load.folder import IGNORE_FILE, MAX_FILE_BYTES, read_blobs
 from olmkit.catalog.model import Catalog
+from olmkit.catalog.render.blobs import PLAIN, RenderOptions
 from olmkit.catalog.render.migrate import to_csv_metadata
-from olmkit.catalog.render.options import PLAIN, RenderOptions
 from olmkit.catalog.render.packages import package_blobs
 from olmkit.errors import InputError
 from olmkit.findings import Finding, location
@@ -140,12 +141,12 @@ class _Reader:
             yield from Catalog.of(sqlite.sqlite_blobs(path), source=reference).documents
         elif not path.is_dir() and not image:  # a template in an image could name local folders
             yield from self._read_file(path)
-        elif not (path / load.IGNORE_FILE).exists() and (folders := operators_in(path)):
+        elif not (path / IGNORE_FILE).exists() and (folders := operators_in(path)):
             for folder in folders:
                 blobs = self._operator(folder, image)
                 yield from Catalog.of(blobs, source=image or str(folder)).documents
         else:
-            yield from load.read_blobs(path, self.problems, jobs=self.jobs)
+            yield from read_blobs(path, self.problems, jobs=self.jobs)
 
     def _operator(self, folder: Path, image: str) -> Iterator[Object]:
         if self.bare_bundles and (is_bundle(folder) or is_legacy_version(folder)):
@@ -166,11 +167,11 @@ class _Reader:
     def _read_file(self, path: Path) -> Iterator[Document]:
         documents: list[Document] = []
         with self.problems.collecting():
-            documents = yamlio.load_argument(path, limit=load.MAX_FILE_BYTES)
+            documents = yamlio.load_argument(path, limit=MAX_FILE_BYTES)
         for document in documents:
             if template := templates.as_template(document):
                 yield from self._expand(template, path.parent)
-            elif schemas.admit(document, self.problems):
+            elif schemas.check_blob(document, self.problems):
                 yield document
 
     def _expand(self, template: Document, folder: Path) -> Iterator[Document]:

@@ -10,8 +10,10 @@ from typing import Any
 
 from olmkit import yamlio
 from olmkit.api import csv as csvs
+from olmkit.api import keys
+from olmkit.api.graph import Entry
 from olmkit.bundle.fields import shape_of
-from olmkit.bundle.model import CSV_KIND, Entry
+from olmkit.bundle.model import CSV_KIND
 from olmkit.catalog import schemas
 from olmkit.catalog.render import blobs
 from olmkit.errors import InputError
@@ -60,23 +62,23 @@ class _Index:
         channels = self._channels()
         owners = {name: package for (package, _), held in channels.items() for name in held}
         defaults = {row["name"]: row["default_channel"] for row in self._rows("package")}
-        faces = {
+        default_heads = {
             row["head_operatorbundle_name"]
             for row in self._rows("channel")
             if defaults.get(row["package_name"]) == row["name"]
         }
-        skip_ranges, face_csvs = {}, {}
+        skip_ranges, head_csvs = {}, {}
         for row in self._rows("operatorbundle"):
             name = row["name"]
             deprecated = any(item["type"] == "olm.deprecated" for item in self._properties[name])
             if name in owners and not deprecated:
                 blob, csv = self._bundle(row, owners[name])
-                skip_ranges[name] = row.get("skiprange", annotations_of(csv).get("olm.skipRange"))
-                if name in faces:
-                    face_csvs[owners[name]] = csv
+                skip_ranges[name] = row.get("skiprange", annotations_of(csv).get(keys.SKIP_RANGE))
+                if name in default_heads:
+                    head_csvs[owners[name]] = csv
                 yield blob
         for package, default in defaults.items():
-            yield blobs.package_blob(package, default or "", face_csvs.get(package))
+            yield blobs.package_blob(package, default or "", head_csvs.get(package))
         for (package, channel), held in channels.items():
             entries = (
                 held[name]._replace(skip_range=skip_ranges[name] or "")
@@ -99,7 +101,7 @@ class _Index:
         return grouped
 
     def _channels(self) -> dict[tuple[str, str], dict[str, Entry]]:
-        """Links that lead down from a head's own row are `replaces`, and the others are skips."""
+        """The links on the chain from a channel's head are `replaces`, and the others are skips."""
         rows = {row["entry_id"]: row for row in self._rows("channel_entry")}
         top = min((row["depth"] for row in rows.values()), default=0)
         on_chain = set()
@@ -110,10 +112,8 @@ class _Index:
                 link = rows.get(link["replaces"])
         channels: dict[tuple[str, str], dict[str, Entry]] = defaultdict(dict)
         for id_, row in rows.items():
-            held, name = (
-                channels[row["package_name"], row["channel_name"]],
-                row["operatorbundle_name"],
-            )
+            held = channels[row["package_name"], row["channel_name"]]
+            name = row["operatorbundle_name"]
             entry = held.setdefault(name, Entry(name))
             if older := dig(rows.get(row["replaces"]), "operatorbundle_name"):
                 if id_ in on_chain:

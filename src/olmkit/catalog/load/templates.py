@@ -1,14 +1,14 @@
 """opm's catalog templates: a list of bundle images, and a short way to say how they link."""
 
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from itertools import groupby, pairwise
 
-from olmkit.bundle.model import Bundle, Entry
+from olmkit.api.graph import Entry
+from olmkit.bundle.model import Bundle
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, suggest
-from olmkit.catalog.render.blobs import channel_blob, package_blob
-from olmkit.catalog.render.options import RenderOptions
+from olmkit.catalog.render.blobs import RenderOptions, channel_blob, package_blob
 from olmkit.objects import Object, dig
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import Shape, conform
@@ -46,7 +46,7 @@ def as_template(document: Document) -> Document | None:
     for key in document.value.keys() - _SHAPES[SEMVER].keys() if schema == SEMVER else ():
         problems.refuse(document.error(f"unknown key {key}{suggest(key, _SHAPES[SEMVER])}", key))
     for entry in _entries(document):
-        schemas.admit(entry, problems)
+        schemas.check_blob(entry, problems)
     problems.check()
     return document
 
@@ -94,12 +94,12 @@ def _semver_blobs(template: Document, bundles: Mapping[str, Bundle]) -> Iterator
         raise template.error(f"the template must list the bundles of one package, and has {found}")
     streams = _streams(template)
     channels: dict[str, list[Entry]] = {}
-    default, face = "", {}
+    default, newest_csv = "", {}
     for tier in _TIERS:
         members = sorted(
             (bundles[image] for image in _tier_images(template, tier)), key=lambda b: b.version
         )
-        for low, high in zip(members, members[1:], strict=False):  # noqa: RUF007
+        for low, high in pairwise(members):
             if low.version == high.version:
                 cause = f"{tier} cannot order {low.name} and {high.name}, whose versions are equal"
                 raise template.error(cause, tier)
@@ -110,15 +110,15 @@ def _semver_blobs(template: Document, bundles: Mapping[str, Bundle]) -> Iterator
                 name = f"{tier}-v{bundle.version.major}{minor}"
                 default = default if name in channels else name
                 channels.setdefault(name, []).append(entry)
-            face = bundle.csv
-    description = dig(face, "spec", "description")
-    yield package_blob(packages[0], default, face) | {"description": description}
+            newest_csv = bundle.csv
+    description = dig(newest_csv, "spec", "description")
+    yield package_blob(packages[0], default, newest_csv) | {"description": description}
     for name, entries in channels.items():
         yield channel_blob(packages[0], name, entries)
 
 
 def _streams(template: Document) -> list[str]:
-    """The sorts of channel to make, the preferred one last."""
+    """The types of channel to make, the preferred one last."""
     major = template.value.get("generateMajorChannels", False)
     minor = template.value.get("generateMinorChannels", False) or not major
     streams = [name for name, wanted in (("major", major), ("minor", minor)) if wanted]

@@ -56,10 +56,12 @@ def _start_pool(count: int) -> "Executor":
 
     # Forking starts far sooner, but is safe only on Linux and with no other thread running.
     can_fork = sys.platform == "linux" and threading.active_count() == 1
-    return ProcessPoolExecutor(count, get_context("fork" if can_fork else "spawn"), _follow_parent)
+    return ProcessPoolExecutor(
+        count, get_context("fork" if can_fork else "spawn"), _exit_with_parent
+    )
 
 
-def _follow_parent() -> None:
+def _exit_with_parent() -> None:
     """Leave Ctrl-C to the parent, and end with it however it ends."""
     from multiprocessing import parent_process
 

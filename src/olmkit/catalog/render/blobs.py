@@ -2,21 +2,51 @@
 
 import base64
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api.csv import Api
-from olmkit.bundle.model import CRD_KIND, Bundle, Entry
+from olmkit.api.graph import Entry
+from olmkit.bundle.model import CRD_KIND, Bundle
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
+from olmkit.catalog.render.migrate import to_csv_metadata
+from olmkit.errors import InputError
 from olmkit.objects import Object, annotations_of, dig
 from olmkit.yamlio import Document
 
+_TEMPLATE_FIELD = re.compile(r"\{\{ *\.(Package|Name|Version) *\}\}")
 _GO_ESCAPES = [(char.encode(), b"\\u%04x" % ord(char)) for char in "<>&\u2028\u2029"]
+
+
+@dataclass(frozen=True, slots=True)
+class RenderOptions:
+    image_template: str = ""
+    """The image of a bundle that comes from a folder, such as `quay.io/x/b:v{{.Version}}`."""
+    csv_metadata: bool = False
+    """Whether a bundle that has an image gets `olm.csv.metadata` in place of its manifests."""
+
+    def __post_init__(self) -> None:
+        if "{{" in _TEMPLATE_FIELD.sub("", self.image_template):
+            raise InputError("an image template takes {{.Package}}, {{.Name}} and {{.Version}}")
+
+    def render(self, bundle: Bundle) -> Object:
+        values = {"Package": bundle.package, "Name": bundle.name, "Version": str(bundle.version)}
+        image = bundle.image or _TEMPLATE_FIELD.sub(
+            lambda field: values[field[1]], self.image_template
+        )
+        blob = render_bundle(bundle, image=image)
+        return to_csv_metadata(blob, bundle.csv) if self.csv_metadata else blob
+
+
+PLAIN = RenderOptions()
 
 
 def render_bundle(bundle: Bundle, *, image: str | None = None) -> Object:
@@ -57,7 +87,7 @@ def requirement(dependency: Document) -> Object:
 
 
 def manifest_json(obj: Any) -> bytes:
-    """Byte for byte what Go writes, so that catalogs do not change when their tool does."""
+    """The bytes that Go writes, so that switching from opm changes no catalog."""
     data = msgspec.json.encode(obj, order="sorted")
     for char, escape in _GO_ESCAPES:
         data = data.replace(char, escape)
@@ -70,7 +100,7 @@ def object_properties(manifests: Iterable[bytes]) -> list[Object]:
 
 
 def related_images(csv: Object, used: Iterable[str]) -> list[Object]:
-    """The CSV's own list, and without names those of `used` that it lacks."""
+    """The CSV's `relatedImages`, and an unnamed item for each image in `used` that it lacks."""
     declared = [
         {"name": item.get("name", ""), "image": item.get("image", "")}
         for item in dig(csv, "spec", "relatedImages", default=())
@@ -148,12 +178,12 @@ def _properties(bundle: Bundle) -> Iterator[Object]:
 def _declared_properties(bundle: Bundle) -> Iterator[Document]:
     yield from bundle.metadata.properties
     try:
-        listed = json.loads(annotations_of(bundle.csv).get("olm.properties", "[]"))
+        listed = json.loads(annotations_of(bundle.csv).get(keys.DECLARED_PROPERTIES, "[]"))
     except (ValueError, RecursionError):
-        return  # opm passes over it too, and `bundle validate` reports it
+        return  # opm ignores it too, and `bundle validate` reports it
     for item in listed if isinstance(listed, list) else ():
         if isinstance(item, dict) and isinstance(item.get("type"), str):
-            line = bundle.csv_document.line_of("metadata", "annotations", "olm.properties")
+            line = bundle.csv_document.line_of("metadata", "annotations", keys.DECLARED_PROPERTIES)
             yield Document(item, bundle.csv_document.file, line)
 
 
@@ -165,9 +195,9 @@ def _api(item: Document) -> Api:
     return Api(*_strings(item, "group", "version", "kind"))
 
 
-def _strings(item: Document, *keys: str) -> list[str]:
-    values = [dig(item.value, "value", key, default="") for key in keys]
-    for key, value in zip(keys, values, strict=True):
+def _strings(item: Document, *fields: str) -> list[str]:
+    values = [dig(item.value, "value", key, default="") for key in fields]
+    for key, value in zip(fields, values, strict=True):
         if not isinstance(value, str):
             raise item.error(f"{key} must be a string; write it in quotes", "value", key)
     return values

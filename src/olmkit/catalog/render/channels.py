@@ -1,16 +1,17 @@
 """Valid channels from a package's versions, with no upgrade that their authors did not declare."""
 
-from olmkit.bundle.edges import replaced_chain, upgrades
-from olmkit.bundle.model import Entry
+from olmkit.api import graph
+from olmkit.api.graph import Entry
 from olmkit.bundle.package import Package, Release
-from olmkit.catalog import graph
 from olmkit.findings import Finding
 
 
 def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Finding]]:
     """Each channel's entries, oldest first, and warnings of versions left out or taken in."""
     if package.mode != "replaces":
-        channels = {name: list(map(_usable, package.entries(name))) for name in package.channels}
+        channels = {
+            name: list(map(_without_bad_range, package.entries(name))) for name in package.channels
+        }
     else:
         channels = {name: _follow_edges(package, name) for name in package.channels}
     findings = []
@@ -30,33 +31,36 @@ def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Findin
 
 
 def _follow_edges(package: Package, channel: str) -> list[Entry]:
-    """As in opm, a channel takes in what its head replaces, whichever channels that names."""
+    """As in opm, a channel includes every version that its head replaces, directly or not."""
     members = [release for release in package.releases if channel in release.channels]
-    declared = {release.name: _usable(release.entry) for release in package.releases}
+    declared = {release.name: _without_bad_range(release.entry) for release in package.releases}
     head = (graph.heads([declared[member.name] for member in members]) or [members[-1].entry])[-1]
-    chain = replaced_chain(head.name, declared.values())
+    chain = graph.replaces_chain(head.name, declared.values())
     on_chain = {entry.name for entry in chain}
     if chain[-1].replaces in on_chain:
         chain[-1] = chain[-1]._replace(replaces="")
     chain = _without_stranding_skips(chain)
-    skipped = {name for entry in chain for name in entry.skips}
+    skipped = graph.skipped(chain)
     for member in members:
         if member.name not in on_chain and member.name not in skipped:
             skipped |= _skip_by_range(chain, member)
     walked = on_chain - skipped
-    entries = {name: _harmless(declared[name], head, walked) for name in skipped & declared.keys()}
+    entries = {
+        name: _without_conflicting_edges(declared[name], head, walked)
+        for name in skipped & declared.keys()
+    }
     entries |= {entry.name: entry for entry in chain}
     return [entries[release.name] for release in package.releases if release.name in entries]
 
 
-def _usable(entry: Entry) -> Entry:
-    """The entry without what OLM ignores in a CSV, but opm refuses in a catalog."""
+def _without_bad_range(entry: Entry) -> Entry:
+    """OLM ignores a skipRange that it cannot parse, but opm refuses it in a catalog."""
     return entry._replace(skip_range=entry.skip_range if graph.range_error(entry) is None else "")
 
 
 def _without_stranding_skips(chain: list[Entry]) -> list[Entry]:
-    """OLM's walk ends at a skipped entry, so only the chain's unbroken tail may stay skipped."""
-    skipped = {name for entry in chain for name in entry.skips}
+    """opm's walk ends at a skipped entry, so only the end of the chain may stay skipped."""
+    skipped = graph.skipped(chain)
     end = len(chain)
     while end > 1 and chain[end - 1].name in skipped:
         end -= 1
@@ -67,8 +71,8 @@ def _without_stranding_skips(chain: list[Entry]) -> list[Entry]:
     ]
 
 
-def _harmless(skipped: Entry, head: Entry, walked: set[str]) -> Entry:
-    """A skipped entry without the edges that would unseat the head or cut the walk short."""
+def _without_conflicting_edges(skipped: Entry, head: Entry, walked: set[str]) -> Entry:
+    """A skipped entry without the edges that would replace the head or cut its chain short."""
     return skipped._replace(
         replaces="" if skipped.replaces == head.name else skipped.replaces,
         skips=tuple(name for name in skipped.skips if name not in walked),
@@ -78,7 +82,7 @@ def _harmless(skipped: Entry, head: Entry, walked: set[str]) -> Entry:
 def _skip_by_range(chain: list[Entry], member: Release) -> set[str]:
     """Spell out a `skipRange` edge, which OLM follows but opm's validation does not count."""
     for index, entry in enumerate(chain):
-        if upgrades(entry, member.name, member.version) and entry.skip_range:
+        if graph.upgrades(entry, member.name, member.version) and entry.skip_range:
             chain[index] = entry._replace(skips=(*entry.skips, member.name))
             return {member.name}
     return set()

@@ -1,31 +1,20 @@
 """Package folders as catalog blobs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
+from olmkit.api import graph
+from olmkit.api.graph import Entry
 from olmkit.bundle.load import load_csv
-from olmkit.bundle.model import Entry
 from olmkit.bundle.package import Package, Release
 from olmkit.bundle.problems import Problems
-from olmkit.catalog import graph
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.render.blobs import channel_blob, package_blob
+from olmkit.catalog.render.blobs import RenderOptions, channel_blob, package_blob
 from olmkit.catalog.render.channels import plan_channels
-from olmkit.catalog.render.options import PLAIN, RenderOptions
-from olmkit.catalog.validate.package_rules import bundle_faults
+from olmkit.catalog.validate.package_rules import bundle_violations
 from olmkit.errors import InputError
 from olmkit.objects import Object
 from olmkit.oci.reference import is_reference
-
-
-def catalog_of(package: Package, releases: Iterable[Release] | None = None) -> Catalog:
-    """A valid catalog of a package, or of some of its releases, with their manifests inline."""
-    if releases is not None:
-        package = replace(package, releases=tuple(sorted(releases, key=lambda item: item.rank)))
-    problems = Problems()
-    catalog = Catalog.of(package_blobs(package, PLAIN, problems), source=str(package.path))
-    problems.check()
-    return catalog
 
 
 def package_blobs(package: Package, options: RenderOptions, problems: Problems) -> Iterator[Object]:
@@ -42,16 +31,18 @@ def bundle_blob(release: Release, options: RenderOptions, problems: Problems) ->
     bundle = release.load()
     blob, csv = options.render(bundle), bundle.csv_document
     problems.findings += (replace(found, severity="warning") for found in bundle.problems)
-    # The list serves only mirroring, so a bad item costs less than the bundle would.
+    # The list is only used for mirroring, so a bad item is dropped and the bundle is kept.
     for item in list(blob["relatedImages"]):
         if item["image"] and item["image"] != blob["image"] and not is_reference(item["image"]):
             blob["relatedImages"].remove(item)
             cause = f"{item['image']!r} is not an image reference, so relatedImages leaves it out"
             problems.note(csv.error(cause, "spec", "relatedImages"), severity="warning")
-    for fault in bundle_faults(Catalog.of([blob]).packages[bundle.package].bundles[bundle.name]):
-        if fault.severity == "error":
-            raise InputError(fault.message, file=bundle.path)
-        problems.note(InputError(fault.message, file=bundle.path), severity=fault.severity)
+    for violation in bundle_violations(
+        Catalog.of([blob]).packages[bundle.package].bundles[bundle.name]
+    ):
+        if violation.severity == "error":
+            raise InputError(violation.message, file=bundle.path)
+        problems.note(InputError(violation.message, file=bundle.path), severity=violation.severity)
     return blob
 
 

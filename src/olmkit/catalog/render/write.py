@@ -50,9 +50,9 @@ def position(blob: Object) -> tuple[bool, str, int, str]:
 def encode(blob: Object, format_: Format) -> bytes:
     """Unlike opm, this keeps the fields that it does not know."""
     if format_ == "yaml":
-        text = yamlio.dump(_tidy(blob, lambda value: value), sort_keys=True, width=80)
+        text = yamlio.dump(_normalized(blob, lambda value: value), sort_keys=True, width=80)
         return f"---\n{text}".encode()
-    compact = msgspec.json.encode(_tidy(blob, _sorted_json))
+    compact = msgspec.json.encode(_normalized(blob, _sorted_json))
     return msgspec.json.format(compact, indent=4) + b"\n"
 
 
@@ -60,32 +60,32 @@ def _sorted_json(value: Any) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(value, order="sorted"))
 
 
-def _tidy(blob: Object, free_form: Callable[[Any], Any]) -> Any:
+def _normalized(blob: Object, free_form: Callable[[Any], Any]) -> Any:
     """The blob in opm's layout. `free_form` is applied to the values that have no layout."""
     schema = blob["schema"]
     if schema not in _FIELDS:
         return free_form(blob)
-    tidy = _laid_out(blob, {"schema": schema, **_FIELDS[schema]})
-    if schema != schemas.DEPRECATIONS and "properties" in tidy:
-        carriers_last = sorted(tidy["properties"], key=_carries_manifests)
-        tidy["properties"] = [
+    result = _laid_out(blob, {"schema": schema, **_FIELDS[schema]})
+    if schema != schemas.DEPRECATIONS and "properties" in result:
+        manifests_last = sorted(result["properties"], key=_carries_manifests)
+        result["properties"] = [
             _laid_out(item, {"type": ""}) | {"value": free_form(item.get("value"))}
-            for item in carriers_last
+            for item in manifests_last
         ]
     if schema == schemas.CHANNEL:
-        tidy["entries"] = [_laid_out(entry, _ENTRY) for entry in tidy["entries"]]
-    elif schema == schemas.BUNDLE and "relatedImages" in tidy:
-        related = (_laid_out(item, {"name": "", "image": ""}) for item in tidy["relatedImages"])
-        tidy["relatedImages"] = sorted(related, key=lambda item: item["image"])
+        result["entries"] = [_laid_out(entry, _ENTRY) for entry in result["entries"]]
+    elif schema == schemas.BUNDLE and "relatedImages" in result:
+        related = (_laid_out(item, {"name": "", "image": ""}) for item in result["relatedImages"])
+        result["relatedImages"] = sorted(related, key=lambda item: item["image"])
     elif schema == schemas.DEPRECATIONS:
-        tidy["entries"] = [
+        result["entries"] = [
             _laid_out(entry, {"reference": {}, "message": ""})
             | {"reference": _laid_out(entry.get("reference", {}), {"schema": "", "name": None})}
-            for entry in tidy["entries"]
+            for entry in result["entries"]
         ]
-    elif schema == schemas.PACKAGE and "icon" in tidy:
-        tidy["icon"] = _laid_out(tidy["icon"], {"base64data": "", "mediatype": ""})
-    return tidy
+    elif schema == schemas.PACKAGE and "icon" in result:
+        result["icon"] = _laid_out(result["icon"], {"base64data": "", "mediatype": ""})
+    return result
 
 
 def _laid_out(value: Object, fields: Object) -> Object:

@@ -1,1 +1,1 @@
-"""The checks of `opm validate`, with a file and a line for each fault."""
+"""The checks of `opm validate`, with a file and a line for each violation. Start at `report`."""

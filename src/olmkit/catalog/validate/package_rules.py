@@ -1,4 +1,4 @@
-"""opm's rules for the blobs of one package. Each yields its faults, with where they are."""
+"""opm's rules for the blobs of one package. Each yields its violations, with where they are."""
 
 import base64
 import re
@@ -17,7 +17,7 @@ from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import FieldPath, Shape, conform
 
 
-class Fault(NamedTuple):
+class Violation(NamedTuple):
     message: str
     path: FieldPath = ()
     remedy: str = ""
@@ -50,19 +50,18 @@ _VALUES: dict[str, Shape] = {
 _MAX_RELEASE_LENGTH = 20
 
 
-def name_fault(name: str) -> str | None:
+def name_error(name: str) -> str | None:
     if _DNS_LABEL.fullmatch(name):
         return None
     return f"the package name {name!r} is not up to 63 lower-case letters, digits and inner dashes"
 
 
-def package_faults(package: CatalogPackage, document: Document) -> Iterator[Fault]:
-    if fault := name_fault(package.name):
-        yield Fault(fault, ("name",))
+def package_violations(package: CatalogPackage, document: Document) -> Iterator[Violation]:
+    if error := name_error(package.name):
+        yield Violation(error, ("name",))
     if not package.channels:
-        yield Fault(f"package {package.name} has no channel", (), "Add an olm.channel for it.")
+        yield Violation(f"package {package.name} has no channel", (), "Add an olm.channel for it.")
     default = package.default_channel
-    remedy = f"Set defaultChannel to one of: {', '.join(sorted(package.channels))}."
     if not default:
         message = f"package {package.name} has no default channel"
     elif default not in package.channels:
@@ -73,23 +72,26 @@ def package_faults(package: CatalogPackage, document: Document) -> Iterator[Faul
     else:
         message = ""
     if message:
-        remedy = remedy if package.channels else ""
-        yield Fault(message, ("defaultChannel",), remedy, "default-channel-invalid")
+        names = ", ".join(sorted(package.channels))
+        remedy = names and f"Set defaultChannel to one of: {names}."
+        yield Violation(message, ("defaultChannel",), remedy, "default-channel-invalid")
     if not _is_base64(dig(document.value, "icon", "base64data", default="")):
-        yield Fault(f"the icon of {package.name} is not base64", ("icon", "base64data"))
+        yield Violation(f"the icon of {package.name} is not base64", ("icon", "base64data"))
 
 
-def bundle_faults(bundle: CatalogBundle) -> Iterator[Fault]:
-    """What is wrong with a bundle taken alone."""
+def bundle_violations(bundle: CatalogBundle) -> Iterator[Violation]:
+    """What is wrong with a bundle, whatever else the catalog holds."""
     if not bundle.name:
-        yield Fault("the bundle has no name")
-    faults = list(_property_faults(bundle))
-    yield from faults
-    if not any(fault.severity == "error" for fault in faults):
-        yield from _identity_faults(bundle)
+        yield Violation("the bundle has no name")
+    violations = list(_property_violations(bundle))
+    yield from violations
+    if not any(violation.severity == "error" for violation in violations):
+        yield from _identity_violations(bundle)
     if not bundle.image and not bundle.values(schemas.OBJECT):
         remedy = "Set its image, or render the bundle again."
-        yield Fault(f"{bundle.name} has neither an image nor inline manifests", ("image",), remedy)
+        yield Violation(
+            f"{bundle.name} has neither an image nor inline manifests", ("image",), remedy
+        )
     related = enumerate(bundle.document.value.get("relatedImages", ()))
     images: list[tuple[str, FieldPath]] = [(bundle.image, ("image",))]
     images += ((item.get("image"), ("relatedImages", index, "image")) for index, item in related)
@@ -98,55 +100,59 @@ def bundle_faults(bundle: CatalogBundle) -> Iterator[Fault]:
             if image:
                 Reference.parse(image)
         except InputError as error:
-            yield Fault(f"{bundle.name}: {error}", path)
+            yield Violation(f"{bundle.name}: {error}", path)
 
 
-def deprecation_faults(package: CatalogPackage, document: Document) -> Iterator[Fault]:
+def deprecation_violations(package: CatalogPackage, document: Document) -> Iterator[Violation]:
     seen = set()
     for index, entry in enumerate(document.value.get("entries", ())):
         schema, name = (dig(entry, "reference", key, default="") for key in ("schema", "name"))
         where = ("entries", index, "reference")
         if (schema, name) in seen:
-            yield Fault(f"{name or package.name} is deprecated twice", where)
+            yield Violation(f"{name or package.name} is deprecated twice", where)
         elif schema == schemas.PACKAGE and name:
-            yield Fault("a reference to the package takes no name", (*where, "name"), "Remove it.")
+            yield Violation(
+                "a reference to the package takes no name", (*where, "name"), "Remove it."
+            )
         elif schema not in (schemas.PACKAGE, schemas.CHANNEL, schemas.BUNDLE):
             message = "a reference's schema must be olm.package, olm.channel or olm.bundle"
-            yield Fault(message, (*where, "schema"))
+            yield Violation(message, (*where, "schema"))
         elif schema != schemas.PACKAGE and name not in package.names(schema):
             message = f"{package.name} has no {schema} named {name!r} to deprecate"
-            yield Fault(message + suggest(name, package.names(schema)), (*where, "name"))
+            yield Violation(message + suggest(name, package.names(schema)), (*where, "name"))
         if not entry.get("message"):
             message = f"the deprecation of {name or package.name} has no message"
-            yield Fault(message, ("entries", index))
+            yield Violation(message, ("entries", index))
         seen.add((schema, name))
 
 
-def _property_faults(bundle: CatalogBundle) -> Iterator[Fault]:
+def _property_violations(bundle: CatalogBundle) -> Iterator[Violation]:
     for index, item in enumerate(bundle.properties):
         type_, where = item.get("type", ""), ("properties", index)
         if "value" not in item:
-            yield Fault(f"{bundle.name}: the property {type_} has no value", where)
+            yield Violation(f"{bundle.name}: the property {type_} has no value", where)
         elif type_ in _VALUES:
             mistakes = conform(bundle.document.child(*where), {"value": _VALUES[type_]})
-            yield from (Fault(f"{bundle.name}: {type_}: {one.cause}", where) for one in mistakes)
+            yield from (
+                Violation(f"{bundle.name}: {type_}: {one.cause}", where) for one in mistakes
+            )
             if mistakes:
                 continue
         if type_ == schemas.OBJECT and not _is_base64(dig(item, "value", "data", default="")):
-            yield Fault(f"{bundle.name}: an inline manifest is not base64", where)
+            yield Violation(f"{bundle.name}: an inline manifest is not base64", where)
         elif type_ == "olm.package.required":
             try:
                 Range.parse(dig(item, "value", "versionRange", default=""))
             except ValueError as error:
-                # opm accepts it, but then OLM resolves nothing in a namespace that meets it.
-                yield Fault(f"{bundle.name}: versionRange: {error}", where, severity="warning")
+                # opm accepts it, but then OLM resolves nothing in a namespace that needs it.
+                yield Violation(f"{bundle.name}: versionRange: {error}", where, severity="warning")
 
 
-def _identity_faults(bundle: CatalogBundle) -> Iterator[Fault]:
+def _identity_violations(bundle: CatalogBundle) -> Iterator[Violation]:
     found = [i for i, item in enumerate(bundle.properties) if item.get("type") == "olm.package"]
     if len(found) != 1:
         message = f"{bundle.name} must have one olm.package property, and has {len(found)}"
-        yield Fault(message, ("properties", *found[1:2]))
+        yield Violation(message, ("properties", *found[1:2]))
         return
     where = ("properties", found[0], "value")
     name, version, release = (
@@ -155,20 +161,17 @@ def _identity_faults(bundle: CatalogBundle) -> Iterator[Fault]:
     )
     if name != bundle.package:
         message = f"{bundle.name} is in package {bundle.package}, but its property says {name!r}"
-        yield Fault(message, (*where, "packageName"))
+        yield Violation(message, (*where, "packageName"))
     if bundle.version is None:
         message = f"{bundle.name}: {version!r} is not a semantic version such as 1.2.3"
-        yield Fault(message, (*where, "version"))
-    elif release and (fault := _release_fault(bundle, bundle.version, release)):
-        yield Fault(f"{bundle.name}: {fault}", (*where, "release"))
+        yield Violation(message, (*where, "version"))
+    elif release and (error := _release_error(bundle, bundle.version, release)):
+        yield Violation(f"{bundle.name}: {error}", (*where, "release"))
 
 
-def _release_fault(bundle: CatalogBundle, version: Version, release: str) -> str | None:
-    try:
-        well_formed = not Version.parse(f"0.0.0-{release}").build
-    except ValueError:
-        well_formed = False
-    if not well_formed or len(release) > _MAX_RELEASE_LENGTH:
+def _release_error(bundle: CatalogBundle, version: Version, release: str) -> str | None:
+    parsed = Version.try_parse(f"0.0.0-{release}")
+    if parsed is None or parsed.build or len(release) > _MAX_RELEASE_LENGTH:
         return f"the release {release!r} is not a semver prerelease of up to 20 characters"
     if version.build:
         return "a version with a release cannot have build metadata"

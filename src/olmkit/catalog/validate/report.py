@@ -3,15 +3,17 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from olmkit.catalog import graph, schemas
+from olmkit.api import graph
+from olmkit.api.csv import Api
+from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
 from olmkit.catalog.render import inline
-from olmkit.catalog.validate.channel_rules import channel_faults
+from olmkit.catalog.validate.channel_rules import channel_violations
 from olmkit.catalog.validate.package_rules import (
-    Fault,
-    bundle_faults,
-    deprecation_faults,
-    package_faults,
+    Violation,
+    bundle_violations,
+    deprecation_violations,
+    package_violations,
 )
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, by_severity, has_errors, ignoring, location
@@ -37,7 +39,7 @@ class Report(Result):
 def report_on(
     catalog: Catalog, unreadable: Iterable[Finding] = (), *, ignore: Collection[str] = ()
 ) -> Report:
-    """Errors for what opm refuses or OLM cannot install, and warnings for what it may not."""
+    """Errors for what opm refuses or OLM cannot install, and warnings for what may fail."""
     findings = [*unreadable, *validate_catalog(catalog), *inline.size_findings(catalog)]
     findings += _unmet_requirements(catalog)
     if not catalog.packages and not findings:
@@ -66,7 +68,7 @@ def validate_catalog(catalog: Catalog) -> list[Finding]:
         if package.document is None:
             orphans.setdefault(package.name, []).append(document)
         elif document.value["schema"] == schemas.DEPRECATIONS:
-            findings += _located(document, deprecation_faults(package, document))
+            findings += _located(document, deprecation_violations(package, document))
     declared = catalog.packages.keys() - orphans.keys()
     for documents in orphans.values():
         findings += _located(documents[0], [_orphans(documents, declared)])
@@ -74,29 +76,29 @@ def validate_catalog(catalog: Catalog) -> list[Finding]:
 
 
 def _package_findings(package: CatalogPackage, document: Document) -> Iterator[Finding]:
-    yield from _located(document, package_faults(package, document))
+    yield from _located(document, package_violations(package, document))
     for channel in package.channels.values():
-        yield from _located(channel.document, channel_faults(package, channel))
-    listed = {entry.name for channel in package.channels.values() for entry in channel.entries}
+        yield from _located(channel.document, channel_violations(package, channel))
+    listed = package.listed
     versions: dict[str, str] = {}
     for bundle in package.bundles.values():
-        faults = list(bundle_faults(bundle))
+        violations = list(bundle_violations(bundle))
         if bundle.name not in listed:
             remedy = "List it in a channel's entries, or remove it."
-            faults.append(Fault(f"{bundle.name} is in no channel", ("name",), remedy))
+            violations.append(Violation(f"{bundle.name} is in no channel", ("name",), remedy))
         if bundle.version:
             release = dig(bundle.values("olm.package")[0], "release")
             version = f"{bundle.version}-{release}" if release else str(bundle.version)
             if (first := versions.setdefault(version, bundle.name)) != bundle.name:
                 message = f"{bundle.name} and {first} have the same version, {version}"
-                faults.append(Fault(message, ("name",)))
-        yield from _located(bundle.document, faults)
+                violations.append(Violation(message, ("name",)))
+        yield from _located(bundle.document, violations)
 
 
 def _unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
     """Warnings about channel heads that need another catalog to install. opm has no such rule."""
     bundles = [item for package in catalog.packages.values() for item in package.bundles.values()]
-    provided = {_gvk(value) for bundle in bundles for value in bundle.values("olm.gvk")}
+    provided = {Api.from_json(value) for bundle in bundles for value in bundle.values("olm.gvk")}
     for package in catalog.packages.values():
         heads = (head for item in package.channels.values() for head in graph.heads(item.entries))
         reported = set()
@@ -105,19 +107,19 @@ def _unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
                 need = _unmet(item.get("type", ""), item.get("value"), provided, catalog)
                 if need and need not in reported:
                     reported.add(need)
-                    fault = Fault(
+                    violation = Violation(
                         f"{bundle.name} requires {need}, which this catalog does not provide",
                         ("properties", index),
                         "Add a provider, unless the clusters get one from another catalog.",
                         "dependency-unsatisfiable",
                         "warning",
                     )
-                    yield from _located(bundle.document, [fault])
+                    yield from _located(bundle.document, [violation])
 
 
-def _unmet(type_: str, value: object, provided: set[str], catalog: Catalog) -> str | None:
-    if type_ == "olm.gvk.required" and _gvk(value) not in provided:
-        return f"the API {_gvk(value)}"
+def _unmet(type_: str, value: object, provided: set[Api], catalog: Catalog) -> str | None:
+    if type_ == "olm.gvk.required" and (api := Api.from_json(value)) not in provided:
+        return f"the API {api.kind} ({api.group}/{api.version})"
     if type_ != "olm.package.required":
         return None
     name = str(dig(value, "packageName"))
@@ -125,13 +127,8 @@ def _unmet(type_: str, value: object, provided: set[str], catalog: Catalog) -> s
         wanted = Range.parse(str(dig(value, "versionRange")))
     except ValueError:
         return None
-    offered = catalog.packages[name].bundles.values() if name in catalog.packages else ()
-    met = any(bundle.version and bundle.version in wanted for bundle in offered)
-    return None if met else f"the package {name} {wanted}"
-
-
-def _gvk(value: object) -> str:
-    return f"{dig(value, 'kind')} ({dig(value, 'group')}/{dig(value, 'version')})"
+    offered = catalog.packages[name].versions.values() if name in catalog.packages else ()
+    return None if any(it in wanted for it in offered) else f"the package {name} {wanted}"
 
 
 def _repeats(catalog: Catalog) -> Iterator[Finding]:
@@ -144,22 +141,27 @@ def _repeats(catalog: Catalog) -> Iterator[Finding]:
             message = f"a second {schema} {name or f'for {package}'}"
             if place := location(first.file, first.line):
                 message += f"; the first is at {place}"
-            yield from _located(document, [Fault(message, (), "Remove one of them.")])
+            yield from _located(document, [Violation(message, (), "Remove one of them.")])
 
 
-def _orphans(documents: list[Document], declared: set[str]) -> Fault:
+def _orphans(documents: list[Document], declared: set[str]) -> Violation:
     blob = documents[0].value
     what = f"{blob['schema']} {blob.get('name', '')}".strip()
     what += f", like {len(documents) - 1} more," if documents[1:] else ""
     if not (package := blob.get("package")):
-        return Fault(f"{what} names no package")
+        return Violation(f"{what} names no package")
     message = f"{what} is of the package {package}, which has no olm.package"
-    return Fault(message + suggest(package, declared), ("package",))
+    return Violation(message + suggest(package, declared), ("package",))
 
 
-def _located(document: Document, faults: Iterable[Fault]) -> Iterator[Finding]:
-    for fault in faults:
-        file, line = document.file or None, document.line_of(*fault.path) or None
+def _located(document: Document, violations: Iterable[Violation]) -> Iterator[Finding]:
+    for violation in violations:
+        file, line = document.file or None, document.line_of(*violation.path) or None
         yield Finding(
-            fault.id, fault.severity, fault.message, fix=fault.remedy, file=file, line=line
+            violation.id,
+            violation.severity,
+            violation.message,
+            fix=violation.remedy,
+            file=file,
+            line=line,
         )

@@ -25,7 +25,7 @@ from olmkit.findings import has_errors, ignoring
 
 if TYPE_CHECKING:
     from olmkit.catalog.model import Catalog
-    from olmkit.catalog.render.options import RenderOptions
+    from olmkit.catalog.render.blobs import RenderOptions
     from olmkit.catalog.render.write import Format
     from olmkit.oci.options import RegistryOptions
     from olmkit.oci.reference import Reference
@@ -143,19 +143,19 @@ def graph(
     registry: "RegistryOptions",
 ) -> None:
     """Draw the upgrade graph of a package's channels."""
+    from olmkit.catalog.channel_graph import select_graphs
     from olmkit.catalog.load.sources import open_catalog
-    from olmkit.catalog.routes import select_graphs
 
     if package and named and package != named:
         raise click.UsageError(f"Name one package, not both {package!r} and {named!r}.")
     with progress.showing_progress():
         loaded = open_catalog(reference, registry, jobs=JOBS)
     graphs = select_graphs(loaded, package or named, channel, only_one=start is not None)
-    route = None if start is None else graphs[0].route(start)
-    path = None if route is None else [edge.to_json() for edge in route]
+    steps = None if start is None else graphs[0].upgrade_path(start)
+    path = None if steps is None else [edge.to_json() for edge in steps]
     document = {"channels": [it.to_json() for it in graphs], "path": path}
     draw = printer.print_mermaid if output.format == "mermaid" else printer.print_graphs
-    output.show(document, lambda _: draw(graphs, route))
+    output.show(document, lambda _: draw(graphs, steps))
 
 
 def default_host() -> str:

@@ -20,7 +20,7 @@ from olmkit.cli.printers import progress
 from olmkit.cli.printers.output import Output
 
 if TYPE_CHECKING:
-    from olmkit.catalog.render.options import RenderOptions
+    from olmkit.catalog.render.blobs import RenderOptions
     from olmkit.catalog.render.write import Format
     from olmkit.oci.options import RegistryOptions
 
@@ -28,7 +28,7 @@ _TO_CSV_METADATA = "bundle-object-to-csv-metadata"
 
 
 def _render_options(image_template: str, migrate_level: str, migrate: bool) -> "RenderOptions":
-    from olmkit.catalog.render.options import RenderOptions
+    from olmkit.catalog.render.blobs import RenderOptions
 
     return RenderOptions(image_template, migrate or migrate_level == _TO_CSV_METADATA)
 

@@ -9,9 +9,9 @@ from olmkit.findings import Finding, has_errors
 from olmkit.findings.text import escape
 
 if TYPE_CHECKING:
+    from olmkit.catalog.channel_graph import ChannelGraph, Edge, Node
     from olmkit.catalog.edit.build import Built
     from olmkit.catalog.edit.draft import Edited
-    from olmkit.catalog.routes import ChannelGraph, Edge, Node
     from olmkit.catalog.validate.report import Report
 
 
@@ -43,20 +43,20 @@ def print_edited(edited: "Edited") -> None:
         echo(style(f"{'wrote' if path.exists() else 'deleted'} {path}", "dim"))
 
 
-def print_graphs(graphs: Sequence["ChannelGraph"], route: Sequence["Edge"] | None) -> None:
-    """With a `route`, there is only one graph."""
+def print_graphs(graphs: Sequence["ChannelGraph"], upgrades: Sequence["Edge"] | None) -> None:
+    """With a `upgrades`, there is only one graph."""
     for graph in graphs:
         if graph is not graphs[0]:
             echo()
-        for line in _terminal_lines(graph, route):
+        for line in _terminal_lines(graph, upgrades):
             echo(line)
 
 
-def _terminal_lines(graph: "ChannelGraph", route: Sequence["Edge"] | None) -> Iterator[str]:
+def _terminal_lines(graph: "ChannelGraph", upgrades: Sequence["Edge"] | None) -> Iterator[str]:
     """The `replaces` chain from the head down, with skipped versions hanging off it."""
     default = " (default)" if graph.is_default else ""
     yield style(f"{graph.package.name}, channel {graph.channel.name}{default}", "bold")
-    visited = {name for edge in route or () for name in (edge.old, edge.new)}
+    visited = {name for edge in upgrades or () for name in (edge.old, edge.new)}
     width = max((len(escape(node.label)) for node in graph.nodes.values()), default=0)
     order = {name: index for index, name in enumerate(graph.nodes)}
     undrawn = {name: node for name, node in graph.nodes.items() if node.standing == "skipped"}
@@ -74,21 +74,21 @@ def _terminal_lines(graph: "ChannelGraph", route: Sequence["Edge"] | None) -> It
     for node in graph.nodes.values():
         if node.standing == "stranded" or node.entry.name in undrawn:
             yield _row("○", node, width + 2, visited)
-    if route is not None:
+    if upgrades is not None:
         yield ""
-        yield from (_step(graph, edge) for edge in route)
-        yield from () if route else ["That is the head: there is nothing to upgrade to."]
+        yield from (_step(graph, edge) for edge in upgrades)
+        yield from () if upgrades else ["That is the head: there is nothing to upgrade to."]
 
 
-def print_mermaid(graphs: Sequence["ChannelGraph"], route: Sequence["Edge"] | None) -> None:
-    route = route or ()
+def print_mermaid(graphs: Sequence["ChannelGraph"], upgrades: Sequence["Edge"] | None) -> None:
+    upgrades = upgrades or ()
     echo("graph LR")
     echo("  classDef head stroke-width:3px")
     echo("  classDef skipped stroke-dasharray:4 3")
     echo("  classDef absent opacity:0.5")
     for number, graph in enumerate(graphs):
         edges = graph.edges()
-        edges += (edge for edge in route if edge not in edges)
+        edges += (edge for edge in upgrades if edge not in edges)
         names = dict.fromkeys([*graph.nodes, *(edge.old for edge in edges)])
         ids = {name: f"c{number}n{index}" for index, name in enumerate(names)}
         echo(f"  subgraph c{number}[{_quoted(f'{graph.package.name} / {graph.channel.name}')}]")
@@ -98,7 +98,7 @@ def print_mermaid(graphs: Sequence["ChannelGraph"], route: Sequence["Edge"] | No
             echo(f"    {id_}[{_quoted(name)}]{class_}")
         for edge in edges:
             arrow = "-->" if edge.kind == "replaces" else "-.->"
-            arrow = "==>" if edge in route else arrow
+            arrow = "==>" if edge in upgrades else arrow
             echo(f"    {ids[edge.old]} {arrow}|{edge.kind}| {ids[edge.new]}")
         echo("  end")
 

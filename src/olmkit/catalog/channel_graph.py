@@ -1,11 +1,11 @@
-"""A channel as people want to see it: who upgrades to what, and the route from one version."""
+"""A channel's upgrade graph as nodes and edges, for `olmkit catalog graph`."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from olmkit.bundle.edges import upgrades
-from olmkit.bundle.model import Entry
-from olmkit.catalog import graph, schemas
+from olmkit.api import graph
+from olmkit.api.graph import Entry
+from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogPackage, Channel, suggest
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
@@ -13,7 +13,6 @@ from olmkit.objects import Object
 from olmkit.semver import Version
 
 Standing = Literal["head", "chain", "skipped", "stranded"]
-EdgeKind = Literal["replaces", "skips", "skipRange"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +31,12 @@ class Node:
 class Edge:
     old: str
     new: str
-    kind: EdgeKind
+    kind: graph.EdgeKind
+
+    @classmethod
+    def between(cls, old: str, new: Entry) -> "Edge":
+        """For an edge that is known to exist. Only a range does not name the old version."""
+        return cls(old, new.name, graph.edge(new, old, None) or "skipRange")
 
     def to_json(self) -> Object:
         return {"from": self.old, "to": self.new, "by": self.kind}
@@ -42,12 +46,8 @@ class ChannelGraph:
     """An invalid channel can be drawn too: each of its heads starts a chain."""
 
     def __init__(self, package: CatalogPackage, channel: str) -> None:
-        if channel not in package.channels:
-            known = ", ".join(sorted(package.channels))
-            hint = suggest(channel, package.channels) or f"; it has {known}"
-            raise InputError(f"{package.name} has no channel {channel}{hint}")
         self.package = package
-        self.channel = package.channels[channel]
+        self.channel = package.channel(channel)
         self.nodes = {node.entry.name: node for node in _nodes(package, self.channel)}
         """The chains from their heads down, then the other entries, newest first."""
 
@@ -56,36 +56,31 @@ class ChannelGraph:
         return self.channel.name == self.package.default_channel
 
     def edges(self) -> list[Edge]:
-        """All of them, those from versions outside the channel included."""
+        """Every edge, including those from versions outside the channel."""
         edges: list[Edge] = []
-        for node in self.nodes.values():
-            entry = node.entry
-            ranged = self.nodes.values() if entry.skip_range else ()
-            olds = [
-                old.entry.name for old in ranged if upgrades(entry, old.entry.name, old.version)
-            ]
-            named = filter(None, dict.fromkeys((entry.replaces, *entry.skips, *olds)))
-            edges += (_edge(old, entry) for old in named)
+        for entry in (node.entry for node in self.nodes.values()):
+            others = self.nodes.items() if entry.skip_range else ()
+            in_range = (name for name, old in others if graph.upgrades(entry, name, old.version))
+            olds = filter(None, dict.fromkeys((entry.replaces, *entry.skips, *in_range)))
+            edges += (Edge.between(old, entry) for old in olds)
         return edges
 
-    def route(self, start: str) -> list[Edge]:
-        """The upgrades that OLM makes from a version or a CSV name. None are left at the head."""
+    def upgrade_path(self, start: str) -> list[Edge]:
+        """The upgrades that OLM makes from a version or a CSV name. The head has none."""
         heads = [node.entry for node in self.nodes.values() if node.standing == "head"]
         if len(heads) != 1:
             message = f"channel {self.channel.name} has {len(heads)} heads, so OLM cannot use it"
             remedy = "`olmkit catalog validate` shows the cause."
             raise OlmkitError.of(Finding("catalog-graph-invalid", "error", message, fix=remedy))
         name, version = self._identify(start)
-        versions = {key: node.version for key, node in self.nodes.items()}
-        steps = graph.upgrade_path(
-            name, version, graph.chain(heads[0], self.channel.entries), versions
-        )
+        order = graph.preference_order(heads[0], self.channel.entries)
+        steps = graph.upgrade_path(name, version, order, self.package.versions)
         if not steps and name != heads[0].name:
             message = f"nothing in channel {self.channel.name} upgrades from {start}"
             remedy = f"Let {heads[0].name} skip it, or cover it with a skipRange."
             raise OlmkitError.of(Finding("no-upgrade-edge", "error", message, fix=remedy))
         olds = [name, *(step.name for step in steps)]
-        return [_edge(old, step) for old, step in zip(olds, steps, strict=False)]
+        return [Edge.between(old, step) for old, step in zip(olds, steps, strict=False)]
 
     def to_json(self) -> Object:
         nodes = [
@@ -122,7 +117,7 @@ class ChannelGraph:
 def select_graphs(
     catalog: Catalog, package: str | None, channel: str | None, *, only_one: bool = False
 ) -> list[ChannelGraph]:
-    """The channels asked for, each package's default first. `only_one` settles for the default."""
+    """The channels asked for, each package's default first. `only_one` keeps only the first."""
     packages = [catalog.package(package)] if package else list(catalog.packages.values())
     if channel and len(packages) > 1:
         packages = [item for item in packages if channel in item.channels]
@@ -137,25 +132,19 @@ def select_graphs(
     return graphs[:1] if only_one else graphs
 
 
-def _edge(old: str, new: Entry) -> Edge:
-    if old == new.replaces:
-        return Edge(old, new.name, "replaces")
-    return Edge(old, new.name, "skips" if old in new.skips else "skipRange")
-
-
 def _nodes(package: CatalogPackage, channel: Channel) -> list[Node]:
-    def version(entry: Entry) -> Version | None:
-        return package.bundles[entry.name].version if entry.name in package.bundles else None
-
-    newest_first = sorted(channel.entries, key=lambda e: version(e) or Version(0, 0, 0))[::-1]
+    versions = package.versions
+    oldest_first = sorted(channel.entries, key=lambda it: versions.get(it.name, Version(0, 0, 0)))
+    newest_first = oldest_first[::-1]
     standings: dict[Entry, Standing] = {}
     for head in graph.heads(newest_first):
-        for entry in graph.chain(head, newest_first):
+        for entry in graph.valid_chain(head, newest_first):
             standings.setdefault(entry, "head" if entry is head else "chain")
-    skipped = {name for entry in channel.entries for name in entry.skips}
+    skipped = graph.skipped(channel.entries)
     for entry in newest_first:
         standings.setdefault(entry, "skipped" if entry.name in skipped else "stranded")
+    deprecated = {name for schema, name in package.deprecations if schema == schemas.BUNDLE}
     return [
-        Node(entry, version(entry), standing, (schemas.BUNDLE, entry.name) in package.deprecations)
+        Node(entry, versions.get(entry.name), standing, entry.name in deprecated)
         for entry, standing in standings.items()
     ]
