@@ -35,8 +35,10 @@ class CatalogBundle:
     @cached_property
     def version(self) -> Version | None:
         """None if the catalog gives no valid version."""
-        identity = next(iter(self.values("olm.package")), None)
-        return Version.try_parse(str(dig(identity, "version")))
+        try:
+            return Version.parse(str(dig(self.values("olm.package")[0], "version")))
+        except (IndexError, ValueError):
+            return None
 
     def manifests(self) -> list[bytes]:
         """The inline objects as they were encoded, which is nearly always as JSON."""

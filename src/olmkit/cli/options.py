@@ -53,7 +53,7 @@ def option_group(name: str, build: Callable[..., object], *options: Decorator) -
     return decorate
 
 
-def parsed_by(parse: Callable[[Any], object]) -> Callable[..., object]:
+def _parsed_by(parse: Callable[[Any], object]) -> Callable[..., object]:
     """An option's `callback`. An InputError of `parse` becomes a usage error for that option."""
 
     def callback(_: click.Context, __: click.Parameter, value: object) -> object:
@@ -81,6 +81,14 @@ def key_values(pairs: Iterable[str], form: str = "KEY=VALUE") -> dict[str, str]:
     return mapping
 
 
+def repeatable(
+    *names: str, help: str, parse: Callable[[Any], object] = tuple, **more: Any
+) -> Decorator:
+    """An option that can be given several times. `parse` gets all its values."""
+    description = f"{help} It can be repeated."
+    return click.option(*names, multiple=True, callback=_parsed_by(parse), help=description, **more)
+
+
 def duration_option(name: str, default: str, description: str) -> Decorator:
     """An option that takes a duration as Go writes it, and passes seconds."""
     return click.option(
@@ -88,7 +96,7 @@ def duration_option(name: str, default: str, description: str) -> Decorator:
         metavar="DURATION",
         default=default,
         show_default=True,
-        callback=parsed_by(parse_duration),
+        callback=_parsed_by(parse_duration),
         help=description,
     )
 
@@ -168,7 +176,7 @@ def output_option(*other_formats: str) -> Decorator:
         "--output",
         type=click.Choice(["text", "json", *other_formats]),
         default="text",
-        callback=parsed_by(choose),
+        callback=_parsed_by(choose),
         help="Print the result in this format.",
     )
 
@@ -184,13 +192,12 @@ def _parse_mirrors(pairs: Iterable[str]) -> dict[str, str]:
 
 def image_mirror_option(remark: str = "") -> Decorator:
     """Passes `mirrors`, which maps prefixes of image names to their replacements."""
-    return click.option(
+    return repeatable(
         "--image-mirror",
         "mirrors",
-        multiple=True,
         metavar="FROM=TO",
-        callback=parsed_by(_parse_mirrors),
-        help=f"Pull the images whose names start with FROM from TO. It can be repeated.{remark}",
+        parse=_parse_mirrors,
+        help=f"Pull the images whose names start with FROM from TO.{remark}",
     )
 
 
@@ -240,7 +247,7 @@ def install_mode_option(default: str, *, multiple: bool = False) -> Decorator:
         "install_modes" if multiple else "mode",
         metavar="MODE",
         multiple=multiple,
-        callback=parsed_by(parse),
+        callback=_parsed_by(parse),
         help="Install in this mode: AllNamespaces, OwnNamespace, SingleNamespace[=a] or "
         f"MultiNamespace[=a,b]. {several}{default}",
     )
@@ -255,12 +262,11 @@ def _parse_finding_ids(values: Iterable[str]) -> list[str]:
     return ids
 
 
-ignore_option = click.option(
+ignore_option = repeatable(
     "--ignore",
-    multiple=True,
     metavar="ID",
-    callback=parsed_by(_parse_finding_ids),
-    help="Go on in spite of the findings with this id. It can be repeated.",
+    parse=_parse_finding_ids,
+    help="Go on in spite of the findings with this id.",
 )
 strict_option = click.option("--strict", is_flag=True, help="Fail on warnings too.")
 dry_run_option = click.option(

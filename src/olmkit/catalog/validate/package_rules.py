@@ -170,8 +170,11 @@ def _identity_violations(bundle: CatalogBundle) -> Iterator[Violation]:
 
 
 def _release_error(bundle: CatalogBundle, version: Version, release: str) -> str | None:
-    parsed = Version.try_parse(f"0.0.0-{release}")
-    if parsed is None or parsed.build or len(release) > _MAX_RELEASE_LENGTH:
+    try:
+        well_formed = not Version.parse(f"0.0.0-{release}").build
+    except ValueError:
+        well_formed = False
+    if not well_formed or len(release) > _MAX_RELEASE_LENGTH:
         return f"the release {release!r} is not a semver prerelease of up to 20 characters"
     if version.build:
         return "a version with a release cannot have build metadata"

@@ -15,8 +15,8 @@ from olmkit.cli.options import (
     ignore_option,
     key_values,
     output_option,
-    parsed_by,
     registry_options,
+    repeatable,
     strict_option,
 )
 from olmkit.cli.printers import bundle as printer
@@ -58,12 +58,11 @@ bundle.add_command(generate)
     help="Also run the optional suites whose labels match.",
 )
 @click.option("--list-optional", is_flag=True, help="List the optional suites, and stop.")
-@click.option(
+@repeatable(
     "--optional-values",
-    multiple=True,
     metavar="KEY=VALUE",
-    callback=parsed_by(lambda values: key_values(comma_separated(values))),
-    help="Set k8s-version or index-path for the optional suites. It can be repeated.",
+    parse=lambda values: key_values(comma_separated(values)),
+    help="Set k8s-version or index-path for the optional suites.",
 )
 @click.option("--alpha-select-external", metavar="A:B", default="", help="Also run these programs.")
 @click.option(

@@ -13,8 +13,8 @@ from olmkit.cli.options import (
     ignore_option,
     key_values,
     output_option,
-    parsed_by,
     registry_options,
+    repeatable,
 )
 from olmkit.cli.printers import catalog as printer
 from olmkit.cli.printers import progress
@@ -233,14 +233,13 @@ def serve(
     help="Build on this image, which needs /bin/opm, or on `scratch` for the catalog alone. "
     "The default is a release of quay.io/operator-framework/opm, by digest.",
 )
-@click.option(
+@repeatable(
     "-l",
     "--label",
     "labels",
     metavar="KEY=VALUE",
-    multiple=True,
-    callback=parsed_by(key_values),
-    help="Give the image this label. It can be repeated.",
+    parse=key_values,
+    help="Give the image this label.",
 )
 @click.option("--overwrite", is_flag=True, help="Move the tag even if it names no catalog.")
 @ignore_option

@@ -14,6 +14,7 @@ from olmkit.cli.options import (
     option_group,
     output_option,
     registry_options,
+    repeatable,
 )
 from olmkit.cli.printers import catalog as printer
 from olmkit.cli.printers import progress
@@ -129,12 +130,11 @@ def build(
 )
 @click.argument("root", metavar="CATALOG", type=PATH)
 @click.argument("references", metavar="BUNDLE...", nargs=-1, required=True)
-@click.option(
+@repeatable(
     "--channel",
     "channels",
     metavar="NAME",
-    multiple=True,
-    help="List the bundle in this channel, and not in those that it names. It can be repeated.",
+    help="List the bundle in this channel, and not in those that it names.",
 )
 @_default_channel
 @click.option(
@@ -174,13 +174,11 @@ def add(
 )
 @click.argument("root", metavar="CATALOG", type=PATH)
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@click.option(
+@repeatable(
     "--channel",
     "channels",
     metavar="NAME",
-    multiple=True,
-    help="Take a bundle out of only this channel, or remove this channel of a package. It can "
-    "be repeated.",
+    help="Take a bundle out of only this channel, or remove this channel of a package.",
 )
 @_default_channel
 @output_option()

@@ -15,8 +15,8 @@ from olmkit.cli.options import (
     examples,
     ignore_option,
     output_option,
-    parsed_by,
     registry_options,
+    repeatable,
 )
 from olmkit.cli.printers import bundle as printer
 from olmkit.cli.printers import progress
@@ -67,21 +67,19 @@ _EXISTING = click.Path(exists=True, path_type=Path)
     help="Read the base CSV from bases/ in this folder, unless the input has one.",
 )
 @click.option("--output-dir", type=PATH, help="Write here, and not to ./bundle.")
-@click.option(
+@repeatable(
     "--channels",
-    multiple=True,
     metavar="A,B",
-    callback=parsed_by(comma_separated),
+    parse=comma_separated,
     help="Put the bundle in these channels. The default is those of the last run, or alpha.",
 )
 @click.option(
     "--default-channel", default="", metavar="NAME", help="Make this the package's default channel."
 )
-@click.option(
+@repeatable(
     "--extra-service-accounts",
-    multiple=True,
     metavar="A,B",
-    callback=parsed_by(comma_separated),
+    parse=comma_separated,
     help="Also put the roles of these ServiceAccounts into the CSV.",
 )
 @click.option("--manifests", is_flag=True, help="Generate only manifests/.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from olmkit.cli.options import examples, output_option, registry_options
+from olmkit.cli.options import examples, output_option, registry_options, repeatable
 from olmkit.cli.printers import progress
 from olmkit.cli.printers.operators import print_resolution
 from olmkit.cli.printers.output import Output
@@ -20,21 +20,19 @@ from olmkit.oci.options import RegistryOptions
     )
 )
 @click.argument("packages", nargs=-1, metavar="[PACKAGE]...")
-@click.option(
+@repeatable(
     "--catalog",
     "catalogs",
-    multiple=True,
     metavar="[NAME=]REF",
-    help="Use this catalog folder, file or image as the CatalogSource NAME. It can be repeated.",
+    help="Use this catalog folder, file or image as the CatalogSource NAME.",
 )
-@click.option(
+@repeatable(
     "-f",
     "--filename",
     "paths",
-    multiple=True,
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="Read CatalogSources, Subscriptions and CSVs from this YAML or JSON file, or with - "
-    "from standard input. It can be repeated.",
+    "from standard input.",
 )
 @click.option("--channel", default="", metavar="NAME", help="Subscribe PACKAGE to this channel.")
 @click.option("--starting-csv", default="", metavar="NAME", help="Start PACKAGE at this CSV.")

@@ -17,6 +17,7 @@ from olmkit.cli.options import (
     install_mode_option,
     output_option,
     registry_options,
+    repeatable,
     strict_option,
     together,
 )
@@ -29,31 +30,25 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 _what = together(
     click.option("--version", metavar="VERSION", help="Test this version, and not the newest."),
-    click.option(
+    repeatable(
         "--from",
         "from_versions",
         metavar="VERSION",
-        multiple=True,
-        help="Upgrade from this version, bundle folder or image, and not from the predecessor. "
-        "It can be repeated.",
+        help="Upgrade from this version, bundle folder or image, and not from the predecessor.",
     ),
-    click.option(
+    repeatable(
         "--skip",
         type=click.Choice(STEP_NAMES),
         metavar="STEP",
-        multiple=True,
-        help="Leave out a step, and those that need it. It can be repeated.",
+        help="Leave out a step, and those that need it.",
     ),
     install_mode_option("By default one supported mode is tested.", multiple=True),
-    click.option(
-        "--apply", type=_FILE, multiple=True, help="Create these objects first. It can be repeated."
-    ),
-    click.option(
+    repeatable("--apply", type=_FILE, help="Create these objects first."),
+    repeatable(
         "--catalog",
         "catalogs",
         metavar="REF",
-        multiple=True,
-        help="Take dependencies from this catalog folder or image. It can be repeated.",
+        help="Take dependencies from this catalog folder or image.",
     ),
     click.option(
         "--create-examples/--no-create-examples",
@@ -66,12 +61,11 @@ _what = together(
     click.option("--keep", is_flag=True, help="Leave the operator, and its sandbox, running."),
 )
 _on_a_sandbox = together(
-    click.option(
+    repeatable(
         "--k8s-version",
         "k8s_versions",
         metavar="VERSION",
-        multiple=True,
-        help="Use a sandbox with this Kubernetes, such as 1.30. It can be repeated.",
+        help="Use a sandbox with this Kubernetes, such as 1.30.",
     ),
     binaries_option,
     click.option("--run", metavar="COMMAND", help="Run the operator's code in place of its pod."),
@@ -81,12 +75,7 @@ _on_a_sandbox = together(
         metavar="NAME",
         help="Let the command of --run replace this Deployment, and not the first.",
     ),
-    click.option(
-        "--env",
-        metavar="NAME[=VALUE]",
-        multiple=True,
-        help="Pass a variable to the command of --run. It can be repeated.",
-    ),
+    repeatable("--env", metavar="NAME[=VALUE]", help="Pass a variable to the command of --run."),
 )
 _on_a_cluster = together(
     cluster_options(

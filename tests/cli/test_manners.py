@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 import sys
 from functools import partial
@@ -47,12 +48,31 @@ def on_a_terminal(*arguments, **env):
         return screen.read(1 << 16).decode()
 
 
-def test_every_command_has_help_with_examples():
+def test_every_command_has_help_in_whole_sentences_with_examples():
     for path, each in commands():
-        assert each.help, path
+        assert each.help.rstrip().endswith("."), path
         assert f"olmkit {' '.join(path)}" in (each.epilog or ""), path
-        options = [p for p in each.params if isinstance(p, click.Option) and not p.hidden]
-        assert [option.name for option in options if not option.help] == [], path
+        for option in (it for it in each.params if isinstance(it, click.Option)):
+            assert re.fullmatch(r"[A-Z]\S*( \S+){2,}\.", option.help or ""), (path, option.name)
+
+
+@pytest.mark.parametrize("columns", ["80", "200"])
+def test_help_fits_80_columns_and_cuts_no_summary(monkeypatch, capsys, columns):
+    monkeypatch.setenv("COLUMNS", columns)
+    for path in [(), *(path for path, _ in commands())]:
+        root.main([*path, "--help"], "olmkit", standalone_mode=False)
+        usage, *lines = capsys.readouterr().out.splitlines()
+        assert [line for line in (usage, *lines) if len(line) > 80] == []
+        assert [line for line in lines if line.endswith("...")] == []
+
+
+@pytest.mark.parametrize("path", [("olm", "install"), ("test",), ("catalog", "render")])
+def test_image_mirror_is_read_alike_by_every_command(path):
+    option = next(it for it in dict(commands())[path].params if it.name == "mirrors")
+    assert option.callback(None, option, ["quay.io/=m.local/q/"]) == {"quay.io": "m.local/q"}
+    for wrong in ("quay.io", "quay.io=", "=m.local", "quay.io=https://m.local", "a b=c"):
+        with pytest.raises(click.BadParameter, match="FROM=TO"):
+            option.callback(None, option, [wrong])
 
 
 def test_help_and_local_lint_import_no_network_stack():
