@@ -93,7 +93,7 @@ def test_ignored_files_are_not_read(tmp_path):
     write_yaml(tmp_path / "widget" / "keep.txt", {"schema": "acme.note"})
     (tmp_path / "widget" / "notes.txt").write_text("not: a blob")
     (tmp_path / ".indexignore").write_text("*.txt\n")
-    (tmp_path / "widget" / ".indexignore").write_text("!keep.txt\n")
+    (tmp_path / "widget" / ".indexignore").write_text("!keep.txt\n", encoding="utf-16")
     assert len(parsed(rendered(tmp_path))) == 4
 
 

@@ -8,6 +8,7 @@ import pytest
 from olmkit.oci import image
 from olmkit.oci.failures import RegistryError
 from olmkit.oci.options import RegistryOptions
+from olmkit.oci.reference import Reference
 from olmkit.oci.registry import Registries
 from tests.registry import PASSWORD, needs_registry, running_registry, write_auth_file
 from tests.support import needs_program
@@ -55,6 +56,21 @@ def skopeo(secure, *arguments):
     access = [f"{prefix}cert-dir={secure.ca_file.parent}" for prefix in prefixes]
     command = ["skopeo", arguments[0], "--authfile", secure.auth_file, *access, *arguments[1:]]
     return subprocess.run(command, check=True, capture_output=True).stdout
+
+
+async def test_the_raw_layer_copies_an_image_byte_for_byte(registries, secure, tmp_path):
+    source = await image.push(registries, f"{secure.host}/raw/source:1", FILES, labels={})
+    copy = Reference.parse(f"{secure.host}/raw/copy:1")
+    manifest, _ = await registries.manifest(source)
+    for blob in (manifest.config, *manifest.layers):
+        await registries.get_blob(source, blob, lambda: (tmp_path / "blob").open("wb"))
+        await registries.put_blob(copy, blob, tmp_path / "blob")
+    raw = await registries.get_manifest(source)
+    spaced = raw._replace(content=raw.content + b"\n")  # parsing and encoding would lose this
+    await registries.put_manifest(copy, spaced)
+    assert (await registries.get_manifest(copy))[:2] == (spaced.content, manifest.media_type)
+    assert raw.digest == source.digest
+    assert await files_of(registries, copy) == FILES
 
 
 async def test_what_is_pushed_is_pulled_and_has_a_reproducible_digest(registries, secure):

@@ -81,12 +81,10 @@ def key_values(pairs: Iterable[str], form: str = "KEY=VALUE") -> dict[str, str]:
     return mapping
 
 
-def repeatable(
-    *names: str, help: str, parse: Callable[[Any], object] = tuple, **more: Any
-) -> Decorator:
+def repeatable(*names: str, parse: Callable[[Any], object] = tuple, **settings: Any) -> Decorator:
     """An option that can be given several times. `parse` gets all its values."""
-    description = f"{help} It can be repeated."
-    return click.option(*names, multiple=True, callback=_parsed_by(parse), help=description, **more)
+    settings["help"] += " It can be repeated."
+    return click.option(*names, multiple=True, callback=_parsed_by(parse), **settings)
 
 
 def duration_option(name: str, default: str, description: str) -> Decorator:

@@ -111,7 +111,7 @@ def _walk_violations(
         message = f"{label} strands {_listed(stranded)}: no upgrade leads from there to the head"
         remedy = f"Let an entry that is not skipped replace or skip {stranded[-1]}."
         if last.replaces in indexes and last.replaces not in walked:
-            message += f", as OLM's walk ends at {last.replaces}, which is skipped"
+            message += f", as opm's validation stops at {last.replaces}, which is skipped"
         yield Violation(message, ("entries", indexes[stranded[-1]]), remedy, _GRAPH)
 
 
