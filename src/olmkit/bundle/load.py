@@ -9,8 +9,6 @@ from olmkit import yamlio
 from olmkit.api.graph import Entry
 from olmkit.bundle import layout
 from olmkit.bundle.fields import shape_of
-from olmkit.bundle.layout import is_bundle as is_bundle
-from olmkit.bundle.layout import is_legacy_version as is_legacy_version
 from olmkit.bundle.metadata import metadata_by_name, read_metadata
 from olmkit.bundle.model import CSV_KIND, Bundle, Metadata
 from olmkit.bundle.problems import Problems

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from olmkit.bundle.image import push_bundle
-
-__all__ = ["push_bundle"]
