@@ -9,8 +9,6 @@ from olmkit.api import keys, subscription
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of
 from olmkit.semver import Version
 
-INSTALL_MODES = ("AllNamespaces", "OwnNamespace", "SingleNamespace", "MultiNamespace")
-
 CERTIFICATE_MOUNTS = {
     "apiservice-cert": "/apiserver.local.config/certificates",
     "webhook-cert": "/tmp/k8s-webhook-server/serving-certs",
@@ -201,17 +199,3 @@ def containers(deployment: Object) -> Iterator[Object]:
     """The init containers and containers of a Deployment, or of an item of `deployments`."""
     for field in ("initContainers", "containers"):
         yield from dig(deployment, "spec", "template", "spec", field, default=())
-
-
-def supported_modes(csv: Object) -> list[str]:
-    modes = dig(csv, "spec", "installModes", default=())
-    return [mode.get("type", "") for mode in modes if mode.get("supported")]
-
-
-def modes_needed(namespace: str, targets: Sequence[str]) -> list[str]:
-    """The install modes that a CSV in `namespace` needs for its OperatorGroup's targets."""
-    if list(targets) == [""]:
-        return ["AllNamespaces"]
-    if len(targets) == 1:
-        return ["OwnNamespace" if targets[0] == namespace else "SingleNamespace"]
-    return ["MultiNamespace", "OwnNamespace"] if namespace in targets else ["MultiNamespace"]

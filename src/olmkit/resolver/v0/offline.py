@@ -15,7 +15,6 @@ from olmkit.resolver.v0.sources import Source
 from olmkit.yamlio.shapes import Shape, conform
 
 GLOBAL_NAMESPACES = ("olm", "openshift-marketplace")
-EXCLUDE_GLOBAL = keys.EXCLUDE_GLOBAL_CATALOGS
 
 _METADATA: Shape = {"name": str, "namespace": str, "annotations": {str: str}}
 _SHAPES: dict[str, Shape] = {
