@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from olmkit.api.graph import Entry as Entry
+from olmkit.api.graph import Entry
 from olmkit.findings import Finding
 from olmkit.objects import Object, name_of
 from olmkit.semver import Version
