@@ -22,7 +22,7 @@ from olmkit.objects import (
 )
 from olmkit.operators.preflight import overwrites
 from olmkit.operators.preflight.owners import Owners
-from olmkit.operators.v0.ownership import Writes
+from olmkit.operators.v0.ownership import Writes, crd_names
 from olmkit.yamlio.shapes import decode
 
 _SHOWN = 10
@@ -110,7 +110,7 @@ def _other_users(
     bundle: Bundle, old: Object, new: Object, narrowings: list[str], owners: Owners
 ) -> Iterator[Finding]:
     name = name_of(new)
-    sharers = [it for it in owners.others if name in _owned_crds(it.csv)]
+    sharers = [it for it in owners.others if name in crd_names([it.csv], "owned")]
     if sharers and narrowings:
         yield Finding(
             "crd-shared",
@@ -128,10 +128,6 @@ def _other_users(
             effects.append("its conversion webhook would be replaced")
         if effects:
             yield overwrites.already_exists(bundle, old, (), abridged(effects, _SHOWN))
-
-
-def _owned_crds(csv: Object) -> set[str]:
-    return {crd.get("name", "") for crd in csvs.crds(csv, "owned")}
 
 
 def _not_checked(crd: Object, refusal: str, *, may_lose: bool) -> Finding:

@@ -110,6 +110,11 @@ def labelled_owner(obj: Object, namespace: str) -> str | None:
     return owner if keys.owned_by(owner, namespace).items() <= labels_of(obj).items() else None
 
 
+def crd_names(versions: Iterable[Object], relation: csvs.Relation) -> set[str]:
+    """The CRDs that any of these CSVs owns, or requires."""
+    return {crd.get("name", "") for csv in versions for crd in csvs.crds(csv, relation)}
+
+
 def left_by_label(operator: Operator) -> str:
     return _LEFT_BY + operator.component_label.removeprefix(keys.COMPONENT_PREFIX)
 

@@ -29,8 +29,6 @@ _RBAC = ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 
 @dataclass(frozen=True, slots=True)
 class Change(Result):
-    JSON_KEYS = "action kind name details"
-
     action: str
     """`create`, `update`, or `write` where the user may not look."""
     kind: str
@@ -100,8 +98,7 @@ async def review(
         changes += await tasks.gather(
             *(_change(client, operator, step, objects, gains) for step in steps)
         )
-    with collecting() as warnings:
-        warnings += preflight.enforce(findings, ignore)
+    with collecting(*preflight.enforce(findings, ignore)) as warnings:
         warnings += await unpacked.check(client, plan, approval.csvs, ignore)
     return Review(operator, plan, approval.csvs, changes, warnings)
 

@@ -87,7 +87,7 @@ class Inventory:
         operator = self.operator
         stages = [self.operands, self.crds, self.written, operator.subscriptions, self.plans]
         stages += [operator.csvs, self.owned, self.catalogs_and_groups, [self.record or {}]]
-        return distinct(obj for stage in stages for obj in stage if obj)
+        return _distinct(obj for stage in stages for obj in stage if obj)
 
     def keep(self, obj: Object, among: list[Object], reason: str) -> None:
         self.kept.append(Kept(ref(obj), reason))
@@ -123,7 +123,7 @@ async def discover_for_csvs(client: Client, operator: Operator) -> Inventory:
     owned = await owned_objects(client, operator, names)
     written = await _bundle_objects(client, found, owned)
     users = await _other_users(client, operator, written, owned)
-    for obj in distinct([*owned, *written]):
+    for obj in _distinct([*owned, *written]):
         if not keys.is_copy(obj) and not found.history.created_for(obj):
             found.keep(obj, found.foreign, _EXISTED)
         elif others := users.get(uid_of(obj)):
@@ -151,7 +151,7 @@ async def owned_objects(client: Client, operator: Operator, names: Collection[st
     )
     copied, found = set(map(name_of, foreign_copies)), (obj for some in lists for obj in some)
     owned = [obj for obj in found if ownership.is_owned(obj, operator, names, copied)]
-    return [copy for copy in copies if name_of(copy) in names] + distinct(owned)
+    return [copy for copy in copies if name_of(copy) in names] + _distinct(owned)
 
 
 async def _crds(client: Client, found: Inventory, delete: bool) -> None:
@@ -166,10 +166,8 @@ async def _crds(client: Client, found: Inventory, delete: bool) -> None:
         elif not found.add(crd, found.crds, reason):
             found.kept_crds.append(crd)
     if found.crds:
-        lists = await tasks.gather(
-            *(prune.list_resources(client, it) for it in found.crds), limit=4
-        )
-        found.operands = [operand for some in lists for operand in some]
+        lists = (prune.list_resources(client, crd) for crd in found.crds)
+        found.operands = [obj for some in await tasks.gather(*lists, limit=4) for obj in some]
         roles, uids = await _readable(client, kinds.CLUSTER_ROLE), set(map(uid_of, found.crds))
         found.owned += (role for role in roles if is_dependent(role, uids))
 
@@ -188,10 +186,10 @@ async def _bundle_objects(
     known = {(obj["kind"], name_of(obj)): obj for obj in owned if namespace_of(obj) in ("", where)}
 
     async def read(planned: StepResource, step: Object) -> Object | None:
+        if obj := known.get((planned.kind, planned.name)):
+            return obj
         try:
-            return known.get((planned.kind, planned.name)) or await read_written(
-                client, step, where
-            )
+            return await read_written(client, step, where)
         except ForbiddenError:
             if not planned.kind.startswith("Cluster"):
                 raise  # it may be somebody else's, and the garbage collector would take it
@@ -218,6 +216,7 @@ async def _other_users(
 
 async def _auth_readers(client: Client, found: Inventory) -> None:
     """OLM binds a webhook's or an API's account in kube-system, and puts no owner on that."""
+    where = found.operator.namespace
     names = {
         f"{csvs.service_name(item.get('deploymentName', ''))}-auth-reader"
         for csv in found.operator.csvs
@@ -227,11 +226,7 @@ async def _auth_readers(client: Client, found: Inventory) -> None:
         with suppress(ForbiddenError):
             binding = await client.get(kinds.ROLE_BINDING, name, "kube-system")
             homes = {it.get("namespace") for it in dig(binding, "subjects", default=())}
-            if (
-                binding
-                and homes == {found.operator.namespace}
-                and found.history.created_for(binding)
-            ):
+            if binding and homes == {where} and found.history.created_for(binding):
                 found.written.append(binding)
 
 
@@ -254,9 +249,8 @@ async def _catalogs(client: Client, found: Inventory) -> None:
         elsewhere = await _readable(client, olm.SUBSCRIPTION, metadata_only=False)
         users = users + [sub for sub in elsewhere if namespace_of(sub) != where]
     for source in own:
-        if found.add(
-            source, found.catalogs_and_groups, rules.reason_to_keep_catalog(source, users)
-        ):
+        reason = rules.reason_to_keep_catalog(source, users)
+        if found.add(source, found.catalogs_and_groups, reason):
             found.catalogs_and_groups += await _parts(client, source)
     if serving.source_name(operator.package) not in map(name_of, present):
         leftovers = await serving.list_parts(client, serving.source_name(operator.package), where)
@@ -300,5 +294,5 @@ async def _readable(
         return []
 
 
-def distinct(objects: Iterable[Object]) -> list[Object]:
+def _distinct(objects: Iterable[Object]) -> list[Object]:
     return list({uid_of(obj): obj for obj in objects}.values())

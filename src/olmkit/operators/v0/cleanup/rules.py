@@ -7,18 +7,10 @@ from olmkit.api import csv as csvs
 from olmkit.api import installplan, kinds
 from olmkit.api import subscription as subs
 from olmkit.kube.kinds import CRD
-from olmkit.objects import (
-    Object,
-    annotations_of,
-    dig,
-    labels_of,
-    name_of,
-    namespace_of,
-    ref,
-)
+from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, namespace_of, ref
 from olmkit.operators.publish import catalog_pod, serving
 from olmkit.operators.v0 import groups
-from olmkit.operators.v0.ownership import History, left_by_label
+from olmkit.operators.v0.ownership import History, crd_names, left_by_label
 from olmkit.operators.v0.plans import StepResource
 from olmkit.operators.v0.state import Operator
 
@@ -53,8 +45,7 @@ def own_plans(operator: Operator, names: Collection[str]) -> list[Object]:
     return [
         plan
         for plan in operator.plans
-        if installplan.csv_names(plan)
-        and all(name in names for name in installplan.csv_names(plan))
+        if (planned := set(installplan.csv_names(plan))) and planned <= set(names)
     ]
 
 
@@ -67,7 +58,7 @@ def bundle_objects(history: History) -> dict[StepResource, Object]:
 def owned_crds(history: History, crds: Iterable[Object]) -> list[Object]:
     """Those that its CSVs own, or owned, and those that a failed plan had already created."""
     operator = history.operator
-    owned, required = (_crd_names(operator.csvs, relation) for relation in _VERBS)
+    owned, required = (crd_names(operator.csvs, relation) for relation in _VERBS)
     steps = (write.step for write in history.writes.for_csvs(history.names))
     written = [StepResource.of(step) for step in steps if step["status"] != "Present"]
     created = {resource.name for resource in written if resource.kind == CRD.name}
@@ -80,16 +71,12 @@ def owned_crds(history: History, crds: Iterable[Object]) -> list[Object]:
     ]
 
 
-def _crd_names(versions: Iterable[Object], relation: csvs.Relation) -> set[str]:
-    return {crd.get("name", "") for csv in versions for crd in csvs.crds(csv, relation)}
-
-
 def reason_to_keep_crd(crd: Object, other_csvs: Iterable[Object]) -> str | None:
     if name_of(crd).partition(".")[2] == kinds.GROUP:
         return "it is part of OLM"
     for csv in other_csvs:
         for relation, verb in _VERBS.items():
-            if name_of(crd) in _crd_names([csv], relation):
+            if name_of(crd) in crd_names([csv], relation):
                 return f"{ref(csv)} {verb} it"
     return None
 
