@@ -10,13 +10,16 @@ import yaml
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.api.installmode import InstallMode
+from olmkit.diagnosis import stalls
+from olmkit.diagnosis.scope import Scope
 from olmkit.errors import OlmkitError
-from olmkit.kube import kinds
+from olmkit.kube import kinds, prune
+from olmkit.kube.wait import Deadline
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig, is_terminating, name_of, owner_reference, ref
 from olmkit.operators.publish import catalog_pod
 from tests import builders
-from tests.operators.lab import cluster_role, ids
+from tests.operators.lab import RETRY_SECONDS, cluster_role, ids
 from tests.operators.quay import SDK_FLAGS, quay_stand_in
 from tests.support import needs_program
 
@@ -41,6 +44,27 @@ async def test_crds_and_resources_stay_until_they_are_asked_for(lab):
     await lab.cleanup(delete_crds=True)
     assert await lab.traces() == []
     assert ids(await lab.cleanup(delete_crds=True)) == ["operator-not-installed"]
+
+
+async def test_cluster_rights_are_not_left_unannounced_after_a_removal_by_hand(lab):
+    name = f"{lab.package}-metrics"
+    role_ref = {"apiGroup": kinds.ROLE.group, "kind": "ClusterRole", "name": name}
+    subjects = [{"kind": "ServiceAccount", "name": "default", "namespace": lab.namespace}]
+    binding = kinds.CLUSTER_ROLE_BINDING.new(name, roleRef=role_ref, subjects=subjects)
+    await lab.run(
+        lab.bundle("1.0.0", cluster_role(name), binding), mode=InstallMode("SingleNamespace")
+    )
+    assert await lab.get(kinds.NAMESPACE, f"{lab.namespace}-a")
+    operator = await lab.operator()
+    waiter = stalls.waiter(lab.client, Scope(lab.namespace), Deadline(RETRY_SECONDS))
+    await prune.delete_and_wait(waiter, [*operator.subscriptions, *operator.plans, *operator.csvs])
+
+    removal = await lab.cleanup()
+
+    assert not await lab.get(kinds.CLUSTER_ROLE_BINDING, name)
+    # A ClusterRole's managedFields do not show who created it.
+    assert f"ClusterRole//{name}" in [kept.object for kept in removal.kept]
+    await lab.client.delete(kinds.CLUSTER_ROLE, name)
 
 
 async def test_finalizers_run_while_the_operator_is_still_there(lab):

@@ -87,7 +87,7 @@ async def test_a_head_that_no_edge_leads_to_is_named(lab):
     assert "gave up" not in str(stall.value)
 
 
-async def test_a_wish_that_cannot_be_granted_changes_nothing(lab):
+async def test_a_query_that_cannot_be_met_changes_nothing(lab):
     await lab.publish(lab.bundle("1.0.0"))
     for query, hint in [
         (PackageQuery(lab.package + "x"), f"did you mean {lab.package}"),

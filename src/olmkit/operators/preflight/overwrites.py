@@ -68,17 +68,15 @@ async def check(client: Client, bundle: Bundle, owners: Owners) -> list[Finding]
     return [*filter(None, judged), *([_not_checked(bundle, refusals)] if refusals else [])]
 
 
-def lost_metadata(live: Object, manifest: Object) -> Iterator[str]:
+def lost_metadata(live: Object, manifest: Object, containing: str = "") -> Iterator[str]:
     """The labels and annotations that go when OLM replaces the object. Helm finds it by these."""
-    kept = labels_of(manifest)
-    for key, value in labels_of(live).items():
-        if kept.get(key) != value and not key.startswith(("olm.", keys.COMPONENT_PREFIX)):
-            yield f"it would lose the label {key}"
+    kept, olms = labels_of(manifest), ("olm.", keys.COMPONENT_PREFIX)
+    labels = [key for key, value in labels_of(live).items() if kept.get(key) != value]
+    lost = [("label", key) for key in labels if not key.startswith(olms)]
     if not kinds.SERVICE_ACCOUNT.matches(live):
-        for key in sorted(
-            annotations_of(live).keys() - annotations_of(manifest) - {keys.LAST_APPLIED}
-        ):
-            yield f"it would lose the annotation {key}"
+        annotations = annotations_of(live).keys() - annotations_of(manifest) - {keys.LAST_APPLIED}
+        lost += (("annotation", key) for key in sorted(annotations))
+    return (f"it would lose the {what} {key}" for what, key in lost if containing in key)
 
 
 def already_exists(
@@ -144,9 +142,7 @@ def _effects(target: _Target, live: Object, *, is_foreign: bool) -> Iterator[str
         yield "OLM would replace it with the one that it makes for the CSV"
     else:
         yield from _changes(live, target.manifest, additions=True)
-        yield from (
-            it for it in lost_metadata(live, target.manifest) if is_foreign or "aggregate" in it
-        )
+        yield from lost_metadata(live, target.manifest, "" if is_foreign else "aggregate")
     if target.is_adopted:
         yield "it would be deleted with the operator"
 

@@ -35,7 +35,7 @@ from olmkit.objects import (
     uid_of,
 )
 from olmkit.operators.publish import catalog_pod
-from olmkit.operators.publish.catalog_pod import PodOptions
+from olmkit.operators.publish.catalog_pod import POD_OPTIONS, PORT, PodOptions
 
 _LONGEST_SLUG = 45  # with the prefix and a digest, a Service's 63 characters
 
@@ -94,11 +94,9 @@ async def stage(
     client, name, where = waiter.client, source_name(package), name_of(namespace)
     labels = {configmaps.SOURCE: name, keys.PACKAGE: package}
     packed = configmaps.pack(blobs, name, where)
-    annotations = packed.annotations | (
-        {catalog_pod.POD_OPTIONS: json.dumps(pod.given())} if pod else {}
-    )
+    annotations = packed.annotations | ({POD_OPTIONS: json.dumps(pod.given())} if pod else {})
     server = f"{name}-{_digest(json.dumps(annotations))}"
-    address = first_address = f"{server}.{where}.svc:{catalog_pod.PORT}"
+    address = first_address = f"{server}.{where}.svc:{PORT}"
     parts = await tasks.gather(*map(client.apply, packed.config_maps))
     spec: Object = {"sourceType": "grpc", "address": address}
     spec |= {"displayName": package, "publisher": "olmkit"}
@@ -108,9 +106,7 @@ async def stage(
         parts += await _start_server(client, objects, name)
         ip = await _await_pod(waiter, server, where)
         if ip and dig(await client.get(CATALOG_SOURCE, name, where), "spec", "address") != address:
-            first_address = (
-                f"[{ip}]:{catalog_pod.PORT}" if ":" in ip else f"{ip}:{catalog_pod.PORT}"
-            )
+            first_address = f"[{ip}]:{PORT}" if ":" in ip else f"{ip}:{PORT}"
     metadata = {"labels": labels, "annotations": annotations}
     source = CATALOG_SOURCE.new(name, where, metadata=metadata, spec=spec)
     return Staged(source, first_address, parts)

@@ -9,9 +9,12 @@ from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.api import subscription as subs
+from olmkit.api.creator import created_by_olm
+from olmkit.catalog.model import Catalog
+from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, prune
 from olmkit.kube.client import Client, Labels
-from olmkit.kube.errors import ForbiddenError
+from olmkit.kube.errors import ForbiddenError, NotServedError
 from olmkit.objects import (
     Kind,
     Object,
@@ -29,10 +32,11 @@ from olmkit.operators.publish import serving
 from olmkit.operators.v0 import ownership
 from olmkit.operators.v0.cleanup import rules
 from olmkit.operators.v0.ownership import History, Writes
-from olmkit.operators.v0.plans import StepResource, read_written
+from olmkit.operators.v0.plans import StepResource, kind_of, read_written
 from olmkit.operators.v0.state import Operator
 
 _EXISTED = "it existed before the operator"
+_UNRECORDED = "the bundle has it, but no InstallPlan remains to show who created it"
 _IN_THE_NAMESPACE = (
     kinds.DEPLOYMENT,
     kinds.SERVICE,
@@ -110,6 +114,7 @@ async def discover(
         _auth_readers(client, found),
         _taken_over(client, found),
         _catalogs(client, found),
+        _left_by_hand(client, found),
     )
     await _groups(client, found, delete_groups)
     found.kept.sort(key=lambda kept: kept.object)
@@ -212,6 +217,41 @@ async def _other_users(
     return {
         uid_of(obj): [ref(csv) for csv in others if writes.includes(obj, csv)] for obj in candidates
     }
+
+
+async def _left_by_hand(client: Client, found: Inventory) -> None:
+    """After a removal by hand, only olmkit's catalog still lists the bundle's unowned objects."""
+    operator = found.operator
+    if operator.subscriptions or operator.csvs or found.history.writes.for_csvs(found.names):
+        return
+    name = serving.source_name(operator.package)
+    source = await client.get(olm.CATALOG_SOURCE, name, operator.namespace)
+    if not source or not serving.is_ours(source):
+        return
+    seen = set(map(uid_of, [*found.owned, *found.shared, *found.foreign]))
+    listed = await _listed_in_catalog(client, source, operator.package)
+    left = [obj for obj in listed if uid_of(obj) not in seen]
+    users = await _other_users(client, operator, left, ())
+    for obj in left:
+        is_new = ownership.created(obj) >= ownership.created(source)
+        reason = None if is_new and created_by_olm(obj) else _UNRECORDED
+        if others := users[uid_of(obj)]:
+            reason = f"{min(others)} uses it too"
+        found.add(obj, found.written, reason)
+
+
+async def _listed_in_catalog(client: Client, source: Object, package: str) -> list[Object]:
+    """The existing objects that have a manifest in the package's bundles, apart from CRDs."""
+    where, manifests, live = namespace_of(source), [], []
+    with suppress(OlmkitError):  # a cleanup that was killed may have deleted its ConfigMaps
+        bundles = Catalog.of(await serving.read_blobs(client, source)).package(package).bundles
+        manifests = [obj for bundle in bundles.values() for obj in bundle.objects()]
+    for manifest in manifests:
+        if manifest["kind"] in olm.SUPPORTED - {olm.CSV.name, kinds.CRD.name}:
+            with suppress(ForbiddenError, NotServedError):
+                kind = await kind_of(client, manifest)
+                live.append(await client.get(kind, name_of(manifest), where, metadata_only=True))
+    return _distinct(filter(None, live))
 
 
 async def _auth_readers(client: Client, found: Inventory) -> None:
