@@ -184,5 +184,5 @@ def _missing(reason: str, empty: Sequence[Object]) -> Finding:
         "error",
         reason,
         evidence=[f"{ref(it)} {readiness.pending(it) or 'lists no packages'}" for it in empty],
-        fix=["To see what the catalogs spec:", command("olmkit list", "--available")],
+        fix=["To see what the catalogs offer:", command("olmkit list", "--available")],
     )
