@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from olmkit.api.installmode import InstallMode
-from olmkit.cli.printers import progress
 from olmkit.cli.printers.output import Output
 from olmkit.duration import parse_duration
 from olmkit.errors import InputError
@@ -111,6 +110,7 @@ class Cluster:
 
     def run(self, operation: Callable[["Client"], Awaitable[T]]) -> T:
         """Connect, and run the operation with its progress shown."""
+        from olmkit.cli.printers import progress
         from olmkit.kube.client import connect
 
         async def connected() -> T:

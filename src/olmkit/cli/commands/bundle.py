@@ -20,7 +20,6 @@ from olmkit.cli.options import (
     strict_option,
 )
 from olmkit.cli.printers import bundle as printer
-from olmkit.cli.printers import progress
 from olmkit.cli.printers.output import Output
 from olmkit.cli.printers.table import print_table
 from olmkit.errors import OlmkitError
@@ -159,6 +158,7 @@ def push(
     """
     from olmkit.bundle.image import push_bundle
     from olmkit.bundle.load import load_bundle
+    from olmkit.cli.printers import progress
     from olmkit.lint.validate import validate_bundle
 
     loaded = load_bundle(folder)
@@ -174,8 +174,11 @@ def push(
 
 def _progress_of_pulls(*references: str) -> AbstractContextManager[None]:
     """Folders are checked in less time than the live view takes to load."""
-    are_folders = all(Path(reference).exists() for reference in references)
-    return nullcontext() if are_folders else progress.showing_progress()
+    if all(Path(reference).exists() for reference in references):
+        return nullcontext()
+    from olmkit.cli.printers import progress
+
+    return progress.showing_progress()
 
 
 def _show(report: "Report", subject: str, output: Output) -> None:

@@ -19,7 +19,6 @@ from olmkit.cli.options import (
     repeatable,
 )
 from olmkit.cli.printers import bundle as printer
-from olmkit.cli.printers import progress
 from olmkit.cli.printers.output import Output, echo, print_findings
 
 if TYPE_CHECKING:
@@ -215,6 +214,7 @@ def _read_manifests(sources: list[Path], *, skip: Path) -> list["Document"]:
 
 def _write(folder: Path, make: Callable[[], "Generated"], ignore: list[str]) -> "Generated":
     from olmkit.bundle.generate.plan import write_generated
+    from olmkit.cli.printers import progress
 
     with progress.showing_progress():
         return write_generated(folder, make, ignore=ignore)
