@@ -40,7 +40,7 @@ def folder(area: Area) -> Path:
 
 
 def private_folder(area: Area) -> Path:
-    """The area's folder, which only the user may read, since its content may have needed a login.
+    """The area's folder, which only the user may read, since it may hold private images.
 
     A folder of that name that holds other people's files keeps its permissions.
     """
@@ -65,7 +65,7 @@ def clear(area: Area) -> None:
     top = folder(area)
     for entry in _entries(area):
         if entry.is_dir():
-            # It is renamed first, so that an interruption leaves no half of an entry in use.
+            # It is renamed first, so that an interruption leaves no partial entry in use.
             shutil.rmtree(entry.rename(top / f".olmkit-{os.urandom(8).hex()}.tmp"))
         else:
             entry.unlink()
@@ -77,7 +77,7 @@ def clear(area: Area) -> None:
 def _entries(area: Area) -> list[Path]:
     top, pattern = folder(area), re.compile(f"{_ENTRIES[area]}|{_UNFINISHED}")
     if area == "blobs" and (root() / "oci-layout").exists():
-        return []  # the blobs of somebody's image, which are named as ours are
+        return []  # an OCI layout, whose blobs have the same names as ours
 
     def is_ours(path: Path) -> bool:
         name = path.relative_to(top).as_posix() + ("/" if path.is_dir() else "")

@@ -16,7 +16,7 @@ from olmkit import events, files
 
 
 class Changes:
-    """Staged contents wait in a file that has no name, so that a killed run leaves nothing."""
+    """Staged contents are kept in an unnamed temporary file, so a killed run leaves nothing."""
 
     def __init__(self, spool: IO[bytes]) -> None:
         self._spool = spool
@@ -30,7 +30,7 @@ class Changes:
         self._spans[path] = start, self._spool.tell() - start
 
     def delete(self, path: Path) -> None:
-        """Folders that this leaves empty go too."""
+        """Delete a file, and the folders that this leaves empty."""
         self._deleted.append(path)
 
     def discard(self) -> None:
@@ -65,7 +65,7 @@ class Changes:
 
 @contextmanager
 def changing(root: Path) -> Iterator[Changes]:
-    """Wait for the sole right to change `root`, a folder or a file, and then stage changes.
+    """Lock `root`, which is a folder or a file, and stage changes to it.
 
     A file whose content stays the same is not touched, so that make sees it as up to date.
     """

@@ -22,7 +22,7 @@ class Result:
         return document
 
     def json_extras(self) -> dict[str, Any]:
-        """The document's other keys, which are no attributes."""
+        """Further keys of the document, which are not attributes."""
         return {}
 
 

@@ -1,4 +1,8 @@
-"""The one shape in which every command reports a problem."""
+"""Findings, which are how every command reports a problem.
+
+`ids` lists their ids and `explanations/` describes each. `remedy` has the steps of a fix, and
+`text` turns a finding into lines.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +19,7 @@ _RANK = {"error": 0, "warning": 1, "info": 2}
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """A problem, what shows it and what cures it. `olmkit explain` describes each `id`."""
+    """A problem, with its evidence and its fix. `olmkit explain` describes each `id`."""
 
     id: FindingId
     severity: Severity

@@ -46,7 +46,7 @@ class Command:
     program: str
     """Such as `kubectl` or `olmkit olm install`. The user's own flags are printed after it."""
     arguments: "tuple[str | Command, ...]" = ()
-    """A command among them stands for its output."""
+    """A nested command is printed as `$(command)`."""
     stdin: str = ""
     is_disabled: bool = False
 

@@ -1,4 +1,8 @@
-"""YAML and JSON as Kubernetes reads them, with the line of every value at hand."""
+"""YAML and JSON as Kubernetes reads them, with the line of every value at hand.
+
+`reader` parses into `Document`s, and `decode` is the one place that detects an encoding. `shapes`
+checks the types of fields, `writer` writes YAML, and `splice` edits it in place.
+"""
 
 from olmkit.yamlio.document import Document, RepeatedKey
 from olmkit.yamlio.reader import (

@@ -26,7 +26,7 @@ from olmkit.objects import Object
 from olmkit.results import Result
 
 # Starting worker processes takes as long as rendering about this many bundles.
-_WORTH_WORKERS = 40
+_MIN_BUNDLES_FOR_WORKERS = 40
 
 _Rendered = tuple[bytes | None, Problems]
 
@@ -66,7 +66,7 @@ def build_catalog(
     folders = list(dict.fromkeys(folder for path in paths for folder in find_packages(path)))
     size = sum(1 for folder in folders for _ in folder.iterdir())
     problems, built = Problems(), Built(directory)
-    with Workers(jobs if size >= _WORTH_WORKERS else 1) as workers:
+    with Workers(jobs if size >= _MIN_BUNDLES_FOR_WORKERS else 1) as workers:
         packages = _merged(_read_packages(folders, workers, problems))
         if not packages:
             raise problems.error()
@@ -203,7 +203,7 @@ class _Output:
 
 
 def _distinct(package: Package, usable: set[str], problems: Problems) -> tuple[Release, ...]:
-    """The usable releases, less any that repeats a version, which opm refuses."""
+    """The usable releases, without any that repeats a version, which opm refuses."""
     seen: dict[str, Release] = {}
     for release in (release for release in package.releases if release.name in usable):
         first = seen.setdefault(f"{release.version} {release.revision}", release)

@@ -54,7 +54,7 @@ class Draft:
         self._set(key_of(blob), None)
 
     def new_errors(self) -> list[Finding]:
-        """What the changes break. An edit need not repair what was wrong before."""
+        """The errors that the changes cause. An edit need not repair earlier ones."""
         before = (item for item in self._saved.documents if key_of(item.value)[0] in self._touched)
         known = {finding.message for finding in validate_catalog(Catalog(before))}
         after = Catalog.of(blob for name in sorted(self._touched) for blob in self.blobs(name))

@@ -43,7 +43,7 @@ def dropped(package: Package, target: Path, content: bytes) -> Finding | None:
     return Finding(
         CONTENT_DROPPED,
         "error",
-        f"building {package.name} again would drop what this file has and its bundles do not give",
+        f"building {package.name} again would drop content that does not come from its bundles",
         evidence=[shorten(text, 160) for text in abridged(lost, 10)],
         fix="Add new bundles with `olmkit catalog add`, which keeps the rest. Or move "
         "deprecations and objects of your own to another file, or pass --overwrite to drop them.",

@@ -13,7 +13,7 @@ from olmkit.yamlio import Document
 
 IGNORE_FILE = ".indexignore"
 MAX_FILE_BYTES = 1 << 30
-_WORTH_WORKERS = 2 << 20
+_MIN_BYTES_FOR_WORKERS = 2 << 20
 
 # Whether one ignore file excludes a path, or None where it says nothing about it.
 _Rule = Callable[[Path], bool | None]
@@ -32,7 +32,7 @@ def read_blobs(root: Path, problems: Problems, *, jobs: int = 1) -> Iterator[Doc
     paths = catalog_files(root)
     yaml_sizes = [path.stat().st_size for path in paths if path.suffix != ".json"]
     shareable = sum(yaml_sizes) - max(yaml_sizes, default=0)
-    with Workers(jobs if shareable > _WORTH_WORKERS else 1) as workers:
+    with Workers(jobs if shareable > _MIN_BYTES_FOR_WORKERS else 1) as workers:
         for documents, found in workers.map(_read_file, paths, ahead=len(paths)):
             problems.absorb(found)
             yield from documents

@@ -14,7 +14,7 @@ from olmkit.objects import Object, dig
 PLAN_LIMIT = 1300 << 10
 """The most bytes of manifests that an InstallPlan holds, since escaping makes them longer."""
 PLAN_BUDGET = 900 << 10
-"""The most that leaves safe room in a plan, which may hold other operators too."""
+"""The most bytes that leave room for other operators in the same InstallPlan."""
 
 
 def size_findings(catalog: Catalog) -> Iterator[Finding]:
