@@ -1,4 +1,4 @@
-"""The packages that a cluster's catalogs spec, from OLM's PackageManifests."""
+"""The packages that a cluster's catalogs offer, from OLM's PackageManifests."""
 
 import asyncio
 from collections.abc import Sequence
