@@ -3,5 +3,6 @@
 A catalog is a stream of JSON objects that opm calls blobs: packages, channels and bundles. Start
 with `model.Catalog`, which indexes them, and `load.sources.open_catalog`, which reads one from any
 source. `render/` makes blobs of bundles, `validate/` checks them, and `edit/` changes a catalog's
-folder. `channel_graph` prepares a channel for drawing.
+folder. `image` and `configmaps` are the two forms in which a cluster gets a catalog, and
+`channel_graph` prepares a channel for drawing.
 """

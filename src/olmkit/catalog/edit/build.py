@@ -14,11 +14,12 @@ from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.catalog.edit import rebuild
 from olmkit.catalog.load.workers import Workers
-from olmkit.catalog.render import inline, write
+from olmkit.catalog.render import write
 from olmkit.catalog.render.blobs import PLAIN, RenderOptions
 from olmkit.catalog.render.channels import plan_channels
 from olmkit.catalog.render.packages import bundle_blob, header_blobs, listed
 from olmkit.catalog.validate.package_rules import name_error
+from olmkit.catalog.validate.report import size_finding
 from olmkit.changes import Changes, changing
 from olmkit.errors import InputError
 from olmkit.findings import Finding, has_errors, ignoring
@@ -134,7 +135,7 @@ def _render(release: Release, format_: write.Format, options: RenderOptions) -> 
     problems = Problems()
     with problems.collecting():
         blob = bundle_blob(release, options, problems)
-        problems.findings += filter(None, [inline.size_finding(blob, str(release.path))])
+        problems.findings += filter(None, [size_finding(blob, str(release.path))])
         return write.encode(blob, format_), problems
     return None, problems
 

@@ -11,8 +11,9 @@ from olmkit.catalog import schemas
 from olmkit.catalog.edit import relink
 from olmkit.catalog.edit.draft import Draft, Edited
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
-from olmkit.catalog.render import inline, write
+from olmkit.catalog.render import write
 from olmkit.catalog.render.blobs import PLAIN, RenderOptions, channel_blob, package_blob
+from olmkit.catalog.validate.report import size_finding
 from olmkit.changes import changing
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import has_errors, ignoring
@@ -127,7 +128,7 @@ def _put_bundle(
     if old and not overwrite:
         raise OlmkitError(f"the catalog has a different {bundle.name}; --overwrite replaces it")
     draft.put(blob)
-    draft.result.findings += filter(None, [inline.size_finding(blob, str(bundle.path))])
+    draft.result.findings += filter(None, [size_finding(blob, str(bundle.path))])
     draft.result.changes.append(f"{'replaced' if old else 'added'} {bundle.name}")
 
 

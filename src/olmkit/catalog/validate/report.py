@@ -7,7 +7,6 @@ from olmkit.api import graph
 from olmkit.api.csv import Api
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
-from olmkit.catalog.render import inline
 from olmkit.catalog.validate.channel_rules import channel_violations
 from olmkit.catalog.validate.package_rules import (
     Violation,
@@ -17,10 +16,17 @@ from olmkit.catalog.validate.package_rules import (
 )
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, by_severity, has_errors, ignoring, location
-from olmkit.objects import dig
+from olmkit.objects import Object, dig
 from olmkit.results import Result
 from olmkit.semver import Range
 from olmkit.yamlio import Document
+
+# Upstream OLM copies the manifests of a bundle that has no image into the InstallPlan, and etcd
+# stores no object over 1.5 MiB. The built-in OLM has no such limit.
+PLAN_LIMIT = 1300 << 10
+"""The most bytes of manifests that an InstallPlan holds, since escaping makes them longer."""
+PLAN_BUDGET = 900 << 10
+"""The most bytes that leave room for other operators in the same InstallPlan."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +46,7 @@ def report_on(
     catalog: Catalog, unreadable: Iterable[Finding] = (), *, ignore: Collection[str] = ()
 ) -> Report:
     """Errors for what opm refuses or OLM cannot install, and warnings for what may fail."""
-    findings = [*unreadable, *validate_catalog(catalog), *inline.size_findings(catalog)]
+    findings = [*unreadable, *validate_catalog(catalog), *size_findings(catalog)]
     findings += _unmet_requirements(catalog)
     if not catalog.packages and not findings:
         findings.append(Finding("catalog-invalid", "warning", "the catalog holds no package"))
@@ -73,6 +79,34 @@ def validate_catalog(catalog: Catalog) -> list[Finding]:
     for documents in orphans.values():
         findings += _located(documents[0], [_orphans(documents, declared)])
     return findings
+
+
+def size_findings(catalog: Catalog) -> Iterator[Finding]:
+    for document in catalog.documents:
+        if finding := size_finding(document.value, document.file, document.line):
+            yield finding
+
+
+def size_finding(blob: Object, file: str, line: int = 0) -> Finding | None:
+    """An error for a bundle that no InstallPlan can hold, and a warning for one that is close."""
+    if blob["schema"] != schemas.BUNDLE or blob.get("image"):
+        return None
+    objects = (item for item in blob.get("properties", ()) if item.get("type") == schemas.OBJECT)
+    size = sum(len(str(dig(item, "value", "data"))) for item in objects) * 3 // 4  # from base64
+    if size <= PLAN_BUDGET:
+        return None
+    fits = size <= PLAN_LIMIT
+    effect = "may fail to install it beside another operator" if fits else "cannot install it"
+    return Finding(
+        "bundle-too-large",
+        "warning" if fits else "error",
+        f"{blob.get('name')} has {size >> 10} KiB of inline manifests and an InstallPlan holds "
+        f"about {PLAN_LIMIT >> 10} KiB, so upstream OLM {effect}",
+        fix="Push the bundle as an image, and name that with --image-template. If the catalog "
+        "is only for the built-in OLM, pass --ignore bundle-too-large.",
+        file=file or None,
+        line=line or None,
+    )
 
 
 def _package_findings(package: CatalogPackage, document: Document) -> Iterator[Finding]:

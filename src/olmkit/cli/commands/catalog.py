@@ -259,7 +259,7 @@ def push(
     It prints the image by digest.
     """
     from olmkit.catalog.image import opm_image, push_catalog
-    from olmkit.catalog.render.inline import size_findings
+    from olmkit.catalog.validate.report import size_findings
     from olmkit.oci.registry import Registries
 
     async def send() -> "Reference":

@@ -9,7 +9,7 @@ from olmkit.api import keys
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogBundle
 from olmkit.catalog.render.blobs import manifest_json, object_properties
-from olmkit.catalog.render.inline import PLAN_BUDGET, PLAN_LIMIT
+from olmkit.catalog.validate.report import PLAN_BUDGET, PLAN_LIMIT
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.client import Client
