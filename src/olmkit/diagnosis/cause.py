@@ -43,6 +43,10 @@ class Cause:
     field: tuple[str, ...] = ()
     """This and `related` are passed on to the `Finding`."""
 
+    @property
+    def is_blocking(self) -> bool:
+        return self.severity != "info"
+
 
 def quote(obj: Object, *parts: str | None) -> str:
     """A line of evidence: an object's name, and what its status reports."""

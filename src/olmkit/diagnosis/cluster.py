@@ -2,20 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
 
 from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
-from olmkit.api import subscription as subscriptions
 from olmkit.catalog import configmaps
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot.model import Snapshot
 from olmkit.kube import kinds
 from olmkit.objects import (
+    Kind,
     Object,
     annotations_of,
     dig,
@@ -51,11 +50,16 @@ class Cluster:
     def __init__(self, snapshot: Snapshot, scope: Scope) -> None:
         self.snapshot = snapshot
         self.scope = scope
-
-    @cached_property
-    def is_builtin(self) -> bool:
+        self.is_builtin = keys.is_builtin_engine(snapshot.get(olm.OLM_CONFIG, "cluster"))
         """Whether olmkit's engine is the OLM here. It has no pods and no packageserver."""
-        return keys.is_builtin_engine(self.snapshot.get(olm.OLM_CONFIG, "cluster"))
+        self.installs = [Install(item, snapshot) for item in self.live(olm.SUBSCRIPTION)]
+        self.installs_in_scope = [item for item in self.installs if item.scope.overlaps(scope)]
+        self.by_namespace: dict[str, list[Install]] = {}
+        for install in self.installs:
+            self.by_namespace.setdefault(install.namespace, []).append(install)
+        self.packageserver = snapshot.get(olm.CSV, PACKAGE_SERVER, self.olm_namespace)
+        self.csvs = [csv for csv in self.live(olm.CSV) if csv is not self.packageserver]
+        """The CSVs of all operators, without OLM's own packageserver."""
 
     @cached_property
     def olm_namespace(self) -> str:
@@ -71,10 +75,8 @@ class Cluster:
     def global_namespaces(self) -> set[str]:
         """The global catalog namespace or, if the snapshot does not show it, the usual ones."""
         operator = self.snapshot.get(kinds.DEPLOYMENT, "catalog-operator", self.olm_namespace)
-        arguments = [
-            word for item in csvs.containers(operator or {}) for word in item.get("args", ())
-        ]
-        words = [part for word in arguments for part in word.split("=", 1)]
+        arguments = (it for item in csvs.containers(operator or {}) for it in item.get("args", ()))
+        words = [part for argument in arguments for part in argument.split("=", 1)]
         named = {value for flag, value in pairwise(words) if flag in ("-namespace", "--namespace")}
         if named and "$" not in "".join(named):
             return named
@@ -86,28 +88,12 @@ class Cluster:
         }
         return watched - {None} or {OLM_NAMESPACE, OPENSHIFT_CATALOG_NAMESPACE}
 
-    @cached_property
-    def installs(self) -> list[Install]:
-        return [self._install(item) for item in self.live(self.snapshot.all(olm.SUBSCRIPTION))]
+    def live(self, kind: Kind, namespace: str | None = None) -> list[Object]:
+        return list(filter(self.is_live, self.snapshot.all(kind, namespace)))
 
-    @cached_property
-    def by_namespace(self) -> dict[str, list[Install]]:
-        grouped = defaultdict(list)
-        for install in self.installs:
-            grouped[install.namespace].append(install)
-        return dict(grouped)
-
-    @cached_property
-    def csvs(self) -> list[Object]:
-        """The CSVs of all operators, without OLM's own packageserver."""
-        every = self.live(self.snapshot.all(olm.CSV))
-        own = (self.olm_namespace, PACKAGE_SERVER)
-        return [csv for csv in every if (namespace_of(csv), name_of(csv)) != own]
-
-    def live(self, objects: Iterable[Object]) -> list[Object]:
-        """The objects that are not terminating, and whose namespace is not."""
-        kept = (obj for obj in objects if not is_terminating(obj))
-        return [obj for obj in kept if not self.is_namespace_terminating(namespace_of(obj))]
+    def is_live(self, obj: Object) -> bool:
+        """Whether neither the object nor its namespace is terminating."""
+        return not is_terminating(obj) and not self.is_namespace_terminating(namespace_of(obj))
 
     def is_namespace_terminating(self, name: str) -> bool:
         return is_terminating(self.snapshot.get(kinds.NAMESPACE, name) or {})
@@ -145,9 +131,7 @@ class Cluster:
         namespace, install = namespace_of(csv), self.install_of(csv)
         provided = set(csvs.apis(csv, "owned"))
         origin = annotations_of(install.subscription if install else {}).get(keys.GENERATED_BY)
-        together = installplan.csv_names(
-            self.snapshot.get(olm.INSTALL_PLAN, origin or "", namespace)
-        )
+        plan = self.snapshot.get(olm.INSTALL_PLAN, origin or "", namespace)
         mention = re.compile(rf"/{re.escape(name_of(csv))}(?![\w.-])")
 
         def waits(other: Install) -> bool:
@@ -155,7 +139,7 @@ class Cluster:
                 # While two versions of one operator exist, nothing in the namespace resolves.
                 return len(self.lineage(csv)) > 1 and bool(mention.search(other.resolution_error))
             required = set(csvs.apis(other.csv or {}, "required"))
-            return other.current_csv in together or bool(provided & required)
+            return other.current_csv in installplan.csv_names(plan) or bool(provided & required)
 
         near = self.by_namespace.get(namespace, ())
         return [self.scope_of(csv), *(other.scope for other in near if waits(other))]
@@ -164,7 +148,7 @@ class Cluster:
         """Whether more than one operator or application runs there. OLM counts as one."""
         owners = {
             labels_of(obj).get(keys.OWNER, name_of(obj)).partition(".")[0]
-            for obj in self.live(self.snapshot.all(kinds.DEPLOYMENT, namespace))
+            for obj in self.live(kinds.DEPLOYMENT, namespace)
             if configmaps.SOURCE not in labels_of(obj)
         }
         own = owners & {*OLM_DEPLOYMENTS, PACKAGE_SERVER}
@@ -187,14 +171,13 @@ class Cluster:
         """The pods of a Deployment or Job that are not being deleted, newest first."""
         selector = dig(workload, "spec", "selector")
         pods = self.snapshot.all(kinds.POD, namespace_of(workload)) if selector else []
-        chosen = (
-            pod for pod in pods if selects(selector, labels_of(pod)) and _is_owned_by(pod, workload)
-        )
-        return sorted((pod for pod in chosen if not is_terminating(pod)), key=self.snapshot.age)
+        chosen = (pod for pod in pods if selects(selector, labels_of(pod)))
+        own = (pod for pod in chosen if _is_owned_by(pod, workload) and not is_terminating(pod))
+        return sorted(own, key=self.snapshot.age)
 
     def catalog_deployments(self, catalog: Object) -> list[Object]:
         """The Deployments by which olmkit serves the catalog."""
-        nearby = self.live(self.snapshot.all(kinds.DEPLOYMENT, namespace_of(catalog)))
+        nearby = self.live(kinds.DEPLOYMENT, namespace_of(catalog))
         return [obj for obj in nearby if labels_of(obj).get(configmaps.SOURCE) == name_of(catalog)]
 
     def catalog_pods(self, catalog: Object) -> list[Object]:
@@ -238,13 +221,6 @@ class Cluster:
             found[source][name_of(manifest)] = status
         return dict(found)
 
-    def _install(self, subscription: Object) -> Install:
-        namespace, names = namespace_of(subscription), subscriptions.csv_names(subscription)
-        found = filter(None, (self.snapshot.get(olm.CSV, name, namespace) for name in names))
-        at, name = subscriptions.catalog(subscription)
-        catalog = self.snapshot.get(olm.CATALOG_SOURCE, name, at)
-        return Install(subscription, next(found, None), catalog)
-
     @cached_property
     def _owners(self) -> dict[tuple[str, str], Install]:
         lines = ((item, self.lineage(item.csv)) for item in self.installs if item.csv)
@@ -255,18 +231,11 @@ class Cluster:
         def recency(plan: Object) -> tuple[float, int]:
             return -self.snapshot.age(plan), installplan.generation(plan)
 
-        plans = sorted(self.live(self.snapshot.all(olm.INSTALL_PLAN)), key=recency)
-        plans += (
-            plan
-            for install in self.installs
-            if not self.snapshot.covers(olm.INSTALL_PLAN, install.namespace)
-            and (plan := install.reported_plan())
-        )
-        return {
-            (namespace_of(plan), name): plan
-            for plan in plans
-            for name in installplan.csv_names(plan)
-        }
+        plans = sorted(self.live(olm.INSTALL_PLAN), key=recency)
+        for install in self.installs:
+            if not self.snapshot.covers(olm.INSTALL_PLAN, install.namespace):
+                plans += filter(None, [install.reported_plan()])
+        return {(namespace_of(it), name): it for it in plans for name in installplan.csv_names(it)}
 
     @cached_property
     def _events(self) -> dict[tuple[str, str, str], list[Object]]:
@@ -283,6 +252,10 @@ class Cluster:
 def history(csv: Object) -> list[Object]:
     """The phases that a CSV has been through, oldest first, and then its current status."""
     return [*dig(csv, "status", "conditions", default=()), csv.get("status", {})]
+
+
+def entry_names(channel: Object) -> list[str]:
+    return [entry.get("name", "") for entry in channel.get("entries", ())]
 
 
 def split_operator_name(name: str) -> tuple[str, str]:

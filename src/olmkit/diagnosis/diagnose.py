@@ -1,7 +1,7 @@
 """From a snapshot to its root causes, each with its symptoms."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -60,7 +60,7 @@ def diagnose(
     # An error that was found settles the verdict, whatever else could not be seen.
     if not has_errors(findings):
         findings += unknown.reasons(cluster, causes)
-    findings = by_severity(ignoring(findings + _incomplete(snapshot), ignore))
+    findings = by_severity(ignoring([*findings, *_incomplete(snapshot)], ignore))
     return Report(findings, trees(cluster, causes), strict)
 
 
@@ -69,14 +69,12 @@ def root_causes(cluster: Cluster) -> list[Cause]:
     found = [cause for rule in RULES for cause in rule(cluster)]
     roots = _without_symptoms([cause for cause in found if not cause.is_fallback])
     explained = {ref(obj) for root in roots for obj in root.explains}
-    blocked = {scope for root in roots if _is_blocking(root) for scope in root.blocks}
+    blocked = {scope for root in roots if root.is_blocking for scope in root.blocks}
     for fallback in (cause for cause in found if cause.is_fallback):
-        wider = (
-            wide for scope in fallback.blocks for wide in (scope, Scope(scope.namespace), CLUSTER)
-        )
+        wider = (it for scope in fallback.blocks for it in (scope, Scope(scope.namespace), CLUSTER))
         if ref(fallback.subject) not in explained and blocked.isdisjoint(wider):
             roots.append(fallback)
-            blocked.update(fallback.blocks if _is_blocking(fallback) else ())
+            blocked.update(fallback.blocks if fallback.is_blocking else ())
     return [root for root in roots if any(map(cluster.scope.overlaps, root.blocks))]
 
 
@@ -88,40 +86,30 @@ def as_finding(cluster: Cluster, cause: Cause) -> Finding:
         ref(cause.subject),
         list(dict.fromkeys(cause.evidence)),
         cause.remedy,
-        symptoms=abridged(_symptoms(cluster, cause), _MAX_SYMPTOMS) if _is_blocking(cause) else (),
+        symptoms=abridged(_symptoms(cluster, cause), _MAX_SYMPTOMS) if cause.is_blocking else (),
         related=cause.related,
         field=cause.field,
     )
-
-
-def _is_blocking(cause: Cause) -> bool:
-    return cause.severity != "info"
 
 
 def _without_symptoms(causes: list[Cause]) -> list[Cause]:
     """Fold each cause that another explains into that one, which takes over its scopes."""
     explainers = defaultdict(list)
     for index, cause in enumerate(causes):
-        for obj in cause.explains if _is_blocking(cause) else ():
+        for obj in cause.explains if cause.is_blocking else ():
             explainers[ref(obj)].append(index)
     roots = dict(enumerate(causes))
     # From the last rule up, so that of two causes that explain each other the earlier one stays.
     for index in reversed(range(len(causes))):
         symptom = roots[index]
-        others = (
-            other for other in explainers[ref(symptom.subject)] if other in roots and other != index
-        )
-        outranking = (
-            other for other in others if roots[other].severity in ("error", symptom.severity)
-        )
-        if (found := next(outranking, None)) is not None:
-            root = roots[found]
-            roots[found] = replace(
-                root,
-                blocks=[*root.blocks, *symptom.blocks],
-                explains=[*root.explains, *symptom.explains],
-            )
-            del roots[index]
+        for other in explainers[ref(symptom.subject)]:
+            root = roots.get(other)
+            if root and other != index and root.severity in ("error", symptom.severity):
+                blocks = [*root.blocks, *symptom.blocks]
+                explains = [*root.explains, *symptom.explains]
+                roots[other] = replace(root, blocks=blocks, explains=explains)
+                del roots[index]
+                break
     return list(roots.values())
 
 
@@ -129,10 +117,8 @@ def _symptoms(cluster: Cluster, cause: Cause) -> list[str]:
     """The unhealthy objects among those that the cause explains, and in the installs it blocks."""
     objects: list[Object] = list(cause.explains)
     for scope in dict.fromkeys(cause.blocks):
-        near = (
-            cluster.by_namespace.get(scope.namespace, []) if scope.namespace else cluster.installs
-        )
-        for install in near:
+        at = scope.namespace
+        for install in cluster.by_namespace.get(at, []) if at else cluster.installs:
             if scope.overlaps(install.scope) and not scope.olm:
                 objects += [install.subscription, *([install.csv] if install.csv else [])]
     states = ((obj, state_of(obj)) for obj in objects if ref(obj) != ref(cause.subject))
@@ -144,17 +130,13 @@ def _symptoms(cluster: Cluster, cause: Cause) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def _incomplete(snapshot: Snapshot) -> list[Finding]:
-    if not snapshot.gaps:
-        return []
+def _incomplete(snapshot: Snapshot) -> Iterator[Finding]:
     reasons = {gap.what: gap.why for gap in reversed(snapshot.gaps)}
-    names = list(dict.fromkeys(gap.what for gap in snapshot.gaps))
-    return [
-        Finding(
+    if names := list(dict.fromkeys(gap.what for gap in snapshot.gaps)):
+        yield Finding(
             "snapshot-incomplete",
             "info",
             f"Not seen, or seen only in part: {listing(names, 12)}. A cause there would be missed.",
             evidence=[f"{name}: {reasons[name]}" for name in names[:12]],
             fix=[Comment("Run doctor with permission to read these, or on a dump that has them.")],
         )
-    ]

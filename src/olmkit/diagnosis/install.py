@@ -1,48 +1,33 @@
 """One operator's Subscription, read together with its CSV and catalog."""
 
-from dataclasses import dataclass
-
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api import subscription as subscriptions
 from olmkit.diagnosis.cause import quote_condition
 from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.snapshot.model import Snapshot
 from olmkit.objects import Object, condition, dig, name_of, namespace_of
 
 
-@dataclass(frozen=True, eq=False)
 class Install:
     """A Subscription, and what OLM has made of it."""
 
-    subscription: Object
-    csv: Object | None
-    """The newest of its CSVs that exists."""
-    catalog: Object | None
-
-    @property
-    def namespace(self) -> str:
-        return namespace_of(self.subscription)
-
-    @property
-    def package(self) -> str:
-        return subscriptions.package(self.subscription)
-
-    @property
-    def scope(self) -> Scope:
-        return Scope(self.namespace, self.package)
-
-    @property
-    def source(self) -> tuple[str, str]:
+    def __init__(self, subscription: Object, snapshot: Snapshot) -> None:
+        self.subscription = subscription
+        self.namespace = namespace_of(subscription)
+        self.package = subscriptions.package(subscription)
+        self.scope = Scope(self.namespace, self.package)
+        self.is_manual = subscriptions.is_manual(subscription)
+        self.current_csv = subscriptions.current_csv(subscription)
+        self.installed_csv = subscriptions.installed_csv(subscription)
+        self.resolution_error: str = self.true_condition("ResolutionFailed").get("message", "")
+        self.source = subscriptions.catalog(subscription)
         """The namespace and name of its catalog."""
-        return subscriptions.catalog(self.subscription)
-
-    @property
-    def current_csv(self) -> str:
-        return subscriptions.current_csv(self.subscription)
-
-    @property
-    def installed_csv(self) -> str:
-        return subscriptions.installed_csv(self.subscription)
+        self.catalog = snapshot.get(olm.CATALOG_SOURCE, self.source[1], self.source[0])
+        names = subscriptions.csv_names(subscription)
+        found = (snapshot.get(olm.CSV, name, self.namespace) for name in names)
+        self.csv = next(filter(None, found), None)
+        """The newest of its CSVs that exists."""
 
     @property
     def is_settled(self) -> bool:
@@ -50,10 +35,6 @@ class Install:
         if not self.csv or csvs.phase(self.csv) != "Succeeded":
             return False
         return self.current_csv in ("", name_of(self.csv))
-
-    @property
-    def is_manual(self) -> bool:
-        return subscriptions.is_manual(self.subscription)
 
     @property
     def is_held_by_pin(self) -> bool:
@@ -69,13 +50,7 @@ class Install:
     @property
     def is_unpacking(self) -> bool:
         """Whether it waits for a bundle image, or has given up on one."""
-        return bool(
-            self.true_condition("BundleUnpacking") or self.true_condition("BundleUnpackFailed")
-        )
-
-    @property
-    def resolution_error(self) -> str:
-        return str(self.true_condition("ResolutionFailed").get("message", ""))
+        return any(map(self.true_condition, ("BundleUnpacking", "BundleUnpackFailed")))
 
     def quote(self, type_: str) -> str:
         """The Subscription's condition of that type, as a line of evidence."""
@@ -91,10 +66,8 @@ class Install:
 
     def reported_plan(self) -> Object | None:
         """An unfinished plan as the Subscription reports it, for where plans cannot be seen."""
-        failed, pending = (
-            self.true_condition("InstallPlanFailed"),
-            self.true_condition("InstallPlanPending"),
-        )
+        failed = self.true_condition("InstallPlanFailed")
+        pending = self.true_condition("InstallPlanPending")
         name = subscriptions.plan_name(self.subscription)
         if not name or not (failed or pending) or self.is_settled:
             return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from math import inf
 
+from olmkit.api import pods as pod_specs
 from olmkit.diagnosis import refusals
 from olmkit.diagnosis.cause import SETTLED, SLOW, quote, quote_condition, quote_status
 from olmkit.diagnosis.cluster import Cluster
@@ -49,9 +50,9 @@ class PodFailure:
     """Why a pod does not run, or cannot be created."""
 
     fault: Fault
-    message: str
+    message: str = ""
     """What the cluster reported, uncut."""
-    evidence: tuple[str, ...]
+    evidence: tuple[str, ...] = ()
     pod: Object | None = None
     container: str = ""
     image: str = ""
@@ -74,11 +75,9 @@ class PodFailure:
 
     def id(self, otherwise: FindingId) -> FindingId:
         """Two faults have an id of their own, whoever's pod it is."""
-        special: dict[Fault, FindingId] = {
-            Fault.REGISTRY: "registry-access",
-            Fault.SECURITY: "pod-security-rejected",
-        }
-        return special.get(self.fault, otherwise)
+        if self.fault is Fault.REGISTRY:
+            return "registry-access"
+        return "pod-security-rejected" if self.fault is Fault.SECURITY else otherwise
 
 
 def deployment_failure(cluster: Cluster, deployment: Object) -> PodFailure | None:
@@ -129,15 +128,18 @@ def pod_failure(cluster: Cluster, pod: Object) -> PodFailure | None:
     if scheduling.get("status") == "False":
         evidence = (quote_condition(pod, scheduling),)
         return PodFailure(Fault.UNSCHEDULABLE, scheduling.get("message", ""), evidence, pod)
-    for field in ("initContainers", "containers"):
-        images = {
-            item.get("name"): item.get("image") for item in dig(pod, "spec", field, default=())
-        }
-        for status in dig(pod, "status", f"{field[:-1]}Statuses", default=()):
-            if failure := _container_failure(cluster, pod, status):
-                image = images.get(status.get("name")) or status.get("image", "")
-                return replace(failure, pod=pod, container=status.get("name", ""), image=image)
+    containers = pod_specs.containers(pod.get("spec", {}))
+    images = {item.get("name"): item.get("image") for _, item in containers}
+    for status in container_statuses(pod):
+        if failure := _container_failure(cluster, pod, status):
+            image = images.get(status.get("name")) or status.get("image", "")
+            return replace(failure, pod=pod, container=status.get("name", ""), image=image)
     return None if condition_holds(pod, "Ready") else _not_ready(cluster, pod)
+
+
+def container_statuses(pod: Object) -> list[Object]:
+    fields = ("initContainerStatuses", "containerStatuses")
+    return [status for field in fields for status in dig(pod, "status", field, default=())]
 
 
 def _container_failure(cluster: Cluster, pod: Object, status: Object) -> PodFailure | None:
@@ -145,7 +147,7 @@ def _container_failure(cluster: Cluster, pod: Object, status: Object) -> PodFail
     reason, message = waiting.get("reason", ""), waiting.get("message", "")
     evidence = (quote(pod, f"container {status.get('name')}", reason, message),)
     if reason in _PULL_FAILURES:
-        return _pull_failure(cluster, pod, message, evidence)
+        return _pull_failure(cluster, pod, message, *evidence)
     if reason in ("InvalidImageName", "ErrImageNeverPull"):
         return PodFailure(Fault.IMAGE_NAME, message, evidence)
     if reason not in (*_STARTING, "CrashLoopBackOff", "RunContainerError"):
@@ -156,17 +158,14 @@ def _container_failure(cluster: Cluster, pod: Object, status: Object) -> PodFail
     return None if reason in _STARTING else PodFailure(Fault.CRASH, message, evidence)
 
 
-def _pull_failure(
-    cluster: Cluster, pod: Object, text: str, evidence: tuple[str, ...]
-) -> PodFailure:
+def _pull_failure(cluster: Cluster, pod: Object, text: str, *evidence: str) -> PodFailure:
     # Before Kubernetes 1.32 a container in back-off does not say why; its events do.
     if re.fullmatch(r'(Back-off pulling image "[^"]*")?', text):
         events = (item.get("message", "") for item in cluster.warnings(pod))
         if detail := next((it for it in events if it.startswith("Failed to pull")), None):
             text, evidence = detail, (*evidence, quote(pod, "event", detail))
-    if _WRONG_ARCHITECTURE.search(text):
-        return PodFailure(Fault.ARCHITECTURE, text, evidence)
-    return PodFailure(pull_fault(text), text, evidence)
+    fault = Fault.ARCHITECTURE if _WRONG_ARCHITECTURE.search(text) else pull_fault(text)
+    return PodFailure(fault, text, evidence)
 
 
 def pull_fault(message: str) -> Fault:

@@ -1,12 +1,11 @@
 """What a refusal by the API server, OLM or a registry means, from its text."""
 
 import re
-from collections.abc import Iterable
-from typing import TypeVar
 
 from olmkit.findings.ids import FindingId
-
-T = TypeVar("T")
+from olmkit.findings.remedy import Advice, Comment, Step, command, patch_status
+from olmkit.kube import kinds
+from olmkit.objects import Object
 
 # The first match wins. Each pattern is a phrase that its author has kept across releases.
 _REFUSALS: tuple[tuple[FindingId, str], ...] = (
@@ -46,17 +45,61 @@ _REGISTRY = (
         r"|no basic auth credentials|403 Forbidden|\bdenied: |failed to authorize",
     ),
 )
+_STORED_VERSION = re.compile(r"removes version (\S+) that is listed as a stored version")
 
 
 def classify(message: str) -> FindingId | None:
     """The id of the cause that a refusal to create or update something names."""
-    return _first_match(_REFUSALS, message)
+    return next((id_ for id_, pattern in _REFUSALS if re.search(pattern, message, re.I)), None)
 
 
 def registry_fault(message: str) -> str | None:
     """Why a registry was not usable: `plain-http`, `certificate` or `credentials`."""
-    return _first_match(_REGISTRY, message)
+    return next((name for name, pattern in _REGISTRY if re.search(pattern, message, re.I)), None)
 
 
-def _first_match(table: Iterable[tuple[T, str]], message: str) -> T | None:
-    return next((name for name, pattern in table if re.search(pattern, message, re.I)), None)
+def classify_step(text: str, step: Object) -> FindingId:
+    """The id of the cause for which a plan stopped at the resource of a step."""
+    id_ = classify(text)
+    is_transient = re.search(r"forbidden|has been modified|timeout|refused|attenuated", text, re.I)
+    if step.get("kind") == kinds.CRD.name and id_ in (None, "bundle-invalid") and not is_transient:
+        is_about_crd = id_ is None or step.get("name", "") in text
+        return "crd-rejected" if is_about_crd else "bundle-invalid"
+    if id_ == "bundle-api-missing" and step.get("kind") == kinds.CRD.name and "Kind=" not in text:
+        return "crd-rejected"
+    return id_ or "install-plan-failed"
+
+
+def explain_step(id_: FindingId, text: str, step: Object) -> tuple[str, list[Step]]:
+    name = step.get("name", "")
+    what = f"{step['kind']} {name}" if "kind" in step else "one of the bundle's objects"
+    if id_ == "crd-rejected" and "apiextensions.k8s.io/v1beta1" in text:
+        message = (
+            f"{what} is written in apiextensions.k8s.io/v1beta1, which is no longer served from "
+            "Kubernetes 1.22 on."
+        )
+        return message, [Advice("Publish the bundle with its CRDs in apiextensions.k8s.io/v1.")]
+    if id_ == "crd-upgrade-unsafe" and (dropped := _STORED_VERSION.search(text)):
+        crd = kinds.CRD.new(name or "CRD")
+        return f"The new {what} drops version {dropped[1]}, in which resources may be stored.", [
+            Advice(f"Publish a bundle that keeps {dropped[1]}."),
+            Comment("Or store another VERSION, rewrite every resource, and record that:"),
+            patch_status(crd, storedVersions=["VERSION"]),
+        ]
+    if id_ == "crd-upgrade-unsafe":
+        return f"Existing resources do not fit the new {what}.", [
+            Advice("Publish a bundle whose schema accepts the existing resources."),
+            Comment("Or correct the resources, which this command lists:"),
+            command("kubectl", "get", name or "CRD", "--all-namespaces"),
+        ]
+    if id_ == "bundle-api-missing":
+        api = f"{step.get('group', '')}/{step.get('version', '')}".strip("/") or "its API"
+        advice = f"Install what provides {api}, or publish the bundle without that manifest."
+        message = f"The bundle holds {what}, and the cluster does not serve that kind in {api}."
+        return message, [Advice(advice)]
+    if id_ != "install-plan-failed":
+        return f"The cluster refuses {what}.", [Advice("Correct the bundle, and publish it again.")]
+    if "is forbidden" in text:
+        advice = "Grant what the evidence names to the OperatorGroup's service account."
+        return f"OLM is not allowed to create {what}.", [Advice(advice)]
+    return f"The plan stopped at {what}.", [Advice("Fix the error in the evidence.")]

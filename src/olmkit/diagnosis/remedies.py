@@ -2,6 +2,7 @@
 
 from olmkit.api.keys import NOT_A_COPY
 from olmkit.api.kinds import SUBSCRIPTION
+from olmkit.api.subscription import is_manual
 from olmkit.diagnosis import refusals
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, PodFailure, missing_object
@@ -58,10 +59,8 @@ def for_pod(cluster: Cluster, failure: PodFailure, namespace: str) -> list[Step]
             advice = Advice("Raise the quota, or give the pod the requests and limits it requires.")
             return [advice, kubectl_in(namespace, "describe", "resourcequota")]
         case Fault.UNSCHEDULABLE:
-            advice = Advice(
-                "Provide a node that suits the pod's requests, selector and tolerations."
-            )
-            return [advice, command("kubectl", "describe", "nodes")]
+            text = "Provide a node that suits the pod's requests, selector and tolerations."
+            return [Advice(text), command("kubectl", "describe", "nodes")]
         case Fault.CRASH | Fault.MEMORY if pod:
             return read_log(pod, failure.container, "--previous")
     if pod:
@@ -78,13 +77,11 @@ def _for_registry(failure: PodFailure, namespace: str) -> list[Step]:
     first, slash, _ = failure.image.partition("/")
     host = first if slash and ("." in first or ":" in first) else "docker.io"
     where = f"for containerd, in /etc/containerd/certs.d/{host}/hosts.toml"
-    match refusals.registry_fault(failure.message):
-        case "plain-http":
-            return [Advice(f"Serve {host} over TLS, or let each node use HTTP for it: {where}.")]
-        case "certificate":
-            return [
-                Advice(f"Renew the certificate of {host}, or have each node trust it: {where}.")
-            ]
+    fault = refusals.registry_fault(failure.message)
+    if fault == "plain-http":
+        return [Advice(f"Serve {host} over TLS, or let each node use HTTP for it: {where}.")]
+    if fault == "certificate":
+        return [Advice(f"Renew the certificate of {host}, or have each node trust it: {where}.")]
     login = f"--docker-server={host}", "--docker-username=USER", "--docker-password=PASSWORD"
     return [
         Advice(f"If {failure.image or 'the image'} exists, it needs credentials."),
@@ -105,17 +102,15 @@ def reset_status(subscription: Object, installed: str | None = None) -> Command:
 
 def approve(subscription: Object, *flags: str) -> Command:
     """Unlike a patch of the plan, this checks what it changes and leaves pinned operators out."""
-    package = dig(subscription, "spec", "name", default="")
-    return command("olmkit approve", package, "-n", namespace_of(subscription), *flags)
+    return command(
+        "olmkit approve", package(subscription), "-n", namespace_of(subscription), *flags
+    )
 
 
-def resubscribe(subscription: Object, start: str | None) -> list[Step]:
+def resubscribe(subscription: Object, start: str | None) -> list[Command]:
     """Make OLM install a Subscription that has no CSV, from `start` or the channel's head."""
-    steps: list[Step] = [
-        patch(subscription, spec={"startingCSV": start}),
-        reset_status(subscription),
-    ]
-    if dig(subscription, "spec", "installPlanApproval") == "Manual":
+    steps = [patch(subscription, spec={"startingCSV": start}), reset_status(subscription)]
+    if is_manual(subscription):
         steps.append(kubectl("wait", subscription, "--for=condition=InstallPlanPending"))
         steps.append(approve(subscription, "--yes"))
     return steps

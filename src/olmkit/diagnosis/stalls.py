@@ -63,9 +63,7 @@ class StallMonitor:
 
     def notice(self, awaited: str) -> None:
         """Reset the stall timer on progress, and diagnose soon when an object reports a failure."""
-        failures = {
-            (ref(obj), said) for obj in self._view.all() if (said := _reported_failure(obj))
-        }
+        failures = {(ref(obj), why) for obj in self._view.all() if (why := _reported_failure(obj))}
         if failures - self._failures:
             self._due = min(self._due, monotonic() + _AFTER_FAILURE_SECONDS)
             self._pause = _QUIET_SECONDS
@@ -105,7 +103,7 @@ class StallMonitor:
         causes = {
             (cause.id, ref(cause.subject), cause.lasting_after): cause
             for cause in root_causes(cluster)
-            if cause.severity != "info" and self._is_awaited(cause)
+            if cause.is_blocking and self._is_awaited(cause)
         }
         findings = {key: as_finding(cluster, cause) for key, cause in causes.items()}
         self._findings = list(findings.values())

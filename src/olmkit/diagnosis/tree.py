@@ -35,11 +35,8 @@ class Node(Result):
 
     @property
     def is_healthy(self) -> bool:
-        return (
-            self.state.is_healthy
-            and not self.cause
-            and all(node.is_healthy for node in self.children)
-        )
+        is_sound = self.state.is_healthy and not self.cause
+        return is_sound and all(node.is_healthy for node in self.children)
 
     def json_extras(self) -> Object:
         cause = self.cause[0] if self.cause else None
@@ -47,14 +44,10 @@ class Node(Result):
 
 
 def trees(cluster: Cluster, causes: list[Cause]) -> list[Node]:
-    builder = _TreeBuilder(cluster, [cause for cause in causes if cause.severity != "info"])
-    installs = (item for item in cluster.installs if item.scope.overlaps(cluster.scope))
-    alone = (
-        csv
-        for csv in cluster.csvs
-        if not cluster.install_of(csv) and cluster.scope_of(csv).overlaps(cluster.scope)
-    )
-    return [*map(builder.install, installs), *map(builder.csv, alone)]
+    builder = _TreeBuilder(cluster, [cause for cause in causes if cause.is_blocking])
+    in_scope = (csv for csv in cluster.csvs if cluster.scope_of(csv).overlaps(cluster.scope))
+    alone = (csv for csv in in_scope if not cluster.install_of(csv))
+    return [*map(builder.install, cluster.installs_in_scope), *map(builder.csv, alone)]
 
 
 def state_of(obj: Object) -> State:
@@ -83,9 +76,7 @@ def state_of(obj: Object) -> State:
 class _TreeBuilder:
     def __init__(self, cluster: Cluster, causes: list[Cause]) -> None:
         self._cluster = cluster
-        self._causes_by_object = {
-            ref(cause.subject): (cause.id, cause.severity) for cause in reversed(causes)
-        }
+        self._causes_by_object = {ref(it.subject): (it.id, it.severity) for it in reversed(causes)}
         self._causes_by_scope: dict[Scope, list[Cause]] = {}
         for cause in causes:
             for scope in set(cause.blocks):

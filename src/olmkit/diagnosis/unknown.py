@@ -37,7 +37,7 @@ def _operators(cluster: Cluster, causes: Sequence[Cause]) -> list[Scope]:
     found = [install.scope for install in cluster.installs]
     found += map(cluster.scope_of, cluster.csvs)
     found += (scope for cause in causes for scope in cause.blocks if scope.package)
-    if cluster.snapshot.get(olm.CSV, PACKAGE_SERVER, cluster.olm_namespace):
+    if cluster.packageserver:
         found.append(Scope(cluster.olm_namespace, PACKAGE_SERVER))
     return found
 
@@ -60,30 +60,20 @@ def _unread(cluster: Cluster, *, is_found: bool) -> list[tuple[Kind, str]]:
     spaces = {scope.namespace or snapshot.namespace or EVERYWHERE}
     if is_found and scope.package:
         spaces = {item.namespace or "" for item in _operators(cluster, ()) if scope.overlaps(item)}
-    return [
-        (kind, at)
-        for at in sorted(spaces)
-        for kind in INSTALL_KINDS
-        if not snapshot.covers(kind, at)
-    ]
+    wanted = ((kind, at) for at in sorted(spaces) for kind in INSTALL_KINDS)
+    return [(kind, at) for kind, at in wanted if not snapshot.covers(kind, at)]
 
 
 def _missing_from_dump(cluster: Cluster) -> list[tuple[Kind, str]]:
     """Subscriptions and CSVs are enough to show that operators run, and a dump needs no more."""
     snapshot, namespace = cluster.snapshot, cluster.scope.namespace
     where = namespace or EVERYWHERE
-    unread = [
-        (olm.CSV, install.namespace)
-        for install in cluster.installs
-        if install.scope.overlaps(cluster.scope) and not snapshot.covers(olm.CSV, install.namespace)
-    ]
+    spaces = (install.namespace for install in cluster.installs_in_scope)
+    unread = [(olm.CSV, at) for at in spaces if not snapshot.covers(olm.CSV, at)]
     # Every plan has a Subscription, and whoever dumps OperatorGroups asks for Subscriptions too.
     has_none = snapshot.all(olm.OPERATOR_GROUP, namespace) and not snapshot.all(olm.INSTALL_PLAN)
-    if not (
-        snapshot.covers(olm.SUBSCRIPTION, where)
-        or snapshot.all(olm.SUBSCRIPTION, namespace)
-        or (has_none and snapshot.all(olm.CSV))
-    ):
+    is_known = snapshot.covers(olm.SUBSCRIPTION, where) or snapshot.all(olm.SUBSCRIPTION, namespace)
+    if not is_known and not (has_none and snapshot.all(olm.CSV)):
         unread.append((olm.SUBSCRIPTION, where))
     return unread
 

@@ -27,8 +27,7 @@ _RECONNECT_SECONDS = 30
 
 
 def not_serving(cluster: Cluster) -> Iterator[Cause]:
-    catalogs = cluster.live(cluster.snapshot.all(olm.CATALOG_SOURCE))
-    for catalog in catalogs + _unread_catalogs(cluster):
+    for catalog in cluster.live(olm.CATALOG_SOURCE) + _unread_catalogs(cluster):
         if failure := _failure(cluster, catalog):
             yield _cause(cluster, catalog, failure)
     yield from _unready_deployments(cluster)
@@ -48,7 +47,7 @@ def is_serving(cluster: Cluster, catalog: Object) -> bool:
 
 
 def _failure(cluster: Cluster, catalog: Object) -> PodFailure | None:
-    state = dig(catalog, "status", "connectionState", "lastObservedState")
+    state = dig(catalog, "status", "connectionState", "lastObservedState", default="")
     text = dig(catalog, "status", "message", default="")
     servers = cluster.catalog_pods(catalog)
     ready = [pod for pod in servers if condition_holds(pod, "Ready")]
@@ -58,7 +57,7 @@ def _failure(cluster: Cluster, catalog: Object) -> PodFailure | None:
     if state in _CONNECTED:
         # An error about the connection is stale. One about the content is not.
         content = [text for text in errors if not _CONNECTION_ERROR.search(text)]
-        return PodFailure(Fault.UNREADY, content[0], ()) if content else None
+        return PodFailure(Fault.UNREADY, content[0]) if content else None
     if text and not servers:
         if refusals.registry_fault(text) and "forbidden: " not in text:
             image = dig(catalog, "spec", "image", default="")
@@ -66,40 +65,29 @@ def _failure(cluster: Cluster, catalog: Object) -> PodFailure | None:
         return pods.refusal(catalog, text)
     is_external = not servers and "image" not in catalog.get("spec", {})
     if (errors and is_external) or _is_overdue(cluster, catalog, servers, state):
-        return PodFailure(Fault.UNREADY, "", ())
+        return PodFailure(Fault.UNREADY)
     return None
 
 
-def _is_overdue(
-    cluster: Cluster, catalog: Object, servers: list[Object], state: str | None
-) -> bool:
+def _is_overdue(cluster: Cluster, catalog: Object, servers: list[Object], state: str) -> bool:
     """Whether a catalog that shows no other error has had time to connect."""
     snapshot = cluster.snapshot
     if servers:
-        since = [
-            snapshot.since(condition(pod, "Ready").get("lastTransitionTime")) for pod in servers
-        ]
+        stamps = (condition(pod, "Ready").get("lastTransitionTime") for pod in servers)
         all_ready = all(condition_holds(pod, "Ready") for pod in servers)
-        return bool(state) and all_ready and min(since) > _RECONNECT_SECONDS
+        return bool(state) and all_ready and min(map(snapshot.since, stamps)) > _RECONNECT_SECONDS
     if state != "TRANSIENT_FAILURE":
         return bool(state) and snapshot.age(catalog) > pods.STARTUP_SECONDS
-    awaits_pod = "image" in catalog.get("spec", {}) and snapshot.covers(
-        kinds.POD, namespace_of(catalog)
-    )
-    return not awaits_pod or snapshot.age(catalog) > 5
+    sees_pods = snapshot.covers(kinds.POD, namespace_of(catalog))
+    return "image" not in catalog.get("spec", {}) or not sees_pods or snapshot.age(catalog) > 5
 
 
 def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
     namespace, name = namespace_of(catalog), name_of(catalog)
-    blocked = [
-        install
-        for install in cluster.installs
-        if cluster.sees(install, namespace) and install.scope.overlaps(cluster.scope)
-    ]
+    blocked = [item for item in cluster.installs_in_scope if cluster.sees(item, namespace)]
     is_sibling = bool(blocked) and all(item.source != (namespace, name) for item in blocked)
-    connection = dig(catalog, "status", "connectionState", default={})
     evidence = list(failure.evidence)
-    if connection:
+    if connection := dig(catalog, "status", "connectionState"):
         state, address = connection.get("lastObservedState"), connection.get("address")
         evidence.append(quote(catalog, f"connection to {address}", state))
     for install, _ in _resolution_errors(cluster, catalog)[:1]:
@@ -117,6 +105,7 @@ def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
     if is_sibling and is_known and not is_used:
         note = Comment("Repair the catalog or, if nobody needs it, delete it:")
         steps = [note, kubectl("delete", catalog)]
+    blocks = [item.scope for item in blocked if item.needs_resolver or item.catalog is catalog]
     is_needed = any(item.needs_resolver for item in blocked)
     return Cause(
         "sibling-catalog-down" if is_sibling else failure.id(_NOT_SERVING),
@@ -124,10 +113,7 @@ def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
         message,
         evidence,
         steps,
-        [
-            *(item.scope for item in blocked if item.needs_resolver or item.catalog is catalog),
-            *([] if blocked or cluster.scope.olm else [CLUSTER if is_global else Scope(namespace)]),
-        ],
+        blocks if blocked or cluster.scope.olm else [CLUSTER if is_global else Scope(namespace)],
         explains=cluster.catalog_deployments(catalog),
         # An install that has its plan, and a removal, need no catalog.
         lasting_after=failure.lasting_after if is_needed else None,
@@ -136,10 +122,9 @@ def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
 
 def _unready_deployments(cluster: Cluster) -> Iterator[Cause]:
     """olmkit starts a catalog's Deployment first, and the CatalogSource once that runs."""
-    deployments = cluster.live(cluster.snapshot.all(kinds.DEPLOYMENT))
     newest = {
         (namespace_of(obj), labels_of(obj).get(configmaps.SOURCE)): obj
-        for obj in sorted(deployments, key=cluster.snapshot.age, reverse=True)
+        for obj in sorted(cluster.live(kinds.DEPLOYMENT), key=cluster.snapshot.age, reverse=True)
     }
     for (namespace, source), deployment in newest.items():
         if source and (failure := pods.deployment_failure(cluster, deployment)):

@@ -13,7 +13,7 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.findings.remedy import Advice, Comment, Step, disabled, patch
 from olmkit.kube import kinds
 from olmkit.kube.prune import NO_CONVERSION
-from olmkit.objects import Object, condition, condition_holds, dig, name_of, namespace_of
+from olmkit.objects import Object, condition, dig, name_of, namespace_of
 
 _FAILURE = re.compile(r"conversion webhook for ([^/\s]+)/\S+ Kind=(\w+) failed")
 _CRD_NAME = re.compile(r'(?:schema for|updating) "([^"]+)"')
@@ -73,11 +73,10 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
 def _blocked_objects(cluster: Cluster) -> dict[str, list[tuple[Object, str]]]:
     """The plans and namespaces that a failed conversion has stopped, by the name of the CRD."""
     errors = [(plan, plans.error_message(plan)) for plan in plans.current(cluster)]
-    errors += [
-        (namespace, condition(namespace, "NamespaceDeletionContentFailure").get("message", ""))
-        for namespace in cluster.snapshot.all(kinds.NAMESPACE)
-        if condition_holds(namespace, "NamespaceDeletionContentFailure")
-    ]
+    for namespace in cluster.snapshot.all(kinds.NAMESPACE):
+        failed = condition(namespace, "NamespaceDeletionContentFailure")
+        if failed.get("status") == "True":
+            errors.append((namespace, failed.get("message", "")))
     names = {
         (dig(crd, "spec", "group"), dig(crd, "spec", "names", "kind")): name_of(crd)
         for crd in cluster.snapshot.all(kinds.CRD)

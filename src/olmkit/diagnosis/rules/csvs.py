@@ -22,7 +22,7 @@ def replacement_cycle(cluster: Cluster) -> Iterator[Cause]:
     for csv in cluster.csvs:
         line = cluster.lineage(csv)
         is_cycle = len(line) > 1 and csvs.replaces(line[-1]) == name_of(csv)
-        is_ending = len(cluster.live(line)) < len(line) or "Deleting" in map(csvs.phase, line)
+        is_ending = not all(map(cluster.is_live, line)) or "Deleting" in map(csvs.phase, line)
         if not is_cycle or is_ending:
             continue
         install = cluster.install_of(csv)
@@ -60,9 +60,8 @@ def install_refused(cluster: Cluster) -> Iterator[Cause]:
             if not changed and cluster.snapshot.covers(kinds.DEPLOYMENT, namespace_of(csv)):
                 continue
             names = listing(map(name_of, changed)) or "that it takes over"
-            message = (
-                f"{name_of(csv)} changes the selector of Deployment {names}, which is immutable."
-            )
+            change = f"changes the selector of Deployment {names}, which is immutable"
+            message = f"{name_of(csv)} {change}."
             removed = changed or [kinds.DEPLOYMENT.new("DEPLOYMENT", namespace_of(csv))]
             steps = [
                 Advice("Keep the selector of the previous version, or rename the Deployment."),
@@ -91,11 +90,7 @@ def requirements_not_met(cluster: Cluster) -> Iterator[Cause]:
         if dig(csv, "status", "reason") != "RequirementsNotMet":
             continue
         statuses = dig(csv, "status", "requirementStatus", default=())
-        unmet = [
-            item
-            for item in statuses
-            if item.get("status") in _UNMET and not _is_met(cluster, csv, item)
-        ]
+        unmet = [item for item in statuses if _is_unmet(cluster, csv, item)]
         # No plan can bring a newer Kubernetes, so that is the cause whatever else is missing.
         too_old = [item for item in unmet if item.get("kind") == "ClusterServiceVersion"]
         plan = cluster.plan_for(name_of(csv), namespace_of(csv))
@@ -132,13 +127,13 @@ def _changed_selectors(cluster: Cluster, csv: Object) -> list[Object]:
     return [obj for obj in found if dig(obj, "spec", "selector") != wanted[name_of(obj)]]
 
 
-def _is_met(cluster: Cluster, csv: Object, item: Object) -> bool:
-    """Whether what OLM found absent has been created since it looked."""
+def _is_unmet(cluster: Cluster, csv: Object, item: Object) -> bool:
+    """What OLM found absent may have been created since it looked."""
     name, snapshot = item.get("name", ""), cluster.snapshot
-    if item.get("kind") == kinds.SERVICE_ACCOUNT.name and item["status"] == "NotPresent":
-        return bool(snapshot.get(kinds.SERVICE_ACCOUNT, name, namespace_of(csv)))
+    if item.get("kind") == kinds.SERVICE_ACCOUNT.name and item.get("status") == "NotPresent":
+        return not snapshot.get(kinds.SERVICE_ACCOUNT, name, namespace_of(csv))
     crd = snapshot.get(kinds.CRD, name) if item.get("message") == "CRD is not present" else None
-    return crd is not None and not readiness.pending(crd)
+    return item.get("status") in _UNMET and (crd is None or bool(readiness.pending(crd)))
 
 
 def _is_native(item: Object) -> bool:
@@ -192,9 +187,7 @@ def _grant(csv: Object, account: str, unmet: list[str]) -> Iterator[Step]:
     )
     for prefix, role, binding in scopes:
         try:
-            rules = [
-                json.loads(text.removeprefix(prefix)) for text in unmet if text.startswith(prefix)
-            ]
+            rules = [json.loads(it.removeprefix(prefix)) for it in unmet if it.startswith(prefix)]
         except ValueError:
             continue
         if rules:

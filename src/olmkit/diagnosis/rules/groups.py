@@ -9,7 +9,7 @@ from olmkit.diagnosis import remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
-from olmkit.findings.remedy import Advice, Comment, Step, command, create, disabled, kubectl, patch
+from olmkit.findings.remedy import Advice, Comment, Step, create, disabled, kubectl, patch
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
 
@@ -23,9 +23,9 @@ _CONFLICTS = (
 
 def group_count(cluster: Cluster) -> Iterator[Cause]:
     snapshot = cluster.snapshot
-    objects = cluster.live(snapshot.all(olm.CSV) + snapshot.all(olm.OPERATOR_GROUP))
+    objects = cluster.live(olm.CSV) + cluster.live(olm.OPERATOR_GROUP)
     for name in sorted({*cluster.by_namespace, *map(namespace_of, objects)}):
-        groups = cluster.live(snapshot.all(olm.OPERATOR_GROUP, name))
+        groups = cluster.live(olm.OPERATOR_GROUP, name)
         members = snapshot.all(olm.CSV, name)
         reasons = {dig(csv, "status", "reason") for csv in members if csvs.phase(csv) == "Failed"}
         is_known = snapshot.covers(olm.OPERATOR_GROUP, name)
@@ -34,7 +34,7 @@ def group_count(cluster: Cluster) -> Iterator[Cause]:
         holds_olm = any(name_of(csv) == PACKAGE_SERVER for csv in members)
         if not has_many and (not has_none or holds_olm):
             continue
-        namespace = snapshot.get(kinds.NAMESPACE, name) or kinds.NAMESPACE.new(name)
+        namespace = snapshot.named(kinds.NAMESPACE, name)
         evidence = [_quote_targets(group) for group in groups]
         evidence += [quote_status(csv) for csv in members if csvs.phase(csv) == "Failed"][:1]
         plans = snapshot.all(olm.INSTALL_PLAN, name)
@@ -144,11 +144,10 @@ def _describe(targets: tuple[str, ...]) -> str:
 
 
 def _overlap(cluster: Cluster, csv: Object, other: Object) -> bool:
-    ours, theirs = (
-        {namespace_of(it), *installmode.group_targets(_group_of(cluster, it))}
-        for it in (csv, other)
-    )
-    return "" in ours | theirs or bool(ours & theirs)
+    def reach(member: Object) -> set[str]:
+        return {namespace_of(member), *installmode.group_targets(_group_of(cluster, member))}
+
+    return "" in reach(csv) | reach(other) or bool(reach(csv) & reach(other))
 
 
 def _suitable_targets(namespace: str, supported: list[str]) -> list[str]:
@@ -176,7 +175,7 @@ def _create_one(cluster: Cluster, namespace: str) -> list[Step]:
 
 def _keep_one(cluster: Cluster, namespace: str, groups: list[Object]) -> list[Step]:
     if not groups:
-        return [command("kubectl", "-n", namespace, "get", "operatorgroups")]
+        return [remedies.kubectl_in(namespace, "get", "operatorgroups")]
 
     def rank(group: Object) -> tuple[bool, float]:
         return bool(annotations_of(group).get(keys.PROVIDED_APIS)), cluster.snapshot.age(group)

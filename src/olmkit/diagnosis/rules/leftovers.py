@@ -13,15 +13,7 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot.model import EVERYWHERE
 from olmkit.findings.remedy import Comment, Step, disabled, kubectl
 from olmkit.kube import kinds
-from olmkit.objects import (
-    Object,
-    dig,
-    group_of,
-    labels_of,
-    name_of,
-    namespace_of,
-    ref,
-)
+from olmkit.objects import Object, dig, group_of, labels_of, name_of, namespace_of, ref
 
 KINDS = (
     kinds.CRD,
@@ -58,18 +50,10 @@ def leftovers(cluster: Cluster) -> Iterator[Cause]:
         if operator := snapshot.get(olm.OPERATOR, f"{package}.{namespace}"):
             steps.append(kubectl("delete", operator))
         where = f" from namespace {namespace}" if namespace else ""
-        yield Cause(
-            "uninstall-leftovers",
-            (crds + others)[0],
-            f"Operator {package} is gone{where}, and has left objects behind.",
-            [
-                quote(obj, _owner_label(obj) or "listed by the Operator")
-                for obj in (crds + others)[:10]
-            ],
-            steps,
-            [Scope(namespace, package)],
-            "warning",
-        )
+        message = f"Operator {package} is gone{where}, and has left objects behind."
+        shown, blocks = (crds + others)[:10], [Scope(namespace, package)]
+        evidence = [quote(obj, _tie_to_operator(obj)) for obj in shown]
+        yield Cause("uninstall-leftovers", shown[0], message, evidence, steps, blocks, "warning")
 
 
 def _delete_crd(crd: Object) -> list[Step]:
@@ -98,7 +82,7 @@ def _used(cluster: Cluster) -> Iterator[tuple[str, str, str]]:
 def _labelled(cluster: Cluster) -> dict[tuple[str, str], dict[str, Object]]:
     """The objects that carry an operator's labels, by its package and namespace."""
     found: dict[tuple[str, str], dict[str, Object]] = defaultdict(dict)
-    objects = cluster.live(obj for kind in KINDS for obj in cluster.snapshot.all(kind))
+    objects = [obj for kind in KINDS for obj in cluster.live(kind)]
     for obj in objects:
         for label in keys.components_of(obj):
             found[split_operator_name(label)][ref(obj)] = obj
@@ -139,11 +123,8 @@ def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
         return False
     # A long label is cut short, and then does not end in the namespace.
     is_whole = len(f"{package}.{namespace}") < 62
-    holders = (
-        obj
-        for kind in (olm.CSV, olm.SUBSCRIPTION)
-        for obj in snapshot.all(kind, namespace if namespace and is_whole else None)
-    )
+    where = namespace if namespace and is_whole else None
+    holders = snapshot.all(olm.CSV, where) + snapshot.all(olm.SUBSCRIPTION, where)
     return not cluster.is_namespace_terminating(namespace) and not any(
         label in labels_of(obj)
         or label == keys.component_label(dig(obj, "spec", "name", default=""), namespace_of(obj))
@@ -152,7 +133,7 @@ def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
     )
 
 
-def _owner_label(obj: Object) -> str:
+def _tie_to_operator(obj: Object) -> str:
     owner = labels_of(obj).get(keys.OWNER)
     labels = [*keys.components_of(obj), *([f"{keys.OWNER}={owner}"] if owner else [])]
-    return f"labelled {labels[0]}" if labels else ""
+    return f"labelled {labels[0]}" if labels else "listed by the Operator"

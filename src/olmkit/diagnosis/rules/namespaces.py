@@ -27,10 +27,8 @@ def stuck_terminating(cluster: Cluster) -> Iterator[Cause]:
         conditions = dig(namespace, "status", "conditions", default=())
         evidence = [quote_condition(namespace, c) for c in conditions if c.get("status") == "True"]
         waited = cluster.snapshot.since(dig(namespace, "metadata", "deletionTimestamp"))
-        unavailable, held = (
-            _unavailable_apis(cluster, namespace),
-            _resources_with_finalizers(namespace),
-        )
+        unavailable = _unavailable_apis(cluster, namespace)
+        held = _resources_with_finalizers(namespace)
         abandoned = [resource for resource in held if _is_abandoned(cluster, resource)]
         if not unavailable and not abandoned and waited < _DELETION_SECONDS:
             continue
@@ -38,18 +36,15 @@ def stuck_terminating(cluster: Cluster) -> Iterator[Cause]:
         remedy: list[Step] = []
         if unavailable:
             reasons.append(f"APIService {listing(map(name_of, unavailable))} does not answer")
-            remedy.append(
-                Comment("Repair the APIService or, if its server is gone for good, delete it:")
-            )
-            remedy += (_removal(cluster, api) for api in unavailable)
+            note = "Repair the APIService or, if its server is gone for good, delete it:"
+            remedy += [Comment(note), *(_removal(cluster, api) for api in unavailable)]
         if held:
             reasons.append(f"nothing removes the finalizers of its {listing(abandoned or held)}")
             remedy.append(Comment("Run the resources' operator again, or skip its cleanup:"))
             remedy += (_remove_finalizers(resource, name) for resource in abandoned or held)
         is_olms = name == cluster.olm_namespace
-        held_by = (
-            _olm_parts(name) if is_olms else [a for a in unavailable if name_of(a) != PACKAGE_API]
-        )
+        other_apis = [api for api in unavailable if name_of(api) != PACKAGE_API]
+        held_by = _olm_parts(name) if is_olms else other_apis
         yield Cause(
             "namespace-stuck-terminating",
             namespace,
@@ -65,7 +60,7 @@ def _unavailable_apis(cluster: Cluster, namespace: Object) -> list[Object]:
     failed = condition(namespace, "NamespaceDeletionDiscoveryFailure")
     text = failed.get("message", "") if failed.get("status") == "True" else ""
     names = [f"{version}.{group}" for group, version in _GROUP_VERSION.findall(text)]
-    apis = [cluster.snapshot.get(kinds.API_SERVICE, n) or kinds.API_SERVICE.new(n) for n in names]
+    apis = [cluster.snapshot.named(kinds.API_SERVICE, name) for name in names]
     return [api for api in apis if not condition_holds(api, "Available")]
 
 

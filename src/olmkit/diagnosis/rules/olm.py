@@ -40,7 +40,9 @@ def half_installed(cluster: Cluster) -> Iterator[Cause]:
         message = "This cluster has no OLM."
         yield Cause("olm-absent", missing[0], message, [], [_INSTALL], [CLUSTER])
     elif present and (missing or terminating):
-        can_install = not terminating and not any(map(_is_needed_for_installs, missing))
+        # Installs need the CRDs and Deployments. Only packageserver needs OLM's other parts.
+        is_vital = (part["kind"] in (kinds.CRD.name, kinds.DEPLOYMENT.name) for part in missing)
+        can_install = not terminating and not any(is_vital)
         steps: list[Step] = [
             Comment("Finish the install:"),
             _INSTALL,
@@ -113,14 +115,11 @@ def _parts(cluster: Cluster) -> tuple[list[Object], list[Object]]:
     """The parts of OLM that exist, and those that are known not to."""
     snapshot, namespace = cluster.snapshot, cluster.olm_namespace
     api = packageserver.api_service(cluster)
-    parts = [
-        (kinds.CRD, kind.resource, "") for kind in sorted(INSTALL_KINDS, key=lambda it: it.name)
-    ]
+    parts = [(kinds.CRD, name, "") for name in sorted(kind.resource for kind in INSTALL_KINDS)]
     parts += [(kinds.DEPLOYMENT, name, namespace) for name in OLM_DEPLOYMENTS]
     if not condition_holds(api, "Available"):  # some distributions run it without a CSV
         parts.append((olm.CSV, PACKAGE_SERVER, namespace))
-    has_no_group = not snapshot.all(olm.OPERATOR_GROUP, namespace)
-    if has_no_group and snapshot.get(olm.CSV, PACKAGE_SERVER, namespace):
+    if cluster.packageserver and not snapshot.all(olm.OPERATOR_GROUP, namespace):
         parts.append((olm.OPERATOR_GROUP, "olm-operators", namespace))
     present = [obj for part in parts if (obj := snapshot.get(*part))]
     present += snapshot.all(olm.OLM_CONFIG) + ([api] if "status" in api else [])
@@ -128,13 +127,8 @@ def _parts(cluster: Cluster) -> tuple[list[Object], list[Object]]:
     return present, missing
 
 
-def _is_needed_for_installs(part: Object) -> bool:
-    """Only packageserver needs OLM's other parts."""
-    return kinds.CRD.matches(part) or kinds.DEPLOYMENT.matches(part)
-
-
 def _operators(cluster: Cluster) -> list[Object]:
-    nearby = cluster.live(cluster.snapshot.all(kinds.DEPLOYMENT, cluster.olm_namespace))
+    nearby = cluster.live(kinds.DEPLOYMENT, cluster.olm_namespace)
     return [obj for obj in nearby if name_of(obj) in OLM_DEPLOYMENTS and not cluster.is_builtin]
 
 

@@ -2,9 +2,8 @@
 
 import base64
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
-from typing import NamedTuple
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
@@ -23,16 +22,9 @@ _RECENT_SECONDS = 300
 _STARTUP_SECONDS = 30
 
 
-class _Outage(NamedTuple):
-    reason: str
-    evidence: list[str]
-    remedy: Sequence[Step]
-    lasting_after: float | None = None
-
-
 def rbac_disabled(cluster: Cluster) -> Iterator[Cause]:
     snapshot, role = cluster.snapshot, (kinds.ROLE, name_of(AUTH_READER), "kube-system")
-    if not (csv := _csv(cluster)) or snapshot.get(*role):
+    if not (csv := cluster.packageserver) or snapshot.get(*role):
         return
     *past, status = history(csv)
     recent = [status]
@@ -60,70 +52,60 @@ def rbac_disabled(cluster: Cluster) -> Iterator[Cause]:
 
 
 def unavailable(cluster: Cluster) -> Iterator[Cause]:
-    api = api_service(cluster)
-    if cluster.is_builtin or not (outage := _outage(cluster, api)):
+    if cluster.is_builtin:
         return
+    api, csv, namespace = api_service(cluster), cluster.packageserver, cluster.olm_namespace
     available = condition(api, "Available")
+    deployment = cluster.snapshot.get(kinds.DEPLOYMENT, PACKAGE_SERVER, namespace)
     evidence = [quote_condition(api, available)] if available.get("status") == "False" else []
+    lasting_after = None
+    steps: list[Step]
+    if signs := _signs_of_expiry(cluster, api, csv):
+        reason = "its certificate has expired"
+        secret = kinds.SECRET.new("packageserver-service-cert", namespace)
+        steps = [Comment("Have OLM issue a new one:"), kubectl("delete", secret)]
+        evidence += signs
+    elif available.get("status") == "True":
+        return
+    elif deployment and (failure := pods.deployment_failure(cluster, deployment)):
+        reason, lasting_after = f"its pod {failure.fault.value}", failure.lasting_for_olm_after
+        steps = remedies.for_pod(cluster, failure, namespace)
+        evidence += failure.evidence
+    elif csv and _is_starting(cluster, csv, deployment):
+        return
+    elif available.get("reason") == "FailedDiscoveryCheck" and "x509" not in str(available):
+        reason = "its pods do not answer, which usually means a firewall"
+        note = Comment("Allow TCP port 5443 from the control plane to the pods, then check:")
+        steps = [note, kubectl("wait", api, "--for=condition=Available")]
+    elif available or (csv and csvs.phase(csv) != "Succeeded"):
+        reason = "part of it is missing or wrong"
+        steps = [Comment("Have OLM create it again:"), kubectl("delete", api, "--ignore-not-found")]
+        evidence += [quote_status(csv)] if csv else []
+    else:
+        return
     yield Cause(
         "packageserver-unavailable",
         api,
-        f"The API server cannot use packageserver: {outage.reason}. Packages cannot be listed, "
+        f"The API server cannot use packageserver: {reason}. Packages cannot be listed, "
         "and namespaces cannot finish deleting.",
-        evidence + outage.evidence,
-        outage.remedy,
+        evidence,
+        steps,
         scopes(cluster),
         explains=[*parts(cluster), *_held_namespaces(cluster)],
-        lasting_after=outage.lasting_after,
+        lasting_after=lasting_after,
     )
 
 
 def api_service(cluster: Cluster) -> Object:
-    """The APIService, with only its name if it does not exist."""
-    found = cluster.snapshot.get(kinds.API_SERVICE, PACKAGE_API)
-    return found or kinds.API_SERVICE.new(PACKAGE_API)
+    return cluster.snapshot.named(kinds.API_SERVICE, PACKAGE_API)
 
 
 def parts(cluster: Cluster) -> list[Object]:
-    return [api_service(cluster), *filter(None, [_csv(cluster)])]
+    return [api_service(cluster), *filter(None, [cluster.packageserver])]
 
 
 def scopes(cluster: Cluster) -> list[Scope]:
     return [OLM_ITSELF, Scope(cluster.olm_namespace, PACKAGE_SERVER)]
-
-
-def _csv(cluster: Cluster) -> Object | None:
-    return cluster.snapshot.get(olm.CSV, PACKAGE_SERVER, cluster.olm_namespace)
-
-
-def _outage(cluster: Cluster, api: Object) -> _Outage | None:
-    namespace, csv, available = cluster.olm_namespace, _csv(cluster), condition(api, "Available")
-    deployment = cluster.snapshot.get(kinds.DEPLOYMENT, PACKAGE_SERVER, namespace)
-    if signs := _signs_of_expiry(cluster, api, csv):
-        secret = kinds.SECRET.new("packageserver-service-cert", namespace)
-        steps: list[Step] = [Comment("Have OLM issue a new one:"), kubectl("delete", secret)]
-        return _Outage("its certificate has expired", signs, steps)
-    if available.get("status") == "True":
-        return None
-    if deployment and (failure := pods.deployment_failure(cluster, deployment)):
-        reason = f"its pod {failure.fault.value}"
-        steps = remedies.for_pod(cluster, failure, namespace)
-        return _Outage(reason, list(failure.evidence), steps, failure.lasting_for_olm_after)
-    if csv and _is_starting(cluster, csv, deployment):
-        return None
-    if available.get("reason") == "FailedDiscoveryCheck" and "x509" not in str(available):
-        steps = [
-            Comment("Allow TCP port 5443 from the control plane to the pods, then check:"),
-            kubectl("wait", api, "--for=condition=Available"),
-        ]
-        return _Outage("its pods do not answer, which usually means a firewall", [], steps)
-    if available or (csv and csvs.phase(csv) != "Succeeded"):
-        steps = [
-            Comment("Have OLM create it again:"),
-            kubectl("delete", api, "--ignore-not-found"),
-        ]
-        return _Outage("part of it is missing or wrong", [quote_status(csv)] if csv else [], steps)
-    return None
 
 
 def _signs_of_expiry(cluster: Cluster, api: Object, csv: Object | None) -> list[str]:

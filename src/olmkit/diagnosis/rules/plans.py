@@ -1,6 +1,5 @@
 """InstallPlans that failed, went missing, or wait for approval."""
 
-import re
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
@@ -9,25 +8,15 @@ from olmkit.api import kinds as olm
 from olmkit.api import subscription as subscriptions
 from olmkit.diagnosis import refusals, remedies
 from olmkit.diagnosis.cause import AT_ONCE, SETTLED, SLOW, Cause, listing, quote
-from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.cluster import Cluster, entry_names
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings.ids import FindingId
-from olmkit.findings.remedy import (
-    Advice,
-    Comment,
-    Step,
-    command,
-    disabled,
-    kubectl,
-    patch,
-    patch_status,
-)
+from olmkit.findings.remedy import Comment, Step, disabled, kubectl, patch
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, Ref, annotations_of, condition, dig, name_of, namespace_of
 
 _DONE = (*installplan.STEP_DONE, "WaitingForApi")
-_STORED_VERSION = re.compile(r"removes version (\S+) that is listed as a stored version")
 
 
 def plan_failed(cluster: Cluster) -> Iterator[Cause]:
@@ -35,8 +24,8 @@ def plan_failed(cluster: Cluster) -> Iterator[Cause]:
         text, step = _unaccepted_crd(cluster, plan) or (error_message(plan), _stuck_step(plan))
         if not text:
             continue
-        id_ = _classify(text, step)
-        message, steps = _advice(id_, text, step)
+        id_ = refusals.classify_step(text, step)
+        message, steps = refusals.explain_step(id_, text, step)
         has_recovered = _has_recovered(cluster, plan, id_, step)
         if has_recovered:
             message += " The operator has since come up without the plan."
@@ -88,10 +77,9 @@ def csv_missing(cluster: Cluster) -> Iterator[Cause]:
         else:
             continue
         is_alone = _installs(cluster, plan) == [install]
-        if lost == wanted and phase != "Complete":
-            steps: list[Step] = [remedies.approve(install.subscription, "--yes")]
-        else:
-            entries = [entry.get("name") for entry in cluster.channel(install).get("entries", ())]
+        steps: list[Step] = [remedies.approve(install.subscription, "--yes")]
+        if lost != wanted or phase == "Complete":
+            entries = entry_names(cluster.channel(install))
             can_return = install.is_manual or lost in entries or not entries
             steps = [kubectl("delete", plan)] if is_alone else []
             steps += remedies.resubscribe(install.subscription, lost if can_return else None)
@@ -119,28 +107,18 @@ def approval_pending(cluster: Cluster) -> Iterator[Cause]:
         message = f"The plan for {listing(absent)} waits for approval."
         if is_inherited:
             message += f" It is Manual because {manual[0].package}'s Subscription is."
-        yield Cause(
-            "approval-pending",
-            plan,
-            message,
-            [
-                quote(plan, "RequiresApproval"),
-                *(quote(item.subscription, "installPlanApproval", "Manual") for item in manual[:3]),
-            ],
-            _approval(cluster, plan),
-            blocked_by(cluster, plan),
-            "warning",
-        )
+        evidence = [quote(plan, "RequiresApproval")]
+        evidence += (quote(it.subscription, "installPlanApproval", "Manual") for it in manual[:3])
+        steps, blocks = _approval(cluster, plan), blocked_by(cluster, plan)
+        yield Cause("approval-pending", plan, message, evidence, steps, blocks, "warning")
 
 
 def current(cluster: Cluster) -> list[Object]:
     """The unfinished plans that something still waits for. Old ones stay around."""
     found: list[Object | None] = [cluster.current_plan(item) for item in cluster.installs]
-    found += [
-        cluster.plan_for(name_of(csv), namespace_of(csv))
-        for csv in cluster.csvs
-        if csvs.phase(csv) in ("", "Pending") and cluster.install_of(csv)
-    ]
+    for csv in cluster.csvs:
+        if csvs.phase(csv) in ("", "Pending") and cluster.install_of(csv):
+            found.append(cluster.plan_for(name_of(csv), namespace_of(csv)))
     # A dump of plans alone says nothing of who waits for them.
     for plan in cluster.snapshot.all(olm.INSTALL_PLAN):
         if not cluster.snapshot.covers(olm.SUBSCRIPTION, namespace := namespace_of(plan)):
@@ -255,53 +233,6 @@ def _related(plan: Object, resource: Object) -> list[Ref]:
         for kind, name in dict.fromkeys(found)
         if kind and name
     ]
-
-
-def _classify(text: str, step: Object) -> FindingId:
-    id_ = refusals.classify(text)
-    is_transient = re.search(r"forbidden|has been modified|timeout|refused|attenuated", text, re.I)
-    if step.get("kind") == kinds.CRD.name and id_ in (None, "bundle-invalid") and not is_transient:
-        is_about_crd = id_ is None or step.get("name", "") in text
-        return "crd-rejected" if is_about_crd else "bundle-invalid"
-    if id_ == "bundle-api-missing" and step.get("kind") == kinds.CRD.name and "Kind=" not in text:
-        return "crd-rejected"
-    return id_ or "install-plan-failed"
-
-
-def _advice(id_: FindingId, text: str, step: Object) -> tuple[str, list[Step]]:
-    name = step.get("name", "")
-    what = f"{step['kind']} {name}" if "kind" in step else "one of the bundle's objects"
-    if id_ == "crd-rejected" and "apiextensions.k8s.io/v1beta1" in text:
-        message = (
-            f"{what} is written in apiextensions.k8s.io/v1beta1, which is no longer served from "
-            "Kubernetes 1.22 on."
-        )
-        return message, [Advice("Publish the bundle with its CRDs in apiextensions.k8s.io/v1.")]
-    if id_ == "crd-upgrade-unsafe" and (dropped := _STORED_VERSION.search(text)):
-        crd = kinds.CRD.new(name or "CRD")
-        return f"The new {what} drops version {dropped[1]}, in which resources may be stored.", [
-            Advice(f"Publish a bundle that keeps {dropped[1]}."),
-            Comment("Or store another VERSION, rewrite every resource, and record that:"),
-            patch_status(crd, storedVersions=["VERSION"]),
-        ]
-    if id_ == "crd-upgrade-unsafe":
-        return f"Existing resources do not fit the new {what}.", [
-            Advice("Publish a bundle whose schema accepts the existing resources."),
-            Comment("Or correct the resources, which this command lists:"),
-            command("kubectl", "get", name or "CRD", "--all-namespaces"),
-        ]
-    if id_ == "bundle-api-missing":
-        api = f"{step.get('group', '')}/{step.get('version', '')}".strip("/") or "its API"
-        return f"The bundle holds {what}, and the cluster does not serve that kind in {api}.", [
-            Advice(f"Install what provides {api}, or publish the bundle without that manifest.")
-        ]
-    if "is forbidden" in text and id_ == "install-plan-failed":
-        return f"OLM is not allowed to create {what}.", [
-            Advice("Grant what the evidence names to the OperatorGroup's service account.")
-        ]
-    if id_ == "install-plan-failed":
-        return f"The plan stopped at {what}.", [Advice("Fix the error in the evidence.")]
-    return f"The cluster refuses {what}.", [Advice("Correct the bundle, and publish it again.")]
 
 
 def _lasting_after(plan: Object, id_: FindingId, step: Object) -> float | None:

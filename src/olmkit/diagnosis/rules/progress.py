@@ -46,10 +46,9 @@ def unsubscribed(cluster: Cluster) -> Iterator[Cause]:
 
 def _not_running(cluster: Cluster, top: Object, csv: Object | None, blocks: list[Scope]) -> Cause:
     is_stalled = _idle_seconds(cluster, top, csv) > STALL_SECONDS
-    id_: FindingId
-    if not is_stalled:
-        id_, state = "install-in-progress", "is not running yet"
-    else:
+    id_: FindingId = "install-in-progress"
+    state = "is not running yet"
+    if is_stalled:
         id_ = "csv-failed" if csv and csvs.phase(csv) == "Failed" else "install-stalled"
         state = "has made no progress for over ten minutes"
     if cluster.is_builtin:
@@ -73,9 +72,7 @@ def _idle_seconds(cluster: Cluster, subject: Object, csv: Object | None) -> floa
     """The time since it was made, or last ran. A failing CSV changes phase without progress."""
     since = cluster.snapshot.since
     history = dig(csv, "status", "conditions", default=())
-    after_success = (
-        later for earlier, later in pairwise(history) if earlier.get("phase") == "Succeeded"
-    )
+    after_success = (entry for last, entry in pairwise(history) if last.get("phase") == "Succeeded")
     stamps = [entry.get("lastTransitionTime") for entry in after_success]
     if not csv or csvs.phase(csv) == "Succeeded":
         stamps.append(dig(subject, "status", "lastUpdated"))

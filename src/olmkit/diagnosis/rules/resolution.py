@@ -36,11 +36,8 @@ def unsatisfiable(cluster: Cluster) -> Iterator[Cause]:
     for namespace, installs in cluster.by_namespace.items():
         messages = {item.resolution_error: item for item in installs}
         for text, reporter in messages.items():
-            if (
-                text
-                and not _FOR_OTHER_RULES.search(text)
-                and (cause := _interpret(cluster, reporter, text))
-            ):
+            is_ours = text and not _FOR_OTHER_RULES.search(text)
+            if is_ours and (cause := _interpret(cluster, reporter, text)):
                 visible = cluster.visible_catalogs(reporter)
                 is_current = all(is_serving(cluster, catalog) for catalog in visible)
                 yield replace(
@@ -51,31 +48,24 @@ def unsatisfiable(cluster: Cluster) -> Iterator[Cause]:
 
 
 def _interpret(cluster: Cluster, reporter: Install, text: str) -> Cause | None:
-    installs = {
-        name_of(item.subscription): item for item in cluster.by_namespace[reporter.namespace]
-    }
+    namespace, snapshot = reporter.namespace, cluster.snapshot
+    installs = {name_of(item.subscription): item for item in cluster.by_namespace[namespace]}
     requirements = _REQUIREMENT.findall(text)
     # The Subscription that asks for a bundle with an unmet requirement comes first.
-    demands = sorted(
-        _DEMAND.findall(text),
-        key=lambda demand: all(name not in demand[1] for name, _ in requirements),
-    )
+    demands = _DEMAND.findall(text)
+    demands.sort(key=lambda demand: all(name not in demand[1] for name, _ in requirements))
     if any(_is_stale(installs.get(name), candidates) for name, candidates in demands):
         return None
-    unreferenced = [
-        cluster.snapshot.get(olm.CSV, name, reporter.namespace)
-        or olm.CSV.new(name, reporter.namespace)
-        for name in _UNREFERENCED.findall(text)
-    ]
+    unreferenced = [snapshot.named(olm.CSV, it, namespace) for it in _UNREFERENCED.findall(text)]
     if not all(_is_orphan(cluster, csv) for csv in unreferenced):
         return None
     named = [installs[name] for name, _ in demands]
     culprit = named[0] if named else reporter
-    show = kubectl_in(reporter.namespace, "get", f"{olm.SUBSCRIPTION.resource},csv")
+    show = kubectl_in(namespace, "get", f"{olm.SUBSCRIPTION.resource},csv")
     cause = Cause(
         "resolution-failed",
         culprit.subscription,
-        f"OLM cannot work out what to install in namespace {reporter.namespace}.",
+        f"OLM cannot work out what to install in namespace {namespace}.",
         [reporter.quote("ResolutionFailed")],
         [Advice("Remove one side of the conflict that the evidence names."), show],
         [item.scope for item in named or [reporter] if item.needs_resolver],
@@ -84,7 +74,7 @@ def _interpret(cluster: Cluster, reporter: Install, text: str) -> Cause | None:
     if unreferenced and _EXCLUSION.search(text):
         return _orphaned(cluster, cause, unreferenced[0], culprit)
     if requirements:
-        return _dependency(cause, requirements, named, is_conflict=bool(_EXCLUSION.search(text)))
+        return _dependency(cause, text, named)
     if _BROKEN_GRAPH.search(text):
         culprit = next((item for item in installs.values() if f'"{item.package}"' in text), culprit)
         return replace(
@@ -98,9 +88,7 @@ def _interpret(cluster: Cluster, reporter: Install, text: str) -> Cause | None:
             ],
         )
     if (providers := _TWO_PROVIDERS.search(text)) and len({item.package for item in named}) > 1:
-        newest = min(
-            named, key=lambda item: (bool(item.csv), cluster.snapshot.age(item.subscription))
-        )
+        newest = min(named, key=lambda item: (bool(item.csv), snapshot.age(item.subscription)))
         return replace(
             cause,
             id="api-owner-conflict",
@@ -109,9 +97,8 @@ def _interpret(cluster: Cluster, reporter: Install, text: str) -> Cause | None:
             "namespace can have only one provider.",
             remedy=[_unsubscribe(newest)],
         )
-    is_final = (
-        reporter.true_condition("ResolutionFailed").get("reason") == "ConstraintsNotSatisfiable"
-    )
+    reason = reporter.true_condition("ResolutionFailed").get("reason")
+    is_final = reason == "ConstraintsNotSatisfiable"
     return replace(cause, is_fallback=True, lasting_after=SETTLED if is_final else SLOW)
 
 
@@ -123,14 +110,14 @@ def _is_stale(install: Install | None, candidates: str) -> bool:
 def _is_orphan(cluster: Cluster, csv: Object) -> bool:
     """The resolver says the same of a CSV that is being replaced, which is no fault of its own."""
     is_gone = cluster.snapshot.lacks(olm.CSV, name_of(csv), namespace_of(csv))
-    is_replaced = csvs.phase(csv) in ("Replacing", "Deleting") or not cluster.live([csv])
-    is_known = "spec" in csv or not any(
-        item.installed_csv for item in cluster.by_namespace[namespace_of(csv)]
-    )
+    is_replaced = csvs.phase(csv) in ("Replacing", "Deleting") or not cluster.is_live(csv)
+    near = cluster.by_namespace[namespace_of(csv)]
+    is_known = "spec" in csv or not any(item.installed_csv for item in near)
     return is_known and not (is_gone or is_replaced or cluster.install_of(csv))
 
 
 def _orphaned(cluster: Cluster, cause: Cause, csv: Object, blocked: Install) -> Cause:
+    note = Comment("Delete the CSV. Its CRDs and custom resources stay:")
     return replace(
         cause,
         id="orphaned-csv",
@@ -138,25 +125,19 @@ def _orphaned(cluster: Cluster, cause: Cause, csv: Object, blocked: Install) -> 
         message=f"{name_of(csv)} belongs to no Subscription, and OLM cannot install "
         f"{blocked.package} beside it.",
         evidence=[*cause.evidence, *([quote_status(csv)] if "status" in csv else [])],
-        remedy=[
-            Comment("Delete the CSV. Its CRDs and custom resources stay:"),
-            kubectl("delete", csv),
-        ],
+        remedy=[note, kubectl("delete", csv)],
         # OLM also says this of a new CSV until the Subscription's status has caught up.
         lasting_after=SETTLED if cluster.snapshot.age(csv) > SLOW else SLOW,
     )
 
 
-def _dependency(
-    cause: Cause, requirements: list[tuple[str, str]], named: list[Install], *, is_conflict: bool
-) -> Cause:
+def _dependency(cause: Cause, text: str, named: list[Install]) -> Cause:
+    requirements = _REQUIREMENT.findall(text)
     bundles = {bundle for bundle, _ in requirements}
     needs = listing((f"{bundle} requires an operator {what}" for bundle, what in requirements), 3)
-    verdict = (
-        "what provides it conflicts with another operator"
-        if is_conflict
-        else "no visible catalog has one"
-    )
+    verdict = "no visible catalog has one"
+    if _EXCLUSION.search(text):
+        verdict = "what provides it conflicts with another operator"
     return replace(
         cause,
         id="dependency-unsatisfiable",

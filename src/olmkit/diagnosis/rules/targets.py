@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
-from typing import NamedTuple
 
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import SETTLED, Cause, listing, quote
-from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.cluster import Cluster, entry_names
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.rules.catalogs import is_serving
 from olmkit.findings.remedy import patch
@@ -23,11 +22,8 @@ _NO_ENTRY = re.compile(
     r"package (?P<name>\S+) in the catalog referenced by subscription (?P<subscription>[^\s,]+)"
 )
 
-
-class _Problem(NamedTuple):
-    message: str
-    correction: Object
-    """For the Subscription's spec."""
+_Problem = tuple[str, Object]
+"""What is wrong, and the correction for the Subscription's spec."""
 
 
 def target_missing(cluster: Cluster) -> Iterator[Cause]:
@@ -37,6 +33,7 @@ def target_missing(cluster: Cluster) -> Iterator[Cause]:
         if not problem:
             continue
         subscription = install.subscription
+        message, correction = problem
         spec = ", ".join(f"{key} {value}" for key in _FIELDS if (value := install.spec(key)))
         evidence = [quote(subscription, spec)]
         if refused:
@@ -45,9 +42,9 @@ def target_missing(cluster: Cluster) -> Iterator[Cause]:
         yield Cause(
             "subscription-target-missing",
             subscription,
-            problem.message,
+            message,
             evidence,
-            [patch(subscription, spec=problem.correction)],
+            [patch(subscription, spec=correction)],
             [install.scope, *cluster.resolving(install.namespace)],
             lasting_after=SETTLED if refused and is_current else None,
         )
@@ -67,9 +64,8 @@ def _refused_field(install: Install) -> str | None:
 def _no_catalog(cluster: Cluster, install: Install, refused: str | None) -> _Problem | None:
     namespace, name = install.source
     is_unknown = not install.catalog and not cluster.snapshot.covers(olm.CATALOG_SOURCE, namespace)
-    if cluster.snapshot.lacks(olm.CATALOG_SOURCE, name, namespace) or (
-        is_unknown and refused == "source"
-    ):
+    is_absent = cluster.snapshot.lacks(olm.CATALOG_SOURCE, name, namespace)
+    if is_absent or (is_unknown and refused == "source"):
         message = f"There is no catalog {name} in namespace {namespace}."
     elif not cluster.sees(install, namespace) and not install.current_csv:
         message = (
@@ -84,7 +80,7 @@ def _no_catalog(cluster: Cluster, install: Install, refused: str | None) -> _Pro
     guess = _closest(name, by_name) or (having[0][1] if having else None)
     namespace, name = by_name[guess] if guess else (install.namespace, "CATALOG")
     seen = f" It sees {listing('/'.join(source) for source in visible)}." if visible else ""
-    return _Problem(message + seen, {"source": name, "sourceNamespace": namespace})
+    return message + seen, {"source": name, "sourceNamespace": namespace}
 
 
 def _no_entry(cluster: Cluster, install: Install, refused: str | None) -> _Problem | None:
@@ -99,17 +95,13 @@ def _no_entry(cluster: Cluster, install: Install, refused: str | None) -> _Probl
         return _no_package(cluster, install)
     channels = {item.get("name", ""): item for item in manifest.get("channels", ())}
     if channel and channel not in channels and (manifest or refused == "channel"):
-        default = manifest.get("defaultChannel")
-        return _Problem(
-            f"Package {package} in catalog {catalog} has no channel {channel}.{_choices(channels)}",
-            {"channel": _closest(channel, channels) or default or "CHANNEL"},
-        )
-    names = [entry.get("name", "") for entry in channels.get(channel, {}).get("entries", ())]
+        message = f"Package {package} in catalog {catalog} has no channel {channel}."
+        guess = _closest(channel, channels) or manifest.get("defaultChannel") or "CHANNEL"
+        return message + _choices(channels), {"channel": guess}
+    names = entry_names(channels.get(channel, {}))
     if refused == "startingCSV" and start not in names and not install.csv:
-        return _Problem(
-            f"The channel of {package} has no {start} to start from.{_choices(names)}",
-            {"startingCSV": None},
-        )
+        message = f"The channel of {package} has no {start} to start from."
+        return message + _choices(names), {"startingCSV": None}
     return None
 
 
@@ -118,11 +110,9 @@ def _no_package(cluster: Cluster, install: Install) -> _Problem:
     for (namespace, name), packages in cluster.packages.items():
         if install.package in packages and cluster.sees(install, namespace):
             correction = {"source": name, "sourceNamespace": namespace}
-            return _Problem(f"{message} Catalog {namespace}/{name} does.", correction)
+            return f"{message} Catalog {namespace}/{name} does.", correction
     known = cluster.packages.get(install.source, {})
-    return _Problem(
-        message + _choices(known), {"name": _closest(install.package, known) or "PACKAGE"}
-    )
+    return message + _choices(known), {"name": _closest(install.package, known) or "PACKAGE"}
 
 
 def _choices(names: Iterable[str]) -> str:

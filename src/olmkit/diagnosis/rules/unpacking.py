@@ -29,9 +29,8 @@ def unpack_failed(cluster: Cluster) -> Iterator[Cause]:
         near = [item for item in waiting if item.source[0] == namespace_of(job)]
         named = [item for item in near if item.package in _image(job)]
         if near and (failure := _failure(cluster, job)):
-            spaces = {item.namespace for item in named or near}
-            explained |= spaces
-            yield _job_cause(cluster, job, failure, named or near, is_sure=len(spaces) == 1)
+            explained.update(item.namespace for item in named or near)
+            yield _job_cause(cluster, job, failure, named or near)
     # A finished Job is deleted after five minutes, and the built-in engine runs none.
     for install in sorted(waiting, key=lambda item: item.is_settled):
         failed = install.true_condition("BundleUnpackFailed")
@@ -53,9 +52,7 @@ def _awaited(cluster: Cluster, install: Install) -> bool:
 
 def _latest_jobs(cluster: Cluster) -> list[Object]:
     """The last try for each image."""
-    jobs = sorted(
-        cluster.live(cluster.snapshot.all(kinds.JOB)), key=cluster.snapshot.age, reverse=True
-    )
+    jobs = sorted(cluster.live(kinds.JOB), key=cluster.snapshot.age, reverse=True)
     return list({(namespace_of(job), _image(job)): job for job in jobs if _image(job)}.values())
 
 
@@ -81,45 +78,38 @@ def _failure(cluster: Cluster, job: Object) -> PodFailure | None:
         return pods.refusal(job, refused[0].get("message", ""))
     if condition_holds(job, "Failed"):
         # At its deadline a Job deletes its pod, and only the pod's events still say why.
-        pulls = [
-            event.get("message", "")
-            for event in cluster.snapshot.all(kinds.EVENT, namespace_of(job))
-            if f'Failed to pull image "{_image(job)}"' in event.get("message", "")
-        ]
-        if pulls:
-            fault = pods.pull_fault(pulls[-1])
-            return PodFailure(
-                fault, pulls[-1], (quote(job, "event", pulls[-1]),), image=_image(job)
-            )
-        return PodFailure(Fault.UNREADY, "", ())
+        for event in reversed(cluster.snapshot.all(kinds.EVENT, namespace_of(job))):
+            if f'Failed to pull image "{_image(job)}"' in (text := event.get("message", "")):
+                evidence = (quote(job, "event", text),)
+                return PodFailure(pods.pull_fault(text), text, evidence, image=_image(job))
+        return PodFailure(Fault.UNREADY)
     return None
 
 
-def _job_cause(
-    cluster: Cluster, job: Object, failure: PodFailure, installs: list[Install], *, is_sure: bool
-) -> Cause:
+def _job_cause(cluster: Cluster, job: Object, failure: PodFailure, waiting: list[Install]) -> Cause:
     evidence, has_failed = list(failure.evidence), condition_holds(job, "Failed")
     if has_failed:
         evidence.append(quote_condition(job, condition(job, "Failed")))
     steps = remedies.for_pod(cluster, failure, namespace_of(job))
     if failure.fault is Fault.CRASH and failure.pod:
         steps = remedies.read_log(failure.pod, failure.container)
-    if failure.needs_credentials and installs[0].catalog:
-        steps.append(remedies.add_pull_secret(installs[0].catalog))
+    if failure.needs_credentials and waiting[0].catalog:
+        steps.append(remedies.add_pull_secret(waiting[0].catalog))
     id_, lasting = failure.id(_FAILED), failure.lasting_after
     message = f"OLM cannot unpack {_image(job)}: the pod of its Job {failure.fault.value}."
     if refusals.classify(failure.message) == "bundle-too-large":
         id_, steps, lasting = "bundle-too-large", _SHRINK, SETTLED
         message = f"{_image(job)} does not fit the ConfigMap of 1 MiB that OLM unpacks it into."
-    has_given_up = has_failed and installs[0].true_condition("BundleUnpackFailed")
+    is_sure = len({item.namespace for item in waiting}) == 1
+    has_given_up = has_failed and waiting[0].true_condition("BundleUnpackFailed")
     return Cause(
         id_,
         job,
         message,
         evidence,
         [*steps, Comment("Then have OLM try again:"), kubectl("delete", job)],
-        [scope for item in installs for scope in (item.scope, *cluster.resolving(item.namespace))],
-        explains=[plan for it in installs if not it.csv and (plan := cluster.current_plan(it))],
+        [scope for item in waiting for scope in (item.scope, *cluster.resolving(item.namespace))],
+        explains=[plan for it in waiting if not it.csv and (plan := cluster.current_plan(it))],
         lasting_after=(SETTLED if has_given_up else lasting) if is_sure else None,
     )
 

@@ -9,7 +9,7 @@ from olmkit.api import kinds as olm
 from olmkit.api.graph import Entry, upgrades
 from olmkit.diagnosis import remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
-from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.cluster import Cluster, entry_names
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.rules.catalogs import is_serving
 from olmkit.findings.remedy import Advice, Comment, kubectl, patch
@@ -24,8 +24,7 @@ def blocked_by_condition(cluster: Cluster) -> Iterator[Cause]:
         if dig(csv, "status", "reason") != "OperatorConditionNotUpgradeable":
             continue
         old, namespace = csvs.replaces(csv), namespace_of(csv)
-        condition = cluster.snapshot.get(olm.OPERATOR_CONDITION, old, namespace)
-        condition = condition or olm.OPERATOR_CONDITION.new(old, namespace)
+        condition = cluster.snapshot.named(olm.OPERATOR_CONDITION, old, namespace)
         if _upgradeable(condition, "spec", "overrides").get("status") == "True":
             continue
         found = (_upgradeable(condition, part, "conditions") for part in ("spec", "status"))
@@ -97,51 +96,41 @@ def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object
         if not successors:
             return replace(cause, lasting_after=2 * SETTLED)
         needs = [need for entry in successors for need in entry.get("requires", ())]
-        return _not_taken(cause, successors[0].get("name", ""), needs, lasting_after=SLOW / 2)
+        return _not_taken(cause, successors[0].get("name", ""), needs, SLOW / 2)
     description = channel.get("currentCSVDesc", {})
     skip_range = dig(description, "annotations", keys.SKIP_RANGE, default="")
     # A channel has one head, so every other entry of it has an edge that leads on.
-    is_listed = any(entry.get("name") == old for entry in entries)
+    is_listed = old in entry_names(channel)
     needs = _unprovided(cluster, install, description)
     if needs or is_listed or upgrades(Entry(head, "", (), skip_range), old, version):
         return _not_taken(cause, head, needs or ["a dependency that this namespace cannot have"])
     return cause
 
 
-def _not_taken(
-    cause: Cause, new: str, needs: list[str], lasting_after: float | None = None
-) -> Cause:
+def _not_taken(cause: Cause, new: str, needs: list[str], lasting: float | None = None) -> Cause:
     if not needs:
-        message = f"The catalog has an upgrade to {new}, which OLM has not taken."
+        text = f"The catalog has an upgrade to {new}, which OLM has not taken."
         steps = [Advice("Another operator here may depend on the installed version.")]
-        return replace(
-            cause, id="upgrade-not-taken", severity="info", message=message, remedy=steps
-        )
+        return replace(cause, id="upgrade-not-taken", severity="info", message=text, remedy=steps)
     return replace(
         cause,
         id="dependency-unsatisfiable",
         message=f"OLM silently passes over {new}, which needs {listing(needs, 3)}.",
         remedy=[Advice("Add a catalog that provides it, here or in the global namespace.")],
-        lasting_after=lasting_after,
+        lasting_after=lasting,
     )
 
 
-def _in_other_channel(
-    install: Install, csv: Object, package: Object, channels: list[Object]
-) -> Cause:
+def _in_other_channel(install: Install, csv: Object, package: Object, newer: list[Object]) -> Cause:
     default = package.get("defaultChannel")
 
     def is_successor(channel: Object) -> bool:
         """Whether releases have moved to this channel, and it does not just get them sooner."""
-        has_installed = any(
-            entry.get("name") == name_of(csv) for entry in channel.get("entries", ())
-        )
         head = _head_version(channel)
-        return bool(head and not head.prerelease) and (
-            channel.get("name") == default or not has_installed
-        )
+        has_moved = channel.get("name") == default or name_of(csv) not in entry_names(channel)
+        return bool(head and not head.prerelease) and has_moved
 
-    channel = max(channels, key=lambda item: (is_successor(item), item.get("name") == default))
+    channel = max(newer, key=lambda item: (is_successor(item), item.get("name") == default))
     return Cause(
         "no-upgrade-edge" if is_successor(channel) else "upgrade-in-other-channel",
         install.subscription,
@@ -161,9 +150,7 @@ def _unprovided(cluster: Cluster, install: Install, description: Object) -> list
     providers = list(cluster.snapshot.all(olm.CSV, install.namespace))
     for (namespace, _), packages in cluster.packages.items():
         if cluster.sees(install, namespace):
-            channels = (
-                item for package in packages.values() for item in package.get("channels", ())
-            )
+            channels = (it for package in packages.values() for it in package.get("channels", ()))
             providers += ({"spec": channel.get("currentCSVDesc")} for channel in channels)
     provided = {api for provider in providers for api in csvs.apis(provider, "owned")}
     required = csvs.apis({"spec": description}, "required")
@@ -171,7 +158,7 @@ def _unprovided(cluster: Cluster, install: Install, description: Object) -> list
 
 
 def _evidence(install: Install, csv: Object, channel: Object) -> list[str]:
-    names = listing(entry.get("name", "") for entry in channel.get("entries", ()))
+    names = listing(entry_names(channel))
     manifest = olm.PACKAGE_MANIFEST.new(install.package, install.source[0])
     return [
         quote(install.subscription, dig(install.subscription, "status", "state"), name_of(csv)),

@@ -25,28 +25,22 @@ def pod_unready(cluster: Cluster) -> Iterator[Cause]:
             continue  # the CSV that replaces it owns the Deployments
         # An upgrade takes a Deployment over only as it installs, and may fix it.
         is_inherited = phase in ("", "Pending", "InstallReady") and len(cluster.lineage(csv)) > 1
-        failures = [
-            (obj, pods.deployment_failure(cluster, obj)) for obj in cluster.deployments(csv)
-        ]
-        for deployment, failure in failures:
-            if failure:
-                yield Cause(
-                    failure.id(_UNREADY),
-                    deployment,
-                    f"The pod of {name_of(csv)} {failure.fault.value}.",
-                    failure.evidence,
-                    _remedy(cluster, csv, deployment, failure),
-                    cluster.blocked_by(csv),
-                    explains=_converted_by(cluster, csv),
-                    lasting_after=None if is_inherited else failure.lasting_after,
-                    related=[ref(csv)],
-                )
-        has_no_pods = not cluster.snapshot.covers(kinds.POD, namespace_of(csv))
-        if (
-            has_no_pods
-            and _reports_deployment_failure(csv)
-            and not any(failure for _, failure in failures)
-        ):
+        deployments = cluster.deployments(csv)
+        failing = [(it, why) for it in deployments if (why := pods.deployment_failure(cluster, it))]
+        for deployment, failure in failing:
+            yield Cause(
+                failure.id(_UNREADY),
+                deployment,
+                f"The pod of {name_of(csv)} {failure.fault.value}.",
+                failure.evidence,
+                _remedy(cluster, csv, deployment, failure),
+                cluster.blocked_by(csv),
+                explains=_converted_by(cluster, csv),
+                lasting_after=None if is_inherited else failure.lasting_after,
+                related=[ref(csv)],
+            )
+        sees_pods = cluster.snapshot.covers(kinds.POD, namespace_of(csv))
+        if not failing and not sees_pods and _reports_deployment_failure(csv):
             yield Cause(
                 _UNREADY,
                 csv,
@@ -54,7 +48,7 @@ def pod_unready(cluster: Cluster) -> Iterator[Cause]:
                 [quote_status(csv)],
                 [remedies.kubectl_in(namespace_of(csv), "describe", "pods")],
                 cluster.blocked_by(csv),
-                related=[ref(obj) for obj in cluster.deployments(csv)],
+                related=[ref(obj) for obj in deployments],
             )
 
 
@@ -66,12 +60,9 @@ def _reports_deployment_failure(csv: Object) -> bool:
 
 def _converted_by(cluster: Cluster, csv: Object) -> list[Object]:
     """The CSV's CRDs whose conversion webhook has a Service, and so only needs the pod."""
-    owned = (cluster.snapshot.get(kinds.CRD, name) for name in owned_crds(csv))
-    return [
-        crd
-        for crd in filter(None, owned)
-        if cluster.snapshot.get(kinds.SERVICE, name_of(service_of(crd)), namespace_of(csv))
-    ]
+    get, namespace = cluster.snapshot.get, namespace_of(csv)
+    owned = filter(None, (get(kinds.CRD, name) for name in owned_crds(csv)))
+    return [crd for crd in owned if get(kinds.SERVICE, name_of(service_of(crd)), namespace)]
 
 
 def _remedy(cluster: Cluster, csv: Object, deployment: Object, failure: PodFailure) -> list[Step]:
@@ -102,9 +93,12 @@ def _remedy(cluster: Cluster, csv: Object, deployment: Object, failure: PodFailu
             account = kinds.SERVICE_ACCOUNT.new(pod_specs.account(spec), namespace_of(csv))
             steps += [patch(account, imagePullSecrets=secrets), kubectl("delete", failure.pod)]
     if failure.fault in (Fault.IMAGE, Fault.IMAGE_NAME, Fault.ARCHITECTURE):
-        for path in _image_paths(csv, deployment, failure.container):
-            note = Comment("To run another image for now, patch the CSV:")
-            steps += [note, json_patch(csv, path, "IMAGE"), reinstall]
+        note = Comment("To run another image for now, patch the CSV:")
+        for path, spec in _pod_specs(csv, deployment):
+            for (field, index), container in pod_specs.containers(spec):
+                if container.get("name") == failure.container:
+                    image = f"{path}/{field}/{index}/image"
+                    steps += [note, json_patch(csv, image, "IMAGE"), reinstall]
     return steps
 
 
@@ -114,13 +108,6 @@ def _pod_specs(csv: Object, deployment: Object) -> Iterator[tuple[str, Object]]:
         if item.get("name") == name_of(deployment):
             path = f"/spec/install/spec/deployments/{index}/spec/template/spec"
             yield path, dig(item, "spec", "template", "spec", default={})
-
-
-def _image_paths(csv: Object, deployment: Object, container: str) -> Iterator[str]:
-    for path, spec in _pod_specs(csv, deployment):
-        for (field, position), found in pod_specs.containers(spec):
-            if found.get("name") == container:
-                yield f"{path}/{field}/{position}/image"
 
 
 def _larger(limit: str) -> str:

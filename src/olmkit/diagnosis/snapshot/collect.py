@@ -5,12 +5,14 @@ their namespaces, then the events and logs of whatever is not ready.
 """
 
 import asyncio
+from collections.abc import Iterator
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cluster import INSTALL_KINDS, OLM_NAMESPACE, OPENSHIFT_OLM_NAMESPACE, Cluster
+from olmkit.diagnosis.pods import container_statuses
 from olmkit.diagnosis.rules import conversion, leftovers, plans
 from olmkit.diagnosis.rules.packageserver import AUTH_READER
 from olmkit.diagnosis.scope import Scope
@@ -59,23 +61,21 @@ async def _read_olm_objects(reader: Reader, scope: Scope, thorough: bool) -> Non
 
 async def _read_workloads(reader: Reader, cluster: Cluster, thorough: bool) -> None:
     scope, snapshot = cluster.scope, reader.snapshot
-    installs = [item for item in cluster.installs if item.scope.overlaps(scope)]
+    installs = cluster.installs_in_scope
     spaces = {item.namespace for item in installs} | set(filter(None, [scope.namespace]))
     spaces |= {namespace_of(csv) for csv in cluster.csvs if cluster.scope_of(csv).overlaps(scope)}
-    olm_namespaces = (
-        {cluster.olm_namespace, OPENSHIFT_OLM_NAMESPACE} if not cluster.is_builtin else set()
-    )
+    olm_spaces = set() if cluster.is_builtin else {cluster.olm_namespace, OPENSHIFT_OLM_NAMESPACE}
     sources = {item.source[0] for item in installs} | cluster.global_namespaces
     leases = [keys.ENGINE_LEASE] if cluster.is_builtin else []
     await tasks.gather(
         reader.read_named(kinds.LEASE, leases, OLM_NAMESPACE),
         reader.list_in(sources, olm.CATALOG_SOURCE),
-        reader.list_in(spaces | olm_namespaces, kinds.DEPLOYMENT, kinds.POD),
+        reader.list_in(spaces | olm_spaces, kinds.DEPLOYMENT, kinds.POD),
         *([reader.read_all(kinds.NAMESPACE)] if thorough else []),
         *([_read_cluster_scoped(reader, scope)] if thorough or scope.olm else []),
     )
     if not snapshot.covers(kinds.NAMESPACE):
-        await reader.read_named(kinds.NAMESPACE, spaces | (olm_namespaces if scope.olm else set()))
+        await reader.read_named(kinds.NAMESPACE, spaces | (olm_spaces if scope.olm else set()))
 
 
 async def _read_cluster_scoped(reader: Reader, scope: Scope) -> None:
@@ -108,7 +108,7 @@ async def _read_details(reader: Reader, cluster: Cluster, thorough: bool) -> Non
         ]
     await tasks.gather(
         *jobs,
-        reader.read_named(kinds.CRD, _suspect_crds(cluster)),
+        reader.read_named(kinds.CRD, list(_suspect_crds(cluster))),
         read_packages(reader, cluster, installs, thorough=thorough),
     )
     services = filter(None, map(conversion.service_of, snapshot.all(kinds.CRD)))
@@ -133,18 +133,14 @@ async def _read_log(reader: Reader, pod: Object, container: str, is_previous: bo
         reader.snapshot.logs[namespace, name_of(pod)] = text[-4 * LOG_BYTES :]
 
 
-def _suspect_crds(cluster: Cluster) -> list[str]:
+def _suspect_crds(cluster: Cluster) -> Iterator[str]:
     """The CRDs that a plan waits for, or could not convert."""
-    return [
-        step["resource"]["name"]
-        for plan in plans.current(cluster)
-        for step in installplan.steps(plan)
-        if dig(step, "resource", "kind") == kinds.CRD.name
-        and (
-            step.get("status") == "WaitingForApi"
-            or "conversion webhook" in plans.error_message(plan)
-        )
-    ]
+    for plan in plans.current(cluster):
+        has_failed = "conversion webhook" in plans.error_message(plan)
+        for step in installplan.steps(plan):
+            is_crd = dig(step, "resource", "kind") == kinds.CRD.name
+            if is_crd and (has_failed or step.get("status") == "WaitingForApi"):
+                yield step["resource"]["name"]
 
 
 def _may_convert(crd: Object) -> bool:
@@ -156,10 +152,9 @@ def _may_convert(crd: Object) -> bool:
 
 def _crash_without_message(pod: Object) -> tuple[str, bool] | None:
     """A container that failed with no message, and whether that was in its previous run."""
-    for field in ("initContainerStatuses", "containerStatuses"):
-        for status in dig(pod, "status", field, default=()):
-            for key in ("state", "lastState"):
-                run = dig(status, key, "terminated", default={})
-                if run.get("exitCode") and not run.get("message"):
-                    return status["name"], key == "lastState"
+    for status in container_statuses(pod):
+        for key in ("state", "lastState"):
+            run = dig(status, key, "terminated", default={})
+            if run.get("exitCode") and not run.get("message"):
+                return status["name"], key == "lastState"
     return None

@@ -44,14 +44,12 @@ def _cover_namespaces(snapshot: Snapshot) -> None:
         snapshot.listed |= {(kind.resource, namespace) for namespace in covered}
     # A dump that has a namespace's ServiceAccounts would have its group, if there were one.
     for namespace in with_olm if not snapshot.gaps else ():
-        if snapshot.all(kinds.SERVICE_ACCOUNT, namespace) and not _implies_group(
-            snapshot, namespace
-        ):
+        has_accounts = snapshot.all(kinds.SERVICE_ACCOUNT, namespace)
+        if has_accounts and not _implies_group(snapshot, namespace):
             snapshot.listed.add((olm.OPERATOR_GROUP.resource, namespace))
-    absent = [
-        kind for kind in (*INSTALL_KINDS, kinds.DEPLOYMENT, kinds.POD) if not snapshot.all(kind)
-    ]
-    snapshot.gaps += (Gap(kind.resource, "none in the dump") for kind in absent)
+    for kind in (*INSTALL_KINDS, kinds.DEPLOYMENT, kinds.POD):
+        if not snapshot.all(kind):
+            snapshot.gaps.append(Gap(kind.resource, "none in the dump"))
 
 
 def _implies_group(snapshot: Snapshot, namespace: str | None) -> bool:

@@ -15,7 +15,7 @@ from olmkit.diagnosis.snapshot import coverage
 from olmkit.diagnosis.snapshot.copies import read_originals
 from olmkit.diagnosis.snapshot.fields import shape_of, trimmed
 from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Gap, Snapshot, moment
-from olmkit.diagnosis.snapshot.redact import redact, without_output
+from olmkit.diagnosis.snapshot.redact import records_in, redact, without_output
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of, namespace_of, timestamp
@@ -34,13 +34,11 @@ _HEADER_SHAPE = {
     "gaps": [{"what": str, "why": str, "namespace": str}],
     "logs": [{"namespace": str, "pod": str, "text": str}],
 }
-_PAST = frozenset(
-    (
-        *("creationTimestamp", "lastTimestamp", "eventTime", "lastTransitionTime"),
-        *("lastUpdateTime", "lastUpdated", "lastHeartbeatTime", "lastConnect"),
-        *("startedAt", "finishedAt"),
-    )
-)
+_PAST = {
+    *("creationTimestamp", "lastTimestamp", "eventTime", "lastTransitionTime"),
+    *("lastUpdateTime", "lastUpdated", "lastHeartbeatTime", "lastConnect"),
+    *("startedAt", "finishedAt"),
+}
 _MUST_GATHER_FOLDERS = frozenset(("namespaces", "cluster-scoped-resources"))
 
 
@@ -165,21 +163,9 @@ def _infer(snapshot: Snapshot, path: Path, *, may_be_whole: bool) -> None:
     objects = snapshot.everything()
     if not objects:
         raise InputError("holds no Kubernetes objects", file=path)
-    moments = filter(None, map(moment, set(_stamps(objects))))
-    snapshot.now = max(moments, default=snapshot.now)
+    stamps = {record[key] for record in records_in(objects) for key in record if key in _PAST}
+    snapshot.now = max(filter(None, map(moment, stamps)), default=snapshot.now)
     coverage.infer(snapshot, may_be_whole=may_be_whole)
-
-
-def _stamps(value: Any) -> Iterator[str]:
-    if type(value) is list:
-        for item in value:
-            yield from _stamps(item)
-    elif type(value) is dict:
-        for key, item in value.items():
-            if type(item) is not str:
-                yield from _stamps(item)
-            elif key in _PAST:
-                yield item
 
 
 def _read_logs(snapshot: Snapshot, logs: list[Path]) -> None:

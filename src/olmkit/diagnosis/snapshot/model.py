@@ -64,6 +64,10 @@ class Snapshot:
     def get(self, kind: Kind, name: str, namespace: str = EVERYWHERE) -> Object | None:
         return self._objects.get((kind.group, kind.name), {}).get(namespace, {}).get(name)
 
+    def named(self, kind: Kind, name: str, namespace: str = EVERYWHERE) -> Object:
+        """The object or, if it is not here, one that has only its name."""
+        return self.get(kind, name, namespace) or kind.new(name, namespace)
+
     def everything(self) -> list[Object]:
         spaces = (space for kind in self._objects.values() for space in kind.values())
         return [obj for space in spaces for obj in space.values()]

@@ -32,13 +32,12 @@ async def read_packages(
     reader: Reader, cluster: Cluster, installs: list[Install], *, thorough: bool
 ) -> None:
     """Without `thorough`, only the catalogs of installs that are up to date or fail to resolve."""
-    chosen = [
-        i for i in installs if thorough or i.is_settled or i.true_condition("ResolutionFailed")
-    ]
+    unresolved = [item for item in installs if item.true_condition("ResolutionFailed")]
+    chosen = [item for item in installs if thorough or item.is_settled or item in unresolved]
     sources = {ref(item.catalog): item.catalog for item in chosen if item.catalog}
     if thorough:
         # A package that is not in the subscribed catalog may be in another.
-        for install in (item for item in installs if item.true_condition("ResolutionFailed")):
+        for install in unresolved:
             sources |= {ref(source): source for source in cluster.visible_catalogs(install)}
     await tasks.gather(*(_read_source(reader, source) for source in sources.values()))
     if thorough and not cluster.is_builtin:
@@ -93,21 +92,17 @@ def package_manifests(source: Object, catalog: Catalog, names: Collection[str]) 
     bundles = [bundle for item in catalog.packages.values() for bundle in item.bundles.values()]
     provided = {Api.from_json(value) for bundle in bundles for value in bundle.values("olm.gvk")}
     for package in (item for item in catalog.packages.values() if item.name in names):
+        channels = package.channels.values()
         status = {
             "catalogSource": name_of(source),
             "catalogSourceNamespace": namespace_of(source),
             "defaultChannel": package.default_channel,
-            "channels": [
-                _channel(catalog, package, channel, provided)
-                for channel in package.channels.values()
-            ],
+            "channels": [_channel(catalog, package, channel, provided) for channel in channels],
         }
         yield olm.PACKAGE_MANIFEST.new(package.name, namespace_of(source), status=status)
 
 
-def _channel(
-    catalog: Catalog, package: CatalogPackage, channel: Channel, provided: set[Api]
-) -> Object:
+def _channel(catalog: Catalog, package: CatalogPackage, channel: Channel, apis: set[Api]) -> Object:
     entries = {
         entry.name: {
             "name": entry.name,
@@ -115,7 +110,7 @@ def _channel(
             "replaces": entry.replaces,
             "skips": list(entry.skips),
             "skipRange": entry.skip_range,
-            "requires": list(_unmet(catalog, bundle, provided)),
+            "requires": list(_unmet(catalog, bundle, apis)),
         }
         for entry in reversed(channel.entries)
         if (bundle := package.bundles.get(entry.name))

@@ -112,7 +112,7 @@ def redact(snapshot: Snapshot, secrets: Iterable[str] = ()) -> None:
     A value is masked wherever a message or a log repeats it, unless it is also the name of an
     object or image, which evidence must be able to quote. So is each of `secrets`.
     """
-    records = [record for obj in snapshot.everything() for record in _records(obj)]
+    records = list(records_in(snapshot.everything()))
     public = {record.get(key) for record in records for key in ("name", "namespace", "image")}
     literals = {item.pop("value", "") for record in records for item in record.get("env", ())}
     masked = cache(_Secrets(literals.union(secrets) - public).masked)
@@ -131,7 +131,7 @@ def without_output(snapshot: Snapshot) -> Snapshot:
     """A copy without what containers wrote: logs, termination messages and probes' answers."""
     bare = copy.deepcopy(snapshot)
     bare.logs = {}
-    for record in (record for obj in bare.everything() for record in _records(obj)):
+    for record in records_in(bare.everything()):
         record.get("terminated", {}).pop("message", None)
         if "involvedObject" in record and record.get("reason") in _QUOTING_EVENTS:
             record["message"] = record.get("message", "").partition(": ")[0]
@@ -160,13 +160,13 @@ class _Secrets:
         return text
 
 
-def _records(value: Any) -> Iterator[Object]:
+def records_in(value: Any) -> Iterator[Object]:
     """Every mapping whose fields have known types."""
     if type(value) is dict:
         yield value
         for key, child in value.items():
             if key not in _FREE_FORM:
-                yield from _records(child)
+                yield from records_in(child)
     elif type(value) is list:
         for child in value:
-            yield from _records(child)
+            yield from records_in(child)
