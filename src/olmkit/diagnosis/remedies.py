@@ -102,9 +102,8 @@ def reset_status(subscription: Object, installed: str | None = None) -> Command:
 
 def approve(subscription: Object, *flags: str) -> Command:
     """Unlike a patch of the plan, this checks what it changes and leaves pinned operators out."""
-    return command(
-        "olmkit approve", package(subscription), "-n", namespace_of(subscription), *flags
-    )
+    package = dig(subscription, "spec", "name", default="")
+    return command("olmkit approve", package, "-n", namespace_of(subscription), *flags)
 
 
 def resubscribe(subscription: Object, start: str | None) -> list[Command]:

@@ -1,21 +1,26 @@
-"""Operators whose pods cannot run."""
+"""Operators whose pods cannot run, and the fallbacks for those that no other rule explains."""
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from olmkit.api import csv as csvs
+from olmkit.api import kinds as olm
 from olmkit.api import pods as pod_specs
 from olmkit.diagnosis import pods, remedies
-from olmkit.diagnosis.cause import Cause, quote_status
+from olmkit.diagnosis.cause import Cause, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.diagnosis.rules.conversion import owned_crds, service_of
+from olmkit.diagnosis.scope import Scope
 from olmkit.findings.ids import FindingId
 from olmkit.findings.remedy import Comment, Step, json_patch, kubectl, patch
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of, namespace_of, ref
 
 _UNREADY: FindingId = "operator-pod-unready"
+STALL_SECONDS = 600
+"""How long an install may show no change before that alone is an error."""
 
 
 def pod_unready(cluster: Cluster) -> Iterator[Cause]:
@@ -49,6 +54,33 @@ def pod_unready(cluster: Cluster) -> Iterator[Cause]:
                 [remedies.kubectl_in(namespace_of(csv), "describe", "pods")],
                 cluster.blocked_by(csv),
                 related=[ref(obj) for obj in deployments],
+            )
+
+
+def unexplained(cluster: Cluster) -> Iterator[Cause]:
+    for install in cluster.installs:
+        sees_csvs = cluster.snapshot.covers(olm.CSV, install.namespace)
+        if not install.is_settled and (sees_csvs or not install.installed_csv):
+            yield _not_running(cluster, install.subscription, install.csv, [install.scope])
+    for csv in cluster.csvs:
+        is_over = csvs.phase(csv) in ("Succeeded", "Replacing", "Deleting")
+        if not is_over and not cluster.install_of(csv):
+            yield _not_running(cluster, csv, csv, cluster.blocked_by(csv))
+
+
+def unsubscribed(cluster: Cluster) -> Iterator[Cause]:
+    for csv in cluster.csvs:
+        is_known = cluster.snapshot.covers(olm.SUBSCRIPTION, namespace_of(csv))
+        if is_known and csvs.phase(csv) == "Succeeded" and not cluster.install_of(csv):
+            yield Cause(
+                "csv-unsubscribed",
+                csv,
+                f"{name_of(csv)} runs without a Subscription, so it gets no upgrades.",
+                [quote_status(csv)],
+                [Comment("To subscribe to its package, delete this CSV first.")],
+                cluster.blocked_by(csv),
+                "info",
+                is_fallback=True,
             )
 
 
@@ -95,9 +127,9 @@ def _remedy(cluster: Cluster, csv: Object, deployment: Object, failure: PodFailu
     if failure.fault in (Fault.IMAGE, Fault.IMAGE_NAME, Fault.ARCHITECTURE):
         note = Comment("To run another image for now, patch the CSV:")
         for path, spec in _pod_specs(csv, deployment):
-            for (field, index), container in pod_specs.containers(spec):
+            for (group, index), container in pod_specs.containers(spec):
                 if container.get("name") == failure.container:
-                    image = f"{path}/{field}/{index}/image"
+                    image = f"{path}/{group}/{index}/image"
                     steps += [note, json_patch(csv, image, "IMAGE"), reinstall]
     return steps
 
@@ -115,3 +147,38 @@ def _larger(limit: str) -> str:
     match = re.fullmatch(r"(\d{1,6})([MG])i?", limit)
     mebibytes = int(match[1]) * (1024 if match[2] == "G" else 1) if match else 0
     return f"{max(2 * mebibytes, 512)}Mi"
+
+
+def _not_running(cluster: Cluster, top: Object, csv: Object | None, blocks: list[Scope]) -> Cause:
+    is_stalled = _idle_seconds(cluster, top, csv) > STALL_SECONDS
+    id_: FindingId = "install-in-progress"
+    state = "is not running yet"
+    if is_stalled:
+        id_ = "csv-failed" if csv and csvs.phase(csv) == "Failed" else "install-stalled"
+        state = "has made no progress for over ten minutes"
+    if cluster.is_builtin:
+        step = kubectl("describe", csv or top)
+    else:
+        name = "olm-operator" if csv else "catalog-operator"
+        step = kubectl("logs", kinds.DEPLOYMENT.new(name, cluster.olm_namespace), "--tail=50")
+    return Cause(
+        id_,
+        csv or top,
+        f"{name_of(csv or top)} {state}. No known cause explains it.",
+        [quote_status(csv) if csv else quote(top, dig(top, "status", "state", default="no state"))],
+        [Comment("This command may show why:"), step],
+        blocks,
+        "error" if is_stalled else "info",
+        is_fallback=True,
+    )
+
+
+def _idle_seconds(cluster: Cluster, subject: Object, csv: Object | None) -> float:
+    """The time since it was made, or last ran. A failing CSV changes phase without progress."""
+    since = cluster.snapshot.since
+    history = dig(csv, "status", "conditions", default=())
+    after_success = (entry for last, entry in pairwise(history) if last.get("phase") == "Succeeded")
+    stamps = [entry.get("lastTransitionTime") for entry in after_success]
+    if not csv or csvs.phase(csv) == "Succeeded":
+        stamps.append(dig(subject, "status", "lastUpdated"))
+    return min([cluster.snapshot.age(csv or subject), *map(since, stamps)])

@@ -5,35 +5,47 @@ their namespaces, then the events and logs of whatever is not ready.
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TypeVar
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
+from olmkit.catalog import configmaps
+from olmkit.catalog.model import Catalog
 from olmkit.diagnosis.cluster import INSTALL_KINDS, OLM_NAMESPACE, OPENSHIFT_OLM_NAMESPACE, Cluster
+from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import container_statuses
-from olmkit.diagnosis.rules import conversion, leftovers, plans
-from olmkit.diagnosis.rules.packageserver import AUTH_READER
+from olmkit.diagnosis.rules import conversion, leftovers, plans, upgrades
+from olmkit.diagnosis.rules.olm import AUTH_READER
 from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Snapshot
-from olmkit.diagnosis.snapshot.packages import read_packages
-from olmkit.diagnosis.snapshot.reader import Reader
+from olmkit.diagnosis.snapshot.fields import trimmed
+from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Gap, Snapshot
+from olmkit.diagnosis.snapshot.packages import package_manifests
 from olmkit.diagnosis.snapshot.redact import redact
 from olmkit.duration import format_duration
-from olmkit.kube import kinds, readiness
+from olmkit.errors import OlmkitError
+from olmkit.kube import kinds, portforward, readiness
 from olmkit.kube.client import Client
-from olmkit.kube.errors import ClusterError
-from olmkit.objects import Object, dig, name_of, namespace_of
+from olmkit.kube.errors import ApiError, ClusterError, UnreachableError
+from olmkit.objects import Kind, Object, annotations_of, dig, name_of, namespace_of, ref
+
+T = TypeVar("T")
 
 MAX_LOGS = 20
+_RETRY_SECONDS = 3
+_PACKAGESERVER_SECONDS = 10
+_CATALOG_SECONDS = 20
 
 
 async def collect(
     client: Client, scope: Scope, *, thorough: bool = True, timeout: float = 60
 ) -> Snapshot:
     """Without `thorough` it reads only what can block the scope, as cheaply as it can."""
-    reader = Reader(client)
+    reader = _Reader(client)
     reader.snapshot.namespace = scope.namespace or EVERYWHERE
     try:
         async with asyncio.timeout(timeout):
@@ -48,7 +60,71 @@ async def collect(
     return reader.snapshot
 
 
-async def _read_olm_objects(reader: Reader, scope: Scope, thorough: bool) -> None:
+class _Reader:
+    """Reads into a snapshot. What the user may not read becomes a gap, not a failure."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client.using(retry_timeout=min(client.retry_timeout, _RETRY_SECONDS))
+        self.snapshot = Snapshot(datetime.now(UTC))
+
+    async def list_in(self, namespaces: Iterable[str], *wanted: Kind) -> None:
+        spaces = sorted(set(namespaces) - {EVERYWHERE})
+        await tasks.gather(*(self.read_all(kind, space) for kind in wanted for space in spaces))
+
+    async def read_all(
+        self,
+        kind: Kind,
+        namespace: str = EVERYWHERE,
+        *,
+        labels: str | None = None,
+        metadata_only: bool = False,
+    ) -> list[Object]:
+        """List a kind, unless the snapshot has it already, and return the untrimmed objects."""
+        if self.snapshot.covers(kind, namespace):
+            return []
+        listing = self.client.list(
+            kind,
+            namespace or None,
+            labels=keys.NOT_A_COPY if kind is olm.CSV else labels,
+            fields="type=Warning" if kind is kinds.EVENT else None,
+            metadata_only=metadata_only,
+        )
+        found = await self.attempt(kind.resource, namespace, listing)
+        if found is not None:
+            self.snapshot.listed.add((kind.resource, namespace))
+            self.snapshot.add(map(trimmed, found))
+        return found or []
+
+    async def read_named(
+        self, kind: Kind, names: Iterable[str], namespace: str = EVERYWHERE
+    ) -> None:
+        async def read(name: str) -> None:
+            if found := await self.client.get(kind, name, namespace):
+                self.snapshot.add([trimmed(found)])
+            elif kind is kinds.NAMESPACE:
+                self.snapshot.listed.add((kind.resource, name))
+
+        async def attempt(name: str) -> None:
+            await self.attempt(kind.resource, namespace, read(name))
+
+        await tasks.gather(*map(attempt, sorted(set(names))), limit=4)
+
+    async def attempt(self, what: str, namespace: str, request: Awaitable[T]) -> T | None:
+        """None if the request is refused. Losing the cluster, or one's login, still raises."""
+        try:
+            return await request
+        except TimeoutError:
+            why = "no answer in time"
+        except OlmkitError as error:
+            is_logged_out = isinstance(error, ApiError) and error.status == 401
+            if is_logged_out or isinstance(error, UnreachableError):
+                raise
+            why = str(error)
+        self.snapshot.gaps.append(Gap(what, why, namespace))
+        return None
+
+
+async def _read_olm_objects(reader: _Reader, scope: Scope, thorough: bool) -> None:
     """Read all namespaces if that is allowed, since another owner of an API can be in any."""
     near = scope.namespace or (OLM_NAMESPACE if scope.olm else reader.client.namespace)
     first = near if scope.namespace and not thorough else EVERYWHERE
@@ -59,7 +135,7 @@ async def _read_olm_objects(reader: Reader, scope: Scope, thorough: bool) -> Non
         await reader.list_in([near], *INSTALL_KINDS)
 
 
-async def _read_workloads(reader: Reader, cluster: Cluster, thorough: bool) -> None:
+async def _read_workloads(reader: _Reader, cluster: Cluster, thorough: bool) -> None:
     scope, snapshot = cluster.scope, reader.snapshot
     installs = cluster.installs_in_scope
     spaces = {item.namespace for item in installs} | set(filter(None, [scope.namespace]))
@@ -78,7 +154,7 @@ async def _read_workloads(reader: Reader, cluster: Cluster, thorough: bool) -> N
         await reader.read_named(kinds.NAMESPACE, spaces | (olm_spaces if scope.olm else set()))
 
 
-async def _read_cluster_scoped(reader: Reader, scope: Scope) -> None:
+async def _read_cluster_scoped(reader: _Reader, scope: Scope) -> None:
     """CRDs are large, so only those with a conversion webhook are read whole."""
     marked = [kind for kind in leftovers.KINDS if kind not in (kinds.CRD, kinds.API_SERVICE)]
     crds, *_ = await tasks.gather(
@@ -94,7 +170,7 @@ async def _read_cluster_scoped(reader: Reader, scope: Scope) -> None:
         await reader.read_named(kinds.CRD, map(name_of, filter(_may_convert, crds)))
 
 
-async def _read_details(reader: Reader, cluster: Cluster, thorough: bool) -> None:
+async def _read_details(reader: _Reader, cluster: Cluster, thorough: bool) -> None:
     snapshot, here = reader.snapshot, Scope(cluster.scope.namespace, olm=cluster.scope.olm)
     installs = [item for item in cluster.installs if item.scope.overlaps(here)]
     pending = [csv for csv in cluster.csvs if csvs.phase(csv) == "Pending"]
@@ -109,13 +185,74 @@ async def _read_details(reader: Reader, cluster: Cluster, thorough: bool) -> Non
     await tasks.gather(
         *jobs,
         reader.read_named(kinds.CRD, list(_suspect_crds(cluster))),
-        read_packages(reader, cluster, installs, thorough=thorough),
+        _read_packages(reader, cluster, installs, thorough),
     )
     services = filter(None, map(conversion.service_of, snapshot.all(kinds.CRD)))
     await reader.list_in(map(namespace_of, services), kinds.SERVICE)
 
 
-async def _read_events_and_logs(reader: Reader) -> None:
+async def _read_packages(
+    reader: _Reader, cluster: Cluster, installs: list[Install], thorough: bool
+) -> None:
+    """Without `thorough`, only the catalogs of installs that are up to date or fail to resolve."""
+    unresolved = [item for item in installs if item.true_condition("ResolutionFailed")]
+    chosen = [item for item in installs if thorough or item.is_settled or item in unresolved]
+    sources = {ref(item.catalog): item.catalog for item in chosen if item.catalog}
+    if thorough:
+        # A package that is not in the subscribed catalog may be in another.
+        for install in unresolved:
+            sources |= {ref(source): source for source in cluster.visible_catalogs(install)}
+    await tasks.gather(*(_read_source(reader, source) for source in sources.values()))
+    if thorough and not cluster.is_builtin:
+        await _read_edges(reader, Cluster(reader.snapshot, cluster.scope))
+
+
+async def _read_source(reader: _Reader, source: Object) -> None:
+    """The built-in engine has a packageserver only in a sandbox, so stored catalogs are read."""
+    read = _read_stored if configmaps.PARTS in annotations_of(source) else _read_packageserver
+    await reader.attempt(olm.PACKAGE_MANIFEST.resource, namespace_of(source), read(reader, source))
+
+
+async def _read_packageserver(reader: _Reader, source: Object) -> None:
+    namespace = namespace_of(source)
+    labels = {"catalog": name_of(source), "catalog-namespace": namespace}
+    async with asyncio.timeout(_PACKAGESERVER_SECONDS):
+        found = await reader.client.list(olm.PACKAGE_MANIFEST, namespace, labels=labels)
+    reader.snapshot.add(map(trimmed, found))
+
+
+async def _read_stored(reader: _Reader, source: Object) -> None:
+    names, namespace = configmaps.part_names(source), namespace_of(source)
+    parts = await tasks.gather(*(reader.client.get(kinds.CONFIG_MAP, n, namespace) for n in names))
+    if all(parts):
+        catalog = Catalog.of(configmaps.unpack(list(filter(None, parts))))
+        reader.snapshot.add(package_manifests(source, catalog, catalog.packages))
+
+
+async def _read_edges(reader: _Reader, cluster: Cluster) -> None:
+    """Ask the catalogs that have an upgrade which OLM does not take, through their pods."""
+    behind: dict[str, tuple[Object, set[str]]] = {}
+    for install in cluster.installs:
+        source = install.catalog
+        is_unread = source and configmaps.PARTS not in annotations_of(source)
+        if source and is_unread and upgrades.is_behind(cluster, install):
+            behind.setdefault(ref(source), (source, set()))[1].add(install.package)
+    await tasks.gather(*(_read_served(reader, *item) for item in behind.values()), limit=2)
+
+
+async def _read_served(reader: _Reader, source: Object, packages: set[str]) -> None:
+    from olmkit.registry_api.client import fetch_catalog
+
+    address = dig(source, "status", "connectionState", "address", default="")
+    # Without this, the rules reason from what packageserver lists.
+    with suppress(OlmkitError):
+        if backend := await portforward.backend_of(reader.client, address, namespace_of(source)):
+            async with portforward.forwarding(reader.client, *backend) as tunnel:
+                catalog = await fetch_catalog(tunnel.address, timeout=_CATALOG_SECONDS)
+            reader.snapshot.add(package_manifests(source, catalog, packages))
+
+
+async def _read_events_and_logs(reader: _Reader) -> None:
     workloads = reader.snapshot.all(kinds.POD) + reader.snapshot.all(kinds.JOB)
     unready = list(filter(readiness.pending, workloads))
     crashed = [(pod, crash) for pod in unready if (crash := _crash_without_message(pod))]
@@ -125,7 +262,7 @@ async def _read_events_and_logs(reader: Reader) -> None:
     )
 
 
-async def _read_log(reader: Reader, pod: Object, container: str, is_previous: bool) -> None:
+async def _read_log(reader: _Reader, pod: Object, container: str, is_previous: bool) -> None:
     namespace, client = namespace_of(pod), reader.client
     query = {"container": container, "previous": str(is_previous).lower(), "tailLines": "40"}
     path = client.path(kinds.POD, name_of(pod), namespace, "log")

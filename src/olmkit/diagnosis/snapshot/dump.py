@@ -9,16 +9,17 @@ from typing import Any
 import msgspec
 
 from olmkit import files, yamlio
+from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api.keys import is_copy
-from olmkit.diagnosis.snapshot import coverage
+from olmkit.diagnosis.cluster import INSTALL_KINDS
 from olmkit.diagnosis.snapshot.copies import read_originals
 from olmkit.diagnosis.snapshot.fields import shape_of, trimmed
 from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Gap, Snapshot, moment
 from olmkit.diagnosis.snapshot.redact import records_in, redact, without_output
 from olmkit.errors import InputError
 from olmkit.kube import kinds
-from olmkit.objects import Object, dig, name_of, namespace_of, timestamp
+from olmkit.objects import Object, condition, dig, name_of, namespace_of, timestamp
 from olmkit.yamlio.shapes import conform
 
 FORMAT = 1
@@ -40,6 +41,10 @@ _PAST = {
     *("startedAt", "finishedAt"),
 }
 _MUST_GATHER_FOLDERS = frozenset(("namespaces", "cluster-scoped-resources"))
+_WORKLOADS = (kinds.DEPLOYMENT, kinds.POD, kinds.JOB, kinds.SERVICE)
+_CLUSTER_KINDS = (kinds.CRD, olm.OLM_CONFIG, kinds.API_SERVICE)
+# Kinds that every cluster has, and that only a dump of everything would bother with.
+_BACKGROUND = (kinds.NAMESPACE, kinds.NODE, kinds.CRD, kinds.SERVICE_ACCOUNT, kinds.ROLE)
 
 
 def write_dump(snapshot: Snapshot, folder: Path, *, logs: bool = False) -> Path:
@@ -159,13 +164,22 @@ def _read_header(snapshot: Snapshot, document: yamlio.Document) -> bool:
 
 
 def _infer(snapshot: Snapshot, path: Path, *, may_be_whole: bool) -> None:
-    """Work out what other tools do not record: when the dump was taken, and what it covers."""
+    """Work out what other tools do not record: when the dump was taken, and what it covers.
+
+    A dump of a few kinds, or of one namespace, must not read as a cluster that lacks the rest.
+    """
     objects = snapshot.everything()
     if not objects:
         raise InputError("holds no Kubernetes objects", file=path)
     stamps = {record[key] for record in records_in(objects) for key in record if key in _PAST}
     snapshot.now = max(filter(None, map(moment, stamps)), default=snapshot.now)
-    coverage.infer(snapshot, may_be_whole=may_be_whole)
+    snapshot.is_inferred = True
+    spaces = set(map(namespace_of, objects)) - {EVERYWHERE}
+    background = sum(bool(snapshot.all(kind)) for kind in _BACKGROUND)
+    if may_be_whole and background >= len(_BACKGROUND) - 1 and len(spaces) > 1:
+        _cover_cluster(snapshot)
+    else:
+        _cover_namespaces(snapshot)
 
 
 def _read_logs(snapshot: Snapshot, logs: list[Path]) -> None:
@@ -184,3 +198,39 @@ def _read_logs(snapshot: Snapshot, logs: list[Path]) -> None:
                         snapshot.logs[namespace, name] = text
             except OSError as error:
                 snapshot.gaps.append(Gap(log.name, error.strerror or str(error), namespace))
+
+
+def _cover_cluster(snapshot: Snapshot) -> None:
+    whole = [*INSTALL_KINDS, *_WORKLOADS, *_CLUSTER_KINDS]
+    whole += [kinds.ROLE] if snapshot.all(kinds.ROLE) else []
+    if not snapshot.all(olm.OPERATOR_GROUP) and _implies_group(snapshot, None):
+        whole.remove(olm.OPERATOR_GROUP)
+    snapshot.listed |= {(kind.resource, EVERYWHERE) for kind in whole}
+
+
+def _cover_namespaces(snapshot: Snapshot) -> None:
+    # A dump that has one of OLM's kinds has it for every namespace that has any of them.
+    with_olm = {namespace_of(obj) for kind in INSTALL_KINDS for obj in snapshot.all(kind)}
+    for kind in (*INSTALL_KINDS, *_WORKLOADS):
+        found = {namespace_of(obj) for obj in snapshot.all(kind)}
+        covered = with_olm if found and kind in INSTALL_KINDS and not snapshot.gaps else found
+        snapshot.listed |= {(kind.resource, namespace) for namespace in covered}
+    # A dump that has a namespace's ServiceAccounts would have its group, if there were one.
+    for namespace in with_olm if not snapshot.gaps else ():
+        has_accounts = snapshot.all(kinds.SERVICE_ACCOUNT, namespace)
+        if has_accounts and not _implies_group(snapshot, namespace):
+            snapshot.listed.add((olm.OPERATOR_GROUP.resource, namespace))
+    for kind in (*INSTALL_KINDS, kinds.DEPLOYMENT, kinds.POD):
+        if not snapshot.all(kind):
+            snapshot.gaps.append(Gap(kind.resource, "none in the dump"))
+
+
+def _implies_group(snapshot: Snapshot, namespace: str | None) -> bool:
+    """Whether OLM has done something that it does only where there is an OperatorGroup."""
+    reasons = {dig(csv, "status", "reason") for csv in snapshot.all(olm.CSV, namespace)}
+    phases = {csvs.phase(csv) for csv in snapshot.all(olm.CSV, namespace)}
+    has_resolved = any(
+        dig(subscription, "status", "currentCSV") or condition(subscription, "ResolutionFailed")
+        for subscription in snapshot.all(olm.SUBSCRIPTION, namespace)
+    )
+    return "Succeeded" in phases or (has_resolved and "NoOperatorGroup" not in reasons)
