@@ -1,7 +1,7 @@
 """The checks that come before an install or an upgrade. They change nothing on the cluster.
 
-`crds` protects stored resources, `overwrites` other people's objects, and `requirements` and
-`dependencies` the running operator. The user can accept each refusal with `--ignore`.
+`crds` protects stored resources, `overwrites` other people's objects, and `requirements` the
+running operator. The user can accept each refusal with `--ignore`.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -63,7 +63,7 @@ async def check(
         for bundle in bundles if replaces else ():
             unsafe = {it.object for it in found[bundle.name] if it.id == "crd-upgrade-unsafe"}
             more = await requirements.check(
-                client, bundle, bundles, owners, deleted, is_resolved=is_resolved
+                client, bundle, owners, deleted, is_resolved=is_resolved
             )
             found[bundle.name] += (it for it in more if it.object not in unsafe)  # said already
         return enforce((_about(it, one) for it in bundles for one in found[it.name]), ignore)

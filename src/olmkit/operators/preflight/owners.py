@@ -34,6 +34,7 @@ class Owners:
     """The cluster's operators, as seen from the namespace that some bundles are going into."""
 
     namespace: str
+    bundles: Sequence[Bundle]
     replaced: Sequence[Installed]
     """The earlier versions of the bundles in this namespace."""
     others: Sequence[Installed]
@@ -56,7 +57,7 @@ class Owners:
                 replaced.append(installed)
             elif not is_terminating(csv):
                 others.append(installed)
-        return cls(namespace, replaced, others, forbidden)
+        return cls(namespace, bundles, replaced, others, forbidden)
 
     def replaces_an_operator(self) -> bool:
         return any(csvs.phase(it.csv) in ("Succeeded", "Replacing") for it in self.replaced)

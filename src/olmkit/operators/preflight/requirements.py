@@ -14,6 +14,8 @@ from olmkit.api import csv as csvs
 from olmkit.api import installmode, keys
 from olmkit.api import kinds as olm
 from olmkit.api.crd import served_kinds, versions
+from olmkit.api.csv import Api
+from olmkit.api.kinds import PACKAGE_MANIFEST
 from olmkit.bundle.model import Bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
@@ -31,10 +33,11 @@ from olmkit.objects import (
     name_of,
     ref,
 )
-from olmkit.operators.preflight import dependencies
+from olmkit.operators.installer import InstallSpec
 from olmkit.operators.preflight.owners import Owners
 from olmkit.operators.publish import oversized_crds
 from olmkit.operators.v0.plans import kind_of
+from olmkit.operators.v0.state import Operator
 from olmkit.semver import Version
 
 _STOP_OLM = ("deployment-rejected", "kind-unsupported", "rbac-rejected", "webhook-rejected")
@@ -43,16 +46,10 @@ _UNMET: FindingId = "csv-requirements-not-met"
 
 
 async def check(
-    client: Client,
-    bundle: Bundle,
-    bundles: Sequence[Bundle],
-    owners: Owners,
-    deleted: Collection[str],
-    *,
-    is_resolved: bool,
+    client: Client, bundle: Bundle, owners: Owners, deleted: Collection[str], *, is_resolved: bool
 ) -> list[Finding]:
     """Check one of the bundles. Unless they are all that OLM resolved, more APIs may come."""
-    incoming = {name_of(crd.value): crd.value for it in bundles for crd in it.crds}
+    incoming = {name_of(crd.value): crd.value for it in owners.bundles for crd in it.crds}
     linted = await asyncio.to_thread(validate_bundle, bundle)
     findings = [it for it in linted if it.severity == "error" and it.id in _STOP_OLM]
     findings += _kubernetes_version(bundle, await client.version())
@@ -64,7 +61,7 @@ async def check(
     unnamed = [obj for obj in bundle.objects if ref(obj) not in named]
     tries = (_dry_run(client, obj, owners.namespace) for obj in unnamed)
     findings += filter(None, await tasks.gather(*tries, limit=4))
-    if is_resolved or not dependencies.are_declared(bundle):
+    if is_resolved or not has_dependencies(bundle):
         findings += await _served_apis(client, bundle, list(incoming.values()))
     return findings
 
@@ -201,3 +198,57 @@ async def _dry_run(client: Client, obj: Object, namespace: str) -> Finding | Non
             raise
         return error.findings[0]
     return None
+
+
+def has_dependencies(bundle: Bundle) -> bool:
+    """Whether OLM might install other operators for this bundle."""
+    types = [str(document.value.get("type")) for document in bundle.metadata.properties]
+    properties = " ".join([*types, annotations_of(bundle.csv).get(keys.DECLARED_PROPERTIES, "")])
+    constrains = ".required" in properties or "olm.constraint" in properties
+    return bool(bundle.metadata.dependencies or csvs.apis(bundle.csv, "required") or constrains)
+
+
+async def missing_dependencies(
+    client: Client, spec: InstallSpec, operator: Operator
+) -> list[Finding]:
+    """An error for each package or API that neither a neighbour nor any catalog has.
+
+    The package server describes only the head of each channel, so versions are left to OLM.
+    """
+    bundle, catalog, where = spec.bundle, spec.catalog, operator.namespace
+    provided = {f"package {name}" for name in catalog.packages}
+    for package in catalog.packages.values():
+        for other in package.bundles.values():
+            provided.update(_api(Api.from_json(it)) for it in other.values("olm.gvk"))
+    for csv in operator.other_csvs:
+        provided.update(_apis(csv, "owned"), [f"package {csvs.package(csv, operator.neighbours)}"])
+    if needed := [need for need in _needs(bundle) if need not in provided]:
+        try:
+            manifests, _ = await client.list_at(PACKAGE_MANIFEST, where, {}, metadata_only=False)
+        except ApiError:
+            return []  # OLM will not begin what it cannot resolve
+        for manifest in manifests:
+            provided.add(f"package {name_of(manifest)}")
+            for channel in dig(manifest, "status", "channels", default=()):
+                provided.update(_apis({"spec": channel.get("currentCSVDesc")}, "owned"))
+    nobody = f"no operator in namespace {where} and no catalog"
+    remedy = "Add a catalog that has it."
+    unmet = (f"requires {it}, which {nobody} provides" for it in needed if it not in provided)
+    return [_about(bundle, "dependency-unsatisfiable", it, remedy) for it in dict.fromkeys(unmet)]
+
+
+def _needs(bundle: Bundle) -> Iterator[str]:
+    yield from _apis(bundle.csv, "required")
+    for dependency in (document.value for document in bundle.metadata.dependencies):
+        if dependency.get("type") == "olm.package":
+            yield f"package {dig(dependency, 'value', 'packageName')}"
+        elif dependency.get("type") == "olm.gvk":
+            yield _api(Api.from_json(dependency.get("value")))
+
+
+def _apis(csv: Object, relation: csvs.Relation) -> Iterator[str]:
+    return map(_api, csvs.apis(csv, relation))
+
+
+def _api(api: Api) -> str:
+    return f"the API {api.kind}.{api.group}"

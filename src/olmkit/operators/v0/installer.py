@@ -11,7 +11,6 @@ from olmkit.api import subscription as subs
 from olmkit.api.installmode import InstallMode
 from olmkit.api.kinds import CATALOG_SOURCE, CSV, OPERATOR_GROUP, SUBSCRIPTION
 from olmkit.bundle.model import Bundle
-from olmkit.catalog.model import Catalog
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import Finding
@@ -34,8 +33,8 @@ from olmkit.operators.publish.serving import source_name
 from olmkit.operators.v0 import run, state
 from olmkit.operators.v0.cleanup.discover import discover
 from olmkit.operators.v0.cleanup.remove import cleanup
-from olmkit.operators.v0.install import deploy
 from olmkit.operators.v0.state import Operator
+from olmkit.operators.v0.transaction import Transaction
 
 _GROUP = "olmkit-test"
 
@@ -81,9 +80,8 @@ class V0Installer:
         self, spec: InstallSpec, *, deadline: Deadline, ignore: Collection[str]
     ) -> Outcome:
         before = await state.read_operator(self.client, spec.bundle.package, self.namespace)
-        outcome = await deploy(
-            self.client, spec, before, deadline=deadline, manual=True, ignore=ignore
-        )
+        transaction = Transaction(self.client, before, deadline, ignore)
+        outcome = await run.deploy(transaction, spec, manual=True)
         with locating(spec.bundles):
             await self._wait_for_dependencies(spec, deadline)
         # After `prepare`, the only other operators in a plan are the package's dependencies.
@@ -150,17 +148,16 @@ class V0Installer:
             return
 
         def pending(view: View) -> str | None:
-            return next(
-                filter(None, (self._pending(view, spec.catalog, it) for it in packages)), None
-            )
+            for package in packages:
+                operator = Operator.among(view.all(), package, self.namespace)
+                names = spec.catalog.package(package).bundles
+                plans = (plan for csv in names for plan in operator.plans_with(csv))
+                if not operator.csvs and any(map(installplan.is_approved, plans)):
+                    return f"{package} has no CSV yet"
+                if awaited := next(filter(None, map(readiness.describe, operator.csvs)), None):
+                    return awaited
+            return None
 
         with events.task("Wait for the dependencies") as task:
             waiter = stalls.waiter(self.client, Scope(self.namespace), deadline)
             await waiter.watch(state.selections(self.namespace), pending, task)
-
-    def _pending(self, view: View, catalog: Catalog, package: str) -> str | None:
-        operator = Operator.among(view.all(), package, self.namespace)
-        plans = (it for csv in catalog.package(package).bundles for it in operator.plans_with(csv))
-        if not operator.csvs and any(installplan.is_approved(plan) for plan in plans):
-            return f"{package} has no CSV yet"
-        return next(filter(None, map(readiness.describe, operator.csvs)), None)

@@ -82,9 +82,7 @@ async def upgrade_package(
             if to and goal.csv != found.head:
                 change = subscriptions.merged(change, PIN)
                 warnings += subscriptions.pin_warning(before)
-            elif (
-                switches
-            ):  # in the channel that it follows, OLM upgrades it without approval anyway
+            elif switches:  # in its present channel, OLM upgrades it without approval anyway
                 change = subscriptions.merged(change, HOLD)
         transaction = Transaction(client, before, deadline, ignore, warnings)
         async with transaction.rolled_back_if_refused():

@@ -76,11 +76,6 @@ async def patch(client: Client, subscription: Object, change: Object) -> Object:
     return await client.patch(*address, patch=change)
 
 
-async def patch_status(client: Client, subscription: Object, status: Object) -> None:
-    address = SUBSCRIPTION, name_of(subscription), namespace_of(subscription)
-    await client.patch(*address, patch={"status": status}, subresource="status")
-
-
 def merged(first: Object, second: Object) -> Object:
     """A Subscription, or a patch of one, with the annotations and fields of a second patch."""
     if not second:

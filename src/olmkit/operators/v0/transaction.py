@@ -4,11 +4,12 @@ Only OLM's plan tells which bundles a catalog or a dependency brings. So an Auto
 is held: it is Manual, with an annotation that says so, until its last plan has passed.
 """
 
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from olmkit import events
+from olmkit.api import keys
 from olmkit.api import subscription as subs
 from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.diagnosis import stalls
@@ -17,33 +18,55 @@ from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import command
 from olmkit.kube import prune
-from olmkit.kube.wait import Waiter
-from olmkit.kube.watch import Selection, View
+from olmkit.kube.client import Client
+from olmkit.kube.errors import NotFoundError
+from olmkit.kube.wait import Deadline, Waiter
+from olmkit.kube.watch import Selection, View, watching
 from olmkit.objects import (
     Object,
+    annotations_of,
     dig,
     name_of,
     namespace_of,
     ref,
+    timestamp,
     uid_of,
 )
 from olmkit.operators import preflight
 from olmkit.operators.publish.oversized_crds import OversizedCRDs
-from olmkit.operators.v0 import groups, state, subscriptions
+from olmkit.operators.v0 import actions, groups, plans, state, subscriptions
 from olmkit.operators.v0.actions import Goal
-from olmkit.operators.v0.approval import unpacked
+from olmkit.operators.v0.approval import neighbours, unpacked
 from olmkit.operators.v0.cleanup import remove
-from olmkit.operators.v0.reconcile import Reconciler
 from olmkit.operators.v0.state import Operator
+
+PlanCheck = Callable[[Object, Sequence[str]], Awaitable[None]]
+"""Takes a plan and those of its CSVs that are about to be installed. It raises to refuse them."""
 
 
 @dataclass
-class Transaction(Reconciler):
+class Transaction:
+    """Moves one operator during one command."""
+
+    client: Client
+    before: Operator
+    """The operator as it was when the command began."""
+    deadline: Deadline
+    ignore: Collection[str] = ()
+    warnings: list[Finding] = field(default_factory=list)
     changes_the_catalog: bool = False
     created: list[Object] = field(default_factory=list)
     """The namespaces and the OperatorGroup that this run made."""
     passed: set[str] = field(default_factory=set)
     """The uids of the plans that have passed the preflight. After one, nothing is rolled back."""
+
+    @property
+    def waiter(self) -> Waiter:
+        scope = Scope(self.before.namespace, self.before.package)
+        return stalls.waiter(self.client, scope, self.deadline)
+
+    async def read(self) -> Operator:
+        return await Operator.read(self.client, self.before.package, self.before.namespace)
 
     async def set_up(self, setup: groups.Setup) -> Object:
         """Write the namespaces and the OperatorGroup, and return the operator's namespace."""
@@ -63,7 +86,7 @@ class Transaction(Reconciler):
         held = await subscriptions.patch(self.client, subscription, subscriptions.HOLD)
         if dig(held, "status", "state") != "AtLatestKnown":
             return
-        await subscriptions.patch_status(self.client, held, {"state": None})
+        await self._patch_status(held, {"state": None})
         address = SUBSCRIPTION, name_of(held), self.before.namespace
 
         def pending(view: View) -> str | None:
@@ -103,6 +126,57 @@ class Transaction(Reconciler):
         await subscriptions.release(self.client, after)
         return after
 
+    async def reconcile(
+        self, goal: Goal, check: PlanCheck | None, *, alone: bool = False
+    ) -> Operator:
+        """Approve the plans that lead to the goal, and return the operator once it runs there.
+
+        Without a `check`, it approves nothing, and returns as soon as a plan waits for approval.
+        `alone` is passed to `neighbours.approval`, whose errors are raised as RefusedError.
+        """
+        operator = self.before
+        action: actions.Action = actions.Done()
+        acted_on: set[str] | None = None
+
+        def pending(view: View) -> str | None:
+            nonlocal operator, action
+            operator = Operator.among(view.all(), operator.package, operator.namespace)
+            action = actions.next_action(operator, goal)
+            if isinstance(action, actions.Wait):
+                return action.reason
+            # The view lags behind our own writes, and must not make us repeat them.
+            return "OLM has not reacted yet" if acted_on == _versions(operator) else None
+
+        if not check:
+            title = f"Wait for a plan for {operator.package}"
+        elif goal.csv and operator.csv(goal.csv):
+            title = f"Wait for {goal.csv}"
+        else:
+            title = f"{'Upgrade to' if operator.csvs else 'Install'} {goal.csv or operator.package}"
+        with events.task(title) as task:
+            async with watching(self.client, *state.selections(operator.namespace)) as view:
+                while True:
+                    await self.waiter.until(view, pending, task)
+                    if isinstance(action, actions.Done):
+                        return operator
+                    acted_on = _versions(operator)
+                    # Each watch has its own lag, so a view can show a state that never existed.
+                    latest = await self.read()
+                    if not isinstance(action, actions.Approve):
+                        action = actions.next_action(latest, goal)
+                    match action:
+                        case actions.Approve(plan) if check:
+                            await self._approve(plan, latest, check, alone=alone)
+                        case actions.Approve():
+                            return latest
+                        case actions.Replan():
+                            await self._replan(latest, action)
+                        case actions.RetryResolution():
+                            subscription = state.require_subscription(latest)
+                            await self._patch_status(subscription, {"conditions": None})
+                        case actions.OffPath(csv):
+                            raise OlmkitError.of(_off_path(latest, csv, goal))
+
     def rolls_back(self, error: BaseException) -> bool:
         return isinstance(error, preflight.RefusedError) and not self.passed
 
@@ -120,6 +194,44 @@ class Transaction(Reconciler):
                 self.warnings += map(_held, filter(subscriptions.is_held, now.subscriptions))
             raise
 
+    async def _discard_waiting_plan(self, operator: Operator) -> None:
+        """Have OLM forget the plan that waits for approval, if there is one."""
+        if operator.waiting_plan():
+            await self._replan(operator, actions.replan(operator, Goal(None)))
+
+    async def _approve(
+        self, plan: Object, operator: Operator, check: PlanCheck, *, alone: bool
+    ) -> None:
+        approval = neighbours.approval(plan, operator, alone=alone, ignore=self.ignore)
+        findings = preflight.enforce(approval.findings, self.ignore)
+        await check(plan, approval.csvs)
+        with suppress(NotFoundError):  # OLM has deleted the plan, and the next action deals with it
+            await plans.approve(self.client, plan, without=approval.left_out)
+            self.warnings += (it for it in findings if it not in self.warnings)
+
+    async def _replan(self, operator: Operator, action: actions.Replan) -> None:
+        subscription = state.require_subscription(operator)
+        events.note(f"Asking OLM to plan {operator.package} afresh")
+        if keys.GENERATED_BY in annotations_of(subscription):
+            # OLM would return to the plan that this names, and block the namespace if it is gone.
+            change = {"metadata": {"annotations": {keys.GENERATED_BY: None}}}
+            await subscriptions.patch(self.client, subscription, change)
+        await prune.delete(self.client, action.discard)
+        status = {
+            "currentCSV": action.installed,
+            "installedCSV": action.installed,
+            "state": "AtLatestKnown" if action.installed else None,
+            "installPlanRef": None,
+            "installplan": None,
+            "conditions": None,
+            "lastUpdated": timestamp(),
+        }
+        await self._patch_status(subscription, status)
+
+    async def _patch_status(self, subscription: Object, status: Object) -> None:
+        address = SUBSCRIPTION, name_of(subscription), namespace_of(subscription)
+        await self.client.patch(*address, patch={"status": status}, subresource="status")
+
     def _removal_waiter(self) -> Waiter:
         return stalls.waiter(self.client, Scope(self.before.namespace), self.deadline)
 
@@ -135,16 +247,16 @@ class Transaction(Reconciler):
         client, earlier, now = self.client, self.before.subscription, await self.read()
         subscription = state.require_subscription(now)
         if not earlier:
-            await self.discard_waiting_plan(now)
+            await self._discard_waiting_plan(now)
             await prune.delete(client, [subscription])
         elif change := subscriptions.restoring(subscription, earlier):
             # It stays Manual until the refused plan is gone, or OLM would carry that out.
             hold = subscriptions.HOLD if subscriptions.is_automatic(earlier) else {}
             await subscriptions.patch(client, subscription, subscriptions.merged(change, hold))
-            await self.discard_waiting_plan(now)
+            await self._discard_waiting_plan(now)
             await subscriptions.patch(client, subscription, change)
         elif self.changes_the_catalog:
-            await self.discard_waiting_plan(now)
+            await self._discard_waiting_plan(now)
 
 
 def _held(subscription: Object) -> Finding:
@@ -156,4 +268,20 @@ def _held(subscription: Object) -> Finding:
         f"the Subscription to {package} stays Manual until a plan for it has passed the preflight",
         object=ref(subscription),
         fix=["Run this command again or, once a plan waits:", approve],
+    )
+
+
+def _versions(operator: Operator) -> set[str]:
+    watched = [*operator.subscriptions, *operator.plans, *operator.csvs]
+    return {obj["metadata"]["resourceVersion"] for obj in watched}
+
+
+def _off_path(operator: Operator, csv: str, goal: Goal) -> Finding:
+    return Finding(
+        "no-upgrade-edge",
+        "error",
+        f"OLM's next version of {operator.package} is {csv}, which is not on the way to {goal.csv}",
+        object=ref(state.require_subscription(operator)),
+        evidence=["OLM always takes the edge that ends nearest to the head of the channel."],
+        fix=f"Upgrade to {csv} or a later version instead.",
     )

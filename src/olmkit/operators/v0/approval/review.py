@@ -20,8 +20,8 @@ from olmkit.operators.outcome import Outcome, collecting
 from olmkit.operators.v0 import plans, state, subscriptions
 from olmkit.operators.v0.actions import Goal, Replan, next_action, stale_plans
 from olmkit.operators.v0.approval import neighbours, unpacked
-from olmkit.operators.v0.reconcile import Reconciler
 from olmkit.operators.v0.state import Operator
+from olmkit.operators.v0.transaction import Transaction
 from olmkit.results import Result
 
 _RBAC = ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
@@ -75,12 +75,9 @@ async def review(
     operator = await state.read_operator(client, package, namespace)
     state.require_subscription(operator)
     plan = operator.waiting_plan()
-    if plan and installplan.is_unpacking(plan):
-        return Review(
-            operator, None, findings=[_outdated(operator, "its plan is not unpacked yet")]
-        )
-    if plan is None:
-        reason = "its plan has gone, has failed, or was approved without it"
+    if plan is None or installplan.is_unpacking(plan):
+        gone = "its plan has gone, has failed, or was approved without it"
+        reason = "its plan is not unpacked yet" if plan else gone
         findings = [_outdated(operator, reason)] if _lacks_plan(operator) else []
         return Review(operator, None, findings=findings)
     approval = neighbours.approval(plan, operator, alone=True, ignore=ignore)
@@ -94,7 +91,10 @@ async def review(
         steps = [step for step in installplan.steps(plan) if step.get("resolving") == name]
         objects = [obj for obj in bundles.get(name, ()) if not _is_generated(obj)]
         gains = await _gains(client, operator, name, objects) if objects else []
-        findings += [_rights_added(plan, name, gains)] if gains else []
+        if added := [gain.text for gain in gains]:
+            message = f"{name} gains rights"
+            fix = "Check that you trust the operator with each of them."
+            findings.append(Finding("permissions-added", "warning", message, ref(plan), added, fix))
         changes += await tasks.gather(
             *(_change(client, operator, step, objects, gains) for step in steps)
         )
@@ -105,8 +105,7 @@ async def review(
 
 async def request_plan(client: Client, reviewed: Review, *, deadline: Deadline) -> None:
     """Have OLM plan the version that is due, for a review whose `lacks_plan` is true."""
-    reconciler = Reconciler(client, reviewed.operator, deadline, (), [])
-    await reconciler.reconcile(_goal(reviewed.operator), None)
+    await Transaction(client, reviewed.operator, deadline).reconcile(_goal(reviewed.operator), None)
 
 
 async def approve(
@@ -127,8 +126,8 @@ async def approve(
 
     before = reviewed.operator
     with collecting(*reviewed.findings) as warnings:
-        reconciler = Reconciler(client, before, deadline, ignore, warnings)
-        after = await reconciler.reconcile(_goal(before), check, alone=True)
+        transaction = Transaction(client, before, deadline, ignore, warnings)
+        after = await transaction.reconcile(_goal(before), check, alone=True)
     await subscriptions.release(client, after)
     return state.outcome(before, after, warnings)
 
@@ -192,14 +191,6 @@ async def _install_modes(client: Client, namespace: str) -> Sequence[str]:
             if targets := dig(group, "status", "namespaces"):
                 return installmode.needed(namespace, targets)
     return installmode.TYPES
-
-
-def _rights_added(plan: Object, name: str, gains: Sequence[Gain]) -> Finding:
-    evidence = [gain.text for gain in gains]
-    remedy = "Check that you trust the operator with each of them."
-    return Finding(
-        "permissions-added", "warning", f"{name} gains rights", ref(plan), evidence, remedy
-    )
 
 
 async def _change(
