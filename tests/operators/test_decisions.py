@@ -23,7 +23,6 @@ from olmkit.operators.v0.actions import (
     stale_plans,
 )
 from olmkit.operators.v0.approval import review
-from olmkit.operators.v0.cleanup import rules
 from tests import builders
 
 V1, V2, V3 = "widget.v1.0.0", "widget.v2.0.0", "widget.v3.0.0"
@@ -143,16 +142,14 @@ def source(name, publisher=None, **metadata):
     ],
 )
 def test_only_a_catalog_made_for_the_operator_is_its_own(obj, is_own):
-    assert rules.is_own_catalog(obj, operator(subscription())) is is_own
+    assert ownership.is_own_catalog(obj, operator(subscription())) is is_own
 
 
 def test_a_required_crd_is_never_owned_whatever_its_labels():
     needed = builders.crd("Gadget")
     needed["metadata"]["labels"] = {"operators.coreos.com/widget.shop": ""}
     installed = builders.csv(owns=[builders.crd()], requires=[needed])
-    found = rules.owned_crds(
-        ownership.History.of(operator(installed), {V1}), [builders.crd(), needed]
-    )
+    found = ownership.History.of(operator(installed), {V1}).owned_crds([builders.crd(), needed])
     assert found == [builders.crd()]
 
 

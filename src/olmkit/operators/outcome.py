@@ -30,7 +30,7 @@ class Outcome(Result):
 
 
 @dataclass(frozen=True, slots=True)
-class Kept:
+class Kept(Result):
     object: str
     reason: str
 
@@ -48,8 +48,7 @@ class Removal(Result):
     findings: Sequence[Finding]
 
     def json_extras(self) -> Object:
-        kept = [{"object": kept.object, "reason": kept.reason} for kept in self.kept]
-        return {"passed": True, "kept": kept}
+        return {"passed": True, "kept": list(self.kept)}
 
 
 @contextmanager

@@ -57,7 +57,10 @@ async def _check(
     except ApiError as error:
         if "conversion webhook" not in str(error):
             raise
-        findings.append(_unreadable(new, str(error)))
+        message = f"the resources of {name_of(new)} cannot be read, so OLM cannot upgrade it"
+        fix = "Bring the conversion webhook back, or set the CRD's conversion strategy to None."
+        evidence = [str(error)]
+        findings += [Finding("dead-conversion-webhook", "error", message, ref(new), evidence, fix)]
     else:
         if owners.forbidden and narrowings:
             findings.append(_not_checked(new, owners.forbidden, may_lose=True))
@@ -140,9 +143,3 @@ def _not_checked(crd: Object, refusal: str, *, may_lose: bool) -> Finding:
         fix="Use an account that may read CRDs, and list CSVs and these resources in all "
         "namespaces.",
     )
-
-
-def _unreadable(crd: Object, refusal: str) -> Finding:
-    message = f"the resources of {name_of(crd)} cannot be read, so OLM cannot upgrade it"
-    remedy = "Bring the conversion webhook back, or set the CRD's conversion strategy to None."
-    return Finding("dead-conversion-webhook", "error", message, ref(crd), [refusal], remedy)

@@ -30,7 +30,6 @@ class _Target:
 
     kind: Kind
     name: str
-    namespace: str
     manifest: Object | None = None
     """None for what OLM derives from the CSV."""
 
@@ -41,12 +40,12 @@ class _Target:
 
 
 async def check(client: Client, bundle: Bundle, owners: Owners) -> list[Finding]:
-    targets = await _targets(client, bundle, owners.namespace)
+    targets = await _targets(client, bundle)
     refusals: list[str] = []
 
     async def read(target: _Target) -> Object | None:
         try:
-            return await client.get(target.kind, target.name, target.namespace)
+            return await client.get(target.kind, target.name, owners.namespace)
         except ForbiddenError as error:
             refusals.append(str(error))
             return None
@@ -93,8 +92,8 @@ def already_exists(
     )
 
 
-async def _targets(client: Client, bundle: Bundle, namespace: str) -> list[_Target]:
-    targets = {(it.kind, it.name): it for it in _derived(bundle.csv, namespace)}
+async def _targets(client: Client, bundle: Bundle) -> list[_Target]:
+    targets = {(it.kind, it.name): it for it in _derived(bundle.csv)}
     for obj in bundle.objects:
         if obj["kind"] in olm.SUPPORTED - {olm.CSV.name, kinds.CRD.name} and name_of(obj):
             try:
@@ -102,11 +101,11 @@ async def _targets(client: Client, bundle: Bundle, namespace: str) -> list[_Targ
             except NotServedError:
                 continue
             if kind != kinds.SERVICE_ACCOUNT or (kind, name_of(obj)) not in targets:
-                targets[kind, name_of(obj)] = _Target(kind, name_of(obj), namespace, obj)
+                targets[kind, name_of(obj)] = _Target(kind, name_of(obj), obj)
     return list(targets.values())
 
 
-def _derived(csv: Object, namespace: str) -> Iterator[_Target]:
+def _derived(csv: Object) -> Iterator[_Target]:
     """What OLM makes for a CSV under a fixed name. Its other objects have generated names."""
     named = [(kinds.SERVICE_ACCOUNT, name) for name in csvs.accounts(csv) if name != "default"]
     named += [(kinds.DEPLOYMENT, item.get("name", "")) for item in csvs.deployments(csv)]
@@ -117,7 +116,7 @@ def _derived(csv: Object, namespace: str) -> Iterator[_Target]:
         named.append((kinds.CLUSTER_ROLE_BINDING, csvs.delegator_name(deployment)))
         secret = csvs.secret_name(deployment)
         named += [(kind, secret) for kind in (kinds.SECRET, kinds.ROLE, kinds.ROLE_BINDING)]
-    return (_Target(kind, name, namespace) for kind, name in named if name)
+    return (_Target(kind, name) for kind, name in named if name)
 
 
 def _judge(

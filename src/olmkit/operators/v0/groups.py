@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
-from olmkit import events
 from olmkit.api import installmode, kinds
 from olmkit.api.installmode import InstallMode
 from olmkit.errors import InputError, OlmkitError
@@ -51,25 +51,41 @@ async def plan_setup(
                 raise InputError(f"the install mode names namespace {target}, which does not exist")
             to_create.append(target)
     present = await client.list(kinds.OPERATOR_GROUP, name)
-    return Setup(namespace, to_create, choose(operator, present, supported, mode), bool(present))
+    return Setup(namespace, to_create, _choose(operator, present, supported, mode), bool(present))
 
 
-def choose(
+def _choose(
     operator: Operator, groups: Sequence[Object], supported: Sequence[str], mode: InstallMode | None
 ) -> Object | None:
     """The group to write, or None if the existing one fits. Only olmkit's is ever changed."""
     namespace = operator.namespace
     if len(groups) > 1:
         raise OlmkitError.of(_too_many(groups, namespace))
+    group = ref(groups[0]) if groups else None
+
+    def refuse(message: str, remedy: str, about: Ref | None = None) -> NoReturn:
+        evidence = [f"supported modes: {', '.join(supported) or 'none'}"]
+        finding = Finding("install-mode-unsupported", "error", message, about, evidence, remedy)
+        raise OlmkitError.of(finding)
+
     in_use = operator.csvs or operator.neighbours or operator.other_csvs
     if groups and (in_use or MANAGED not in labels_of(groups[0])):
-        _require_fit(operator, groups[0], supported, mode)
+        targets = installmode.group_targets(groups[0])
+        if not targets:
+            return None  # OLM has not applied the selector yet, and will check the mode itself
+        watched = "all namespaces" if targets == installmode.ALL_NAMESPACES else ", ".join(targets)
+        fact = f"OperatorGroup {name_of(groups[0])} targets {watched}"
+        remedy = "Use another namespace, or change the OperatorGroup's targets."
+        if mode and mode.targets(namespace) != targets:
+            refuse(f"{fact}, which is not {mode.type} as asked", remedy, group)
+        if lacking := " and ".join(installmode.missing(namespace, targets, supported)):
+            refuse(f"{fact}, and {operator.package} does not support {lacking}", remedy, group)
         return None
     default = InstallMode("AllNamespaces" if "AllNamespaces" in supported else "OwnNamespace")
     targets = (mode or default).targets(namespace)
     if lacking := " and ".join(installmode.missing(namespace, targets, supported)):
         message = f"{operator.package} does not support {lacking}"
-        raise _unsupported(message, supported, "Name a supported mode with --install-mode.")
+        refuse(message, "Name a supported mode with --install-mode.")
     return kinds.OPERATOR_GROUP.new(
         name_of(groups[0]) if groups else _NAME,
         namespace,
@@ -90,42 +106,6 @@ async def _read_namespace(client: Client, name: str) -> Object | None:
         finding = Finding("namespace-stuck-terminating", "error", message, ref(namespace), fix=fix)
         raise OlmkitError.of(finding)
     return namespace
-
-
-async def create_namespace(client: Client, name: str) -> Object:
-    events.note(f"Creating namespace {name}")
-    return await client.apply(NAMESPACE.new(name, metadata={"labels": {MANAGED: "true"}}))
-
-
-def _require_fit(
-    operator: Operator, group: Object, supported: Sequence[str], mode: InstallMode | None
-) -> None:
-    targets = installmode.group_targets(group)
-    if not targets:
-        return  # OLM has not applied the selector yet, and will check the mode itself
-    watched = "all namespaces" if targets == installmode.ALL_NAMESPACES else ", ".join(targets)
-    fact = f"OperatorGroup {name_of(group)} targets {watched}"
-    remedy = "Use another namespace, or change the OperatorGroup's targets."
-    if mode and mode.targets(operator.namespace) != targets:
-        raise _unsupported(f"{fact}, which is not {mode.type} as asked", supported, remedy, group)
-    if lacking := " and ".join(installmode.missing(operator.namespace, targets, supported)):
-        message = f"{fact}, and {operator.package} does not support {lacking}"
-        raise _unsupported(message, supported, remedy, group)
-
-
-def _unsupported(
-    message: str, supported: Sequence[str], remedy: str, group: Object | None = None
-) -> OlmkitError:
-    return OlmkitError.of(
-        Finding(
-            "install-mode-unsupported",
-            "error",
-            message,
-            object=ref(group) if group else None,
-            evidence=[f"supported modes: {', '.join(supported) or 'none'}"],
-            fix=remedy,
-        )
-    )
 
 
 def _too_many(groups: Sequence[Object], namespace: str) -> Finding:

@@ -1,4 +1,4 @@
-"""Whose object this is. The preflight and cleanup both ask here.
+"""Whose object this is, and so whether it may go. The preflight and cleanup both ask here.
 
 There are three kinds of evidence: OLM's labels and owner references, the steps of InstallPlans,
 and `managedFields` with creation times. OLM puts its labels on whatever it overwrites, so only
@@ -8,6 +8,7 @@ Each caller errs on the safe side. The preflight asks whether another operator m
 (`is_marked_for`), and cleanup whether nobody else has one (`is_owned` and `History.created_for`).
 """
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -15,9 +16,22 @@ from typing import NamedTuple, Self
 from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
+from olmkit.api import subscription as subs
 from olmkit.api.creator import created_by_olm
 from olmkit.kube.kinds import CRD, DEPLOYMENT, SERVICE_ACCOUNT
-from olmkit.objects import Object, condition, dig, labels_of, name_of, namespace_of, owners_of
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    condition,
+    dig,
+    labels_of,
+    name_of,
+    namespace_of,
+    owners_of,
+    ref,
+)
+from olmkit.operators.publish import catalog_pod, serving
+from olmkit.operators.v0 import groups
 from olmkit.operators.v0.plans import StepResource
 from olmkit.operators.v0.state import Operator
 
@@ -25,6 +39,9 @@ NAMED_AS_THE_CSV = (olm.CSV.name, olm.OPERATOR_CONDITION.name)
 """The kinds of owner that stand for a CSV."""
 _LEFT_BY = "olmkit.left-by/"
 """The prefix of a label on a CRD or a shared object that outlived its operator."""
+_VERBS: dict[csvs.Relation, str] = {"owned": "owns", "required": "requires"}
+_SDK_GROUP = "operator-sdk-og"
+_DELETED_SEPARATELY = (olm.CSV.name, olm.SUBSCRIPTION.name, CRD.name)
 
 
 class Write(NamedTuple):
@@ -143,6 +160,34 @@ class History:
         objects += (write.plan for write in writes.for_csvs(names))
         return cls(operator, names, writes, min(filter(None, map(created, objects)), default=""))
 
+    @property
+    def own_plans(self) -> list[Object]:
+        """The plans that hold no other operator. One that does is still needed for its cleanup."""
+        return [
+            plan
+            for plan in self.operator.plans
+            if (planned := set(installplan.csv_names(plan))) and planned <= set(self.names)
+        ]
+
+    def bundle_objects(self) -> dict[StepResource, Object]:
+        """The other objects of the operator's bundles, each with a step that wrote it."""
+        steps = {StepResource.of(it.step): it.step for it in self.writes.for_csvs(self.names)}
+        return {key: step for key, step in steps.items() if key.kind not in _DELETED_SEPARATELY}
+
+    def owned_crds(self, crds: Iterable[Object]) -> list[Object]:
+        """Those that its CSVs own, or owned, and those that a failed plan had already created."""
+        owned, required = (crd_names(self.operator.csvs, relation) for relation in _VERBS)
+        steps = (write.step for write in self.writes.for_csvs(self.names))
+        written = [StepResource.of(step) for step in steps if step["status"] != "Present"]
+        created = {resource.name for resource in written if resource.kind == CRD.name}
+        labels = {self.operator.component_label, left_by_label(self.operator)}
+        return [
+            crd
+            for crd in crds
+            if name_of(crd) in owned or name_of(crd) in created or labels & labels_of(crd).keys()
+            if name_of(crd) not in required - owned
+        ]
+
     def created_for(self, obj: Object) -> bool:
         """Whether the object was created for the operator, and not only overwritten.
 
@@ -201,3 +246,62 @@ def _are_all_kept(remaining: Sequence[Object], writes: Iterable[Write], *, since
             return True
         generation -= 1
     return False
+
+
+def csv_names(operator: Operator) -> set[str]:
+    """Every version that the namespace still shows a trace of."""
+    names = set(map(name_of, operator.csvs))
+    for subscription in operator.subscriptions:
+        names.update(subs.csv_names(subscription))
+    taken = set(map(name_of, operator.other_csvs)) | {*map(subs.current_csv, operator.neighbours)}
+    planned = {name for plan in operator.plans for name in installplan.csv_names(plan)}
+    # A CSV need not be named after its package, but its versions are named alike.
+    stems = set(map(_stem, names)) - set(map(_stem, taken))
+    names |= {
+        name
+        for name in planned - taken
+        if _stem(name) in stems or csvs.package_in_name(name) == operator.package
+    }
+    return names - {""}
+
+
+def _stem(csv: str) -> str:
+    return re.split(r"[.-]v?[0-9]+\.[0-9]", csv)[0]
+
+
+def reason_to_keep_crd(crd: Object, other_csvs: Iterable[Object]) -> str | None:
+    if name_of(crd).partition(".")[2] == olm.GROUP:
+        return "it is part of OLM"
+    for csv in other_csvs:
+        for relation, verb in _VERBS.items():
+            if name_of(crd) in crd_names([csv], relation):
+                return f"{ref(csv)} {verb} it"
+    return None
+
+
+def is_own_catalog(source: Object, operator: Operator) -> bool:
+    """Whether olmkit or operator-sdk made the catalog for this operator."""
+    if serving.is_ours(source):
+        used = (operator.namespace, name_of(source)) in map(subs.catalog, operator.subscriptions)
+        return used or name_of(source) == serving.source_name(operator.package)
+    # The sdk also annotates other people's catalogs, when it upgrades from them.
+    return (
+        name_of(source) == f"{operator.package}-catalog"
+        and dig(source, "spec", "publisher") == "operator-sdk"
+        and catalog_pod.SDK_IMAGE in annotations_of(source)
+    )
+
+
+def reason_to_keep_catalog(source: Object, other_subscriptions: Iterable[Object]) -> str | None:
+    for subscription in other_subscriptions:
+        if subs.catalog(subscription) == (namespace_of(source), name_of(source)):
+            return f"{ref(subscription)} uses it"
+    return None
+
+
+def reason_to_keep_group(group: Object, operator: Operator) -> str | None:
+    if groups.MANAGED not in labels_of(group) and name_of(group) != _SDK_GROUP:
+        return "neither olmkit nor operator-sdk made it"
+    if others := operator.neighbours or operator.other_csvs:
+        return f"{ref(others[0])} needs it"
+    return None

@@ -190,7 +190,12 @@ async def _stage(
 ) -> tuple[serving.Staged, OversizedCRDs]:
     """Make the last checks, and then write all that does not affect the operator yet."""
     client, operator = transaction.client, transaction.before
-    pod: PodOptions | None = await _pod_options(client, spec, operator)
+    source = await serving.read_source(client, operator.package, operator.namespace)
+    home, name = subs.catalog(operator.subscription)
+    if not source and name and home == operator.namespace:
+        source = await client.get(CATALOG_SOURCE, name, home)
+    # What the spec leaves out is as it was for the catalog in use: ours or operator-sdk's.
+    pod: PodOptions | None = spec.pod.over(PodOptions.of(source))
     if await serving.needs_pod(client):
         oversized = OversizedCRDs.of(spec.catalog, operator.namespace)
     else:  # the built-in OLM's plans hold references, so it takes CRDs of any size
@@ -198,13 +203,3 @@ async def _stage(
     namespace = await transaction.set_up(setup)
     waiter = transaction.waiter
     return await serving.stage(waiter, oversized.blobs, operator.package, namespace, pod), oversized
-
-
-async def _pod_options(client: Client, spec: InstallSpec, operator: Operator) -> PodOptions:
-    """The spec's options, over those that worked for the catalog in use: ours or the sdk's."""
-    source = await serving.read_source(client, operator.package, operator.namespace)
-    if not source and operator.subscription:
-        namespace, name = subs.catalog(operator.subscription)
-        if name and namespace == operator.namespace:
-            source = await client.get(CATALOG_SOURCE, name, namespace)
-    return spec.pod.over(PodOptions.of(source))

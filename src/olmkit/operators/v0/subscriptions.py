@@ -144,6 +144,23 @@ def repointed_notice(subscription: Object) -> Iterator[Finding]:
     )
 
 
+def approve_command(subscription: Object) -> remedy.Command:
+    package, namespace = subs.package(subscription), namespace_of(subscription)
+    return remedy.command("olmkit approve", package, "-n", namespace)
+
+
+def held_warnings(operator: Operator) -> Iterator[Finding]:
+    for subscription in filter(is_held, operator.subscriptions):
+        yield Finding(
+            "subscription-held",
+            "warning",
+            f"the Subscription to {operator.package} stays Manual until a plan for it has passed "
+            "the preflight",
+            object=ref(subscription),
+            fix=["Run this command again or, once a plan waits:", approve_command(subscription)],
+        )
+
+
 def pin_warning(operator: Operator) -> Iterator[Finding]:
     """A warning if pinning the operator stops the automatic upgrades of its neighbours."""
     if automatic := [sub for sub in operator.neighbours if not subs.is_manual(sub)]:

@@ -10,16 +10,15 @@ from dataclasses import dataclass, field
 
 from olmkit import events
 from olmkit.api import keys
-from olmkit.api import subscription as subs
 from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
-from olmkit.findings.remedy import command
 from olmkit.kube import prune
 from olmkit.kube.client import Client
 from olmkit.kube.errors import NotFoundError
+from olmkit.kube.kinds import NAMESPACE
 from olmkit.kube.wait import Deadline, Waiter
 from olmkit.kube.watch import Selection, View, watching
 from olmkit.objects import (
@@ -37,7 +36,7 @@ from olmkit.operators.publish.oversized_crds import OversizedCRDs
 from olmkit.operators.v0 import actions, groups, plans, state, subscriptions
 from olmkit.operators.v0.actions import Goal
 from olmkit.operators.v0.approval import neighbours, unpacked
-from olmkit.operators.v0.cleanup import remove
+from olmkit.operators.v0.cleanup import discover, remove
 from olmkit.operators.v0.state import Operator
 
 PlanCheck = Callable[[Object, Sequence[str]], Awaitable[None]]
@@ -62,15 +61,21 @@ class Transaction:
 
     @property
     def waiter(self) -> Waiter:
-        scope = Scope(self.before.namespace, self.before.package)
-        return stalls.waiter(self.client, scope, self.deadline)
+        return self._waiter(self.before.package)
+
+    def _waiter(self, package: str | None = None) -> Waiter:
+        """Without a package, a fault anywhere in the namespace can explain a stall."""
+        return stalls.waiter(self.client, Scope(self.before.namespace, package), self.deadline)
 
     async def read(self) -> Operator:
         return await Operator.read(self.client, self.before.package, self.before.namespace)
 
     async def set_up(self, setup: groups.Setup) -> Object:
         """Write the namespaces and the OperatorGroup, and return the operator's namespace."""
-        created = {it: await groups.create_namespace(self.client, it) for it in setup.to_create}
+        created, managed = {}, {"labels": {groups.MANAGED: "true"}}
+        for name in setup.to_create:
+            events.note(f"Creating namespace {name}")
+            created[name] = await self.client.apply(NAMESPACE.new(name, metadata=managed))
         self.created += created.values()
         if setup.group:
             group = await self.client.apply(setup.group)
@@ -99,8 +104,9 @@ class Transaction:
         """Make way for a new plan, since OLM never changes a CSV that exists."""
         if csvs:
             with events.task(f"Remove {', '.join(map(name_of, csvs))}") as task:
-                await remove.orphan_others_objects(self.client, self.before)
-                await prune.delete_and_wait(self._removal_waiter(), csvs, task)
+                found = await discover.discover_for_csvs(self.client, self.before)
+                await remove.orphan(self.client, found)
+                await prune.delete_and_wait(self._waiter(), csvs, task)
 
     async def reach(
         self, goal: Goal, *, checked: Collection[str] = (), oversized: OversizedCRDs | None = None
@@ -190,8 +196,7 @@ class Transaction:
                 await (self._roll_back_install() if is_new else self._roll_back_upgrade())
                 self.warnings.clear()  # they describe what has been rolled back
             if error.findings:  # otherwise the cluster may be unreachable
-                now = await self.read()
-                self.warnings += map(_held, filter(subscriptions.is_held, now.subscriptions))
+                self.warnings += subscriptions.held_warnings(await self.read())
             raise
 
     async def _discard_waiting_plan(self, operator: Operator) -> None:
@@ -232,16 +237,13 @@ class Transaction:
         address = SUBSCRIPTION, name_of(subscription), namespace_of(subscription)
         await self.client.patch(*address, patch={"status": status}, subresource="status")
 
-    def _removal_waiter(self) -> Waiter:
-        return stalls.waiter(self.client, Scope(self.before.namespace), self.deadline)
-
     async def _roll_back_install(self) -> None:
         where = self.client, self.before.package, self.before.namespace
         events.note(f"Removing the Subscription to {self.before.package} again")
         await remove.cleanup(*where, deadline=self.deadline, delete_operator_groups=False)
         if self.created:  # a rerun could not use a namespace that is still terminating
             with events.task(f"Remove {', '.join(map(ref, self.created))}") as task:
-                await prune.delete_and_wait(self._removal_waiter(), self.created, task)
+                await prune.delete_and_wait(self._waiter(), self.created, task)
 
     async def _roll_back_upgrade(self) -> None:
         client, earlier, now = self.client, self.before.subscription, await self.read()
@@ -257,18 +259,6 @@ class Transaction:
             await subscriptions.patch(client, subscription, change)
         elif self.changes_the_catalog:
             await self._discard_waiting_plan(now)
-
-
-def _held(subscription: Object) -> Finding:
-    package = subs.package(subscription)
-    approve = command("olmkit approve", package, "-n", namespace_of(subscription))
-    return Finding(
-        "subscription-held",
-        "warning",
-        f"the Subscription to {package} stays Manual until a plan for it has passed the preflight",
-        object=ref(subscription),
-        fix=["Run this command again or, once a plan waits:", approve],
-    )
 
 
 def _versions(operator: Operator) -> set[str]:

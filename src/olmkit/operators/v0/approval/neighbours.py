@@ -14,17 +14,15 @@ from olmkit.api import installplan, keys, kinds
 from olmkit.api import subscription as subs
 from olmkit.findings import Finding
 from olmkit.findings.ids import FindingId
-from olmkit.findings.remedy import Command, command
 from olmkit.objects import (
     Object,
     annotations_of,
     dig,
     name_of,
-    namespace_of,
     ref,
 )
-from olmkit.operators.v0 import subscriptions
 from olmkit.operators.v0.state import Operator
+from olmkit.operators.v0.subscriptions import approve_command, is_automatic
 from olmkit.semver import Range, Version
 
 MOVES_NEIGHBOUR: FindingId = "plan-moves-neighbour"
@@ -95,7 +93,7 @@ def _awaiting_approval(operator: Operator) -> dict[str, Object]:
     return {
         subs.current_csv(sub): sub
         for sub in operator.neighbours
-        if not subscriptions.is_automatic(sub) and subs.current_csv(sub) not in present
+        if not is_automatic(sub) and subs.current_csv(sub) not in present
         # The first CSV of a pinned operator is the version that its user asked for.
         if subs.installed_csv(sub) or not subs.is_pinned(sub)
     }
@@ -160,10 +158,6 @@ def _planned_properties(plan: Object, name: str) -> list[Object]:
     return []
 
 
-def _approve(subscription: Object) -> Command:
-    return command("olmkit approve", subs.package(subscription), "-n", namespace_of(subscription))
-
-
 def _moves_neighbours(moving: Sequence[Object], operator: Operator) -> Finding:
     packages = ", ".join(map(subs.package, moving))
     return Finding(
@@ -176,10 +170,7 @@ def _moves_neighbours(moving: Sequence[Object], operator: Operator) -> Finding:
             f"to {subs.current_csv(sub)}"
             for sub in moving
         ],
-        fix=[
-            "Review and approve each of them first:",
-            *(_approve(sub) for sub in moving),
-        ],
+        fix=["Review and approve each of them first:", *map(approve_command, moving)],
     )
 
 
@@ -190,7 +181,7 @@ def _pin_blocks(subscription: Object, operator: Operator) -> Finding:
         f"the plan for {operator.package} needs {subs.current_csv(subscription)}, but "
         f"{subs.package(subscription)} is pinned to {subs.installed_csv(subscription)}",
         object=ref(subscription),
-        fix=["Move the pinned operator first:", _approve(subscription)],
+        fix=["Move the pinned operator first:", approve_command(subscription)],
     )
 
 
@@ -202,7 +193,7 @@ def _held_back(subscription: Object, operator: Operator) -> Finding:
         f"{subs.package(subscription)} {reason}, so {subs.current_csv(subscription)} is left "
         f"out of the plan for {subs.current_csv(operator.subscription)}",
         object=ref(subscription),
-        fix=["When it should move too:", _approve(subscription)],
+        fix=["When it should move too:", approve_command(subscription)],
     )
 
 

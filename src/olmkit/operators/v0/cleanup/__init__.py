@@ -1,4 +1,4 @@
 """Removing an operator, and only what was made for it.
 
-`discover` lists the objects, by `rules` and `v0.ownership`, and `remove` deletes them.
+`discover` lists the objects, by the rules in `v0.ownership`, and `remove` deletes them.
 """

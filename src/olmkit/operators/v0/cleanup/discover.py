@@ -30,7 +30,6 @@ from olmkit.objects import (
 from olmkit.operators.outcome import Kept
 from olmkit.operators.publish import serving
 from olmkit.operators.v0 import ownership
-from olmkit.operators.v0.cleanup import rules
 from olmkit.operators.v0.ownership import History, Writes
 from olmkit.operators.v0.plans import StepResource, kind_of, read_written
 from olmkit.operators.v0.state import Operator
@@ -82,14 +81,10 @@ class Inventory:
     """The operator's own CRDs that stay."""
     kept: list[Kept] = field(default_factory=list)
 
-    @property
-    def plans(self) -> list[Object]:
-        return rules.own_plans(self.operator, self.names)
-
     def everything(self) -> list[Object]:
         """In the order of deletion."""
-        operator = self.operator
-        stages = [self.operands, self.crds, self.written, operator.subscriptions, self.plans]
+        operator, plans = self.operator, self.history.own_plans
+        stages = [self.operands, self.crds, self.written, operator.subscriptions, plans]
         stages += [operator.csvs, self.owned, self.catalogs_and_groups, [self.record or {}]]
         return _distinct(obj for stage in stages for obj in stage if obj)
 
@@ -123,7 +118,7 @@ async def discover(
 
 async def discover_for_csvs(client: Client, operator: Operator) -> Inventory:
     """The part of the inventory that the deletion of a CSV affects."""
-    names, record = rules.csv_names(operator), await read_record(client, operator)
+    names, record = ownership.csv_names(operator), await read_record(client, operator)
     found = Inventory(operator, names, record, History.of(operator, names, record))
     owned = await owned_objects(client, operator, names)
     written = await _bundle_objects(client, found, owned)
@@ -162,10 +157,10 @@ async def owned_objects(client: Client, operator: Operator, names: Collection[st
 async def _crds(client: Client, found: Inventory, delete: bool) -> None:
     # With `delete`, neither list may fail quietly: the second protects other people's data.
     listing = client.list(kinds.CRD, metadata_only=True) if delete else _readable(client, kinds.CRD)
-    crds = rules.owned_crds(found.history, await listing)
+    crds = found.history.owned_crds(await listing)
     others = await _other_csvs(client, found.operator) if crds and delete else []
     for crd in crds:
-        reason = rules.reason_to_keep_crd(crd, others) if delete else "no --delete-crds"
+        reason = ownership.reason_to_keep_crd(crd, others) if delete else "no --delete-crds"
         if not found.history.created_for(crd):
             found.keep(crd, found.foreign, _EXISTED)
         elif not found.add(crd, found.crds, reason):
@@ -201,7 +196,7 @@ async def _bundle_objects(
             events.note(f"Not allowed to read {planned.kind} {planned.name}, so it may be left")
             return None
 
-    steps = rules.bundle_objects(found.history)
+    steps = found.history.bundle_objects()
     live = await tasks.gather(*(read(planned, step) for planned, step in steps.items()))
     return [obj for obj in live if obj]
 
@@ -283,17 +278,17 @@ async def _taken_over(client: Client, found: Inventory) -> None:
 async def _catalogs(client: Client, found: Inventory) -> None:
     operator, where = found.operator, found.operator.namespace
     present = await client.list(olm.CATALOG_SOURCE, where)
-    own = [source for source in present if rules.is_own_catalog(source, operator)]
+    own = [source for source in present if ownership.is_own_catalog(source, operator)]
     users = operator.neighbours
     if own:  # in OLM's global namespace, a catalog can have users anywhere
         elsewhere = await _readable(client, olm.SUBSCRIPTION, metadata_only=False)
         users = users + [sub for sub in elsewhere if namespace_of(sub) != where]
     for source in own:
-        reason = rules.reason_to_keep_catalog(source, users)
+        reason = ownership.reason_to_keep_catalog(source, users)
         if found.add(source, found.catalogs_and_groups, reason):
             found.catalogs_and_groups += await _parts(client, source)
-    if serving.source_name(operator.package) not in map(name_of, present):
-        leftovers = await serving.list_parts(client, serving.source_name(operator.package), where)
+    if (name := serving.source_name(operator.package)) not in map(name_of, present):
+        leftovers = await serving.list_parts(client, name, where)
         found.catalogs_and_groups += leftovers
     for catalog in set(map(subs.catalog, operator.subscriptions)):
         if catalog not in [(where, name_of(source)) for source in own]:
@@ -311,7 +306,7 @@ async def _parts(client: Client, source: Object) -> list[Object]:
 async def _groups(client: Client, found: Inventory, delete: bool) -> None:
     where = found.operator.namespace
     for group in await client.list(olm.OPERATOR_GROUP, where):
-        reason = rules.reason_to_keep_group(group, found.operator)
+        reason = ownership.reason_to_keep_group(group, found.operator)
         reason = reason or (None if delete else "asked to keep it")
         if found.add(group, found.catalogs_and_groups, reason):
             marked = keys.owned_by(name_of(group), where) | {keys.OWNER_KIND: group["kind"]}

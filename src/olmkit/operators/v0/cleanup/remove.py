@@ -75,11 +75,6 @@ async def cleanup(
     return Removal(package, namespace, dry_run, deleted, found.kept, findings)
 
 
-async def orphan_others_objects(client: Client, operator: Operator) -> None:
-    """Make sure that deleting the operator's CSVs takes nothing that is not the operator's."""
-    await _orphan(client, await discover.discover_for_csvs(client, operator))
-
-
 async def _remove_apis(waiter: Waiter, found: Inventory) -> None:
     """Operands go while their operator still runs, so that it can run their finalizers."""
     for obj in [*found.operands, *found.crds]:
@@ -102,15 +97,15 @@ async def _remove_apis(waiter: Waiter, found: Inventory) -> None:
 async def _remove_operator(waiter: Waiter, found: Inventory) -> None:
     client, operator = waiter.client, found.operator
     with events.task(f"Remove {operator.package}") as task:
-        await _orphan(client, found)
+        await orphan(client, found)
         await _mark_inherited(client, found)
         await prune.patch_metadata(client, _plans_for_neighbours(operator))
-        for stage in (found.written, operator.subscriptions, found.plans):
+        for stage in (found.written, operator.subscriptions, found.history.own_plans):
             await prune.delete(client, stage)
         # A plan that was under way may have made another CSV in the meantime.
         operator = await Operator.read(client, operator.package, operator.namespace)
         late = [csv for csv in operator.other_csvs if name_of(csv) in found.names]
-        await _orphan(client, found)  # while the CSV runs, OLM may adopt them again
+        await orphan(client, found)  # while the CSV runs, OLM may adopt them again
         await prune.delete_and_wait(waiter, [*operator.csvs, *late], task)
         await prune.delete(client, found.catalogs_and_groups)
         spared = set(map(uid_of, found.foreign + found.shared))
@@ -126,8 +121,8 @@ async def _remove_operator(waiter: Waiter, found: Inventory) -> None:
                 await prune.delete(client, [record])
 
 
-async def _orphan(client: Client, found: Inventory) -> None:
-    """Take the operator's labels and owner references off the objects that stay."""
+async def orphan(client: Client, found: Inventory) -> None:
+    """Take the operator's labels and owner references off the objects that must outlive a CSV."""
     operator = found.operator
     changes = [(obj, _orphaning(obj, operator, is_left=True)) for obj in found.shared]
     changes += ((obj, _orphaning(obj, operator)) for obj in found.foreign if not CRD.matches(obj))
