@@ -16,7 +16,7 @@ from olmkit.olm.install.converge import Options, install, upgrade
 from olmkit.olm.release import inventory
 from olmkit.olm.status import status
 from olmkit.olm.uninstall.remove import uninstall
-from olmkit.operators import marks
+from olmkit.operators.v0 import groups
 from olmkit.sandbox.background import in_thread
 from tests import builders
 from tests.olm import tenants
@@ -95,7 +95,7 @@ async def test_it_asks_first_and_then_takes_only_what_it_listed(proxy, client, n
 @pytest.mark.usefixtures("emptied")
 async def test_every_kind_of_data_that_would_go_stops_it(client, options, namespace):
     await install(client, options())
-    for kind, label in ((olm.CATALOG_SOURCE, keys.PACKAGE), (olm.OPERATOR_GROUP, marks.MANAGED)):
+    for kind, label in ((olm.CATALOG_SOURCE, keys.PACKAGE), (olm.OPERATOR_GROUP, groups.MANAGED)):
         await client.apply(kind.new("olmkits", namespace, metadata={"labels": {label: "true"}}))
     assert (await uninstall(client, dry_run=True)).lost == ()
     node = (await client.list(kinds.NODE))[0]["metadata"]
