@@ -4,8 +4,8 @@ import base64
 import math
 import re
 from collections.abc import Mapping
-from decimal import Decimal
 
+from olmkit.api.pods import quantity
 from olmkit.objects import Object, dig
 
 LOOPBACK = "127.0.0.1"
@@ -14,8 +14,6 @@ Sources = Mapping[tuple[str, str], Object]
 """A namespace's ConfigMaps and Secrets, by kind and name."""
 
 _REFERENCES = {"configMap": "ConfigMap", "secret": "Secret"}
-_BINARY = {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGTPE")}
-_DECIMAL = {letter: Decimal(1000) ** (power - 3) for power, letter in enumerate("num kMGTPE")}
 
 
 def merge(inherited: Mapping[str, str], declared: Mapping[str, str]) -> dict[str, str]:
@@ -80,13 +78,8 @@ def _resource(container: Object, reference: Object) -> str | None:
     amount = dig(container, "resources", bound, name, default="0" if bound == "requests" else None)
     if amount is None:
         return None
-    return str(math.ceil(_quantity(amount) / (_quantity(reference.get("divisor", "1")) or 1)))
-
-
-def _quantity(text: str) -> Decimal:
-    """A quantity as the API server writes it."""
-    number = text.rstrip("numkKMGTPEi")
-    return Decimal(number) * (_BINARY | _DECIMAL).get(text.removeprefix(number), 1)
+    divisor = quantity(reference.get("divisor", "1")) or 1
+    return str(math.ceil((quantity(amount) or 0) / divisor))
 
 
 def _data(sources: Sources, kind: str, name: str | None) -> dict[str, str]:
