@@ -12,6 +12,7 @@ from olmkit.api.kinds import CSV
 from olmkit.bundle.model import Bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, by_severity, has_errors, ignoring
+from olmkit.findings.remedy import Comment
 from olmkit.kube.client import Client
 from olmkit.objects import Ref
 from olmkit.operators.locate import locate
@@ -34,7 +35,9 @@ def enforce(findings: Iterable[Finding], ignore: Collection[str]) -> list[Findin
 def _with_flag(finding: Finding) -> Finding:
     if finding.severity != "error":
         return finding
-    return replace(finding, fix=[*finding.fix, f"To go on anyway, pass --ignore {finding.id}."])
+    hint = f"To go on anyway, pass --ignore {finding.id}."
+    is_script = any(isinstance(step, Comment) for step in finding.fix)  # it must stay pastable
+    return replace(finding, fix=[*finding.fix, Comment(hint) if is_script else hint])
 
 
 async def check(

@@ -180,7 +180,7 @@ def _was_kept(namespace: PackageNamespace, packages: Sequence[str]) -> Finding:
         fix=[
             Comment("To remove it, with its CRDs and their resources in every namespace:"),
             *_removal_commands(namespace, packages),
-            Comment("Or let this test remove it, with --ignore earlier-test-kept."),
+            Comment("If you ignore this finding, the test removes it in the same way."),
         ],
     )
 
