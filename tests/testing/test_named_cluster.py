@@ -88,7 +88,9 @@ async def test_a_kept_test_stays_until_the_commands_in_the_refusal_are_run(
 
     result = await run(package, cluster, expect=1)
     assert outcome(result, "install") == ("failed", ["earlier-test-kept"])
-    assert await traces(client, package) == before
+    # OLM may still be adding the ClusterRoles for the kept operator's CRD.
+    after = await traces(client, package)
+    assert [name for name in after if name in before or ".named.test-v1-" not in name] == before
 
     remedy = finding(result, "install", "earlier-test-kept")["remedy"]
     script = f'olmkit() {{ {shlex.join(command())} "$@"; }}\n{remedy}'
