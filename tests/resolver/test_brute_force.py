@@ -5,7 +5,7 @@ import random
 
 from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.resolver.v0.resolve import resolve
-from olmkit.resolver.v0.solver import AtMostOne, Forbids, Requires, solve
+from olmkit.resolver.v0.solver import AtMostOne, Requires, solve
 from olmkit.resolver.v0.sources import Entry, Source
 from olmkit.semver import Version
 
@@ -16,8 +16,6 @@ def holds(constraint, chosen):
     match constraint:
         case Requires(subject, candidates):
             return (subject is not None and subject not in chosen) or bool(chosen & {*candidates})
-        case Forbids(variable):
-            return variable not in chosen
         case AtMostOne(variables):
             return len(chosen & {*variables}) <= 1
 
@@ -41,7 +39,7 @@ def test_a_selection_is_valid_and_a_conflict_is_minimal():
                 for _ in range(5)
             ),
             *(AtMostOne(dice.sample(variables, 3)) for _ in range(2)),
-            Forbids(dice.choice(variables)),
+            Requires(dice.choice(variables), []),
         ]
         outcome = solve(len(variables), constraints)
         if outcome.conflict:

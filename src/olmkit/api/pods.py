@@ -78,8 +78,8 @@ def account(spec: Object) -> str:
 
 def containers(spec: Object) -> Iterator[tuple[FieldPath, Object]]:
     """The init containers and then the containers, each with its path."""
-    yield from _items(spec, (), "initContainers")
-    yield from _items(spec, (), "containers")
+    yield from items(spec, "initContainers")
+    yield from items(spec, "containers")
 
 
 def quantity(value: object) -> Decimal | None:
@@ -99,7 +99,7 @@ def references(source: Object, path: FieldPath = (), used_by: str = "") -> Itera
     for key, kind in _SOURCES.items():
         if isinstance(reference := dig(source, key), dict):
             at, name = (*path, key), "secretName" if reference.get("secretName") else "name"
-            holders = [(at, reference), *_items(reference, at, "items")]
+            holders = [(at, reference), *items(reference, "items", at=at)]
             keys = {_text(it, "key"): (*where, "key") for where, it in holders if _text(it, "key")}
             yield Input(kind, _text(reference, name), (*at, name), used_by, keys)
 
@@ -110,12 +110,12 @@ def _of_volumes(spec: Object, olm_mounts: Mapping[str, str]) -> Iterator[Input]:
         _text(use, "name")
         for path, container in containers(spec)
         for key in ("volumeMounts", "volumeDevices")
-        for _, use in _items(container, path, key)
+        for _, use in items(container, key, at=path)
         # OLM replaces no mount of an init container.
         if "initContainers" in path
         or _text(use, "mountPath").rstrip("/") not in olm_mounts.values()
     }
-    for path, volume in _items(spec, (), "volumes"):
+    for path, volume in items(spec, "volumes"):
         name = _text(volume, "name")
         is_used, used_by = name in used and name not in olm_mounts, f"volume {name}"
         for kind, keys in (
@@ -125,7 +125,7 @@ def _of_volumes(spec: Object, olm_mounts: Mapping[str, str]) -> Iterator[Input]:
         ):
             yield Input(kind, _text(volume, *keys), (*path, *keys), used_by)
         if is_used:
-            for at, source in ((path, volume), *_items(volume, path, "projected", "sources")):
+            for at, source in ((path, volume), *items(volume, "projected", "sources", at=path)):
                 yield from _required(source, at, used_by)
 
 
@@ -133,9 +133,9 @@ def _of_variables(spec: Object) -> Iterator[Input]:
     for position, (path, container) in enumerate(containers(spec)):
         whose = f"of container {_text(container, 'name')}"
         found: list[Input] = []
-        for at, source in _items(container, path, "envFrom"):
+        for at, source in items(container, "envFrom", at=path):
             found += _required(source, at, f"envFrom {whose}")
-        for at, variable in _items(container, path, "env"):
+        for at, variable in items(container, "env", at=path):
             used_by = f"variable {_text(variable, 'name')} {whose}"
             found += _required(dig(variable, "valueFrom"), (*at, "valueFrom"), used_by)
         after_init = bool(position and dig(spec, "initContainers"))
@@ -147,10 +147,11 @@ def _required(source: Object, path: FieldPath, used_by: str) -> list[Input]:
     return [item for item in found if not dig(source, str(item.path[-2]), "optional")]
 
 
-def _items(value: Any, path: FieldPath, *keys: str) -> list[tuple[FieldPath, Object]]:
-    items = dig(value, *keys)
-    numbered = enumerate(items) if isinstance(items, list) else ()
-    return [((*path, *keys, index), item) for index, item in numbered if isinstance(item, dict)]
+def items(value: Any, *keys: str, at: FieldPath = ()) -> list[tuple[FieldPath, Object]]:
+    """The mappings in the list below `keys`, each with its path. `at` is the path of `value`."""
+    listed = dig(value, *keys)
+    numbered = enumerate(listed) if isinstance(listed, list) else ()
+    return [((*at, *keys, index), item) for index, item in numbered if isinstance(item, dict)]
 
 
 def _text(value: Any, *keys: str) -> str:

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds, pods, rbac
-from olmkit.api.pods import FieldPath
+from olmkit.api.pods import FieldPath, items
 from olmkit.objects import Object, dig, labels_of, name_of, selects
 
 _OPERATOR = "the operator"
@@ -96,14 +95,14 @@ def _grants(
     watched = scopes.pop() if len(scopes) == 1 else _Scope.TARGET_NAMESPACES
     for csv in _of_kind(objects, kinds.CSV.name):
         for field, scope in (("permissions", watched), ("clusterPermissions", _Scope.CLUSTER)):
-            for path, _ in _each(csv, *_STRATEGY, field):
-                for at, rule in _each(csv, *path, "rules"):
+            for path, item in items(csv, *_STRATEGY, field):
+                for at, rule in items(item, "rules", at=path):
                     yield _Grant(_OPERATOR, scope, csv, at, rule)
     roles = {_title(role): role for role in _of_kind(objects, "Role", "ClusterRole")}
     accounts = _accounts(objects) | {pods.account(pod) for *_, pod in _pods(objects)}
     for binding in _bindings(objects):
         title = _title_of_ref(binding)
-        for holder in dict.fromkeys(_holder(it, accounts) for _, it in _each(binding, "subjects")):
+        for holder in dict.fromkeys(_holder(it, accounts) for _, it in items(binding, "subjects")):
             if title in roles:
                 yield from _role_grants(holder, _scope_of(binding), roles[title], objects)
             else:
@@ -121,10 +120,10 @@ def _role_grants(
     holder: str, scope: _Scope, role: Object, objects: Sequence[Object]
 ) -> Iterator[_Grant]:
     """Kubernetes replaces the rules of an aggregated role with those of the roles it selects."""
-    selectors = list(_each(role, "aggregationRule", "clusterRoleSelectors"))
+    selectors = list(items(role, "aggregationRule", "clusterRoleSelectors"))
     for path, selector in selectors:
         terms = [f"{k}={v}" for k, v in sorted((selector.get("matchLabels") or {}).items())]
-        for _, term in _each(selector, "matchExpressions"):
+        for _, term in items(selector, "matchExpressions"):
             terms.append(f"{term.get('key')} {term.get('operator')} {term.get('values') or ''}")
         selected = f" that matches {', '.join(terms).strip()}" if terms else ""
         yield _Grant(holder, scope, role, path, role=f"every ClusterRole{selected}")
@@ -134,7 +133,7 @@ def _role_grants(
         if other is not role and any(selects(it, labels_of(other)) for _, it in selectors)
     ]
     for part in parts if selectors else [role]:
-        yield from (_Grant(holder, scope, part, *found) for found in _each(part, "rules"))
+        yield from (_Grant(holder, scope, part, *found) for found in items(part, "rules"))
 
 
 def _holder(subject: Object, accounts: Collection[str]) -> str:
@@ -202,16 +201,16 @@ def _pod_privileges(
 def _of_pod(pod: Object) -> Iterator[tuple[str, FieldPath]]:
     yield from ((f"uses {field}", (field,)) for field in _HOST_NAMESPACES if pod.get(field))
     containers = list(pods.containers(pod))
-    mounts = [mount for _, it in containers for _, mount in _each(it, "volumeMounts")]
+    mounts = [mount for _, it in containers for _, mount in items(it, "volumeMounts")]
     writable = {mount.get("name") for mount in mounts if not mount.get("readOnly")}
-    for path, volume in _each(pod, "volumes"):
+    for path, volume in items(pod, "volumes"):
         if host := dig(volume, "hostPath", "path"):
             access = "write" if volume.get("name") in writable else "read"
             yield f"has the hostPath {host} to {access}", path
-    for path, sysctl in _each(pod, "securityContext", "sysctls"):
+    for path, sysctl in items(pod, "securityContext", "sysctls"):
         yield f"sets the sysctl {sysctl.get('name')}", path
     for at, container in containers:
-        for path, port in _each(container, "ports"):
+        for path, port in items(container, "ports"):
             if port.get("hostPort"):
                 yield f"listens on the hostPort {port['hostPort']}", (*at, *path)
 
@@ -248,7 +247,7 @@ def _by_default(context: Object) -> Iterator[str]:
 
 def _pods(objects: Sequence[Object]) -> Iterator[tuple[Object, FieldPath, Object]]:
     for csv in _of_kind(objects, kinds.CSV.name):
-        for path, item in _each(csv, *_STRATEGY, "deployments"):
+        for path, item in items(csv, *_STRATEGY, "deployments"):
             within = "spec", "template", "spec"
             yield csv, (*path, *within), dig(item, *within, default={})
 
@@ -272,13 +271,3 @@ def _title_of_ref(binding: Object) -> str:
 def _of_kind(objects: Sequence[Object], *names: str) -> list[Object]:
     """OLM goes by the kind alone, whatever group a manifest names."""
     return [obj for obj in objects if obj.get("kind") in names]
-
-
-def _each(obj: Object, *path: str | int) -> Iterator[tuple[FieldPath, Object]]:
-    """The mappings in the list at a path, each with its own path."""
-    value: Any = obj
-    for step in path:
-        value = value[step] if isinstance(step, int) else dig(value, step)
-    for index, item in enumerate(value if isinstance(value, list) else ()):
-        if isinstance(item, dict):
-            yield (*path, index), item

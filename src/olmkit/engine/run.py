@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from math import inf
 
@@ -12,15 +12,14 @@ from olmkit.engine.runtime.cache import Cache
 from olmkit.engine.runtime.queue import Queue
 from olmkit.engine.runtime.writer import Writer
 from olmkit.engine.v0 import components, meta
-from olmkit.engine.v0.catalogs.controller import CATALOGS
-from olmkit.engine.v0.catalogs.reading import Reader
-from olmkit.engine.v0.catalogs.store import CatalogStore
+from olmkit.engine.v0.catalogs.controller import reconcile_catalog
+from olmkit.engine.v0.catalogs.store import CatalogStore, Reader
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.csvs import api_roles, conditions, copied_csvs
-from olmkit.engine.v0.csvs.controller import PHASES
+from olmkit.engine.v0.csvs.controller import reconcile_csv
 from olmkit.engine.v0.groups import controllers as groups
-from olmkit.engine.v0.plans.controller import PLANS
-from olmkit.engine.v0.subscriptions.controller import SUBSCRIPTIONS
+from olmkit.engine.v0.plans.controller import reconcile_plan
+from olmkit.engine.v0.subscriptions.controller import reconcile_subscriptions
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ClusterError
@@ -29,20 +28,20 @@ from olmkit.objects import Object
 from olmkit.oci.options import RegistryOptions
 
 _CONTROLLERS = (
-    CATALOGS,
-    groups.STATUS,
-    groups.PROVIDED_APIS,
-    groups.ROLES,
-    groups.NAMESPACES,
-    SUBSCRIPTIONS,
-    PLANS,
-    PHASES,
-    conditions.CONDITIONS,
-    copied_csvs.COPIES,
-    copied_csvs.CONFIG,
-    api_roles.API_ROLES,
-    components.ADOPTION,
-    components.OPERATORS,
+    reconcile_catalog,
+    groups.reconcile_status,
+    groups.reconcile_apis,
+    groups.reconcile_roles,
+    groups.reconcile_namespace,
+    reconcile_subscriptions,
+    reconcile_plan,
+    reconcile_csv,
+    conditions.reconcile_conditions,
+    copied_csvs.reconcile_copies,
+    copied_csvs.reconcile_config,
+    api_roles.reconcile_api_roles,
+    components.adopt,
+    components.reconcile_operator,
 )
 
 _WATCHED = (
@@ -73,36 +72,38 @@ async def running(
     A sandbox's API server can reach this process, so there it serves PackageManifests too.
     """
     client = client.using(manager="olmkit-engine")
-    queues: list[Queue] = []
 
     def dispatch(before: Object | None, after: Object | None) -> None:
         for obj in filter(None, (before, after)):
-            for controller, queue in zip(_CONTROLLERS, queues, strict=True):
-                for key in controller.keys(engine, obj):
-                    queue.add(key, controller.delay)
+            for controller, queue in queues:
+                for kind, trigger in controller.triggers.items():
+                    for key in trigger(engine, obj) if kind.name == obj["kind"] else ():
+                        queue.add(key, controller.delay)
 
     cache = Cache(dispatch)
     writer = Writer(client, cache, (selection.kind for selection in _WATCHED))
     catalogs = CatalogStore(cache, Reader(client, registry or RegistryOptions(), sandbox=sandbox))
     engine = Engine(client, cache, writer, catalogs, await client.version())
-    queues += (Queue(each.name, partial(each.reconcile, engine)) for each in _CONTROLLERS)
+    queues = [(each, Queue(each.name, partial(each.reconcile, engine))) for each in _CONTROLLERS]
 
-    async with AsyncExitStack() as stack:
-        background: list[asyncio.Task[None]] = []
-        stack.push_async_callback(_stop, background)
-        reflectors = [Reflector(client, selection, cache.observe) for selection in _WATCHED]
-        background += (asyncio.create_task(_reflect(reflector)) for reflector in reflectors)
+    reflectors = [Reflector(client, selection, cache.observe) for selection in _WATCHED]
+    background = [asyncio.create_task(_reflect(reflector)) for reflector in reflectors]
+    try:
         await tasks.gather(*map(_wait_for_sync, reflectors, background), limit=len(reflectors))
-        for controller, queue in zip(_CONTROLLERS, queues, strict=True):
+        for controller, queue in queues:
             background += (asyncio.create_task(queue.work()) for _ in range(controller.workers))
         if sandbox:
             background.append(asyncio.create_task(_serve_packages(engine)))
         yield
+    finally:
+        for task in background:
+            task.cancel()
+        await asyncio.gather(*background, return_exceptions=True)
 
 
 async def _serve_packages(engine: Engine) -> None:
     try:
-        from olmkit.engine.packageserver.server import serve  # only a sandbox needs a web server
+        from olmkit.engine.packageserver import serve  # only a sandbox needs a web server
 
         await serve(engine)
     except Exception as error:  # installs work without it
@@ -129,9 +130,3 @@ async def _wait_for_sync(reflector: Reflector, task: asyncio.Task[None]) -> None
     await reflector.synced.wait()
     if task.done():
         task.result()
-
-
-async def _stop(background: list[asyncio.Task[None]]) -> None:
-    for task in background:
-        task.cancel()
-    await asyncio.gather(*background, return_exceptions=True)

@@ -96,11 +96,8 @@ def _dependencies(properties: list[Object]) -> Iterator[dict[str, str]]:
         if item.get("type") == "olm.gvk.required":
             yield _typed("olm.gvk", value)
         elif item.get("type") == "olm.package.required":
-            wanted = {
-                "packageName": dig(value, "packageName"),
-                "version": dig(value, "versionRange"),
-            }
-            yield _typed("olm.package", wanted)
+            name, versions = dig(value, "packageName"), dig(value, "versionRange")
+            yield _typed("olm.package", {"packageName": name, "version": versions})
 
 
 def _requirement(type_: str, value: Any) -> Object:

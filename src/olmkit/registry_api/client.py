@@ -63,20 +63,14 @@ async def _read(channel: Channel, descriptions: bool) -> list[Object]:
             bundles[item.packageName, item.csvName] = from_message(item)
         entry = Entry(item.csvName, item.replaces, tuple(item.skips), item.skipRange).to_json()
         entries.setdefault((item.packageName, item.channelName), []).append(entry)
-        messages.setdefault(item.packageName, {})[schemas.BUNDLE, item.csvName] = (
-            item.deprecation.message
-        )
+        notices = messages.setdefault(item.packageName, {})
+        notices[schemas.BUNDLE, item.csvName] = item.deprecation.message
 
     blobs: list[Object] = []
     heads: dict[tuple[str, str], str] = {}
     for [package] in await tasks.gather(*(_call(channel, "GetPackage", name=n) for n in messages)):
-        blobs.append(
-            {
-                "schema": schemas.PACKAGE,
-                "name": package.name,
-                "defaultChannel": package.defaultChannelName,
-            }
-        )
+        fields = {"name": package.name, "defaultChannel": package.defaultChannelName}
+        blobs.append({"schema": schemas.PACKAGE, **fields})
         blobs += _deprecations(package, messages.get(package.name, {}))
         heads |= {(package.name, item.csvName): item.name for item in package.channels}
     blobs += (
@@ -91,9 +85,8 @@ async def _read(channel: Channel, descriptions: bool) -> list[Object]:
 
 def _deprecations(package: Any, of_bundles: dict[tuple[str, str], str]) -> list[Object]:
     messages = {(schemas.PACKAGE, ""): package.deprecation.message, **of_bundles}
-    messages |= {
-        (schemas.CHANNEL, item.name): item.deprecation.message for item in package.channels
-    }
+    for channel in package.channels:
+        messages[schemas.CHANNEL, channel.name] = channel.deprecation.message
     entries = [
         {"reference": {"schema": schema} | ({"name": name} if name else {}), "message": message}
         for (schema, name), message in messages.items()

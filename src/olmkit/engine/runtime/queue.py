@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from olmkit import events
 from olmkit.engine.runtime.cache import Key
-from olmkit.engine.runtime.failures import is_race
+from olmkit.engine.runtime.writer import is_race
 from olmkit.errors import OlmkitError
 
 _FIRST_RETRY = 0.02

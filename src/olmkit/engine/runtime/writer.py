@@ -1,13 +1,19 @@
-"""The engine's writes. None is sent when the cache shows that it would change nothing."""
+"""The engine's writes, and how they fail.
+
+None is sent when the cache shows that it would change nothing.
+"""
 
 from collections.abc import Iterable
 from typing import Any
 
+from olmkit import tasks
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Cache
+from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from olmkit.kube.errors import ConflictError
+from olmkit.kube.errors import ApiError, ClusterError, ConflictError, NotFoundError, NotServedError
+from olmkit.kube.transport import is_transient
 from olmkit.objects import Kind, Object, is_terminating, name_of, namespace_of, uid_of
 
 
@@ -44,6 +50,9 @@ class Writer:
         except ConflictError:
             return await self.overwrite(wanted)
 
+    async def ensure_all(self, wanted: Iterable[Object], *, limit: int = 16) -> None:
+        await tasks.gather(*map(self.ensure, wanted), limit=limit)
+
     async def overwrite(self, wanted: Object) -> Object:
         """Update an object that exists, but may not be in the cache."""
         if live := await self.client.get(*await self._address(wanted)):
@@ -67,6 +76,9 @@ class Writer:
     async def delete(self, obj: Object) -> None:
         if not is_terminating(obj):
             await self.client.delete(*await self._address(obj), uid=uid_of(obj))
+
+    async def delete_all(self, objects: Iterable[Object]) -> None:
+        await tasks.gather(*map(self.delete, objects))
 
     async def _address(self, obj: Object) -> tuple[Kind, str, str]:
         kind = self._cached.get((obj["apiVersion"], obj["kind"])) or await self.client.kind_of(obj)
@@ -99,3 +111,17 @@ def _merged(live: Object, wanted: Object) -> Object:
     if kinds.SERVICE.matches(live) or olm.OPERATOR_CONDITION.matches(live):
         merged["spec"] = live["spec"] | wanted["spec"]
     return merged
+
+
+def is_race(error: Exception) -> bool:
+    """Whether someone else changed or deleted something first, which the cache will soon show."""
+    if isinstance(error, NotServedError):
+        return False
+    return isinstance(error, ConflictError | NotFoundError) or "being terminated" in str(error)
+
+
+def is_permanent(error: OlmkitError) -> bool:
+    """Whether the object is at fault, so that the same write would fail again."""
+    if isinstance(error, ApiError):
+        return not (is_race(error) or is_transient(error))
+    return not isinstance(error, ClusterError)

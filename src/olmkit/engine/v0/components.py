@@ -8,8 +8,7 @@ from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.api import subscription as subscriptions
 from olmkit.engine.runtime.cache import Key
-from olmkit.engine.v0 import meta
-from olmkit.engine.v0.controller import Controller, Engine, itself
+from olmkit.engine.v0.controller import Engine, controller, itself
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, is_terminating, labels_of, name_of, namespace_of
 
@@ -33,32 +32,30 @@ _KINDS = (
 )
 
 
-async def _adopt(engine: Engine, key: Key) -> None:
+@controller("components of", {olm.SUBSCRIPTION: itself}, delay=0.2)
+async def adopt(engine: Engine, key: Key) -> None:
     """Label a Subscription and what it installed. What a plan makes has the label already."""
-    namespace, name = key
-    subscription = engine.cache.get(olm.SUBSCRIPTION, name, namespace)
-    if (
-        subscription is None
-        or not subscriptions.package(subscription)
-        or engine.is_namespace_terminating(namespace)
-    ):
+    namespace, subscription = key[0], engine.cache.by_key(olm.SUBSCRIPTION, key)
+    package = subscriptions.package(subscription)
+    if not package or engine.is_namespace_terminating(namespace):
         return
     found: list[Object | None] = [subscription]
     csv = engine.csv((namespace, subscriptions.installed_csv(subscription)))
     if csv and csvs.phase(csv) and not is_terminating(csv):
-        owned = meta.owner_labels(csv)
-        found += [csv, *(obj for kind in _KINDS for obj in engine.cache.labelled(kind, owned))]
+        found += [csv, *engine.owned(csv, *_KINDS)]
         found += (engine.cache.get(kinds.CRD, crd["name"]) for crd in csvs.crds(csv, "owned"))
-    label = keys.component_label(subscriptions.package(subscription), namespace)
+    label = keys.component_label(package, namespace)
     missing = (obj for obj in found if obj and label not in labels_of(obj))
     patch = {"metadata": {"labels": {label: ""}}}
     await tasks.gather(*(engine.writer.patch(obj, patch) for obj in missing))
 
 
-ADOPTION = Controller("components of", _adopt, {olm.SUBSCRIPTION: itself}, delay=0.2)
+def _operators_of(_: Engine, obj: Object) -> Iterable[Key]:
+    return [("", label.removeprefix(keys.COMPONENT_PREFIX)) for label in keys.components_of(obj)]
 
 
-async def _list_components(engine: Engine, key: Key) -> None:
+@controller("Operator", {olm.OPERATOR: itself, **dict.fromkeys(_KINDS, _operators_of)}, delay=2)
+async def reconcile_operator(engine: Engine, key: Key) -> None:
     label = keys.COMPONENT_PREFIX + key[1]
     found = [obj for kind in _KINDS for obj in engine.cache.labelled(kind, {label: ""})]
     operator = engine.cache.get(olm.OPERATOR, key[1])
@@ -85,15 +82,3 @@ def _reference(obj: Object) -> Object:
         "conditions": [{key: item[key] for key in kept if item.get(key)} for item in conditions],
     }
     return {key: value for key, value in fields.items() if value}
-
-
-def _operators_of(_: Engine, obj: Object) -> Iterable[Key]:
-    return [("", label.removeprefix(keys.COMPONENT_PREFIX)) for label in keys.components_of(obj)]
-
-
-OPERATORS = Controller(
-    "Operator",
-    _list_components,
-    {olm.OPERATOR: itself, **dict.fromkeys(_KINDS, _operators_of)},
-    delay=2,
-)

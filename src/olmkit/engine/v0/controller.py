@@ -1,14 +1,14 @@
 """The Controller type, the Engine that controllers share, and the common triggers."""
 
-import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Cache, Key, key_of
 from olmkit.engine.runtime.writer import Writer
+from olmkit.engine.v0 import meta
 from olmkit.engine.v0.catalogs.store import CatalogStore
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -39,6 +39,11 @@ class Engine:
         groups = self.cache.all(olm.OPERATOR_GROUP, namespace)
         return groups[0] if len(groups) == 1 else None
 
+    def owned(self, owner: Object, *of_kinds: Kind) -> list[Object]:
+        """The objects whose labels name this owner."""
+        labels = meta.owner_labels(owner)
+        return [obj for kind in of_kinds for obj in self.cache.labelled(kind, labels)]
+
     def is_namespace_terminating(self, namespace: str) -> bool:
         """Whether the namespace is being deleted, and so takes no new objects."""
         return is_terminating(self.cache.get(kinds.NAMESPACE, namespace) or {})
@@ -53,31 +58,32 @@ class Engine:
         config = self.client.config
         user = {key: value for key, value in config.user.items() if not key.startswith("as-")}
         user["as"] = f"system:serviceaccount:{namespace_of(group)}:{account}"
-        async with Client(
-            dataclasses.replace(config, user=user), manager=self.client.manager
-        ) as scoped:
+        async with Client(replace(config, user=user), manager=self.client.manager) as scoped:
             yield self.writer.using(scoped)
 
 
+Reconcile = Callable[[Engine, Key], Awaitable[float | None]]
 Trigger = Callable[[Engine, Object], Iterable[Key]]
 """Maps a changed object to the keys to reconcile. It is called with the old and the new object."""
 
 
 @dataclass(frozen=True)
 class Controller:
-    """`reconcile` rereads the state behind a key, and writes only what differs."""
-
     name: str
-    reconcile: Callable[[Engine, Key], Awaitable[float | None]]
+    reconcile: Reconcile
     triggers: Mapping[Kind, Trigger]
-    workers: int = 8
-    delay: float = 0
-    """How long to batch changes before reconciling, where nothing waits for the result."""
+    workers: int
+    delay: float
 
-    def keys(self, engine: Engine, changed: Object) -> Iterable[Key]:
-        for kind, trigger in self.triggers.items():
-            if kind.name == changed["kind"]:
-                yield from trigger(engine, changed)
+
+def controller(
+    name: str, triggers: Mapping[Kind, Trigger], *, workers: int = 8, delay: float = 0
+) -> Callable[[Reconcile], Controller]:
+    """Decorate a function that rereads the state behind a key, and writes only what differs.
+
+    `delay` is how long to batch changes before reconciling, where nothing waits for the result.
+    """
+    return lambda reconcile: Controller(name, reconcile, triggers, workers, delay)
 
 
 def itself(_: Engine, obj: Object) -> list[Key]:

@@ -2,7 +2,8 @@
 
 import hashlib
 import string
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -63,6 +64,10 @@ def child_of(csv: Object) -> Object:
     }
 
 
+def without(fields: Object, unwanted: Container[str]) -> Object:
+    return {key: value for key, value in fields.items() if key not in unwanted}
+
+
 def owner_uids(obj: Object, kind: str) -> set[str]:
     return {owner["uid"] for owner in owners_of(obj) if owner["kind"] == kind}
 
@@ -88,6 +93,11 @@ def stamped(conditions: Iterable[Object], obj: Object, now: str) -> list[Object]
         new | {"lastTransitionTime": since.get((new["type"], new["status"])) or now}
         for new in conditions
     ]
+
+
+def seconds_since(moment: str | None) -> float:
+    """The age of a timestamp, or 0 without one."""
+    return (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds() if moment else 0
 
 
 def dated(status: Object, obj: Object, now: str) -> Object:

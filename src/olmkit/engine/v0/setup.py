@@ -1,6 +1,5 @@
 """What a cluster needs before the engine can run: OLM's CRDs, namespaces and default objects."""
 
-from collections.abc import Mapping, Sequence
 from functools import partial
 
 from olmkit import tasks
@@ -17,20 +16,39 @@ GLOBAL_NAMESPACE = "olm"
 """Every namespace sees the catalogs in this one."""
 FORMAT = 1
 """The version of what the engine stores on a cluster."""
+_MARK = {keys.ENGINE: str(FORMAT)}
 
 
-def _crd(
-    kind: Kind,
-    spec: Object,
-    *,
-    short_names: Sequence[str] = (),
-    columns: Mapping[str, str] | None = None,
-    older_version: str | None = None,
-) -> Object:
-    schema: Object = {
-        "type": "object",
-        "properties": {"spec": spec, "status": schemas.openapi(dict)},
-    }
+_COLUMNS = {
+    olm.CATALOG_SOURCE: {
+        "Display": ".spec.displayName",
+        "Type": ".spec.sourceType",
+        "Publisher": ".spec.publisher",
+        "Age": ".metadata.creationTimestamp",
+    },
+    olm.CSV: {
+        "Display": ".spec.displayName",
+        "Version": ".spec.version",
+        "Release": ".spec.release",
+        "Replaces": ".spec.replaces",
+        "Phase": ".status.phase",
+    },
+    olm.INSTALL_PLAN: {
+        "CSV": ".spec.clusterServiceVersionNames[0]",
+        "Approval": ".spec.approval",
+        "Approved": ".spec.approved",
+    },
+    olm.SUBSCRIPTION: {
+        "Package": ".spec.name",
+        "Source": ".spec.source",
+        "Channel": ".spec.channel",
+    },
+}
+
+
+def _crd(kind: Kind, spec: Object, *short_names: str, older_version: str = "") -> Object:
+    properties = {"spec": spec, "status": schemas.openapi(dict)}
+    schema = {"type": "object", "properties": properties}
     schema |= {"required": ["spec"]} if "required" in spec else {}
     types = {"Age": "date", "Approved": "boolean"}
     version = {
@@ -41,14 +59,14 @@ def _crd(
         "subresources": {"status": {}},
         "additionalPrinterColumns": [
             {"name": name, "jsonPath": path, "type": types.get(name, "string")}
-            for name, path in (columns or {}).items()
+            for name, path in _COLUMNS.get(kind, {}).items()
         ],
     }
     older = [version | {"name": older_version, "storage": False}] if older_version else []
     names = {"kind": kind.name, "plural": kind.plural, "shortNames": list(short_names)}
     return kinds.CRD.new(
         kind.resource,
-        metadata={"labels": {keys.ENGINE: str(FORMAT)}},
+        metadata={"labels": _MARK},
         spec={
             "group": kind.group,
             "names": names | {"categories": ["olm"]},
@@ -59,54 +77,14 @@ def _crd(
 
 
 CRDS = (
-    _crd(
-        olm.CATALOG_SOURCE,
-        schemas.CATALOG_SOURCE,
-        short_names=["catsrc"],
-        columns={
-            "Display": ".spec.displayName",
-            "Type": ".spec.sourceType",
-            "Publisher": ".spec.publisher",
-            "Age": ".metadata.creationTimestamp",
-        },
-    ),
-    _crd(
-        olm.CSV,
-        schemas.CSV,
-        short_names=["csv", "csvs"],
-        columns={
-            "Display": ".spec.displayName",
-            "Version": ".spec.version",
-            "Release": ".spec.release",
-            "Replaces": ".spec.replaces",
-            "Phase": ".status.phase",
-        },
-    ),
-    _crd(
-        olm.INSTALL_PLAN,
-        schemas.INSTALL_PLAN,
-        short_names=["ip"],
-        columns={
-            "CSV": ".spec.clusterServiceVersionNames[0]",
-            "Approval": ".spec.approval",
-            "Approved": ".spec.approved",
-        },
-    ),
+    _crd(olm.CATALOG_SOURCE, schemas.CATALOG_SOURCE, "catsrc"),
+    _crd(olm.CSV, schemas.CSV, "csv", "csvs"),
+    _crd(olm.INSTALL_PLAN, schemas.INSTALL_PLAN, "ip"),
     _crd(olm.OLM_CONFIG, schemas.OLM_CONFIG),
     _crd(olm.OPERATOR, {"type": "object"}),
-    _crd(
-        olm.OPERATOR_CONDITION,
-        schemas.OPERATOR_CONDITION,
-        short_names=["condition"],
-        older_version="v1",
-    ),
-    _crd(olm.OPERATOR_GROUP, schemas.OPERATOR_GROUP, short_names=["og"], older_version="v1alpha2"),
-    _crd(
-        olm.SUBSCRIPTION,
-        schemas.SUBSCRIPTION,
-        short_names=["sub", "subs"],
-        columns={"Package": ".spec.name", "Source": ".spec.source", "Channel": ".spec.channel"},
-    ),
+    _crd(olm.OPERATOR_CONDITION, schemas.OPERATOR_CONDITION, "condition", older_version="v1"),
+    _crd(olm.OPERATOR_GROUP, schemas.OPERATOR_GROUP, "og", older_version="v1alpha2"),
+    _crd(olm.SUBSCRIPTION, schemas.SUBSCRIPTION, "sub", "subs"),
 )
 
 
@@ -116,7 +94,9 @@ async def install_api(client: Client) -> None:
     CRDs that upstream OLM left behind stay as they are: the engine works with either.
     """
     config = await client.get(olm.OLM_CONFIG, "cluster")
-    _check_format(config or {})
+    found = annotations_of(config or {}).get(keys.ENGINE, "")
+    if found.isdecimal() and int(found) > FORMAT:
+        raise OlmkitError("a newer olmkit has run its engine on this cluster; upgrade olmkit")
     await tasks.gather(
         *(_install_crd(client, crd) for crd in CRDS),
         *(client.apply(kinds.NAMESPACE.new(name)) for name in (GLOBAL_NAMESPACE, "operators")),
@@ -125,22 +105,13 @@ async def install_api(client: Client) -> None:
     async with watching(client, ours) as view:
         await view.until(lambda: not any(map(readiness.pending, view.all())))
 
+    own_namespace = {"targetNamespaces": [GLOBAL_NAMESPACE]}
     defaults = [
         olm.OPERATOR_GROUP.new("global-operators", "operators"),
-        olm.OPERATOR_GROUP.new(
-            "olm-operators", GLOBAL_NAMESPACE, spec={"targetNamespaces": [GLOBAL_NAMESPACE]}
-        ),
-        olm.OLM_CONFIG.new(
-            "cluster", metadata={"annotations": {keys.ENGINE: str(FORMAT)}}, spec={}
-        ),
+        olm.OPERATOR_GROUP.new("olm-operators", GLOBAL_NAMESPACE, spec=own_namespace),
+        olm.OLM_CONFIG.new("cluster", metadata={"annotations": _MARK}, spec={}),
     ]
     await tasks.gather(*(client.once_served(partial(client.apply, obj)) for obj in defaults))
-
-
-def _check_format(config: Object) -> None:
-    found = annotations_of(config).get(keys.ENGINE, "")
-    if found.isdecimal() and int(found) > FORMAT:
-        raise OlmkitError("a newer olmkit has run its engine on this cluster; upgrade olmkit")
 
 
 async def _install_crd(client: Client, crd: Object) -> None:

@@ -1,5 +1,5 @@
 """OLM v0's resolver. Start at `resolve.py`, or at `offline.py` for input from files.
 
 `sources` indexes catalogs and installed CSVs, and `requirements` parses what a bundle needs.
-`problem` turns both into constraints for `solver`, and `reasons` words each constraint.
+`resolve` turns both into constraints for `solver`, and `reasons` words each constraint.
 """

@@ -6,6 +6,7 @@ from pathlib import Path
 from olmkit import yamlio
 from olmkit.api import keys
 from olmkit.api.kinds import CATALOG_SOURCE, CSV, OPERATOR_GROUP, SUBSCRIPTION
+from olmkit.api.subscription import catalog as catalog_of
 from olmkit.bundle.fields import shape_of
 from olmkit.catalog.model import Catalog
 from olmkit.errors import InputError
@@ -62,14 +63,10 @@ def resolve_objects(
     visible = {namespace, *(() if isolated else global_namespaces)}
 
     priorities = {
-        (name_of(source), namespace_of(source) or namespace): dig(
-            source, "spec", "priority", default=0
-        )
-        for source in filter(CATALOG_SOURCE.matches, objects)
+        (name_of(it), namespace_of(it) or namespace): dig(it, "spec", "priority", default=0)
+        for it in filter(CATALOG_SOURCE.matches, objects)
     }
-    homes = {
-        str(dig(s, "spec", "source")): str(s["spec"]["sourceNamespace"]) for s in subscriptions
-    }
+    homes = {name: home for home, name in map(catalog_of, subscriptions)}
     for name in catalogs.keys() - {name for name, _ in priorities}:
         priorities[name, homes.get(name, namespace)] = 0
     sources = []
@@ -95,10 +92,9 @@ def subscription_to(
 
 
 def _with_source_namespace(subscription: Object, namespace: str) -> Object:
-    home = dig(subscription, "spec", "sourceNamespace") or namespace
-    return subscription | {
-        "spec": dig(subscription, "spec", default={}) | {"sourceNamespace": home}
-    }
+    spec = dig(subscription, "spec", default={})
+    home = spec.get("sourceNamespace") or namespace
+    return subscription | {"spec": spec | {"sourceNamespace": home}}
 
 
 def _only_namespace(objects: Sequence[Object]) -> str:

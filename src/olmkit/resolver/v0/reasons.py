@@ -4,11 +4,12 @@
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from olmkit.api import subscription as subscriptions
 from olmkit.api.csv import Api
-from olmkit.objects import Object, dig
+from olmkit.objects import Object, name_of
 from olmkit.resolver.v0.requirements import PackageIn, Requirement
 from olmkit.resolver.v0.sources import INSTALLED, Entry, Source
 
@@ -23,93 +24,85 @@ class Candidate(NamedTuple):
         return f"{self.source.name}/{self.source.namespace}/{self.entry.channel}/{self.entry.name}"
 
     def plainly(self) -> str:
-        return (
-            f"the installed {self.entry.name}" if self.source.name == INSTALLED else self.entry.name
-        )
+        installed = "the installed " if self.source.name == INSTALLED else ""
+        return installed + self.entry.name
 
 
 @dataclass(frozen=True)
-class Target:
-    """What a Subscription asks for."""
+class Worded:
+    """A reason whose two wordings cost little, and so are made at once."""
 
-    catalog: tuple[str, str]
-    package: str
-    channel: str
-    starting_csv: str
-
-    @classmethod
-    def of(cls, subscription: Object, *, installed: bool) -> Self:
-        def field(name: str) -> str:
-            return str(dig(subscription, "spec", name, default=""))
-
-        catalog = field("source"), field("sourceNamespace")
-        return cls(
-            catalog, field("name"), field("channel"), "" if installed else field("startingCSV")
-        )
-
-
-@dataclass(frozen=True)
-class MissingTarget:
-    subscription: str
-    target: Target
-    source: Source | None
+    upstream: str
+    sentence: str
 
     def __str__(self) -> str:
-        who = f"subscription {self.subscription}"
-        return f"{self._wordings()[0]} referenced by {who}, {who} exists"
+        return self.upstream
 
     def plainly(self) -> str:
-        return f"Subscription {self.subscription} asks for {self._wordings()[1]}."
-
-    def _wordings(self) -> tuple[str, str]:
-        (catalog, namespace), package = self.target.catalog, self.target.package
-        channel, start = self.target.channel, self.target.starting_csv
-        if self.source is None or not self.source.entries:
-            return (
-                f"no operators found from catalog {catalog} in namespace {namespace}",
-                f"catalog {namespace}/{catalog}, which is absent, empty or not visible from here",
-            )
-        if package not in self.source.packages:
-            return (
-                f"no operators found in package {package} in the catalog",
-                f"package {package}, which catalog {catalog} does not have",
-            )
-        channels = sorted({entry.channel for entry in self.source.packages[package]})
-        within = f"in channel {channel} of package {package}"
-        if channel and channel not in channels:
-            return (
-                f"no operators found {within} in the catalog",
-                f"channel {channel}, but package {package} has only {_listed(channels, 'and')}",
-            )
-        return (
-            f"no operators found with name {start} {within} in the catalog",
-            f"{start}, which is not {within if channel else f'in package {package}'}",
-        )
+        return self.sentence
 
 
-@dataclass(frozen=True)
-class Subscribed:
-    subscription: str
-    candidates: Sequence[Candidate]
+def missing_target(subscription: Object, start: str, source: Source | None) -> Worded:
+    """What the Subscription asks for is not in `source`. `start` is the CSV that it must get."""
+    namespace, catalog = subscriptions.catalog(subscription)
+    package, channel = subscriptions.package(subscription), subscriptions.channel(subscription)
+    channels = sorted({it.channel for it in source.packages.get(package, ())}) if source else []
+    within = f"in channel {channel} of package {package}"
+    if source is None or not source.entries:
+        where = f"from catalog {catalog} in namespace {namespace}"
+        wanted = f"catalog {namespace}/{catalog}, which is absent, empty or not visible from here"
+    elif not channels:
+        where = f"in package {package} in the catalog"
+        wanted = f"package {package}, which catalog {catalog} does not have"
+    elif channel and channel not in channels:
+        where = f"{within} in the catalog"
+        wanted = f"channel {channel}, but package {package} has only {_listed(channels, 'and')}"
+    else:
+        where = f"with name {start} {within} in the catalog"
+        wanted = f"{start}, which is not {within if channel else f'in package {package}'}"
+    name = name_of(subscription)
+    return Worded(
+        f"no operators found {where} referenced by subscription {name}, subscription {name} exists",
+        f"Subscription {name} asks for {wanted}.",
+    )
 
-    def __str__(self) -> str:
-        name, choice = self.subscription, "at least one of " if len(self.candidates) > 1 else ""
-        wanted = _joined([str(candidate) for candidate in self.candidates], "or")
-        return f"subscription {name} exists, subscription {name} requires {choice}{wanted}"
 
-    def plainly(self) -> str:
-        return f"Subscription {self.subscription} needs {_alternatives(self.candidates)}."
+def subscribed(name: str, candidates: Sequence[Candidate]) -> Worded:
+    choice = "at least one of " if len(candidates) > 1 else ""
+    wanted = _joined(list(map(str, candidates)), "or")
+    return Worded(
+        f"subscription {name} exists, subscription {name} requires {choice}{wanted}",
+        f"Subscription {name} needs {_alternatives(candidates)}.",
+    )
 
 
-@dataclass(frozen=True)
-class Orphan:
-    csv: str
+def orphan(csv: str) -> Worded:
+    return Worded(
+        f"clusterserviceversion {csv} exists and is not referenced by a subscription",
+        f"{csv} is installed and has no Subscription, so it cannot be replaced.",
+    )
 
-    def __str__(self) -> str:
-        return f"clusterserviceversion {self.csv} exists and is not referenced by a subscription"
 
-    def plainly(self) -> str:
-        return f"{self.csv} is installed and has no Subscription, so it cannot be replaced."
+def upgrade(successor: Candidate, installed: Candidate) -> Worded:
+    sentence = f"{successor.plainly()} would replace {installed.plainly()}."
+    return Worded(f"{successor} conflicts with {installed}", sentence)
+
+
+def exclusive(claim: str | Api, candidates: Sequence[Candidate]) -> Worded:
+    """`claim` is a package's name, or an API."""
+    rivals = _joined(sorted(map(str, candidates)), "and")
+    if isinstance(claim, Api):
+        api = f"{claim.kind} ({claim.group}/{claim.version})"
+        owners = _listed((entry.package or entry.name for _, entry in candidates), "and")
+        sentence = f"Only one operator may provide {api}, and {owners} do."
+        return Worded(f"{rivals} provide {api}", sentence)
+    sentence = f"Only one bundle of package {claim} can be installed."
+    return Worded(f"{rivals} originate from package {claim}", sentence)
+
+
+def deprecated(candidate: Candidate) -> Worded:
+    sentence = f"OLM refuses {candidate.plainly()}, which is marked olm.deprecated."
+    return Worded(f"bundle {candidate} is deprecated", sentence)
 
 
 @dataclass(frozen=True)
@@ -138,50 +131,7 @@ class Depends:
         return f"{need}, which no catalog offers."
 
 
-@dataclass(frozen=True)
-class Upgrade:
-    successor: Candidate
-    installed: Candidate
-
-    def __str__(self) -> str:
-        return f"{self.successor} conflicts with {self.installed}"
-
-    def plainly(self) -> str:
-        return f"{self.successor.plainly()} would replace {self.installed.plainly()}."
-
-
-@dataclass(frozen=True)
-class Exclusive:
-    claim: str | Api
-    """A package's name, or an API."""
-    candidates: Sequence[Candidate]
-
-    def __str__(self) -> str:
-        rivals = _joined(sorted(map(str, self.candidates)), "and")
-        if isinstance(self.claim, Api):
-            return f"{rivals} provide {self.claim.kind} ({self.claim.group}/{self.claim.version})"
-        return f"{rivals} originate from package {self.claim}"
-
-    def plainly(self) -> str:
-        if isinstance(self.claim, Api):
-            group, version, kind = self.claim
-            owners = _listed((entry.package or entry.name for _, entry in self.candidates), "and")
-            return f"Only one operator may provide {kind} ({group}/{version}), and {owners} do."
-        return f"Only one bundle of package {self.claim} can be installed."
-
-
-@dataclass(frozen=True)
-class Deprecated:
-    candidate: Candidate
-
-    def __str__(self) -> str:
-        return f"bundle {self.candidate} is deprecated"
-
-    def plainly(self) -> str:
-        return f"OLM refuses {self.candidate.plainly()}, which is marked olm.deprecated."
-
-
-Reason = MissingTarget | Subscribed | Orphan | Depends | Upgrade | Exclusive | Deprecated
+Reason = Worded | Depends
 
 
 def merged(conflict: Iterable[Reason]) -> list[Reason]:
@@ -189,11 +139,10 @@ def merged(conflict: Iterable[Reason]) -> list[Reason]:
     groups: dict[object, Reason] = {}
     for index, reason in enumerate(conflict):
         key = reason.requirement if isinstance(reason, Depends) else index
-        if isinstance(first := groups.setdefault(key, reason), Depends) and isinstance(
-            reason, Depends
-        ):
+        first = groups.setdefault(key, reason)
+        if isinstance(first, Depends) and isinstance(reason, Depends):
             bundles = tuple(dict.fromkeys(first.bundles + reason.bundles))
-            groups[key] = Depends(bundles, first.requirement, first.candidates, first.sources)
+            groups[key] = replace(first, bundles=bundles)
     return list(groups.values())
 
 

@@ -91,9 +91,8 @@ class PassesRule(Requirement):
         return f"with constraint: {json.dumps(self.rule)} and message: {json.dumps(self.message)}"
 
     def plainly(self) -> str:
-        return f"a match for the rule `{self.rule}`" + (
-            f" ({self.message})" if self.message else ""
-        )
+        message = f" ({self.message})" if self.message else ""
+        return f"a match for the rule `{self.rule}`{message}"
 
     def matches(self, entry: Entry) -> bool:
         return self._test(entry.properties)
@@ -125,9 +124,7 @@ class Compound(Requirement):
 def requirements_of(entry: Entry) -> list[Requirement]:
     """In the order of the properties, which is the order in which OLM settles them."""
     try:
-        parsed = (
-            parse_requirement(item.get("type"), item.get("value")) for item in entry.properties
-        )
+        parsed = (parse_requirement(it.get("type"), it.get("value")) for it in entry.properties)
         return list(dict.fromkeys(filter(None, parsed)))
     except ValueError as error:
         raise ResolutionError(f"bundle {entry.name} has an invalid requirement: {error}") from None

@@ -20,16 +20,11 @@ class Requires:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Forbids:
-    variable: int
-
-
-@dataclass(frozen=True, slots=True, eq=False)
 class AtMostOne:
     variables: Sequence[int]
 
 
-Constraint = Requires | Forbids | AtMostOne
+Constraint = Requires | AtMostOne
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +54,6 @@ def _clauses(constraint: Constraint, fresh: Iterator[int]) -> Iterator[list[int]
     match constraint:
         case Requires(subject, candidates):
             yield [*candidates] if subject is None else [-subject, *candidates]
-        case Forbids(variable):
-            yield [-variable]
         case AtMostOne(variables):
             # A ladder, where pairs would grow with the square: `rung` means "one so far".
             rung = None

@@ -7,9 +7,8 @@ from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.duration import parse_duration
 from olmkit.engine.runtime.cache import Key, key_of
-from olmkit.engine.v0.catalogs.reading import invalid_spec
-from olmkit.engine.v0.catalogs.store import Content
-from olmkit.engine.v0.controller import Controller, Engine, itself
+from olmkit.engine.v0.catalogs.store import Content, invalid_spec
+from olmkit.engine.v0.controller import Engine, controller, itself
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, timestamp
@@ -19,7 +18,13 @@ _ADDRESS_POLL_SECONDS = 60
 _DEFAULT_POLL = "15m"
 
 
-async def _reconcile(engine: Engine, key: Key) -> float | None:
+def _users_of_config_map(engine: Engine, config_map: Object) -> Iterable[Key]:
+    sources = engine.cache.all(olm.CATALOG_SOURCE, namespace_of(config_map))
+    return [key_of(it) for it in sources if it["spec"].get("configMap") == name_of(config_map)]
+
+
+@controller("CatalogSource", {olm.CATALOG_SOURCE: itself, kinds.CONFIG_MAP: _users_of_config_map})
+async def reconcile_catalog(engine: Engine, key: Key) -> float | None:
     source = engine.cache.by_key(olm.CATALOG_SOURCE, key)
     if source is None:
         engine.catalogs.forget(key)
@@ -58,14 +63,11 @@ def _poll_interval(source: Object) -> tuple[float | None, str]:
 
 def _status(source: Object, error: str) -> Object:
     spec = source["spec"]
-    connection = {
-        "address": spec.get("address", ""),
-        "lastObservedState": "TRANSIENT_FAILURE" if error else "READY",
-    }
-    old = dig(source, "status", "connectionState", default={})
-    connection = (
-        old if connection.items() <= old.items() else connection | {"lastConnect": timestamp()}
-    )
+    state = "TRANSIENT_FAILURE" if error else "READY"
+    observed = {"address": spec.get("address", ""), "lastObservedState": state}
+    connection = dig(source, "status", "connectionState", default={})
+    if not observed.items() <= connection.items():
+        connection = observed | {"lastConnect": timestamp()}
     reason, message = "", error
     if error and invalid_spec(source):
         reason = "SpecInvalidError"
@@ -74,17 +76,3 @@ def _status(source: Object, error: str) -> Object:
     elif message := _poll_interval(source)[1]:
         reason = "InvalidIntervalError"
     return {"connectionState": connection, "reason": reason, "message": message}
-
-
-def _sources_of_config_map(engine: Engine, config_map: Object) -> Iterable[Key]:
-    sources = engine.cache.all(olm.CATALOG_SOURCE, namespace_of(config_map))
-    return [
-        key_of(each) for each in sources if each["spec"].get("configMap") == name_of(config_map)
-    ]
-
-
-CATALOGS = Controller(
-    "CatalogSource",
-    _reconcile,
-    {olm.CATALOG_SOURCE: itself, kinds.CONFIG_MAP: _sources_of_config_map},
-)

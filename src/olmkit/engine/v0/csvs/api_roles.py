@@ -2,28 +2,33 @@
 
 from collections.abc import Iterable, Iterator
 
-from olmkit import tasks
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api.csv import Api
 from olmkit.engine.runtime.cache import Key, key_of
 from olmkit.engine.v0 import meta
-from olmkit.engine.v0.controller import Controller, Engine, itself
+from olmkit.engine.v0.controller import Engine, controller, itself
+from olmkit.engine.v0.csvs.permissions import policy_rule
 from olmkit.kube import kinds
 from olmkit.objects import Object, is_terminating, labels_of, name_of, owner_reference
 
-_VERBS = {
-    "admin": ["*"],
-    "edit": ["create", "update", "patch", "delete"],
-    "view": ["get", "list", "watch"],
-}
+_VERBS = {"admin": "*", "edit": "create update patch delete", "view": "get list watch"}
 
 
-async def _reconcile(engine: Engine, key: Key) -> None:
+def _providers(engine: Engine, role: Object) -> Iterable[Key]:
+    if any(label.startswith(meta.AGGREGATION_PREFIX) for label in labels_of(role)):
+        for csv in engine.csvs():
+            owned = csvs.crds(csv, "owned") + csvs.api_services(csv, "owned")
+            if any(name_of(role).startswith(api["name"]) for api in owned):
+                yield key_of(csv)
+
+
+@controller("API roles of", {olm.CSV: itself, kinds.CLUSTER_ROLE: _providers}, delay=0.5)
+async def reconcile_api_roles(engine: Engine, key: Key) -> None:
     csv = engine.csv(key)
     if csv and csvs.phase(csv) == "Succeeded" and not is_terminating(csv):
         roles = {key_of(role): role for role in _roles(engine, csv)}
-        await tasks.gather(*map(engine.writer.ensure, roles.values()), limit=4)
+        await engine.writer.ensure_all(roles.values(), limit=4)
 
 
 def _roles(engine: Engine, csv: Object) -> Iterator[Object]:
@@ -33,9 +38,7 @@ def _roles(engine: Engine, csv: Object) -> Iterator[Object]:
             api = Api(group, item["version"], item["kind"])
             prefix = f"{item['name']}-{api.version}-"
             yield from _levels(prefix, api, plural, crd)
-            rule = _rule(["get"], kinds.CRD.group, kinds.CRD.plural) | {
-                "resourceNames": [item["name"]]
-            }
+            rule = policy_rule("get", kinds.CRD.group, kinds.CRD.plural, item["name"])
             yield _role(f"{prefix}crd", "view", api, rule, crd)
     for item in csvs.api_services(csv, "owned"):
         if service := engine.cache.get(kinds.API_SERVICE, csvs.api_service_name(item)):
@@ -45,11 +48,7 @@ def _roles(engine: Engine, csv: Object) -> Iterator[Object]:
 
 def _levels(prefix: str, api: Api, plural: str, owner: Object) -> Iterator[Object]:
     for level, verbs in _VERBS.items():
-        yield _role(prefix, level, api, _rule(verbs, api.group, plural), owner)
-
-
-def _rule(verbs: list[str], group: str, plural: str) -> Object:
-    return {"verbs": verbs, "apiGroups": [group], "resources": [plural]}
+        yield _role(prefix, level, api, policy_rule(verbs, api.group, plural), owner)
 
 
 def _role(prefix: str, level: str, api: Api, rule: Object, owner: Object) -> Object:
@@ -59,22 +58,3 @@ def _role(prefix: str, level: str, api: Api, rule: Object, owner: Object) -> Obj
         "ownerReferences": [owner_reference(owner)],
     }
     return kinds.CLUSTER_ROLE.new(prefix + level, metadata=metadata, rules=[rule])
-
-
-def _providers(engine: Engine, role: Object) -> Iterable[Key]:
-    if not any(label.startswith(meta.AGGREGATION_PREFIX) for label in labels_of(role)):
-        return []
-    name = name_of(role)
-    return [
-        key_of(csv)
-        for csv in engine.csvs()
-        if any(
-            name.startswith(api["name"])
-            for api in csvs.crds(csv, "owned") + csvs.api_services(csv, "owned")
-        )
-    ]
-
-
-API_ROLES = Controller(
-    "API roles of", _reconcile, {olm.CSV: itself, kinds.CLUSTER_ROLE: _providers}, delay=0.5
-)

@@ -1,13 +1,12 @@
 """OperatorConditions: the object through which an operator tells OLM to hold an upgrade."""
 
-from olmkit import tasks
 from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Key
 from olmkit.engine.v0 import meta
-from olmkit.engine.v0.controller import Controller, Engine, itself, owners
-from olmkit.engine.v0.csvs import permissions
+from olmkit.engine.v0.controller import Engine, controller, itself, owners
+from olmkit.engine.v0.csvs.permissions import policy_rule, with_binding
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, is_terminating, name_of, namespace_of, owner_reference
 
@@ -26,14 +25,22 @@ def not_upgradeable(conditions: Object) -> str:
     else:  # operators that use v1 write the status
         verdict = upgradeable("status", "conditions")
         if verdict and verdict.get("observedGeneration") != conditions["metadata"]["generation"]:
-            return (
-                f'the operatorcondition status "Upgradeable"="{verdict.get("status")}" is outdated'
-            )
+            stale = verdict.get("status")
+            return f'the operatorcondition status "Upgradeable"="{stale}" is outdated'
         holds = verdict.get("status") == "False"
     return f"the operator is not upgradeable: {verdict.get('message', '')}" if holds else ""
 
 
-async def _reconcile(engine: Engine, key: Key) -> None:
+@controller(
+    "OperatorCondition",
+    {
+        olm.CSV: itself,
+        olm.OPERATOR_CONDITION: itself,
+        kinds.ROLE: owners(olm.OPERATOR_CONDITION),
+        kinds.ROLE_BINDING: owners(olm.OPERATOR_CONDITION),
+    },
+)
+async def reconcile_conditions(engine: Engine, key: Key) -> None:
     csv = engine.csv(key)
     if csv is None or is_terminating(csv) or engine.is_namespace_terminating(key[0]):
         return
@@ -47,7 +54,7 @@ async def _reconcile(engine: Engine, key: Key) -> None:
     }
     wanted = olm.OPERATOR_CONDITION.new(name_of(csv), key[0], metadata=metadata, spec=spec)
     live = await engine.writer.ensure(wanted)
-    await tasks.gather(*map(engine.writer.ensure, _access(live)))
+    await engine.writer.ensure_all(_access(live))
     if reported := dig(live, "spec", "conditions"):
         seen = {"observedGeneration": live["metadata"]["generation"]}
         await engine.writer.set_status(live, {"conditions": [item | seen for item in reported]})
@@ -58,32 +65,7 @@ def _access(conditions: Object) -> list[Object]:
     name, namespace = name_of(conditions), namespace_of(conditions)
     owned = [owner_reference(conditions, controller=True)]
     metadata = {"labels": meta.MANAGED, "ownerReferences": owned}
-    rule = {
-        "verbs": ["get", "update", "patch"],
-        "apiGroups": [olm.GROUP],
-        "resources": [olm.OPERATOR_CONDITION.plural],
-        "resourceNames": [name],
-    }
+    rule = policy_rule("get update patch", olm.GROUP, olm.OPERATOR_CONDITION.plural, name)
+    role = kinds.ROLE.new(name, namespace, metadata=metadata, rules=[rule])
     accounts = dig(conditions, "spec", "serviceAccounts", default=())
-    return [
-        kinds.ROLE.new(name, namespace, metadata=metadata, rules=[rule]),
-        kinds.ROLE_BINDING.new(
-            name,
-            namespace,
-            metadata=metadata,
-            roleRef=permissions.role_ref("Role", name),
-            subjects=[{"kind": "ServiceAccount", "name": account} for account in accounts],
-        ),
-    ]
-
-
-CONDITIONS = Controller(
-    "OperatorCondition",
-    _reconcile,
-    {
-        olm.CSV: itself,
-        olm.OPERATOR_CONDITION: itself,
-        kinds.ROLE: owners(olm.OPERATOR_CONDITION),
-        kinds.ROLE_BINDING: owners(olm.OPERATOR_CONDITION),
-    },
-)
+    return with_binding(role, [{"kind": "ServiceAccount", "name": it} for it in accounts])

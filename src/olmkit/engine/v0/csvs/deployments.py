@@ -91,27 +91,26 @@ def problem(wanted: Object, live: Object | None) -> InstallProblem | None:
     name = name_of(wanted)
     if live is None:
         return InstallProblem("waiting", f"installing: missing deployment with name={name}")
-    old, new = labels_of(live).get(SPEC_HASH), labels_of(wanted)[SPEC_HASH]
-    if old != new:
-        return InstallProblem(
-            "drifted", f"installing: deployment changed old hash={old}, new hash={new}"
-        )
-    expected, found = (annotations_of(each["spec"]["template"]) for each in (wanted, live))
-    if edited := [key for key, value in expected.items() if found.get(key) != value]:
-        return InstallProblem(
-            "drifted", f"installing: unexpected annotation on deployment: {edited[0]}"
-        )
-    observed = (
-        dig(live, "status", "observedGeneration", default=0) >= live["metadata"]["generation"]
-    )
+    if change := _drift(wanted, live):
+        return InstallProblem("drifted", f"installing: {change}")
+    generation = dig(live, "status", "observedGeneration", default=0)
+    observed = generation >= live["metadata"]["generation"]
     if observed and condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded":
         message = f'deployment "{name}" exceeded its progress deadline'
         return InstallProblem("timed out", f"deployment {name} not ready before timeout: {message}")
     if reason := _unready(live, observed):
-        return InstallProblem(
-            "waiting", f"installing: waiting for deployment {name} to become ready: {reason}"
-        )
+        message = f"installing: waiting for deployment {name} to become ready: {reason}"
+        return InstallProblem("waiting", message)
     return None
+
+
+def _drift(wanted: Object, live: Object) -> str:
+    old, new = labels_of(live).get(SPEC_HASH), labels_of(wanted)[SPEC_HASH]
+    if old != new:
+        return f"deployment changed old hash={old}, new hash={new}"
+    expected, found = (annotations_of(each["spec"]["template"]) for each in (wanted, live))
+    edited = [key for key, value in expected.items() if found.get(key) != value]
+    return f"unexpected annotation on deployment: {edited[0]}" if edited else ""
 
 
 def _unready(live: Object, observed: bool) -> str:

@@ -9,7 +9,6 @@ from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.api import subscription as subscriptions
 from olmkit.engine.runtime.writer import Writer, satisfies
-from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.csvs import certificates, deployments, serving
 from olmkit.engine.v0.csvs.phases import InstallProblem
@@ -18,12 +17,8 @@ from olmkit.kube import kinds
 from olmkit.kube.prune import NO_CONVERSION
 from olmkit.objects import Object, condition_holds, dig, is_terminating, name_of, namespace_of
 
-CLUSTER_KINDS = (
-    kinds.API_SERVICE,
-    kinds.CLUSTER_ROLE,
-    kinds.CLUSTER_ROLE_BINDING,
-    *serving.ADMISSION_KINDS.values(),
-)
+_REGISTRATION_KINDS = (kinds.API_SERVICE, *serving.ADMISSION_KINDS.values())
+CLUSTER_KINDS = (*_REGISTRATION_KINDS, kinds.CLUSTER_ROLE, kinds.CLUSTER_ROLE_BINDING)
 """The cluster-scoped kinds that are made for a CSV, which cannot own them."""
 
 _CONVERSION_CA = ("spec", "conversion", "webhook", "clientConfig", "caBundle")
@@ -31,23 +26,19 @@ _CONVERSION_CA = ("spec", "conversion", "webhook", "clientConfig", "caBundle")
 
 class Installation:
     def __init__(self, engine: Engine, csv: Object, group: Object) -> None:
-        self._engine = engine
+        self.engine = engine
         self._cache = engine.cache
-        self._csv = csv
-        self._group = group
+        self.csv = csv
+        self.group = group
         self._namespace = namespace_of(csv)
-        self._serving = [
-            item for item in csvs.deployments(csv) if serving.served_by(csv, item["name"])
-        ]
+        self._serving = [it for it in csvs.deployments(csv) if serving.served_by(csv, it["name"])]
 
     async def write(self) -> None:
         """Certificates come first and webhooks last, so that nothing refers to what is absent."""
-        serving.check_conversions(self._csv)
-        async with self._engine.writer_for(self._group) as writer:
+        serving.check_conversions(self.csv)
+        async with self.engine.writer_for(self.group) as writer:
             await tasks.gather(*(self._write_certificate(writer, item) for item in self._serving))
-            await tasks.gather(
-                *map(writer.ensure, [*self._service_objects(), *self._deployments()])
-            )
+            await writer.ensure_all([*self._service_objects(), *self._deployments()])
             for crd, conversion in self._outdated_conversions():
                 if crd["spec"].get("preserveUnknownFields"):
                     raise OlmkitError(
@@ -56,12 +47,12 @@ class Installation:
                     )
                 conversion["webhook"]["clientConfig"]["url"] = None
                 await writer.patch(crd, {"spec": {"conversion": conversion}})
-            await tasks.gather(*map(writer.ensure, self._registrations()))
-            await tasks.gather(*map(writer.delete, self._unwanted()))
+            await writer.ensure_all(self._registrations())
+            await writer.delete_all(self._unwanted())
 
     def problem(self) -> InstallProblem | None:
         """Why the operator is not running, if so. As upstream, others may edit its webhooks."""
-        live = {name_of(deployment): deployment for deployment in self._live_deployments()}
+        live = {name_of(obj): obj for obj in self.engine.owned(self.csv, kinds.DEPLOYMENT)}
         for wanted in self._deployments():
             if found := deployments.problem(wanted, live.get(name_of(wanted))):
                 return found
@@ -70,13 +61,13 @@ class Installation:
                 registered = self._cache.get(kinds.API_SERVICE, name_of(wanted)) or {}
                 if not (satisfies(registered, wanted) and condition_holds(registered, "Available")):
                     return InstallProblem("waiting", "apiServices not installed")
-            elif not self._engine.writer.exists(wanted):
+            elif not self.engine.writer.exists(wanted):
                 return InstallProblem("drifted", "webhooks not installed")
         if any(not dig(crd, *_CONVERSION_CA) for crd, _ in self._outdated_conversions()):
             return InstallProblem("drifted", "webhooks not installed")
         # Not the bindings outside the namespace, which another install of the operator shares.
         for wanted in self._service_objects():
-            if namespace_of(wanted) == self._namespace and not self._engine.writer.exists(wanted):
+            if namespace_of(wanted) == self._namespace and not self.engine.writer.exists(wanted):
                 return InstallProblem(
                     "drifted", f"installing: missing {wanted['kind']} {name_of(wanted)}"
                 )
@@ -86,62 +77,55 @@ class Installation:
         times = (certificates.rotate_at(self._secret(item["name"])) for item in self._serving)
         return min(times, default=None)
 
-    def _live_deployments(self) -> list[Object]:
-        return self._cache.labelled(kinds.DEPLOYMENT, meta.owner_labels(self._csv))
-
     async def _write_certificate(self, writer: Writer, item: Object) -> None:
         live = self._secret(item["name"])
         if live is None or certificates.is_due(live):
             data = certificates.issue(csvs.service_name(item["name"]), self._namespace)
         else:
             data = live["data"]
-        await writer.ensure(serving.secret(self._csv, item["name"], data))
+        await writer.ensure(serving.secret(self.csv, item["name"], data))
 
     def _secret(self, deployment: str) -> Object | None:
-        if not serving.served_by(self._csv, deployment):
+        if not serving.served_by(self.csv, deployment):
             return None
         return self._cache.get(kinds.SECRET, csvs.secret_name(deployment), self._namespace)
 
     def _ca_bundle(self, definition: Object) -> str | None:
-        return (
-            certificates.ca_bundle(self._secret(definition.get("deploymentName", "")) or {}) or None
-        )
+        secret = self._secret(definition.get("deploymentName", ""))
+        return certificates.ca_bundle(secret or {}) or None
 
     def _config(self) -> Object:
         """The Subscription's `config`, used before `installedCSV` is set to save rollouts."""
         for subscription in self._cache.all(olm.SUBSCRIPTION, self._namespace):
-            if name_of(self._csv) in subscriptions.csv_names(subscription):
+            if name_of(self.csv) in subscriptions.csv_names(subscription):
                 return dict(dig(subscription, "spec", "config", default={}))
         return {}
 
     def _deployments(self) -> list[Object]:
         config = self._config()
         # Of items with one name, the last wins.
-        items = {item["name"]: item for item in csvs.deployments(self._csv)}
+        items = {item["name"]: item for item in csvs.deployments(self.csv)}
         return [
-            deployments.build(self._csv, item, config, self._secret(name))
+            deployments.build(self.csv, item, config, self._secret(name))
             for name, item in items.items()
         ]
 
     def _service_objects(self) -> list[Object]:
-        return [obj for item in self._serving for obj in serving.service_objects(self._csv, item)]
+        return [obj for item in self._serving for obj in serving.service_objects(self.csv, item)]
 
     def _registrations(self) -> list[Object]:
         """The APIServices and webhook configurations."""
-        apis = {csvs.api_service_name(api): api for api in csvs.api_services(self._csv, "owned")}
-        return [
-            *(serving.api_service(self._csv, api, self._ca_bundle(api)) for api in apis.values()),
-            *(
-                serving.admission(self._csv, item, self._group, self._ca_bundle(item))
-                for item in csvs.webhooks(self._csv)
-                if item["type"] in serving.ADMISSION_KINDS
-            ),
-        ]
+        apis = {csvs.api_service_name(api): api for api in csvs.api_services(self.csv, "owned")}
+        found = [serving.api_service(self.csv, api, self._ca_bundle(api)) for api in apis.values()]
+        for item in csvs.webhooks(self.csv):
+            if item["type"] in serving.ADMISSION_KINDS:
+                found.append(serving.admission(self.csv, item, self.group, self._ca_bundle(item)))
+        return found
 
     def _outdated_conversions(self) -> Iterator[tuple[Object, Object]]:
         wanted = {
-            name: serving.conversion(self._csv, item, self._ca_bundle(item))
-            for item in csvs.conversions(self._csv)
+            name: serving.conversion(self.csv, item, self._ca_bundle(item))
+            for item in csvs.conversions(self.csv)
             for name in item.get("conversionCRDs", ())
         }
         for name, conversion in wanted.items():
@@ -151,15 +135,9 @@ class Installation:
 
     def _unwanted(self) -> list[Object]:
         """The objects that the CSV no longer asks for, since it was edited."""
-        wanted = {
-            (obj["kind"], name_of(obj)) for obj in [*self._deployments(), *self._registrations()]
-        }
-        return [
-            obj
-            for kind in (kinds.DEPLOYMENT, kinds.API_SERVICE, *serving.ADMISSION_KINDS.values())
-            for obj in self._cache.labelled(kind, meta.owner_labels(self._csv))
-            if (kind.name, name_of(obj)) not in wanted
-        ]
+        wanted = {(it["kind"], name_of(it)) for it in self._deployments() + self._registrations()}
+        found = self.engine.owned(self.csv, kinds.DEPLOYMENT, *_REGISTRATION_KINDS)
+        return [obj for obj in found if (obj["kind"], name_of(obj)) not in wanted]
 
 
 async def finalize(engine: Engine, csv: Object) -> None:
@@ -167,9 +145,7 @@ async def finalize(engine: Engine, csv: Object) -> None:
     finalizers = dig(csv, "metadata", "finalizers", default=[])
     if keys.CSV_FINALIZER not in finalizers:
         return
-    owned = meta.owner_labels(csv)
-    leftovers = [obj for kind in CLUSTER_KINDS for obj in engine.cache.labelled(kind, owned)]
-    await tasks.gather(*map(engine.writer.delete, leftovers))
+    await engine.writer.delete_all(engine.owned(csv, *CLUSTER_KINDS))
     await _stop_converting(engine, csv)
     kept = [name for name in finalizers if name != keys.CSV_FINALIZER]
     await engine.writer.patch(csv, {"metadata": {"finalizers": kept}}, if_unchanged=True)

@@ -1,7 +1,6 @@
 """The RBAC objects behind a CSV's permissions, and the rules that an account holds."""
 
 from collections.abc import Iterator
-from itertools import chain
 
 from olmkit.api import csv as csvs
 from olmkit.engine.runtime.cache import Cache
@@ -16,8 +15,23 @@ def subject(account: str, namespace: str) -> Object:
     return {"kind": "ServiceAccount", "name": account, "namespace": namespace}
 
 
-def role_ref(kind: str, name: str) -> Object:
-    return {"apiGroup": kinds.ROLE.group, "kind": kind, "name": name}
+def policy_rule(verbs: str, group: str, resource: str, name: str = "") -> Object:
+    """A rule for some space-separated verbs on a resource, or with `name` on one object."""
+    rule = {"verbs": verbs.split(), "apiGroups": [group], "resources": [resource]}
+    return rule | {"resourceNames": [name]} if name else rule
+
+
+def bind(binding: Object, kind: str, role: str, subjects: list[Object] | None) -> Object:
+    """The binding, with the role that it gives to these subjects."""
+    reference = {"apiGroup": kinds.ROLE.group, "kind": kind, "name": role}
+    return binding | {"roleRef": reference, "subjects": subjects}
+
+
+def with_binding(role: Object, subjects: list[Object]) -> list[Object]:
+    """A role, and a binding for it that has the same name and metadata."""
+    kind = kinds.ROLE_BINDING if kinds.ROLE.matches(role) else kinds.CLUSTER_ROLE_BINDING
+    binding = kind.new(name_of(role), metadata=role["metadata"])
+    return [role, bind(binding, role["kind"], name_of(role), subjects)]
 
 
 def generated(csv: Object) -> list[Object]:
@@ -42,20 +56,12 @@ def _name(prefix: str, seed: object) -> str:
 
 
 def _grant(csv: Object, item: Object, role: Object) -> list[Object]:
-    rules = item.get("rules", [])
-    bound = {
-        "roleRef": role_ref(role["kind"], name_of(role)),
-        "subjects": [subject(item["serviceAccountName"], namespace_of(csv))],
-    }
-
-    def metadata(content: object) -> Object:
-        labels = meta.owner_labels(csv) | {_HASH: meta.digest(content)}
-        return {**role["metadata"], "labels": labels}
-
-    return [
-        role | {"metadata": metadata(rules), "rules": rules},
-        role | {"kind": f"{role['kind']}Binding", "metadata": metadata(bound)} | bound,
-    ]
+    role["rules"] = item.get("rules", [])
+    role, binding = with_binding(role, [subject(item["serviceAccountName"], namespace_of(csv))])
+    bound = {field: binding[field] for field in ("roleRef", "subjects")}
+    for obj, content in ((role, role["rules"]), (binding, bound)):
+        obj["metadata"]["labels"] = meta.owner_labels(csv) | {_HASH: meta.digest(content)}
+    return [role, binding]
 
 
 def granted(cache: Cache, csv: Object, account: str, namespace: str | None) -> Iterator[Object]:
@@ -64,11 +70,8 @@ def granted(cache: Cache, csv: Object, account: str, namespace: str | None) -> I
     What belongs to another CSV does not count, since it will go with that CSV.
     """
     home = namespace_of(csv)
-    bindings = chain(
-        cache.all(kinds.ROLE_BINDING, namespace) if namespace else (),
-        cache.all(kinds.CLUSTER_ROLE_BINDING),
-    )
-    for binding in bindings:
+    local = cache.all(kinds.ROLE_BINDING, namespace) if namespace else []
+    for binding in local + cache.all(kinds.CLUSTER_ROLE_BINDING):
         subjects = binding.get("subjects") or ()
         if not any(_is_account(item, binding, account, home) for item in subjects):
             continue

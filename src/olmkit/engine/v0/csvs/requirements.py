@@ -1,12 +1,14 @@
 """What must exist before a CSV installs: the items of its `status.requirementStatus`."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import msgspec
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api import rbac
+from olmkit.api.csv import Api
 from olmkit.engine.runtime.cache import Cache
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine
@@ -35,14 +37,10 @@ def are_met(statuses: list[Object]) -> bool:
 
 async def check(engine: Engine, csv: Object, predecessors: list[Object]) -> list[Object]:
     cache = engine.cache
-    wanted = [(crd, predecessors) for crd in csvs.crds(csv, "owned")]
-    wanted += [(crd, []) for crd in csvs.crds(csv, "required")]
     return [
         *kube_version(csv, engine.kubernetes),
-        *(
-            crd_status(described, cache.get(kinds.CRD, described["name"]), csv, earlier)
-            for described, earlier in wanted
-        ),
+        *(_crd(cache, csv, crd, predecessors) for crd in csvs.crds(csv, "owned")),
+        *(_crd(cache, csv, crd, []) for crd in csvs.crds(csv, "required")),
         *_api_services(cache, csv),
         *[await _native(engine.client, api) for api in dig(csv, "spec", "nativeAPIs", default=())],
         *(_account(cache, csv, name) for name in csvs.accounts(csv)),
@@ -50,14 +48,8 @@ async def check(engine: Engine, csv: Object, predecessors: list[Object]) -> list
 
 
 def _status(kind: Kind, name: str, status: str, message: str = "") -> Object:
-    return {
-        "group": kind.group,
-        "version": kind.version,
-        "kind": kind.name,
-        "name": name,
-        "status": status,
-        "message": message,
-    }
+    api = Api(kind.group, kind.version, kind.name)
+    return api._asdict() | {"name": name, "status": status, "message": message}
 
 
 def kube_version(csv: Object, server: str) -> Iterator[Object]:
@@ -77,12 +69,10 @@ def kube_version(csv: Object, server: str) -> Iterator[Object]:
     yield _status(olm.CSV, name_of(csv), "Present" if met else "PresentNotSatisfied", message)
 
 
-def crd_status(wanted: Object, crd: Object | None, csv: Object, earlier: list[Object]) -> Object:
+def _crd(cache: Cache, csv: Object, wanted: Object, earlier: list[Object]) -> Object:
     """An owned CRD that only `earlier` CSVs have installed is still to be upgraded."""
-
-    def status(verdict: str, message: str) -> Object:
-        return _status(kinds.CRD, wanted["name"], verdict, message)
-
+    status = partial(_status, kinds.CRD, wanted["name"])
+    crd = cache.get(kinds.CRD, wanted["name"])
     if crd is None:
         return status("NotPresent", "CRD is not present")
     annotations = annotations_of(crd).keys()
@@ -107,9 +97,8 @@ def _api_services(cache: Cache, csv: Object) -> Iterator[Object]:
         yield _status(kinds.API_SERVICE, name, "Present" if available else "NotPresent")
     deployments = [item["name"] for item in csvs.deployments(csv)]
     for api in csvs.api_services(csv, "owned"):
-        found = (
-            "DeploymentFound" if api.get("deploymentName") in deployments else "DeploymentNotFound"
-        )
+        is_listed = api.get("deploymentName") in deployments
+        found = "DeploymentFound" if is_listed else "DeploymentNotFound"
         yield _status(kinds.API_SERVICE, csvs.api_service_name(api), found)
 
 
@@ -130,27 +119,22 @@ def _account(cache: Cache, csv: Object, name: str) -> Object:
     if permissions.belongs_elsewhere(account, csv):
         message = "Service account is owned by another ClusterServiceVersion"
         return _status(kind, name, "PresentNotSatisfied", message)
-    rules = [
-        *_rules(cache, csv, name, csvs.permissions(csv, "permissions"), namespace_of(csv)),
-        *_rules(cache, csv, name, csvs.permissions(csv, "clusterPermissions"), None),
-    ]
+    rules = list(_rules(cache, csv, name))
     if all(rule["status"] == "Satisfied" for rule in rules):
         return _status(kind, name, "Present") | {"dependents": rules}
     message = "Policy rule not satisfied for service account"
     return _status(kind, name, "PresentNotSatisfied", message) | {"dependents": rules}
 
 
-def _rules(
-    cache: Cache, csv: Object, account: str, items: list[Object], namespace: str | None
-) -> Iterator[Object]:
-    held = list(permissions.granted(cache, csv, account, namespace)) if items else []
-    scope = "namespaced" if namespace else "cluster"
-    for item in items:
-        for rule in item["rules"] if item["serviceAccountName"] == account else ():
-            yield {
-                "group": kinds.ROLE.group,
-                "version": "v1",
-                "kind": "PolicyRule",
+def _rules(cache: Cache, csv: Object, account: str) -> Iterator[Object]:
+    for scope, namespace, items in (
+        ("namespaced", namespace_of(csv), csvs.permissions(csv, "permissions")),
+        ("cluster", None, csvs.permissions(csv, "clusterPermissions")),
+    ):
+        wanted = [r for it in items if it["serviceAccountName"] == account for r in it["rules"]]
+        held = list(permissions.granted(cache, csv, account, namespace)) if wanted else []
+        for rule in wanted:
+            yield Api(kinds.ROLE.group, "v1", "PolicyRule")._asdict() | {
                 "status": "Satisfied" if rbac.covers(held, rule) else "NotSatisfied",
                 "message": f"{scope} rule:{msgspec.json.encode(rule).decode()}",
             }

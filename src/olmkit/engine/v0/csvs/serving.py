@@ -5,7 +5,7 @@ from olmkit.api import installmode
 from olmkit.api import kinds as olm
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.csvs import certificates
-from olmkit.engine.v0.csvs.permissions import role_ref, subject
+from olmkit.engine.v0.csvs.permissions import bind, policy_rule, subject, with_binding
 from olmkit.engine.v0.groups import rules
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
@@ -33,13 +33,9 @@ def served_by(csv: Object, deployment: str) -> list[Object]:
 
 def secret(csv: Object, deployment: str, data: dict[str, str]) -> Object:
     annotations = {certificates.CA_HASH: certificates.ca_hash({"data": data})}
-    return kinds.SECRET.new(
-        csvs.secret_name(deployment),
-        namespace_of(csv),
-        metadata=meta.child_of(csv) | {"annotations": annotations},
-        type="kubernetes.io/tls",
-        data=data,
-    )
+    metadata = meta.child_of(csv) | {"annotations": annotations}
+    name, namespace = csvs.secret_name(deployment), namespace_of(csv)
+    return kinds.SECRET.new(name, namespace, metadata=metadata, type="kubernetes.io/tls", data=data)
 
 
 def service_objects(csv: Object, item: Object) -> list[Object]:
@@ -50,31 +46,21 @@ def service_objects(csv: Object, item: Object) -> list[Object]:
         (_port(each), each.get("targetPort", _port(each))) for each in served_by(csv, item["name"])
     )
     ports = [{"name": str(port), "port": port, "targetPort": to or port} for port, to in routes]
-    selector = dig(item, "spec", "selector", "matchLabels")
+    spec = {"ports": ports, "selector": dig(item, "spec", "selector", "matchLabels")}
     account = dig(item, "spec", "template", "spec", "serviceAccountName") or "default"
     subjects = [subject(account, namespace)]
-    read = {"verbs": ["get"], "apiGroups": [""], "resources": ["secrets"], "resourceNames": [cert]}
+    read = policy_rule("get", "", "secrets", cert)
+    delegator = kinds.CLUSTER_ROLE_BINDING.new(
+        csvs.delegator_name(item["name"]), metadata={"labels": meta.labelled_for(csv)}
+    )
+    reader = kinds.ROLE_BINDING.new(
+        f"{service}-auth-reader", "kube-system", metadata={"labels": meta.MANAGED}
+    )
     return [
-        kinds.SERVICE.new(
-            service, namespace, metadata=owned, spec={"ports": ports, "selector": selector}
-        ),
-        kinds.ROLE.new(cert, namespace, metadata=owned, rules=[read]),
-        kinds.ROLE_BINDING.new(
-            cert, namespace, metadata=owned, subjects=subjects, roleRef=role_ref("Role", cert)
-        ),
-        kinds.CLUSTER_ROLE_BINDING.new(
-            csvs.delegator_name(item["name"]),
-            metadata={"labels": meta.labelled_for(csv)},
-            subjects=subjects,
-            roleRef=role_ref("ClusterRole", "system:auth-delegator"),
-        ),
-        kinds.ROLE_BINDING.new(
-            f"{service}-auth-reader",
-            "kube-system",
-            metadata={"labels": meta.MANAGED},
-            subjects=subjects,
-            roleRef=role_ref("Role", "extension-apiserver-authentication-reader"),
-        ),
+        kinds.SERVICE.new(service, namespace, metadata=owned, spec=spec),
+        *with_binding(kinds.ROLE.new(cert, namespace, metadata=owned, rules=[read]), subjects),
+        bind(delegator, "ClusterRole", "system:auth-delegator", subjects),
+        bind(reader, "Role", "extension-apiserver-authentication-reader", subjects),
     ]
 
 
@@ -111,29 +97,19 @@ def admission(csv: Object, definition: Object, group: Object, ca_bundle: str | N
         "namespaceSelector": rules.namespace_selector(group),
         "clientConfig": {"service": _service(csv, definition), "caBundle": ca_bundle},
     }
-    labels = (
-        meta.MANAGED
-        | meta.owner_labels(csv)
-        | {
-            "olm.webhook-description-generate-name": name,
-            "olm.webhook-description-hash": meta.digest([definition, webhook["namespaceSelector"]]),
-        }
-    )
-    return kind.new(
-        meta.generated_name(f"{name}-", [namespace_of(csv), name_of(csv), name]),
-        metadata={"labels": labels},
-        webhooks=[webhook],
-    )
+    labels = meta.MANAGED | meta.owner_labels(csv)
+    labels["olm.webhook-description-generate-name"] = name
+    labels["olm.webhook-description-hash"] = meta.digest([definition, webhook["namespaceSelector"]])
+    unique = meta.generated_name(f"{name}-", [namespace_of(csv), name_of(csv), name])
+    return kind.new(unique, metadata={"labels": labels}, webhooks=[webhook])
 
 
 def conversion(csv: Object, definition: Object, ca_bundle: str | None) -> Object:
     """A CRD's `spec.conversion`."""
     target = {"service": {"path": "/"} | _service(csv, definition), "caBundle": ca_bundle}
     versions = definition["admissionReviewVersions"]
-    return {
-        "strategy": "Webhook",
-        "webhook": {"clientConfig": target, "conversionReviewVersions": versions},
-    }
+    webhook = {"clientConfig": target, "conversionReviewVersions": versions}
+    return {"strategy": "Webhook", "webhook": webhook}
 
 
 def check_conversions(csv: Object) -> None:

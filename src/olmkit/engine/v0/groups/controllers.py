@@ -2,20 +2,31 @@
 
 from collections.abc import Iterable
 
-from olmkit import tasks
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Key, key_of
 from olmkit.engine.v0 import meta
-from olmkit.engine.v0.controller import Controller, Engine, all_in_namespace, itself, owners
+from olmkit.engine.v0.controller import Engine, all_in_namespace, controller, itself, owners
 from olmkit.engine.v0.groups import rules
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, timestamp
 
 
-async def _reconcile_status(engine: Engine, key: Key) -> None:
-    namespace, name = key
-    group = engine.cache.get(olm.OPERATOR_GROUP, name, namespace)
+def _selecting_groups(engine: Engine, _: Object) -> Iterable[Key]:
+    groups = engine.cache.all(olm.OPERATOR_GROUP)
+    return (key_of(group) for group in groups if dig(group, "spec", "selector"))
+
+
+@controller(
+    "OperatorGroup",
+    {
+        olm.OPERATOR_GROUP: all_in_namespace(olm.OPERATOR_GROUP),
+        kinds.SERVICE_ACCOUNT: all_in_namespace(olm.OPERATOR_GROUP),
+        kinds.NAMESPACE: _selecting_groups,
+    },
+)
+async def reconcile_status(engine: Engine, key: Key) -> None:
+    namespace, group = key[0], engine.cache.by_key(olm.OPERATOR_GROUP, key)
     if group is None:
         return
     conditions = []
@@ -40,23 +51,18 @@ async def _reconcile_status(engine: Engine, key: Key) -> None:
     await engine.writer.set_status(group, meta.dated(status, group, now))
 
 
-def _selecting_groups(engine: Engine, _: Object) -> Iterable[Key]:
-    groups = engine.cache.all(olm.OPERATOR_GROUP)
-    return (key_of(group) for group in groups if dig(group, "spec", "selector"))
+def _group_and_intersecting(engine: Engine, group: Object) -> Iterable[Key]:
+    """The group comes first, so that it is the one to yield if its change made a conflict."""
+    others = rules.intersecting(group, engine.cache.all(olm.OPERATOR_GROUP))
+    return map(key_of, [group, *others])
 
 
-STATUS = Controller(
-    "OperatorGroup",
-    _reconcile_status,
-    {
-        olm.OPERATOR_GROUP: all_in_namespace(olm.OPERATOR_GROUP),
-        kinds.SERVICE_ACCOUNT: all_in_namespace(olm.OPERATOR_GROUP),
-        kinds.NAMESPACE: _selecting_groups,
-    },
+@controller(
+    "provided APIs of",
+    {olm.OPERATOR_GROUP: _group_and_intersecting, olm.CSV: all_in_namespace(olm.OPERATOR_GROUP)},
+    workers=1,  # so that two groups never claim one API at the same moment
 )
-
-
-async def _reconcile_apis(engine: Engine, key: Key) -> None:
+async def reconcile_apis(engine: Engine, key: Key) -> None:
     group = engine.group(key[0])
     if group is None or not rules.has_status(group) or dig(group, "spec", "staticProvidedAPIs"):
         return
@@ -67,29 +73,18 @@ async def _reconcile_apis(engine: Engine, key: Key) -> None:
         await engine.writer.patch(group, {"metadata": {"annotations": annotations}})
 
 
-def _group_and_intersecting(engine: Engine, group: Object) -> Iterable[Key]:
-    """The group comes first, so that it is the one to yield if its change made a conflict."""
-    others = rules.intersecting(group, engine.cache.all(olm.OPERATOR_GROUP))
-    return map(key_of, [group, *others])
-
-
-PROVIDED_APIS = Controller(
-    "provided APIs of",
-    _reconcile_apis,
-    {olm.OPERATOR_GROUP: _group_and_intersecting, olm.CSV: all_in_namespace(olm.OPERATOR_GROUP)},
-    workers=1,  # so that two groups never claim one API at the same moment
+@controller(
+    "roles of",
+    {olm.OPERATOR_GROUP: itself, kinds.CLUSTER_ROLE: owners(olm.OPERATOR_GROUP)},
+    delay=0.2,
 )
-
-
-async def _reconcile_roles(engine: Engine, key: Key) -> None:
+async def reconcile_roles(engine: Engine, key: Key) -> None:
     namespace, name = key
     if group := engine.cache.get(olm.OPERATOR_GROUP, name, namespace):
-        roles = (_role(group, level) for level in ("admin", "edit", "view"))
-        await tasks.gather(*map(engine.writer.ensure, roles))
+        await engine.writer.ensure_all(_role(group, level) for level in ("admin", "edit", "view"))
     else:
-        owned = meta.owner_labels(olm.OPERATOR_GROUP.new(name, namespace))
-        leftovers = engine.cache.labelled(kinds.CLUSTER_ROLE, owned)
-        await tasks.gather(*map(engine.writer.delete, leftovers))
+        deleted = olm.OPERATOR_GROUP.new(name, namespace)
+        await engine.writer.delete_all(engine.owned(deleted, kinds.CLUSTER_ROLE))
 
 
 def _role(group: Object, level: str) -> Object:
@@ -104,15 +99,12 @@ def _role(group: Object, level: str) -> Object:
     )
 
 
-ROLES = Controller(
-    "roles of",
-    _reconcile_roles,
-    {olm.OPERATOR_GROUP: itself, kinds.CLUSTER_ROLE: owners(olm.OPERATOR_GROUP)},
-    delay=0.2,
-)
+def _targets(_: Engine, group: Object) -> Iterable[Key]:
+    return [("", name) for name in rules.targets(group)]
 
 
-async def _reconcile_namespace(engine: Engine, key: Key) -> None:
+@controller("Namespace", {kinds.NAMESPACE: itself, olm.OPERATOR_GROUP: _targets})
+async def reconcile_namespace(engine: Engine, key: Key) -> None:
     namespace = engine.cache.get(kinds.NAMESPACE, key[1])
     if namespace is None:
         return
@@ -122,13 +114,3 @@ async def _reconcile_namespace(engine: Engine, key: Key) -> None:
     if wanted != present:
         changes = dict.fromkeys(present) | dict.fromkeys(wanted, "")
         await engine.writer.patch(namespace, {"metadata": {"labels": changes}})
-
-
-NAMESPACES = Controller(
-    "Namespace",
-    _reconcile_namespace,
-    {
-        kinds.NAMESPACE: itself,
-        olm.OPERATOR_GROUP: lambda _, group: (("", name) for name in rules.targets(group)),
-    },
-)

@@ -77,10 +77,8 @@ def member_annotations(group: Object) -> dict[str, str]:
 def refuse_count(groups: list[Object]) -> Refusal:
     if not groups:
         return Refusal("NoOperatorGroup", "csv in namespace with no operatorgroups")
-    return Refusal(
-        "TooManyOperatorGroups",
-        "csv created in namespace with multiple operatorgroups, can't pick one automatically",
-    )
+    message = "csv created in namespace with multiple operatorgroups, can't pick one automatically"
+    return Refusal("TooManyOperatorGroups", message)
 
 
 def refuse_modes(csv: Object, group: Object) -> Refusal | None:
@@ -117,17 +115,12 @@ def owned_apis(csv: Object) -> set[str]:
 def intersecting(group: Object, groups: Iterable[Object]) -> list[Object]:
     """The other groups whose targets, with their own namespace, overlap this one's."""
     own = {namespace_of(group), *targets(group)}
-    return [
-        other
-        for other in groups
-        if (
-            "" in own
-            or namespace_of(other) in own
-            or (theirs := targets(other)) == ALL
-            or not own.isdisjoint(theirs)
-        )
-        and key_of(other) != key_of(group)
-    ]
+
+    def overlaps(other: Object) -> bool:
+        theirs = targets(other)
+        return "" in own or theirs == ALL or not own.isdisjoint([namespace_of(other), *theirs])
+
+    return [other for other in groups if overlaps(other) and key_of(other) != key_of(group)]
 
 
 def taken_apis(group: Object, groups: Iterable[Object]) -> set[str]:

@@ -1,22 +1,43 @@
-"""Running the unfinished steps of an InstallPlan once, in order."""
+"""Running the unfinished steps of an InstallPlan once, in order, and writing their objects."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import groupby
 
 import msgspec
 
+from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
-from olmkit.engine.runtime.writer import Writer
+from olmkit.api.crd import compatibility
+from olmkit.engine.runtime.writer import Writer, satisfies
+from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.csvs import permissions
-from olmkit.engine.v0.plans import objects, steps
+from olmkit.engine.v0.groups import rules
+from olmkit.engine.v0.plans import steps
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, readiness
-from olmkit.kube.errors import NotServedError
-from olmkit.objects import Object, annotations_of, namespace_of
+from olmkit.kube.errors import ApiError, ConflictError, NotServedError
+from olmkit.objects import (
+    Kind,
+    Object,
+    annotations_of,
+    is_terminating,
+    labels_of,
+    name_of,
+    namespace_of,
+    owner_reference,
+    owners_of,
+)
 
 _CRDS_AT_ONCE = 4
+_ROLES = (kinds.CLUSTER_ROLE, kinds.CLUSTER_ROLE_BINDING, kinds.ROLE, kinds.ROLE_BINDING)
+RBAC_KINDS = (*_ROLES, kinds.SERVICE_ACCOUNT)
+_TYPED = {kind.name: kind for kind in (*kinds.BUILT_IN, olm.CSV) if kind.name in olm.TYPED}
+_TYPED[olm.SUBSCRIPTION.name] = olm.SUBSCRIPTION  # OLM itself adds these steps, for dependencies
+_NOUNS = {olm.CSV: "csv", kinds.SERVICE_ACCOUNT: "service account"}
 
 
 class Execution:
@@ -75,8 +96,8 @@ class Execution:
         *earlier, manifest = self._manifests_of(step)
         csv = self._engine.cache.get(olm.CSV, step["resolving"], self._namespace) or {}
         if manifest["kind"] == kinds.CRD.name:
-            return await objects.apply_crd(self._engine, manifest, csv)
-        if not objects.is_supported(manifest):
+            return await _write_crd(self._engine, manifest, csv)
+        if manifest["kind"] not in {*_TYPED, *olm.SUPPORTED}:
             step["status"] = "UnsupportedResource"
             raise OlmkitError("the InstallPlan contains invalid data")
         planned = self._manifests.get(step["resolving"], [csv])[0]
@@ -84,9 +105,36 @@ class Execution:
         for other in earlier:  # as upstream, only their annotations survive
             annotations = annotations_of(other) | annotations_of(manifest)
             manifest = manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}}
-        return await objects.apply(
-            self._engine, self._writer, self._plan, manifest, csv, generated=generated
-        )
+        return await self._write_object(manifest, csv, generated=generated)
+
+    async def _write_object(self, manifest: Object, csv: Object, *, generated: bool) -> str:
+        """Create or update the object, on behalf of `csv`. Returns the step's status."""
+        engine, namespace, name = self._engine, self._namespace, name_of(manifest)
+        kind = _TYPED.get(manifest["kind"]) or await engine.client.kind_of(manifest)
+        live = engine.cache.get(kind, name, namespace)
+        if live and is_terminating(live):
+            return "NotPresent"
+        if live and kind.group == olm.GROUP:
+            return "Present"
+        labels, annotations = labels_of(manifest) | meta.MANAGED, annotations_of(manifest)
+        metadata: Object = {"labels": labels, "annotations": annotations}
+        if kind == olm.CSV:
+            membership = rules.member_annotations(engine.group(namespace) or {})
+            metadata["annotations"] = annotations | membership
+            metadata["finalizers"] = [keys.CSV_FINALIZER]
+        elif kind == olm.SUBSCRIPTION:
+            metadata["annotations"] = {keys.GENERATED_BY: name_of(self._plan)}
+        elif csv and (generated or kind not in RBAC_KINDS):
+            metadata |= _ownership(kind, csv, live, labels)
+        obj = manifest | kind.new(name, namespace, metadata=metadata)
+        with _prefixed(f"error creating {_NOUNS.get(kind, kind.name.lower())} {name}"):
+            if live is None:
+                with suppress(ConflictError):
+                    await self._writer.create(obj)
+                    return "Created"
+            if not (live and satisfies(live, obj)):
+                await self._writer.overwrite(obj)
+        return "Present"
 
     def _manifests_of(self, step: Object) -> list[Object]:
         """A step has two manifests if the bundle holds an account that the CSV generates too."""
@@ -101,9 +149,8 @@ class Execution:
         return found
 
     async def _established(self, name: str) -> str:
-        crd = self._engine.cache.get(kinds.CRD, name) or await self._engine.client.get(
-            kinds.CRD, name
-        )
+        cached = self._engine.cache.get(kinds.CRD, name)
+        crd = cached or await self._engine.client.get(kinds.CRD, name)
         if crd is None:
             return "NotPresent"
         return "WaitingForApi" if readiness.pending(crd) else "Created"
@@ -119,3 +166,68 @@ def _not_served(resource: Object) -> OlmkitError:
         "https://kubernetes.io/docs/reference/using-api/deprecation-guide/ for more information."
     )
     return OlmkitError(message) if kind == kinds.CRD.name else NotServedError(404, message)
+
+
+def _ownership(kind: Kind, csv: Object, live: Object | None, labels: dict[str, str]) -> Object:
+    if not kind.namespaced:
+        return {"labels": labels | meta.labelled_for(csv)}
+    owners = [owner_reference(csv)]
+    if kind == kinds.SERVICE_ACCOUNT:  # the predecessor runs on it until it is replaced
+        earlier = owners_of(live)
+        owners += (owner for owner in earlier if owner["uid"] != owners[0]["uid"])
+    return {"labels": labels | keys.components_of(csv), "ownerReferences": owners}
+
+
+async def _write_crd(engine: Engine, manifest: Object, csv: Object) -> str:
+    """Create the CRD, or replace it if that is safe. Returns the step's status."""
+    name = name_of(manifest)
+    await engine.client.kind_of(manifest)
+    if engine.cache.get(kinds.CRD, name) is None:
+        with suppress(ConflictError):
+            await engine.writer.create(_labelled_crd(engine, manifest, csv, {}))
+            return "WaitingForApi"
+    live = await engine.client.get(kinds.CRD, name)
+    if live is None or is_terminating(live):
+        return "NotPresent"
+    await _check_upgrade(engine, live, manifest)
+    replacement = _labelled_crd(engine, manifest, csv, live)
+    replacement["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
+    with _prefixed(f'error updating CRD "{name}"'):
+        await engine.writer.update(replacement)
+    return "Present"
+
+
+def _labelled_crd(engine: Engine, manifest: Object, csv: Object, live: Object) -> Object:
+    """The manifest, with the labels and annotations of each CSV that shares the CRD."""
+    others = {
+        key: value
+        for key, value in annotations_of(live).items()
+        if key.startswith(keys.INSTALLED_ALONGSIDE_PREFIX) and engine.csv(value.partition("/")[::2])
+    }
+    owned = any(crd["name"] == name_of(manifest) for crd in csvs.crds(csv, "owned"))
+    components = keys.components_of(live) | (keys.components_of(csv) if owned else {})
+    metadata = {
+        "name": name_of(manifest),
+        "labels": labels_of(manifest) | components | meta.MANAGED,
+        "annotations": annotations_of(manifest) | others | meta.alongside(csv),
+    }
+    return manifest | {"metadata": metadata}
+
+
+async def _check_upgrade(engine: Engine, live: Object, new: Object) -> None:
+    client = engine.client.using(retry_timeout=5)
+    with _prefixed(f'error validating existing CRs against new CRD\'s schema for "{name_of(new)}"'):
+        listed = {kind: await client.list(kind) for kind in compatibility.kinds_to_check(live, new)}
+    for objection in compatibility.objections(live, new, listed):
+        if objection.blocking:
+            raise OlmkitError(objection.message)
+
+
+@contextmanager
+def _prefixed(context: str) -> Iterator[None]:
+    """Prefix an API error's message with what was being done, and keep its type."""
+    try:
+        yield
+    except ApiError as error:
+        error.args = (f"{context}: {error}",)
+        raise

@@ -7,19 +7,20 @@ import msgspec
 
 from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
+from olmkit.api.csv import Api
 from olmkit.bundle.fields import Struct
 from olmkit.engine.v0 import meta, schemas
 from olmkit.engine.v0.csvs import permissions
 from olmkit.engine.v0.setup import FORMAT
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
-from olmkit.objects import Object, dig, group_of, name_of
+from olmkit.objects import Object, dig, name_of
 
 _METADATA = schemas.openapi(
     Struct("name", annotations={str: str}, labels={str: str}).in_crd("name")
 )
 _REVIEWED = ("install", "webhookdefinitions")
-_FIRST = (olm.CSV.name, kinds.CRD.name)
+_RANKS = {olm.CSV.name: 0, kinds.CRD.name: 1}
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def manifests(lookup: Lookup, objects: list[Object], namespace: str) -> list[Obj
     component = {keys.component_label(lookup.package, namespace): ""}
     metadata["labels"] = metadata.get("labels", {}) | component
     spec = schemas.conform(source.get("spec") or {}, schemas.CSV)
-    spec = {"cleanup": {"enabled": False}} | {k: v for k, v in spec.items() if k != "replaces"}
+    spec = {"cleanup": {"enabled": False}} | meta.without(spec, ["replaces"])
     spec |= {"replaces": lookup.replaces} if lookup.replaces else {}
     csv = olm.CSV.new(metadata["name"], namespace, metadata=metadata, spec=spec)
     others = [obj for obj in objects if obj["kind"] != olm.CSV.name]
@@ -110,13 +111,13 @@ def step(lookup: Lookup, obj: Object, *, for_review: bool) -> Object:
     elif olm.CSV.matches(obj) and for_review:
         reviewed = {key: obj["spec"][key] for key in _REVIEWED if key in obj["spec"]}
         manifest |= olm.CSV.new(name, spec=reviewed)
-    api_version = str(obj.get("apiVersion") or "")
+    api = Api.of(obj)
     return {
         "resolving": lookup.name,
         "status": "Unknown",
         "resource": {
-            "group": group_of(api_version),
-            "version": api_version.rpartition("/")[2],
+            "group": api.group,
+            "version": api.version,
             "kind": kind,
             "name": name,
             "manifest": msgspec.json.encode(manifest).decode(),
@@ -128,5 +129,4 @@ def step(lookup: Lookup, obj: Object, *, for_review: bool) -> Object:
 
 def ordered(steps: Iterable[Object]) -> list[Object]:
     """CSVs come first, because they own other objects, and then CRDs, which others may need."""
-    ranks = {kind: rank for rank, kind in enumerate(_FIRST)}
-    return sorted(steps, key=lambda each: ranks.get(each["resource"]["kind"], len(ranks)))
+    return sorted(steps, key=lambda each: _RANKS.get(each["resource"]["kind"], len(_RANKS)))

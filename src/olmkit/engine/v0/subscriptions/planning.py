@@ -1,7 +1,5 @@
 """Turning what the resolver chose into an InstallPlan."""
 
-from collections.abc import Sequence
-
 import msgspec
 
 from olmkit.api import installplan, keys
@@ -9,29 +7,31 @@ from olmkit.api import kinds as olm
 from olmkit.api.subscription import is_manual
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine
-from olmkit.engine.v0.plans import steps, unpacking
-from olmkit.engine.v0.plans.controller import started
+from olmkit.engine.v0.plans import steps
+from olmkit.engine.v0.plans.controller import started, store_bundles
 from olmkit.objects import Object, dig, name_of, namespace_of, owner_reference, uid_of
 from olmkit.resolver.v0.resolve import Choice
 
 _PLANS_KEPT = 5
 
 
+def is_draft(plan: Object | None) -> bool:
+    """A plan is a draft until it has a status, which it gets once its Subscriptions name it.
+
+    If the engine is killed before that, the next resolution takes the draft over.
+    """
+    return not installplan.phase(plan) and bool(meta.owner_uids(plan or {}, "Subscription"))
+
+
 def lookup(engine: Engine, choice: Choice) -> steps.Lookup:
     entry, catalog = choice.entry, (choice.source.namespace, choice.source.name)
-    return steps.Lookup(
-        entry.name,
-        entry.package,
-        engine.catalogs.package(catalog, entry.package).bundles[entry.name].image,
-        catalog,
-        choice.replaces or entry.replaces,
-        msgspec.json.encode({"properties": entry.properties}).decode(),
-    )
+    image = engine.catalogs.package(catalog, entry.package).bundles[entry.name].image
+    properties = msgspec.json.encode({"properties": entry.properties}).decode()
+    replaces = choice.replaces or entry.replaces
+    return steps.Lookup(entry.name, entry.package, image, catalog, replaces, properties)
 
 
-async def plan_steps(
-    engine: Engine, subscriptions: list[Object], choices: Sequence[Choice]
-) -> Object:
+async def plan_steps(engine: Engine, subscriptions: list[Object], choices: list[Choice]) -> Object:
     """The part of a plan's status that says what it will do. It pulls the bundles."""
     namespace, manual = namespace_of(subscriptions[0]), any(map(is_manual, subscriptions))
     planned: dict[tuple[str, ...], Object] = {}
@@ -49,19 +49,7 @@ async def plan_steps(
     }
 
 
-def is_draft(plan: Object | None) -> bool:
-    """A plan is a draft until it has a status, which it gets once its Subscriptions name it.
-
-    If the engine is killed before that, the next resolution takes the draft over.
-    """
-    return (
-        plan is not None
-        and not installplan.phase(plan)
-        and bool(meta.owner_uids(plan, "Subscription"))
-    )
-
-
-async def draft(engine: Engine, subscriptions: list[Object], choices: Sequence[Choice]) -> Object:
+async def draft(engine: Engine, subscriptions: list[Object], choices: list[Choice]) -> Object:
     namespace = namespace_of(subscriptions[0])
     plans = engine.cache.all(olm.INSTALL_PLAN, namespace)
     used = [installplan.generation(plan) for plan in plans]
@@ -82,19 +70,16 @@ async def draft(engine: Engine, subscriptions: list[Object], choices: Sequence[C
         "clusterServiceVersionNames": [choice.entry.name for choice in choices],
         "generation": generation,
     }
-    return await engine.writer.ensure(
-        olm.INSTALL_PLAN.new(name, namespace, metadata=metadata, spec=spec)
-    )
+    plan = olm.INSTALL_PLAN.new(name, namespace, metadata=metadata, spec=spec)
+    return await engine.writer.ensure(plan)
 
 
 async def publish(engine: Engine, plan: Object, status: Object) -> None:
     if installplan.is_approved(plan):
         status = started(engine, status, namespace_of(plan))
     else:
-        plan = await unpacking.store(engine, plan, status)
+        plan = await store_bundles(engine, plan, status)
     await engine.writer.set_status(plan, {"phase": "RequiresApproval"} | status)
-    plans = sorted(
-        engine.cache.all(olm.INSTALL_PLAN, namespace_of(plan)), key=installplan.generation
-    )
-    for old in plans[:-_PLANS_KEPT]:
+    plans = engine.cache.all(olm.INSTALL_PLAN, namespace_of(plan))
+    for old in sorted(plans, key=installplan.generation)[:-_PLANS_KEPT]:
         await engine.writer.delete(old)

@@ -37,7 +37,7 @@ def progressed(
     reported = {item["type"] for item in status.get("conditions", ())}
     if plan is None and reported & {"InstallPlanPending", "InstallPlanFailed"}:
         # Deleted before it completed, so the Subscription gets another.
-        return {key: value for key, value in status.items() if key not in _LINK}
+        return meta.without(status, _LINK)
     failed = fails_forward and installplan.phase(plan) == "Failed"
     return status | {"state": "UpgradeFailed" if failed else "UpgradePending"}
 
@@ -63,9 +63,8 @@ def plan_conditions(status: Object, plan: Object | None) -> Iterator[Object]:
 
 
 def _is_healthy(source: Object) -> bool:
-    return bool(
-        dig(source, "status", "connectionState", "lastObservedState") != "TRANSIENT_FAILURE"
-    )
+    state: str | None = dig(source, "status", "connectionState", "lastObservedState")
+    return state != "TRANSIENT_FAILURE"
 
 
 def catalog_health(sources: Iterable[Object], status: Object, now: str) -> list[Object]:
@@ -84,25 +83,21 @@ def catalog_health(sources: Iterable[Object], status: Object, now: str) -> list[
 
 
 def catalog_condition(subscription: Object, sources: list[Object]) -> Object:
-    def unhealthy(holds: bool, reason: str, message: str) -> Object:
-        return meta.condition("CatalogSourcesUnhealthy", holds, reason, message)
-
-    if not sources:
-        message = "dependency resolution requires at least one catalogsource"
-        return unhealthy(True, "NoCatalogSourcesFound", message)
     target = subscriptions.catalog(subscription)
     source = next((each for each in sources if key_of(each) == target), None)
-    if source is None or not _is_healthy(source):
-        message = (
-            f"targeted catalogsource {'/'.join(target)} {'unhealthy' if source else 'missing'}"
-        )
+    reason = "UnhealthyCatalogSourceFound"
+    if not sources:
+        reason = "NoCatalogSourcesFound"
+        message = "dependency resolution requires at least one catalogsource"
+    elif source is None or not _is_healthy(source):
+        state = "unhealthy" if source else "missing"
+        message = f"targeted catalogsource {'/'.join(target)} {state}"
     elif not all(map(_is_healthy, sources)):
         message = "one or more visible catalogsources are unhealthy"
     else:
-        return unhealthy(
-            False, "AllCatalogSourcesHealthy", "all available catalogsources are healthy"
-        )
-    return unhealthy(True, "UnhealthyCatalogSourceFound", message)
+        reason, message = "AllCatalogSourcesHealthy", "all available catalogsources are healthy"
+    unhealthy = reason != "AllCatalogSourcesHealthy"
+    return meta.condition("CatalogSourcesUnhealthy", unhealthy, reason, message)
 
 
 def deprecations(subscription: Object, status: Object, package: CatalogPackage) -> Iterator[Object]:

@@ -1,1 +1,0 @@
-"""PackageManifests: the catalogs' packages, as an aggregated API."""
