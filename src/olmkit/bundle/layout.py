@@ -40,7 +40,8 @@ def operators_in(path: Path) -> list[Path]:
     if _is_whole_bundle(path):
         return [path]
     children = _subfolders(path)
-    if is_bundle(path / "bundle") and _is_project(path, children):
+    # In a source tree, `config/manifests` only looks like a bundle.
+    if list(filter(_is_whole_bundle, children)) == [path / "bundle"]:
         return [path / "bundle"]
     bundles = [child for child in children if is_bundle(child)]
     if any(map(_named_as_version, bundles)) or package_file(path):
@@ -96,9 +97,8 @@ def package_file(folder: Path) -> Document | None:
     for path in sorted(folder.glob("[!.]*")):
         if path.suffix not in yamlio.SUFFIXES or not path.is_file():
             continue
-        if path.stem.endswith(".package") or _PACKAGE_NAME_KEY.search(
-            _text(path, _MAX_PACKAGE_FILE_BYTES)
-        ):
+        is_named = path.stem.endswith(".package")
+        if is_named or _PACKAGE_NAME_KEY.search(_text(path, _MAX_PACKAGE_FILE_BYTES)):
             for document in yamlio.load(path)[:1]:
                 if isinstance(document.value, dict) and "schema" not in document.value:
                     return document
@@ -107,11 +107,8 @@ def package_file(folder: Path) -> Document | None:
 
 def version_folders(folder: Path) -> list[Path]:
     """The subfolders that hold manifests directly, as those of a legacy package do."""
-    return [
-        child
-        for child in _subfolders(folder)
-        if any(path.suffix in yamlio.SUFFIXES for path in child.iterdir())
-    ]
+    children = _subfolders(folder)
+    return [it for it in children if any(path.suffix in yamlio.SUFFIXES for path in it.iterdir())]
 
 
 def csv_candidates(folder: Path) -> Iterator[Path]:
@@ -141,11 +138,6 @@ def _named_as_version(path: Path) -> bool:
 
 def _is_whole_bundle(path: Path) -> bool:
     return (path / "manifests").is_dir() and (path / "metadata").is_dir()
-
-
-def _is_project(path: Path, children: list[Path]) -> bool:
-    """Whether this is a source tree, where `config/manifests` only looks like a bundle."""
-    return [child for child in children if _is_whole_bundle(child)] == [path / "bundle"]
 
 
 def _is_package(path: Path) -> bool:

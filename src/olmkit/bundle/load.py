@@ -51,12 +51,10 @@ def load_csv(folder: Path) -> tuple[Document, Version]:
     for path in layout.csv_candidates(folder):
         manifest = _read_manifest(path, problems)
         if manifest and manifest.value["kind"] == CSV_KIND:
-            version = _checked_version(manifest, problems)
-            if version is None:
+            if (version := _checked_version(manifest, problems)) is None:
                 raise problems.error()
             return manifest, version
-    if not problems.fatal:
-        _refuse_no_csv(folder, problems)
+    _refuse_no_csv(folder, problems)
     raise problems.error()
 
 
@@ -67,7 +65,7 @@ def _read(path: Path, metadata: Metadata | None, problems: Problems) -> Bundle |
     folder = path if metadata else path / "manifests"
     manifests = list(_read_manifests(folder, problems))
     csvs = [manifest for manifest in manifests if manifest.value["kind"] == CSV_KIND]
-    if not csvs and not problems.fatal:
+    if not csvs:
         _refuse_no_csv(folder, problems)
     for extra in csvs[1:]:
         cause = f"a second ClusterServiceVersion, after the one in {Path(csvs[0].file).name}"
@@ -94,7 +92,8 @@ def _legacy_metadata(path: Path) -> Metadata | None:
 def _refuse_no_csv(folder: Path, problems: Problems) -> None:
     cause = "no ClusterServiceVersion in this folder" if folder.is_dir() else "no such folder"
     remedy = "A bundle keeps one ClusterServiceVersion and its CRDs in manifests/."
-    problems.refuse(InputError(cause, file=folder), remedy)
+    if not problems.fatal:  # else the CSV may be in a file that could not be read
+        problems.refuse(InputError(cause, file=folder), remedy)
 
 
 def _checked_version(csv: Document, problems: Problems) -> Version | None:

@@ -58,9 +58,8 @@ def metadata_by_name(package: Document, entries: Sequence[Entry]) -> dict[str, M
         channels[_required(channel, "name")] = members
     if not channels:
         raise package.error("the package has no channels", "channels")
-    default = _as_written(package, "defaultChannel") or (
-        min(channels) if len(channels) == 1 else ""
-    )
+    only = min(channels) if len(channels) == 1 else ""
+    default = _as_written(package, "defaultChannel") or only
     return {
         entry.name: Metadata(
             name, tuple(key for key, names in channels.items() if entry.name in names), default

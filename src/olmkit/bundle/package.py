@@ -137,10 +137,8 @@ class Package:
             if channel in old.channels and upgrades(entry, old.name, old.version)
         ]
         # A version that its author skips is a faulty one, which few clusters run.
-        has_declared_edges = self.mode == "replaces"
-        replaced = (
-            old for old, entry in edges if has_declared_edges and entry.replaces == old.name
-        )
+        declared = edges if self.mode == "replaces" else []
+        replaced = (old for old, entry in declared if entry.replaces == old.name)
         return next(replaced, edges[0][0] if edges else None)
 
 
@@ -158,9 +156,8 @@ def load_package(path: Path) -> Package:
     else:
         releases = [_read_release(path)]
     if not releases:
-        raise next(
-            iter(unreadable.values()), InputError(f"no versions: {layout.EXPECTED}", file=path)
-        )
+        empty = InputError(f"no versions: {layout.EXPECTED}", file=path)
+        raise next(iter(unreadable.values()), empty)
     return assemble(path, releases, update_graph(path), unreadable)
 
 

@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from olmkit import yamlio
 from olmkit.api import kinds
 from olmkit.bundle.generate import csv as csvs
-from olmkit.bundle.generate import dockerfile, images, layout, record
+from olmkit.bundle.generate import layout, plan
 from olmkit.bundle.generate.inputs import Inputs, collect, require_distinct
 from olmkit.bundle.generate.plan import Generated
 from olmkit.bundle.metadata import read_metadata
@@ -18,12 +18,13 @@ from olmkit.bundle.model import CSV_KIND, DEFAULT_CHANNEL, Metadata
 from olmkit.bundle.package import load_package
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
-from olmkit.objects import Object, annotations_of, dig, group_of, name_of, timestamp
+from olmkit.objects import Kind, annotations_of, dig, group_of, name_of, timestamp
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 from olmkit.yamlio import Document
 
 BASE_SUFFIX = ".clusterserviceversion.yaml"
+_SCORECARD = Kind("scorecard.operatorframework.io/v1alpha3", "Configuration", "configurations")
 _NOT_NEEDED = {
     "Namespace": "whoever installs the operator chooses its namespace",
     "Kustomization": "it is not an object of a cluster",
@@ -55,36 +56,38 @@ class Settings:
 def generate_bundle(documents: Iterable[Document], settings: Settings) -> Generated:
     """The same input always gives the same bytes. It writes nothing: see `write_generated`."""
     inputs, folder, problems = collect(documents), settings.output_dir, Problems()
-    existing, earlier = read_metadata(folder / "metadata", problems), record.read_record(folder)
+    existing, earlier = read_metadata(folder / "metadata", problems), plan.read_record(folder)
     package = settings.package or _package_name(inputs, existing, settings)
     check_package_name(package)
+    settings = replace(settings, package=package)
     writes_metadata = settings.metadata and (settings.overwrite or not existing.annotations)
     made: dict[Path, str] = {}
     removed: list[Path] = []
     checksums, label_keys, scorecard = earlier.files, earlier.labels, folder / layout.SCORECARD
     if settings.manifests:
-        base = _base(inputs, package, settings)
-        edits = record.hand_edits(earlier, folder, [base, *inputs.documents])
-        made |= _manifest_files(base, inputs, package, settings)
-        inputs.findings += record.lost_edits(edits, made)
-        checksums, removed = record.checksums(folder, made), record.obsolete(earlier, folder, made)
-        inputs.findings += record.unrecorded_files(earlier, folder, made, package)
+        base, recorded = _base(inputs, settings), plan.recorded_files(earlier, folder)
+        edits = plan.hand_edits(recorded, [base, *inputs.documents])
+        made |= _manifest_files(base, inputs, settings)
+        inputs.findings += plan.lost_edits(edits, made)
+        checksums = plan.checksums(folder, made)
+        removed = [path for path, is_intact in recorded.items() if is_intact and path not in made]
+        inputs.findings += plan.unrecorded_files(earlier, folder, made, package, removed)
         if scorecard in removed and not writes_metadata:  # the annotations still point at it
             removed.remove(scorecard)
     if writes_metadata:
         if not existing.annotations and _holds_anything(folder / "metadata/annotations.yaml"):
             raise problems.error()
         has_scorecard = scorecard in made or (scorecard.is_file() and scorecard not in removed)
-        labels = _labels(package, existing, settings, has_scorecard)
+        labels = _labels(existing, settings, has_scorecard)
         if scorecard in removed:
             labels = {k: v for k, v in labels.items() if k not in layout.SCORECARD_ANNOTATIONS}
         stale = (DEFAULT_CHANNEL, *label_keys)
-        build, kept = dockerfile.for_bundle(folder, settings.project, labels, stale)
+        build, kept = layout.dockerfile(folder, settings.project, labels, stale)
         made |= layout.annotations_file(folder, labels, existing.annotations) | build
         inputs.findings += kept
         label_keys = list(labels)
-    text = record.Record(files=checksums, labels=label_keys).to_text()
-    return Generated(made, inputs.findings, removed, {folder / record.FILE_NAME: text})
+    text = plan.Record(files=checksums, labels=label_keys).to_text()
+    return Generated(made, inputs.findings, removed, {folder / plan.RECORD_FILE: text})
 
 
 def _holds_anything(path: Path) -> bool:
@@ -110,45 +113,44 @@ def _package_name(inputs: Inputs, existing: Metadata, settings: Settings) -> str
     return str(next(filter(None, names)))
 
 
-def _manifest_files(
-    base: Document, inputs: Inputs, package: str, settings: Settings
-) -> dict[Path, str]:
-    described = dig(base.value, "spec", "version")
-    _set_name_and_version(base, package, settings)
+def _manifest_files(base: Document, inputs: Inputs, settings: Settings) -> dict[Path, str]:
+    described, folder = dig(base.value, "spec", "version"), settings.output_dir / "manifests"
+    _set_name_and_version(base, settings)
     csvs.fill(base, inputs, settings.extra_service_accounts)
     is_new_release = base.value["spec"]["version"] != described
-    images.update_container_image(base.value, is_new_release=is_new_release)
+    csvs.update_container_image(base.value, is_new_release=is_new_release)
     if is_new_release:
         _update_date(base, inputs)
     if settings.use_image_digests:
-        images.pin_images(base.value, settings.registry or RegistryOptions())
-    tests = inputs.take(d for d in inputs.of_kind("Configuration") if _is_scorecard(d.value))
+        csvs.pin_images(base.value, settings.registry or RegistryOptions())
+    tests = inputs.take(d for d in inputs.documents if _SCORECARD.matches(d.value))
     made = {settings.output_dir / layout.SCORECARD: tests[0].value} if tests else {}
     for document in (base, *_extras(inputs)):
-        path = settings.output_dir / "manifests" / layout.file_name(document.value, package)
+        path = folder / layout.file_name(document.value, settings.package)
         if made.setdefault(path, document.value) is not document.value:
             raise document.error(f"another manifest would also be written to {path.name}")
     return {path: yamlio.dump(obj, sort_keys=True) for path, obj in made.items()}
 
 
-def _base(inputs: Inputs, package: str, settings: Settings) -> Document:
+def _base(inputs: Inputs, settings: Settings) -> Document:
     """The CSV among the inputs, else the one in the kustomize folder, else a new one."""
     if not inputs.documents:
         raise InputError("the input holds no manifests", findings=inputs.findings)
     found = inputs.take(inputs.of_kind(CSV_KIND))
-    file = settings.kustomize_dir / "bases" / f"{package}{BASE_SUFFIX}"
+    file = settings.kustomize_dir / "bases" / f"{settings.package}{BASE_SUFFIX}"
     if not found and file.is_file():
         found = collect(yamlio.load(file)).of_kind(CSV_KIND)
         if not found:
             raise InputError("holds no ClusterServiceVersion", file=file)
-    found.sort(key=lambda csv: not name_of(csv.value).startswith(f"{package}."))
+    found.sort(key=lambda csv: not name_of(csv.value).startswith(f"{settings.package}."))
     for other in found[1:]:
         inputs.leave_out(other, f"a bundle has one CSV, and {name_of(found[0].value)} is the base")
-    return found[0] if found else Document(csvs.new_base(package), str(file))
+    return found[0] if found else Document(csvs.new_base(settings.package), str(file))
 
 
-def _set_name_and_version(base: Document, package: str, settings: Settings) -> None:
+def _set_name_and_version(base: Document, settings: Settings) -> None:
     """Also set `spec.replaces`, if the user gave one."""
+    package = settings.package
     metadata, spec = base.value.setdefault("metadata", {}), base.value.setdefault("spec", {})
     try:
         version = Version.parse(settings.version or spec.get("version") or "0.0.0")
@@ -161,7 +163,7 @@ def _set_name_and_version(base: Document, package: str, settings: Settings) -> N
         release = spec.get("release")
         metadata["name"] = f"{package}-v{version}-{release}" if release else _name(package, version)
     if settings.replaces:
-        spec["replaces"] = _previous(package, version, settings)
+        spec["replaces"] = _previous(package, version, settings.replaces)
 
 
 def _update_date(base: Document, inputs: Inputs) -> None:
@@ -172,9 +174,8 @@ def _update_date(base: Document, inputs: Inputs) -> None:
     if not (epoch := os.environ.get("SOURCE_DATE_EPOCH")):
         del annotations["createdAt"]
         message = "the base's createdAt is left out, since it is the date of another version"
-        inputs.leave_out(
-            base, message, "Set SOURCE_DATE_EPOCH to give this version a date.", "info"
-        )
+        remedy = "Set SOURCE_DATE_EPOCH to give this version a date."
+        inputs.leave_out(base, message, remedy, "info")
     elif re.fullmatch("[0-9]{1,11}", epoch):
         annotations["createdAt"] = timestamp(datetime.fromtimestamp(int(epoch), UTC))
     else:
@@ -185,8 +186,7 @@ def _name(package: str, version: Version) -> str:
     return f"{package}.v{version}".replace("+", "-").lower()  # a name cannot hold a plus
 
 
-def _previous(package: str, version: Version, settings: Settings) -> str:
-    given = settings.replaces
+def _previous(package: str, version: Version, given: str) -> str:
     if "/" in given or Path(given).is_dir():
         releases = load_package(Path(given)).releases
         older = [release.name for release in releases if release.version < version]
@@ -218,17 +218,11 @@ def _extras(inputs: Inputs) -> list[Document]:
     return extras
 
 
-def _is_scorecard(obj: Object) -> bool:
-    return group_of(obj.get("apiVersion", "")) == "scorecard.operatorframework.io"
-
-
-def _labels(
-    package: str, existing: Metadata, settings: Settings, scorecard: bool
-) -> dict[str, str]:
+def _labels(existing: Metadata, settings: Settings, scorecard: bool) -> dict[str, str]:
     """The annotations, with those that were added by hand."""
     channels = settings.channels or existing.channels or ["alpha"]
     still_fits = existing.default_channel in channels or not settings.channels
     default = settings.default_channel or (existing.default_channel if still_fits else "")
-    labels = layout.annotations(package, channels, default, scorecard=scorecard)
+    labels = layout.annotations(settings.package, channels, default, scorecard=scorecard)
     written = existing.annotations.value if existing.annotations else {}
     return labels | {k: v for k, v in written.items() if k not in labels and k != DEFAULT_CHANNEL}

@@ -1,20 +1,23 @@
-"""Filling in a base CSV from the manifests. Fields that they do not affect are kept."""
+"""Filling in a base CSV from the manifests, and pinning its images. Other fields are kept."""
 
 import json
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from olmkit.api import crd as crds
 from olmkit.api import csv as csvs
 from olmkit.api import installmode, keys, pods
 from olmkit.api.csv import Api
 from olmkit.api.kinds import CSV
-from olmkit.bundle.generate import images, rbac, webhooks
+from olmkit.bundle.generate import rbac, webhooks
 from olmkit.bundle.generate.inputs import Inputs, require_distinct
 from olmkit.bundle.model import CRD_KIND
-from olmkit.objects import Object, dig, labels_of, name_of
+from olmkit.objects import Object, annotations_of, dig, labels_of, name_of
+from olmkit.oci.options import RegistryOptions
 from olmkit.yamlio import Document
 
 _TARGET_NAMESPACES = {"fieldRef": {"fieldPath": "metadata.annotations['olm.targetNamespaces']"}}
+_PREFIX = "RELATED_IMAGE_"
 
 
 def new_base(package: str, modes: Collection[str] = ("AllNamespaces",)) -> Object:
@@ -46,13 +49,19 @@ def fill(base: Document, inputs: Inputs, extra_accounts: Collection[str]) -> Non
     for scope, granted in rbac.take_permissions(inputs, accounts).items():
         made = [{"serviceAccountName": name, "rules": granted[name]} for name in sorted(granted)]
         _merge(strategy, scope, made, "serviceAccountName")
-    definitions = webhooks.take_webhooks(inputs, strategy["deployments"])
+    definitions = list(webhooks.take_admission(inputs, strategy["deployments"]))
+    definitions += webhooks.conversions(inputs, strategy["deployments"])
     definitions.sort(key=lambda definition: definition["generateName"])
-    _drop_superseded_conversions(csv, definitions)
+    # A CRD has one conversion webhook, whatever name the base gave it.
+    converted = {name for item in definitions for name in item.get("conversionCRDs", ())}
+    kept = [w for w in csvs.webhooks(csv) if converted.isdisjoint(w.get("conversionCRDs", ()))]
+    if len(kept) < len(csvs.webhooks(csv)):
+        csv["spec"]["webhookdefinitions"] = kept
     _merge(csv["spec"], "webhookdefinitions", definitions, "generateName")
     _own_crds(base, inputs)
     _add_examples(base, inputs)
-    images.add_related_images(csv)
+    operands = ((it["name"].removeprefix(_PREFIX), it["value"]) for it in _variables(csv))
+    _relate(csv, ((name.lower().replace("_", "-"), it) for name, it in operands), supersede=True)
 
 
 def _merge(parent: Object, field: str, made: list[Object], key: str) -> None:
@@ -95,14 +104,6 @@ def _adapt_pod(deployment: Object) -> None:
                 del holder[key]
 
 
-def _drop_superseded_conversions(csv: Object, made: Sequence[Object]) -> None:
-    """A CRD has one conversion webhook, whatever name the base gave it."""
-    converted = {name for item in made for name in item.get("conversionCRDs", ())}
-    kept = [w for w in csvs.webhooks(csv) if converted.isdisjoint(w.get("conversionCRDs", ()))]
-    if len(kept) < len(csvs.webhooks(csv)):
-        csv["spec"]["webhookdefinitions"] = kept
-
-
 def _own_crds(base: Document, inputs: Inputs) -> None:
     """Own each served version. The base's entries keep their descriptions and their order."""
     served = {
@@ -140,3 +141,76 @@ def _add_examples(base: Document, inputs: Inputs) -> None:
     shown = set(map(Api.of, samples))
     examples = samples + [example for example in written if Api.of(example) not in shown]
     annotations[keys.EXAMPLES] = json.dumps(examples, indent=2, sort_keys=True, ensure_ascii=False)
+
+
+def update_container_image(csv: Object, *, is_new_release: bool) -> None:
+    """Make the `containerImage` annotation, which consoles show, name an image that is run."""
+    annotations = annotations_of(csv)
+    shown = annotations.get("containerImage")
+    run = list(dict.fromkeys(filter(None, (item.get("image") for item in _containers(csv)))))
+    if not shown or not run or shown in run:
+        return
+    related = [image for image in run if _repository(image) == _repository(shown)]
+    if related or (is_new_release and len(run) == 1):
+        annotations["containerImage"] = (related or run)[0]
+    elif is_new_release:
+        del annotations["containerImage"]
+
+
+def _repository(image: str) -> str:
+    return re.sub(r"(:[^:/@]+)?(@.*)?$", "", image, count=1)
+
+
+def pin_images(csv: Object, registry: RegistryOptions) -> None:
+    """Replace every tag by its digest, and list the containers' images too, for mirroring."""
+    import asyncio
+
+    _relate(csv, ((c.get("name", ""), c["image"]) for c in _containers(csv) if c.get("image")))
+    places = [(item, "image") for item in _containers(csv) + csv["spec"].get("relatedImages", [])]
+    places += [(variable, "value") for variable in _variables(csv)]
+    places.append((annotations_of(csv), "containerImage"))
+    tagged = [(holder, key) for holder, key in places if "@" not in (holder.get(key) or "@")]
+    pinned = asyncio.run(_pinned({holder[key] for holder, key in tagged}, registry))
+    for holder, key in tagged:
+        holder[key] = pinned.get(holder[key], holder[key])
+
+
+async def _pinned(images: Iterable[str], options: RegistryOptions) -> Mapping[str, str]:
+    from olmkit import tasks
+    from olmkit.oci.reference import Reference
+    from olmkit.oci.registry import Registries
+
+    async def pin(image: str) -> tuple[str, str]:
+        reference = Reference.parse(image)
+        _, digest = await registries.manifest(reference)
+        return image, str(reference.pinned(digest))
+
+    async with Registries(options) as registries:
+        return dict(await tasks.gather(*map(pin, sorted(images))))
+
+
+def _relate(csv: Object, images: Iterable[tuple[str, str]], *, supersede: bool = False) -> None:
+    """Add the images that are not listed. With `supersede`, they update entries of their name."""
+    related = csv["spec"].get("relatedImages", [])
+    wanted = list(images)
+    if supersede:
+        names, current = {name for name, _ in wanted}, {image for _, image in wanted}
+        related = [i for i in related if i.get("name") not in names or i.get("image") in current]
+    for name, image in wanted:
+        if all(item.get("image") != image for item in related):
+            taken = {item.get("name") for item in related}
+            choices = (name, *(f"{name}-{number}" for number in range(2, len(taken) + 3)))
+            related.append({"name": next(c for c in choices if c not in taken), "image": image})
+    if related:
+        csv["spec"]["relatedImages"] = related
+
+
+def _containers(csv: Object) -> list[Object]:
+    return [container for item in csvs.deployments(csv) for container in csvs.containers(item)]
+
+
+def _variables(csv: Object) -> Iterator[Object]:
+    for container in _containers(csv):
+        for variable in container.get("env", ()):
+            if variable.get("name", "").startswith(_PREFIX) and variable.get("value"):
+                yield variable

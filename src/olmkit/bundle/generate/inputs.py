@@ -1,7 +1,7 @@
 """The plain manifests that a bundle is made from, and the record of what is left out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from olmkit import yamlio
@@ -38,9 +38,12 @@ class Inputs:
         self, document: Document, message: str, remedy: str = "", severity: Severity = "warning"
     ) -> None:
         name = ref(document.value) if dig(document.value, "kind") else None
-        self.findings.append(
-            Finding("left-out", severity, message, name, (), remedy, document.file, document.line)
-        )
+        finding = left_out(message, remedy, document.file, document.line)
+        self.findings.append(replace(finding, severity=severity, object=name))
+
+
+def left_out(message: str, remedy: str, file: str | None, line: int | None = None) -> Finding:
+    return Finding("left-out", "warning", message, fix=remedy, file=file, line=line)
 
 
 def read_folders(folders: Sequence[Path], *, skip: Path) -> list[Document]:
@@ -102,9 +105,7 @@ def _check_keys(document: Document, inputs: Inputs) -> None:
         if len(path) == 1:
             raise InputError(f"{cause}; is a --- missing above?", file=document.file, line=line)
         message = f"{cause}, whose value is left out"
-        inputs.findings.append(
-            Finding("left-out", "warning", message, None, (), "Remove one.", document.file, line)
-        )
+        inputs.findings.append(left_out(message, "Remove one.", document.file, line))
 
 
 def _strip(obj: Object) -> None:

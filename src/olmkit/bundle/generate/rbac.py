@@ -25,13 +25,11 @@ def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
     for document in inputs.of_kind("Role", "ClusterRole"):
         roles.setdefault(_key(document.value), []).append(document)
     absorbed: list[Document] = []
-    emptied: list[Document] = []
     for document in inputs.of_kind(*_SCOPES):
         binding = document.value
         subjects = binding.get("subjects", [])
-        ours = [
-            s for s in subjects if s.get("kind") == "ServiceAccount" and s.get("name") in accounts
-        ]
+        named = (subject for subject in subjects if subject.get("name") in accounts)
+        ours = [subject for subject in named if subject.get("kind") == "ServiceAccount"]
         role = _nearest(roles.get(_role_of(binding), []), binding)
         if ours and role and not role.value.get("aggregationRule"):
             for name in dict.fromkeys(subject["name"] for subject in ours):
@@ -39,15 +37,14 @@ def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
                 rules += role.value.get("rules", [])
             absorbed.append(role)
             binding["subjects"] = [subject for subject in subjects if subject not in ours]
-            emptied += [] if binding["subjects"] else [document]
+            if not binding["subjects"]:
+                inputs.take([document])
         elif ours:
             _keep_binding(inputs, document, ours, has_role=role is not None)
-    inputs.take(emptied)
     still_bound = {_role_of(binding.value) for binding in inputs.of_kind(*_SCOPES)}
     inputs.take(r for r in absorbed if _key(r.value) not in still_bound and not _aggregates(r))
-    for account in inputs.take(
-        a for a in inputs.of_kind("ServiceAccount") if name_of(a.value) in accounts
-    ):
+    own = (it for it in inputs.of_kind("ServiceAccount") if name_of(it.value) in accounts)
+    for account in inputs.take(own):
         _absorb_account(inputs, account, grants)
     return grants
 

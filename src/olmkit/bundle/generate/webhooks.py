@@ -19,11 +19,7 @@ _ADD_SERVICE = "Add the Service that selects its pods."
 _DEFAULTS: Object = {"admissionReviewVersions": ["v1beta1"], "sideEffects": "None"}
 
 
-def take_webhooks(inputs: Inputs, deployments: Sequence[Object]) -> list[Object]:
-    return [*_admission(inputs, deployments), *_conversion(inputs, deployments)]
-
-
-def _admission(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Object]:
+def take_admission(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Object]:
     for document in inputs.take(inputs.of_kind(*_TYPES)):
         for webhook in document.value.get("webhooks", ()):
             name = webhook.get("name", "")
@@ -40,13 +36,13 @@ def _admission(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Object
             yield {"type": type_, "generateName": name, **_DEFAULTS, **copied, **route}
 
 
-def _conversion(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Object]:
+def conversions(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Object]:
     """One definition for all the CRDs that are converted at one address."""
     shared: dict[str, Object] = {}
     for document in inputs.of_kind(CRD_KIND):
-        conversion = dig(document.value, "spec", "conversion", default={})
+        settings = dig(document.value, "spec", "conversion", default={})
         is_beta = document.value.get("apiVersion") == "apiextensions.k8s.io/v1beta1"
-        webhook = conversion if is_beta else conversion.get("webhook", {})
+        webhook = settings if is_beta else settings.get("webhook", {})
         client = webhook.get("webhookClientConfig" if is_beta else "clientConfig")
         if route := _route(dig(client, "service"), inputs, deployments):
             definition = {"type": "ConversionWebhook", **_DEFAULTS, **route, "conversionCRDs": []}

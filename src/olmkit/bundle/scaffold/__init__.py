@@ -72,9 +72,8 @@ def scaffold(
 
 def _base(package: str, objects: Sequence[Object]) -> str:
     csv = new_base(package, _install_modes(objects))
-    csv["spec"]["minKubeVersion"] = "1.21.0"
-    if any(obj.get("apiVersion") == "apiextensions.k8s.io/v1beta1" for obj in objects):
-        csv["spec"]["minKubeVersion"] = "1.16.0"
+    has_betas = any(obj.get("apiVersion") == "apiextensions.k8s.io/v1beta1" for obj in objects)
+    csv["spec"]["minKubeVersion"] = "1.16.0" if has_betas else "1.21.0"
     return _render("base-header.yaml", package, "") + yamlio.dump(csv)
 
 

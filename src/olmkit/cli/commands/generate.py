@@ -118,7 +118,7 @@ def generate(
     from olmkit.bundle import layout
     from olmkit.bundle.generate.bundle import Settings, generate_bundle
     from olmkit.bundle.generate.convert import convert_package
-    from olmkit.bundle.generate.record import NOT_GENERATED
+    from olmkit.bundle.generate.plan import NOT_GENERATED
     from olmkit.catalog.load.sources import is_image, locate
 
     if stdout and (output_dir or output.is_json):
