@@ -10,7 +10,7 @@ from olmkit.bundle import model
 from olmkit.bundle.load import load_bundle
 from olmkit.errors import InputError
 from olmkit.findings.explanations import explanations
-from olmkit.lint.rules import deployments, images
+from olmkit.lint.rules import deployments
 from olmkit.lint.subject import Subject
 from olmkit.lint.validate import validate
 from tests import builders
@@ -174,7 +174,7 @@ def test_a_rule_can_be_called_by_itself(tmp_path):
     subject = Subject(load_bundle(write(tmp_path, edits)))
     scaled = deployments.some_deployment_has_replicas(subject)
     assert verdict(scaled) == ["warning deployment-scaled-to-zero"]
-    assert verdict(images.images_are_pulled(subject)) == ["warning image-unpublished"]
+    assert verdict(deployments.images_are_pulled(subject)) == ["warning image-unpublished"]
 
 
 def test_an_example_of_another_api_is_an_error(tmp_path):

@@ -93,10 +93,7 @@ class Discovery:
             for plural in plurals.split()
         ]
         self._resources = {(it.group, it.plural): it for it in (*built_in, *map(_custom, crds))}
-        self._groups = {group for group, _ in self._resources}
-
-    def knows(self, group: str) -> bool:
-        return group in self._groups
+        self.groups = {group for group, _ in self._resources}
 
     def find(self, group: str, name: str) -> Resource | None:
         """The resource of a rule's entry, which may name a subresource."""
@@ -105,14 +102,12 @@ class Discovery:
     def suggest(self, groups: Collection[str], name: str) -> Suggestion | None:
         """The resource that a rule's entry was meant to match, if it matches none as written."""
         name = name.partition("/")[0]
-        known = self._groups if "*" in groups else groups
+        known = self.groups if "*" in groups else groups
         if name == "*" or any(self.find(group, name) for group in known):
             return None
         near = [item for item in self._resources.values() if item.group in known]
         # Another project may have a resource of any name in any group but Kubernetes' own.
-        foreign = [
-            group for group in groups if group not in _BUILT_IN and not _is_invalid_group(group)
-        ]
+        foreign = [group for group in groups if _can_be_custom(group)]
         for item in near:
             if item.is_called(name):
                 is_reserved = name != name.lower() or name in item.aliases
@@ -139,9 +134,9 @@ def _custom(crd: Node) -> Resource:
     )
 
 
-def _is_invalid_group(group: str) -> bool:
-    """Whether no CRD can have this group, as with `core`, `v1` and `apps/v1`."""
-    return "." not in group or "/" in group or group != group.lower()
+def _can_be_custom(group: str) -> bool:
+    """No CRD can have a built-in group, or one such as `core`, `v1` and `apps/v1`."""
+    return group not in _BUILT_IN and "." in group and "/" not in group and group == group.lower()
 
 
 def _is_alike(group: str, other: str) -> bool:
@@ -149,18 +144,11 @@ def _is_alike(group: str, other: str) -> bool:
     ours, theirs = group.split("."), other.split(".")
     if group in _BUILT_IN:
         return _is_typo(group, other) or theirs == [ours[0] or "core", "k8s", "io"]
-    return (
-        _is_typo(group, other)
-        or ours[:-1] == theirs[:-1]
-        or ours == theirs[1:]
-        or theirs == ours[1:]
-    )
+    is_nested = ours == theirs[1:] or theirs == ours[1:]
+    return _is_typo(group, other) or ours[:-1] == theirs[:-1] or is_nested
 
 
 def _is_typo(one: str, other: str) -> bool:
     """Whether one letter was added, dropped or changed, or two were swapped."""
-    return not _without_one_letter(one).isdisjoint(_without_one_letter(other))
-
-
-def _without_one_letter(word: str) -> set[str]:
-    return {word[:index] + word[index + 1 :] for index in range(len(word) + 1)}
+    ours, theirs = ({it[:n] + it[n + 1 :] for n in range(len(it) + 1)} for it in (one, other))
+    return not ours.isdisjoint(theirs)

@@ -100,6 +100,7 @@ class Node:
 
 FieldError = tuple[Node, str]
 """As in apimachinery: a field, and what is wrong with it, such as "is required"."""
+FieldErrors = Iterator[FieldError]
 
 
 def as_findings(id_: FindingId, errors: Iterable[FieldError], remedy: str) -> Iterator[Finding]:

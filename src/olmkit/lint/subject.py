@@ -1,11 +1,11 @@
 """The bundle as rules see it, and the `@rule` decorator that collects them."""
 
 import marshal
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Generic, ParamSpec
 
+from olmkit.api import keys
 from olmkit.bundle import fields
 from olmkit.bundle.model import CHANNELS, CRD_KIND, CSV_KIND, Bundle
 from olmkit.findings import Finding
@@ -17,30 +17,59 @@ from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import Flaw, decode
 
 P = ParamSpec("P")
-Rule = Callable[P, Iterable[Finding]]
+Findings = Iterator[Finding]
+Rule = Callable[P, Findings]
 
 
 @dataclass(frozen=True)
-class Subject:
-    """A bundle as Go would decode it: every field that a rule reads is absent or rightly typed."""
+class Options:
+    """What one run knows besides the bundle. It can be sent to a worker process."""
 
-    bundle: Bundle
     kubernetes: Version | None = None
     """The version that the bundle is meant for, if the user named one."""
+    channels: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For each package, the channels of its other versions, where those are known."""
     values: Mapping[str, str] = field(default_factory=dict)
     """The `--optional-values`."""
     registry: RegistryOptions | None = None
-    package_channels: Collection[str] = ()
-    """The channels of the package's other versions, where those are known."""
 
-    @cached_property
-    def decoded(self) -> list[tuple[Node, list[Flaw]]]:
+
+class Subject:
+    """A bundle as Go would decode it: every field that a rule reads is absent or rightly typed."""
+
+    def __init__(self, bundle: Bundle, options: Options | None = None) -> None:
+        self.bundle, self.options = bundle, options or Options()
+        self.decoded = list(map(_decode, bundle.manifests))
         """Each manifest, and the fields that were dropped or corrected in decoding it."""
-        return list(map(_decode, self.bundle.manifests))
+        self.manifests = [node for node, _ in self.decoded]
+        self.csv = self.of_kind(CSV_KIND)[0]
+        self.crds = self.of_kind(CRD_KIND)
+        self.crds_by_name = {crd.text("metadata", "name"): crd for crd in self.crds}
+        self.extras = [it for it in self.manifests if it.get("kind") not in (CSV_KIND, CRD_KIND)]
+        self.bindings = self.of_kind("RoleBinding", "ClusterRoleBinding")
+        self.annotations = self.csv.at("metadata", "annotations")
+        current, old = map(self.annotations.at, (keys.EXAMPLES, keys.LEGACY_EXAMPLES))
+        self.examples = old if current.value is None and old.value is not None else current
+        document = bundle.metadata.annotations
+        self.channels = Node.of(document).at(CHANNELS) if document else self.csv
+        """Where the channels are listed. The package-manifest format has no such place."""
 
-    @cached_property
-    def manifests(self) -> list[Node]:
-        return [node for node, _ in self.decoded]
+        spec, strategy = self.csv.at("spec"), self.csv.at("spec", "install", "spec")
+        self.min_kubernetes = Version.try_parse(spec.text("minKubeVersion"))
+        self.deployments = strategy.each("deployments")
+        self.pods = list(map(pod_of, self.deployments))
+        self.containers = [container for pod in self.pods for container in containers(pod)]
+        """The init containers and containers of every Deployment."""
+        self.images = [item.at("image") for item in self.containers + spec.each("relatedImages")]
+        self.permissions = strategy.each("permissions") + strategy.each("clusterPermissions")
+        self.policy_rules = items_of(self.permissions, "rules")
+        self.webhooks = spec.each("webhookdefinitions")
+        self.admission_webhooks = [w for w in self.webhooks if w.get("type") != "ConversionWebhook"]
+        self.owned_crds = spec.each("customresourcedefinitions", "owned")
+        self.owned_api_services = spec.each("apiservicedefinitions", "owned")
+        self.served = self.webhooks + self.owned_api_services
+        self.servers = [(it, served) for it in self.deployments if (served := self.served_by(it))]
+        """Each Deployment that serves webhooks or APIServices, and their definitions."""
 
     def of_kind(self, *kinds: str) -> list[Node]:
         return [manifest for manifest in self.manifests if manifest.get("kind") in kinds]
@@ -48,75 +77,9 @@ class Subject:
     def named(self, kind: str, name: str) -> Node | None:
         return next((it for it in self.of_kind(kind) if it.get("metadata", "name") == name), None)
 
-    @cached_property
-    def csv(self) -> Node:
-        return self.of_kind(CSV_KIND)[0]
-
-    @property
-    def crds(self) -> list[Node]:
-        return self.of_kind(CRD_KIND)
-
-    @property
-    def extras(self) -> list[Node]:
-        """The manifests other than the CSV and the CRDs."""
-        return [node for node in self.manifests if node.get("kind") not in (CSV_KIND, CRD_KIND)]
-
-    @property
-    def annotations(self) -> Node:
-        return self.csv.at("metadata", "annotations")
-
-    @property
-    def channels(self) -> Node:
-        """Where the channels are listed. The package-manifest format has no such place."""
-        document = self.bundle.metadata.annotations
-        return Node.of(document).at(CHANNELS) if document else self.csv
-
-    @property
-    def deployments(self) -> list[Node]:
-        return self.csv.each("spec", "install", "spec", "deployments")
-
-    @property
-    def pods(self) -> list[Node]:
-        return list(map(pod_of, self.deployments))
-
-    @property
-    def containers(self) -> list[Node]:
-        """The init containers and containers of every Deployment."""
-        return [container for pod in self.pods for container in containers(pod)]
-
-    @property
-    def images(self) -> list[Node]:
-        """The `image` fields of the containers, and then those of `spec.relatedImages`."""
-        users = self.containers + self.csv.each("spec", "relatedImages")
-        return [item.at("image") for item in users]
-
-    @property
-    def permissions(self) -> list[Node]:
-        """The items of `permissions` and of `clusterPermissions`."""
-        strategy = self.csv.at("spec", "install", "spec")
-        return strategy.each("permissions") + strategy.each("clusterPermissions")
-
-    @property
-    def policy_rules(self) -> list[Node]:
-        """The RBAC rules of all the `permissions`."""
-        return items_of(self.permissions, "rules")
-
-    @property
-    def webhooks(self) -> list[Node]:
-        return self.csv.each("spec", "webhookdefinitions")
-
-    @property
-    def owned_crds(self) -> list[Node]:
-        return self.csv.each("spec", "customresourcedefinitions", "owned")
-
-    @property
-    def owned_api_services(self) -> list[Node]:
-        return self.csv.each("spec", "apiservicedefinitions", "owned")
-
     def served_by(self, deployment: Node) -> list[Node]:
         """The webhooks and APIServices that one of the `deployments` serves."""
-        served = self.webhooks + self.owned_api_services
-        return [item for item in served if item.get("deploymentName") == deployment.get("name")]
+        return [it for it in self.served if it.get("deploymentName") == deployment.get("name")]
 
 
 def _decode(document: Document) -> tuple[Node, list[Flaw]]:
@@ -146,7 +109,7 @@ class RuleSet(Generic[P]):
         self._rules.append(lambda *subjects, **options: grouped(rule(*subjects, **options)))
         return rule
 
-    def check(self, *subjects: P.args, **options: P.kwargs) -> Iterator[Finding]:
+    def check(self, *subjects: P.args, **options: P.kwargs) -> Findings:
         for rule in self._rules:
             yield from rule(*subjects, **options)
 

@@ -26,7 +26,7 @@ class Suite(NamedTuple):
         return {"name": self.name} | ({"suite": "operatorframework"} if self.in_framework else {})
 
 
-_LISTING = ("operatorhub.listing", "deprecations.removed")
+_LISTING = ("operatorhub.listing", "operatorhub.removed")
 _CAPABILITIES, _CATEGORIES = "operatorhub.capabilities", "operatorhub.categories"
 
 SUITES = (
@@ -34,8 +34,8 @@ SUITES = (
     Suite("capabilities", "The capability level is a standard one.", (_CAPABILITIES,), True),
     Suite("categories", "The categories are standard ones.", (_CATEGORIES,), True),
     Suite("operatorhub", "The three above together.", (*_LISTING, _CAPABILITIES, _CATEGORIES)),
-    Suite("community", "Old APIs are kept off OpenShift 4.9.", ("deprecations.openshift",)),
-    Suite("alpha-deprecated-apis", "Removed APIs in RBAC too.", ("deprecations.removed",), True),
+    Suite("community", "Old APIs are kept off OpenShift 4.9.", ("operatorhub.openshift",)),
+    Suite("alpha-deprecated-apis", "Removed APIs in RBAC too.", ("operatorhub.removed",), True),
     Suite("good-practices", "The Operator Framework's advice.", ("practices.rule",), True),
     Suite("multiarch", "Images run on the platforms that the CSV claims.", ("multiarch.rule",)),
     Suite("objects", "Extra manifests do not destabilise a cluster.", ("practices.objects",)),

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from olmkit.bundle.layout import bundle_folders
 from olmkit.bundle.load import inspect_bundle
@@ -20,28 +20,24 @@ from olmkit.lint.rules import (
     crds,
     csv,
     deployments,
-    examples,
     fields,
-    images,
     inputs,
     kubernetes,
     manifests,
     metadata,
-    permissions,
     rbac,
     scheduling,
     services,
     webhooks,
 )
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Options, Rules, Subject
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 
 _BUNDLES_PER_PROCESS = 8  # with fewer, starting a process costs more than it saves
 _TOPICS = (
-    *(metadata, fields, csv, kubernetes, crds, examples),
-    *(deployments, images, containers, inputs, scheduling),
-    *(webhooks, services, rbac, permissions, manifests),
+    *(metadata, fields, csv, kubernetes, crds),
+    *(deployments, containers, inputs, scheduling, webhooks, services, rbac, manifests),
 )
 
 
@@ -53,7 +49,7 @@ def validate_bundle(
     With `k8s_version`, what that version of Kubernetes would refuse is an error.
     `package_channels` are the channels that the package's other versions are in.
     """
-    subject = Subject(bundle, _target(k8s_version), package_channels=package_channels)
+    subject = Subject(bundle, Options(_target(k8s_version), {bundle.package: package_channels}))
     return by_severity(_check(subject, ()))
 
 
@@ -82,10 +78,10 @@ def validate(
         for reference in references
         for folder in bundle_folders(local_folder(reference, registry))
     }
-    channels = _channels_by_package(found.values())
-    validator = _Validator(target, select, values, external, registry, channels)
+    options = Options(target, _channels_by_package(found.values()), values, registry)
+    check = partial(_check_folder, options, select, external)
     with Workers(min(jobs, len(found) // _BUNDLES_PER_PROCESS)) as workers:
-        results = workers.map(validator.run, found.values(), ahead=len(found))
+        results = workers.map(check, found.values(), ahead=len(found))
         findings = [
             relocated(finding, folder, name)
             for (name, folder), result in zip(found.items(), results, strict=True)
@@ -104,28 +100,18 @@ def _channels_by_package(folders: Iterable[Path]) -> dict[str, set[str]]:
     return channels
 
 
-class _Validator(NamedTuple):
-    """The settings of one `validate` call, in a form that can be sent to worker processes."""
-
-    target: Version | None
-    select: str
-    values: Mapping[str, str]
-    external: Sequence[str]
-    registry: RegistryOptions | None
-    channels: Mapping[str, Collection[str]]
-
-    def run(self, folder: Path) -> list[Finding]:
-        bundle, problems = None, Problems()
-        with problems.collecting():  # one unreadable package file must not hide other bundles
-            bundle, problems.findings = inspect_bundle(folder)
-        findings = list(map(_with_remedy, problems.findings))
-        if bundle:
-            channels = self.channels.get(bundle.package, ())
-            subject = Subject(bundle, self.target, self.values, self.registry, channels)
-            findings = list(_check(subject, suites.select(self.select)))
-        for program in self.external:
-            findings += suites.run_validator(program, folder)
-        return findings
+def _check_folder(
+    options: Options, select: str, external: Sequence[str], folder: Path
+) -> list[Finding]:
+    bundle, problems = None, Problems()
+    with problems.collecting():  # one unreadable package file must not hide other bundles
+        bundle, problems.findings = inspect_bundle(folder)
+    findings = list(map(_with_remedy, problems.findings))
+    if bundle:
+        findings = list(_check(Subject(bundle, options), suites.select(select)))
+    for program in external:
+        findings += suites.run_validator(program, folder)
+    return findings
 
 
 def _check(subject: Subject, optional: Sequence[Rules]) -> Iterator[Finding]:

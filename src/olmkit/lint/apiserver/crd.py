@@ -1,11 +1,10 @@
 """A CustomResourceDefinition, outside its schemas. v1beta1 is judged as Kubernetes 1.21 did."""
 
 import re
-from collections.abc import Iterator
 
 from olmkit.api import crd as crds
-from olmkit.lint.apiserver import cel, names, schema
-from olmkit.lint.node import FieldError, Node
+from olmkit.lint.apiserver import expressions, names, schema
+from olmkit.lint.node import FieldErrors, Node
 
 _APPROVAL = "api-approved.kubernetes.io"
 _COLUMN_TYPES = ("string", "integer", "number", "boolean", "date")
@@ -28,8 +27,8 @@ def prunes(crd: Node) -> bool:
     return not is_beta(crd) or crds.prunes(crd.value)
 
 
-def validate(crd: Node) -> Iterator[FieldError]:
-    for check in (_identity, _names, _versions, _per_version_fields, _conversion, _schemas):
+def validate(crd: Node) -> FieldErrors:
+    for check in (_names, _versions, _per_version_fields, _conversion, _schemas):
         yield from check(crd)
     for holder in (crd.at("spec"), *crd.each("spec", "versions")):
         yield from _columns(holder, "JSONPath" if is_beta(crd) else "jsonPath")
@@ -37,25 +36,20 @@ def validate(crd: Node) -> Iterator[FieldError]:
         yield from _selectable_fields(holder)
 
 
-def _identity(crd: Node) -> Iterator[FieldError]:
-    group = crd.at("spec", "group")
+def _names(crd: Node) -> FieldErrors:
+    spec, group = crd.at("spec"), crd.at("spec", "group")
     yield from names.SUBDOMAIN.check(group)
     if group.value and "." not in group.value:
         yield group, "must be a domain with at least one dot"
-    expected = f"{crd.text('spec', 'names', 'plural')}.{group.text()}"
+    expected = f"{spec.text('names', 'plural')}.{group.text()}"
     if crd.text("metadata", "name") != expected:
         yield crd.at("metadata", "name"), f"must be <plural>.<group>, which is {expected}"
-    yield from names.one_of(
-        crd.at("spec", "scope"), ("Namespaced", "Cluster"), optional=is_beta(crd)
-    )
+    yield from names.one_of(spec.at("scope"), ("Namespaced", "Cluster"), optional=is_beta(crd))
     approval = crd.at("metadata", "annotations", _APPROVAL)
     protected = re.search(r"(^|\.)(k8s|kubernetes)\.io$", group.text()) and not is_beta(crd)
     if protected and not re.match(r"unapproved|\w+://[^/]", approval.text()):
         yield approval, "must be a URL or start with 'unapproved': the group is Kubernetes' own"
-
-
-def _names(crd: Node) -> Iterator[FieldError]:
-    given = crd.at("spec", "names")
+    given = spec.at("names")
     yield from names.IDENTIFIER.check(given.at("plural"))
     yield from names.KIND.check(given.at("kind"))
     yield from names.KIND.check(given.at("listKind"), optional=True)
@@ -66,7 +60,7 @@ def _names(crd: Node) -> Iterator[FieldError]:
         yield given.at("listKind"), "must differ from the kind"
 
 
-def _versions(crd: Node) -> Iterator[FieldError]:
+def _versions(crd: Node) -> FieldErrors:
     single, versions = crd.at("spec", "version"), crd.each("spec", "versions")
     yield from names.IDENTIFIER.check(single, optional=True)
     if single.value and versions and single.value != versions[0].get("name"):
@@ -87,7 +81,7 @@ def _versions(crd: Node) -> Iterator[FieldError]:
             yield warning, "must be 1 to 256 printable characters"
 
 
-def _per_version_fields(crd: Node) -> Iterator[FieldError]:
+def _per_version_fields(crd: Node) -> FieldErrors:
     versions = crd.each("spec", "versions")
     for shared, own in _SHARED.items() if is_beta(crd) else ():
         values = [version.get(own) for version in versions]
@@ -100,9 +94,9 @@ def _per_version_fields(crd: Node) -> Iterator[FieldError]:
             yield versions[0].at(own), f"is invalid: {reason}; use spec.{shared} instead"
 
 
-def _schemas(crd: Node) -> Iterator[FieldError]:
-    spec = crd.at("spec")
-    if not is_beta(crd) and spec.get("preserveUnknownFields"):
+def _schemas(crd: Node) -> FieldErrors:
+    spec, beta, pruned = crd.at("spec"), is_beta(crd), prunes(crd)
+    if not beta and spec.get("preserveUnknownFields"):
         reason = "cannot be true; set x-kubernetes-preserve-unknown-fields in the schema instead"
         yield spec.at("preserveUnknownFields"), reason
     shared, versions = spec.at("validation", "openAPIV3Schema"), spec.each("versions")
@@ -111,19 +105,17 @@ def _schemas(crd: Node) -> Iterator[FieldError]:
     for version in versions:
         root = version.at("schema", "openAPIV3Schema")
         roots.append((root, any(holder is version or holder is spec for holder in with_status)))
-        needed = prunes(crd) and (version.get("served") or not is_beta(crd))
+        needed = pruned and (version.get("served") or not beta)
         if needed and root.value is None and shared.value is None:
             yield root, "is required"
-    if prunes(crd) and spec.get("version") and not versions and shared.value is None:
+    if pruned and spec.get("version") and not versions and shared.value is None:
         yield shared, "is required"
     for root, has_status in roots:
         if root.value is not None:
-            yield from schema.validate(
-                root, beta=is_beta(crd), prunes=prunes(crd), has_status=has_status
-            )
+            yield from schema.validate(root, beta=beta, prunes=pruned, has_status=has_status)
 
 
-def _conversion(crd: Node) -> Iterator[FieldError]:
+def _conversion(crd: Node) -> FieldErrors:
     conversion = crd.at("spec", "conversion")
     if conversion.value is None:
         return
@@ -141,10 +133,6 @@ def _conversion(crd: Node) -> Iterator[FieldError]:
     if (reviews.value or not is_beta(crd)) and not {"v1", "v1beta1"} & set(reviews.value or ()):
         yield reviews, "must include v1 or v1beta1"
     yield from names.distinct(reviews.each())
-    yield from _client(client)
-
-
-def _client(client: Node) -> Iterator[FieldError]:
     url, service = client.at("url"), client.at("service")
     if (url.value is None) == (service.value is None):
         yield client, "needs exactly one of url and service"
@@ -158,14 +146,14 @@ def _client(client: Node) -> Iterator[FieldError]:
             yield from names.port(service.at("port"))
 
 
-def webhook_path(path: Node) -> Iterator[FieldError]:
+def webhook_path(path: Node) -> FieldErrors:
     if path.text() not in ("", "/"):
         first, *segments = path.text().removesuffix("/").split("/")
         if first or not all(map(names.SUBDOMAIN.fits, segments)):
             yield path, "must start with '/' and hold only lower-case letters, digits and '-./'"
 
 
-def _columns(holder: Node, path_key: str) -> Iterator[FieldError]:
+def _columns(holder: Node, path_key: str) -> FieldErrors:
     for column in holder.each("additionalPrinterColumns"):
         yield from names.required(column.at("name"))
         yield from names.one_of(column.at("type"), _COLUMN_TYPES, optional=False)
@@ -174,7 +162,7 @@ def _columns(holder: Node, path_key: str) -> Iterator[FieldError]:
             yield column.at(path_key), "must be a path that starts with '.'"
 
 
-def _scale(scale: Node) -> Iterator[FieldError]:
+def _scale(scale: Node) -> FieldErrors:
     if scale.value is None:
         return
     homes: dict[str, tuple[str, ...]]
@@ -186,13 +174,13 @@ def _scale(scale: Node) -> Iterator[FieldError]:
             yield scale.at(key), f"must be a path that starts with {' or '.join(prefixes)}"
 
 
-def _selectable_fields(version: Node) -> Iterator[FieldError]:
+def _selectable_fields(version: Node) -> FieldErrors:
     paths = [field.at("jsonPath") for field in version.each("selectableFields")]
     if len(paths) > _MAX_SELECTABLE_FIELDS:
         yield version.at("selectableFields"), f"may have at most {_MAX_SELECTABLE_FIELDS} items"
     yield from names.distinct(paths)
     for path in paths:
-        target = cel.field_at(version.get("schema", "openAPIV3Schema") or {}, path.text())
+        target = expressions.field_at(version.get("schema", "openAPIV3Schema") or {}, path.text())
         scalar = target and target.get("type") in ("string", "integer", "boolean")
         if not scalar or path.text().startswith(".metadata.") or "[" in path.text():
             yield path, "must lead to a string, integer or boolean field outside metadata"

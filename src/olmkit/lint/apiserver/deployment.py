@@ -1,11 +1,11 @@
 """A Deployment's spec and its pod template."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from olmkit.api.pods import quantity
 from olmkit.lint.apiserver import names
-from olmkit.lint.node import FieldError, Node
+from olmkit.lint.node import FieldErrors, Node
 
 _HANDLERS = ("httpGet", "tcpSocket", "grpc", "exec")
 _FIELD_PATH = (
@@ -28,13 +28,11 @@ def pod_labels(deployment: Node) -> dict[str, str]:
 
 def running_containers(pod: Node) -> list[Node]:
     """The containers and sidecars, which run side by side for the life of the pod."""
-    sidecars = [
-        item for item in pod.each("initContainers") if item.get("restartPolicy") == "Always"
-    ]
+    sidecars = [it for it in pod.each("initContainers") if it.get("restartPolicy") == "Always"]
     return sidecars + pod.each("containers")
 
 
-def validate(spec: Node, *, added_volumes: Collection[str]) -> Iterator[FieldError]:
+def validate(spec: Node, *, added_volumes: Collection[str]) -> FieldErrors:
     """`added_volumes` are those that OLM adds before the API server sees the Deployment."""
     pod = spec.at("template", "spec")
     yield from _selector(spec)
@@ -43,12 +41,12 @@ def validate(spec: Node, *, added_volumes: Collection[str]) -> Iterator[FieldErr
     yield from _pod(pod)
     volumes = {volume.text("name") for volume in pod.each("volumes")} | set(added_volumes)
     for container in containers(pod):
-        for check in (_container, _ports, _environment, _resources, _probes):
+        for check in (_container, _environment, _resources, _probes):
             yield from check(container)
         yield from _mounts(container, volumes)
 
 
-def _selector(spec: Node) -> Iterator[FieldError]:
+def _selector(spec: Node) -> FieldErrors:
     selector = spec.at("selector")
     if selector.value is None:
         return
@@ -59,7 +57,7 @@ def _selector(spec: Node) -> Iterator[FieldError]:
         yield selector, "does not match the labels of the pod template"
 
 
-def _rollout(spec: Node) -> Iterator[FieldError]:
+def _rollout(spec: Node) -> FieldErrors:
     strategy = spec.at("strategy")
     rolling = strategy.at("rollingUpdate")
     yield from names.one_of(strategy.at("type"), ("RollingUpdate", "Recreate"))
@@ -74,7 +72,7 @@ def _rollout(spec: Node) -> Iterator[FieldError]:
         yield spec.at("replicas"), "must not be negative"
 
 
-def _pod(pod: Node) -> Iterator[FieldError]:
+def _pod(pod: Node) -> FieldErrors:
     if pod.get("containers") == []:
         yield pod.at("containers"), "must not be empty"
     yield from names.one_of(pod.at("restartPolicy"), ("Always",))
@@ -86,19 +84,16 @@ def _pod(pod: Node) -> Iterator[FieldError]:
             yield from names.LABEL.check(item.at("name"))
     for volume in pod.each("volumes"):
         for source, key in (("secret", "secretName"), ("configMap", "name"), ("hostPath", "path")):
-            if volume.get(source) is not None and not volume.get(source, key):
-                yield volume.at(source, key), "is required"
+            if volume.get(source) is not None:
+                yield from names.required(volume.at(source, key))
 
 
-def _container(container: Node) -> Iterator[FieldError]:
+def _container(container: Node) -> FieldErrors:
     yield from names.required(container.at("image"))
     yield from names.one_of(container.at("imagePullPolicy"), ("Always", "IfNotPresent", "Never"))
     security = container.at("securityContext")
     if security.get("privileged") and security.get("allowPrivilegeEscalation") is False:
         yield security, "cannot be privileged while it forbids privilege escalation"
-
-
-def _ports(container: Node) -> Iterator[FieldError]:
     ports = container.each("ports")
     yield from names.distinct(port.at("name") for port in ports if port.get("name"))
     for port in ports:
@@ -107,7 +102,7 @@ def _ports(container: Node) -> Iterator[FieldError]:
         yield from names.one_of(port.at("protocol"), ("TCP", "UDP", "SCTP"))
 
 
-def _environment(container: Node) -> Iterator[FieldError]:
+def _environment(container: Node) -> FieldErrors:
     for variable in container.each("env"):
         source = variable.at("valueFrom")
         yield from names.required(variable.at("name"))
@@ -123,7 +118,7 @@ def _environment(container: Node) -> Iterator[FieldError]:
                 yield reference, "needs a name and a key"
 
 
-def _resources(container: Node) -> Iterator[FieldError]:
+def _resources(container: Node) -> FieldErrors:
     resources = container.at("resources")
     for amount in resources.each("requests") + resources.each("limits"):
         if quantity(amount.value) is None:
@@ -134,7 +129,7 @@ def _resources(container: Node) -> Iterator[FieldError]:
             yield request, "must not be more than its limit"
 
 
-def _probes(container: Node) -> Iterator[FieldError]:
+def _probes(container: Node) -> FieldErrors:
     for key in ("livenessProbe", "readinessProbe", "startupProbe"):
         probe = container.at(key)
         handlers = [handler for handler in probe.each() if handler.key in _HANDLERS]
@@ -148,7 +143,7 @@ def _probes(container: Node) -> Iterator[FieldError]:
             yield probe.at("successThreshold"), "must be 1"
 
 
-def _mounts(container: Node, volumes: Collection[str]) -> Iterator[FieldError]:
+def _mounts(container: Node, volumes: Collection[str]) -> FieldErrors:
     mounts = container.each("volumeMounts")
     yield from names.distinct(mount.at("mountPath") for mount in mounts)
     for mount in mounts:

@@ -1,10 +1,10 @@
 """Kubernetes' rules for names, labels and selectors."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from olmkit.lint.node import FieldError, Node, repeated
+from olmkit.lint.node import FieldErrors, Node, repeated
 
 _WORD = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DOMAIN = rf"{_WORD}(?:\.{_WORD})*"
@@ -20,12 +20,11 @@ class Syntax(NamedTuple):
     def fits(self, text: str) -> bool:
         return len(text) <= self.longest and re.fullmatch(self.pattern, text) is not None
 
-    def check(self, node: Node, *, optional: bool = False) -> Iterator[FieldError]:
-        if not node.text():
-            if not optional:
-                yield node, "is required"
-        elif not self.fits(node.text()):
+    def check(self, node: Node, *, optional: bool = False) -> FieldErrors:
+        if node.text() and not self.fits(node.text()):
             yield node, self.complaint(node.text())
+        elif not (node.text() or optional):
+            yield node, "is required"
 
     def complaint(self, text: str) -> str:
         return f"is {text!r}, but must be at most {self.longest} characters: {self.description}"
@@ -45,36 +44,36 @@ _KEY = Syntax(f"(?:{_DOMAIN}/)?{_MIXED}", 317, "")
 _BAD_KEY = "is not a valid key: an optional domain and '/', then at most 63 letters, digits, '-_.'"
 
 
-def required(*nodes: Node) -> Iterator[FieldError]:
+def required(*nodes: Node) -> FieldErrors:
     return ((node, "is required") for node in nodes if not node.value)
 
 
-def distinct(nodes: Iterable[Node]) -> Iterator[FieldError]:
+def distinct(nodes: Iterable[Node]) -> FieldErrors:
     return ((node, "is repeated") for node in repeated(nodes))
 
 
-def one_of(node: Node, allowed: Collection[str], *, optional: bool = True) -> Iterator[FieldError]:
+def one_of(node: Node, allowed: Collection[str], *, optional: bool = True) -> FieldErrors:
     if node.value not in allowed and (node.value or not optional):
         found = f"is {node.value!r}, but " if node.value else ""
         yield node, f"{found}must be one of {', '.join(allowed)}"
 
 
-def port(node: Node) -> Iterator[FieldError]:
+def port(node: Node, *, optional: bool = False) -> FieldErrors:
     """A port's number or name."""
     if isinstance(node.value, str):
-        yield from PORT_NAME.check(node)
-    elif not 0 < (node.value or 0) < 65536:
+        yield from PORT_NAME.check(node, optional=optional)
+    elif not 0 < (node.value or 0) < 65536 and (node.value or not optional):
         yield node, "must be a port from 1 to 65535"
 
 
-def labels(node: Node) -> Iterator[FieldError]:
+def labels(node: Node) -> FieldErrors:
     for label in node.each():
         if not _KEY.fits(label.key):
             yield label, _BAD_KEY
         yield from LABEL_VALUE.check(label, optional=True)
 
 
-def metadata(node: Node) -> Iterator[FieldError]:
+def metadata(node: Node) -> FieldErrors:
     """Labels and annotations. The rule for the name depends on the kind."""
     yield from labels(node.at("labels"))
     annotations = node.each("annotations")
@@ -84,7 +83,7 @@ def metadata(node: Node) -> Iterator[FieldError]:
         yield node.at("annotations"), f"hold {size >> 10} KiB, over the limit of 256 KiB"
 
 
-def selector(node: Node) -> Iterator[FieldError]:
+def selector(node: Node) -> FieldErrors:
     yield from labels(node.at("matchLabels"))
     for term in node.each("matchExpressions"):
         operators = ("In", "NotIn", "Exists", "DoesNotExist")

@@ -1,11 +1,10 @@
 """A CRD's OpenAPI schema: the keywords that Kubernetes forbids, and what makes it structural."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from olmkit.api.crd import pruning, validation
-from olmkit.lint.apiserver import cel, names, patterns
-from olmkit.lint.node import FieldError, Node
+from olmkit.lint.apiserver import expressions, names
+from olmkit.lint.node import FieldErrors, Node
 from olmkit.objects import Object
 from olmkit.yamlio.shapes import FieldPath, dotted
 
@@ -57,64 +56,53 @@ def admit(value: Any, schema: Object, *, is_resource: bool, defaults: bool = Tru
     return Admission(stored.value, faults, list(map(dotted, stored.pruned)))
 
 
-def validate(root: Node, *, beta: bool, prunes: bool, has_status: bool) -> Iterator[FieldError]:
-    subschemas: list[_Subschema] = []
-    _collect(root, root.value, root.path, subschemas, in_junctor=False, has_old_self=True)
+def validate(root: Node, *, beta: bool, prunes: bool, has_status: bool) -> FieldErrors:
+    subschemas = _subschemas(root)
     # v1beta1 asks for a structural schema only once a CRD uses something that depends on one.
     keywords = (key for it in subschemas for key, value in it.node.value.items() if value)
     structural = prunes or any(key.startswith("x-kubernetes-") for key in keywords)
     yield from _root(root, has_status=has_status, structural=structural)
-    if structural:
-        yield from _structural_root(root)
-        yield from _junctors_name_known_fields(root.value, root)
     for node, in_junctor, has_old_self in subschemas:
         yield from _keywords(node, beta=beta)
         yield from _merge_strategy(node)
-        if structural and (reason := patterns.complaint(node.text("pattern"))):
+        if structural and (reason := expressions.pattern_complaint(node.text("pattern"))):
             yield node.at("pattern"), f"is not a regular expression that Go accepts: {reason}"
         if structural and in_junctor:
             yield from _only_restricts(node)
         elif structural:
             yield from _typed(node)
             yield from _default(node)
-            yield from cel.validate(node, is_root=node.path == root.path, has_old_self=has_old_self)
+            is_root = node.path == root.path
+            yield from expressions.validate(node, is_root=is_root, has_old_self=has_old_self)
 
 
-def _collect(
-    root: Node,
-    schema: Any,
-    path: FieldPath,
-    subschemas: list[_Subschema],
-    *,
-    in_junctor: bool,
-    has_old_self: bool,
-) -> None:
-    """Gather the schemas that could be invalid. One with only a type and a description cannot."""
+def _subschemas(root: Node) -> list[_Subschema]:
+    """The schemas that could be invalid. One with only a type and a description cannot."""
+    found = []
 
-    def visit(
-        child: Any, *steps: str | int, junctor: bool = in_junctor, pairs: bool = True
-    ) -> None:
-        if isinstance(child, dict):
-            old = has_old_self and pairs
-            _collect(root, child, (*path, *steps), subschemas, in_junctor=junctor, has_old_self=old)
+    def visit(schema: Any, path: FieldPath, in_junctor: bool, has_old_self: bool) -> None:
+        if not isinstance(schema, dict):
+            return
+        for name, child in schema.get("properties", {}).items():
+            visit(child, (*path, "properties", name), in_junctor, has_old_self)
+        type_ = schema.get("type")
+        is_plain = schema.keys() <= _PLAIN_KEYWORDS and type_ in _TYPES and type_ != "array"
+        if is_plain and not in_junctor:
+            return
+        found.append(_Subschema(Node(schema, root.document, path), in_junctor, has_old_self))
+        for key in ("items", "additionalProperties", "not"):
+            pairs = key != "items" or schema.get(_LIST_TYPE) == "map"
+            visit(schema.get(key), (*path, key), in_junctor or key == "not", has_old_self and pairs)
+        for key in ("allOf", "anyOf", "oneOf"):
+            if key in schema and (key, schema[key]) != ("anyOf", _INT_OR_STRING_ANY_OF):
+                for index, child in enumerate(schema[key]):
+                    visit(child, (*path, key, index), True, has_old_self)
 
-    type_ = schema.get("type")
-    is_plain = schema.keys() <= _PLAIN_KEYWORDS and type_ in _TYPES and type_ != "array"
-    for name, child in schema.get("properties", {}).items():
-        visit(child, "properties", name)
-    if is_plain and not in_junctor:
-        return
-    subschemas.append(_Subschema(Node(schema, root.document, path), in_junctor, has_old_self))
-    visit(schema.get("items"), "items", pairs=schema.get(_LIST_TYPE) == "map")
-    visit(schema.get("additionalProperties"), "additionalProperties")
-    visit(schema.get("not"), "not", junctor=True)
-    for key in ("allOf", "anyOf", "oneOf"):
-        if key in schema and (key, schema[key]) != ("anyOf", _INT_OR_STRING_ANY_OF):
-            for index, child in enumerate(schema[key]):
-                visit(child, key, index, junctor=True)
+    visit(root.value, root.path, in_junctor=False, has_old_self=True)
+    return found
 
 
-def _root(root: Node, *, has_status: bool, structural: bool) -> Iterator[FieldError]:
+def _root(root: Node, *, has_status: bool, structural: bool) -> FieldErrors:
     if root.get("nullable"):
         yield root.at("nullable"), "cannot be true at the root"
     for key in _NOT_BESIDE_STATUS if has_status else ():
@@ -122,9 +110,8 @@ def _root(root: Node, *, has_status: bool, structural: bool) -> Iterator[FieldEr
             yield root.at(key), "is not allowed at the root when the status subresource is on"
     if (has_status or structural) and root.get("type") not in (None, "object"):
         yield root.at("type"), "must be object at the root"
-
-
-def _structural_root(root: Node) -> Iterator[FieldError]:
+    if not structural:
+        return
     if root.get("additionalProperties") is not None:
         yield root.at("additionalProperties"), "must not be used at the root"
     yield from _resource_fields(root)
@@ -137,16 +124,17 @@ def _structural_root(root: Node) -> Iterator[FieldError]:
     for field in (*implicit, *metadata.each("properties")):
         if field.get("default") is not None:
             yield field.at("default"), "must not be set in apiVersion, kind or metadata"
+    yield from _junctors_name_known_fields(root.value, root)
 
 
-def _resource_fields(node: Node) -> Iterator[FieldError]:
+def _resource_fields(node: Node) -> FieldErrors:
     for name, type_ in pruning.IMPLICIT_FIELDS.items():
         field = node.at("properties", name)
         if field.value is not None and field.get("type") != type_:
             yield field.at("type"), f"must be {type_}"
 
 
-def _keywords(node: Node, *, beta: bool) -> Iterator[FieldError]:
+def _keywords(node: Node, *, beta: bool) -> FieldErrors:
     schema = node.value
     yield from ((node.at(key), "is not supported") for key in _UNSUPPORTED if schema.get(key))
     if schema.get("type") == "null":
@@ -165,7 +153,7 @@ def _keywords(node: Node, *, beta: bool) -> Iterator[FieldError]:
         yield node.at("default"), "cannot be set in a v1beta1 CRD; use apiextensions.k8s.io/v1"
 
 
-def _typed(node: Node) -> Iterator[FieldError]:
+def _typed(node: Node) -> FieldErrors:
     schema = node.value
     if not (schema.get("type") or schema.get(_INT_OR_STRING) or schema.get(_PRESERVE)):
         yield node.at("type"), "is required, for the schema to be structural"
@@ -183,7 +171,7 @@ def _typed(node: Node) -> Iterator[FieldError]:
             yield node.at(_EMBEDDED), f"needs type object, with properties or {_PRESERVE}"
 
 
-def _only_restricts(node: Node) -> Iterator[FieldError]:
+def _only_restricts(node: Node) -> FieldErrors:
     reason = "is not allowed inside allOf, anyOf, oneOf or not, for the schema to be structural"
     for child in node.each():
         shapes = child.key in _NOT_IN_A_JUNCTOR or child.key.startswith("x-kubernetes-")
@@ -193,7 +181,7 @@ def _only_restricts(node: Node) -> Iterator[FieldError]:
         yield node.at("properties", "metadata"), reason
 
 
-def _junctors_name_known_fields(schema: Object, restriction: Node) -> Iterator[FieldError]:
+def _junctors_name_known_fields(schema: Object, restriction: Node) -> FieldErrors:
     """The API server checks this for the root's junctors alone."""
     clauses = [clause for key in ("allOf", "anyOf", "oneOf") for clause in restriction.each(key)]
     for clause in (*clauses, restriction.at("not")):
@@ -201,7 +189,7 @@ def _junctors_name_known_fields(schema: Object, restriction: Node) -> Iterator[F
             yield from _known_fields(schema, clause)
 
 
-def _known_fields(schema: Object, clause: Node) -> Iterator[FieldError]:
+def _known_fields(schema: Object, clause: Node) -> FieldErrors:
     yield from _junctors_name_known_fields(schema, clause)
     pairs = [(schema.get("properties", {}).get(n.key), n) for n in clause.each("properties")]
     if isinstance(clause.get("items"), dict):
@@ -213,7 +201,7 @@ def _known_fields(schema: Object, clause: Node) -> Iterator[FieldError]:
             yield inside, "must also be specified outside allOf, anyOf, oneOf and not"
 
 
-def _default(node: Node) -> Iterator[FieldError]:
+def _default(node: Node) -> FieldErrors:
     default = node.at("default")
     if default.value is None:
         return
@@ -225,7 +213,7 @@ def _default(node: Node) -> Iterator[FieldError]:
         yield default, f"does not fit its own schema: {fault}"
 
 
-def _merge_strategy(node: Node) -> Iterator[FieldError]:
+def _merge_strategy(node: Node) -> FieldErrors:
     """The extensions that tell server-side apply how to merge lists and maps."""
     schema = node.value
     for key, (type_, choices) in _MERGE_STRATEGIES.items():
@@ -242,14 +230,14 @@ def _merge_strategy(node: Node) -> Iterator[FieldError]:
         yield from _set_items(node.at("items")) if merging == "set" else _map_keys(node)
 
 
-def _set_items(items: Node) -> Iterator[FieldError]:
+def _set_items(items: Node) -> FieldErrors:
     if items.get("type") == "array" and items.get(_LIST_TYPE) not in (None, "atomic"):
         yield items.at(_LIST_TYPE), "must be atomic in an item of a set"
     if items.get("type") == "object" and items.get(_MAP_TYPE) != "atomic":
         yield items.at(_MAP_TYPE), "must be atomic in an item of a set"
 
 
-def _map_keys(node: Node) -> Iterator[FieldError]:
+def _map_keys(node: Node) -> FieldErrors:
     items, keys = node.at("items"), node.each(_KEYS)
     if not keys:
         yield node.at(_KEYS), "is required in a list of type map"

@@ -6,10 +6,9 @@ from itertools import product
 
 from olmkit import tasks
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding
 from olmkit.lint.node import Node
 from olmkit.lint.rules.scheduling import ARCH, OS, REQUIRED_AFFINITY
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject
 from olmkit.oci import image as images
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.registry import Registries
@@ -21,13 +20,11 @@ Platforms = set[str]
 
 
 @rule
-def images_match_the_claimed_platforms(subject: Subject) -> Iterator[Finding]:
+def images_match_the_claimed_platforms(subject: Subject) -> Findings:
     nodes = {node.text(): node for node in reversed(subject.images) if node.value}
-    answers = asyncio.run(_inspect(nodes, subject.registry or RegistryOptions()))
+    answers = asyncio.run(_inspect(nodes, subject.options.registry or RegistryOptions()))
     offered = {name: answer for name, answer in answers.items() if isinstance(answer, set)}
-    claimed = _combine(
-        _labelled(subject, "os") or ["linux"], _labelled(subject, "arch") or ["amd64"]
-    )
+    claimed = _combine(_labelled(subject, "os", "linux"), _labelled(subject, "arch", "amd64"))
     for name, node in nodes.items():
         if name not in offered:
             message = f"the image's platforms are unknown: {answers[name]}"
@@ -36,28 +33,22 @@ def images_match_the_claimed_platforms(subject: Subject) -> Iterator[Finding]:
             message = f"the CSV claims {_listed(lacking)}, which {name} is not built for"
             remedy = "Build the image for those platforms, or correct the CSV's labels."
             yield node.error("platform-mismatch", message, remedy)
-    for pod in subject.pods:
-        for manager in _managers(pod):
-            if manager.text() in offered:
-                yield from _manager_findings(manager, pod, claimed, offered)
-
-
-def _manager_findings(
-    manager: Node, pod: Node, claimed: Platforms, offered: dict[str, Platforms]
-) -> Iterator[Finding]:
-    own = offered[manager.text()]
-    if unclaimed := own - claimed:
-        message = f"the operator also runs on {_listed(unclaimed)}, which the CSV does not claim"
-        remedy = "Add labels such as `operatorframework.io/arch.arm64: supported`."
-        yield manager.warning("platform-mismatch", message, remedy)
-        if lacking := [name for name, platforms in offered.items() if unclaimed - platforms]:
-            message = f"the operator runs on {_listed(unclaimed)}, but not all its images do"
-            remedy = "Build the other images for those platforms too."
-            yield manager.warning("platform-mismatch", message, remedy, lacking)
-    if _scheduled_on(pod) != own:
-        message = f"the pods' node affinity does not select exactly {_listed(own)}"
-        remedy = "Require those values of kubernetes.io/os and kubernetes.io/arch."
-        yield pod.at("affinity").warning("platform-mismatch", message, remedy)
+    for manager, pod in _managers(subject):
+        if (own := offered.get(manager.text())) is None:
+            continue
+        if unclaimed := own - claimed:
+            extra = _listed(unclaimed)
+            message = f"the operator also runs on {extra}, which the CSV does not claim"
+            remedy = "Add labels such as `operatorframework.io/arch.arm64: supported`."
+            yield manager.warning("platform-mismatch", message, remedy)
+            if behind := [name for name, platforms in offered.items() if unclaimed - platforms]:
+                message = f"the operator runs on {extra}, but not all its images do"
+                remedy = "Build the other images for those platforms too."
+                yield manager.warning("platform-mismatch", message, remedy, behind)
+        if _scheduled_on(pod) != own:
+            message = f"the pods' node affinity does not select exactly {_listed(own)}"
+            remedy = "Require those values of kubernetes.io/os and kubernetes.io/arch."
+            yield pod.at("affinity").warning("platform-mismatch", message, remedy)
 
 
 async def _inspect(names: Iterable[str], options: RegistryOptions) -> dict[str, Platforms | str]:
@@ -74,17 +65,18 @@ async def _inspect(names: Iterable[str], options: RegistryOptions) -> dict[str, 
         return dict(await tasks.gather(*map(one, names)))
 
 
-def _managers(pod: Node) -> list[Node]:
-    containers = pod.each("containers")
-    named = [item for item in containers if item.get("name") == "manager"]
-    others = [item for item in containers if item.get("name") != "kube-rbac-proxy"]
-    return [container.at("image") for container in named or others]
+def _managers(subject: Subject) -> Iterator[tuple[Node, Node]]:
+    """The `image` field of each container that runs the operator, and its pod."""
+    for pod in subject.pods:
+        named = [item for item in pod.each("containers") if item.get("name") == "manager"]
+        others = [item for item in pod.each("containers") if item.get("name") != "kube-rbac-proxy"]
+        yield from ((container.at("image"), pod) for container in named or others)
 
 
-def _labelled(subject: Subject, what: str) -> list[str]:
+def _labelled(subject: Subject, what: str, default: str) -> list[str]:
     prefix = f"operatorframework.io/{what}."
     labels = (n.key for n in subject.csv.each("metadata", "labels") if n.value == "supported")
-    return [key.removeprefix(prefix) for key in labels if key.startswith(prefix)]
+    return [key.removeprefix(prefix) for key in labels if key.startswith(prefix)] or [default]
 
 
 def _scheduled_on(pod: Node) -> Platforms:

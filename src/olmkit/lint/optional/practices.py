@@ -1,11 +1,9 @@
 """The Operator Framework's advice on packaging, and on manifests that can disrupt a cluster."""
 
 import re
-from collections.abc import Iterator
 
-from olmkit.findings import Finding
 from olmkit.lint.node import Node, items_of
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject
 
 rule, objects = Rules(), Rules()
 
@@ -16,7 +14,7 @@ _DEFAULT_SCCS = {
 
 
 @rule
-def there_is_a_deployment(subject: Subject) -> Iterator[Finding]:
+def there_is_a_deployment(subject: Subject) -> Findings:
     if not subject.deployments:
         node = subject.csv.at("spec", "install", "spec", "deployments")
         remedy = f"Add the operator's Deployment to {node.where}."
@@ -24,7 +22,7 @@ def there_is_a_deployment(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def containers_request_resources(subject: Subject) -> Iterator[Finding]:
+def containers_request_resources(subject: Subject) -> Findings:
     for container in items_of(subject.pods, "containers"):
         if not container.get("resources", "requests"):
             message = f"the container {container.text('name')} requests no CPU or memory"
@@ -33,7 +31,7 @@ def containers_request_resources(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def crds_are_described(subject: Subject) -> Iterator[Finding]:
+def crds_are_described(subject: Subject) -> Findings:
     required = subject.csv.each("spec", "customresourcedefinitions", "required")
     for crd in subject.owned_crds + required:
         if not crd.get("description"):
@@ -42,7 +40,7 @@ def crds_are_described(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def names_follow_the_conventions(subject: Subject) -> Iterator[Finding]:
+def names_follow_the_conventions(subject: Subject) -> Findings:
     bundle = subject.bundle
     if not re.fullmatch(r"((?!\.v).)+\.v\d+\.\d+\.\d+(-[-.\w]+)?", bundle.name):
         message = f"the name {bundle.name} is not of the form <name>.v<version>"
@@ -56,7 +54,7 @@ def names_follow_the_conventions(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def crds_are_left_to_olm(subject: Subject) -> Iterator[Finding]:
+def crds_are_left_to_olm(subject: Subject) -> Findings:
     for item in subject.policy_rules:
         if _grants(item, "apiextensions.k8s.io", "customresourcedefinitions", "create", "patch"):
             remedy = "Put the CRDs in the bundle, or depend on the operator that owns them."
@@ -64,7 +62,7 @@ def crds_are_left_to_olm(subject: Subject) -> Iterator[Finding]:
 
 
 @objects
-def budgets_let_nodes_drain(subject: Subject) -> Iterator[Finding]:
+def budgets_let_nodes_drain(subject: Subject) -> Findings:
     for spec in (budget.at("spec") for budget in subject.of_kind("PodDisruptionBudget")):
         if spec.get("maxUnavailable") in (0, "0%") or spec.get("minAvailable") == "100%":
             message = "the budget allows no eviction, so the pods' nodes can never be drained"
@@ -72,7 +70,7 @@ def budgets_let_nodes_drain(subject: Subject) -> Iterator[Finding]:
 
 
 @objects
-def priority_is_not_the_default(subject: Subject) -> Iterator[Finding]:
+def priority_is_not_the_default(subject: Subject) -> Findings:
     for flag in (item.at("globalDefault") for item in subject.of_kind("PriorityClass")):
         if flag.value:
             message = "the PriorityClass would apply to every pod of the cluster"
@@ -80,7 +78,7 @@ def priority_is_not_the_default(subject: Subject) -> Iterator[Finding]:
 
 
 @objects
-def roles_leave_safeguards_alone(subject: Subject) -> Iterator[Finding]:
+def roles_leave_safeguards_alone(subject: Subject) -> Findings:
     writes = ("update", "patch")
     for item in items_of(subject.of_kind("Role", "ClusterRole"), "rules"):
         if _grants(item, "policy", "poddisruptionbudgets", "create", *writes):

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from olmkit.api.pods import quantity
-from olmkit.findings import Finding, Severity
+from olmkit.findings import Severity
 from olmkit.lint.apiserver.deployment import containers, running_containers
 from olmkit.lint.node import Node, grouped, items_of, repeated
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject
 
 rule = Rules()
 
@@ -40,13 +40,14 @@ _SAFE_SYSCTLS = (
 
 
 @rule
-def non_root_containers_are_not_root(subject: Subject) -> Iterator[Finding]:
+def non_root_containers_are_not_root(subject: Subject) -> Findings:
     for pod in subject.pods:
         for container in containers(pod):
-            user, non_root = (
-                _security_setting(pod, container, k) for k in ("runAsUser", "runAsNonRoot")
-            )
-            if non_root.value and user.value == 0:
+            # A container's own settings override the pod's.
+            settings = items_of((pod, container), "securityContext")
+            in_force = {it.key: it for it in settings if it.value is not None}
+            user, non_root = in_force.get("runAsUser"), in_force.get("runAsNonRoot")
+            if user and non_root and non_root.value and user.value == 0:
                 yield user.error(
                     "security-context-invalid",
                     f"container {container.text('name')} has runAsNonRoot with runAsUser: 0, so "
@@ -55,14 +56,8 @@ def non_root_containers_are_not_root(subject: Subject) -> Iterator[Finding]:
                 )
 
 
-def _security_setting(pod: Node, container: Node, key: str) -> Node:
-    """The setting in force. A container's own overrides the pod's."""
-    own = container.at("securityContext", key)
-    return pod.at("securityContext", key) if own.value is None else own
-
-
 @rule.grouped
-def capabilities_exist(subject: Subject) -> Iterator[Finding]:
+def capabilities_exist(subject: Subject) -> Findings:
     for name in items_of(subject.containers, "securityContext", "capabilities", "add"):
         if name.text().upper() not in _CAPABILITIES.split():
             message = f"{name.text()!r} is not a capability, so the runtime ignores or rejects it"
@@ -71,7 +66,7 @@ def capabilities_exist(subject: Subject) -> Iterator[Finding]:
 
 
 @rule.grouped
-def sysctls_are_allowed(subject: Subject) -> Iterator[Finding]:
+def sysctls_are_allowed(subject: Subject) -> Findings:
     for sysctl in items_of(subject.pods, "securityContext", "sysctls"):
         if not re.fullmatch(_SAFE_SYSCTLS, name := sysctl.text("name")):
             message = f"by default, the kubelet rejects a pod that sets the unsafe sysctl {name}"
@@ -80,7 +75,7 @@ def sysctls_are_allowed(subject: Subject) -> Iterator[Finding]:
 
 
 @rule.grouped
-def profiles_need_no_file_on_the_node(subject: Subject) -> Iterator[Finding]:
+def profiles_need_no_file_on_the_node(subject: Subject) -> Findings:
     for holder in subject.pods + subject.containers:
         for key in ("seccompProfile", "appArmorProfile"):
             if (profile := holder.at("securityContext", key)).get("type") == "Localhost":
@@ -91,7 +86,7 @@ def profiles_need_no_file_on_the_node(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def volumes_can_be_mounted(subject: Subject) -> Iterator[Finding]:
+def volumes_can_be_mounted(subject: Subject) -> Findings:
     for pod in subject.pods:
         mounts = items_of(containers(pod), "volumeMounts")
         for volume in pod.each("volumes"):
@@ -103,7 +98,7 @@ def volumes_can_be_mounted(subject: Subject) -> Iterator[Finding]:
 
 
 @rule.grouped
-def sizes_are_large_enough(subject: Subject) -> Iterator[Finding]:
+def sizes_are_large_enough(subject: Subject) -> Findings:
     remedy = "Add a unit such as Mi. A bare number is bytes, and m is a thousandth of a byte."
     for holder in subject.pods + subject.containers:
         for resource, (fatal, tight) in _SMALLEST.items():
@@ -126,7 +121,7 @@ def _is_below(amount: Node, bound: int) -> bool:
 
 
 @rule
-def probes_and_hooks_can_run(subject: Subject) -> Iterator[Finding]:
+def probes_and_hooks_can_run(subject: Subject) -> Findings:
     for container in subject.containers:
         for path, (severity, outcome) in _ACTIONS.items():
             action, what = container.at(*path), f"{path[-1]} of container {container.text('name')}"
@@ -145,7 +140,7 @@ def probes_and_hooks_can_run(subject: Subject) -> Iterator[Finding]:
 
 
 @rule.grouped
-def probes_reach_the_container(subject: Subject) -> Iterator[Finding]:
+def probes_reach_the_container(subject: Subject) -> Findings:
     remedy = "Make the probe use the address and port on which the process listens."
     for pod in subject.pods:
         for container in running_containers(pod):
@@ -165,11 +160,9 @@ def _misdirected_probes(pod: Node, container: Node) -> Iterator[tuple[Node, str]
                 yield host, f"the {probe.key} calls {host.value}, which is the node, not the pod"
             if not served or not number:
                 continue
-            flag = served[0]
+            flag, is_health_check = served[0], request.get("path") in ("/healthz", "/readyz")
             if number != int(served["port"]):
-                if request.get("path") in ("/healthz", "/readyz") and not mentions_port(
-                    pod, number
-                ):
+                if is_health_check and not mentions_port(pod, number):
                     yield port, f"the {probe.key} calls port {number}, but the process has {flag}"
             elif re.fullmatch(_LOOPBACK, served["host"]) and not pod.get("hostNetwork"):
                 yield port, f"the kubelet cannot reach the {probe.key}'s port, because of {flag}"
@@ -186,7 +179,7 @@ def mentions_port(pod: Node, port: int) -> bool:
 
 
 @rule
-def ports_are_not_shared(subject: Subject) -> Iterator[Finding]:
+def ports_are_not_shared(subject: Subject) -> Findings:
     for pod in subject.pods:
         ports = {
             (container.path, port.get("containerPort")): port.at("containerPort")
@@ -200,12 +193,12 @@ def ports_are_not_shared(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def commands_name_a_program(subject: Subject) -> Iterator[Finding]:
+def commands_name_a_program(subject: Subject) -> Findings:
     for container in subject.containers:
         yield from _unsplit_command(container.at("command", 0), "error")
 
 
-def _unsplit_command(program: Node, severity: Severity) -> Iterator[Finding]:
+def _unsplit_command(program: Node, severity: Severity) -> Findings:
     """No shell splits `command`. A space may be part of a name, unless a flag or path follows."""
     if re.match(r"\S+\s.*\S", program.text()):
         is_certain = re.search(r"\s(--?\w|/)", program.value)
@@ -218,12 +211,12 @@ def _unsplit_command(program: Node, severity: Severity) -> Iterator[Finding]:
 
 
 @rule
-def variables_are_defined(subject: Subject) -> Iterator[Finding]:
+def variables_are_defined(subject: Subject) -> Findings:
     for container in (item for item in subject.containers if not item.get("envFrom")):
         yield from grouped(_undefined_variables(container))
 
 
-def _undefined_variables(container: Node) -> Iterator[Finding]:
+def _undefined_variables(container: Node) -> Findings:
     """A variable can use only those before it. The rest of the container can use them all."""
     names = [variable.text("name") for variable in container.each("env")]
     uses = [(item.at("value"), names[:index]) for index, item in enumerate(container.each("env"))]

@@ -1,14 +1,18 @@
-"""The bundle's CRDs: each is owned by the CSV, and acceptable to the API server."""
+"""The bundle's CRDs, and the examples of them in the CSV's `alm-examples` annotation."""
 
-from collections.abc import Iterator
+import json
 
 from olmkit.api import crd as crds
-from olmkit.api.csv import Api
-from olmkit.findings import Finding
+from olmkit.api import keys
+from olmkit.api.csv import Api, apis
+from olmkit.findings import abridged
 from olmkit.lint.apiserver import crd as server
 from olmkit.lint.apiserver import names
+from olmkit.lint.apiserver.schema import admit
 from olmkit.lint.node import Node, as_findings, repeated
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.objects import Object, dig, name_of
+from olmkit.yamlio import limits
 
 rule = Rules()
 
@@ -22,12 +26,11 @@ def defined_apis(crd: Node) -> list[Api]:
 
 
 @rule
-def owned_apis_are_defined_and_served(subject: Subject) -> Iterator[Finding]:
-    by_name = {crd.text("metadata", "name"): crd for crd in subject.crds}
+def owned_apis_are_defined_and_served(subject: Subject) -> Findings:
     for owned in subject.owned_crds:
         name = owned.text("name")
         api = Api(name.partition(".")[2], owned.text("version"), owned.text("kind"))
-        if not (crd := by_name.get(name)):
+        if not (crd := subject.crds_by_name.get(name)):
             message = f"the owned CRD {name} is not in the bundle"
             yield owned.error("bundle-invalid", message, "Add its manifest, or correct the name.")
             continue
@@ -42,25 +45,96 @@ def owned_apis_are_defined_and_served(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def bundled_crds_are_owned(subject: Subject) -> Iterator[Finding]:
+def bundled_crds_are_owned_and_distinct(subject: Subject) -> Findings:
     owned = {item.text("name") for item in subject.owned_crds}
-    for name in (crd.at("metadata", "name") for crd in subject.crds):
+    bundled = [crd.at("metadata", "name") for crd in subject.crds]
+    for name in bundled:
         if name.text() not in owned:
             message = f"the CRD {name.text()} is in the bundle, but the CSV does not own it"
             yield name.error("crd-not-owned", message, f"Add it to {_OWNED}, or remove the file.")
-
-
-@rule
-def crds_appear_once(subject: Subject) -> Iterator[Finding]:
-    for name in repeated(crd.at("metadata", "name") for crd in subject.crds):
+    for name in repeated(bundled):
         message = f"the CRD {name.value} is in the bundle twice"
         yield name.error("bundle-invalid", message, "Remove one of the files.")
 
 
 @rule
-def the_api_server_accepts_each_crd(subject: Subject) -> Iterator[Finding]:
+def the_api_server_accepts_each_crd(subject: Subject) -> Findings:
     for crd in subject.crds:
         errors = list(names.one_of(crd.at("apiVersion"), _API_VERSIONS, optional=False))
         errors = errors or [*names.metadata(crd.at("metadata")), *server.validate(crd)]
         remedy = "Correct the CRD, or the source that it is generated from."
         yield from as_findings("crd-rejected", errors, remedy)
+
+
+def sample_resources(subject: Subject) -> list[Object]:
+    """The sample resources, or an empty list if the annotation is malformed."""
+    try:
+        return _parse(subject.examples.text())
+    except ValueError:
+        return []
+
+
+def _parse(text: str) -> list[Object]:
+    try:
+        items = json.loads(text or "[]")
+    except RecursionError:
+        raise ValueError(limits.TOO_DEEP) from None
+    if limits.too_deep(items):
+        raise ValueError(limits.TOO_DEEP)
+    if not isinstance(items, list | None):
+        raise ValueError("it must be in square brackets")
+    for number, item in enumerate(items or (), 1):
+        if not isinstance(dig(item, "kind"), str) or not item["kind"]:
+            raise ValueError(f"item {number} has no kind")
+    return items or []
+
+
+@rule
+def examples_match_the_owned_apis(subject: Subject) -> Findings:
+    node, owned = subject.examples, apis(subject.csv.value, "owned")
+    try:
+        shown = dict.fromkeys(map(Api.of, _parse(node.text())))
+    except ValueError as error:
+        message = f"{node.key} is not a JSON list of resources: {error}"
+        yield node.error("examples-invalid", message, "Correct the JSON.")
+        return
+    for api in shown:
+        if api not in owned:
+            message = f"{node.key} has an example of {api}, which the CSV does not own"
+            remedy = "Correct the example's apiVersion and kind, or remove it."
+            yield node.error("example-not-owned", message, remedy)
+    # One example of a kind is enough, in whichever version.
+    kinds = {(api.group, api.kind) for api in shown}
+    if lacking := dict.fromkeys(api.kind for api in owned if (api.group, api.kind) not in kinds):
+        message = f"{node.key} has no example of {', '.join(lacking)}"
+        remedy = "Add an example of each kind. Consoles offer it to users as a template."
+        yield node.warning("example-missing", message, remedy)
+
+
+@rule
+def one_annotation_holds_the_examples(subject: Subject) -> Findings:
+    old = subject.annotations.at(keys.LEGACY_EXAMPLES)
+    if old.value is not None and subject.examples.key != old.key:
+        message = "olm.examples is ignored, because alm-examples is present"
+        yield old.warning("examples-invalid", message, "Remove olm.examples.")
+
+
+@rule
+def examples_fit_their_schemas(subject: Subject) -> Findings:
+    by_api = {api: crd for crd in subject.crds for api in defined_apis(crd)}
+    for example in sample_resources(subject):
+        api = Api.of(example)
+        if not (crd := by_api.get(api)):
+            continue
+        schema = crds.schema_of(crd.value, api.version)
+        # The API server ignores the status of a new resource, and most CRDs ask it to.
+        created = {key: value for key, value in example.items() if key != "status"}
+        _, faults, pruned = admit(created, schema, is_resource=True)
+        faults += [f"{field}: not in the schema" for field in pruned if server.prunes(crd)]
+        if faults and schema:
+            yield subject.examples.warning(
+                "example-mismatch",
+                f"the example {api.kind} {name_of(example)!r} does not fit its CRD's schema",
+                "Correct the example or the schema.",
+                abridged(faults),
+            )

@@ -1,30 +1,19 @@
 """The ClusterServiceVersion's own fields: its name, edges, install modes and images."""
 
-from collections.abc import Iterator
-
 from olmkit.api import graph, installmode, keys
 from olmkit.api.kinds import CSV
-from olmkit.findings import Finding
 from olmkit.lint.apiserver import names
 from olmkit.lint.node import as_findings, repeated
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.rules.inputs import ADDED_BY_OLM
+from olmkit.lint.subject import Findings, Rules, Subject
 
 rule = Rules()
 
-_CASE_SENSITIVE = {
-    key.lower(): key
-    for key in (
-        keys.SKIP_RANGE,
-        keys.OPERATOR_GROUP,
-        keys.OPERATOR_NAMESPACE,
-        keys.TARGET_NAMESPACES,
-        keys.PROVIDED_APIS,
-    )
-}
+_CASE_SENSITIVE = {key.lower(): key for key in (keys.SKIP_RANGE, keys.PROVIDED_APIS, *ADDED_BY_OLM)}
 
 
 @rule
-def required_csv_fields_are_present(subject: Subject) -> Iterator[Finding]:
+def required_csv_fields_are_correct(subject: Subject) -> Findings:
     for path in (("apiVersion",), ("spec", "displayName"), ("spec", "install")):
         if not (node := subject.csv.at(*path)).value:
             yield node.error("field-missing", f"{node.where} is required", "Add the field.")
@@ -32,10 +21,6 @@ def required_csv_fields_are_present(subject: Subject) -> Iterator[Finding]:
     if install.value and install.get("strategy") != "deployment":
         message = "spec.install.strategy must be deployment; OLM has no other strategy"
         yield install.at("strategy").error("csv-invalid", message, "Write `strategy: deployment`.")
-
-
-@rule
-def api_version_is_correct(subject: Subject) -> Iterator[Finding]:
     node = subject.csv.at("apiVersion")
     if node.value and node.value != CSV.api_version:
         message = f"apiVersion is {node.value}, which OLM tolerates but kubectl rejects"
@@ -43,16 +28,12 @@ def api_version_is_correct(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def names_are_label_values(subject: Subject) -> Iterator[Finding]:
+def names_are_valid(subject: Subject) -> Findings:
     """OLM puts a CSV's name in the labels of everything that it makes."""
     for node in (subject.csv.at("metadata", "name"), subject.csv.at("spec", "replaces")):
         if node.value and not (syntax := names.SUBDOMAIN._replace(longest=63)).fits(node.value):
             message = f"{node.where} {syntax.complaint(node.value)}"
             yield node.error("csv-invalid", message, "Use a name such as widget.v1.2.3.")
-
-
-@rule
-def name_shows_the_release(subject: Subject) -> Iterator[Finding]:
     bundle, release = subject.bundle, subject.csv.text("spec", "release")
     expected = f"{bundle.package}-v{bundle.version}-{release}"
     if release and bundle.name != expected:
@@ -61,13 +42,13 @@ def name_shows_the_release(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def metadata_is_valid(subject: Subject) -> Iterator[Finding]:
+def metadata_is_valid(subject: Subject) -> Findings:
     errors = names.metadata(subject.csv.at("metadata"))
     yield from as_findings("csv-invalid", errors, "Correct the label or annotation.")
 
 
 @rule
-def annotations_are_in_the_right_case(subject: Subject) -> Iterator[Finding]:
+def annotations_are_in_the_right_case(subject: Subject) -> Findings:
     for node in subject.annotations.each():
         right = _CASE_SENSITIVE.get(node.key.lower(), node.key)
         if node.key != right:
@@ -79,7 +60,7 @@ def annotations_are_in_the_right_case(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def edges_lead_from_other_versions(subject: Subject) -> Iterator[Finding]:
+def edges_lead_from_other_versions(subject: Subject) -> Findings:
     for edge in (subject.csv.at("spec", "replaces"), *subject.csv.each("spec", "skips")):
         if edge.value == subject.bundle.name:
             message = f"{edge.where} names this CSV itself, so its channel has no head"
@@ -87,7 +68,7 @@ def edges_lead_from_other_versions(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def skip_range_is_a_range(subject: Subject) -> Iterator[Finding]:
+def skip_range_is_a_range(subject: Subject) -> Findings:
     node = subject.annotations.at(keys.SKIP_RANGE)
     if error := graph.range_error(subject.bundle.entry):
         remedy = "Correct it. OLM ignores such a range, and opm refuses it in a file-based catalog."
@@ -95,14 +76,12 @@ def skip_range_is_a_range(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def an_install_mode_is_supported(subject: Subject) -> Iterator[Finding]:
+def an_install_mode_is_supported(subject: Subject) -> Findings:
     modes = subject.csv.at("spec", "installModes")
-    remedy = (
-        f"List each of {', '.join(installmode.TYPES)} once, and mark at least one as supported."
-    )
-    if not any(mode.get("supported") for mode in modes.each()):
+    types, known = [mode.at("type") for mode in modes.each()], ", ".join(installmode.TYPES)
+    remedy = f"List each of {known} once, and mark at least one as supported."
+    if not installmode.supported(subject.csv.value):
         yield modes.error("install-mode-unsupported", "no install mode is supported", remedy)
-    types = [mode.at("type") for mode in modes.each()]
     for type_ in repeated(types):
         yield type_.error("csv-invalid", f"the install mode {type_.value} is repeated", remedy)
     for type_ in types:

@@ -1,20 +1,28 @@
-"""The operator's Deployments: the API server accepts them, and they run a pod."""
+"""The operator's Deployments: the API server accepts them, and they run the intended images."""
 
-from collections.abc import Iterator
+import re
 from dataclasses import replace
 
-from olmkit.findings import Finding
 from olmkit.lint.apiserver import deployment as server
 from olmkit.lint.apiserver import names
-from olmkit.lint.node import Node, as_findings, repeated
+from olmkit.lint.node import Node, as_findings, items_of, repeated
 from olmkit.lint.rules.inputs import certificate_mounts
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.oci.reference import DOCKER_HUB, Reference, is_reference
 
 rule = Rules()
 
+_WRITE_A_REFERENCE = "Write it as registry/name:tag or registry/name@sha256:digest."
+# Names that project templates leave for a build to replace. Docker Hub has none of them.
+_PLACEHOLDER = (
+    r"library/((.+[-_])?(controller|manager|operator|image|img|placeholder)"
+    r"|(replace|change)[-_]?me)"
+)
+_LOCAL_HOST = r"(localhost|127(\.\d+){3}|\[::1\]|ko\.local|kind\.local)(:\d+)?"
+
 
 @rule
-def the_api_server_accepts_each_deployment(subject: Subject) -> Iterator[Finding]:
+def the_api_server_accepts_each_deployment(subject: Subject) -> Findings:
     for item in subject.deployments:
         errors = [
             *names.SUBDOMAIN.check(item.at("name")),
@@ -25,14 +33,14 @@ def the_api_server_accepts_each_deployment(subject: Subject) -> Iterator[Finding
 
 
 @rule
-def deployments_have_their_own_names(subject: Subject) -> Iterator[Finding]:
+def deployments_have_their_own_names(subject: Subject) -> Findings:
     for name in repeated(item.at("name") for item in subject.deployments):
         message = f"two Deployments are named {name.value}, so one overwrites the other"
         yield name.warning("csv-invalid", message, "Rename or remove one of them.")
 
 
 @rule
-def keyed_lists_repeat_nothing(subject: Subject) -> Iterator[Finding]:
+def keyed_lists_repeat_nothing(subject: Subject) -> Findings:
     """A Deployment may have these duplicates, but the CSV's own schema rejects them."""
     for pod in subject.pods:
         containers = server.containers(pod)
@@ -48,8 +56,80 @@ def _port_and_protocol(port: Node) -> Node:
 
 
 @rule
-def some_deployment_has_replicas(subject: Subject) -> Iterator[Finding]:
+def some_deployment_has_replicas(subject: Subject) -> Findings:
     counts = [item.at("spec", "replicas") for item in subject.deployments]
     if counts and all(count.value == 0 for count in counts):
         message = "every Deployment has 0 replicas, so OLM reports success while nothing runs"
         yield counts[0].warning("deployment-scaled-to-zero", message, "Set replicas to 1.")
+
+
+@rule
+def images_are_references(subject: Subject) -> Findings:
+    for image in subject.images:
+        if is_reference(image.text()):
+            continue
+        message = f"{image.where} is {image.text()!r}, which is not an image reference"
+        if "relatedImages" in image.path:
+            yield image.error("related-image-invalid", message, _WRITE_A_REFERENCE)
+        elif image.value:  # the API server takes any text, and only the kubelet objects
+            yield image.error("image-invalid", message, _WRITE_A_REFERENCE)
+
+
+@rule.grouped
+def operand_images_are_references(subject: Subject) -> Findings:
+    for variable in items_of(subject.containers, "env"):
+        name, value = variable.text("name"), variable.text("value")
+        is_image = name.startswith("RELATED_IMAGE_") and value and "$(" not in value
+        if is_image and not is_reference(value.removeprefix("oci://")):
+            message = f"{name} is {value!r}, which is not an image reference"
+            yield variable.at("value").warning("image-invalid", message, _WRITE_A_REFERENCE)
+
+
+@rule.grouped
+def images_are_published(subject: Subject) -> Findings:
+    remedy = "Name the image that you published; with kustomize, run `kustomize edit set image`."
+    for node in (node for node in subject.images if is_reference(node.text())):
+        image = Reference.parse(node.value)
+        if image.host == DOCKER_HUB and re.fullmatch(_PLACEHOLDER, image.repository):
+            reason = "is a placeholder, which runs only on the machine that built it"
+        elif re.fullmatch(_LOCAL_HOST, image.host):
+            reason = "is in a local registry, which users' clusters cannot reach"
+        else:
+            continue
+        yield node.warning("image-unpublished", f"the image {node.value} {reason}", remedy)
+
+
+@rule.grouped
+def images_are_pulled(subject: Subject) -> Findings:
+    for container in subject.containers:
+        if (policy := container.at("imagePullPolicy")).value == "Never":
+            name = container.text("name")
+            message = f"container {name} starts only on nodes that already have its image"
+            yield policy.warning("image-unpublished", message, "Use imagePullPolicy: IfNotPresent.")
+
+
+@rule
+def container_image_annotation_is_current(subject: Subject) -> Findings:
+    """Only the last part of the name must match, since the image may be a mirror's copy."""
+    node = subject.annotations.at("containerImage")
+    if not is_reference(node.text()):
+        return
+    annotated = Reference.parse(node.value)
+    texts = [container.text("image") for container in subject.containers]
+    images = {text: Reference.parse(text) for text in texts if is_reference(text)}
+    last = annotated.repository.split("/")[-1]
+    same_name = {text: it for text, it in images.items() if it.repository.split("/")[-1] == last}
+    if images and all(_differ(annotated, image) for image in same_name.values()):
+        yield node.warning(
+            "image-mismatch",
+            f"the annotation containerImage is {node.value}, but the operator runs "
+            f"{', '.join(same_name or images)}",
+            "Update whichever of the two still names an earlier release.",
+        )
+
+
+def _differ(annotated: Reference, image: Reference) -> bool:
+    if annotated.digest and image.digest:
+        return annotated.digest != image.digest
+    tag = image.tag or ("" if image.digest else "latest")
+    return bool(annotated.tag and tag) and annotated.tag.lstrip("v") != tag.lstrip("v")

@@ -3,43 +3,31 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from olmkit.api import keys
 from olmkit.bundle import fields
 from olmkit.bundle.model import CSV_KIND
-from olmkit.findings import Finding
 from olmkit.findings.ids import FindingId
 from olmkit.lint.node import Node, also, grouped
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject
 from olmkit.yamlio.shapes import Flaw, Record, Shape, complaint, dotted
 
 rule = Rules()
 
-_ANNOTATIONS = {"skiprange": "olm.skipRange"} | {
-    name.lower(): name
-    for name in (
-        *("olm.skipRange", "alm-examples", "capabilities", "categories"),
-        *("containerImage", "createdAt", "repository", "support"),
-    )
-}
+_LISTING = ("capabilities", "categories", "containerImage", "createdAt", "repository", "support")
+_ANNOTATIONS = {name.lower(): name for name in (keys.SKIP_RANGE, keys.EXAMPLES, *_LISTING)}
+_ANNOTATIONS["skiprange"] = keys.SKIP_RANGE
 _NEARBY_LEVELS = 2
 
 
 @rule
-def fields_have_their_types(subject: Subject) -> Iterator[Finding]:
-    """The loader has reported most of these already. What is left is inside CRDs' schemas."""
+def fields_fit_their_shapes(subject: Subject) -> Findings:
+    """The loader has reported most wrong types already. What is left is inside CRDs' schemas."""
     for node, flaw, others in _flaws(subject, "type"):
         message = complaint(node.document, flaw)
         id_: FindingId = "crd-rejected" if "openAPIV3Schema" in node.path else "bundle-invalid"
         yield node.error(id_, message, "Correct the value.", others)
-
-
-@rule
-def required_fields_are_present(subject: Subject) -> Iterator[Finding]:
     for node, _, others in _flaws(subject, "missing"):
         yield node.error("field-missing", f"{node.where} is required", "Add the field.", others)
-
-
-@rule
-def fields_are_known(subject: Subject) -> Iterator[Finding]:
     for node, flaw, others in _flaws(subject, "unknown"):
         message = f"{node.where} is not a known field, so OLM drops it"
         yield node.warning("field-unknown", message, _advice(node, flaw.expected), others)
@@ -49,7 +37,7 @@ def fields_are_known(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def keys_appear_once(subject: Subject) -> Iterator[Finding]:
+def keys_appear_once(subject: Subject) -> Findings:
     metadata = subject.bundle.metadata
     parts = filter(None, (metadata.annotations, *metadata.dependencies, *metadata.properties))
     # Whole files are searched, because a second `dependencies` lies outside each dependency.
@@ -57,13 +45,12 @@ def keys_appear_once(subject: Subject) -> Iterator[Finding]:
     for document in (*subject.bundle.manifests, *files.values()):
         manifest = Node.of(document)
         yield from grouped(
-            manifest.at(*key.path).warning(
+            manifest.at(*path).warning(
                 "key-repeated",
-                f"{dotted(key.path)} is given twice, so the value on line "
-                f"{key.earlier_line} is lost",
+                f"{dotted(path)} is given twice, so the value on line {earlier_line} is lost",
                 "Merge the two, or remove one. OLM reads only the last.",
             )
-            for key in document.repeated_keys()
+            for path, _, earlier_line in document.repeated_keys()
         )
 
 
@@ -82,18 +69,16 @@ def _flaws(subject: Subject, kind: str) -> Iterator[tuple[Node, Flaw, Sequence[s
 def _advice(unknown: Node, siblings: Record) -> str:
     import difflib
 
-    manifest = unknown.document.value
+    manifest, kind = unknown.document.value, unknown.document.value["kind"]
     annotation = _ANNOTATIONS.get(unknown.key.lower())
-    if annotation and manifest["kind"] == CSV_KIND and len(unknown.path) <= 2:
+    if annotation and kind == CSV_KIND and len(unknown.path) <= 2:
         return f"Move it to metadata.annotations, as {annotation}."
     if close := difflib.get_close_matches(unknown.key, siblings, n=1, cutoff=0.8):
         return f"Did you mean {close[0]}?"
     if "openAPIV3Schema" in unknown.path:
         return "If it is a field of the resource, move it under `properties`; else remove it."
     here = [step for step in unknown.path[:-1] if isinstance(step, str)]
-    places = _paths_with(
-        unknown.key, fields.shape_of(manifest["kind"], manifest.get("apiVersion")), []
-    )
+    places = _paths_with(unknown.key, fields.shape_of(kind, manifest.get("apiVersion")), [])
     nearest = sorted((_levels_between(here, place), ".".join(place)) for place in places)
     if nearest and nearest[0][0] <= _NEARBY_LEVELS:
         return f"Move it to {nearest[0][1] or 'the top level'}, or remove it."

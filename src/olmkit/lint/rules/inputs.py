@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from olmkit.api import keys, pods
 from olmkit.api.csv import CERTIFICATE_MOUNTS, secret_name
-from olmkit.findings import Finding, abridged
+from olmkit.findings import abridged
 from olmkit.lint.apiserver.deployment import containers, pod_of
 from olmkit.lint.node import Node, grouped, items_of
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject
 
 rule = Rules()
 
@@ -21,7 +21,7 @@ _ALTERNATIVES = {
     "PriorityClass": "Add it to the bundle",
     "RuntimeClass": "Remove runtimeClassName",
 }
-_ADDED_BY_OLM = (keys.TARGET_NAMESPACES, keys.OPERATOR_NAMESPACE, keys.OPERATOR_GROUP)
+ADDED_BY_OLM = (keys.TARGET_NAMESPACES, keys.OPERATOR_NAMESPACE, keys.OPERATOR_GROUP)
 
 
 def certificate_mounts(subject: Subject, deployment: Node) -> Mapping[str, str]:
@@ -30,7 +30,7 @@ def certificate_mounts(subject: Subject, deployment: Node) -> Mapping[str, str]:
 
 
 @rule
-def accounts_are_created(subject: Subject) -> Iterator[Finding]:
+def accounts_are_created(subject: Subject) -> Findings:
     provided = _provided(subject)
     for account in (pod.at(pods.account_field(pod.value)) for pod in subject.pods):
         if account.value and ("ServiceAccount", account.value) not in provided:
@@ -42,7 +42,7 @@ def accounts_are_created(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def inputs_are_provided(subject: Subject) -> Iterator[Finding]:
+def inputs_and_their_keys_are_provided(subject: Subject) -> Findings:
     known = _provided(subject)
     for pod, item in _inputs(subject):
         if item.kind in _ALTERNATIVES and (item.kind, item.name) not in known:
@@ -52,11 +52,6 @@ def inputs_are_provided(subject: Subject) -> Iterator[Finding]:
                 f"the pods cannot start without {item.kind} {item.name}, which the bundle lacks",
                 f"{_ALTERNATIVES[item.kind]}, or tell users to create it.",
             )
-
-
-@rule
-def keys_exist(subject: Subject) -> Iterator[Finding]:
-    for pod, item in _inputs(subject):
         present = _keys_of(subject, item)
         for key, path in item.keys.items():
             if present is not None and key not in present:
@@ -69,7 +64,7 @@ def keys_exist(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def sub_paths_exist(subject: Subject) -> Iterator[Finding]:
+def sub_paths_exist(subject: Subject) -> Findings:
     for pod in subject.pods:
         files = {volume.get("name"): _files_of(subject, volume) for volume in pod.each("volumes")}
         for mount in items_of(containers(pod), "volumeMounts"):
@@ -94,21 +89,21 @@ def _files_of(subject: Subject, volume: Node) -> set[str] | None:
 
 
 @rule
-def annotations_of_olm_are_spelt_right(subject: Subject) -> Iterator[Finding]:
+def annotations_of_olm_are_spelt_right(subject: Subject) -> Findings:
     """A variable that reads a missing annotation is empty, which means every namespace."""
     for deployment in subject.deployments:
         yield from grouped(_missing_annotations(subject, deployment))
 
 
-def _missing_annotations(subject: Subject, deployment: Node) -> Iterator[Finding]:
+def _missing_annotations(subject: Subject, deployment: Node) -> Findings:
     own = deployment.each("spec", "template", "metadata", "annotations")
-    known = {*_ADDED_BY_OLM, *(annotation.key for annotation in own + subject.annotations.each())}
+    known = {*ADDED_BY_OLM, *(annotation.key for annotation in own + subject.annotations.each())}
     for variable in items_of(containers(pod_of(deployment)), "env"):
         path = variable.at("valueFrom", "fieldRef", "fieldPath")
         name = path.text().removeprefix("metadata.annotations['").removesuffix("']")
         if name.lower().startswith("olm.") and name not in known:
             message = f"the pods have no annotation {name}, so the variable that reads it is empty"
-            remedy = f"Read one of the annotations that OLM sets: {', '.join(_ADDED_BY_OLM)}."
+            remedy = f"Read one of the annotations that OLM sets: {', '.join(ADDED_BY_OLM)}."
             yield path.warning("variable-undefined", message, remedy)
 
 
@@ -129,8 +124,7 @@ def _provided(subject: Subject) -> set[tuple[str, str]]:
 
 
 def _certificate_secrets(subject: Subject) -> set[str]:
-    served = subject.webhooks + subject.owned_api_services
-    return {secret_name(item.text("deploymentName")) for item in served}
+    return {secret_name(item.text("deploymentName")) for item in subject.served}
 
 
 def _keys_of(subject: Subject, item: pods.Input) -> set[str] | None:
@@ -147,6 +141,5 @@ def _is_filled_later(manifest: Node) -> bool:
     """Whether the object asks a controller for a token, a CA bundle or generated values."""
     marks = manifest.each("metadata", "annotations") + manifest.each("metadata", "labels")
     requests = ("inject", "generat", "replicat", "reflect")
-    return manifest.get("type") == "kubernetes.io/service-account-token" or any(
-        word in mark.key for mark in marks for word in requests
-    )
+    is_token = manifest.get("type") == "kubernetes.io/service-account-token"
+    return is_token or any(word in mark.key for mark in marks for word in requests)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from olmkit.bundle.model import CRD_KIND
-from olmkit.findings import Finding, abridged
+from olmkit.findings import abridged
 from olmkit.findings.ids import FindingId
 from olmkit.lint.node import Node
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject
 from olmkit.semver import Version
 
 rule = Rules()
@@ -48,25 +48,18 @@ MIGRATE = "Use a newer API: https://kubernetes.io/docs/reference/using-api/depre
 class Removal(NamedTuple):
     """A kind that the bundle holds in an API version which Kubernetes has removed."""
 
-    api_version: str
     kind: str
     minor: int
     is_reached: bool
     """Whether the target version, or the CSV's minKubeVersion, no longer serves it."""
+    is_rewritten: bool
+    """OLM creates RBAC as v1, whatever the manifest says."""
+    message: str
     nodes: list[Node]
-
-    @property
-    def is_rewritten(self) -> bool:
-        """OLM creates RBAC as v1, whatever the manifest says."""
-        return self.api_version.startswith("rbac.")
-
-    @property
-    def message(self) -> str:
-        return f"{self.api_version} {self.kind} was removed in Kubernetes 1.{self.minor}"
 
 
 @rule
-def minimum_version_is_stated(subject: Subject) -> Iterator[Finding]:
+def minimum_version_is_stated_and_met(subject: Subject) -> Findings:
     node = subject.csv.at("spec", "minKubeVersion")
     remedy = "Set it to the oldest version that you test on, such as 1.28.0."
     if not node.text().strip():
@@ -77,13 +70,9 @@ def minimum_version_is_stated(subject: Subject) -> Iterator[Finding]:
         Version.parse(node.value)
     except ValueError as error:
         yield node.error("csv-invalid", f"spec.minKubeVersion: {error}", remedy)
-
-
-@rule
-def minimum_version_is_met(subject: Subject) -> Iterator[Finding]:
-    target, minimum = subject.kubernetes, _minimum(subject)
+    target, minimum = subject.options.kubernetes, subject.min_kubernetes
     if target and minimum and (minimum.major, minimum.minor) > (target.major, target.minor):
-        yield subject.csv.at("spec", "minKubeVersion").error(
+        yield node.error(
             "csv-requirements-not-met",
             f"the CSV needs Kubernetes {minimum}, and the target is {target.major}.{target.minor}",
             "Use a newer cluster, or lower spec.minKubeVersion.",
@@ -91,7 +80,7 @@ def minimum_version_is_met(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def apis_are_still_served(subject: Subject) -> Iterator[Finding]:
+def apis_are_still_served(subject: Subject) -> Findings:
     for removal in removals(subject):
         first, *others = removal.nodes
         if removal.is_reached and not removal.is_rewritten:
@@ -103,7 +92,7 @@ def apis_are_still_served(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def native_apis_are_still_served(subject: Subject) -> Iterator[Finding]:
+def native_apis_are_still_served(subject: Subject) -> Findings:
     for api in subject.csv.each("spec", "nativeAPIs"):
         api_version = f"{api.text('group')}/{api.text('version')}"
         if minor := _removed_in(api_version, api.text("kind")):
@@ -122,7 +111,9 @@ def removals(subject: Subject) -> Iterator[Removal]:
         alike.setdefault(key, []).append(manifest.at("apiVersion"))
     for (api_version, kind), nodes in alike.items():
         if minor := _removed_in(api_version, kind):
-            yield Removal(api_version, kind, minor, _is_reached(subject, minor), nodes)
+            message = f"{api_version} {kind} was removed in Kubernetes 1.{minor}"
+            is_rewritten = api_version.startswith("rbac.")
+            yield Removal(kind, minor, _is_reached(subject, minor), is_rewritten, message, nodes)
 
 
 def _removed_in(api_version: str, kind: str) -> int | None:
@@ -131,9 +122,5 @@ def _removed_in(api_version: str, kind: str) -> int | None:
 
 
 def _is_reached(subject: Subject, minor: int) -> bool:
-    versions = filter(None, (subject.kubernetes, _minimum(subject)))
+    versions = filter(None, (subject.options.kubernetes, subject.min_kubernetes))
     return any((version.major, version.minor) >= (1, minor) for version in versions)
-
-
-def _minimum(subject: Subject) -> Version | None:
-    return Version.try_parse(subject.csv.text("spec", "minKubeVersion"))

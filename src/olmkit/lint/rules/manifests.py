@@ -1,13 +1,11 @@
 """The manifests beside the CSV, and the size of them all."""
 
 import zlib
-from collections.abc import Iterator
 
 from olmkit.api import kinds
-from olmkit.findings import Finding
 from olmkit.lint.apiserver import names
-from olmkit.lint.node import FieldError, Node, as_findings
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.node import FieldErrors, Node, as_findings
+from olmkit.lint.subject import Findings, Rules, Subject
 from olmkit.objects import group_of
 
 rule = Rules()
@@ -26,7 +24,7 @@ _INSTEAD = {
 
 
 @rule
-def kinds_are_supported(subject: Subject) -> Iterator[Finding]:
+def kinds_are_supported(subject: Subject) -> Findings:
     for kind in (manifest.at("kind") for manifest in subject.extras):
         if kind.value not in kinds.SUPPORTED:
             remedy = _INSTEAD.get(kind.value, "Remove it, and let the operator create it.")
@@ -35,7 +33,7 @@ def kinds_are_supported(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def core_kinds_are_in_the_core_group(subject: Subject) -> Iterator[Finding]:
+def core_kinds_are_in_the_core_group(subject: Subject) -> Findings:
     for manifest in subject.of_kind("ConfigMap", "Secret", "Service", "ServiceAccount"):
         if group := group_of(manifest.text("apiVersion")):
             message = f"OLM ignores the API group {group}, and creates the core kind of that name"
@@ -44,7 +42,7 @@ def core_kinds_are_in_the_core_group(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def manifests_name_no_namespace(subject: Subject) -> Iterator[Finding]:
+def manifests_name_no_namespace(subject: Subject) -> Findings:
     for manifest in subject.crds + subject.extras:
         if (node := manifest.at("metadata", "namespace")).value:
             message = f"the manifest sets the namespace {node.value}, but OLM chooses the namespace"
@@ -52,24 +50,22 @@ def manifests_name_no_namespace(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def the_api_server_accepts_each_manifest(subject: Subject) -> Iterator[Finding]:
+def the_api_server_accepts_each_manifest(subject: Subject) -> Findings:
     for manifest in subject.extras:
         if manifest.get("kind") in kinds.SUPPORTED:
             yield from as_findings("manifest-invalid", _errors(manifest), "Correct the manifest.")
 
 
-def _errors(manifest: Node) -> Iterator[FieldError]:
+def _errors(manifest: Node) -> FieldErrors:
     name = manifest.at("metadata", "name")
-    if syntax := _NAMES.get(manifest.text("kind")):
-        yield from syntax.check(name)
-    else:
-        yield from names.required(name)
+    syntax = _NAMES.get(manifest.text("kind"))
+    yield from syntax.check(name) if syntax else names.required(name)
     yield from names.metadata(manifest.at("metadata"))
     if manifest.get("kind") == "Service":
         yield from _service_errors(manifest.at("spec"))
 
 
-def _service_errors(spec: Node) -> Iterator[FieldError]:
+def _service_errors(spec: Node) -> FieldErrors:
     ports = spec.each("ports")
     if not ports and spec.get("type") != "ExternalName" and spec.get("clusterIP") != "None":
         yield spec.at("ports"), "is required"
@@ -77,12 +73,11 @@ def _service_errors(spec: Node) -> Iterator[FieldError]:
         yield from names.LABEL.check(port.at("name"), optional=len(ports) == 1)
         yield from names.port(port.at("port"))
         yield from names.one_of(port.at("protocol"), ("TCP", "UDP", "SCTP"))
-        if port.get("targetPort"):
-            yield from names.port(port.at("targetPort"))
+        yield from names.port(port.at("targetPort"), optional=True)
 
 
 @rule
-def the_bundle_fits_a_config_map(subject: Subject) -> Iterator[Finding]:
+def the_bundle_fits_a_config_map(subject: Subject) -> Findings:
     """OLM unpacks a bundle image into one ConfigMap, each file gzipped and then in base64."""
     sources = [document.source for document in subject.bundle.manifests]
     texts = [source.text.encode(errors="replace") for source in sources if source]

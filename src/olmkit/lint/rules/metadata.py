@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from olmkit.api import keys
 from olmkit.bundle import layout, model
-from olmkit.findings import Finding
 from olmkit.lint.node import Node, repeated
-from olmkit.lint.subject import Rules, Subject
-from olmkit.semver import Range, Version
+from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.semver import Range
 
 rule = Rules()
 
@@ -23,7 +22,7 @@ _CONSTRAINTS = ("gvk", "package", "cel", "all", "any", "not")
 
 
 @rule
-def annotations_are_complete(subject: Subject) -> Iterator[Finding]:
+def annotations_are_correct(subject: Subject) -> Findings:
     if not (document := subject.bundle.metadata.annotations):
         return
     annotations = Node.of(document)
@@ -35,15 +34,9 @@ def annotations_are_complete(subject: Subject) -> Iterator[Finding]:
         elif key == model.MEDIATYPE and node.value != usual:
             message = f"the media type is {node.value!r}, but OLM installs only {usual}"
             yield node.error("bundle-invalid", message, f"Set it to {usual}.")
-
-
-@rule
-def default_channel_is_a_channel(subject: Subject) -> Iterator[Finding]:
-    if not (document := subject.bundle.metadata.annotations):
-        return
-    default = Node.of(document).at(model.DEFAULT_CHANNEL)
+    default = annotations.at(model.DEFAULT_CHANNEL)
     channels = ", ".join(subject.bundle.channels)
-    known = (*subject.bundle.channels, *subject.package_channels)
+    known = (*subject.bundle.channels, *subject.options.channels.get(subject.bundle.package, ()))
     if default.value == "":
         remedy = "Name a channel, or remove the annotation."
         yield default.error("default-channel-invalid", "the default channel is empty", remedy)
@@ -56,12 +49,11 @@ def default_channel_is_a_channel(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def package_file_has_a_default_channel(subject: Subject) -> Iterator[Finding]:
+def package_file_has_a_default_channel(subject: Subject) -> Findings:
     """The package-manifest format keeps the channels in a file beside the version folders."""
     path = subject.bundle.path
-    if not (
-        layout.is_legacy_version(path) and (document := layout.package_file(path.resolve().parent))
-    ):
+    document = layout.is_legacy_version(path) and layout.package_file(path.resolve().parent)
+    if not document:
         return
     package = Node.of(document)
     channels = [channel.at("name") for channel in package.each("channels")]
@@ -74,7 +66,7 @@ def package_file_has_a_default_channel(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def dependencies_are_well_formed(subject: Subject) -> Iterator[Finding]:
+def dependencies_are_well_formed(subject: Subject) -> Findings:
     for document in subject.bundle.metadata.dependencies:
         for node, message in _dependency_faults(Node.of(document)):
             yield node.error("dependency-invalid", message, "Correct the dependency, or remove it.")
@@ -100,29 +92,25 @@ def _dependency_faults(dependency: Node) -> Iterator[tuple[Node, str]]:
 
 
 @rule
-def dependencies_can_be_met(subject: Subject) -> Iterator[Finding]:
+def dependencies_can_be_met(subject: Subject) -> Findings:
     """A namespace holds one version of a package, so no other version can meet the need."""
     bundle = subject.bundle
     for document in bundle.metadata.dependencies:
         need = Node.of(document).at("value")
-        versions = need.text("version")
-        if need.get("packageName") == bundle.package and _excludes(versions, bundle.version):
+        try:
+            versions = Range.parse(need.text("version"))
+        except ValueError:
+            continue  # reported as dependency-invalid
+        if need.get("packageName") == bundle.package and bundle.version not in versions:
             yield need.error(
                 "dependency-unsatisfiable",
-                f"the bundle requires another version of its own package: {versions}",
+                f"the bundle requires another version of its own package: {need.text('version')}",
                 "Remove the dependency. Use spec.replaces to order versions.",
             )
 
 
-def _excludes(versions: str, version: Version) -> bool:
-    try:
-        return version not in Range.parse(versions)
-    except ValueError:
-        return False  # reported as dependency-invalid
-
-
 @rule
-def properties_annotation_is_a_list(subject: Subject) -> Iterator[Finding]:
+def properties_annotation_is_a_list(subject: Subject) -> Findings:
     node = subject.annotations.at(keys.DECLARED_PROPERTIES)
     if node.value is None:
         return

@@ -1,13 +1,13 @@
 """Whether any node can take the operator's pods."""
 
-from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from olmkit.api.pods import quantity
-from olmkit.findings import Finding, Severity
+from olmkit.findings import Severity
 from olmkit.lint.apiserver.deployment import containers, pod_labels
 from olmkit.lint.node import Node, grouped, items_of
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject
 
 rule = Rules()
 
@@ -49,7 +49,7 @@ class _Requirement(NamedTuple):
 
 
 @rule
-def some_node_matches(subject: Subject) -> Iterator[Finding]:
+def some_node_matches(subject: Subject) -> Findings:
     for pod in subject.pods:
         alternatives = _alternatives(pod)
         conflicts = list(map(_conflict, alternatives))
@@ -78,11 +78,8 @@ def _alternatives(pod: Node) -> list[list[_Requirement]]:
     terms = pod.each(*REQUIRED_AFFINITY, "nodeSelectorTerms")
     if not terms:
         return [always]
-    return [
-        always + list(map(_expression, term.each("matchExpressions")))
-        for term in terms
-        if term.get("matchExpressions") or term.get("matchFields")
-    ]
+    matching = (term for term in terms if term.get("matchExpressions") or term.get("matchFields"))
+    return [always + list(map(_expression, term.each("matchExpressions"))) for term in matching]
 
 
 def _expression(node: Node) -> _Requirement:
@@ -101,7 +98,7 @@ def _conflict(requirements: list[_Requirement]) -> list[_Requirement]:
     return []
 
 
-def _misspelt_platforms(alternatives: list[list[_Requirement]]) -> Iterator[Finding]:
+def _misspelt_platforms(alternatives: list[list[_Requirement]]) -> Findings:
     requirements = [item for items in alternatives for item in items if item.label in _PLATFORMS]
     named = {value for item in requirements for value in item.values}
     for item in requirements:
@@ -112,7 +109,7 @@ def _misspelt_platforms(alternatives: list[list[_Requirement]]) -> Iterator[Find
                 yield item.node.warning("pod-unschedulable", message, f"Use {meant} instead.")
 
 
-def _unusual_labels(alternatives: list[list[_Requirement]]) -> Iterator[Finding]:
+def _unusual_labels(alternatives: list[list[_Requirement]]) -> Findings:
     needs = [list(filter(_is_unusual, requirements)) for requirements in alternatives]
     for item in needs[0] if all(needs) else ():
         yield item.node.warning(
@@ -131,35 +128,33 @@ def _is_unusual(item: _Requirement) -> bool:
 
 
 @rule
-def no_gate_or_scheduler_blocks_the_pods(subject: Subject) -> Iterator[Finding]:
+def no_gate_or_scheduler_blocks_the_pods(subject: Subject) -> Findings:
     obstacles = {
         "nodeName": "run only on a node of that name",
         "schedulerName": "wait until that scheduler is installed",
         "schedulingGates": "wait until something removes the gates",
         "readinessGates": "are not Ready until something sets those conditions",
     }
-    for pod in subject.pods:
-        for key, outcome in obstacles.items():
-            if (node := pod.at(key)).value and node.value != "default-scheduler":
-                message = f"with {key}, the pods {outcome}"
-                yield node.warning("pod-unschedulable", message, f"Remove {key}.")
+    for pod, (key, outcome) in product(subject.pods, obstacles.items()):
+        if (node := pod.at(key)).value and node.value != "default-scheduler":
+            message = f"with {key}, the pods {outcome}"
+            yield node.warning("pod-unschedulable", message, f"Remove {key}.")
 
 
 @rule
-def pod_affinity_selects_a_pod_of_the_csv(subject: Subject) -> Iterator[Finding]:
+def pod_affinity_selects_a_pod_of_the_csv(subject: Subject) -> Findings:
     labels = list(map(pod_labels, subject.deployments))
-    for pod in subject.pods:
-        for term in pod.each("affinity", "podAffinity", REQUIRED_AFFINITY[-1]):
-            if not any(term.at("labelSelector").selects(own) for own in labels):
-                yield term.warning(
-                    "pod-unschedulable",
-                    "the required podAffinity selects no pod of the CSV, so the pods wait for one",
-                    "Make it a preferred affinity, or tell users what must run first.",
-                )
+    for term in items_of(subject.pods, "affinity", "podAffinity", REQUIRED_AFFINITY[-1]):
+        if not any(term.at("labelSelector").selects(own) for own in labels):
+            yield term.warning(
+                "pod-unschedulable",
+                "the required podAffinity selects no pod of the CSV, so the pods wait for one",
+                "Make it a preferred affinity, or tell users what must run first.",
+            )
 
 
 @rule.grouped
-def devices_are_not_needed(subject: Subject) -> Iterator[Finding]:
+def devices_are_not_needed(subject: Subject) -> Findings:
     for amount in items_of(subject.containers, "resources", "limits"):
         if ("/" in amount.key or amount.key.startswith("hugepages-")) and quantity(amount.value):
             message = f"the pods stay Pending until a node offers {amount.key}"
@@ -168,16 +163,11 @@ def devices_are_not_needed(subject: Subject) -> Iterator[Finding]:
 
 
 @rule.grouped
-def requests_fit_a_node(subject: Subject) -> Iterator[Finding]:
-    for pod in subject.pods:
-        for holder in (pod, *containers(pod)):
-            yield from _large_amounts(holder.at("resources"))
-
-
-def _large_amounts(resources: Node) -> Iterator[Finding]:
+def requests_fit_a_node(subject: Subject) -> Findings:
     remedy = "Correct the unit. Half a CPU is 500m, and memory is usually in Mi."
-    for resource, (impossible, rare) in _LARGEST.items():
-        request, limit = resources.at("requests", resource), resources.at("limits", resource)
+    holders = (holder for pod in subject.pods for holder in (pod, *containers(pod)))
+    for holder, (resource, (impossible, rare)) in product(holders, _LARGEST.items()):
+        request, limit = (holder.at("resources", k, resource) for k in ("requests", "limits"))
         if request.value is None:
             request = limit  # as the API server defaults it
         if (amount := quantity(request.value) or 0) >= rare:

@@ -1,14 +1,17 @@
 """Whether traffic reaches the operator's pods, through the bundle's Services and OLM's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain
 
-from olmkit.findings import Finding, Severity
+from olmkit.findings import Severity
 from olmkit.findings.ids import FindingId
 from olmkit.lint.apiserver import names
 from olmkit.lint.apiserver.deployment import pod_labels, pod_of, running_containers
 from olmkit.lint.node import Node, grouped, items_of
 from olmkit.lint.rules.containers import mentions_port
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.objects import labels_of, name_of
 
 rule = Rules()
 
@@ -17,9 +20,9 @@ _WEBHOOK_DEFAULT = 9443  # controller-runtime listens here, whether or not the p
 
 
 @rule
-def olm_can_make_each_service(subject: Subject) -> Iterator[Finding]:
+def olm_can_make_each_service(subject: Subject) -> Findings:
     """OLM makes one Service for all the webhooks and APIs of a Deployment."""
-    for deployment, served in _servers(subject):
+    for deployment, served in subject.servers:
         id_: FindingId = "webhook-rejected" if served[0] in subject.webhooks else "csv-invalid"
         name = deployment.at("name")
         if not names.LABEL.fits(service := f"{name.text()}-service"):
@@ -27,19 +30,19 @@ def olm_can_make_each_service(subject: Subject) -> Iterator[Finding]:
             yield name.error(id_, message, "Give the Deployment a shorter name, without dots.")
         targets: dict[int, int | str] = {}
         for item in served:
-            port, (node, target) = item.get("containerPort") or _HTTPS, _target(item)
-            if targets.setdefault(port, target) != target:
-                yield node.error(
+            port, target = item.get("containerPort") or _HTTPS, _target(item)
+            if targets.setdefault(port, target.value) != target.value:
+                yield target.error(
                     id_,
-                    f"containerPort {port} leads to both {targets[port]} and {target}, and the "
-                    "API server refuses a Service with one port twice",
+                    f"containerPort {port} leads to both {targets[port]} and {target.value}, and "
+                    "the API server refuses a Service with one port twice",
                     "Use one targetPort, or give each its own containerPort.",
                 )
 
 
 @rule
-def webhooks_and_apis_reach_their_pods(subject: Subject) -> Iterator[Finding]:
-    for deployment, served in _servers(subject):
+def webhooks_and_apis_reach_their_pods(subject: Subject) -> Findings:
+    for deployment, served in subject.servers:
         selector, name = deployment.at("spec", "selector"), deployment.text("name")
         if not selector.get("matchLabels"):
             if selector.get("matchExpressions"):
@@ -52,12 +55,9 @@ def webhooks_and_apis_reach_their_pods(subject: Subject) -> Iterator[Finding]:
         selected = _selected(subject, selector.get("matchLabels"))
         if deployment not in selected:
             continue  # reported as deployment-rejected
-        yield from grouped(
-            finding
-            for item in served
-            for finding in _unreachable(*_target(item), [deployment], _title(item), "error")
-        )
-        if all(isinstance(_target(item)[1], int) for item in served):
+        faults = (_unreachable(_target(it), [deployment], _title(it), "error") for it in served)
+        yield from grouped(chain.from_iterable(faults))
+        if all(isinstance(_target(item).value, int) for item in served):
             for other in (item for item in selected if item != deployment):
                 yield selector.warning(
                     "service-selects-others",
@@ -68,34 +68,31 @@ def webhooks_and_apis_reach_their_pods(subject: Subject) -> Iterator[Finding]:
 
 
 @rule.grouped
-def bundled_services_reach_a_pod(subject: Subject) -> Iterator[Finding]:
+def bundled_services_reach_a_pod(subject: Subject) -> Findings:
     """These are warnings, because a Service may be meant for pods that the operator creates."""
     for service in subject.of_kind("Service"):
-        if service.get("spec", "selector") and service.get("spec", "type") != "ExternalName":
-            yield from _service_faults(subject, service)
-
-
-def _service_faults(subject: Subject, service: Node) -> Iterator[Finding]:
-    selector, title = service.at("spec", "selector"), f"Service {service.text('metadata', 'name')}"
-    if not (selected := _selected(subject, selector.value)):
-        wanted = ",".join(f"{key}={value}" for key, value in selector.value.items())
-        message = f"{title} selects {wanted}, but no pod of the CSV has those labels"
-        remedy = "If it is for the operator's own pods, select the labels of their template."
-        yield selector.warning("service-without-pods", message, remedy)
-        return
-    for port in service.each("spec", "ports"):
-        target = port.at("targetPort" if port.get("targetPort") else "port")
-        protocol = port.text("protocol") or "TCP"
-        # Metrics are often served on an undeclared port, so a number is checked only if
-        # the pods declare a port that no Service or webhook uses.
-        if target.text() or _has_unused_port(subject, selected):
-            yield from _unreachable(target, target.value, selected, title, "warning", protocol)
+        selector, title = service.at("spec", "selector"), f"Service {name_of(service.value)}"
+        if not selector.value or service.get("spec", "type") == "ExternalName":
+            continue
+        if not (selected := _selected(subject, selector.value)):
+            wanted = ",".join(f"{key}={value}" for key, value in selector.value.items())
+            message = f"{title} selects {wanted}, but no pod of the CSV has those labels"
+            remedy = "If it is for the operator's own pods, select the labels of their template."
+            yield selector.warning("service-without-pods", message, remedy)
+            continue
+        for port in service.each("spec", "ports"):
+            target = port.at("targetPort" if port.get("targetPort") else "port")
+            protocol = port.text("protocol") or "TCP"
+            # Metrics are often served on an undeclared port, so a number is checked only if
+            # the pods declare a port that no Service or webhook uses.
+            if target.text() or _has_unused_port(subject, selected):
+                yield from _unreachable(target, selected, title, "warning", protocol)
 
 
 def _has_unused_port(subject: Subject, deployments: list[Node]) -> bool:
-    used = {_target(item)[1] for item in subject.webhooks + subject.owned_api_services}
-    for service in subject.of_kind("Service"):
-        used |= {it.get("targetPort") or it.get("port") for it in service.each("spec", "ports")}
+    used = {_target(item).value for item in subject.served}
+    exposed = items_of(subject.of_kind("Service"), "spec", "ports")
+    used |= {it.get("targetPort") or it.get("port") for it in exposed}
     return any(used.isdisjoint(_port_aliases(port)) for port in _ports(deployments))
 
 
@@ -110,15 +107,12 @@ def _port_aliases(port: Node) -> list[int | str]:
 
 
 @rule
-def monitors_name_a_port_of_their_service(subject: Subject) -> Iterator[Finding]:
+def monitors_name_a_port_of_their_service(subject: Subject) -> Findings:
     for monitor in subject.of_kind("ServiceMonitor"):
         selector = monitor.at("spec", "selector")
-        services = [
-            service
-            for service in subject.of_kind("Service")
-            if selector.value and selector.selects(service.get("metadata", "labels") or {})
-        ]
-        ports = [port.text("name") for item in services for port in item.each("spec", "ports")]
+        candidates = subject.of_kind("Service") if selector.value else []
+        services = [it for it in candidates if selector.selects(labels_of(it.value))]
+        ports = [port.text("name") for port in items_of(services, "spec", "ports")]
         for name in (endpoint.at("port") for endpoint in monitor.each("spec", "endpoints")):
             if services and name.text() and name.value not in ports:
                 message = f"the monitor scrapes a port named {name.value}, which its Service lacks"
@@ -128,7 +122,7 @@ def monitors_name_a_port_of_their_service(subject: Subject) -> Iterator[Finding]
 
 
 @rule
-def network_policies_let_the_api_server_through(subject: Subject) -> Iterator[Finding]:
+def network_policies_let_the_api_server_through(subject: Subject) -> Findings:
     """These are warnings, because the cluster may have other policies, or enforce none."""
     for deployment in subject.deployments:
         policies, rules = _isolation(subject, deployment, "Egress")
@@ -139,10 +133,10 @@ def network_policies_let_the_api_server_through(subject: Subject) -> Iterator[Fi
                 "API server",
                 "Add an egress rule for the API server's ports.",
             )
-    for deployment, served in _servers(subject):
+    for deployment, served in subject.servers:
         policies, rules = _isolation(subject, deployment, "Ingress")
         for item in served if policies else ():
-            target = _target(item)[1]
+            target = _target(item).value
             if not any(_admits(allowed, target, deployment) for allowed in rules):
                 yield policies[0].warning(
                     "network-policy-blocks",
@@ -172,15 +166,10 @@ def _admits(allowed: Node, target: int | str, deployment: Node) -> bool:
     return not ports or any(it.get("port") in covering or it.get("endPort") for it in ports)
 
 
-def _servers(subject: Subject) -> list[tuple[Node, list[Node]]]:
-    """Each Deployment that serves webhooks or APIServices, and their definitions."""
-    return [(item, served) for item in subject.deployments if (served := subject.served_by(item))]
-
-
-def _target(served: Node) -> tuple[Node, int | str]:
-    """The pod's port for a webhook or an API, and the field that gives it."""
+def _target(served: Node) -> Node:
+    """The field that gives the pod's port for a webhook or an API, with its default filled in."""
     node = served.at("targetPort" if served.get("targetPort") else "containerPort")
-    return node, node.value or _HTTPS
+    return replace(node, value=node.value or _HTTPS)
 
 
 def _title(served: Node) -> str:
@@ -194,15 +183,10 @@ def _selected(subject: Subject, labels: Mapping[str, str]) -> list[Node]:
 
 
 def _unreachable(
-    node: Node,
-    target: int | str,
-    deployments: list[Node],
-    title: str,
-    severity: Severity,
-    protocol: str = "TCP",
-) -> Iterator[Finding]:
+    node: Node, deployments: list[Node], title: str, severity: Severity, protocol: str = "TCP"
+) -> Findings:
     """An unknown name has `severity`. An undeclared number may still work, so it is a warning."""
-    pods = map(pod_of, deployments)
+    target, pods = node.value, map(pod_of, deployments)
     ports = [port for port in _ports(deployments) if (port.text("protocol") or "TCP") == protocol]
     if not target or any(target in _port_aliases(port) for port in ports):
         return

@@ -1,18 +1,18 @@
 """The webhooks and API services that the CSV asks OLM to set up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 
 from olmkit.api import crd as crds
 from olmkit.api import installmode, rbac
 from olmkit.api.kinds import GROUP
-from olmkit.findings import Finding, Severity
+from olmkit.findings import Severity
 from olmkit.findings.ids import FindingId
 from olmkit.lint.apiserver import crd, names
 from olmkit.lint.apiserver.deployment import pod_labels
 from olmkit.lint.discovery import Discovery, Resource
-from olmkit.lint.node import FieldError, Node, as_findings, items_of, repeated
-from olmkit.lint.subject import Rules, Subject
+from olmkit.lint.node import FieldErrors, Node, as_findings, items_of, repeated
+from olmkit.lint.subject import Findings, Rules, Subject
 
 rule = Rules()
 
@@ -25,14 +25,14 @@ _NEEDED_FOR_A_POD = (Resource("", "pods", True), Resource("apps", "replicasets",
 
 
 @rule
-def webhook_names_are_unique(subject: Subject) -> Iterator[Finding]:
+def webhook_names_are_unique(subject: Subject) -> Findings:
     for name in repeated(webhook.at("generateName") for webhook in subject.webhooks):
         message = f"two webhooks have the generateName {name.value}"
         yield name.error("webhook-rejected", message, "Give each webhook a different generateName.")
 
 
 @rule
-def rules_avoid_protected_groups(subject: Subject) -> Iterator[Finding]:
+def rules_avoid_protected_groups(subject: Subject) -> Findings:
     for item in items_of(subject.webhooks, "rules"):
         groups, resources = item.get("apiGroups") or (), item.get("resources") or ()
         guarded = [group for group in groups if group in ("*", GROUP)]
@@ -45,22 +45,19 @@ def rules_avoid_protected_groups(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def deployment_names_exist(subject: Subject) -> Iterator[Finding]:
+def deployment_names_exist(subject: Subject) -> Findings:
     deployments = [item.text("name") for item in subject.deployments]
     remedy = f"Name one of the CSV's Deployments: {', '.join(deployments)}."
-    served: dict[FindingId, Sequence[Node]] = {
-        "webhook-rejected": subject.webhooks,
-        "csv-requirements-not-met": subject.owned_api_services,
-    }
-    for id_, items in served.items():
-        for name in (item.at("deploymentName") for item in items):
-            if name.text() not in deployments:
-                message = f"{name.where} is {name.text()!r}, but the CSV has no such Deployment"
-                yield name.error(id_, message, remedy)
+    for name in (item.at("deploymentName") for item in subject.served):
+        if name.text() not in deployments:
+            is_webhook = "webhookdefinitions" in name.path
+            id_: FindingId = "webhook-rejected" if is_webhook else "csv-requirements-not-met"
+            message = f"{name.where} is {name.text()!r}, but the CSV has no such Deployment"
+            yield name.error(id_, message, remedy)
 
 
 @rule
-def conversion_serves_all_namespaces(subject: Subject) -> Iterator[Finding]:
+def conversion_is_of_owned_crds_in_all_namespaces(subject: Subject) -> Findings:
     converts = any(webhook.get("conversionCRDs") for webhook in subject.webhooks)
     if converts and installmode.supported(subject.csv.value) != ["AllNamespaces"]:
         yield subject.csv.at("spec", "installModes").error(
@@ -68,10 +65,6 @@ def conversion_serves_all_namespaces(subject: Subject) -> Iterator[Finding]:
             "with a conversion webhook, AllNamespaces must be the only supported install mode",
             "Set `supported: false` on the other modes.",
         )
-
-
-@rule
-def conversion_is_of_owned_crds(subject: Subject) -> Iterator[Finding]:
     owned = {item.get("name") for item in subject.owned_crds}
     unpruned = {node.get("metadata", "name") for node in subject.crds if not crd.prunes(node)}
     for webhook in (item for item in subject.webhooks if item.get("type") == _CONVERSION):
@@ -88,25 +81,21 @@ def conversion_is_of_owned_crds(subject: Subject) -> Iterator[Finding]:
 
 
 @rule
-def the_api_server_accepts_each_webhook(subject: Subject) -> Iterator[Finding]:
+def the_api_server_accepts_each_webhook(subject: Subject) -> Findings:
     errors = (error for webhook in subject.webhooks for error in _errors(webhook))
     yield from as_findings("webhook-rejected", errors, "Correct the webhook's definition.")
 
 
-def _errors(webhook: Node) -> Iterator[FieldError]:
+def _errors(webhook: Node) -> FieldErrors:
     yield from names.one_of(webhook.at("type"), _TYPES, optional=False)
     yield from crd.webhook_path(webhook.at("webhookPath"))
-    for port in (webhook.at("containerPort"), webhook.at("targetPort")):
-        if port.value:
-            yield from names.port(port)
+    for key in ("containerPort", "targetPort"):
+        yield from names.port(webhook.at(key), optional=True)
     reviews = webhook.at("admissionReviewVersions")
     if reviews.value is not None and not {"v1", "v1beta1"} & set(reviews.value):
         yield reviews, "must include v1 or v1beta1"
-    if webhook.get("type") != _CONVERSION:
-        yield from _admission_errors(webhook)
-
-
-def _admission_errors(webhook: Node) -> Iterator[FieldError]:
+    if webhook.get("type") == _CONVERSION:
+        return
     name = webhook.at("generateName")
     yield from names.SUBDOMAIN.check(name)
     if name.value and name.value.count(".") < 2:
@@ -129,10 +118,10 @@ def _admission_errors(webhook: Node) -> Iterator[FieldError]:
 
 
 @rule.grouped
-def rules_match_some_request(subject: Subject) -> Iterator[Finding]:
+def rules_match_some_request(subject: Subject) -> Findings:
     discovery = Discovery(subject.crds)
     remedy = "Use the group, version and plural name that `kubectl api-resources` lists."
-    for webhook in _admission_webhooks(subject):
+    for webhook in subject.admission_webhooks:
         for item in webhook.each("rules"):
             for name in item.each("resources"):
                 for node, reason, is_certain in _unmatched(name, item, webhook, discovery):
@@ -181,12 +170,12 @@ def _has_scope(item: Node, resource: Resource) -> bool:
 
 
 @rule.grouped
-def no_webhook_blocks_its_own_pod(subject: Subject) -> Iterator[Finding]:
+def no_webhook_blocks_its_own_pod(subject: Subject) -> Findings:
     """OLM applies a webhook to the target namespaces, which in these modes include its own."""
     if {"OwnNamespace", "AllNamespaces"}.isdisjoint(installmode.supported(subject.csv.value)):
         return
     labels = {item.get("name"): pod_labels(item) for item in subject.deployments}
-    for webhook in _admission_webhooks(subject):
+    for webhook in subject.admission_webhooks:
         own = labels.get(webhook.get("deploymentName"))
         is_selected = own is not None and webhook.at("objectSelector").selects(own)
         if not is_selected or webhook.get("failurePolicy") == "Ignore":
@@ -201,12 +190,8 @@ def no_webhook_blocks_its_own_pod(subject: Subject) -> Iterator[Finding]:
                 )
 
 
-def _admission_webhooks(subject: Subject) -> list[Node]:
-    return [webhook for webhook in subject.webhooks if webhook.get("type") != _CONVERSION]
-
-
 @rule.grouped
-def conversion_is_set_up(subject: Subject) -> Iterator[Finding]:
+def conversion_is_set_up(subject: Subject) -> Findings:
     """OLM points a CRD at its own Service only if the CSV has a conversion webhook for it."""
     held = [item.value for item in subject.policy_rules]
     if any(rbac.covers(held, _ON_CRDS | {"verbs": [verb]}) for verb in ("update", "patch")):
