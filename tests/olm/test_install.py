@@ -18,7 +18,7 @@ from olmkit.kube.watch import Selection, watching
 from olmkit.objects import annotations_of, dig, labels_of
 from olmkit.olm import record
 from olmkit.olm.install.converge import install, upgrade
-from olmkit.olm.install.default_catalog import judge
+from olmkit.olm.install.default_catalog import judge_catalog
 from olmkit.olm.status import status
 from olmkit.olm.uninstall.remove import uninstall
 from tests import builders
@@ -362,7 +362,7 @@ async def test_a_record_that_cannot_be_read_stops_every_command(client, options,
 def test_the_default_catalog_warns_only_of_real_trouble(reason, severity):
     containers = [{"state": {"waiting": {"reason": reason}}}]
     pod = kinds.POD.new("catalog", "olm", status={"containerStatuses": containers})
-    finding = judge(releases.objects(NEW)[-1], [pod], None)
+    finding = judge_catalog(releases.objects(NEW)[-1], [pod], None)
     assert finding.severity == severity
     assert "--no-default-catalog" in finding.remedy
 

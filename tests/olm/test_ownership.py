@@ -4,7 +4,7 @@ import pytest
 
 from olmkit.kube import kinds
 from olmkit.objects import timestamp
-from olmkit.olm.ownership import judge
+from olmkit.olm.ownership import judge_ownership
 from olmkit.olm.release.inventory import DIGEST
 
 
@@ -32,17 +32,17 @@ CRD, ROLE = made(kinds.CRD, "crd", 0), made(kinds.CLUSTER_ROLE, "role", 3)
 )
 def test_another_installers_namespace_is_known_by_its_age(second, revision, beside, is_olms):
     namespace = made(kinds.NAMESPACE, "operators", second, revision)
-    assert judge([namespace, *beside], {}) == {"operators": is_olms}
+    assert judge_ownership([namespace, *beside], {}) == {"operators": is_olms}
 
 
 def test_the_record_and_olmkits_mark_beat_age():
     late = made(kinds.NAMESPACE, "olm", 2)
     early = made(kinds.NAMESPACE, "operators", -60, annotations={DIGEST: "d"})
-    assert judge([late, early, CRD], {"olm": False}) == {"olm": False, "operators": True}
+    assert judge_ownership([late, early, CRD], {"olm": False}) == {"olm": False, "operators": True}
 
 
 def test_kubernetes_own_namespaces_are_never_olms():
-    assert judge([made(kinds.NAMESPACE, "kube-system", 2), CRD], {"kube-system": True}) == {
+    assert judge_ownership([made(kinds.NAMESPACE, "kube-system", 2), CRD], {"kube-system": True}) == {
         "kube-system": False
     }
 
@@ -55,4 +55,4 @@ def test_a_policy_from_a_later_upgrade_is_olms_only_in_olms_namespace():
         made(kinds.NAMESPACE, "olm", 1),
         made(kinds.NAMESPACE, "operators", -60),
     ]
-    assert [uid for uid, is_olms in judge(found, {}).items() if is_olms] == ["olm", "ours"]
+    assert [uid for uid, is_olms in judge_ownership(found, {}).items() if is_olms] == ["olm", "ours"]

@@ -45,7 +45,7 @@ class Installation:
 
     @cached_property
     def ownership(self) -> dict[str, bool]:
-        return ownership.judge(self.found.values(), self.record.ownership if self.record else {})
+        return ownership.judge_ownership(self.found.values(), self.record.ownership if self.record else {})
 
     @cached_property
     def owned(self) -> dict[Item, Object]:

@@ -19,7 +19,7 @@ def has_common_name(obj: Object) -> bool:
     return kinds.NAMESPACE.matches(obj) or kinds.NETWORK_POLICY.matches(obj)
 
 
-def judge(found: Iterable[Object], recorded: Mapping[str, bool]) -> dict[str, bool]:
+def judge_ownership(found: Iterable[Object], recorded: Mapping[str, bool]) -> dict[str, bool]:
     """By UID, whether each object with a common name is OLM's. In doubt, it is not."""
     found = list(found)
     certain = [obj for obj in found if not has_common_name(obj)]

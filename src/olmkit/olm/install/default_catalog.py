@@ -18,11 +18,11 @@ async def check_default_catalog(client: Client, installation: Installation) -> l
         if part.live and part.pending and is_default_catalog(part.live):
             selector = {keys.CATALOG_SOURCE: name_of(part.live)}
             pods = await client.list(kinds.POD, namespace_of(part.live), labels=selector)
-            return [judge(part.live, pods, installation.version)]
+            return [judge_catalog(part.live, pods, installation.version)]
     return []
 
 
-def judge(catalog: Object, pods: list[Object], version: Version | None) -> Finding:
+def judge_catalog(catalog: Object, pods: list[Object], version: Version | None) -> Finding:
     """Its image is large, so a catalog that is merely not up yet is only an info finding."""
     evidence = [problem for pod in pods for problem in _problems(pod)]
     connection = dig(catalog, "status", "connectionState", "lastObservedState")

@@ -37,7 +37,7 @@ class Node:
     async def run(self) -> None:
         """Start every new pod and remove every deleted one, until cancelled."""
         with suppress(ConflictError):
-            await self._client.create(statuses.node(self._kubernetes))
+            await self._client.create(statuses.node_object(self._kubernetes))
         async with (
             watching(self._client, Selection(kinds.POD)) as view,
             asyncio.TaskGroup() as group,
@@ -75,7 +75,7 @@ class Node:
             path = self._client.path(kinds.POD, name, namespace, "binding")
             await self._client.request("POST", path, body=binding)
         else:
-            status = pod["status"] | statuses.running(pod, next(self._addresses))
+            status = pod["status"] | statuses.running_status(pod, next(self._addresses))
             await self._client.update(pod | {"status": status}, subresource="status")
             for missing in await missing_for(self._client, pod["spec"], namespace):
                 await self._client.create(_warning(pod, missing))

@@ -12,7 +12,7 @@ _NODE_IP = "10.243.0.1"
 _CAPACITY = {"cpu": "1000", "memory": "1Ti", "pods": "10000"}
 
 
-def node(kubernetes: str) -> Object:
+def node_object(kubernetes: str) -> Object:
     labels = {"hostname": NODE, "os": "linux", "arch": "amd64"}
     system = {"operatingSystem": "linux", "architecture": "amd64", "osImage": OS_IMAGE}
     return kinds.NODE.new(
@@ -39,7 +39,7 @@ def needs_node(pod: Object) -> bool:
     )
 
 
-def running(pod: Object, address: str) -> Object:
+def running_status(pod: Object, address: str) -> Object:
     """The status of a pod whose containers have all started and passed their probes."""
     now = timestamp()
     # Ready for an hour already, so that nothing waits for a workload's minReadySeconds.
