@@ -3,7 +3,7 @@
 import pytest
 
 from olmkit.kube import kinds
-from olmkit.olm.install import additions, overrides
+from olmkit.olm.install import overrides
 
 PROXY, OLD, NEW = ({"name": n, "value": v} for n, v in (("PROXY", "p"), ("A", "1"), ("A", "2")))
 RELEASE = {"args": ["--namespace", "olm", "--util-image=new"], "env": [NEW]}
@@ -17,8 +17,9 @@ def deployment(container, manager="", **metadata):
 
 
 def judged(live, repair=False):
-    found = additions.find(live, deployment(RELEASE), "olmkit", repair=repair)
-    return [entry for kept in found.kept.values() for entry in kept.values()], found.dropped
+    wanted, _, dropped = overrides.carry_over(live, deployment(RELEASE), "olmkit", repair=repair)
+    variables = wanted["spec"]["template"]["spec"]["containers"][0]["env"]
+    return [entry for entry in variables if entry != NEW], dropped
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def test_without_a_record(manager, container, kept, dropped):
 
 def test_a_record_tells_a_changed_value_from_the_releases():
     earlier = deployment({"env": [OLD]})
-    record = overrides.annotation(earlier, additions.defaults(earlier))
+    record = overrides.annotation(earlier)
     assert judged(deployment({"env": [OLD]}, "helm", annotations=record)) == ([], [])
     edited = deployment({"env": [OLD | {"value": "3"}, PROXY]}, "helm", annotations=record)
     assert judged(edited) == ([OLD | {"value": "3"}, PROXY], [])

@@ -18,8 +18,7 @@ from olmkit.kube.watch import Selection, watching
 from olmkit.objects import annotations_of, dig, labels_of
 from olmkit.olm import record
 from olmkit.olm.install.converge import install, upgrade
-from olmkit.olm.install.default_catalog import judge_catalog
-from olmkit.olm.status import status
+from olmkit.olm.status import judge_catalog, status
 from olmkit.olm.uninstall.remove import uninstall
 from tests import builders
 from tests.olm import releases

@@ -4,8 +4,8 @@ import pytest
 
 from olmkit.kube import kinds
 from olmkit.objects import timestamp
-from olmkit.olm.ownership import judge_ownership
-from olmkit.olm.release.inventory import DIGEST
+from olmkit.olm.installation import judge_ownership
+from olmkit.olm.inventory import DIGEST
 
 
 def made(kind, name, second, revision=5, namespace=None, **metadata):
@@ -42,9 +42,9 @@ def test_the_record_and_olmkits_mark_beat_age():
 
 
 def test_kubernetes_own_namespaces_are_never_olms():
-    assert judge_ownership([made(kinds.NAMESPACE, "kube-system", 2), CRD], {"kube-system": True}) == {
-        "kube-system": False
-    }
+    assert judge_ownership(
+        [made(kinds.NAMESPACE, "kube-system", 2), CRD], {"kube-system": True}
+    ) == {"kube-system": False}
 
 
 def test_a_policy_from_a_later_upgrade_is_olms_only_in_olms_namespace():
@@ -55,4 +55,7 @@ def test_a_policy_from_a_later_upgrade_is_olms_only_in_olms_namespace():
         made(kinds.NAMESPACE, "olm", 1),
         made(kinds.NAMESPACE, "operators", -60),
     ]
-    assert [uid for uid, is_olms in judge_ownership(found, {}).items() if is_olms] == ["olm", "ours"]
+    assert [uid for uid, is_olms in judge_ownership(found, {}).items() if is_olms] == [
+        "olm",
+        "ours",
+    ]

@@ -9,8 +9,8 @@ from aiohttp.test_utils import TestServer
 from olmkit import yamlio
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube.wait import Deadline
-from olmkit.olm.release import source
-from olmkit.olm.release.manifests import Release, version_of
+from olmkit.olm import release as source
+from olmkit.olm.release import Release, version_of
 from tests.olm import releases
 from tests.olm.releases import NEW
 from tests.support import olmkit

@@ -12,8 +12,8 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Kind, dig, is_terminating, labels_of, ref
+from olmkit.olm import inventory
 from olmkit.olm.install.converge import Options, install, upgrade
-from olmkit.olm.release import inventory
 from olmkit.olm.status import status
 from olmkit.olm.uninstall.remove import uninstall
 from olmkit.operators.v0 import groups

@@ -3,7 +3,7 @@ import pytest
 from olmkit.kube import kinds
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig
-from olmkit.sandbox.node.statuses import needs_node
+from olmkit.sandbox.node.simulated import needs_node
 from tests.sandbox.helpers import gone, pod_spec, ready, until, workload
 
 

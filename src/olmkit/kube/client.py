@@ -14,7 +14,7 @@ from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.kube.config import Config, load_config
 from olmkit.kube.errors import ApiError, NotFoundError, NotServedError
-from olmkit.kube.transport import APPLY, JSON, Query, Transport
+from olmkit.kube.transport import APPLY, JSON, Query, Request, Transport
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of
 
 T = TypeVar("T")
@@ -69,15 +69,8 @@ class Client:
         content_type: str = JSON,
         accept: str = JSON,
     ) -> Object:
-        content = await self.transport.send(
-            method,
-            path,
-            retry_timeout=self.retry_timeout,
-            query=query,
-            body=body,
-            content_type=content_type,
-            accept=accept,
-        )
+        request = Request(method, path, query, body, content_type, accept)
+        content = await self.transport.send(request, self.retry_timeout)
         try:
             return msgspec.json.decode(content, type=Object)
         except msgspec.DecodeError:
@@ -86,10 +79,8 @@ class Client:
 
     async def text(self, path: str, *, query: Query | None = None) -> str:
         """A plain answer, such as a log or a health check."""
-        content = await self.transport.send(
-            "GET", path, retry_timeout=self.retry_timeout, query=query, accept="*/*"
-        )
-        return content.decode(errors="replace")
+        request = Request("GET", path, query, accept="*/*")
+        return (await self.transport.send(request, self.retry_timeout)).decode(errors="replace")
 
     async def version(self) -> str:
         """The server's version, such as `1.34.3` or `1.30.4-eks-a737599`."""
@@ -115,10 +106,12 @@ class Client:
         if key not in self._kinds and key[0]:
             await self.discover(key[0])
         if key not in self._kinds:
-            raise NotServedError(
-                404, f"the cluster does not serve {key[1]} in {key[0] or 'no API version'}"
-            )
+            message = f"the cluster does not serve {key[1]} in {key[0] or 'no API version'}"
+            raise NotServedError(404, message)
         return self._kinds[key]
+
+    async def address_of(self, obj: Object) -> tuple[Kind, str, str]:
+        return await self.kind_of(obj), name_of(obj), namespace_of(obj)
 
     def forget(self, group: str) -> None:
         """Drop what discovery said of a group, whose CRDs may come back in another shape."""
@@ -164,7 +157,7 @@ class Client:
             return []
 
     async def list_at(
-        self, kind: Kind, namespace: str | None, query: Query, *, metadata_only: bool
+        self, kind: Kind, namespace: str | None, query: Query, *, metadata_only: bool = False
     ) -> tuple[Objects, str]:
         """Every match, and the resource version from which a watch goes on."""
         path, accept = collection(kind, namespace), accepting(metadata_only, "List")
@@ -194,18 +187,16 @@ class Client:
 
     async def update(self, obj: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
         """Replace an object. It conflicts if its `resourceVersion` is no longer current."""
-        path = self.path(await self.kind_of(obj), name_of(obj), namespace_of(obj), subresource)
+        path = self.path(*await self.address_of(obj), subresource)
         return await self.request("PUT", path, query=self._writing(dry_run), body=obj)
 
-    async def apply(
-        self, obj: Object, *, subresource: str = "", dry_run: bool = False, strict: bool = True
-    ) -> Object:
+    async def apply(self, obj: Object, *, dry_run: bool = False, strict: bool = True) -> Object:
         """Server-side apply, taking over contested fields; where a cluster cannot, `put`.
 
         Without `strict`, fields that the cluster does not know are dropped instead of refused.
         """
-        kind = await self.kind_of(obj)
-        path = self.path(kind, name_of(obj), namespace_of(obj), subresource)
+        address = await self.address_of(obj)
+        path = self.path(*address)
         query = self._writing(dry_run) | {"force": "true"}
         try:
             return await self.request("PATCH", path, query=query, body=obj, content_type=APPLY)
@@ -214,22 +205,21 @@ class Client:
             too_old = error.status == 415 or "omits key field" in str(error)
             if not too_old and (strict or "field not declared in schema" not in str(error)):
                 raise
-        live = await self.get(kind, name_of(obj), namespace_of(obj)) or {}
-        return await self.put(_merged(live, obj), subresource=subresource, dry_run=dry_run)
+        live = await self.get(*address) or {}
+        return await self.put(_merged(live, obj), dry_run=dry_run)
 
-    async def put(self, obj: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
+    async def put(self, obj: Object, *, dry_run: bool = False) -> Object:
         """Create an object or replace it whole. Unlike `apply`, it tolerates unknown fields."""
-        kind = await self.kind_of(obj)
+        address = await self.address_of(obj)
         backoff = http.Backoff(max(self.retry_timeout, 1))
         while True:
-            live = await self.get(kind, name_of(obj), namespace_of(obj), metadata_only=True)
+            live = await self.get(*address, metadata_only=True)
             try:
                 if live is None:
                     return await self.create(obj, dry_run=dry_run)
                 kept = ("resourceVersion", "finalizers")
                 metadata = {key: dig(live, "metadata", key) for key in kept} | obj["metadata"]
-                replacement = obj | {"metadata": metadata}
-                return await self.update(replacement, subresource=subresource, dry_run=dry_run)
+                return await self.update(obj | {"metadata": metadata}, dry_run=dry_run)
             except ApiError as error:
                 if error.status != 409 or not await backoff.pause():
                     raise
@@ -242,17 +232,11 @@ class Client:
         *,
         patch: Object | Objects,
         subresource: str = "",
-        dry_run: bool = False,
     ) -> Object:
         """A dict is a merge patch, and a list a JSON patch."""
-        style = "json" if isinstance(patch, list) else "merge"
-        return await self.request(
-            "PATCH",
-            self.path(kind, name, namespace, subresource),
-            query=self._writing(dry_run),
-            body=patch,
-            content_type=f"application/{style}-patch+json",
-        )
+        style = f"application/{'json' if isinstance(patch, list) else 'merge'}-patch+json"
+        path, query = self.path(kind, name, namespace, subresource), self._writing(dry_run=False)
+        return await self.request("PATCH", path, query=query, body=patch, content_type=style)
 
     async def delete(
         self,
@@ -270,8 +254,7 @@ class Client:
             "preconditions": {"uid": uid} if uid else None,
         }
         try:
-            path = self.path(kind, name, namespace)
-            await self.request("DELETE", path, body=options)
+            await self.request("DELETE", self.path(kind, name, namespace), body=options)
         except ApiError as error:
             # Old servers answer 409 for a namespace that is terminating already.
             if error.status not in (404, 409):

@@ -69,7 +69,8 @@ def load_config(
     namespace: str | None = None,
 ) -> Config:
     """The named file, else those in KUBECONFIG, else ~/.kube/config, else the pod's account."""
-    candidates = [Path(kubeconfig)] if kubeconfig else _default_paths()
+    listed = [kubeconfig] if kubeconfig else os.environ.get("KUBECONFIG", "").split(os.pathsep)
+    candidates = [Path(path) for path in listed if path] or [Path.home() / ".kube" / "config"]
     paths = [path for path in candidates if kubeconfig or path.exists()]
     if not paths:
         if "KUBERNETES_SERVICE_HOST" in os.environ and not context and _POD_ACCOUNT.exists():
@@ -94,11 +95,6 @@ def load_config(
     cluster = entry("cluster", chosen.get("cluster") or "")
     user = entry("user", chosen["user"]) if chosen.get("user") in entries["user"] else {}
     return Config(cluster, user, namespace or chosen.get("namespace") or "default", name)
-
-
-def _default_paths() -> list[Path]:
-    listed = [Path(path) for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
-    return listed or [Path.home() / ".kube" / "config"]
 
 
 def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, yamlio.Document]]]:
@@ -126,19 +122,14 @@ def _read_entry(item: yamlio.Document, what: str) -> Object:
     for error in conform(item, {what: _SHAPES[what]}):
         cause = error.cause.partition(":")[0]  # without the value, which may be a secret
         raise InputError(cause, file=error.file, line=error.line)
-    entry = item.value.get(what, {})
+    entry: Object = item.value.get(what, {})
     if what == "cluster" and not entry.get("server"):
         raise item.error("the cluster has no server", what)
     if "exec" in entry and not all(dig(entry, "exec", key) for key in ("apiVersion", "command")):
         raise item.error("exec needs an apiVersion and a command", what, "exec")
-    return _with_absolute_paths(entry, Path(item.file).absolute().parent)
-
-
-def _with_absolute_paths(entry: Object, folder: Path) -> Object:
-    """Relative paths are relative to the file that holds them."""
+    folder = Path(item.file).absolute().parent  # paths are relative to the file that holds them
     entry = entry | {key: str(folder / entry[key]) for key in _PATH_FIELDS if entry.get(key)}
-    plugin = entry.get("exec")
-    if plugin and os.sep in plugin["command"]:
+    if (plugin := entry.get("exec")) and os.sep in plugin["command"]:
         entry["exec"] = plugin | {"command": str(folder / plugin["command"])}
     return entry
 

@@ -1,22 +1,39 @@
-"""The TLS context and the headers that prove who we are, renewed when they expire."""
+"""The TLS context and the headers that prove who we are, renewed when they expire.
+
+The Python client libraries capture the stderr of a kubeconfig's `exec` plugin, which hides its
+login prompt, and do not tell it about the cluster. This follows kubectl instead.
+"""
 
 import asyncio
 import base64
+import os
 import ssl
+import sys
 import tempfile
 from dataclasses import dataclass, field
+from datetime import datetime
 from math import inf
 from pathlib import Path
 from time import time
 from urllib.parse import quote
 
+import msgspec
+
 from olmkit import files
 from olmkit.errors import InputError
 from olmkit.kube.config import Config
-from olmkit.kube.plugin import run_plugin
+from olmkit.kube.errors import ClusterError
 from olmkit.objects import Object, dig
 
 _REREAD_SECONDS = 60
+_CONFIG_EXTENSION = "client.authentication.k8s.io/exec"
+_CLUSTER_FIELDS = (
+    "server",
+    "tls-server-name",
+    "insecure-skip-tls-verify",
+    "certificate-authority-data",
+    "proxy-url",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,10 +73,15 @@ class Credentials:
         elif user.get("username"):
             pair = f"{user['username']}:{user.get('password', '')}"
             authorization = f"Basic {base64.b64encode(pair.encode()).decode()}"
-        elif user.get("auth-provider"):
-            authorization = f"Bearer {_provider_token(user['auth-provider'])}"
+        elif provider := user.get("auth-provider"):
+            # Refreshing is left to kubectl: it would spend the refresh token that kubectl stores.
+            stored = dig(provider, "config", "id-token") or dig(provider, "config", "access-token")
+            if not stored:
+                cause = "the kubeconfig's auth-provider has no token yet; run any kubectl command"
+                raise InputError(cause)
+            authorization = f"Bearer {stored}"
         elif user.get("exec") and not certificate:
-            issued = await run_plugin(user["exec"], _with_authority(self._config.cluster))
+            issued = await _run_plugin(user["exec"], self._config.cluster)
             authorization = issued.token and f"Bearer {issued.token}"
             certificate = issued.client_certificate_data.encode()
             key = issued.client_key_data.encode()
@@ -73,24 +95,12 @@ class Credentials:
         return Identity(_tls(self._config, certificate, key), headers, expires)
 
 
-def _provider_token(provider: Object) -> str:
-    """Refreshing is left to kubectl: it would spend the refresh token that kubectl has stored."""
-    if token := dig(provider, "config", "id-token") or dig(provider, "config", "access-token"):
-        return str(token)
-    raise InputError("the kubeconfig's auth-provider has no token yet; run any kubectl command")
-
-
 def _impersonation(user: Object) -> list[tuple[str, str]]:
     headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
     headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
     for key, values in (user.get("as-user-extra") or {}).items():
         headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
     return [(name, str(value)) for name, value in headers if value]
-
-
-def _with_authority(cluster: Object) -> Object:
-    authority = base64.b64encode(_pem(cluster, "certificate-authority")).decode()
-    return cluster | {"certificate-authority-data": authority}
 
 
 def _pem(entry: Object, key: str) -> bytes:
@@ -124,3 +134,77 @@ def _tls(config: Config, certificate: bytes, key: bytes) -> ssl.SSLContext:
         cause = f"context {config.context!r} has a certificate or key that cannot be used: {error}"
         raise InputError(cause) from None
     return context
+
+
+class Issued(msgspec.Struct, rename="camel"):
+    """An ExecCredential's status."""
+
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: datetime | None = None
+
+
+class _ExecCredential(msgspec.Struct, rename="camel"):
+    api_version: str
+    status: Issued
+
+
+async def _run_plugin(plugin: Object, cluster: Object) -> Issued:
+    try:
+        answer = msgspec.json.decode(await _output(plugin, cluster), type=_ExecCredential)
+    except msgspec.DecodeError as error:
+        raise _failure(plugin, f"did not print an ExecCredential: {error}") from None
+    if answer.api_version != plugin["apiVersion"]:
+        raise _failure(plugin, f"speaks {answer.api_version}, not {plugin['apiVersion']}")
+    if not answer.status.token and not answer.status.client_certificate_data:
+        raise _failure(plugin, "gave neither a token nor a certificate")
+    return answer.status
+
+
+async def _output(plugin: Object, cluster: Object) -> bytes:
+    authority = base64.b64encode(_pem(cluster, "certificate-authority")).decode()
+    cluster = cluster | {"certificate-authority-data": authority}
+    mode = plugin.get("interactiveMode")
+    interactive = mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
+    if mode == "Always" and not interactive:
+        raise _failure(plugin, "needs a terminal")
+    environment = os.environ | {
+        item["name"]: item.get("value", "") for item in plugin.get("env") or () if item.get("name")
+    }
+    environment["KUBERNETES_EXEC_INFO"] = _exec_info(plugin, cluster, interactive=interactive)
+    try:
+        process = await asyncio.create_subprocess_exec(
+            plugin["command"],
+            *plugin.get("args") or (),
+            env=environment,
+            stdin=None if interactive else asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+        )
+    except OSError as error:
+        hint = plugin.get("installHint") or ""
+        raise _failure(plugin, f"cannot be run: {error.strerror}\n{hint}".strip()) from None
+    try:
+        output, _ = await process.communicate()
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    if process.returncode:
+        raise _failure(plugin, f"failed with exit status {process.returncode}")
+    return output
+
+
+def _exec_info(plugin: Object, cluster: Object, *, interactive: bool) -> str:
+    spec: Object = {"interactive": interactive}
+    if plugin.get("provideClusterInfo"):
+        spec["cluster"] = {key: cluster[key] for key in _CLUSTER_FIELDS if cluster.get(key)}
+        for extension in cluster.get("extensions") or ():
+            if extension.get("name") == _CONFIG_EXTENSION:
+                spec["cluster"]["config"] = extension.get("extension")
+    info = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
+    return msgspec.json.encode(info).decode()
+
+
+def _failure(plugin: Object, what: str) -> ClusterError:
+    return ClusterError(f"the credential plugin {plugin['command']} {what}")

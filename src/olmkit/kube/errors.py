@@ -19,7 +19,6 @@ class ApiError(ClusterError):
         super().__init__(message)
         self.status = status
         self.body = body or {}
-        self.reason = str(self.body.get("reason", ""))
         self.causes: list[Object] = dig(self.body, "details", "causes", default=[])
 
 

@@ -87,7 +87,9 @@ class Lease:
             return view.get(*self._address) != seen
 
         if _holder(seen):
-            self._announce(seen)
+            if (text := f"Waiting for {self}, which {_describe(seen)} holds") != self._announced:
+                self._announced = text
+                events.note(text)
             duration = dig(seen, "spec", "leaseDurationSeconds", default=0)
             if await view.until(has_changed, timeout=duration):
                 return False
@@ -101,11 +103,6 @@ class Lease:
                 await view.until(has_changed, timeout=self._seconds / 5)
                 return False
         return True
-
-    def _announce(self, lease: Object | None) -> None:
-        if (text := f"Waiting for {self}, which {_describe(lease)} holds") != self._announced:
-            self._announced = text
-            events.note(text)
 
     async def _read(self) -> tuple[Object | None, bool]:
         lease = await self._client.get(*self._address)

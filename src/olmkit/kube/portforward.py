@@ -7,11 +7,14 @@ from dataclasses import dataclass
 
 import aiohttp
 
+from olmkit import tasks
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
+from olmkit.kube.transport import Request
 from olmkit.objects import Object, condition_holds, dig, is_terminating, name_of, namespace_of
 
+_PROTOCOL = "v4.channel.k8s.io"
 _DATA, _ERROR = 0, 1
 
 
@@ -41,14 +44,10 @@ async def _behind(client: Client, service: Object, port: int) -> tuple[Object, i
     ports = dig(service, "spec", "ports", default=())
     target = next((each["targetPort"] for each in ports if each["port"] == port), port)
     selector = dig(service, "spec", "selector")
-    for pod in (
-        await client.list(kinds.POD, namespace_of(service), labels=selector) if selector else ()
-    ):
-        named = {
-            each.get("name"): each["containerPort"]
-            for container in pod["spec"]["containers"]
-            for each in container.get("ports", ())
-        }
+    pods = await client.list(kinds.POD, namespace_of(service), labels=selector) if selector else []
+    for pod in pods:
+        declared = (it for each in pod["spec"]["containers"] for it in each.get("ports", ()))
+        named = {it.get("name"): it["containerPort"] for it in declared}
         number = named.get(target, target)
         if condition_holds(pod, "Ready") and not is_terminating(pod) and isinstance(number, int):
             return pod, number
@@ -67,15 +66,13 @@ class Tunnel:
 async def forwarding(client: Client, pod: Object, port: int) -> AsyncIterator[Tunnel]:
     tunnel = Tunnel()
     path = client.path(kinds.POD, name_of(pod), namespace_of(pod), "portforward")
+    request = Request("GET", path, {"ports": port})
     connections: set[asyncio.Task[None]] = set()
 
     async def forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer):
             try:
-                socket = await client.transport.websocket(
-                    path, query={"ports": port}, protocol="v4.channel.k8s.io"
-                )
-                async with socket:
+                async with await client.transport.websocket(request, _PROTOCOL) as socket:
                     await _relay(socket, reader, writer)
             except (OlmkitError, OSError) as error:
                 tunnel.failure = str(error)
@@ -88,9 +85,7 @@ async def forwarding(client: Client, pod: Object, port: int) -> AsyncIterator[Tu
         try:
             yield tunnel
         finally:
-            for connection in connections:
-                connection.cancel()
-            await asyncio.gather(*connections, return_exceptions=True)
+            await tasks.cancel(connections)
 
 
 async def _relay(

@@ -13,7 +13,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import ConflictError, NotFoundError, NotServedError
 from olmkit.kube.wait import Waiter, covering, remaining
 from olmkit.kube.watch import watching
-from olmkit.objects import Kind, Object, dig, name_of, namespace_of, uid_of
+from olmkit.objects import Kind, Object, dig, name_of, uid_of
 
 NO_CONVERSION: Object = {"conversion": {"strategy": "None", "webhook": None}}
 """The patch of a CRD's spec after which the API server calls no conversion webhook."""
@@ -24,7 +24,7 @@ async def delete(client: Client, objects: Iterable[Object]) -> None:
 
     async def delete_one(obj: Object) -> None:
         with suppress(NotServedError):  # it went with its CRD
-            await client.delete(*await _address(client, obj), uid=uid_of(obj))
+            await client.delete(*await client.address_of(obj), uid=uid_of(obj))
 
     await tasks.gather(*map(delete_one, objects))
 
@@ -59,7 +59,7 @@ async def remove_finalizers(client: Client, objects: Iterable[Object], prefix: s
             with suppress(ConflictError):
                 await _patch(client, live, {"metadata": metadata})
                 return
-            live = await client.get(*await _address(client, live), metadata_only=True)
+            live = await client.get(*await client.address_of(live), metadata_only=True)
 
     await tasks.gather(*map(remove, objects))
 
@@ -87,8 +87,4 @@ async def list_resources(client: Client, crd: Object) -> list[Object]:
 
 async def _patch(client: Client, obj: Object, patch: Object) -> None:
     with suppress(NotFoundError):
-        await client.patch(*await _address(client, obj), patch=patch)
-
-
-async def _address(client: Client, obj: Object) -> tuple[Kind, str, str]:
-    return await client.kind_of(obj), name_of(obj), namespace_of(obj)
+        await client.patch(*await client.address_of(obj), patch=patch)

@@ -139,12 +139,11 @@ def _deployment(deployment: Object, status: Object) -> str | None:
     wanted = dig(deployment, "spec", "replicas", default=1)
     updated = status.get("updatedReplicas", 0)
     if updated < wanted:
-        return f"has {updated} of {wanted} replicas updated"
+        return _short_of(wanted, updated, "replicas updated")
     if status.get("replicas", 0) > updated:
         return "still has old replicas"
-    if status.get("availableReplicas", 0) < updated:
-        return f"has {status.get('availableReplicas', 0)} of {wanted} replicas available"
-    return None
+    available = status.get("availableReplicas", 0)
+    return f"has {available} of {wanted} replicas available" if available < updated else None
 
 
 def _stateful_set(obj: Object, status: Object) -> str | None:

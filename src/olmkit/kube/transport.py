@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
@@ -14,7 +15,7 @@ from olmkit.errors import InputError
 from olmkit.kube import errors
 from olmkit.kube.config import Config
 from olmkit.kube.credentials import Credentials, Identity
-from olmkit.objects import dig
+from olmkit.objects import Object, dig
 
 JSON = "application/json"
 APPLY = "application/apply-patch+yaml"
@@ -34,47 +35,48 @@ _PERMANENT_FAULTS = (
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 
 
+@dataclass(frozen=True, slots=True)
+class Request:
+    method: str
+    path: str
+    """It must be escaped already."""
+    query: Query | None = None
+    body: Any = None
+    content_type: str = JSON
+    accept: str = JSON
+
+    def encoded_body(self) -> bytes | None:
+        data = None if self.body is None else msgspec.json.encode(self.body)
+        if data and self.content_type == APPLY:
+            return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
+        return data
+
+
 class Transport:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.last_error: errors.ClusterError | None = None
         """The latest failure that led to a retry, for a wait to show if it runs out of time."""
         self._server = _server_url(config)
+        self.address = str(self._server)
+        """The server's URL, fit to be shown."""
         self._proxy = http.proxy_for(self._server, config.cluster.get("proxy-url"))
         self._credentials = Credentials(config)
         self._session = http.session(trust_env=False)  # trusting it would send ~/.netrc
         self._reached = False
 
-    @property
-    def address(self) -> str:
-        """The server's URL, fit to be shown."""
-        return str(self._server)
-
     async def close(self) -> None:
         await self._session.close()
 
-    async def send(
-        self,
-        method: str,
-        path: str,
-        *,
-        retry_timeout: float,
-        query: Query | None = None,
-        body: Any = None,
-        content_type: str = JSON,
-        accept: str = JSON,
-    ) -> bytes:
+    async def send(self, request: Request, retry_timeout: float) -> bytes:
         """The body of a successful answer. Transient faults are retried until `retry_timeout`."""
-        data = None if body is None else _encode(body, content_type)
         # If the answer to this is lost, a second try could make a second object.
-        repeatable = method != "POST" or not dig(body, "metadata", "generateName")
-        headers = {"Accept": accept, "Content-Type": content_type}
+        repeatable = request.method != "POST" or not dig(request.body, "metadata", "generateName")
         backoff = http.Backoff(retry_timeout)
         first_contact = http.Backoff(min(retry_timeout, _FIRST_CONTACT_RETRY_SECONDS))
         while True:
             try:
-                attempt = self.open(method, path, query=query, data=data, headers=headers)
-                async with attempt as reply:
+                async with self.open(request) as reply:
                     return await reply.read()
             except (errors.UnreachableError, errors.ApiError) as error:
                 is_throttled = isinstance(error, errors.ApiError) and error.status == 429
@@ -87,23 +89,16 @@ class Transport:
                     raise
 
     @asynccontextmanager
-    async def open(
-        self,
-        method: str,
-        path: str,
-        *,
-        query: Query | None = None,
-        data: bytes | None = None,
-        headers: Mapping[str, str],
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def open(self, request: Request) -> AsyncIterator[aiohttp.ClientResponse]:
         """One try, yielding a successful answer whose body is still to be read."""
-        url = self.url(path, query)
+        data = request.encoded_body()
+        headers = {"Accept": request.accept, "Content-Type": request.content_type}
         try:
             for renewed in (False, True):
                 identity = await self._credentials.current()
-                options = self._options(identity, headers)
+                options = self._options(request, identity, headers)
                 async with self._session.request(
-                    method, url, data=data, allow_redirects=False, **options
+                    request.method, data=data, allow_redirects=False, **options
                 ) as reply:
                     self._reached = True
                     if reply.status < 300:
@@ -111,30 +106,22 @@ class Transport:
                         return
                     if reply.status != 401 or not self._credentials.discard(identity) or renewed:
                         raise self._api_error(reply, await reply.read())
-        except (aiohttp.ClientError, *http.DROPPED) as error:
+        except (aiohttp.ClientError, TimeoutError) as error:
             raise self._unreachable(error) from error
 
-    async def websocket(
-        self, path: str, *, query: Query, protocol: str
-    ) -> aiohttp.ClientWebSocketResponse:
-        options = self._options(await self._credentials.current(), {})
+    async def websocket(self, request: Request, protocol: str) -> aiohttp.ClientWebSocketResponse:
+        options = self._options(request, await self._credentials.current(), {})
         try:
-            socket: aiohttp.ClientWebSocketResponse = await self._session.ws_connect(
-                self.url(path, query), protocols=[protocol], max_msg_size=0, **options
-            )
-        except (aiohttp.ClientError, *http.DROPPED) as error:
+            return await self._session.ws_connect(protocols=[protocol], max_msg_size=0, **options)
+        except (aiohttp.ClientError, TimeoutError) as error:
             raise self._unreachable(error) from error
-        return socket
 
-    def url(self, path: str, query: Query | None) -> URL:
-        """`path` must be escaped already."""
-        given = {key: value for key, value in (query or {}).items() if value is not None}
-        return URL(str(self._server).rstrip("/") + path, encoded=True).with_query(given)
-
-    def _options(self, identity: Identity, headers: Mapping[str, str]) -> dict[str, Any]:
+    def _options(self, request: Request, identity: Identity, headers: Object) -> Object:
+        query = {key: value for key, value in (request.query or {}).items() if value is not None}
         is_local = http.is_loopback(self._server) and not self._proxy
         private = self._server.scheme == "https" or is_local
         options = {
+            "url": URL(self.address.rstrip("/") + request.path, encoded=True).with_query(query),
             "headers": [*headers.items(), *(identity.headers if private else ())],
             "ssl": identity.tls,
             "proxy": self._proxy,
@@ -166,14 +153,11 @@ class Transport:
                 )
             case 403:
                 return errors.ForbiddenError(403, message, body)
-            case 404 if (
-                dig(body, "details", "name") and "could not find the requested" not in message
-            ):
-                return errors.NotFoundError(404, message, body)
             case 404:
-                return errors.NotServedError(
-                    404, f"the cluster does not serve {reply.url.path}", body
-                )
+                if dig(body, "details", "name") and "could not find the requested" not in message:
+                    return errors.NotFoundError(404, message, body)
+                message = f"the cluster does not serve {reply.url.path}"
+                return errors.NotServedError(404, message, body)
             case 409:
                 return errors.ConflictError(409, message, body)
         return errors.ApiError(reply.status, message, body)
@@ -185,13 +169,6 @@ def _server_url(config: Config) -> URL:
         if url.host and url.port and url.scheme in ("http", "https"):
             return url.with_user(None).with_query(None).with_fragment(None)
     raise InputError(f"the server of context {config.context!r} is not an HTTP or HTTPS URL")
-
-
-def _encode(body: Any, content_type: str) -> bytes:
-    data = msgspec.json.encode(body)
-    if content_type == APPLY:
-        return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
-    return data
 
 
 def is_transient(error: errors.ClusterError) -> bool:

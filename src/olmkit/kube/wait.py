@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import NoReturn, Protocol
 
-from olmkit import events
+from olmkit import events, tasks
 from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, by_severity, has_errors
@@ -85,9 +85,7 @@ class Waiter:
             seconds = self.deadline.remaining
             await asyncio.wait(jobs, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for job in jobs:
-                job.cancel()
-            await asyncio.gather(*jobs, return_exceptions=True)
+            await tasks.cancel(jobs)
         if not following.cancelled():
             await following  # it raises if a watch was lost
         elif (awaited := pending(view)) is not None:
@@ -103,9 +101,7 @@ class Waiter:
 
     async def until_ready(self, objects: Iterable[Object], task: events.Task | None = None) -> None:
         """Return once each object exists and is ready, as `readiness.pending` judges it."""
-        addresses = [
-            (await self.client.kind_of(obj), name_of(obj), namespace_of(obj)) for obj in objects
-        ]
+        addresses = [await self.client.address_of(obj) for obj in objects]
 
         def pending(view: View) -> str | None:
             for kind, name, namespace in addresses:
@@ -145,14 +141,12 @@ async def covering(client: Client, objects: Iterable[Object]) -> list[Selection]
     for obj in objects:
         with suppress(NotServedError):  # it went with its CRD
             by_kind.setdefault(await client.kind_of(obj), []).append(obj)
-
-    def selection(kind: Kind, found: list[Object]) -> Selection:
+    selections = []
+    for kind, found in by_kind.items():
         namespace = namespace_of(found[0]) if len(set(map(namespace_of, found))) == 1 else None
-        if len(found) == 1:
-            return Selection.named(kind, name_of(found[0]), namespace, metadata_only=True)
-        return Selection(kind, namespace, metadata_only=True)
-
-    return [selection(kind, found) for kind, found in by_kind.items()]
+        one = Selection.named(kind, name_of(found[0]), namespace, metadata_only=True)
+        selections.append(replace(one, fields=None) if found[1:] else one)
+    return selections
 
 
 def remaining(view: View, objects: Iterable[Object]) -> list[Object]:

@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from math import inf
 from time import monotonic
 
 import msgspec
 
-from olmkit import http
+from olmkit import http, tasks
 from olmkit.kube.client import Client, Labels, accepting, collection, selecting, typed
 from olmkit.kube.errors import ApiError, NotServedError, UnreachableError
-from olmkit.kube.transport import is_transient, retry_after
+from olmkit.kube.transport import Request, is_transient, retry_after
 from olmkit.objects import Kind, Object, dig, name_of, namespace_of
 
 OnChange = Callable[[Object | None, Object | None], None]
@@ -68,20 +68,17 @@ class Reflector:
     async def run(self) -> None:
         """Keep the copy current until cancelled, or until the cluster is lost for good."""
         idle = http.Backoff(inf, longest=0.5)
+        chosen = self.selection
         while True:
             try:
-                await self._list()
+                items, self._version = await self._client.list_at(
+                    chosen.kind, chosen.namespace, self._query, metadata_only=chosen.metadata_only
+                )
+                self._replace(items)
                 await self._follow()
             except NotServedError:
                 self._replace([])
             await idle.pause()
-
-    async def _list(self) -> None:
-        chosen = self.selection
-        items, self._version = await self._client.list_at(
-            chosen.kind, chosen.namespace, self._query, metadata_only=chosen.metadata_only
-        )
-        self._replace(items)
 
     def _replace(self, items: list[Object]) -> None:
         listed = {(namespace_of(item), name_of(item)): item for item in items}
@@ -130,8 +127,8 @@ class Reflector:
             "timeoutSeconds": _WATCH_SECONDS,
         }
         path = collection(chosen.kind, chosen.namespace)
-        headers = {"Accept": accepting(chosen.metadata_only)}
-        async with self._client.transport.open("GET", path, query=query, headers=headers) as reply:
+        request = Request("GET", path, query, accept=accepting(chosen.metadata_only))
+        async with self._client.transport.open(request) as reply:
             self._opened = monotonic()
             # Split by hand: an event for a CRD is longer than aiohttp lets a line be.
             pending = bytearray()
@@ -179,9 +176,7 @@ class View:
         return [obj for reflector in self._of(kind) for obj in reflector]
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Object | None:
-        return next(
-            filter(None, (reflector.get(name, namespace) for reflector in self._of(kind))), None
-        )
+        return next(filter(None, (it.get(name, namespace) for it in self._of(kind))), None)
 
     async def changes(self, *, at_least_every: float | None = None) -> AsyncIterator[None]:
         """Yield now, and again whenever something has changed. It raises if a watch is lost."""
@@ -202,15 +197,11 @@ class View:
                         return True
         return False
 
-    async def close(self) -> None:
-        for task in self._reflectors.values():
-            task.cancel()
-        await asyncio.gather(*self._reflectors.values(), return_exceptions=True)
+    async def aclose(self) -> None:
+        await tasks.cancel(self._reflectors.values())
 
     def _of(self, kind: Kind | None) -> Iterator[Reflector]:
-        return (
-            reflector for reflector in self._reflectors if kind in (None, reflector.selection.kind)
-        )
+        return (it for it in self._reflectors if kind in (None, it.selection.kind))
 
     async def _run(self, reflector: Reflector) -> None:
         try:
@@ -239,9 +230,6 @@ async def watching(
     client: Client, *selections: Selection, on_change: OnChange | None = None
 ) -> AsyncIterator[View]:
     """A view that is complete on entry and current until exit."""
-    view = View(client, on_change)
-    try:
+    async with aclosing(View(client, on_change)) as view:
         await view.add(*selections)
         yield view
-    finally:
-        await view.close()

@@ -1,6 +1,6 @@
 """The state of OLM on a cluster, worked out from objects that have already been read."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,13 +10,25 @@ from olmkit.api import csv, keys
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.snapshot.model import has_lapsed
 from olmkit.kube import kinds, readiness
-from olmkit.objects import Kind, Object, annotations_of, dig, labels_of, name_of, uid_of
-from olmkit.olm import ownership
+from olmkit.objects import (
+    Kind,
+    Object,
+    annotations_of,
+    dig,
+    labels_of,
+    name_of,
+    namespace_of,
+    uid_of,
+)
+from olmkit.olm import inventory
+from olmkit.olm.inventory import DIGEST, Item
 from olmkit.olm.record import Record
-from olmkit.olm.release import inventory
-from olmkit.olm.release.inventory import DIGEST, Item
-from olmkit.olm.release.manifests import version_of
+from olmkit.olm.release import version_of
 from olmkit.semver import Version
+
+# How long before or after OLM's other objects an installer creates its namespaces.
+_SECONDS_BEFORE = 10
+_SECONDS_AFTER = 60
 
 State = Literal["absent", "partial", "unhealthy", "healthy"]
 Provider = Literal["upstream", "platform", "built-in"]
@@ -45,7 +57,7 @@ class Installation:
 
     @cached_property
     def ownership(self) -> dict[str, bool]:
-        return ownership.judge_ownership(self.found.values(), self.record.ownership if self.record else {})
+        return judge_ownership(self.found.values(), self.record.ownership if self.record else {})
 
     @cached_property
     def owned(self) -> dict[Item, Object]:
@@ -122,18 +134,13 @@ class Installation:
     def _expected(self) -> Iterator[Item]:
         if self.provider == "built-in":
             yield from inventory.api(None) + inventory.groups(self.namespace)
-            return
-        if self.intent:
+        elif self.intent:
             yield from self.intent.inventory
         else:
             yield from inventory.api(self.version)
             if self.namespace == inventory.DEFAULT_NAMESPACE:  # elsewhere, the names vary
                 yield from inventory.groups(self.namespace) + inventory.access(self.namespace)
             yield from inventory.workloads(self.namespace)
-
-    @property
-    def _package_server(self) -> Object:
-        return self.found.get(Item(olm.CSV, inventory.PACKAGE_SERVER, self.namespace), {})
 
     def _is_outdated(self, item: Item) -> bool:
         live = self.owned.get(item)
@@ -154,7 +161,8 @@ class Installation:
             if dig(live, "spec", "replicas") == 0:
                 return "is scaled to zero"
             # A CSV stays Succeeded for a moment after its spec has changed.
-            for wanted in csv.deployments(self._package_server):
+            server = self.found.get(Item(olm.CSV, inventory.PACKAGE_SERVER, self.namespace), {})
+            for wanted in csv.deployments(server):
                 if wanted.get("name") == name_of(live) and _images(wanted) != _images(live):
                     return "does not have its CSV's image yet"
         return readiness.pending(live)
@@ -168,3 +176,47 @@ class Installation:
 
 def _images(deployment: Object) -> list[str | None]:
     return [container.get("image") for container in csv.containers(deployment)]
+
+
+def _has_common_name(obj: Object) -> bool:
+    """Anyone may have a namespace called `operators`, or a policy called `default-allow-all`."""
+    return kinds.NAMESPACE.matches(obj) or kinds.NETWORK_POLICY.matches(obj)
+
+
+def judge_ownership(found: Collection[Object], recorded: Mapping[str, bool]) -> dict[str, bool]:
+    """By UID, whether each object with a common name is OLM's. In doubt, it is not."""
+    certain = [obj for obj in found if not _has_common_name(obj)]
+    verdicts: dict[str, bool] = {}
+    namespaces: set[str] = set()
+    for obj in sorted(filter(_has_common_name, found), key=namespace_of):
+        uid, name = uid_of(obj), name_of(obj)
+        if kinds.NAMESPACE.matches(obj) and (name == "default" or name.startswith("kube-")):
+            verdicts[uid] = False
+        elif uid in recorded:
+            verdicts[uid] = recorded[uid]
+        else:
+            applied = DIGEST in annotations_of(obj)
+            verdicts[uid] = applied or namespace_of(obj) in namespaces or _came_with(obj, certain)
+        if verdicts[uid] and kinds.NAMESPACE.matches(obj):
+            namespaces.add(name)
+    return verdicts
+
+
+def _came_with(obj: Object, certain: Sequence[Object]) -> bool:
+    """Installers create the CRDs first, and everything else right after."""
+    crds = [other for other in certain if kinds.CRD.matches(other)]
+    crds_came_first = crds and min(map(_created, crds)) == min(map(_created, certain))
+    if crds_came_first and _order(obj) < min(map(_order, crds)):
+        return False
+    gaps = (_created(obj) - _created(other) for other in certain)
+    return any(-_SECONDS_BEFORE <= gap <= _SECONDS_AFTER for gap in gaps)
+
+
+def _created(obj: Object) -> float:
+    return datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp()
+
+
+def _order(obj: Object) -> tuple[float, int]:
+    """Timestamps have whole seconds, so within one the storage's revision decides."""
+    revision = dig(obj, "metadata", "resourceVersion", default="")
+    return _created(obj), int(revision) if revision.isdecimal() else 0

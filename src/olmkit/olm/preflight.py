@@ -14,7 +14,7 @@ from olmkit.objects import Kind, Ref, dig
 from olmkit.olm import record
 from olmkit.olm.install.plan import Change
 from olmkit.olm.installation import Installation
-from olmkit.olm.release.manifests import Release
+from olmkit.olm.release import Release
 from olmkit.semver import Version
 
 Permission = tuple[str, Kind, str]

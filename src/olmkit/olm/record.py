@@ -13,7 +13,7 @@ from olmkit.findings.remedy import Step, kubectl
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import dig
-from olmkit.olm.release.inventory import Item
+from olmkit.olm.inventory import Item
 
 FORMAT = 1
 ADDRESS = Item(kinds.CONFIG_MAP, "olmkit-olm", "kube-system")

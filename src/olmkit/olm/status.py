@@ -1,19 +1,23 @@
 """`olmkit olm status`: the state of each of OLM's objects. It downloads nothing."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from datetime import UTC, datetime
 
+from olmkit.api import keys
+from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.examine import examine
-from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.pods import Fault, pod_failure
+from olmkit.diagnosis.scope import OLM_ITSELF, Scope
+from olmkit.diagnosis.snapshot.model import Snapshot
 from olmkit.findings import Finding, by_severity
-from olmkit.findings.remedy import command
+from olmkit.findings.remedy import Step, command
+from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline, limited
+from olmkit.objects import Object, dig, name_of, namespace_of, ref
 from olmkit.olm import preflight
-from olmkit.olm.install.default_catalog import check_default_catalog
 from olmkit.olm.installation import Installation, Part, Provider, State
-from olmkit.olm.release.source import parse_version
+from olmkit.olm.release import is_default_catalog, parse_version
 from olmkit.olm.survey import survey
 from olmkit.results import Result
 from olmkit.semver import Version
@@ -30,7 +34,7 @@ class Status(Result):
     parts: tuple[Part, ...]
     findings: tuple[Finding, ...]
 
-    def json_extras(self) -> dict[str, Any]:
+    def json_extras(self) -> Object:
         present = self.state != "absent"
         return {
             "namespace": self.namespace if present else None,
@@ -78,28 +82,53 @@ async def status(
     )
 
 
-def _incomplete(installation: Installation) -> Iterator[Finding]:
+def _incomplete(installation: Installation) -> list[Finding]:
     missing = [f"{part.item.ref} is missing" for part in installation.parts if part.live is None]
     if len(installation.versions) > 1 and installation.intent:
-        target = installation.intent.version
-        yield Finding(
-            "olm-half-installed",
-            "error",
-            f"an upgrade to v{target} stopped midway",
-            evidence=missing,
-            fix=["To finish it:", command("olmkit olm upgrade", "--version", f"v{target}")],
-        )
+        target = f"v{installation.intent.version}"
+        message = f"an upgrade to {target} stopped midway"
+        fix: list[Step] = ["To finish it:", command("olmkit olm upgrade", "--version", target)]
     elif missing and installation.provider == "upstream":
-        flags = ("--version", f"v{installation.version}") if installation.version else ()
-        yield Finding(
-            "olm-half-installed",
-            "error",
-            f"{len(missing)} of OLM's {len(installation.parts)} objects are missing",
-            evidence=missing,
-            fix=[
-                "To finish the install:",
-                command("olmkit olm install", *flags),
-                "To remove what is there:",
-                command("olmkit olm uninstall"),
-            ],
-        )
+        message = f"{len(missing)} of OLM's {len(installation.parts)} objects are missing"
+        fix = ["To finish the install:", _install_command(installation.version)]
+        fix += ["To remove what is there:", command("olmkit olm uninstall")]
+    else:
+        return []
+    return [Finding("olm-half-installed", "error", message, evidence=missing, fix=fix)]
+
+
+async def check_default_catalog(client: Client, installation: Installation) -> list[Finding]:
+    for part in installation.parts:
+        if part.live and part.pending and is_default_catalog(part.live):
+            selector = {keys.CATALOG_SOURCE: name_of(part.live)}
+            pods = await client.list(kinds.POD, namespace_of(part.live), labels=selector)
+            return [judge_catalog(part.live, pods, installation.version)]
+    return []
+
+
+def judge_catalog(catalog: Object, pods: list[Object], version: Version | None) -> Finding:
+    """Its image is large, so a catalog that is merely not up yet is only an info finding."""
+    cluster = Cluster(Snapshot(datetime.now(UTC)), OLM_ITSELF)
+    failures = filter(None, (pod_failure(cluster, pod) for pod in pods))
+    evidence = [line for it in failures if it.fault is not Fault.UNREADY for line in it.evidence]
+    connection = dig(catalog, "status", "connectionState", "lastObservedState")
+    if not pods and (message := dig(catalog, "status", "message")):
+        evidence.append(message)
+    if not pods and connection == "TRANSIENT_FAILURE":
+        evidence.append(f"its connection is in {connection}")
+    state = "does not serve yet; Subscriptions wait until it does"
+    if evidence:
+        state = "cannot be pulled or run, and will block every Subscription"
+    return Finding(
+        "sibling-catalog-down",
+        "warning" if evidence else "info",
+        f"the default catalog {dig(catalog, 'spec', 'image')} {state}",
+        ref(catalog),
+        evidence,
+        ["To do without it:", _install_command(version, "--no-default-catalog")],
+    )
+
+
+def _install_command(version: Version | None, *flags: str) -> Step:
+    named = ("--version", f"v{version}") if version else ()
+    return command("olmkit olm install", *named, *flags)

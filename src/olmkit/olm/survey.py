@@ -8,11 +8,10 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.objects import Object, namespace_of
-from olmkit.olm import record
+from olmkit.olm import inventory, record
 from olmkit.olm.installation import Installation
+from olmkit.olm.inventory import Item
 from olmkit.olm.preflight import permission_denied
-from olmkit.olm.release import inventory
-from olmkit.olm.release.inventory import Item
 
 
 async def survey(client: Client, namespace: str | None = None) -> Installation:
@@ -21,9 +20,8 @@ async def survey(client: Client, namespace: str | None = None) -> Installation:
         recorded = await record.read(client)
         home = await _locate(client, namespace, recorded)
         listed = [*recorded.inventory, *recorded.dropped] if recorded else []
-        return Installation(
-            home, recorded, await read_items(client, inventory.known(home) + listed)
-        )
+        found = await read_items(client, inventory.known(home) + listed)
+        return Installation(home, recorded, found)
     except ForbiddenError as error:
         raise OlmkitError.of(permission_denied("look for OLM's objects", [str(error)])) from None
 

@@ -35,7 +35,7 @@ async def run_addons(
         client = await stack.enter_async_context(Client(config))
         # A slow API server must not end the sandbox, and a dead one is noticed elsewhere.
         node = Node(client.using(manager="kubelet", retry_timeout=inf), box.kubernetes)
-        network = Network(client, plane.credentials.authority, box.folder)
+        network = Network(client, plane.authority, box.folder)
         jobs = start_controllers(), node.run(), network.serve(proxy)
         await stack.enter_async_context(alongside(*jobs))
         if not box.bare:

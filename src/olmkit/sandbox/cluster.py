@@ -16,7 +16,7 @@ from olmkit.sandbox import state
 from olmkit.sandbox.background import alongside
 from olmkit.sandbox.binaries.lookup import find
 from olmkit.sandbox.binaries.releases import dotted
-from olmkit.sandbox.controlplane.servers import ControlPlane, Features, PortTakenError, free_port
+from olmkit.sandbox.controlplane.servers import ControlPlane, PortTakenError, free_port
 from olmkit.sandbox.processes import process_group
 
 _PORT_TRIES = 5
@@ -49,8 +49,7 @@ async def start(
         box = state.Sandbox(name, dotted(found.version), bare, os.getpid(), folder)
         group = await stack.enter_async_context(process_group())
         proxy = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        features = Features(proxy.getsockname()[1], audit, aggregate_roles)
-        plane = ControlPlane(found, folder, group, features)
+        plane = ControlPlane(found, folder, group, proxy.getsockname()[1], audit, aggregate_roles)
         with events.task(f"Starting Kubernetes {box.kubernetes}"):
             config = await _boot(plane)
         await stack.enter_async_context(alongside(plane.watch()))
@@ -75,7 +74,7 @@ async def _boot(plane: ControlPlane) -> Config:
 
         try:
             async with alongside(plane.watch()):
-                await health.until_serving(config)
+                await health.until_ready(config, early=True)
             return config
         except PortTakenError:
             if tries == _PORT_TRIES:

@@ -1,10 +1,11 @@
 """The process that owns a detached sandbox.
 
-Its argument is `StartOptions` as JSON. It answers its parent, once, with a pickled error message
-and findings, which are both empty if the sandbox is ready.
+Its argument holds those of `start`, as JSON. It answers its parent, once, with a pickled error
+message and findings, which are both empty if the sandbox is ready.
 """
 
 import asyncio
+import json
 import os
 import pickle
 import signal
@@ -12,31 +13,28 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-import msgspec
-
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.sandbox import state
 from olmkit.sandbox.cluster import start
-from olmkit.sandbox.detached import StartOptions
 
 
-async def _serve(options: StartOptions) -> None:
+async def _serve(arguments: str) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
+
+    def abandon() -> None:
+        """The command that wanted this sandbox has ended before it was ready."""
+        loop.remove_reader(sys.stdin)
+        task.cancel()
+
     loop.add_signal_handler(signal.SIGTERM, task.cancel)
-    loop.add_reader(sys.stdin, _abandon, task)
-    async with start(**msgspec.structs.asdict(options)) as box:
+    loop.add_reader(sys.stdin, abandon)
+    async with start(**json.loads(arguments)) as box:
         loop.remove_reader(sys.stdin)
         state.publish(box)
         _report()
         await asyncio.Future()
-
-
-def _abandon(task: "asyncio.Task[None]") -> None:
-    """The command that wanted this sandbox has ended before it was ready."""
-    asyncio.get_running_loop().remove_reader(sys.stdin)
-    task.cancel()
 
 
 def _report(message: str = "", findings: Sequence[Finding] = ()) -> None:
@@ -45,7 +43,7 @@ def _report(message: str = "", findings: Sequence[Finding] = ()) -> None:
 
 def main() -> None:
     try:
-        asyncio.run(_serve(msgspec.json.decode(sys.argv[1], type=StartOptions)))
+        asyncio.run(_serve(sys.argv[1]))
     except (asyncio.CancelledError, BrokenPipeError):
         pass
     except state.NameTakenError:

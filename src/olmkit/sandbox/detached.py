@@ -1,6 +1,7 @@
 """Sandboxes that outlive the command, each owned by a process of its own (see `daemon`)."""
 
 import asyncio
+import json
 import os
 import pickle
 import signal
@@ -12,8 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-import msgspec
-
 from olmkit import events, files
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
@@ -23,16 +22,6 @@ from olmkit.sandbox.binaries.releases import dotted, numbers
 
 DEFAULT_NAME = "default"
 _STOP_SECONDS = 10
-
-
-class StartOptions(msgspec.Struct):
-    """The arguments with which a daemon calls `start`."""
-
-    name: str
-    k8s_version: str
-    bare: bool
-    binaries: str | None
-    audit: bool
 
 
 async def up(
@@ -46,11 +35,10 @@ async def up(
     """Start a sandbox that runs until `down`. One that runs already, as asked, is returned."""
     wanted = parse_version(k8s_version) if k8s_version else ()
     if not await _lookup(name):
-        found = await find(k8s_version, binaries)
+        version = dotted((await find(k8s_version, binaries)).version)
         folder = os.fspath(binaries) if binaries else None
-        options = StartOptions(name, dotted(found.version), bare, folder, audit)
-        with events.task(f"Starting Kubernetes {options.k8s_version}"):
-            await _launch(options)
+        with events.task(f"Starting Kubernetes {version}"):
+            await _launch(name, k8s_version=version, bare=bare, binaries=folder, audit=audit)
     if not (box := await _lookup(name)):
         raise OlmkitError(f"sandbox {name} stopped as soon as it had started; see {_log(name)}")
     if box.bare != bare or numbers(box.kubernetes)[: len(wanted)] != wanted:
@@ -108,15 +96,15 @@ async def _until(done: Callable[[], bool]) -> None:
         await asyncio.sleep(0.02)
 
 
-async def _launch(options: StartOptions) -> None:
+async def _launch(name: str, **options: object) -> None:
     """Start a daemon and wait until it is ready. It exits if our pipes close before that."""
     _logs().mkdir(mode=0o700, parents=True, exist_ok=True)
     # -P, or a file in the current folder could be imported in place of a module.
     python = [sys.executable, "-P", "-m", "olmkit.sandbox.daemon"]
-    with _log(options.name).open("wb") as log:
+    with _log(name).open("wb") as log:
         # Not asyncio's, which kills its processes when the loop closes.
         daemon = subprocess.Popen(  # noqa: ASYNC220
-            [*python, msgspec.json.encode(options).decode()],
+            [*python, json.dumps({"name": name, **options})],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -128,7 +116,6 @@ async def _launch(options: StartOptions) -> None:
         with daemon.stdin:
             message, findings = await asyncio.to_thread(pickle.load, daemon.stdout)
     except EOFError:
-        name = options.name
         raise OlmkitError(f"the process of sandbox {name} ended; see {_log(name)}") from None
     finally:
         threading.Thread(target=daemon.wait, daemon=True).start()  # or it would stay as a zombie

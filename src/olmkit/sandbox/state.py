@@ -135,6 +135,5 @@ def _read(record: Path) -> Sandbox:
     fields = msgspec.json.decode(files.read(record))
     if fields["format"] > _FORMAT:
         raise InputError("was written by a newer olmkit; use that one", file=record)
-    return Sandbox(
-        fields["name"], fields["kubernetes"], fields["bare"], fields["pid"], record.parent
-    )
+    stored = {key: fields[key] for key in ("name", "kubernetes", "bare", "pid")}
+    return Sandbox(**stored, folder=record.parent)

@@ -123,7 +123,7 @@ def _options(
 ) -> "Options":
     """The options of an install or upgrade. One that a remedy prints must repeat them."""
     from olmkit.olm.install.converge import Options
-    from olmkit.olm.release.source import quotable
+    from olmkit.olm.release import quotable
 
     options = Options(
         image_mirrors=mirrors or None,

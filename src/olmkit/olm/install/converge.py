@@ -4,23 +4,28 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from olmkit import events
+from olmkit import events, tasks
+from olmkit.api import kinds as olm
 from olmkit.api.crd import served_kinds
+from olmkit.diagnosis import stalls
+from olmkit.diagnosis.scope import OLM_ITSELF, Scope
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, has_errors, ignoring
 from olmkit.findings.remedy import command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from olmkit.kube.wait import Deadline, limited
+from olmkit.kube.errors import ApiError
+from olmkit.kube.wait import Deadline, Waiter, limited
+from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, is_terminating, name_of, namespace_of
-from olmkit.olm import preflight, record
-from olmkit.olm.install import plan, rollout, shared_namespaces
-from olmkit.olm.install.default_catalog import check_default_catalog
+from olmkit.olm import inventory, preflight, record
+from olmkit.olm.install import managed_fields, plan, shared_namespaces
+from olmkit.olm.install.plan import Change
 from olmkit.olm.installation import Installation, Provider, State
-from olmkit.olm.release import inventory
-from olmkit.olm.release.inventory import Item
-from olmkit.olm.release.manifests import Release, is_default_catalog
-from olmkit.olm.release.source import load_release, parse_version
+from olmkit.olm.inventory import Item
+from olmkit.olm.record import Record
+from olmkit.olm.release import Release, is_default_catalog, load_release, parse_version
+from olmkit.olm.status import check_default_catalog
 from olmkit.olm.survey import read_items, survey
 from olmkit.olm.uninstall.remove import finish_deletions
 from olmkit.results import Result
@@ -54,7 +59,7 @@ class Outcome(Result):
     version: Version | None
     previous: Version | None
     state: State
-    changes: tuple[plan.Change, ...] = ()
+    changes: tuple[Change, ...] = ()
     findings: tuple[Finding, ...] = ()
     dry_run: bool = False
     provider: Provider = "upstream"
@@ -82,10 +87,7 @@ async def install(client: Client, options: Options) -> Outcome:
         release = await load_release(options.version, options.manifests, deadline)
         if mismatch := preflight.version_mismatch(installation, release.version):
             raise OlmkitError.of(mismatch)
-        adopt = installation.state != "healthy" or bool(options.image_mirrors)
-        return await _converge(
-            client, installation, release, options, deadline, adopt=adopt, repair=True
-        )
+        return await _converge(client, installation, release, options, deadline, repair=True)
 
 
 async def upgrade(client: Client, options: Options, *, allow_downgrade: bool = False) -> Outcome:
@@ -107,7 +109,7 @@ async def upgrade(client: Client, options: Options, *, allow_downgrade: bool = F
         if options.default_catalog is None and installation.state != "partial":
             has_catalog = any(map(is_default_catalog, installation.owned.values()))
             options = replace(options, default_catalog=has_catalog)
-        return await _converge(client, installation, release, options, deadline, adopt=True)
+        return await _converge(client, installation, release, options, deadline)
 
 
 async def _after_deletions(
@@ -129,9 +131,9 @@ async def _converge(
     options: Options,
     deadline: Deadline,
     *,
-    adopt: bool,
     repair: bool = False,
 ) -> Outcome:
+    adopt = not repair or installation.state != "healthy" or bool(options.image_mirrors)
     preflight.refuse_other_namespace(installation, release, options.namespace)
     intent = _intent(installation, release, options)
     manifests = await _manifests(client, release, intent)
@@ -159,19 +161,20 @@ async def _converge(
         intent.dropped = tuple(change.item for change in changes if change.action == "delete")
         intent.ownership = installation.ownership
         await record.write(client, intent)
-        await rollout.apply_changes(client, changes, intent, deadline)
+        await _roll_out(stalls.waiter(client, OLM_ITSELF, deadline), changes, intent)
         installation = await survey(client, release.namespace)
     if not options.wait:
         return replace(outcome, state=installation.state)
     if installation.state != "healthy":
-        installation = await rollout.until_healthy(client, installation, deadline)
+        waiter = stalls.waiter(client, Scope(installation.namespace, olm=True), deadline)
+        installation = await _until_healthy(waiter, installation)
     findings = await check_default_catalog(client, installation)
     return replace(outcome, state=installation.state, findings=(*outcome.findings, *findings))
 
 
-def _intent(installation: Installation, release: Release, options: Options) -> record.Record:
+def _intent(installation: Installation, release: Release, options: Options) -> Record:
     """The record to write. A flag that is left out keeps the choice of the last run."""
-    intent = record.Record(release.namespace, str(release.version))
+    intent = Record(release.namespace, str(release.version))
     if installation.record and installation.owned:
         intent.image_mirrors = installation.record.image_mirrors
         intent.default_catalog = installation.record.default_catalog
@@ -186,7 +189,7 @@ def _intent(installation: Installation, release: Release, options: Options) -> r
     return intent
 
 
-async def _manifests(client: Client, release: Release, intent: record.Record) -> dict[Item, Object]:
+async def _manifests(client: Client, release: Release, intent: Record) -> dict[Item, Object]:
     """The release's objects as they are to be applied, by their address."""
     crds = filter(kinds.CRD.matches, release.objects)
     defined = {(k.api_version, k.name): k for crd in crds for k in served_kinds(crd)}
@@ -200,3 +203,56 @@ async def _manifests(client: Client, release: Release, intent: record.Record) ->
             obj = obj | {"metadata": obj["metadata"] | {"namespace": namespace}}
         manifests[Item(kind, name_of(obj), namespace, plan.digest(obj))] = obj
     return manifests
+
+
+async def _roll_out(waiter: Waiter, changes: list[Change], intent: Record) -> None:
+    crds = [item.kind.new(item.name) for item in intent.inventory if item.kind == kinds.CRD]
+    with events.task(f"Applying OLM v{intent.version}", total=len(changes)) as task:
+
+        async def make(change: Change) -> None:
+            await _apply(waiter.client, change)
+            task.advance()
+
+        foundations, access, *later = plan.phases(changes)
+        for phase in (foundations, access):
+            await tasks.gather(*map(make, phase))
+        await waiter.until_ready(crds, task)
+        for phase in later:
+            await tasks.gather(*map(make, phase))
+
+
+async def _until_healthy(waiter: Waiter, installation: Installation) -> Installation:
+    home = installation.namespace
+    waiting = [part.item for part in installation.parts if part.pending]
+    watched = list(dict.fromkeys(waiting + inventory.workloads(home) + inventory.generated(home)))
+
+    def current(view: View) -> Installation:
+        found = {item: obj for item in watched if (obj := view.get(*item.address))}
+        return installation.refreshed(watched, found)
+
+    def pending(view: View) -> str | None:
+        unready = [part for part in current(view).parts if part.pending and part.is_required]
+        # The CSV only waits for the Deployments, which say more.
+        first = min(unready, key=lambda part: part.item.kind == olm.CSV, default=None)
+        return f"{first.item.kind.name} {first.item.name} {first.pending}" if first else None
+
+    with events.task("Waiting for OLM") as task:
+        selections = (Selection.named(*item.address) for item in watched)
+        return current(await waiter.watch(selections, pending, task))
+
+
+async def _apply(client: Client, change: Change) -> None:
+    item, wanted, live = change.item, change.wanted, change.live
+    try:
+        if wanted is None:
+            await client.delete(*item.address)
+            return
+        if live and (patch := managed_fields.preparation(live, wanted, client.manager)):
+            await client.patch(*item.address, patch=patch)
+        # A release may have fields that are newer than the cluster.
+        await client.once_served(lambda: client.apply(wanted, strict=False))
+    except ApiError as error:
+        message = f"cannot {change.action} {item.kind.name} {item.name}: {error}"
+        if item.kind == kinds.CRD and error.status == 422:
+            raise OlmkitError.of(Finding("crd-rejected", "error", message, item.ref)) from error
+        raise OlmkitError(message) from error

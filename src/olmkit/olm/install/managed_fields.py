@@ -41,15 +41,13 @@ def _transferred(live: Object, manager: str) -> list[Object]:
     ours, theirs, others = [], [], []
     for entry in dig(live, "metadata", "managedFields", default=()):
         fields = entry.get("fieldsV1") or {}
-        if entry.get("subresource"):
+        if entry.get("subresource") or entry.get("manager") not in {manager, *_INSTALLERS}:
             others.append(entry)
         elif entry.get("manager") == manager:
             ours.append(fields)
-        elif entry.get("manager") in _INSTALLERS:
+        else:
             # Labels and annotations stay: someone may have added them with the same tool.
             theirs.append({key: value for key, value in fields.items() if key != "f:metadata"})
-        else:
-            others.append(entry)
     if not any(theirs):
         return []
     merged = {

@@ -1,7 +1,8 @@
-"""Keeping what others have changed in the resources and scheduling of OLM's pods.
+"""Keeping what others have changed in OLM's pods: resources, scheduling, variables and sidecars.
 
 Each applied workload records the release's own values, so that a later run can tell them from
-someone's. Field ownership cannot, because a CSV's list of Deployments is a single field.
+someone's. Field ownership cannot, because a CSV's list of Deployments is a single field. Added
+flags are not kept, since the new release's program may not know them: they are only reported.
 """
 
 import copy
@@ -28,35 +29,58 @@ _SCHEDULING = (
     "topologySpreadConstraints",
 )
 _SERVER_DEFAULTS = {"replicas": 1, "schedulerName": "default-scheduler"}
+# Each list of a pod or a container, with the field that identifies an entry. The flags
+# are read from a container's `command` and `args`.
+_POD_LISTS = dict.fromkeys(("containers", "initContainers", "imagePullSecrets", "volumes"), "name")
+_CONTAINER_LISTS = {"env": "name", "envFrom": None, "volumeMounts": "mountPath", "flags": None}
+_LISTS = _POD_LISTS | _CONTAINER_LISTS
+# Only some of upstream's releases set these, so their absence from one says nothing.
+_RELEASE_FLAGS = ("set-workload-user-id", "writeStatusName")
+_UNMODIFYING_INSTALLER = "operator-sdk"
 
 
-def annotation(manifest: Object, lists: Object) -> dict[str, str]:
-    """The record of a release's values and `lists`, or nothing for an object that runs no pods."""
-    values = _values(manifest) | lists
+def annotation(manifest: Object) -> dict[str, str]:
+    """The record of a release's values, or nothing for an object that runs no pods."""
+    values = _defaults(manifest)
     return {DEFAULTS: json.dumps(values, sort_keys=True, separators=(",", ":"))} if values else {}
 
 
-def changed(live: Object, manifest: Object, manager: str) -> dict[str, Any]:
-    """The live values, by setting, that others have chosen. None stands for a removed one."""
-    values, wanted, defaults = _values(live), _values(manifest), recorded(live)
-    if defaults is None:
-        # With no record, only an object that nobody else has written is sure to be the release's.
-        defaults = dict.fromkeys(values) if _has_other_writer(live, manager) else values
-    return {
-        name: value
-        for name, value in values.items()
-        if name in wanted and value not in (defaults.get(name), wanted[name], 0)
-    }
+def carry_over(
+    live: Object, manifest: Object, manager: str, *, repair: bool
+) -> tuple[Object, tuple[str, ...], tuple[str, ...]]:
+    """The manifest with others' settings, the names of those, and of those that cannot be kept.
 
-
-def applied(manifest: Object, values: dict[str, Any]) -> Object:
-    """The manifest with these settings in place of its own."""
-    tuned = copy.deepcopy(manifest) if values else manifest
-    for name, holder, field in _settings(tuned):
-        if name in values:
-            holder.pop(field, None)
-            holder.update({} if values[name] is None else {field: values[name]})
-    return tuned
+    To `repair`, the release's own values win. Values are never named, since they may be secret.
+    """
+    result, kept, dropped = copy.deepcopy(manifest), [], []
+    found = {name: _value(holder, field) for name, holder, field in _settings(live)}
+    wanted = _defaults(manifest)
+    earlier_values, earlier_lists = _earlier_defaults(live, manager)
+    for name, holder, field in _settings(result):
+        if name not in found or name not in wanted:
+            continue
+        if field not in _LISTS:
+            if not repair and found[name] not in (earlier_values.get(name), wanted[name], 0):
+                kept.append(name)
+                holder.pop(field, None)
+                holder.update({} if found[name] is None else {field: found[name]})
+            continue
+        added = {}
+        releases = (earlier_lists.get(name) or {}, wanted[name])
+        for key, entry in found[name].items():
+            if any(key in it and contains(entry, it[key]) for it in releases):
+                continue
+            if field == "flags":
+                if key in wanted[name] or key not in _RELEASE_FLAGS:
+                    dropped.append(f"{name}/{key}")
+            elif key in wanted[name] and (repair or name not in earlier_lists):
+                dropped.append(f"{name}/{key}")  # it may be an earlier release's value
+            else:
+                added[key] = entry
+        if added:
+            kept.append(name)
+            holder[field] = list((_value(holder, field) | added).values())
+    return result, tuple(kept), tuple(dropped)
 
 
 def contains(live: Any, wanted: Any) -> bool:
@@ -70,42 +94,64 @@ def contains(live: Any, wanted: Any) -> bool:
     return bool(live == wanted)
 
 
-def recorded(live: Object) -> Object | None:
-    """What the release had when olmkit last applied the object, if it did."""
+def _earlier_defaults(live: Object, manager: str) -> tuple[Object, Object]:
+    """What the live object's release had: its single values, and its lists."""
     with suppress(ValueError):
-        if isinstance(found := json.loads(annotations_of(live).get(DEFAULTS, "")), dict):
-            return found
-    return None
+        recorded = json.loads(annotations_of(live).get(DEFAULTS, ""))
+        if isinstance(recorded, dict):
+            return recorded, recorded
+    # With no record, only what nobody else has written is sure to be the release's.
+    pod_writers = _writers(live, "f:template", "f:spec") | _writers(live, "f:install")
+    is_unmodified = pod_writers and pod_writers <= {manager, _UNMODIFYING_INSTALLER}
+    own = _defaults(live)
+    return own if _writers(live) == {manager} else {}, own if is_unmodified else {}
 
 
-def deployments(obj: Object) -> list[Object]:
-    """Each Deployment that the object is or defines, with a `name` and the object's own `spec`."""
-    if olm.CSV.matches(obj):
-        return csv.deployments(obj)
-    return [obj | {"name": name_of(obj)}] if kinds.DEPLOYMENT.matches(obj) else []
-
-
-def _has_other_writer(live: Object, manager: str) -> bool:
+def _writers(live: Object, *path: str) -> set[str]:
+    """The field managers that have set something in this part of the spec."""
     entries = dig(live, "metadata", "managedFields", default=())
-    writers = {entry.get("manager") for entry in entries if dig(entry, "fieldsV1", "f:spec")}
-    return writers != {manager}
+    return {it.get("manager", "") for it in entries if dig(it, "fieldsV1", "f:spec", *path)}
 
 
-def _values(obj: Object) -> dict[str, Any]:
-    """None for each that is unset or empty, or is what the API server would fill in."""
-    found = ((name, holder.get(field), field) for name, holder, field in _settings(obj))
-    return {
-        name: None if value in ({}, [], _SERVER_DEFAULTS.get(field)) else value
-        for name, value, field in found
-    }
+def _defaults(obj: Object) -> Object:
+    """Each setting's value, as it is recorded. A container is known by its name alone."""
+    values = {name: _value(holder, field) for name, holder, field in _settings(obj)}
+    containers = (name for name in values if name.lower().endswith("containers"))
+    return values | {name: {key: {} for key in values[name]} for name in containers}
 
 
 def _settings(obj: Object) -> Iterator[tuple[str, Object, str]]:
-    """Each setting's name, with the mapping that holds it and its key there."""
-    for deployment in deployments(obj):
+    """Each setting's name, such as `olm-operator/replicas`, its holder, and its field there."""
+    defined = csv.deployments(obj) if olm.CSV.matches(obj) else []
+    for deployment in [{**obj, "name": name_of(obj)}] if kinds.DEPLOYMENT.matches(obj) else defined:
         name, spec = deployment.get("name"), deployment.get("spec") or {}
         pod = dig(spec, "template", "spec", default={})
         yield f"{name}/replicas", spec, "replicas"
-        yield from ((f"{name}/{field}", pod, field) for field in _SCHEDULING)
+        yield from ((f"{name}/{field}", pod, field) for field in (*_SCHEDULING, *_POD_LISTS))
         for container in csv.containers(deployment):
-            yield f"{name}/{container.get('name')}/resources", container, "resources"
+            for field in ("resources", *_CONTAINER_LISTS):
+                yield f"{name}/{container.get('name')}/{field}", container, field
+
+
+def _value(holder: Object, field: str) -> Any:
+    """A list's entries by key. Any other value is None if it is empty or the server's default."""
+    value = holder.get(field)
+    if field == "flags":
+        return _flags(holder)
+    if field not in _LISTS:
+        return None if value in ({}, [], _SERVER_DEFAULTS.get(field)) else value
+    key = _LISTS[field]
+    return {str(dig(it, key)) if key else json.dumps(it, sort_keys=True): it for it in value or ()}
+
+
+def _flags(container: Object) -> Object:
+    """Each flag's values, however it is spelt. Flags that name images change with any release."""
+    flags: Object = {}
+    values: list[str] = []
+    for word in map(str, (*(container.get("command") or ()), *(container.get("args") or ()))):
+        if word.startswith("-"):
+            name, has_value, value = word.lstrip("-").partition("=")
+            values = flags[name] = [value] if has_value else []
+        else:
+            values.append(word)
+    return {name: " ".join(words) for name, words in flags.items() if "image" not in name.lower()}

@@ -10,10 +10,10 @@ import msgspec
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, uid_of
-from olmkit.olm.install import additions, overrides
+from olmkit.olm import inventory
+from olmkit.olm.install import overrides
 from olmkit.olm.installation import Installation
-from olmkit.olm.release import inventory
-from olmkit.olm.release.inventory import DIGEST, Item
+from olmkit.olm.inventory import DIGEST, Item
 
 Action = Literal["create", "update", "delete"]
 
@@ -67,14 +67,10 @@ def plan(
             continue
         is_broken = item in unready and annotations_of(live).get(DIGEST) == item.digest
         is_repair = repair and is_broken
-        kept = {} if is_repair else overrides.changed(live, manifest, manager)
-        added = additions.find(live, manifest, manager, repair=is_repair)
-        wanted = additions.applied(overrides.applied(manifest, kept), added)
+        wanted, kept, dropped = overrides.carry_over(live, manifest, manager, repair=is_repair)
         if _needs_update(installation, item, wanted, adopt=adopt):
-            wanted, names = _annotated(wanted, item, manifest), (*kept, *added.kept)
-            changes.append(
-                Change("update", item, wanted, live, names, tuple(added.dropped), is_repair)
-            )
+            wanted = _annotated(wanted, item, manifest)
+            changes.append(Change("update", item, wanted, live, kept, dropped, is_repair))
     for item in _dropped(installation, manifests):
         if item.kind not in _NEVER_PRUNED:
             changes.append(Change("delete", item, live=installation.found[item]))
@@ -85,24 +81,18 @@ def inventory_after(
     installation: Installation, manifests: Mapping[Item, Object], changes: list[Change]
 ) -> tuple[Item, ...]:
     """The objects after the changes. Only those that olmkit applies get a digest."""
-    changed = {change.item for change in changes}
-
-    def is_applied(item: Item) -> bool:
-        return item in changed or DIGEST in annotations_of(installation.found[item])
-
+    applied = {change.item for change in changes}
+    applied |= {item for item, live in installation.found.items() if DIGEST in annotations_of(live)}
     retired = (item for item in _dropped(installation, manifests) if item.kind in _NEVER_PRUNED)
     return (
-        *(item if is_applied(item) else replace(item, digest="") for item in manifests),
+        *(item if item in applied else replace(item, digest="") for item in manifests),
         *(replace(item, digest="") for item in retired),
     )
 
 
 def phases(changes: list[Change]) -> list[list[Change]]:
     """Changes that may be made together. Each phase needs those before it."""
-    grouped: list[list[Change]] = [[] for _ in range(5)]
-    for change in changes:
-        grouped[_phase(change)].append(change)
-    return grouped
+    return [[change for change in changes if _phase(change) == phase] for phase in range(5)]
 
 
 def _phase(change: Change) -> int:
@@ -134,6 +124,5 @@ def _dropped(installation: Installation, manifests: Mapping[Item, Object]) -> It
 
 def _annotated(wanted: Object, item: Item, manifest: Object) -> Object:
     """`wanted`, with the digest and the default settings of the release's manifest."""
-    defaults = overrides.annotation(manifest, additions.defaults(manifest))
-    annotations = annotations_of(wanted) | {DIGEST: item.digest} | defaults
+    annotations = annotations_of(wanted) | {DIGEST: item.digest} | overrides.annotation(manifest)
     return wanted | {"metadata": wanted["metadata"] | {"annotations": annotations}}

@@ -14,14 +14,13 @@ from olmkit.objects import (
     dig,
     is_terminating,
     labels_of,
-    name_of,
     owners_of,
     ref,
     selects,
 )
+from olmkit.olm import inventory
 from olmkit.olm.install.plan import Change
 from olmkit.olm.installation import Installation
-from olmkit.olm.release import inventory
 
 _ID: FindingId = "olm-namespace-shared"
 _ENFORCE = "pod-security.kubernetes.io/enforce"
@@ -56,9 +55,7 @@ def _judge(
     installation: Installation, namespace: str, changes: list[Change], present: list[Object]
 ) -> Iterator[Finding]:
     own = {item.ref for item in installation.owned}
-    others = [
-        obj for obj in present if not (ref(obj) in own or is_terminating(obj) or _is_olms(obj))
-    ]
+    others = [it for it in present if not (ref(it) in own or is_terminating(it) or _is_olms(it))]
     is_olms = namespace in installation.namespaces
     reached = {change.item: _affected_by(change, others, is_olms=is_olms) for change in changes}
     if affected := sorted({ref(obj) for found in reached.values() for obj in found}):
@@ -87,7 +84,8 @@ def _affected_by(change: Change, others: list[Object], *, is_olms: bool) -> list
             for pod in pods
             if is_chosen or keys.OPERATOR_GROUP not in annotations_of(pod) or _exceeds_baseline(pod)
         ]
-    if is_olms and not policies and change.action == "create" and _allows_all(change.wanted):
+    is_open = all({} in dig(change.wanted, "spec", it, default=()) for it in ("ingress", "egress"))
+    if is_olms and not policies and change.action == "create" and is_open:
         return []
     versions = filter(None, (change.live, change.wanted))
     selectors = [dig(policy, "spec", "podSelector", default={}) for policy in versions]
@@ -109,30 +107,25 @@ def _exceeds_baseline(pod: Object) -> bool:
     )
 
 
-def _allows_all(policy: Object | None) -> bool:
-    return all({} in dig(policy, "spec", way, default=()) for way in ("ingress", "egress"))
-
-
 def _pod(obj: Object) -> Object:
-    template: Object = dig(obj, "spec", "template", default=obj)
-    return template
+    return dig(obj, "spec", "template") or obj
 
 
 def _is_olms(obj: Object) -> bool:
     """Whether it is one of OLM's own pods, or a pod or policy that OLM made for a catalog."""
     owners = {owner.get("kind") for owner in owners_of(obj)}
     labels = labels_of(_pod(obj))
+    apps = (inventory.OLM_OPERATOR, "catalog-operator", inventory.PACKAGE_SERVER)
     return (
         "CatalogSource" in owners
         or not labels.keys().isdisjoint((keys.CATALOG_SOURCE, _UNPACKS_BUNDLE))
         or ("Job" in owners and keys.MANAGED in labels)
-        or labels.get("app")
-        in (inventory.OLM_OPERATOR, "catalog-operator", inventory.PACKAGE_SERVER)
+        or labels.get("app") in apps
     )
 
 
 def _describe(change: Change) -> str:
     if change.item.kind == kinds.NAMESPACE and change.wanted:
         level = labels_of(change.wanted)[_ENFORCE]
-        return f"it would enforce the {level} pod security level in {name_of(change.wanted)}"
+        return f"it would enforce the {level} pod security level in {change.item.name}"
     return f"it would {change.action} {change.item.ref}"

@@ -11,7 +11,7 @@ from olmkit.kube.client import Client, selecting
 from olmkit.kube.errors import ApiError
 from olmkit.objects import Kind, Object, uid_of
 from olmkit.olm.installation import Installation
-from olmkit.olm.release.inventory import Item
+from olmkit.olm.inventory import Item
 from olmkit.olm.uninstall.footprint import ACCESS_KINDS, BACKED_KINDS, UNREADABLE, Footprint
 
 _READ_WHOLE = (*BACKED_KINDS, kinds.DEPLOYMENT, kinds.SERVICE)
@@ -45,7 +45,7 @@ async def discover(client: Client, installation: Installation) -> Footprint:
     namespaces = installation.namespaces
     defined = {crd["spec"]["group"] for crd in all_crds}
     built_in = await _other_kinds(client, defined) if namespaces else []
-    others = await tasks.gather(
+    listed = await tasks.gather(
         *(_list(client, kind) for kind in _ANYWHERE),
         *(_list(client, kind) for kind in stored if kind.name in _FROM_BUNDLES),
         *(_list_stored(client, kind, namespace) for kind in built_in for namespace in namespaces),
@@ -53,9 +53,8 @@ async def discover(client: Client, installation: Installation) -> Footprint:
     places = [(kind, namespace) for kind in stored for namespace in namespaces]
     listings = await tasks.gather(*(_list_custom(client, *place) for place in places))
     custom = [(kind, it) for (kind, _), found in zip(places, listings, strict=True) for it in found]
-    return Footprint(
-        installation, csvs, subscriptions, catalogs + groups, crds, custom, list(chain(*others))
-    )
+    settings, others = catalogs + groups, list(chain(*listed))
+    return Footprint(installation, namespaces, csvs, subscriptions, settings, crds, custom, others)
 
 
 async def _other_kinds(client: Client, defined: set[str]) -> list[Kind]:
@@ -84,12 +83,11 @@ async def _other_kinds(client: Client, defined: set[str]) -> list[Kind]:
 async def _list_stored(client: Client, kind: Kind, namespace: str) -> list[Object]:
     """Some kinds can only be posted, and others, such as metrics, are computed and have no UID."""
     try:
-        found = await _list(client, kind, namespace)
+        return list(filter(uid_of, await _list(client, kind, namespace)))
     except ApiError as error:
         if error.status not in (404, 405):
             raise
         return []
-    return [obj for obj in found if uid_of(obj)]
 
 
 async def _list_olm(
@@ -100,10 +98,7 @@ async def _list_olm(
     if crd is None or readiness.pending(crd):
         return await client.list(kind, labels=selector)
     query = selecting(selector, None)
-    listing = await client.once_served(
-        lambda: client.list_at(kind, None, query, metadata_only=False)
-    )
-    return listing[0]
+    return (await client.once_served(lambda: client.list_at(kind, None, query)))[0]
 
 
 async def _list(client: Client, kind: Kind, namespace: str | None = None) -> list[Object]:

@@ -1,6 +1,6 @@
 """What an uninstall deletes besides the release: what OLM made, and what its namespaces hold."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,10 +19,9 @@ from olmkit.objects import (
     namespace_of,
     owners_of,
     ref,
-    selects,
 )
+from olmkit.olm import inventory
 from olmkit.olm.installation import Installation
-from olmkit.olm.release import inventory
 
 BACKED_KINDS = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS, kinds.API_SERVICE)
 """These send the API server's requests to a Service."""
@@ -49,6 +48,8 @@ class Footprint:
     """Objects that were read from the cluster, sorted by what an uninstall does with them."""
 
     installation: Installation
+    namespaces: list[str]
+    """Those to delete."""
     csvs: list[Object]
     subscriptions: list[Object]
     configuration: list[Object]
@@ -59,10 +60,6 @@ class Footprint:
     """The resources of those CRDs in the namespaces to delete."""
     others: list[Object]
     """What OLM makes in any namespace, and everything else in the namespaces to delete."""
-
-    @cached_property
-    def namespaces(self) -> list[str]:
-        return self.installation.namespaces
 
     @cached_property
     def operators(self) -> list[Object]:
@@ -81,38 +78,27 @@ class Footprint:
     @cached_property
     def backed(self) -> list[Object]:
         """Webhooks and APIServices that would be left with no backend, whoever made them."""
-        return [
-            obj
-            for obj in self.others
-            if _is_one_of(BACKED_KINDS, obj)
-            and (_is_made_by_olm(obj) or all(map(self._loses_backend, _backends(obj))))
-        ]
+        found = (obj for obj in self.others if is_one_of(BACKED_KINDS, obj))
+        return [obj for obj in found if _is_made_by_olm(obj) or self._loses_all_backends(obj)]
 
     @cached_property
     def partly_backed(self) -> list[tuple[Object, list[str]]]:
         """Configurations in which only some webhooks lose their backend, with their names."""
-        return [
-            (obj, names)
-            for obj in self.others
-            if _is_one_of(BACKED_KINDS, obj) and obj not in self.backed
-            if (names := [it["name"] for it in obj.get("webhooks") or () if self._is_dead(it)])
-        ]
+        found = (obj for obj in self.others if is_one_of(BACKED_KINDS, obj))
+        dead = ((obj, self._dead_webhooks(obj)) for obj in found if obj not in self.backed)
+        return [(obj, names) for obj, names in dead if names]
 
     @cached_property
     def converted(self) -> list[Object]:
         """The CRDs whose conversion webhook will stop."""
-        path = ("spec", "conversion", "webhook", "clientConfig", "service")
+        path = ("spec", "conversion", "webhook", "clientConfig")
         return [crd for crd in self.crds if self._loses_backend(dig(crd, *path))]
 
     @cached_property
     def operands(self) -> list[tuple[Kind, Object]]:
         """OLM's label on a CRD outlasts the CSV, which another uninstaller may have deleted."""
         marked = {name_of(crd) for crd in self.crds if keys.MANAGED in labels_of(crd)}
-        return [
-            (kind, obj)
-            for kind, obj in self.custom
-            if kind.resource in marked or self._operators_of(kind)
-        ]
+        return [(k, obj) for k, obj in self.custom if k.resource in marked or self._operators_of(k)]
 
     def may_be_reconciled(self, kind: Kind) -> bool:
         """Whether an operator may still act on the kind. True if no CSV owns the kind."""
@@ -120,11 +106,8 @@ class Footprint:
         return not operators or any(map(self._is_running, operators))
 
     def _operators_of(self, kind: Kind) -> list[Object]:
-        return [
-            operator
-            for operator in self.operators
-            if any(crd.get("name") == kind.resource for crd in csv.crds(operator, "owned"))
-        ]
+        owned = ((it, crd) for it in self.operators for crd in csv.crds(it, "owned"))
+        return [operator for operator, crd in owned if crd.get("name") == kind.resource]
 
     def _is_running(self, operator: Object) -> bool:
         names = [deployment.get("name") for deployment in csv.deployments(operator)]
@@ -137,12 +120,8 @@ class Footprint:
     def lost_operators(self) -> list[str]:
         """Installed operators, those being installed, and those that outlive their CSV."""
         present = set(map(_key, self.csvs))
-        waiting = (
-            subscription
-            for subscription in self.subscriptions
-            if (namespace_of(subscription), dig(subscription, "status", "installedCSV"))
-            not in present
-        )
+        installed = ((it, dig(it, "status", "installedCSV")) for it in self.subscriptions)
+        waiting = (it for it, name in installed if (namespace_of(it), name) not in present)
         orphans = (
             obj
             for obj in filter(kinds.DEPLOYMENT.matches, self.made_by_olm)
@@ -159,12 +138,8 @@ class Footprint:
         inside = [obj for obj in found if namespace_of(obj) in self.namespaces]
         present = {obj["kind"] for obj in inside}
         services = set(map(_key, filter(kinds.SERVICE.matches, inside)))
-        foreign = [
-            obj
-            for obj in inside
-            if _is_foreign(obj, present)
-            and not (kinds.ENDPOINTS.matches(obj) and _key(obj) in services)
-        ]
+        derived = [obj for obj in inside if kinds.ENDPOINTS.matches(obj) and _key(obj) in services]
+        foreign = [obj for obj in inside if _is_foreign(obj, present) and obj not in derived]
         foreign += (
             obj
             for obj in self.configuration
@@ -179,13 +154,16 @@ class Footprint:
         is_beside_olm = namespace_of(obj) == self.installation.namespace
         return is_beside_olm and csv_name.partition(".")[0] == inventory.PACKAGE_SERVER
 
-    def _is_dead(self, webhook: Object) -> bool:
-        return self._loses_backend(dig(webhook, "clientConfig", "service"))
+    def _dead_webhooks(self, obj: Object) -> list[str]:
+        hooks = obj.get("webhooks") or ()
+        return [it["name"] for it in hooks if self._loses_backend(it.get("clientConfig"))]
 
-    def _loses_backend(self, service: Object | None) -> bool:
-        if not service:
-            return False
-        address = (service.get("namespace"), service.get("name"))
+    def _loses_all_backends(self, obj: Object) -> bool:
+        configs = [webhook.get("clientConfig") for webhook in obj.get("webhooks") or ()]
+        return all(map(self._loses_backend, configs or [obj.get("spec")]))
+
+    def _loses_backend(self, config: Object | None) -> bool:
+        address = dig(config, "service", "namespace"), dig(config, "service", "name")
         return address[0] in self.namespaces or address in self._operator_services
 
     @cached_property
@@ -197,7 +175,15 @@ class Footprint:
             namespace = namespace_of(operator)
             for deployment in csv.deployments(operator):
                 found.add((namespace, f"{deployment.get('name', '').replace('.', '-')}-service"))
-                found |= {(namespace, name) for name in _selecting(deployment, namespace, services)}
+                labels = dig(deployment, "spec", "template", "metadata", "labels") or {}
+                for service in services:
+                    selector = dig(service, "spec", "selector", default={}).items()
+                    if (
+                        namespace_of(service) == namespace
+                        and selector
+                        and selector <= labels.items()
+                    ):
+                        found.add(_key(service))
         return found
 
 
@@ -205,22 +191,8 @@ def _key(obj: Object) -> tuple[str, str]:
     return namespace_of(obj), name_of(obj)
 
 
-def _is_one_of(wanted: Iterable[Kind], obj: Object) -> bool:
+def is_one_of(wanted: Iterable[Kind], obj: Object) -> bool:
     return any(kind.matches(obj) for kind in wanted)
-
-
-def _selecting(deployment: Object, namespace: str, services: Iterable[Object]) -> Iterator[str]:
-    pod_labels = dig(deployment, "spec", "template", "metadata", "labels", default={})
-    for service in services:
-        selector = namespace_of(service) == namespace and dig(service, "spec", "selector")
-        if selector and selects({"matchLabels": selector}, pod_labels):
-            yield name_of(service)
-
-
-def _backends(obj: Object) -> list[Object | None]:
-    webhooks = obj.get("webhooks") or ()
-    services = [dig(webhook, "clientConfig", "service") for webhook in webhooks]
-    return services or [dig(obj, "spec", "service")]
 
 
 def _is_made_by_olm(obj: Object) -> bool:
@@ -235,7 +207,7 @@ def _is_made_by_olm(obj: Object) -> bool:
     labels = labels_of(obj)
     owned = labels.get(keys.OWNER_KIND) in (olm.CSV.name, olm.OPERATOR_GROUP.name)
     is_labelled = owned or labels.get(keys.MANAGED) == "true"
-    return is_labelled and _is_one_of(BACKED_KINDS + ACCESS_KINDS, obj)
+    return is_labelled and is_one_of(BACKED_KINDS + ACCESS_KINDS, obj)
 
 
 def _is_foreign(obj: Object, present: set[str]) -> bool:

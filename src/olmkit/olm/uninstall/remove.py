@@ -21,13 +21,12 @@ from olmkit.kube.errors import NotFoundError
 from olmkit.kube.wait import Deadline, limited
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Object, Ref, dig, is_terminating, labels_of, name_of, namespace_of, ref
-from olmkit.olm import preflight, record
+from olmkit.olm import inventory, preflight, record
 from olmkit.olm.installation import Installation
-from olmkit.olm.release import inventory
-from olmkit.olm.release.source import parse_version
+from olmkit.olm.release import parse_version
 from olmkit.olm.survey import read_items, survey
 from olmkit.olm.uninstall.discover import discover
-from olmkit.olm.uninstall.footprint import UNREADABLE, Footprint
+from olmkit.olm.uninstall.footprint import UNREADABLE, Footprint, is_one_of
 from olmkit.results import Result
 from olmkit.semver import Version
 
@@ -49,8 +48,7 @@ class Removal(Result):
     dry_run: bool = False
 
     def json_extras(self) -> Object:
-        changes = [{"action": "delete", "object": name} for name in self.removed]
-        return {"changes": changes}
+        return {"changes": [{"action": "delete", "object": name} for name in self.removed]}
 
 
 async def uninstall(
@@ -119,7 +117,8 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
         await prune.delete(client, admission)
         await tasks.gather(*(_remove_webhooks(client, *it) for it in footprint.partly_backed))
 
-    findings = await _remove_operands(client, footprint, deadline) if footprint.operands else []
+    seconds = deadline.remaining / 2
+    findings = await _remove_operands(client, footprint, seconds) if footprint.operands else []
 
     with events.task("Removing OLM") as task:
         if footprint.operators or installation.state != "healthy":
@@ -132,7 +131,14 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
         await prune.remove_finalizers(client, footprint.csvs, _OLM_FINALIZERS)
         # From here nothing holds the namespaces up, and Kubernetes takes 5 s to start on them.
         await prune.delete(client, installation.owned_of(kinds.NAMESPACE))
-        await tasks.gather(_delete_generated(client, footprint), _unlabel_namespaces(client))
+        # Pods are stopped even in the namespaces to delete, which would wait for them later.
+        running = (kinds.DEPLOYMENT, kinds.POD)
+        generated = (
+            obj
+            for obj in footprint.made_by_olm
+            if namespace_of(obj) not in footprint.namespaces or is_one_of(running, obj)
+        )
+        await tasks.gather(prune.delete(client, generated), _unlabel_namespaces(client))
         # The CRDs tell a later run that OLM was here, and the Lease that no engine runs.
         last = (kinds.CRD, kinds.LEASE)
         rest = {item.kind for item in installation.owned}.difference(last, [kinds.NAMESPACE])
@@ -151,12 +157,10 @@ async def _remove_webhooks(client: Client, configuration: Object, names: Iterabl
         await client.request("PATCH", path, body=patch, content_type=_STRATEGIC_MERGE)
 
 
-async def _remove_operands(
-    client: Client, footprint: Footprint, deadline: Deadline
-) -> list[Finding]:
+async def _remove_operands(client: Client, footprint: Footprint, seconds: float) -> list[Finding]:
     """Delete the operands in OLM's namespaces while their operators can still clean up.
 
-    A running operator gets half of the time that is left. Then the finalizers are removed.
+    A running operator gets this many seconds. Then the finalizers are removed.
     """
     places = {(kind, namespace_of(obj)) for kind, obj in footprint.operands}
     present = {kind for kind, _ in places}
@@ -174,23 +178,11 @@ async def _remove_operands(
     async with watching(client, *selections) as view:
         await prune.delete(client, view.all())
         with events.task("Removing operands") as task:
-            await view.until(are_finalized, timeout=deadline.remaining / 2)
+            await view.until(are_finalized, timeout=seconds)
     held = [obj for obj in view.all() if dig(obj, "metadata", "finalizers")]
     await prune.disable_conversion(client, footprint.converted)
     await prune.remove_finalizers(client, held)
     return list(map(_not_finalized, held))
-
-
-async def _delete_generated(client: Client, footprint: Footprint) -> None:
-    """Pods are stopped even in the namespaces to delete, which would wait for them later."""
-    generated = (
-        obj
-        for obj in footprint.made_by_olm
-        if namespace_of(obj) not in footprint.namespaces
-        or kinds.DEPLOYMENT.matches(obj)
-        or kinds.POD.matches(obj)
-    )
-    await prune.delete(client, generated)
 
 
 async def _unlabel_namespaces(client: Client) -> None:
@@ -237,10 +229,8 @@ async def _needs(client: Client, footprint: Footprint) -> list[preflight.Permiss
 def _summary(footprint: Footprint) -> Removal:
     installation = footprint.installation
     made = footprint.backed + footprint.made_by_olm
-    removed = [
-        *(item.ref for item in installation.owned),
-        *(ref(obj) for obj in made if namespace_of(obj) not in footprint.namespaces),
-    ]
+    removed = [item.ref for item in installation.owned]
+    removed += (ref(obj) for obj in made if namespace_of(obj) not in footprint.namespaces)
     return Removal(
         installation.version,
         tuple(dict.fromkeys(removed)),
@@ -262,16 +252,10 @@ def _not_finalized(operand: Object) -> Finding:
 
 def _losses(footprint: Footprint, severity: Severity) -> Iterator[Finding]:
     if operators := footprint.lost_operators():
-        yield Finding(
-            "olm-in-use",
-            severity,
-            "these operators would go with OLM; their CRDs and other namespaces' resources stay",
-            evidence=operators,
-            fix=[
-                "Pass --force, or first remove each:",
-                command("olmkit cleanup", "PACKAGE", "-n", "NAMESPACE"),
-            ],
-        )
+        text = "these operators would go with OLM; their CRDs and other namespaces' resources stay"
+        cleanup = command("olmkit cleanup", "PACKAGE", "-n", "NAMESPACE")
+        fix = ("Pass --force, or first remove each:", cleanup)
+        yield Finding("olm-in-use", severity, text, evidence=operators, fix=fix)
     if objects := footprint.lost_objects():
         yield Finding(
             "olm-in-use",

@@ -112,7 +112,7 @@ def apiserver(version: Version, port: int, *, audit: bool) -> list[str]:
     )
 
 
-def controller_manager(version: Version, *, aggregate_roles: bool) -> list[str]:
+def controller_manager(version: Version, aggregate_roles: bool) -> list[str]:
     optional = ["clusterrole-aggregation"] if aggregate_roles else []
     return _arguments(
         kubeconfig=KUBECONFIG,

@@ -12,13 +12,19 @@ _START_SECONDS = 180
 _LATE_HOOKS = ("rbac/bootstrap-roles", "scheduling/bootstrap-system-priority-classes")
 
 
-async def until_serving(config: Config) -> None:
-    """Wait for all but the default roles and priority classes, which come a second later."""
-    await _until_passing(config, [f"poststarthook/{hook}" for hook in _LATE_HOOKS])
-
-
-async def until_ready(config: Config) -> None:
-    await _until_passing(config, [])
+async def until_ready(config: Config, *, early: bool = False) -> None:
+    """With `early`, do not wait for the default roles and priority classes, which take a second."""
+    excluded = [f"poststarthook/{hook}" for hook in _LATE_HOOKS if early]
+    backoff = http.Backoff(_START_SECONDS, longest=0.04)
+    async with Client(config, retry_timeout=0) as client:
+        while True:  # health cannot be watched, so this one wait polls
+            try:
+                await client.text("/readyz", query={"exclude": excluded})
+                return
+            except ClusterError as error:
+                if not await backoff.pause():
+                    message = f"the sandbox was not ready after {_START_SECONDS} s: {error}"
+                    raise OlmkitError(message) from error
 
 
 async def until_usable(client: Client, namespace: str) -> None:
@@ -30,17 +36,3 @@ async def until_usable(client: Client, namespace: str) -> None:
                 f"the sandbox was not ready after {_START_SECONDS} s: the controller manager "
                 f"did not create ServiceAccount default in namespace {namespace}"
             )
-
-
-async def _until_passing(config: Config, excluded: list[str]) -> None:
-    """Health cannot be watched, so this one wait polls."""
-    backoff = http.Backoff(_START_SECONDS, longest=0.04)
-    async with Client(config, retry_timeout=0) as client:
-        while True:
-            try:
-                await client.text("/readyz", query={"exclude": excluded})
-                return
-            except ClusterError as error:
-                if not await backoff.pause():
-                    message = f"the sandbox was not ready after {_START_SECONDS} s: {error}"
-                    raise OlmkitError(message) from error

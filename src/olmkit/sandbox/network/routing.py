@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from olmkit import tasks
 from olmkit.api.keys import LOCAL_PORT
 from olmkit.engine.pki import KeyPair
 from olmkit.errors import OlmkitError
@@ -38,9 +39,7 @@ class Network:
             try:
                 await asyncio.Future()
             finally:
-                for call in self._calls:
-                    call.cancel()
-                await asyncio.gather(*self._calls, return_exceptions=True)
+                await tasks.cancel(self._calls)
                 if self._stub_server:
                     await self._stub_server.close()
 
@@ -100,10 +99,9 @@ class Network:
     async def _named_port(self, service: Object, name: str) -> str:
         selector = dig(service, "spec", "selector")
         for pod in await self._client.list(kinds.POD, namespace_of(service), labels=selector):
-            for container in pod["spec"]["containers"]:
-                for port in container.get("ports") or ():
-                    if port.get("name") == name:
-                        return str(port["containerPort"])
+            for port in (it for each in pod["spec"]["containers"] for it in each.get("ports", ())):
+                if port.get("name") == name:
+                    return str(port["containerPort"])
         return name
 
 

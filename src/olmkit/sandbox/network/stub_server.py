@@ -49,9 +49,8 @@ class StubServer:
                     self._contexts[host] = self._context(pair)
         if host not in self._contexts:
             # The API server trusts our authority wherever no caBundle has been injected.
-            self._contexts[host] = self._context(
-                self._authority.issue("stand-in", hosts=(host,)).pem
-            )
+            issued = self._authority.issue("stand-in", hosts=(host,))
+            self._contexts[host] = self._context(issued.pem)
         return int(self._listener.getsockname()[1])
 
     async def close(self) -> None:

@@ -62,6 +62,7 @@ class _Workload:
     """Among the CSV's Deployments."""
     deployment: Object
     missing: Sequence[Missing]
+    bundle: "Bundle | None"
 
 
 async def missing_for(client: "Client", spec: Object, namespace: str) -> list[Missing]:
@@ -82,18 +83,23 @@ async def missing_for(client: "Client", spec: Object, namespace: str) -> list[Mi
 async def missing_inputs(
     client: "Client", namespace: str, bundles: Sequence["Bundle"] = ()
 ) -> list[Finding]:
-    """A finding for each thing that the pods of the namespace's installed operators missing.
+    """A finding for each thing that the pods of the namespace's installed operators lack.
 
     The `bundles` give the findings a file and a line.
     """
     installed = await client.list(CSV, namespace, labels=keys.NOT_A_COPY)
     findings: dict[tuple[str, str], Finding] = {}
     for csv in (it for it in installed if csvs.phase(it) not in ("Replacing", "Deleting")):
-        workloads = await _workloads(client, csv)
+        bundle = next((it for it in bundles if it.name == name_of(csv)), None)
+        workloads = []
+        for index, item in enumerate(csvs.deployments(csv)):
+            live = await client.get(kinds.DEPLOYMENT, item["name"], namespace)
+            if live and live["spec"].get("replicas") != 0:
+                lacking = await missing_for(client, live["spec"]["template"]["spec"], namespace)
+                workloads.append(_Workload(name_of(csv), index, live, lacking, bundle))
         for workload in workloads:
             for missing in workload.missing:
                 finding = await _assess(client, missing, workload, workloads)
-                finding = _located(finding, missing, workload, bundles)
                 first = findings.setdefault(key := (finding.id, finding.message), finding)
                 evidence = dict.fromkeys([*first.evidence, *finding.evidence])
                 findings[key] = replace(first, evidence=list(evidence))
@@ -119,9 +125,9 @@ async def missing_accounts(
                 continue
             missing = Missing(pods.Input(kinds.SERVICE_ACCOUNT.name, account, (field,), field))
             deployment = kinds.DEPLOYMENT.new(str(dig(item, "name")), namespace)
-            workload = _Workload(bundle.name, index, deployment, [missing])
+            workload = _Workload(bundle.name, index, deployment, [missing], bundle)
             if dig(item, "spec", "replicas") != 0:
-                findings.append(_located(_finding(missing, workload), missing, workload, bundles))
+                findings.append(_finding(missing, workload))
     return findings
 
 
@@ -129,20 +135,10 @@ def _account(deployment: Object) -> str:
     return pods.account(dig(deployment, "spec", "template", "spec"))
 
 
-async def _workloads(client: "Client", csv: Object) -> list[_Workload]:
-    async def read(index: int, name: str) -> _Workload | None:
-        live = await client.get(kinds.DEPLOYMENT, name, namespace_of(csv))
-        if not live or live["spec"].get("replicas") == 0:
-            return None
-        missing = await missing_for(client, live["spec"]["template"]["spec"], namespace_of(csv))
-        return _Workload(name_of(csv), index, live, missing)
-
-    items = enumerate(csvs.deployments(csv))
-    return list(filter(None, await tasks.gather(*(read(i, it["name"]) for i, it in items))))
-
-
 def _finding(missing: Missing, workload: _Workload) -> Finding:
     advice = "Ship it in the bundle, or drop" if missing.kind in _SHIPPED_IN_BUNDLES else "Drop"
+    document = workload.bundle.csv_document if workload.bundle else None
+    pod = "spec", "install", "spec", "deployments", workload.index, "spec", "template", "spec"
     return Finding(
         "pod-input-missing",
         "error",
@@ -151,6 +147,8 @@ def _finding(missing: Missing, workload: _Workload) -> Finding:
         evidence=[f"{ref(workload.deployment)}: {missing.input.used_by}"],
         fix=f"{advice} the reference. If users must create it first, give it to the test with "
         "--apply FILE.",
+        file=document.file if document else None,
+        line=document.line_of(*pod, *missing.input.path) if document else None,
     )
 
 
@@ -210,13 +208,3 @@ async def _may_provide(client: "Client", deployment: Object, missing: Missing) -
         if dig(await client.request("POST", path, body={"spec": question}), "status", "allowed"):
             return True
     return False
-
-
-def _located(
-    finding: Finding, missing: Missing, workload: _Workload, bundles: Sequence["Bundle"]
-) -> Finding:
-    for document in (bundle.csv_document for bundle in bundles if bundle.name == workload.csv):
-        deployment = "spec", "install", "spec", "deployments", workload.index
-        line = document.line_of(*deployment, "spec", "template", "spec", *missing.input.path)
-        return replace(finding, file=document.file, line=line)
-    return finding

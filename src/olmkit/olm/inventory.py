@@ -84,15 +84,6 @@ def workloads(namespace: str) -> list[Item]:
     ]
 
 
-def extras(namespace: str) -> list[Item]:
-    """What only some releases have, or what users may do without."""
-    return [
-        *(Item(kinds.NETWORK_POLICY, name, namespace) for name in _POLICIES),
-        Item(kinds.NETWORK_POLICY, "default-allow-all", "operators"),
-        Item(olm.CATALOG_SOURCE, DEFAULT_CATALOG, namespace),
-    ]
-
-
 def generated(namespace: str) -> list[Item]:
     """What OLM makes from the packageserver CSV."""
     return [
@@ -113,5 +104,13 @@ REMNANTS = (
 
 def known(namespace: str) -> list[Item]:
     """Everything that one of upstream's releases contains, or makes OLM create."""
-    sections = (groups, access, workloads, extras, generated)
-    return [*api(None), *(item for part in sections for item in part(namespace)), ENGINE_LEASE]
+    return [
+        *api(None),
+        *(item for part in (groups, access, workloads) for item in part(namespace)),
+        # Only some releases have the policies, and users may do without the catalog.
+        *(Item(kinds.NETWORK_POLICY, name, namespace) for name in _POLICIES),
+        Item(kinds.NETWORK_POLICY, "default-allow-all", "operators"),
+        Item(olm.CATALOG_SOURCE, DEFAULT_CATALOG, namespace),
+        *generated(namespace),
+        ENGINE_LEASE,
+    ]

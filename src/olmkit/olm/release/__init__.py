@@ -1,1 +1,0 @@
-"""A release of upstream OLM: where it comes from, and what it consists of."""
