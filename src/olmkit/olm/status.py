@@ -1,4 +1,4 @@
-"""`olmkit olm status`: the state of each of OLM's objects. It downloads nothing."""
+"""`olmkit olm status`: the state of OLM and its default catalog. It downloads nothing."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime

@@ -19,7 +19,7 @@ from olmkit.kube.wait import Deadline, Waiter, limited
 from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, is_terminating, name_of, namespace_of
 from olmkit.olm import inventory, preflight, record
-from olmkit.olm.install import managed_fields, plan, shared_namespaces
+from olmkit.olm.install import plan, shared_namespaces
 from olmkit.olm.install.plan import Change
 from olmkit.olm.installation import Installation, Provider, State
 from olmkit.olm.inventory import Item
@@ -247,7 +247,7 @@ async def _apply(client: Client, change: Change) -> None:
         if wanted is None:
             await client.delete(*item.address)
             return
-        if live and (patch := managed_fields.preparation(live, wanted, client.manager)):
+        if live and (patch := plan.preparation(live, wanted, client.manager)):
             await client.patch(*item.address, patch=patch)
         # A release may have fields that are newer than the cluster.
         await client.once_served(lambda: client.apply(wanted, strict=False))
