@@ -19,7 +19,7 @@ def deployment(container, manager="", **metadata):
 def judged(live, repair=False):
     wanted, _, dropped = overrides.carry_over(live, deployment(RELEASE), "olmkit", repair=repair)
     variables = wanted["spec"]["template"]["spec"]["containers"][0]["env"]
-    return [entry for entry in variables if entry != NEW], dropped
+    return [entry for entry in variables if entry != NEW], list(dropped)
 
 
 @pytest.mark.parametrize(
