@@ -48,12 +48,9 @@ class ChannelGraph:
     def __init__(self, package: CatalogPackage, channel: str) -> None:
         self.package = package
         self.channel = package.channel(channel)
+        self.is_default = channel == package.default_channel
         self.nodes = {node.entry.name: node for node in _nodes(package, self.channel)}
         """The chains from their heads down, then the other entries, newest first."""
-
-    @property
-    def is_default(self) -> bool:
-        return self.channel.name == self.package.default_channel
 
     def edges(self) -> list[Edge]:
         """Every edge, including those from versions outside the channel."""

@@ -60,13 +60,13 @@ def pull_all(references: Sequence[str], options: RegistryOptions | None) -> dict
 
 
 async def push_catalog(
-    registries: Registries,
     catalog: Catalog,
-    reference: str,
+    registry: RegistryOptions,
+    image: str,
     *,
-    base: str,
-    labels: Mapping[str, str] | None = None,
-    overwrite: bool = False,
+    base: str | None,
+    labels: Mapping[str, str],
+    overwrite: bool,
 ) -> Reference:
     """Push a valid catalog as /configs on a base that has opm, or on `scratch`.
 
@@ -77,23 +77,25 @@ async def push_catalog(
         is_catalog = tagged.labels.keys() & {CONFIGS_LABEL, DATABASE_LABEL}
         return None if is_catalog else "an image that is not a catalog"
 
-    Reference.parse(reference)
-    start = None if base == "scratch" else await images.inspect(registries, base)
-    if start and DATABASE_LABEL in start.labels:
-        raise InputError(f"{base} holds a SQLite index, which would hide the new catalog")
-    # The whiteout hides the catalog of a base that has one.
-    contents = {"configs/.wh..wh..opq": b""} if start and CONFIGS_LABEL in start.labels else {}
-    # A cache would have to come from the base's own opm, so the pod builds one as it starts.
-    command = {"Entrypoint": ["/bin/opm"], "Cmd": ["serve", "/configs"]}
-    return await images.push(
-        registries,
-        reference,
-        contents | _files(catalog),
-        labels={**(labels or {}), CONFIGS_LABEL: "/configs"},
-        base=start,
-        settings=command if start else None,
-        objection=None if overwrite else objection,
-    )
+    Reference.parse(image)
+    base = base or opm_image()
+    async with Registries(registry) as registries:
+        start = None if base == "scratch" else await images.inspect(registries, base)
+        if start and DATABASE_LABEL in start.labels:
+            raise InputError(f"{base} holds a SQLite index, which would hide the new catalog")
+        # The whiteout hides the catalog of a base that has one.
+        contents = {"configs/.wh..wh..opq": b""} if start and CONFIGS_LABEL in start.labels else {}
+        # A cache would have to come from the base's own opm, so the pod builds one as it starts.
+        command = {"Entrypoint": ["/bin/opm"], "Cmd": ["serve", "/configs"]}
+        return await images.push(
+            registries,
+            image,
+            contents | _files(catalog),
+            labels={**labels, CONFIGS_LABEL: "/configs"},
+            base=start,
+            settings=command if start else None,
+            objection=None if overwrite else objection,
+        )
 
 
 def _files(catalog: Catalog) -> dict[str, bytes]:

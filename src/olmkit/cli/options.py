@@ -3,8 +3,7 @@
 import functools
 import os
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
-from inspect import signature
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -40,11 +39,13 @@ def together(*decorators: Decorator) -> Decorator:
 
 def option_group(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:
     """Options that reach the command as the one argument `name`, which `build` makes of them."""
+    group = click.Command(name)
+    together(*options)(group)
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(command)
         def with_group(**values: Any) -> Any:
-            own = {key: values.pop(key) for key in values.keys() & signature(build).parameters}
+            own = {key: values.pop(key) for key in values.keys() & {it.name for it in group.params}}
             return command(**values, **{name: build(**own)})
 
         return together(*options)(with_group)
@@ -138,17 +139,12 @@ def cluster_options(
     With `is_for_olm`, `-n` names OLM's own namespace and not an operator's.
     """
 
-    def build(
-        kubeconfig: str | None,
-        context: str | None,
-        namespace: str | None,
-        timeout: float,
-        olm_namespace: str | None = None,
-    ) -> Cluster:
+    def build(namespace: str | None, olm_namespace: str | None = None, **flags: Any) -> Cluster:
         if is_for_olm:
             namespace, olm_namespace = None, olm_namespace or namespace
-        Output.current().flags = UserFlags(kubeconfig, context, namespace, olm_namespace)
-        return Cluster(kubeconfig, context, namespace, timeout, olm_namespace)
+        it = Cluster(namespace=namespace, olm_namespace=olm_namespace, **flags)
+        Output.current().flags = UserFlags(it.kubeconfig, it.context, namespace, olm_namespace)
+        return it
 
     alias = click.option("--olm-namespace", metavar="NAME", help="This is the same as -n.")
     return option_group(
@@ -199,19 +195,9 @@ def image_mirror_option(remark: str = "") -> Decorator:
     )
 
 
-def _registry(
-    use_http: bool,
-    skip_tls_verify: bool,
-    skip_tls: bool,
-    ca_file: Path | None,
-    mirrors: dict[str, str],
-) -> RegistryOptions:
-    return RegistryOptions(
-        use_http=use_http or skip_tls,
-        skip_tls_verify=skip_tls_verify or skip_tls,
-        ca_file=ca_file,
-        mirrors=mirrors,
-    )
+def _registry(skip_tls: bool, **flags: Any) -> RegistryOptions:
+    options = RegistryOptions(**flags)
+    return replace(options, use_http=True, skip_tls_verify=True) if skip_tls else options
 
 
 registry_options = option_group(

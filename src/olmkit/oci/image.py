@@ -108,9 +108,8 @@ async def _cached_blob(
     if path.is_file() and await asyncio.to_thread(_checksum, path, algorithm) == expected:
         advance(blob.size)
     else:
-        await registries.get_blob(
-            reference, blob, partial(files.replacing, path, private=True), advance
-        )
+        open_stream = partial(files.replacing, path, private=True)
+        await registries.get_blob(reference, blob, open_stream, advance)
     return path
 
 
@@ -172,17 +171,19 @@ async def push(
         archive = Path(scratch, "layer")
         layer, diff_id = await asyncio.to_thread(layers.pack, contents, archive)
         start = base.config if base else _empty_config(registries.options.platform)
-        content = msgspec.json.encode(
-            _extended(start, diff_id, labels, settings or {}), order="sorted"
-        )
-        config = manifests.describe(manifests.CONFIG, content)
+        extended = _extended(start, diff_id, labels, settings or {})
+        content = msgspec.json.encode(extended, order="sorted")
+        config = Descriptor(manifests.CONFIG, manifests.digest_of(content), len(content))
         blobs = [*inherited, layer, config]
         own: dict[str, bytes | Path] = {layer.digest: archive, config.digest: content}
         manifest = Manifest(2, manifests.IMAGE, config, [*map(_as_oci, inherited), layer])
         encoded = msgspec.json.encode(manifest)
         raw = RawManifest(encoded, manifests.IMAGE, manifests.digest_of(encoded))
         if objection and await registries.has_tag(reference):
-            await _guard_tag(registries, reference, raw.digest, objection)
+            async with Registries(replace(registries.options, mirrors={})) as direct:
+                tagged = await inspect(direct, str(reference))
+            if tagged.digest != raw.digest and (what := objection(tagged)):
+                raise _tag_in_use(tagged, what)
         size, origin = sum(blob.size for blob in blobs), base.reference if base else reference
         with events.task(f"Pushing {reference}", total=size, unit="bytes") as task:
             for blob in blobs:
@@ -194,23 +195,11 @@ async def push(
     return reference.pinned(raw.digest)
 
 
-async def _guard_tag(
-    registries: Registries,
-    reference: Reference,
-    digest: str,
-    objection: Callable[[Image], str | None],
-) -> None:
-    async with Registries(replace(registries.options, mirrors={})) as direct:
-        tagged = await inspect(direct, str(reference))
-    if tagged.digest != digest and (what := objection(tagged)):
-        finding = Finding(
-            "tag-in-use",
-            "error",
-            f"{reference} already names {what}, so nothing was pushed",
-            evidence=[str(reference.pinned(tagged.digest))],
-            fix="Push to a new tag, or pass --overwrite to change what the users of this tag get.",
-        )
-        raise RegistryError.of(finding)
+def _tag_in_use(tagged: Image, what: str) -> RegistryError:
+    message = f"{tagged.reference} already names {what}, so nothing was pushed"
+    evidence = [str(tagged.reference.pinned(tagged.digest))]
+    fix = "Push to a new tag, or pass --overwrite to change what the users of this tag get."
+    return RegistryError.of(Finding("tag-in-use", "error", message, evidence=evidence, fix=fix))
 
 
 def _empty_config(platform: str) -> Object:
@@ -222,12 +211,10 @@ def _extended(
     config: Object, diff_id: str, labels: Mapping[str, str], settings: Mapping[str, object]
 ) -> Object:
     merged_labels = {**dig(config, "config", "Labels", default={}), **labels}
+    diff_ids = [*dig(config, "rootfs", "diff_ids", default=()), diff_id]
     extended = config | {
         "config": {**dig(config, "config", default={}), **settings, "Labels": merged_labels},
-        "rootfs": {
-            "type": "layers",
-            "diff_ids": [*dig(config, "rootfs", "diff_ids", default=()), diff_id],
-        },
+        "rootfs": {"type": "layers", "diff_ids": diff_ids},
     }
     if config.get("history") is not None:  # where there is one, it must cover every layer
         extended["history"] = [*config["history"], {"created_by": "olmkit"}]

@@ -131,9 +131,8 @@ class _Unpacker:
         """Make the parents, and remove whatever stands where `name` goes."""
         parts = name.split("/")
         for depth in range(1, len(parts)):
-            if (parent := "/".join(parts[:depth])) not in self._in_layer or not (
-                self._root / parent
-            ).is_dir():
+            parent = "/".join(parts[:depth])
+            if parent not in self._in_layer or not (self._root / parent).is_dir():
                 self._remove(parent, keep_folder=True)
                 (self._root / parent).mkdir(exist_ok=True)
                 self._in_layer.add(parent)
@@ -149,12 +148,9 @@ class _Unpacker:
 
     def _hide_children(self, folder: str) -> None:
         path = self._root / folder
-        children = (
-            [posixpath.join(folder, child.name) for child in path.iterdir()]
-            if path.is_dir()
-            else []
-        )
-        for child in children + [name for name in self._links if posixpath.dirname(name) == folder]:
+        names = [child.name for child in path.iterdir()] if path.is_dir() else []
+        links = [name for name in self._links if posixpath.dirname(name) == folder]
+        for child in [posixpath.join(folder, name) for name in names] + links:
             self._hide(child)
 
     def _remove(self, name: str, *, keep_folder: bool = False) -> None:
@@ -176,9 +172,8 @@ class _Unpacker:
         self._bytes += size
         self._members += 1
         if self._bytes > self._limit:
-            raise RegistryError(
-                f"the image unpacks to more than the limit of {self._limit >> 20} MiB"
-            )
+            limit = f"{self._limit >> 20} MiB"
+            raise RegistryError(f"the image unpacks to more than the limit of {limit}")
         if self._members > MAX_MEMBERS:
             raise RegistryError(f"the image has more files than the limit of {MAX_MEMBERS:,}")
 

@@ -55,9 +55,8 @@ async def find_login(
             return login
     for origin, config in _configs() if own_logins else ():
         server = _HUB_LOGIN if reference.host == DOCKER_HUB else reference.host
-        if helper := dig(config, "credHelpers", server) or dig(
-            config, "credHelpers", reference.host
-        ):
+        helpers = dig(config, "credHelpers")
+        if helper := dig(helpers, server) or dig(helpers, reference.host):
             login = await _ask_helper(str(helper), server, reference)
         else:
             login = _stored(reference, config, origin)
@@ -116,11 +115,8 @@ async def _ask_helper(name: str, server: str, reference: Reference) -> Login | N
         if b"credentials not found" in answer:
             return None
         fields = msgspec.json.decode(answer)
-        return (
-            Login(program, str(fields["Username"]), str(fields["Secret"]))
-            if fields["Secret"]
-            else None
-        )
+        secret = fields["Secret"]
+        return Login(program, str(fields["Username"]), str(secret)) if secret else None
     except (TimeoutError, msgspec.DecodeError, KeyError, TypeError):
         # Its output is not quoted, since it may hold the secret.
         raise access_error(reference, f"the credential helper {program} failed", remedy) from None

@@ -54,7 +54,3 @@ class Manifest(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 def digest_of(content: bytes, algorithm: str = "sha256") -> str:
     return f"{algorithm}:{hashlib.new(algorithm, content).hexdigest()}"
-
-
-def describe(media_type: str, content: bytes) -> Descriptor:
-    return Descriptor(media_type, digest_of(content), len(content))

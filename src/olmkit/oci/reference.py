@@ -29,9 +29,8 @@ class Reference:
         if not tagged or "/" in tag:
             name, tagged, tag = rest, "", ""
         host, slash, repository = name.partition("/")
-        if not slash or not (
-            "." in host or ":" in host or host == "localhost" or host != host.lower()
-        ):
+        is_host = "." in host or ":" in host or host == "localhost" or host != host.lower()
+        if not slash or not is_host:
             host, repository = DOCKER_HUB, name
         if len(name) > 512 or len(repository) > 255:
             problem = "its name is longer than 255 characters"

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 import aiohttp
 import msgspec
@@ -13,7 +13,6 @@ from yarl import URL
 from olmkit import http
 from olmkit.oci.failures import RegistryError, access_error
 from olmkit.oci.manifest import ACCEPTED, Descriptor, Manifest, RawManifest, digest_of
-from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference
 from olmkit.oci.transport import Transport
 
@@ -23,18 +22,8 @@ _ACCEPT = {"Accept": ", ".join(ACCEPTED)}
 _UNCOMPRESSED = {"Accept-Encoding": "identity"}
 
 
-class Registries:
+class Registries(Transport):
     """A client for any number of registries; use it with `async with`. Pulls go to mirrors."""
-
-    def __init__(self, options: RegistryOptions | None = None) -> None:
-        self.options = options or RegistryOptions()
-        self._transport = Transport(self.options)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self._transport.close()
 
     async def get_manifest(self, reference: Reference) -> RawManifest:
         reference = self.options.mirrored(reference)
@@ -45,8 +34,9 @@ class Registries:
             content = await http.read_body(reply, limit=MAX_MANIFEST_BYTES, what=what)
             return RawManifest(content, reply.content_type, digest_of(content, algorithm))
 
-        url = self._transport.url(reference, f"manifests/{reference.version}")
-        raw = await self._transport.download(reference, url, read, headers=_ACCEPT)
+        raw = await self.download(
+            reference, f"manifests/{reference.version}", read, headers=_ACCEPT
+        )
         if reference.digest not in ("", raw.digest):
             raise _corrupt(reference, reference.digest)
         return raw
@@ -94,8 +84,7 @@ class Registries:
                 if size != blob.size or checksum.hexdigest() != expected:
                     raise _corrupt(reference, blob.digest)
 
-        url = self._transport.url(reference, f"blobs/{blob.digest}")
-        await self._transport.download(reference, url, save, headers=_UNCOMPRESSED)
+        await self.download(reference, f"blobs/{blob.digest}", save, headers=_UNCOMPRESSED)
 
     async def has_blob(self, reference: Reference, blob: Descriptor) -> bool:
         return await self._has(reference, f"blobs/{blob.digest}")
@@ -105,15 +94,13 @@ class Registries:
 
     async def _has(self, reference: Reference, path: str) -> bool:
         """Whether the repository that is being pushed to has this. No mirror is asked."""
-        url = self._transport.url(reference, path)
-        async with self._transport.request(
-            reference, "HEAD", url, headers=_ACCEPT, missing_ok=True, pushing=True
-        ) as reply:
+        url = self.url(reference, path)
+        async with self.request(reference, "HEAD", url, headers=_ACCEPT) as reply:
             return reply.status != 404
 
     async def put_blob(self, reference: Reference, blob: Descriptor, content: bytes | Path) -> None:
-        start = self._transport.url(reference, "blobs/uploads/")
-        async with self._transport.request(reference, "POST", start) as reply:
+        start = self.url(reference, "blobs/uploads/")
+        async with self.request(reference, "POST", start) as reply:
             upload = reply.url.join(URL(reply.headers.get("Location", ""), encoded=True))
         # The query is the registry's own, and must go back exactly as it came.
         joint = "&" if upload.raw_query_string else "?"
@@ -121,12 +108,12 @@ class Registries:
         await self._put(reference, url, "application/octet-stream", content)
 
     async def put_manifest(self, reference: Reference, raw: RawManifest) -> None:
-        url = self._transport.url(reference, f"manifests/{reference.version}")
+        url = self.url(reference, f"manifests/{reference.version}")
         await self._put(reference, url, raw.media_type, raw.content)
 
     async def _put(self, reference: Reference, url: URL, type_: str, body: bytes | Path) -> None:
         headers = {"Content-Type": type_}
-        async with self._transport.request(reference, "PUT", url, headers=headers, body=body):
+        async with self.request(reference, "PUT", url, headers=headers, body=body):
             pass
 
 

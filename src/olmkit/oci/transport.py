@@ -3,9 +3,9 @@
 import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -20,8 +20,10 @@ from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import DOCKER_HUB, Reference
 
 T = TypeVar("T")
+_Reader = Callable[[aiohttp.ClientResponse], Awaitable[T]]
 
 _RETRY_SECONDS = 5
+_NOT_TLS = re.compile("WRONG_VERSION|RECORD_LAYER|PACKET_LENGTH")
 _CERTIFICATE_FOLDERS = (
     "~/.config/containers/certs.d",
     "/etc/containers/certs.d",
@@ -30,14 +32,17 @@ _CERTIFICATE_FOLDERS = (
 
 
 class Transport:
-    def __init__(self, options: RegistryOptions) -> None:
-        self.options = options
+    def __init__(self, options: RegistryOptions | None = None) -> None:
+        self.options = options or RegistryOptions()
         self._session = http.session(trust_env=False)  # trusting it would send ~/.netrc
         self._tls: dict[str, ssl.SSLContext] = {}
         self._logins: dict[str, Login | None] = {}
         self._authorizations: dict[str, str] = {}
 
-    async def close(self) -> None:
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
         await self._session.close()
 
     def url(self, reference: Reference, path: str) -> URL:
@@ -57,14 +62,12 @@ class Transport:
         *,
         headers: Mapping[str, str] | None = None,
         body: bytes | Path | None = None,
-        missing_ok: bool = False,
-        pushing: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful answer.
+        """A successful answer, or the 404 to a HEAD.
 
         Credentials go to the registry's own origin alone, and aiohttp drops them on a redirect
-        that leaves it. `pushing` marks a read that is part of a push: a repository that does not
-        exist yet may refuse a token that is only for pulling.
+        that leaves it. A HEAD counts as part of a push: a repository that does not exist yet may
+        refuse a token that is only for pulling.
         """
         origin = self.url(reference, "").origin()
         backoff, challenged = http.Backoff(_RETRY_SECONDS), False
@@ -80,33 +83,27 @@ class Transport:
                     )
                     if reply.status == 401 and reply.url.origin() == origin and not challenged:
                         challenged = True
-                        writes = pushing or method not in ("GET", "HEAD")
-                        await self._authorize(reference, reply, pushing=writes)
+                        await self._authorize(reference, reply, pushing=method != "GET")
                         continue
                 except (aiohttp.ClientError, TimeoutError) as error:
                     if _is_transient(error) and await backoff.pause():
                         continue
-                    raise self._connection_error(reference, error) from error
+                    raise _connection_error(reference, error) from error
                 try:
-                    if reply.status < 300 or (missing_ok and reply.status == 404):
+                    if reply.status < 300 or (method == "HEAD" and reply.status == 404):
                         yield reply
                         return
                     wait = reply.headers.get("Retry-After")
                     if reply.status not in http.RETRIED_STATUSES or not await backoff.pause(wait):
                         raise await self._status_error(reference, reply)
                 except (aiohttp.ClientError, TimeoutError) as error:
-                    raise self._connection_error(reference, error) from error
+                    raise _connection_error(reference, error) from error
 
     async def download(
-        self,
-        reference: Reference,
-        url: URL,
-        read: Callable[[aiohttp.ClientResponse], Awaitable[T]],
-        *,
-        headers: Mapping[str, str],
+        self, reference: Reference, path: str, read: _Reader[T], *, headers: Mapping[str, str]
     ) -> T:
         """What `read` makes of the answer. It is called anew if the body is cut off."""
-        backoff = None
+        url, backoff = self.url(reference, path), None
         while True:
             async with self.request(reference, "GET", url, headers=headers) as reply:
                 try:
@@ -148,42 +145,33 @@ class Transport:
         if scheme.lower() == "bearer":
             pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^,\s]*))', rest)
             challenge = {key.lower(): quoted or bare for key, quoted, bare in pairs}
-            token = await self._token(
-                reference, challenge, login, "pull,push" if pushing else "pull"
-            )
+            token = await self._token(reference, challenge, "pull,push" if pushing else "pull")
             self._authorizations[reference.name] = f"Bearer {token}"
         elif login:
             self._authorizations[reference.name] = login.basic
 
-    async def _token(
-        self, reference: Reference, challenge: dict[str, str], login: Login | None, actions: str
-    ) -> str:
+    async def _token(self, reference: Reference, challenge: dict[str, str], actions: str) -> str:
+        login = self._logins[reference.name]
         realm = URL(challenge.get("realm", ""))
         if realm.scheme != "https" and not (self.options.use_http or self.options.skip_tls_verify):
             problem = "the registry's token service does not use HTTPS"
-            raise access_error(
-                reference, problem, "Pass --skip-tls-verify if you trust the network."
-            )
+            remedy = "Pass --skip-tls-verify if you trust the network."
+            raise access_error(reference, problem, remedy)
         asked = {
             "service": challenge.get("service", ""),
             "scope": f"repository:{reference.repository}:{actions}",
         }
         if login and login.is_refresh_token:
-            grant = {
-                "grant_type": "refresh_token",
-                "refresh_token": login.secret,
-                "client_id": "olmkit",
-            }
-            request = self._send(
-                reference, "POST", realm, data=asked | grant, allow_redirects=False
-            )
+            asked |= {"grant_type": "refresh_token", "refresh_token": login.secret}
+            form = asked | {"client_id": "olmkit"}
+            request = self._send(reference, "POST", realm, data=form, allow_redirects=False)
         else:
             headers = {"Authorization": login.basic} if login else {}
             request = self._send(reference, "GET", realm.update_query(asked), headers=headers)
         async with request as reply:
             if reply.status >= 300:
                 raise await self._status_error(reference, reply)
-            answer = await _json(reply)
+            answer = _json(await http.read_body(reply, limit=1 << 20, what="a token"))
         return str(dig(answer, "token") or dig(answer, "access_token", default=""))
 
     async def _status_error(
@@ -204,36 +192,28 @@ class Transport:
             looked = f"no login for {reference.host} in {places}"
             problem = "the registry wants credentials, or has no such repository"
             return access_error(reference, problem, log_in, detail, looked)
+        problem, remedy = "the registry refused the request", "See the registry's log."
         if reply.status == 404:
+            problem = "the registry has no such image"
             remedy = "Check the name and the tag, and that the image was pushed."
-            return access_error(reference, "the registry has no such image", remedy, detail)
-        if reply.status == 400 and b"HTTPS" in text:
-            return access_error(
-                reference, "the registry uses TLS, not plain HTTP", "Leave out --use-http.", detail
-            )
-        remedy = (
-            "Try again later."
-            if reply.status in http.RETRIED_STATUSES
-            else "See the registry's log."
-        )
-        return access_error(reference, "the registry refused the request", remedy, detail)
+        elif reply.status == 400 and b"HTTPS" in text:
+            problem, remedy = "the registry uses TLS, not plain HTTP", "Leave out --use-http."
+        elif reply.status in http.RETRIED_STATUSES:
+            remedy = "Try again later."
+        return access_error(reference, problem, remedy, detail)
 
-    def _connection_error(self, reference: Reference, error: BaseException) -> RegistryError:
-        detail = http.describe(error)
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            remedy = "Name its authority's certificate with --ca-file, or pass --skip-tls-verify."
-            return access_error(
-                reference, "the registry's TLS certificate is not trusted", remedy, detail
-            )
-        if isinstance(error, aiohttp.ClientSSLError) and re.search(
-            "WRONG_VERSION|RECORD_LAYER|PACKET_LENGTH", detail
-        ):
-            problem = "the registry speaks plain HTTP, not TLS"
-            return PlainHttpError.of(
-                access_error(reference, problem, "Pass --use-http.", detail).findings[0]
-            )
-        remedy = "Check the host name, the network and HTTPS_PROXY, or use --image-mirror."
-        return access_error(reference, f"cannot reach the registry: {detail}", remedy)
+
+def _connection_error(reference: Reference, error: BaseException) -> RegistryError:
+    detail = http.describe(error)
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        problem = "the registry's TLS certificate is not trusted"
+        remedy = "Name its authority's certificate with --ca-file, or pass --skip-tls-verify."
+        return access_error(reference, problem, remedy, detail)
+    if isinstance(error, aiohttp.ClientSSLError) and _NOT_TLS.search(detail):
+        problem, remedy = "the registry speaks plain HTTP, not TLS", "Pass --use-http."
+        return PlainHttpError.of(access_error(reference, problem, remedy, detail).findings[0])
+    remedy = "Check the host name, the network and HTTPS_PROXY, or use --image-mirror."
+    return access_error(reference, f"cannot reach the registry: {detail}", remedy)
 
 
 def _is_transient(error: BaseException) -> bool:
@@ -242,16 +222,12 @@ def _is_transient(error: BaseException) -> bool:
     return isinstance(error, http.DROPPED) and not never_made
 
 
-async def _json(reply: aiohttp.ClientResponse) -> Any:
-    try:
-        return msgspec.json.decode(await http.read_body(reply, limit=1 << 20, what="a token"))
-    except msgspec.DecodeError:
-        return None
+def _json(body: bytes) -> Any:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(body)
 
 
 def _error_text(body: bytes) -> str:
-    try:
-        errors = msgspec.json.decode(body)["errors"]
-        return "; ".join(f"{error['code']}: {error['message']}" for error in errors)[:300]
-    except (msgspec.DecodeError, KeyError, TypeError):
-        return ""
+    with suppress(KeyError, TypeError):
+        return "; ".join(f"{it['code']}: {it['message']}" for it in _json(body)["errors"])[:300]
+    return ""

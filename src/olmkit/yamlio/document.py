@@ -23,27 +23,20 @@ class RepeatedKey(NamedTuple):
     earlier_line: int
 
 
+@dataclass(eq=False, repr=False)
 class Source:
     """Text that holds documents. It is parsed again, for positions, only if someone asks."""
 
-    def __init__(
-        self,
-        text: str,
-        *,
-        first_line: int = 1,
-        is_json: bool = False,
-        keys_are_unique: bool = False,
-    ) -> None:
-        self.text = text
-        self.first_line = first_line
-        self.is_json = is_json
-        self._keys_are_unique = keys_are_unique
+    text: str
+    first_line: int = 1
+    is_json: bool = False
+    keys_are_unique: bool = False
 
     @cached_property
     def may_repeat_keys(self) -> bool:
         """A quick test that spares nearly every text the slow search through `roots`."""
         if not self.is_json:
-            return not self._keys_are_unique
+            return not self.keys_are_unique
         unique: set[bool] = set()
         json.loads(self.text, object_pairs_hook=lambda it: unique.add(len(dict(it)) == len(it)))
         return False in unique

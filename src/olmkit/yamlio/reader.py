@@ -108,13 +108,10 @@ def _parse_json(text: str, file: str) -> Iterator[Document]:
             raise InputError(limits.TOO_DEEP, file=file, line=line)
         if _SURROGATE.search(text, start, end):
             # Half a pair can never be encoded again. Go reads it as U+FFFD.
-            value = json.loads(
-                re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False))
-            )
+            encoded = json.dumps(value, ensure_ascii=False)
+            value = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", encoded))
         if value is not None:
-            yield Document(
-                value, file, line, Source(text[start:end], first_line=line, is_json=True)
-            )
+            yield Document(value, file, line, Source(text[start:end], line, is_json=True))
 
 
 def _finite(text: str) -> float:

@@ -86,9 +86,8 @@ def _sequence(text: str, node: Node, old: list[Any], new: list[Any]) -> Iterator
         if verdict != "equal":
             yield from (Splice(*span) for span in spans[low:high])
             at = spans[high - 1][1] if high else spans[0][0]
-            yield Splice(
-                at, at, _block(new[new_low:new_high], margin) if new_high > new_low else ""
-            )
+            added = new[new_low:new_high]
+            yield Splice(at, at, _block(added, margin) if added else "")
             continue
         for index, item in enumerate(new[new_low:new_high], low):
             if item != old[index] and is_block(node.value[index]):

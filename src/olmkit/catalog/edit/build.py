@@ -82,8 +82,7 @@ def build_catalog(
             elsewhere = dict(rebuild.defined_elsewhere(directory, targets))
             output = _Output(directory, format_, targets, elsewhere, changes, problems)
             for package in packages:
-                own = _counted(islice(rendered, len(package.releases)), task)
-                if count := output.stage(package, own):
+                if count := output.stage(package, islice(rendered, len(package.releases)), task):
                     built.packages[package.name] = count
             built.findings = ignoring(problems.findings, ignore)
             if not built.passed:
@@ -140,12 +139,6 @@ def _render(release: Release, format_: write.Format, options: RenderOptions) -> 
     return None, problems
 
 
-def _counted(items: Iterable[_Rendered], task: events.Task) -> Iterator[_Rendered]:
-    for item in items:
-        task.advance()
-        yield item
-
-
 @dataclass(frozen=True, slots=True)
 class _Output:
     directory: Path
@@ -157,7 +150,7 @@ class _Output:
     changes: Changes
     problems: Problems
 
-    def stage(self, package: Package, rendered: Iterable[_Rendered]) -> int:
+    def stage(self, package: Package, rendered: Iterable[_Rendered], task: events.Task) -> int:
         """Stage the package's file, and return the number of its bundles."""
         for error in package.unreadable.values():
             self.problems.refuse(error)
@@ -166,6 +159,7 @@ class _Output:
         with tempfile.TemporaryFile(dir=self.directory) as spool:
             spans: dict[str, tuple[int, int]] = {}
             for release, (data, found) in zip(_by_name(package), rendered, strict=True):
+                task.advance()
                 self.problems.absorb(found)
                 if data:
                     spans[release.name] = spool.tell(), spool.write(data)
@@ -179,7 +173,7 @@ class _Output:
             channels, warnings = plan_channels(package)
             self.problems.findings += warnings
             kept = listed(package, channels)
-            if not channels or self._is_repeated(package, channels, kept):
+            if not channels or self._is_repeated(package.name, channels, kept):
                 return 0
             header = write.stream(header_blobs(package, channels), self.format)
             self.changes.write(target, chain(header, map(encoded, kept)))
@@ -188,10 +182,7 @@ class _Output:
             self.problems.findings += filter(None, [loss])
         return len(kept)
 
-    def _is_repeated(
-        self, package: Package, channels: Iterable[str], releases: Iterable[Release]
-    ) -> bool:
-        name = package.name
+    def _is_repeated(self, name: str, channels: Iterable[str], releases: list[Release]) -> bool:
         keys = [(name, schemas.PACKAGE, name)]
         keys += ((name, schemas.CHANNEL, channel) for channel in channels)
         keys += ((name, schemas.BUNDLE, release.name) for release in releases)

@@ -45,8 +45,16 @@ def add_bundles(
                 cause = f"{bundle.name} names no channel; pass --channel"
                 raise InputError(cause, file=bundle.path)
             package = draft.package(bundle.package)
-            _put_bundle(draft, package, bundle, options, overwrite=overwrite)
-            _list_bundle(draft, package, bundle, names, mode, replaces)
+            _put_bundle(draft, package, bundle, options, overwrite)
+            entry = bundle.entry if replaces is None else bundle.entry._replace(replaces=replaces)
+            by_folder = "replaces" if bundle.image or replaces else update_graph(bundle.path.parent)
+            versions = package.versions | {bundle.name: bundle.version}
+            for name in names:
+                entries = package.channels[name].entries if name in package.channels else []
+                if all(listed.name != bundle.name for listed in entries):
+                    linked = relink.with_entry(entries, entry, versions, mode or by_folder)
+                    _put_channel(draft, package, name, linked)
+                    draft.result.changes.append(f"listed {bundle.name} in channel {name}")
             _choose_default(draft, package, bundle, names, default_channel)
         draft.result.findings = ignoring(draft.result.findings, ignore)
         return _save(draft)
@@ -65,25 +73,6 @@ def remove(
             _unlist(draft, package, name, channels)
             _prune(draft, draft.package(owner), package.listed | {name}, default_channel)
         return _save(draft)
-
-
-def _list_bundle(
-    draft: Draft,
-    package: CatalogPackage,
-    bundle: Bundle,
-    channels: Sequence[str],
-    mode: str | None,
-    replaces: str | None,
-) -> None:
-    entry = bundle.entry if replaces is None else bundle.entry._replace(replaces=replaces)
-    by_folder = "replaces" if bundle.image or replaces else update_graph(bundle.path.parent)
-    versions = package.versions | {bundle.name: bundle.version}
-    for name in channels:
-        entries = package.channels[name].entries if name in package.channels else []
-        if all(listed.name != bundle.name for listed in entries):
-            linked = relink.with_entry(entries, entry, versions, mode or by_folder)
-            _put_channel(draft, package, name, linked)
-            draft.result.changes.append(f"listed {bundle.name} in channel {name}")
 
 
 def _choose_default(
@@ -113,12 +102,7 @@ def _unlist(draft: Draft, package: CatalogPackage, name: str, channels: Sequence
 
 
 def _put_bundle(
-    draft: Draft,
-    package: CatalogPackage,
-    bundle: Bundle,
-    options: RenderOptions,
-    *,
-    overwrite: bool,
+    draft: Draft, package: CatalogPackage, bundle: Bundle, options: RenderOptions, overwrite: bool
 ) -> None:
     is_migrated = any(other.values(schemas.CSV_METADATA) for other in package.bundles.values())
     blob = replace(options, csv_metadata=options.csv_metadata or is_migrated).render(bundle)

@@ -92,14 +92,12 @@ class Draft:
         """Put each new blob beside others of its package and schema. Returns the new files."""
         created: dict[Path, list[bytes]] = {}
         for blob in sorted(self._added.values(), key=write.position):
-            own = [
-                slot for slot in self._slots if key_of(slot.document.value)[0] == key_of(blob)[0]
-            ]
+            package = schemas.package_of(blob)
+            own = [slot for slot in self._slots if key_of(slot.document.value)[0] == package]
             same_schema = [slot for slot in own if slot.document.value["schema"] == blob["schema"]]
             neighbours = same_schema or own or (self._slots if self._root.is_file() else [])
-            if neighbours and not (
-                same_schema and len(by_file[Path(same_schema[-1].document.file)]) == 1
-            ):
+            has_own_file = same_schema and len(by_file[Path(same_schema[-1].document.file)]) == 1
+            if neighbours and not has_own_file:
                 neighbours[-1].inserted.append(json.loads(write.encode(blob, "json")))
                 continue
             example = next((slot.document for slot in (*reversed(same_schema), *self._slots)), None)
@@ -118,7 +116,6 @@ class Draft:
             suffix = ".json" if example and example.is_json else ".yaml"
             path = self._root / schemas.package_of(blob) / f"catalog{suffix}"
         if path.exists():
-            raise InputError(
-                f"the new {blob['schema']} {blob['name']} would overwrite this file", file=path
-            )
+            cause = f"the new {blob['schema']} {blob['name']} would overwrite this file"
+            raise InputError(cause, file=path)
         return path

@@ -62,10 +62,8 @@ def defined_elsewhere(
             text = yamlio.decode(data, file=str(path))
             if "olm." in text and any(name in text for name in others):  # parsing is far slower
                 documents = yamlio.parse(text, file=str(path))
-                keys = (
-                    schemas.key_of(d.value) for d in documents if schemas.check_blob(d, Problems())
-                )
-                yield from ((key, path) for key in keys if key[0] in others)
+                blobs = (it.value for it in documents if schemas.check_blob(it, Problems()))
+                yield from ((key, path) for key in map(schemas.key_of, blobs) if key[0] in others)
 
 
 def _blobs(data: bytes, path: Path) -> list[Object]:

@@ -35,9 +35,8 @@ def without_entry(entries: Sequence[Entry], name: str, versions: Versions) -> li
     new_head = heads[-1]
     walked = {entry.name for entry in graph.valid_chain(new_head, rest)}
     if gone.replaces not in walked and any(entry.name == gone.replaces for entry in rest):
-        new_head = new_head._replace(
-            replaces=gone.replaces, skips=_unique(*new_head.skips, but=gone.replaces)
-        )
+        skips = _unique(*new_head.skips, but=gone.replaces)
+        new_head = new_head._replace(replaces=gone.replaces, skips=skips)
     rest = [new_head if entry.name == new_head.name else entry for entry in rest]
     skips = (*new_head.skips, *(entry.name for entry in graph.stranded(new_head, rest)))
     return [new_head._replace(skips=skips) if entry is new_head else entry for entry in rest]

@@ -160,9 +160,8 @@ class _Reader:
             for error in package.unreadable.values():
                 self.problems.refuse(error)
             releases = tuple(replace(release, image=image) for release in package.releases)
-            yield from package_blobs(
-                replace(package, releases=releases), self.options, self.problems
-            )
+            package = replace(package, releases=releases)
+            yield from package_blobs(package, self.options, self.problems)
 
     def _read_file(self, path: Path) -> Iterator[Document]:
         documents: list[Document] = []

@@ -96,9 +96,8 @@ def _semver_blobs(template: Document, bundles: Mapping[str, Bundle]) -> Iterator
     channels: dict[str, list[Entry]] = {}
     default, newest_csv = "", {}
     for tier in _TIERS:
-        members = sorted(
-            (bundles[image] for image in _tier_images(template, tier)), key=lambda b: b.version
-        )
+        listed = (bundles[image] for image in _tier_images(template, tier))
+        members = sorted(listed, key=lambda bundle: bundle.version)
         for low, high in pairwise(members):
             if low.version == high.version:
                 cause = f"{tier} cannot order {low.name} and {high.name}, whose versions are equal"
@@ -124,10 +123,9 @@ def _streams(template: Document) -> list[str]:
     streams = [name for name, wanted in (("major", major), ("minor", minor)) if wanted]
     preferred = template.value.get("defaultChannelTypePreference") or streams[-1]
     if preferred not in streams:
-        cause = f"the default channel cannot be of type {preferred}: the template makes only "
-        raise template.error(
-            f"{cause}{' and '.join(streams)} channels", "defaultChannelTypePreference"
-        )
+        made = f"the template makes only {' and '.join(streams)} channels"
+        cause = f"the default channel cannot be of type {preferred}: {made}"
+        raise template.error(cause, "defaultChannelTypePreference")
     return sorted(streams, key=lambda name: name == preferred)
 
 

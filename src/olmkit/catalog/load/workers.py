@@ -56,9 +56,8 @@ def _start_pool(count: int) -> "Executor":
 
     # Forking starts far sooner, but is safe only on Linux and with no other thread running.
     can_fork = sys.platform == "linux" and threading.active_count() == 1
-    return ProcessPoolExecutor(
-        count, get_context("fork" if can_fork else "spawn"), _exit_with_parent
-    )
+    context = get_context("fork" if can_fork else "spawn")
+    return ProcessPoolExecutor(count, context, _exit_with_parent)
 
 
 def _exit_with_parent() -> None:

@@ -39,10 +39,8 @@ class RenderOptions:
 
     def render(self, bundle: Bundle) -> Object:
         values = {"Package": bundle.package, "Name": bundle.name, "Version": str(bundle.version)}
-        image = bundle.image or _TEMPLATE_FIELD.sub(
-            lambda field: values[field[1]], self.image_template
-        )
-        blob = render_bundle(bundle, image=image)
+        templated = _TEMPLATE_FIELD.sub(lambda field: values[field[1]], self.image_template)
+        blob = render_bundle(bundle, image=bundle.image or templated)
         return to_csv_metadata(blob, bundle.csv) if self.csv_metadata else blob
 
 

@@ -1,37 +1,24 @@
 """Valid channels from a package's versions, with no upgrade that their authors did not declare."""
 
+from collections.abc import Iterator
+
 from olmkit.api import graph
 from olmkit.api.graph import Entry
 from olmkit.bundle.package import Package, Release
 from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
 
 
 def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Finding]]:
     """Each channel's entries, oldest first, and warnings of versions left out or taken in."""
-    if package.mode != "replaces":
-        channels = {
-            name: list(map(_without_bad_range, package.entries(name))) for name in package.channels
-        }
-    else:
-        channels = {name: _follow_edges(package, name) for name in package.channels}
-    findings = []
-    for name, entries in channels.items():
-        kept = {entry.name for entry in entries}
-        members = (release for release in package.releases if name in release.channels)
-        if lost := [release for release in members if release.name not in kept]:
-            findings.append(_left_out(name, entries, lost))
-        held = (release for release in package.releases if release.name in kept)
-        if joined := [item for item in held if item.channels and name not in item.channels]:
-            findings.append(_taken_in(name, joined))
-    findings += (_in_no_channel(release) for release in package.releases if not release.channels)
-    findings += filter(None, map(_bad_range, package.releases))
-    if channels and package.releases[-1].default_channel not in ("", *channels):
-        findings.append(_no_such_default(package))
-    return channels, findings
+    channels = {name: _entries(package, name) for name in package.channels}
+    return channels, list(_warnings(package, channels))
 
 
-def _follow_edges(package: Package, channel: str) -> list[Entry]:
+def _entries(package: Package, channel: str) -> list[Entry]:
     """As in opm, a channel includes every version that its head replaces, directly or not."""
+    if package.mode != "replaces":
+        return list(map(_without_bad_range, package.entries(channel)))
     members = [release for release in package.releases if channel in release.channels]
     declared = {release.name: _without_bad_range(release.entry) for release in package.releases}
     head = (graph.heads([declared[member.name] for member in members]) or [members[-1].entry])[-1]
@@ -88,55 +75,45 @@ def _skip_by_range(chain: list[Entry], member: Release) -> set[str]:
     return set()
 
 
-def _left_out(channel: str, entries: list[Entry], lost: list[Release]) -> Finding:
-    versions = ", ".join(str(release.version) for release in lost)
-    head = graph.heads(entries)[0].name
-    return Finding(
-        "no-upgrade-edge",
-        "warning",
-        f"channel {channel} leaves out {versions}: no upgrade leads from there to {head}",
-        fix=f"Name {lost[-1].name} in a newer CSV's spec.replaces or spec.skips, "
-        "or set `updateGraph: semver-mode` in ci.yaml.",
-        file=str(lost[-1].path),
-    )
+def _warnings(package: Package, channels: dict[str, list[Entry]]) -> Iterator[Finding]:
+    for name, entries in channels.items():
+        kept = {entry.name for entry in entries}
+        members = (release for release in package.releases if name in release.channels)
+        if lost := [release for release in members if release.name not in kept]:
+            versions = ", ".join(str(release.version) for release in lost)
+            head = graph.heads(entries)[0].name
+            yield _warning(
+                lost[-1],
+                f"channel {name} leaves out {versions}: no upgrade leads from there to {head}",
+                f"Name {lost[-1].name} in a newer CSV's spec.replaces or spec.skips, "
+                "or set `updateGraph: semver-mode` in ci.yaml.",
+            )
+        held = (release for release in package.releases if release.name in kept)
+        if joined := [item for item in held if item.channels and name not in item.channels]:
+            versions = ", ".join(f"{item.version} ({', '.join(item.channels)})" for item in joined)
+            yield _warning(
+                joined[-1],
+                f"channel {name} takes in versions that name only other channels, because a "
+                f"version of {name} replaces or skips them: {versions}",
+                f"Add {name} to their channels if its subscribers should get them. If not, "
+                f"let each version of {name} replace the one before it in {name}.",
+                "channel-not-named",
+            )
+    for release in (release for release in package.releases if not release.channels):
+        fix = "Name a channel in its annotations, or let a version that has one replace it."
+        yield _warning(release, f"{release.name} is in no channel", fix)
+    for release in package.releases:
+        if error := graph.range_error(release.entry):
+            yield _warning(release, f"the olm.skipRange of {release.name} is left out: {error}")
+    if channels and (newest := package.releases[-1]).default_channel not in ("", *channels):
+        message = (
+            f"{newest.name} names the default channel {newest.default_channel}, which holds no "
+            f"bundle; the default is {package.default_channel} instead"
+        )
+        yield _warning(newest, message, id_="default-channel-invalid")
 
 
-def _taken_in(channel: str, joined: list[Release]) -> Finding:
-    versions = ", ".join(f"{item.version} ({', '.join(item.channels)})" for item in joined)
-    return Finding(
-        "channel-not-named",
-        "warning",
-        f"channel {channel} takes in versions that name only other channels, because a version "
-        f"of {channel} replaces or skips them: {versions}",
-        fix=f"Add {channel} to their channels if its subscribers should get them. If not, "
-        f"let each version of {channel} replace the one before it in {channel}.",
-        file=str(joined[-1].path),
-    )
-
-
-def _bad_range(release: Release) -> Finding | None:
-    if error := graph.range_error(release.entry):
-        message = f"the olm.skipRange of {release.name} is left out: {error}"
-        return Finding("no-upgrade-edge", "warning", message, file=str(release.path))
-    return None
-
-
-def _no_such_default(package: Package) -> Finding:
-    newest = package.releases[-1]
-    return Finding(
-        "default-channel-invalid",
-        "warning",
-        f"{newest.name} names the default channel {newest.default_channel}, which holds no bundle; "
-        f"the default is {package.default_channel} instead",
-        file=str(newest.path),
-    )
-
-
-def _in_no_channel(release: Release) -> Finding:
-    return Finding(
-        "no-upgrade-edge",
-        "warning",
-        f"{release.name} is in no channel",
-        fix="Name a channel in its annotations, or let a version that has one replace it.",
-        file=str(release.path),
-    )
+def _warning(
+    release: Release, message: str, fix: str = "", id_: FindingId = "no-upgrade-edge"
+) -> Finding:
+    return Finding(id_, "warning", message, fix=fix, file=str(release.path))

@@ -37,9 +37,8 @@ def bundle_blob(release: Release, options: RenderOptions, problems: Problems) ->
             blob["relatedImages"].remove(item)
             cause = f"{item['image']!r} is not an image reference, so relatedImages leaves it out"
             problems.note(csv.error(cause, "spec", "relatedImages"), severity="warning")
-    for violation in bundle_violations(
-        Catalog.of([blob]).packages[bundle.package].bundles[bundle.name]
-    ):
+    indexed = Catalog.of([blob]).packages[bundle.package].bundles[bundle.name]
+    for violation in bundle_violations(indexed):
         if violation.severity == "error":
             raise InputError(violation.message, file=bundle.path)
         problems.note(InputError(violation.message, file=bundle.path), severity=violation.severity)

@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from difflib import get_close_matches
+from functools import partial
 
 from olmkit.api import graph
 from olmkit.api.graph import Entry
 from olmkit.catalog.model import CatalogPackage, Channel, suggest
 from olmkit.catalog.validate.package_rules import Violation
 from olmkit.findings import abridged
-from olmkit.findings.ids import FindingId
 from olmkit.semver import Version
 
-_GRAPH: FindingId = "catalog-graph-invalid"
+_bad_graph = partial(Violation, id="catalog-graph-invalid")
 _MAX_NAMES = 10
 
 
@@ -28,51 +28,35 @@ def channel_violations(package: CatalogPackage, channel: Channel) -> Iterator[Vi
     for index, entry in enumerate(channel.entries):
         where = ("entries", index)
         if indexes.setdefault(entry.name, index) != index:
-            yield Violation(f"{label} lists {entry.name} twice", where, id=_GRAPH)
+            yield _bad_graph(f"{label} lists {entry.name} twice", where)
         if "" in entry.skips:
-            yield Violation(
-                f"{entry.name} in {label} has an empty skip", (*where, "skips"), id=_GRAPH
-            )
+            yield _bad_graph(f"{entry.name} in {label} has an empty skip", (*where, "skips"))
         if error := graph.range_error(entry):
             message = f"the skipRange of {entry.name} in {label}: {error}"
-            yield Violation(message, (*where, "skipRange"), id=_GRAPH)
+            yield _bad_graph(message, (*where, "skipRange"))
     unknown = [name for name in indexes if name not in package.bundles]
     for count, name in enumerate(unknown):
         message = f"{label} lists {name or 'an entry with no name'}, but there is no such bundle"
         if count < _MAX_NAMES:
             message += suggest(name, package.bundles.keys() - indexes.keys())
-        yield Violation(
-            message, ("entries", indexes[name]), "Add the bundle, or correct the entry."
-        )
+        remedy = "Add the bundle, or correct the entry."
+        yield Violation(message, ("entries", indexes[name]), remedy)
     entries = [channel.entries[index] for index in indexes.values()]
-    yield from _graph_violations(package, label, entries, indexes)
-
-
-def _graph_violations(
-    package: CatalogPackage, label: str, entries: list[Entry], indexes: dict[str, int]
-) -> Iterator[Violation]:
     heads = graph.heads(entries)
     if not heads:
-        loop = " -> ".join(_cycle(entries))
-        message = f"{label} has no head, as its edges form a cycle: {loop}"
-        yield Violation(
-            message, ("entries",), "Remove the edge that points at a newer version.", _GRAPH
-        )
+        message = f"{label} has no head, as its edges form a cycle: {' -> '.join(_cycle(entries))}"
+        yield _bad_graph(message, ("entries",), "Remove the edge that points at a newer version.")
     elif len(heads) > 1:
-        yield from _several_heads(package, label, entries, heads, indexes)
+        yield from _several_heads(package, label, entries, indexes)
     else:
         yield from _walk_violations(label, heads[0], entries, indexes)
 
 
 def _several_heads(
-    package: CatalogPackage,
-    label: str,
-    entries: list[Entry],
-    heads: list[Entry],
-    indexes: dict[str, int],
+    package: CatalogPackage, label: str, entries: list[Entry], indexes: dict[str, int]
 ) -> Iterator[Violation]:
     versions = defaultdict(lambda: Version(0, 0, 0), package.versions)
-    names = sorted((head.name for head in heads), key=versions.__getitem__)
+    names = sorted((head.name for head in graph.heads(entries)), key=versions.__getitem__)
     message = f"{label} has {len(names)} heads: {_listed(names)}"
     dangling = [
         (entry, field, target)
@@ -90,11 +74,11 @@ def _several_heads(
     for (entry, field, target), meant in guesses.items():
         cause = f"{entry.name} {field} {target}, which is not in the channel; did you mean {meant}?"
         where = ("entries", indexes[entry.name], field)
-        yield Violation(f"{message}. {cause}", where, f"Write {meant} there.", _GRAPH)
+        yield _bad_graph(f"{message}. {cause}", where, f"Write {meant} there.")
     if len(guesses) < len(names) - 1:
         extra = next(name for name in reversed(names[:-1]) if name not in guesses.values())
         remedy = f"Let a newer entry replace or skip {extra}; a skipRange does not count."
-        yield Violation(message, ("entries", indexes[extra]), remedy, _GRAPH)
+        yield _bad_graph(message, ("entries", indexes[extra]), remedy)
 
 
 def _walk_violations(
@@ -106,13 +90,13 @@ def _walk_violations(
     where = ("entries", indexes[last.name], "replaces")
     if last.replaces in walked:
         loop = " -> ".join([*walked[walked.index(last.replaces) :], last.replaces])
-        yield Violation(f"{label} has a cycle: {loop}", where, "Remove this edge.", _GRAPH)
+        yield _bad_graph(f"{label} has a cycle: {loop}", where, "Remove this edge.")
     if stranded := [entry.name for entry in graph.stranded(head, entries)]:
         message = f"{label} strands {_listed(stranded)}: no upgrade leads from there to the head"
         remedy = f"Let an entry that is not skipped replace or skip {stranded[-1]}."
         if last.replaces in indexes and last.replaces not in walked:
             message += f", as opm's validation stops at {last.replaces}, which is skipped"
-        yield Violation(message, ("entries", indexes[stranded[-1]]), remedy, _GRAPH)
+        yield _bad_graph(message, ("entries", indexes[stranded[-1]]), remedy)
 
 
 def _cycle(entries: list[Entry]) -> list[str]:

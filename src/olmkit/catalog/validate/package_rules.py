@@ -88,10 +88,8 @@ def bundle_violations(bundle: CatalogBundle) -> Iterator[Violation]:
     if not any(violation.severity == "error" for violation in violations):
         yield from _identity_violations(bundle)
     if not bundle.image and not bundle.values(schemas.OBJECT):
-        remedy = "Set its image, or render the bundle again."
-        yield Violation(
-            f"{bundle.name} has neither an image nor inline manifests", ("image",), remedy
-        )
+        message = f"{bundle.name} has neither an image nor inline manifests"
+        yield Violation(message, ("image",), "Set its image, or render the bundle again.")
     related = enumerate(bundle.document.value.get("relatedImages", ()))
     images: list[tuple[str, FieldPath]] = [(bundle.image, ("image",))]
     images += ((item.get("image"), ("relatedImages", index, "image")) for index, item in related)
@@ -111,9 +109,8 @@ def deprecation_violations(package: CatalogPackage, document: Document) -> Itera
         if (schema, name) in seen:
             yield Violation(f"{name or package.name} is deprecated twice", where)
         elif schema == schemas.PACKAGE and name:
-            yield Violation(
-                "a reference to the package takes no name", (*where, "name"), "Remove it."
-            )
+            message = "a reference to the package takes no name"
+            yield Violation(message, (*where, "name"), "Remove it.")
         elif schema not in (schemas.PACKAGE, schemas.CHANNEL, schemas.BUNDLE):
             message = "a reference's schema must be olm.package, olm.channel or olm.bundle"
             yield Violation(message, (*where, "schema"))
@@ -133,9 +130,8 @@ def _property_violations(bundle: CatalogBundle) -> Iterator[Violation]:
             yield Violation(f"{bundle.name}: the property {type_} has no value", where)
         elif type_ in _VALUES:
             mistakes = conform(bundle.document.child(*where), {"value": _VALUES[type_]})
-            yield from (
-                Violation(f"{bundle.name}: {type_}: {one.cause}", where) for one in mistakes
-            )
+            for mistake in mistakes:
+                yield Violation(f"{bundle.name}: {type_}: {mistake.cause}", where)
             if mistakes:
                 continue
         if type_ == schemas.OBJECT and not _is_base64(dig(item, "value", "data", default="")):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from olmkit.api import graph
 from olmkit.api.csv import Api
@@ -133,6 +134,8 @@ def _unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
     """Warnings about channel heads that need another catalog to install. opm has no such rule."""
     bundles = [item for package in catalog.packages.values() for item in package.bundles.values()]
     provided = {Api.from_json(value) for bundle in bundles for value in bundle.values("olm.gvk")}
+    remedy = "Add a provider, unless the clusters get one from another catalog."
+    warning = partial(Violation, remedy=remedy, id="dependency-unsatisfiable", severity="warning")
     for package in catalog.packages.values():
         heads = (head for item in package.channels.values() for head in graph.heads(item.entries))
         reported = set()
@@ -141,14 +144,8 @@ def _unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
                 need = _unmet(item.get("type", ""), item.get("value"), provided, catalog)
                 if need and need not in reported:
                     reported.add(need)
-                    violation = Violation(
-                        f"{bundle.name} requires {need}, which this catalog does not provide",
-                        ("properties", index),
-                        "Add a provider, unless the clusters get one from another catalog.",
-                        "dependency-unsatisfiable",
-                        "warning",
-                    )
-                    yield from _located(bundle.document, [violation])
+                    message = f"{bundle.name} requires {need}, which this catalog does not provide"
+                    yield from _located(bundle.document, [warning(message, ("properties", index))])
 
 
 def _unmet(type_: str, value: object, provided: set[Api], catalog: Catalog) -> str | None:
@@ -189,13 +186,6 @@ def _orphans(documents: list[Document], declared: set[str]) -> Violation:
 
 
 def _located(document: Document, violations: Iterable[Violation]) -> Iterator[Finding]:
-    for violation in violations:
-        file, line = document.file or None, document.line_of(*violation.path) or None
-        yield Finding(
-            violation.id,
-            violation.severity,
-            violation.message,
-            fix=violation.remedy,
-            file=file,
-            line=line,
-        )
+    for message, path, remedy, id_, severity in violations:
+        file, line = document.file or None, document.line_of(*path) or None
+        yield Finding(id_, severity, message, fix=remedy, file=file, line=line)

@@ -24,7 +24,6 @@ from olmkit.cli.printers.output import Output
 from olmkit.cli.printers.table import print_table
 from olmkit.errors import OlmkitError
 from olmkit.findings import has_errors, ignoring
-from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
     from olmkit.lint.report import Report
@@ -52,6 +51,7 @@ bundle.add_command(generate)
 @strict_option
 @click.option(
     "--select-optional",
+    "select",
     metavar="SELECTOR",
     default="",
     help="Also run the optional suites whose labels match.",
@@ -59,6 +59,7 @@ bundle.add_command(generate)
 @click.option("--list-optional", is_flag=True, help="List the optional suites, and stop.")
 @repeatable(
     "--optional-values",
+    "values",
     metavar="KEY=VALUE",
     parse=lambda values: key_values(comma_separated(values)),
     help="Set k8s-version or index-path for the optional suites.",
@@ -74,13 +75,7 @@ bundle.add_command(generate)
 @registry_options
 @output_option("json-alpha1")
 def validate(
-    references: tuple[str, ...],
-    select_optional: str,
-    list_optional: bool,
-    optional_values: dict[str, str],
-    alpha_select_external: str,
-    output: Output,
-    **options: Any,
+    references: tuple[str, ...], list_optional: bool, output: Output, **options: Any
 ) -> None:
     """Find what would keep a bundle from installing or running.
 
@@ -99,14 +94,10 @@ def validate(
         return
     if not references:
         raise click.UsageError("Name a bundle's folder or image.")
+    external = list(filter(None, options.pop("alpha_select_external").split(os.pathsep)))
     with _progress_of_pulls(*references):
         report = checks.validate(
-            *references,
-            select=select_optional,
-            values=optional_values,
-            external=list(filter(None, alpha_select_external.split(os.pathsep))),
-            jobs=os.cpu_count() or 1,
-            **options,
+            *references, external=external, jobs=os.cpu_count() or 1, **options
         )
     what = report.bundles[0] if len(report.bundles) == 1 else f"{len(report.bundles)} bundles"
     _show(report, what, output)
@@ -143,14 +134,7 @@ def diff(old: str, new: str, output: Output, **options: Any) -> None:
 @ignore_option
 @registry_options
 @output_option()
-def push(
-    folder: Path,
-    image: str,
-    overwrite: bool,
-    ignore: list[str],
-    registry: RegistryOptions,
-    output: Output,
-) -> None:
+def push(folder: Path, image: str, ignore: list[str], output: Output, **flags: Any) -> None:
     """Validate a bundle, and push it as an image.
 
     It needs no container engine, and prints the image pinned by digest. The same files always
@@ -167,7 +151,7 @@ def push(
     if has_errors(findings):
         message = "the bundle was not pushed; correct its errors, or accept them with --ignore ID"
         raise OlmkitError(message, findings=findings)
-    pinned = progress.run(push_bundle(loaded, image, registry, overwrite=overwrite))
+    pinned = progress.run(push_bundle(loaded, image, flags.pop("registry"), **flags))
     document = {"image": pinned, "digest": pinned.digest, "findings": findings}
     output.show(document, lambda _: printer.print_pushed(pinned, findings))
 

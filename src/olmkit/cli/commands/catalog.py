@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -22,15 +23,14 @@ from olmkit.cli.printers.bundle import print_pushed
 from olmkit.cli.printers.output import Output, count, echo
 from olmkit.errors import OlmkitError
 from olmkit.findings import has_errors, ignoring
+from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
     from olmkit.catalog.model import Catalog
-    from olmkit.catalog.render.blobs import RenderOptions
     from olmkit.catalog.render.write import Format
-    from olmkit.oci.options import RegistryOptions
-    from olmkit.oci.reference import Reference
 
 _FOR_OPM = "This has no effect. It is accepted so that opm's command lines work."
+_opm_option = partial(click.option, hidden=True, expose_value=False, help=_FOR_OPM)
 
 
 @click.group(
@@ -57,29 +57,16 @@ def catalog() -> None:
     )
 )
 @click.argument("references", metavar="REF...", nargs=-1, required=True)
-@click.option(
-    "-o",
-    "--output",
-    "format_",
-    type=click.Choice(["json", "yaml"]),
-    default="json",
-    show_default=True,
-    help="Print the stream in this format.",
-)
+@catalog_edit.format_option("-o", "--output", "format_", help="Print the stream in this format.")
 @catalog_edit.render_options
 @registry_options
-def render(
-    references: tuple[str, ...],
-    format_: "Format",
-    options: "RenderOptions",
-    registry: "RegistryOptions",
-) -> None:
+def render(format_: "Format", **arguments: Any) -> None:
     """Print any REF as a stream of catalog objects."""
     from olmkit.catalog.load import sources
     from olmkit.catalog.render import write
 
     with progress.showing_progress():
-        blobs = sources.render(references, registry, options, jobs=JOBS)
+        blobs = sources.render(**arguments, jobs=JOBS)
     sys.stdout.buffer.writelines(write.stream(blobs, format_))
     sys.stdout.buffer.flush()
 
@@ -91,9 +78,7 @@ def render(
 @ignore_option
 @output_option()
 @registry_options
-def validate(
-    reference: str, ignore: list[str], output: Output, registry: "RegistryOptions"
-) -> None:
+def validate(reference: str, ignore: list[str], output: Output, registry: RegistryOptions) -> None:
     """Report everything that is wrong with a catalog."""
     from olmkit.catalog.load.sources import inspect_catalog
     from olmkit.catalog.validate.report import report_on
@@ -140,7 +125,7 @@ def graph(
     channel: str | None,
     start: str | None,
     output: Output,
-    registry: "RegistryOptions",
+    registry: RegistryOptions,
 ) -> None:
     """Draw the upgrade graph of a package's channels."""
     from olmkit.catalog.channel_graph import select_graphs
@@ -184,20 +169,11 @@ def default_host() -> str:
     help="Listen on this address. The default is 127.0.0.1, or 0.0.0.0 inside a pod.",
 )
 @click.option("--cache-only", is_flag=True, hidden=True, help="Check the catalog, and stop.")
-@click.option(
-    "--cache-dir", "-t", "--termination-log", hidden=True, expose_value=False, help=_FOR_OPM
-)
-@click.option(
-    "--cache-enforce-integrity",
-    "--debug",
-    is_flag=True,
-    hidden=True,
-    expose_value=False,
-    help=_FOR_OPM,
-)
+@_opm_option("--cache-dir", "-t", "--termination-log")
+@_opm_option("--cache-enforce-integrity", "--debug", is_flag=True)
 @registry_options
 def serve(
-    reference: str, port: int, host: str, cache_only: bool, registry: "RegistryOptions"
+    reference: str, port: int, host: str, cache_only: bool, registry: RegistryOptions
 ) -> None:
     """Serve a catalog over the registry gRPC API.
 
@@ -246,36 +222,25 @@ def serve(
 @output_option()
 @registry_options
 def push(
-    reference: str,
-    image: str,
-    base: str | None,
-    ignore: list[str],
-    output: Output,
-    registry: "RegistryOptions",
-    **flags: Any,
+    reference: str, ignore: list[str], output: Output, registry: RegistryOptions, **flags: Any
 ) -> None:
     """Push a catalog as an image for a CatalogSource.
 
     It prints the image by digest.
     """
-    from olmkit.catalog.image import opm_image, push_catalog
+    from olmkit.catalog.image import push_catalog
     from olmkit.catalog.validate.report import size_findings
-    from olmkit.oci.registry import Registries
-
-    async def send() -> "Reference":
-        async with Registries(registry) as registries:
-            return await push_catalog(registries, loaded, image, base=base or opm_image(), **flags)
 
     loaded = _open_valid(reference, registry)
     findings = ignoring(size_findings(loaded), ignore)
     if has_errors(findings):
         message = "upstream OLM could not install from the catalog, so it was not pushed"
         raise OlmkitError(message, findings=findings)
-    pinned = progress.run(send())
+    pinned = progress.run(push_catalog(loaded, registry, **flags))
     output.show({"image": pinned, "findings": findings}, lambda _: print_pushed(pinned, findings))
 
 
-def _open_valid(reference: str, registry: "RegistryOptions") -> "Catalog":
+def _open_valid(reference: str, registry: RegistryOptions) -> "Catalog":
     from olmkit.catalog.load.sources import open_catalog
     from olmkit.catalog.validate.report import require_valid
 

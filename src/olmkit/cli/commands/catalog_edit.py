@@ -1,5 +1,6 @@
 """The catalog commands that write a catalog folder."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,11 +20,10 @@ from olmkit.cli.options import (
 from olmkit.cli.printers import catalog as printer
 from olmkit.cli.printers import progress
 from olmkit.cli.printers.output import Output
+from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
     from olmkit.catalog.render.blobs import RenderOptions
-    from olmkit.catalog.render.write import Format
-    from olmkit.oci.options import RegistryOptions
 
 _TO_CSV_METADATA = "bundle-object-to-csv-metadata"
 
@@ -53,6 +53,10 @@ render_options = option_group(
     ),
     click.option("--migrate", is_flag=True, help="Use the highest --migrate-level."),
 )
+format_option = partial(
+    click.option, type=click.Choice(["json", "yaml"]), default="json", show_default=True
+)
+_channels = partial(repeatable, "--channel", "channels", metavar="NAME")
 _default_channel = click.option(
     "--default-channel", metavar="NAME", default="", help="Make this the default channel."
 )
@@ -73,14 +77,7 @@ _default_channel = click.option(
     metavar="DIR",
     help="Write the catalog to this folder.",
 )
-@click.option(
-    "--format",
-    "format_",
-    type=click.Choice(["json", "yaml"]),
-    default="json",
-    show_default=True,
-    help="Write the catalog's files in this format.",
-)
+@format_option("--format", "format_", help="Write the catalog's files in this format.")
 @click.option(
     "-j",
     "--jobs",
@@ -95,16 +92,7 @@ _default_channel = click.option(
 @ignore_option
 @render_options
 @output_option()
-def build(
-    paths: tuple[Path, ...],
-    output_dir: Path,
-    format_: "Format",
-    jobs: int,
-    overwrite: bool,
-    ignore: list[str],
-    options: "RenderOptions",
-    output: Output,
-) -> None:
+def build(output_dir: Path, overwrite: bool, output: Output, **flags: Any) -> None:
     """Build a file-based catalog from package folders.
 
     A PATH is a bundle, a package or a folder of packages. Upgrade edges follow the `updateGraph`
@@ -114,11 +102,10 @@ def build(
     from olmkit.catalog.edit.build import build_catalog
     from olmkit.catalog.edit.rebuild import CONTENT_DROPPED
 
-    accepted = [*ignore, CONTENT_DROPPED] if overwrite else ignore
+    if overwrite:
+        flags["ignore"].append(CONTENT_DROPPED)
     with progress.showing_progress():
-        built = build_catalog(
-            paths, output_dir, format_=format_, options=options, jobs=jobs, ignore=accepted
-        )
+        built = build_catalog(directory=output_dir, **flags)
     output.show(built, printer.print_built, passed=built.passed)
 
 
@@ -130,12 +117,7 @@ def build(
 )
 @click.argument("root", metavar="CATALOG", type=PATH)
 @click.argument("references", metavar="BUNDLE...", nargs=-1, required=True)
-@repeatable(
-    "--channel",
-    "channels",
-    metavar="NAME",
-    help="List the bundle in this channel, and not in those that it names.",
-)
+@_channels(help="List the bundle in this channel, and not in those that it names.")
 @_default_channel
 @click.option(
     "--mode",
@@ -150,11 +132,7 @@ def build(
 @output_option()
 @registry_options
 def add(
-    root: Path,
-    references: tuple[str, ...],
-    output: Output,
-    registry: "RegistryOptions",
-    **flags: Any,
+    root: Path, references: tuple[str, ...], output: Output, registry: RegistryOptions, **flags: Any
 ) -> None:
     """Add bundle folders or images to a new or existing catalog."""
     from olmkit.catalog.edit.bundles import add_bundles
@@ -174,12 +152,7 @@ def add(
 )
 @click.argument("root", metavar="CATALOG", type=PATH)
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@repeatable(
-    "--channel",
-    "channels",
-    metavar="NAME",
-    help="Take a bundle out of only this channel, or remove this channel of a package.",
-)
+@_channels(help="Take a bundle out of only this channel, or remove this channel of a package.")
 @_default_channel
 @output_option()
 def remove(root: Path, names: tuple[str, ...], output: Output, **flags: Any) -> None:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from olmkit.yamlio import Document
 
 _EXISTING = click.Path(exists=True, path_type=Path)
+_list_option = partial(repeatable, metavar="A,B", parse=comma_separated)
 
 
 @click.command(
@@ -66,20 +67,15 @@ _EXISTING = click.Path(exists=True, path_type=Path)
     help="Read the base CSV from bases/ in this folder, unless the input has one.",
 )
 @click.option("--output-dir", type=PATH, help="Write here, and not to ./bundle.")
-@repeatable(
+@_list_option(
     "--channels",
-    metavar="A,B",
-    parse=comma_separated,
     help="Put the bundle in these channels. The default is those of the last run, or alpha.",
 )
 @click.option(
     "--default-channel", default="", metavar="NAME", help="Make this the package's default channel."
 )
-@repeatable(
-    "--extra-service-accounts",
-    metavar="A,B",
-    parse=comma_separated,
-    help="Also put the roles of these ServiceAccounts into the CSV.",
+@_list_option(
+    "--extra-service-accounts", help="Also put the roles of these ServiceAccounts into the CSV."
 )
 @click.option("--manifests", is_flag=True, help="Generate only manifests/.")
 @click.option("--metadata", is_flag=True, help="Generate only metadata/ and the Dockerfile.")
@@ -168,13 +164,7 @@ def generate(
 @ignore_option
 @output_option()
 def init(
-    folder: Path,
-    input_dir: Path | None,
-    package: str,
-    version: str,
-    image: str | None,
-    ignore: list[str],
-    output: Output,
+    folder: Path, input_dir: Path | None, ignore: list[str], output: Output, **flags: Any
 ) -> None:
     """Write an operator's packaging into FOLDER: a base CSV, a bundle and a CI workflow.
 
@@ -183,18 +173,12 @@ def init(
     """
     from olmkit.bundle.scaffold import PLACEHOLDER_IMAGE, scaffold
 
+    image = flags.pop("image")
     if image and input_dir:
         raise click.UsageError("--image is for the starter manifests; yours name their own.")
     sources = [input_dir] if input_dir and str(input_dir) != "-" else []
     manifests = _read_manifests(sources, skip=folder / "bundle") if input_dir else None
-    make = partial(
-        scaffold,
-        folder,
-        manifests,
-        package=package,
-        version=version,
-        image=image or PLACEHOLDER_IMAGE,
-    )
+    make = partial(scaffold, folder, manifests, image=image or PLACEHOLDER_IMAGE, **flags)
     output.show(_write(folder / "bundle", make, ignore), printer.print_generated)
     if not output.is_json:
         echo("Next: olmkit test", shlex.quote(str(folder / "bundle")))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from olmkit.api.installmode import InstallMode
 from olmkit.cli.options import (
     Cluster,
     cluster_options,
@@ -58,13 +59,7 @@ def _run(cluster: Cluster, operation: Callable[..., Awaitable[Any]], on: Any, **
 @cluster_options("5m")
 @output_option()
 def install(
-    package: str,
-    channel: str | None,
-    version: str | None,
-    catalog: str | None,
-    cluster: Cluster,
-    output: Output,
-    **flags: Any,
+    mode: InstallMode | None, ignore: list[str], cluster: Cluster, output: Output, **query: Any
 ) -> None:
     """Install an operator from the cluster's catalogs.
 
@@ -73,8 +68,8 @@ def install(
     from olmkit.operators.v0.packages import PackageQuery
     from olmkit.operators.v0.subscribe import install_package
 
-    query = PackageQuery(package, catalog, channel, version)
-    output.show(_run(cluster, install_package, query, **flags), printer.print_outcome)
+    outcome = _run(cluster, install_package, PackageQuery(**query), mode=mode, ignore=ignore)
+    output.show(outcome, printer.print_outcome)
 
 
 @click.command(
@@ -200,13 +195,7 @@ def approve(
 @cluster_options()
 @output_option()
 def cleanup(
-    package: str,
-    delete_crds: bool,
-    delete_operator_groups: bool | None,
-    delete_all: bool | None,
-    dry_run: bool,
-    cluster: Cluster,
-    output: Output,
+    package: str, delete_all: bool | None, cluster: Cluster, output: Output, **flags: Any
 ) -> None:
     """Remove an operator, and what OLM leaves behind.
 
@@ -215,14 +204,8 @@ def cleanup(
     """
     from olmkit.operators.v0.cleanup.remove import cleanup as remove
 
-    groups = next(it for it in (delete_operator_groups, delete_all, True) if it is not None)
-    removal = _run(
-        cluster,
-        remove,
-        package,
-        delete_crds=delete_crds or bool(delete_all),
-        delete_operator_groups=groups,
-        dry_run=dry_run,
-        announce=partial(print_findings, err=output.is_json),
-    )
-    output.show(removal, printer.print_removal)
+    flags["delete_crds"] |= bool(delete_all)
+    if flags["delete_operator_groups"] is None:
+        flags["delete_operator_groups"] = delete_all is not False
+    announce = partial(print_findings, err=output.is_json)
+    output.show(_run(cluster, remove, package, announce=announce, **flags), printer.print_removal)

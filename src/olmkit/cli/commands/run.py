@@ -93,7 +93,7 @@ def run() -> None:
 )
 @mode_option
 @_shared_options
-def bundle(mode: InstallMode | None, **flags: Any) -> None:
+def bundle(mode: InstallMode | None, ignore: list[str], **flags: Any) -> None:
     """Install a bundle from its folder or image.
 
     REF is the folder, which needs no push, or the image. Running it again changes nothing, unless
@@ -101,7 +101,7 @@ def bundle(mode: InstallMode | None, **flags: Any) -> None:
     """
     from olmkit.operators.v0.run import run_bundle
 
-    _deploy(partial(run_bundle, mode=mode), **flags)
+    _deploy(partial(run_bundle, mode=mode, ignore=ignore), **flags)
 
 
 @run.command(
@@ -117,7 +117,7 @@ def bundle(mode: InstallMode | None, **flags: Any) -> None:
     "--reinstall", is_flag=True, help="Delete a CSV that is in the way, whoever installed it."
 )
 @_shared_options
-def bundle_upgrade(allow_downgrade: bool, reinstall: bool, **flags: Any) -> None:
+def bundle_upgrade(allow_downgrade: bool, reinstall: bool, ignore: list[str], **flags: Any) -> None:
     """Upgrade an installed operator to a bundle.
 
     REF is the bundle's folder or image. The operator may have been installed in any way. Its
@@ -125,7 +125,8 @@ def bundle_upgrade(allow_downgrade: bool, reinstall: bool, **flags: Any) -> None
     """
     from olmkit.operators.v0.run import upgrade_bundle
 
-    _deploy(partial(upgrade_bundle, allow_downgrade=allow_downgrade, reinstall=reinstall), **flags)
+    upgrade = partial(upgrade_bundle, allow_downgrade=allow_downgrade, reinstall=reinstall)
+    _deploy(partial(upgrade, ignore=ignore), **flags)
 
 
 def _deploy(
@@ -134,7 +135,6 @@ def _deploy(
     ref: str,
     cluster: Cluster,
     ca_secret: str | None,
-    ignore: list[str],
     registry: RegistryOptions,
     output: Output,
     **pod_options: str | None,
@@ -150,13 +150,7 @@ def _deploy(
             loaded = local or await inputs.pull(access, ref)
             dependencies = await inputs.dependencies(access, loaded, pod.image)
         return await operation(
-            client,
-            loaded,
-            client.namespace,
-            deadline=deadline,
-            pod=pod,
-            dependencies=dependencies,
-            ignore=ignore,
+            client, loaded, client.namespace, deadline=deadline, pod=pod, dependencies=dependencies
         )
 
     output.show(cluster.run(deploy), print_outcome)

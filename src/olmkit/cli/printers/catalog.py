@@ -44,7 +44,7 @@ def print_edited(edited: "Edited") -> None:
 
 
 def print_graphs(graphs: Sequence["ChannelGraph"], upgrades: Sequence["Edge"] | None) -> None:
-    """With a `upgrades`, there is only one graph."""
+    """With `upgrades`, there is only one graph."""
     for graph in graphs:
         if graph is not graphs[0]:
             echo()

@@ -1,7 +1,5 @@
 """The live view of running tasks. Only a terminal pays for importing it."""
 
-from typing import Self
-
 from rich.console import Console
 from rich.filesize import decimal
 from rich.live import Live
@@ -29,10 +27,7 @@ class LiveView:
             redirect_stdout=False,
         )
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self._live.stop()
 
     def show(self, event: events.Event) -> None:
@@ -67,9 +62,8 @@ class LiveView:
                 row.add_row(self._spinner, title)
             rows.add_row(row)
             if task.detail:
-                rows.add_row(
-                    Text(f"  {_line(task.detail)}", "dim", no_wrap=True, overflow="ellipsis")
-                )
+                detail = f"  {_line(task.detail)}"
+                rows.add_row(Text(detail, "dim", no_wrap=True, overflow="ellipsis"))
         return rows
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from olmkit import events
@@ -17,7 +17,7 @@ def showing_progress() -> Iterator[None]:
     if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
         from olmkit.cli.printers.live import LiveView
 
-        with LiveView() as view, events.listen(view.show):
+        with closing(LiveView()) as view, events.listen(view.show):
             yield
     else:
         with events.listen(_print_line):
