@@ -11,7 +11,7 @@ from olmkit.catalog.edit.build import build_catalog
 from olmkit.catalog.load.folder import load_catalog
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import RenderOptions
-from olmkit.catalog.render.channels import plan_channels
+from olmkit.catalog.render.packages import plan_channels
 from olmkit.catalog.validate.report import validate_catalog
 from olmkit.findings import has_errors
 from olmkit.semver import Version

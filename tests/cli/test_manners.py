@@ -12,7 +12,7 @@ import click
 import pytest
 
 from olmkit.cli.main import olmkit as root
-from olmkit.cli.parsing import refuse_repeats
+from olmkit.cli.main import refuse_repeats
 from olmkit.findings import Finding
 from olmkit.findings.text import finding_lines
 from tests.support import EXAMPLE, command, olmkit, olmkit_json

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from olmkit import events
-from olmkit.cli.printers import github, progress
+from olmkit.cli.printers import ci, progress
 from olmkit.cli.printers.output import Output, echo, style
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
@@ -58,7 +58,7 @@ def test_no_text_becomes_a_ci_command(text, capsys):
 
 
 def test_an_annotation_shows_a_newline_in_a_name_escaped(tmp_path):
-    annotation = github.annotation(finding_with("a\nINJ"), tmp_path)
+    annotation = ci.annotation(finding_with("a\nINJ"), tmp_path)
     assert "\n" not in annotation
     assert "%0AINJ" not in annotation
 

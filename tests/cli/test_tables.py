@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from olmkit.cli.printers import local, olm, operators
+from olmkit.cli.printers.output import table_lines
 from olmkit.cli.printers.report import print_report
-from olmkit.cli.printers.table import table_lines
 from olmkit.testing.options import STEP_NAMES
 from olmkit.testing.results import PackageResult, Report, StepResult
 from tests.cli.test_manners import on_a_terminal

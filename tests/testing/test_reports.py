@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from olmkit.cli.printers import github
-from olmkit.cli.printers.junit import junit
+from olmkit.cli.printers import ci
+from olmkit.cli.printers.ci import junit
 from olmkit.cli.printers.report import print_report
 from olmkit.findings import Finding, ignoring
 from olmkit.findings.remedy import Advice, Comment, command
@@ -65,15 +65,15 @@ def test_every_report_shows_an_ignored_finding_and_which_variant_it_is_of(capsys
     suite = ElementTree.fromstring(junit(report)).find("testsuite")
     assert "in OwnNamespace" in suite.get("name")
     assert "(ignored)" in suite.find("testcase/system-out").text
-    assert "title=crd-rejected (ignored)::" in github.annotation(accepted, Path("/repo"))
-    assert "**ignored** `crd-rejected`" in github.summary(report)
+    assert "title=crd-rejected (ignored)::" in ci.annotation(accepted, Path("/repo"))
+    assert "**ignored** `crd-rejected`" in ci.summary(report)
 
 
 def test_an_annotation_is_one_line_that_points_into_the_repository():
-    line = github.annotation(FINDING, Path("/repo"))
+    line = ci.annotation(FINDING, Path("/repo"))
     assert line.startswith("::error file=a%2Cb.yaml,line=3,title=crd-rejected::<b>100%25</b>")
     assert "\n" not in line
-    assert "file=" not in github.annotation(FINDING, Path("/elsewhere"))
+    assert "file=" not in ci.annotation(FINDING, Path("/elsewhere"))
 
 
 def test_the_job_summary_is_appended_and_holds_no_markup_of_the_bundle(tmp_path, monkeypatch):
@@ -81,13 +81,13 @@ def test_the_job_summary_is_appended_and_holds_no_markup_of_the_bundle(tmp_path,
     file.write_text("earlier\n")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(file))
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
-    github.publish(REPORT, err=False)
+    ci.publish(REPORT, err=False)
     assert file.read_text().startswith("earlier\n## olmkit test failed")
     assert r"\<b\>100%\</b\> \|" in file.read_text()
 
 
 def test_the_job_summary_stays_under_githubs_limit():
-    assert 800_000 < len(github.summary(Report([RESULT] * 6000)).encode()) < 1 << 20
+    assert 800_000 < len(ci.summary(Report([RESULT] * 6000)).encode()) < 1 << 20
 
 
 DELETE = command("kubectl", "-n", "test-1", "delete", "x")

@@ -4,11 +4,10 @@ import gc
 import importlib
 import os
 import sys
+from copy import copy
 from typing import Any
 
 import click
-
-from olmkit.cli.parsing import refuse_repeats
 
 # A command's module loads only when it runs, which keeps `--help` and completion instant.
 _COMMANDS = {
@@ -27,9 +26,9 @@ _COMMANDS = {
         "engine": ("olm:engine", "Run the built-in OLM against a cluster."),
     },
     "Debug": {
-        "doctor": ("doctor:doctor", "Name the cause of a stuck install."),
-        "resolve": ("resolve:resolve", "Show what OLM would install, offline."),
-        "explain": ("doctor:explain", "Describe a finding id."),
+        "doctor": ("debug:doctor", "Name the cause of a stuck install."),
+        "resolve": ("debug:resolve", "Show what OLM would install, offline."),
+        "explain": ("debug:explain", "Describe a finding id."),
     },
     "Publish": {
         "init": ("generate:init", "Write the packaging for an operator."),
@@ -65,6 +64,26 @@ def _add_verbose(command: click.Command) -> None:
         _verbose(command)
     for child in getattr(command, "commands", {}).values():
         _add_verbose(child)
+
+
+def refuse_repeats(command: click.Command, arguments: list[str], *, parent: click.Context) -> None:
+    """Refuse an option that takes one value and is given two, where click would keep the last."""
+    # A resilient context leaves every other mistake to the real parser.
+    context = click.Context(command, parent, command.name, resilient_parsing=True)
+    gathering = copy(command)
+    gathering.params = [copy(parameter) for parameter in command.params]
+    options = (it for it in gathering.params if isinstance(it, click.Option))
+    singles = [it for it in options if it.expose_value and not it.multiple and not it.count]
+    for option in singles:
+        option.multiple = True
+    given, rest, _ = gathering.make_parser(context).parse_args(list(arguments))
+    for option in singles:
+        if len(set(given.get(option.name or "", ()))) > 1:
+            name = " or ".join([max(option.opts, key=len), *option.secondary_opts])
+            message = f"{name} is given more than once, with different values. Give it once."
+            raise click.UsageError(message, context)
+    if isinstance(command, click.Group) and rest and (child := command.commands.get(rest[0])):
+        refuse_repeats(child, rest[1:], parent=context)
 
 
 class _Root(click.Group):

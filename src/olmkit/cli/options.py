@@ -1,4 +1,4 @@
-"""The options that several commands share. Each is defined and parsed here, and only here."""
+"""How commands are declared, and the options that they share, each defined here and only here."""
 
 import functools
 import os
@@ -31,6 +31,30 @@ JOBS = min(os.cpu_count() or 1, 4)
 def examples(*commands: str) -> str:
     """A command's `epilog`."""
     return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
+
+
+class GoFlags(click.Command):
+    """A command that also reads operator-sdk's `--delete-all=false` and `-n=shop`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        flags = {
+            name: option
+            for option in self.params
+            if isinstance(option, click.Option) and option.is_flag
+            for name in option.opts
+        }
+        words: list[str] = []
+        for word in args:
+            name, equals, value = word.partition("=")
+            if equals and name == "-n":
+                words += [name, value]
+            elif not equals or name not in flags:
+                words.append(word)
+            elif click.BOOL.convert(value, flags[name], ctx):
+                words.append(name)
+            else:
+                words += flags[name].secondary_opts
+        return super().parse_args(ctx, words)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -252,6 +276,7 @@ ignore_option = repeatable(
     parse=_parse_finding_ids,
     help="Go on in spite of the findings with this id.",
 )
+jobs_option = functools.partial(click.option, "-j", "--jobs", type=click.IntRange(1, 64))
 strict_option = click.option("--strict", is_flag=True, help="Fail on warnings too.")
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Show what would change, and change nothing."

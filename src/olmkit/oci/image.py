@@ -179,7 +179,7 @@ async def push(
         manifest = Manifest(2, manifests.IMAGE, config, [*map(_as_oci, inherited), layer])
         encoded = msgspec.json.encode(manifest)
         raw = RawManifest(encoded, manifests.IMAGE, manifests.digest_of(encoded))
-        if objection and await registries.has_tag(reference):
+        if objection and await registries.has(reference, f"manifests/{reference.version}"):
             async with Registries(replace(registries.options, mirrors={})) as direct:
                 tagged = await inspect(direct, str(reference))
             if tagged.digest != raw.digest and (what := objection(tagged)):
@@ -187,7 +187,7 @@ async def push(
         size, origin = sum(blob.size for blob in blobs), base.reference if base else reference
         with events.task(f"Pushing {reference}", total=size, unit="bytes") as task:
             for blob in blobs:
-                if not await registries.has_blob(reference, blob):
+                if not await registries.has(reference, f"blobs/{blob.digest}"):
                     source = own.get(blob.digest) or await _cached_blob(registries, origin, blob)
                     await registries.put_blob(reference, blob, source)
                 task.advance(blob.size)

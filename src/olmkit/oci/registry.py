@@ -86,14 +86,8 @@ class Registries(Transport):
 
         await self.download(reference, f"blobs/{blob.digest}", save, headers=_UNCOMPRESSED)
 
-    async def has_blob(self, reference: Reference, blob: Descriptor) -> bool:
-        return await self._has(reference, f"blobs/{blob.digest}")
-
-    async def has_tag(self, reference: Reference) -> bool:
-        return await self._has(reference, f"manifests/{reference.version}")
-
-    async def _has(self, reference: Reference, path: str) -> bool:
-        """Whether the repository that is being pushed to has this. No mirror is asked."""
+    async def has(self, reference: Reference, path: str) -> bool:
+        """Whether the repository being pushed to has this blob or manifest. No mirror is asked."""
         url = self.url(reference, path)
         async with self.request(reference, "HEAD", url, headers=_ACCEPT) as reply:
             return reply.status != 404

@@ -11,7 +11,7 @@ from olmkit import tasks
 from olmkit.api.graph import Entry
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.render.migrate import metadata_of
+from olmkit.catalog.render.blobs import metadata_of
 from olmkit.errors import OlmkitError
 from olmkit.objects import Object
 from olmkit.registry_api.bundles import from_message

@@ -9,7 +9,28 @@ import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
 
 from olmkit.errors import InputError
-from olmkit.yamlio import limits, scalars
+from olmkit.yamlio import scalars
+
+# These bounds keep a small file from costing much. Real manifests nest under 60 deep.
+MAX_DEPTH = 200
+MAX_ALIAS_CHARACTERS = 16 << 20
+
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+TOO_MANY_ALIASES = f"aliases expand past the limit of {MAX_ALIAS_CHARACTERS >> 20} MiB"
+
+
+def too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return False
+    return True
 
 
 class Builder:
@@ -30,8 +51,8 @@ class Builder:
                 self._anchors.clear()
                 first = self._next()
                 value = self._value(first, 0)
-                if self._anchors and limits.too_deep(value):
-                    raise self._error(limits.TOO_DEEP, first)
+                if self._anchors and too_deep(value):
+                    raise self._error(TOO_DEEP, first)
                 yield value, first.start_mark.line + 1
 
     def _value(self, event: Any, depth: int) -> Any:
@@ -41,8 +62,8 @@ class Builder:
         expanded = self._expanded
         if kind is ScalarEvent:
             value, last = self._scalar(event), event
-        elif depth >= limits.MAX_DEPTH:
-            raise self._error(limits.TOO_DEEP, event)
+        elif depth >= MAX_DEPTH:
+            raise self._error(TOO_DEEP, event)
         elif kind is MappingStartEvent:
             value, last = self._mapping(depth + 1)
         else:
@@ -94,10 +115,10 @@ class Builder:
             raise self._error(f"*{event.anchor} refers to no finished anchor", event)
         value, size = self._anchors[event.anchor]
         self._expanded += size
-        if self._expanded > limits.MAX_ALIAS_CHARACTERS:
-            raise self._error(limits.TOO_MANY_ALIASES, event)
-        if limits.too_deep(value):
-            raise self._error(limits.TOO_DEEP, event)
+        if self._expanded > MAX_ALIAS_CHARACTERS:
+            raise self._error(TOO_MANY_ALIASES, event)
+        if too_deep(value):
+            raise self._error(TOO_DEEP, event)
         # Version 2 has no back-references, so the copy shares nothing.
         return marshal.loads(marshal.dumps(value, 2))
 

@@ -11,8 +11,7 @@ import yaml
 
 from olmkit import files
 from olmkit.errors import InputError
-from olmkit.yamlio import limits
-from olmkit.yamlio.builder import Builder
+from olmkit.yamlio.builder import MAX_DEPTH, TOO_DEEP, Builder, too_deep
 from olmkit.yamlio.document import Document, Source
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -100,12 +99,12 @@ def _parse_json(text: str, file: str) -> Iterator[Document]:
         except json.JSONDecodeError:
             raise
         except RecursionError:
-            raise InputError(limits.TOO_DEEP, file=file, line=line) from None
+            raise InputError(TOO_DEEP, file=file, line=line) from None
         except ValueError as error:
             raise InputError(str(error), file=file, line=line) from None
         brackets = text.count("{", start, end) + text.count("[", start, end)
-        if brackets > limits.MAX_DEPTH and limits.too_deep(value):
-            raise InputError(limits.TOO_DEEP, file=file, line=line)
+        if brackets > MAX_DEPTH and too_deep(value):
+            raise InputError(TOO_DEEP, file=file, line=line)
         if _SURROGATE.search(text, start, end):
             # Half a pair can never be encoded again. Go reads it as U+FFFD.
             encoded = json.dumps(value, ensure_ascii=False)

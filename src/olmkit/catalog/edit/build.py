@@ -1,30 +1,39 @@
 """Building a catalog folder from package folders, a few bundles in memory at a time."""
 
+import json
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from textwrap import shorten
 
-from olmkit import events
+from olmkit import events, files, yamlio
 from olmkit.bundle.layout import find_packages
 from olmkit.bundle.package import Package, Release, assemble, load_package
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
-from olmkit.catalog.edit import rebuild
+from olmkit.catalog.load.folder import MAX_FILE_BYTES, catalog_files
 from olmkit.catalog.load.workers import Workers
+from olmkit.catalog.model import Catalog
 from olmkit.catalog.render import write
 from olmkit.catalog.render.blobs import PLAIN, RenderOptions
-from olmkit.catalog.render.channels import plan_channels
-from olmkit.catalog.render.packages import bundle_blob, header_blobs, listed
-from olmkit.catalog.validate.package_rules import name_error
+from olmkit.catalog.render.packages import bundle_blob, header_blobs, listed, plan_channels
 from olmkit.catalog.validate.report import size_finding
+from olmkit.catalog.validate.rules import name_error
 from olmkit.changes import Changes, changing
 from olmkit.errors import InputError
-from olmkit.findings import Finding, has_errors, ignoring
+from olmkit.findings import Finding, abridged, has_errors, ignoring
+from olmkit.findings.ids import FindingId
 from olmkit.objects import Object
 from olmkit.results import Result
+from olmkit.yamlio.splice import comments
+
+CONTENT_DROPPED: FindingId = "catalog-content-dropped"
+_FROM_MANIFESTS = ("olm.package", "olm.gvk", schemas.OBJECT, schemas.CSV_METADATA)
+
 
 # Starting worker processes takes as long as rendering about this many bundles.
 _MIN_BUNDLES_FOR_WORKERS = 40
@@ -79,7 +88,7 @@ def build_catalog(
             changing(directory) as changes,
             events.task("Building the catalog", total=len(releases)) as task,
         ):
-            elsewhere = dict(rebuild.defined_elsewhere(directory, targets))
+            elsewhere = dict(_defined_elsewhere(directory, targets))
             output = _Output(directory, format_, targets, elsewhere, changes, problems)
             for package in packages:
                 if count := output.stage(package, islice(rendered, len(package.releases)), task):
@@ -178,7 +187,7 @@ class _Output:
             header = write.stream(header_blobs(package, channels), self.format)
             self.changes.write(target, chain(header, map(encoded, kept)))
         if target.exists() and self.changes.is_new(target):
-            loss = rebuild.dropped(package, target, self.changes.staged(target))
+            loss = _dropped(package, target, self.changes.staged(target))
             self.problems.findings += filter(None, [loss])
         return len(kept)
 
@@ -203,3 +212,90 @@ def _distinct(package: Package, usable: set[str], problems: Problems) -> tuple[R
             cause = f"{release.name} has the version {release.version}, as has {first.name}"
             problems.refuse(InputError(cause, file=release.path))
     return tuple(seen.values())
+
+
+def _dropped(package: Package, target: Path, content: bytes) -> Finding | None:
+    """An error if `target` holds something that its new content lacks.
+
+    A catalog does not record who wrote what. So whatever the old file has and the new one lacks
+    counts as the user's own, unless `build` would have made it from the old file's bundles.
+    """
+    data = files.read(target, limit=MAX_FILE_BYTES)
+    try:
+        lost = _lost(package, _blobs(data, target), _blobs(content, target))
+    except InputError as error:
+        lost = [f"all of it, since it cannot be read: {error}"]
+    else:
+        lost += (f"the comment {text}" for text in comments(yamlio.decode(data, file=str(target))))
+    if not lost:
+        return None
+    return Finding(
+        CONTENT_DROPPED,
+        "error",
+        f"building {package.name} again would drop content that does not come from its bundles",
+        evidence=[shorten(text, 160) for text in abridged(lost, 10)],
+        fix="Add new bundles with `olmkit catalog add`, which keeps the rest. Or move "
+        "deprecations and objects of your own to another file, or pass --overwrite to drop them.",
+        file=str(target),
+    )
+
+
+def _defined_elsewhere(
+    directory: Path, targets: Mapping[str, Path]
+) -> Iterator[tuple[schemas.Key, Path]]:
+    """The objects of these packages that are in any file but the package's own target."""
+    for path in catalog_files(directory):
+        others = {name for name, target in targets.items() if target != path}
+        with suppress(InputError):  # the folder may hold more than a catalog
+            data = files.read(path, limit=MAX_FILE_BYTES) if others else b""
+            text = yamlio.decode(data, file=str(path))
+            if "olm." in text and any(name in text for name in others):  # parsing is far slower
+                documents = yamlio.parse(text, file=str(path))
+                blobs = (it.value for it in documents if schemas.check_blob(it, Problems()))
+                yield from ((key, path) for key in map(schemas.key_of, blobs) if key[0] in others)
+
+
+def _blobs(data: bytes, path: Path) -> list[Object]:
+    return Catalog.of(item.value for item in yamlio.parse(data, file=str(path))).blobs
+
+
+def _lost(package: Package, old: list[Object], new: list[Object]) -> list[str]:
+    names = {blob.get("name") for blob in old if blob["schema"] == schemas.BUNDLE}
+    earlier = replace(package, releases=tuple(r for r in package.releases if r.name in names))
+    generated = list(header_blobs(earlier, plan_channels(earlier)[0])) if earlier.releases else []
+    known: dict[schemas.Key, set[str]] = {}
+    for blob in (*new, *generated):
+        known.setdefault(schemas.key_of(blob), set()).update(_parts(blob))
+    lost: list[str] = []
+    for blob in old:
+        _, schema, name = key = schemas.key_of(blob)
+        title = f"{schema} {name}".strip()
+        if key in known:
+            lost += (f"{title}: {part}" for part in _parts(blob) if part not in known[key])
+        else:
+            lost.append(title)
+    return lost
+
+
+def _parts(blob: Object) -> Iterator[str]:
+    """A phrase for each fact in a blob, except those that are derived from a bundle's manifests."""
+    for key, value in blob.items():
+        if key == "entries" and blob["schema"] == schemas.CHANNEL:
+            yield from (part for entry in value for part in _entry_parts(entry))
+        elif key == "properties" and blob["schema"] in schemas.KNOWN:
+            for item in (item for item in value if item.get("type") not in _FROM_MANIFESTS):
+                yield f"property {item.get('type')} {json.dumps(item.get('value'), sort_keys=True)}"
+        elif key == "relatedImages" and blob["schema"] == schemas.BUNDLE:
+            yield from (f"the related image {item['name']}" for item in value if item.get("name"))
+        elif key == "icon" and value:
+            yield "its icon"
+        elif value:
+            yield f"{key} {json.dumps(value, sort_keys=True)}"
+
+
+def _entry_parts(entry: Object) -> Iterator[str]:
+    name = entry.get("name")
+    yield f"the entry {name}"
+    for key, value in entry.items():
+        values = value if isinstance(value, list) else [value]
+        yield from (f"{name} {key} {item}" for item in values if item and key != "name")

@@ -1,14 +1,14 @@
 """Adding to a catalog folder and removing from it. The result is valid, or nothing changes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from olmkit.api import graph
 from olmkit.api.graph import Entry
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import update_graph
 from olmkit.catalog import schemas
-from olmkit.catalog.edit import relink
 from olmkit.catalog.edit.draft import Draft, Edited
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
 from olmkit.catalog.render import write
@@ -18,6 +18,10 @@ from olmkit.changes import changing
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import has_errors, ignoring
 from olmkit.objects import Object, dig
+from olmkit.semver import Version
+
+Versions = Mapping[str, Version]
+
 
 _HINTS = {
     "catalog-graph-invalid": "To link a new bundle, pass --replaces NAME or --mode semver.",
@@ -52,7 +56,7 @@ def add_bundles(
             for name in names:
                 entries = package.channels[name].entries if name in package.channels else []
                 if all(listed.name != bundle.name for listed in entries):
-                    linked = relink.with_entry(entries, entry, versions, mode or by_folder)
+                    linked = with_entry(entries, entry, versions, mode or by_folder)
                     _put_channel(draft, package, name, linked)
                     draft.result.changes.append(f"listed {bundle.name} in channel {name}")
             _choose_default(draft, package, bundle, names, default_channel)
@@ -96,7 +100,7 @@ def _unlist(draft: Draft, package: CatalogPackage, name: str, channels: Sequence
         if name == package.name:
             _put_channel(draft, package, channel, [])
         elif any(entry.name == name for entry in entries):
-            rest = relink.without_entry(entries, name, package.versions)
+            rest = without_entry(entries, name, package.versions)
             _put_channel(draft, package, channel, rest)
             draft.result.changes.append(f"took {name} out of channel {channel}")
 
@@ -182,3 +186,79 @@ def _save(draft: Draft) -> Edited:
     if has_errors(findings := [*errors, *draft.result.findings]):
         raise OlmkitError("the result would be invalid, so nothing was changed", findings=findings)
     return draft.save()
+
+
+def with_entry(entries: Sequence[Entry], new: Entry, versions: Versions, mode: str) -> list[Entry]:
+    """The entries with a new one, linked so that every version can still upgrade."""
+    heads = graph.heads(entries)
+    if len(heads) != 1:
+        return [*entries, new]
+    if mode != "replaces":
+        return _by_version(entries, new, heads[0], versions, mode)
+    head = heads[0].name
+    by_range_alone = head not in (new.replaces, *new.skips)
+    if by_range_alone and graph.upgrades(new, head, versions.get(head)):
+        # OLM follows a skipRange, but only `replaces` and `skips` settle which entry is the head.
+        skips = (*new.skips, head) if new.replaces else new.skips
+        new = new._replace(replaces=new.replaces or head, skips=skips)
+    return [*entries, new]
+
+
+def without_entry(entries: Sequence[Entry], name: str, versions: Versions) -> list[Entry]:
+    """Its successors take over its edges, and skip it, for the clusters that still run it."""
+    gone = next(entry for entry in entries if entry.name == name)
+    rest = [_inherit(entry, gone) for entry in entries if entry.name != name]
+    heads = sorted(graph.heads(rest), key=lambda head: versions.get(head.name, Version(0, 0, 0)))
+    if not heads or graph.heads(entries) != [gone]:
+        return rest
+    # The head was removed. The highest entry takes its place, and skips what would be stranded.
+    new_head = heads[-1]
+    walked = {entry.name for entry in graph.valid_chain(new_head, rest)}
+    if gone.replaces not in walked and any(entry.name == gone.replaces for entry in rest):
+        skips = _unique(*new_head.skips, but=gone.replaces)
+        new_head = new_head._replace(replaces=gone.replaces, skips=skips)
+    rest = [new_head if entry.name == new_head.name else entry for entry in rest]
+    skips = (*new_head.skips, *(entry.name for entry in graph.stranded(new_head, rest)))
+    return [new_head._replace(skips=skips) if entry is new_head else entry for entry in rest]
+
+
+def _inherit(entry: Entry, gone: Entry) -> Entry:
+    if gone.name != entry.replaces and gone.name not in entry.skips:
+        return entry
+    replaces = gone.replaces if entry.replaces == gone.name else entry.replaces
+    skips = _unique(*entry.skips, gone.name, *gone.skips, but=replaces)
+    skip_range = entry.skip_range or (gone.skip_range if entry.replaces == gone.name else "")
+    return Entry(entry.name, replaces, skips, skip_range)
+
+
+def _by_version(
+    entries: Sequence[Entry], new: Entry, head: Entry, versions: Versions, mode: str
+) -> list[Entry]:
+    """Put the entry into the `replaces` chain, between its neighbours by version."""
+    # A version that comes back after its removal is still skipped, which would end the walk at it.
+    entries = [entry._replace(skips=_unique(*entry.skips, but=new.name)) for entry in entries]
+    chain = graph.valid_chain(next(entry for entry in entries if entry.name == head.name), entries)
+    version = versions[new.name]
+    higher = [entry for entry in chain if versions.get(entry.name, version) > version]
+    above = higher[-1] if higher else None
+    below = next((entry for entry in chain if versions.get(entry.name, version) < version), None)
+
+    def shares_minor(entry: Entry) -> bool:
+        other = versions[entry.name]
+        same = (other.major, other.minor) == (version.major, version.minor)
+        return same and mode == "semver-skippatch"
+
+    new = Entry(new.name, below.name if below else "", (), new.skip_range)
+    if above and shares_minor(above):
+        relinked = above._replace(skips=(*above.skips, new.name))
+        return [*(relinked if entry is above else entry for entry in entries), new]
+    if below and shares_minor(below):
+        new = new._replace(replaces=below.replaces, skips=(*below.skips, below.name))
+    if above is None:
+        return [*entries, new]
+    new = new if below else new._replace(replaces=above.replaces)
+    return [*(e._replace(replaces=new.name) if e is above else e for e in entries), new]
+
+
+def _unique(*names: str, but: str) -> tuple[str, ...]:
+    return tuple(name for name in dict.fromkeys(names) if name and name != but)

@@ -12,7 +12,7 @@ from olmkit.bundle.model import CRD_KIND, CSV_KIND, Bundle
 from olmkit.bundle.package import Package, Release
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import channel_blob, package_blob, render_bundle
-from olmkit.catalog.render.channels import plan_channels
+from olmkit.catalog.render.packages import plan_channels
 from olmkit.errors import InputError
 from olmkit.objects import Object, dig, name_of, ref
 from olmkit.semver import Version

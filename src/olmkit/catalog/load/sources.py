@@ -18,8 +18,7 @@ from olmkit.catalog import schemas
 from olmkit.catalog.load import sqlite, templates
 from olmkit.catalog.load.folder import IGNORE_FILE, MAX_FILE_BYTES, read_blobs
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.render.blobs import PLAIN, RenderOptions
-from olmkit.catalog.render.migrate import to_csv_metadata
+from olmkit.catalog.render.blobs import PLAIN, RenderOptions, to_csv_metadata
 from olmkit.catalog.render.packages import package_blobs
 from olmkit.errors import InputError
 from olmkit.findings import Finding, location

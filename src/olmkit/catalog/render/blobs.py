@@ -17,13 +17,51 @@ from olmkit.api.graph import Entry
 from olmkit.bundle.model import CRD_KIND, Bundle
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
-from olmkit.catalog.render.migrate import to_csv_metadata
 from olmkit.errors import InputError
 from olmkit.objects import Object, annotations_of, dig
 from olmkit.yamlio import Document
 
 _TEMPLATE_FIELD = re.compile(r"\{\{ *\.(Package|Name|Version) *\}\}")
 _GO_ESCAPES = [(char.encode(), b"\\u%04x" % ord(char)) for char in "<>&\u2028\u2029"]
+
+
+# Go writes the fields marked `!` even when they are empty, and drops those that it does not know.
+_DESCRIPTOR: Object = {
+    "!path": "",
+    "displayName": "",
+    "description": "",
+    "x-descriptors": [],
+    "value": None,
+}
+_CRD = {
+    "!name": "",
+    "!version": "",
+    "!kind": "",
+    "displayName": "",
+    "description": "",
+    "resources": [{"!name": "", "!kind": "", "!version": ""}],
+    "statusDescriptors": [_DESCRIPTOR],
+    "specDescriptors": [_DESCRIPTOR],
+    "actionDescriptors": [_DESCRIPTOR],
+}
+_API_SERVICE = {**_CRD, "!group": "", "deploymentName": "", "containerPort": 0}
+_LINK = {"name": "", "url": ""}
+_METADATA = {
+    "annotations": {},
+    "!apiServiceDefinitions": {"owned": [_API_SERVICE], "required": [_API_SERVICE]},
+    "!crdDescriptions": {"owned": [_CRD], "required": [_CRD]},
+    "description": "",
+    "displayName": "",
+    "installModes": [{"!type": "", "!supported": False}],
+    "keywords": [],
+    "labels": {},
+    "links": [_LINK],
+    "maintainers": [{"name": "", "email": ""}],
+    "maturity": "",
+    "minKubeVersion": "",
+    "nativeAPIs": [{"!group": "", "!version": "", "!kind": ""}],
+    "!provider": _LINK,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,3 +237,42 @@ def _strings(item: Document, *fields: str) -> list[str]:
         if not isinstance(value, str):
             raise item.error(f"{key} must be a string; write it in quotes", "value", key)
     return values
+
+
+def to_csv_metadata(blob: Object, csv: Object | None) -> Object:
+    """opm's `bundle-object-to-csv-metadata`. A bundle with no image needs its manifests."""
+    properties = blob.get("properties", [])
+    if not blob.get("image") or csv is None:
+        return blob
+    if any(item.get("type") == schemas.CSV_METADATA for item in properties):
+        return blob
+    kept = [item for item in properties if item.get("type") != schemas.OBJECT]
+    return blob | {"properties": [*kept, metadata_of(csv)]}
+
+
+def metadata_of(csv: Object) -> Object:
+    """The `olm.csv.metadata` property that describes a CSV."""
+    spec = csv.get("spec")
+    source = {
+        **(spec if isinstance(spec, dict) else {}),
+        "annotations": dig(csv, "metadata", "annotations"),
+        "labels": dig(csv, "metadata", "labels"),
+        "apiServiceDefinitions": dig(csv, "spec", "apiservicedefinitions"),
+        "crdDescriptions": dig(csv, "spec", "customresourcedefinitions"),
+    }
+    return {"type": schemas.CSV_METADATA, "value": _project(source, _METADATA)}
+
+
+def _project(value: Any, layout: Any) -> Any:
+    if not layout:
+        return layout if value is None else value
+    if isinstance(layout, list):
+        return [_project(item, layout[0]) for item in value] if isinstance(value, list) else []
+    known = {key.lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
+    projected = {}
+    for marked, inner in layout.items():
+        key = marked.removeprefix("!")
+        item = _project(known.get(key.lower()), inner)
+        if item or key != marked or (inner is None and item is not None):
+            projected[key] = item
+    return projected

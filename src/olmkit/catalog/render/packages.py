@@ -1,4 +1,4 @@
-"""Package folders as catalog blobs."""
+"""Package folders as catalog blobs, with no upgrade that their authors did not declare."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,9 +10,10 @@ from olmkit.bundle.package import Package, Release
 from olmkit.bundle.problems import Problems
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import RenderOptions, channel_blob, package_blob
-from olmkit.catalog.render.channels import plan_channels
-from olmkit.catalog.validate.package_rules import bundle_violations
+from olmkit.catalog.validate.rules import bundle_violations
 from olmkit.errors import InputError
+from olmkit.findings import Finding
+from olmkit.findings.ids import FindingId
 from olmkit.objects import Object
 from olmkit.oci.reference import is_reference
 
@@ -61,3 +62,113 @@ def listed(package: Package, channels: dict[str, list[Entry]]) -> list[Release]:
     names = {entry.name for entries in channels.values() for entry in entries}
     held = (release for release in package.releases if release.name in names)
     return sorted(held, key=lambda release: release.name)
+
+
+def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Finding]]:
+    """Each channel's entries, oldest first, and warnings of versions left out or taken in."""
+    channels = {name: _entries(package, name) for name in package.channels}
+    return channels, list(_warnings(package, channels))
+
+
+def _entries(package: Package, channel: str) -> list[Entry]:
+    """As in opm, a channel includes every version that its head replaces, directly or not."""
+    if package.mode != "replaces":
+        return list(map(_without_bad_range, package.entries(channel)))
+    members = [release for release in package.releases if channel in release.channels]
+    declared = {release.name: _without_bad_range(release.entry) for release in package.releases}
+    head = (graph.heads([declared[member.name] for member in members]) or [members[-1].entry])[-1]
+    chain = graph.replaces_chain(head.name, declared.values())
+    on_chain = {entry.name for entry in chain}
+    if chain[-1].replaces in on_chain:
+        chain[-1] = chain[-1]._replace(replaces="")
+    chain = _without_stranding_skips(chain)
+    skipped = graph.skipped(chain)
+    for member in members:
+        if member.name not in on_chain and member.name not in skipped:
+            skipped |= _skip_by_range(chain, member)
+    walked = on_chain - skipped
+    entries = {
+        name: _without_conflicting_edges(declared[name], head, walked)
+        for name in skipped & declared.keys()
+    }
+    entries |= {entry.name: entry for entry in chain}
+    return [entries[release.name] for release in package.releases if release.name in entries]
+
+
+def _without_bad_range(entry: Entry) -> Entry:
+    """OLM ignores a skipRange that it cannot parse, but opm refuses it in a catalog."""
+    return entry._replace(skip_range=entry.skip_range if graph.range_error(entry) is None else "")
+
+
+def _without_stranding_skips(chain: list[Entry]) -> list[Entry]:
+    """opm's walk ends at a skipped entry, so only the end of the chain may stay skipped."""
+    skipped = graph.skipped(chain)
+    end = len(chain)
+    while end > 1 and chain[end - 1].name in skipped:
+        end -= 1
+    walked = {entry.name for entry in chain[:end]}
+    return [
+        entry._replace(skips=tuple(name for name in entry.skips if name not in walked))
+        for entry in chain
+    ]
+
+
+def _without_conflicting_edges(skipped: Entry, head: Entry, walked: set[str]) -> Entry:
+    """A skipped entry without the edges that would replace the head or cut its chain short."""
+    return skipped._replace(
+        replaces="" if skipped.replaces == head.name else skipped.replaces,
+        skips=tuple(name for name in skipped.skips if name not in walked),
+    )
+
+
+def _skip_by_range(chain: list[Entry], member: Release) -> set[str]:
+    """Spell out a `skipRange` edge, which OLM follows but opm's validation does not count."""
+    for index, entry in enumerate(chain):
+        if graph.upgrades(entry, member.name, member.version) and entry.skip_range:
+            chain[index] = entry._replace(skips=(*entry.skips, member.name))
+            return {member.name}
+    return set()
+
+
+def _warnings(package: Package, channels: dict[str, list[Entry]]) -> Iterator[Finding]:
+    for name, entries in channels.items():
+        kept = {entry.name for entry in entries}
+        members = (release for release in package.releases if name in release.channels)
+        if lost := [release for release in members if release.name not in kept]:
+            versions = ", ".join(str(release.version) for release in lost)
+            head = graph.heads(entries)[0].name
+            yield _warning(
+                lost[-1],
+                f"channel {name} leaves out {versions}: no upgrade leads from there to {head}",
+                f"Name {lost[-1].name} in a newer CSV's spec.replaces or spec.skips, "
+                "or set `updateGraph: semver-mode` in ci.yaml.",
+            )
+        held = (release for release in package.releases if release.name in kept)
+        if joined := [item for item in held if item.channels and name not in item.channels]:
+            versions = ", ".join(f"{item.version} ({', '.join(item.channels)})" for item in joined)
+            yield _warning(
+                joined[-1],
+                f"channel {name} takes in versions that name only other channels, because a "
+                f"version of {name} replaces or skips them: {versions}",
+                f"Add {name} to their channels if its subscribers should get them. If not, "
+                f"let each version of {name} replace the one before it in {name}.",
+                "channel-not-named",
+            )
+    for release in (release for release in package.releases if not release.channels):
+        fix = "Name a channel in its annotations, or let a version that has one replace it."
+        yield _warning(release, f"{release.name} is in no channel", fix)
+    for release in package.releases:
+        if error := graph.range_error(release.entry):
+            yield _warning(release, f"the olm.skipRange of {release.name} is left out: {error}")
+    if channels and (newest := package.releases[-1]).default_channel not in ("", *channels):
+        message = (
+            f"{newest.name} names the default channel {newest.default_channel}, which holds no "
+            f"bundle; the default is {package.default_channel} instead"
+        )
+        yield _warning(newest, message, id_="default-channel-invalid")
+
+
+def _warning(
+    release: Release, message: str, fix: str = "", id_: FindingId = "no-upgrade-edge"
+) -> Finding:
+    return Finding(id_, "warning", message, fix=fix, file=str(release.path))

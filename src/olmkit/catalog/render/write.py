@@ -13,6 +13,7 @@ Format = Literal["json", "yaml"]
 
 _RANK = {schemas.PACKAGE: 0, schemas.CHANNEL: 1, schemas.BUNDLE: 2, schemas.DEPRECATIONS: 4}
 _OTHER = 3
+_MANIFESTS = (schemas.OBJECT, schemas.CSV_METADATA)
 # Each schema's fields in order, with the value to write for one that is absent. None omits it.
 _FIELDS: dict[str, Object] = {
     schemas.PACKAGE: {
@@ -67,7 +68,7 @@ def _normalized(blob: Object, free_form: Callable[[Any], Any]) -> Any:
         return free_form(blob)
     result = _laid_out(blob, {"schema": schema, **_FIELDS[schema]})
     if schema != schemas.DEPRECATIONS and "properties" in result:
-        manifests_last = sorted(result["properties"], key=_carries_manifests)
+        manifests_last = sorted(result["properties"], key=lambda it: it.get("type") in _MANIFESTS)
         result["properties"] = [
             _laid_out(item, {"type": ""}) | {"value": free_form(item.get("value"))}
             for item in manifests_last
@@ -92,7 +93,3 @@ def _laid_out(value: Object, fields: Object) -> Object:
     known = {key: value.get(key) or default for key, default in fields.items()}
     others = {key: item for key, item in value.items() if key not in fields}
     return {key: item for key, item in known.items() if item is not None} | others
-
-
-def _carries_manifests(item: Object) -> bool:
-    return item.get("type") in (schemas.OBJECT, schemas.CSV_METADATA)

@@ -8,10 +8,10 @@ from olmkit.api import graph
 from olmkit.api.csv import Api
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
-from olmkit.catalog.validate.channel_rules import channel_violations
-from olmkit.catalog.validate.package_rules import (
+from olmkit.catalog.validate.rules import (
     Violation,
     bundle_violations,
+    channel_violations,
     deprecation_violations,
     package_violations,
 )

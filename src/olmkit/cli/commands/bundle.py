@@ -20,8 +20,7 @@ from olmkit.cli.options import (
     strict_option,
 )
 from olmkit.cli.printers import bundle as printer
-from olmkit.cli.printers.output import Output
-from olmkit.cli.printers.table import print_table
+from olmkit.cli.printers.output import Output, print_table
 from olmkit.errors import OlmkitError
 from olmkit.findings import has_errors, ignoring
 

@@ -12,6 +12,7 @@ from olmkit.cli.options import (
     PATH,
     examples,
     ignore_option,
+    jobs_option,
     option_group,
     output_option,
     registry_options,
@@ -78,10 +79,7 @@ _default_channel = click.option(
     help="Write the catalog to this folder.",
 )
 @format_option("--format", "format_", help="Write the catalog's files in this format.")
-@click.option(
-    "-j",
-    "--jobs",
-    type=click.IntRange(1, 64),
+@jobs_option(
     default=JOBS,
     metavar="N",
     help="Parse bundles in this many processes. The default is one for each CPU, up to 4.",
@@ -99,8 +97,7 @@ def build(output_dir: Path, overwrite: bool, output: Output, **flags: Any) -> No
     of each package's ci.yaml. After an error nothing is written; `--ignore bundle-invalid` leaves
     a broken bundle out, and builds the rest.
     """
-    from olmkit.catalog.edit.build import build_catalog
-    from olmkit.catalog.edit.rebuild import CONTENT_DROPPED
+    from olmkit.catalog.edit.build import CONTENT_DROPPED, build_catalog
 
     if overwrite:
         flags["ignore"].append(CONTENT_DROPPED)

@@ -10,6 +10,7 @@ import click
 from olmkit.api.installmode import InstallMode
 from olmkit.cli.options import (
     Cluster,
+    GoFlags,
     cluster_options,
     dry_run_option,
     examples,
@@ -17,7 +18,6 @@ from olmkit.cli.options import (
     install_mode_option,
     output_option,
 )
-from olmkit.cli.parsing import GoFlags
 from olmkit.cli.printers import operators as printer
 from olmkit.cli.printers.output import Output, print_findings
 from olmkit.errors import InputError

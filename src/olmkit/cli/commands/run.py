@@ -11,6 +11,7 @@ from olmkit.api.installmode import InstallMode
 from olmkit.cli.commands.operators import mode_option
 from olmkit.cli.options import (
     Cluster,
+    GoFlags,
     cluster_options,
     examples,
     ignore_option,
@@ -18,7 +19,6 @@ from olmkit.cli.options import (
     registry_options,
     together,
 )
-from olmkit.cli.parsing import GoFlags
 from olmkit.cli.printers.operators import print_outcome
 from olmkit.cli.printers.output import Output
 from olmkit.oci.options import RegistryOptions

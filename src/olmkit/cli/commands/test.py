@@ -15,6 +15,7 @@ from olmkit.cli.options import (
     examples,
     ignore_option,
     install_mode_option,
+    jobs_option,
     output_option,
     registry_options,
     repeatable,
@@ -90,10 +91,7 @@ _on_a_cluster = together(
     click.option("--index-image", metavar="IMAGE", help="Run the catalog's pod from this image."),
 )
 _in_ci = together(
-    click.option(
-        "-j",
-        "--jobs",
-        type=click.IntRange(1, 64),
+    jobs_option(
         metavar="N",
         help="Use this many sandboxes at once. The default is one for each CPU, up to 4.",
     ),
@@ -146,8 +144,7 @@ def test(
     They run on a throwaway sandbox, whose pods are simulated, unless --kubeconfig or --context
     names a cluster. The KUBECONFIG variable alone never does.
     """
-    from olmkit.cli.printers import github
-    from olmkit.cli.printers.junit import junit as to_junit
+    from olmkit.cli.printers import ci
     from olmkit.cli.printers.report import print_report
     from olmkit.testing.runner import run_tests
 
@@ -164,7 +161,7 @@ def test(
     report = progress.run(run_tests(paths, options))
     output.show(report, print_report)
     if junit:
-        files.write(junit, to_junit(report))
-    github.publish(report, err=output.is_json)
+        files.write(junit, ci.junit(report))
+    ci.publish(report, err=output.is_json)
     if not report.passed:
         sys.exit(2 if report.is_unreadable else 1)

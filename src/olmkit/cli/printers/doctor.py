@@ -5,8 +5,15 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from olmkit.cli.printers.output import count, count_problems, echo, join, print_findings, style
-from olmkit.cli.printers.table import table_width
+from olmkit.cli.printers.output import (
+    count,
+    count_problems,
+    echo,
+    join,
+    print_findings,
+    style,
+    table_width,
+)
 
 if TYPE_CHECKING:
     from olmkit.diagnosis.diagnose import Report

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from olmkit import cache
-from olmkit.cli.printers.output import echo
-from olmkit.cli.printers.table import print_table
+from olmkit.cli.printers.output import echo, print_table
 
 if TYPE_CHECKING:
     from olmkit.sandbox.state import Sandbox

@@ -3,8 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from olmkit.cli.printers.output import echo, join, print_findings, render_steps, style
-from olmkit.cli.printers.table import print_table
+from olmkit.cli.printers.output import echo, join, print_findings, print_table, render_steps, style
 from olmkit.findings.remedy import command
 
 if TYPE_CHECKING:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from olmkit.cli.printers.output import count, echo, print_findings, style
-from olmkit.cli.printers.table import print_table
+from olmkit.cli.printers.output import count, echo, print_findings, print_table, style
 from olmkit.objects import name_of
 
 if TYPE_CHECKING:

@@ -2,12 +2,19 @@
 
 import shlex
 
-from olmkit.cli.printers.output import count, echo, join, print_findings, render_steps, style
-from olmkit.cli.printers.table import table_width
+from olmkit.cli.printers.output import (
+    count,
+    echo,
+    join,
+    print_findings,
+    render_steps,
+    style,
+    table_width,
+)
 from olmkit.findings import Finding
 from olmkit.findings.remedy import command
 from olmkit.findings.text import Style, escape
-from olmkit.testing.results import Kept, PackageResult, Report, Status, StepResult
+from olmkit.testing.results import PackageResult, Report, Status, StepResult
 
 _MARKS: dict[Status, tuple[str, Style]] = {
     "passed": ("✓", "good"),
@@ -44,16 +51,12 @@ def _print_package(result: PackageResult, steps: list[StepResult]) -> None:
     if result.dump:
         doctor = command("olmkit doctor", "--from", result.dump)
         echo("  The cluster's state is saved:", render_steps(doctor))
-    if result.kept:
-        _print_kept(result.kept)
+    if kept := result.kept:
+        echo(f"  Kept in namespace {kept.namespace}")
+        if kept.sandbox and kept.kubeconfig:
+            echo(f"    export KUBECONFIG={shlex.quote(kept.kubeconfig)}")
+            echo(f"    olmkit sandbox down --name {kept.sandbox}")
     echo()
-
-
-def _print_kept(kept: Kept) -> None:
-    echo(f"  Kept in namespace {kept.namespace}")
-    if kept.sandbox and kept.kubeconfig:
-        echo(f"    export KUBECONFIG={shlex.quote(kept.kubeconfig)}")
-        echo(f"    olmkit sandbox down --name {kept.sandbox}")
 
 
 def _print_overview(report: Report) -> None:

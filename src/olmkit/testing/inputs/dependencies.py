@@ -19,8 +19,7 @@ from olmkit.bundle.package import Package, load_package
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogBundle
 from olmkit.catalog.render import blobs as render
-from olmkit.catalog.render.channels import plan_channels
-from olmkit.catalog.render.packages import header_blobs
+from olmkit.catalog.render.packages import header_blobs, plan_channels
 from olmkit.errors import InputError
 from olmkit.objects import Object
 from olmkit.oci.options import RegistryOptions
