@@ -7,9 +7,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from olmkit.oci import image
-from olmkit.oci.manifest import CONFIG, IMAGE, digest_of
 from olmkit.oci.options import RegistryOptions
-from olmkit.oci.registry import Registries
+from olmkit.oci.registry import CONFIG, IMAGE, Registries, digest_of
 from tests.registry import write_auth_file
 
 

@@ -13,7 +13,7 @@ import click
 _COMMANDS = {
     "Test": {
         "test": ("test:test", "Lint, install, upgrade and uninstall an operator."),
-        "sandbox": ("sandbox:sandbox", "Manage local control planes."),
+        "sandbox": ("local:sandbox", "Manage local control planes."),
     },
     "Operate": {
         "olm": ("olm:olm", "Install, upgrade, inspect and remove OLM itself."),
@@ -36,9 +36,9 @@ _COMMANDS = {
         "catalog": ("catalog:catalog", "Build, edit, check, serve and push catalogs."),
     },
     "Other": {
-        "cache": ("about:cache", "Show or clear the downloads."),
-        "completion": ("about:completion", "Print a shell's completion script."),
-        "version": ("about:version", "Print the version."),
+        "cache": ("local:cache", "Show or clear the downloads."),
+        "completion": ("local:completion", "Print a shell's completion script."),
+        "version": ("local:version", "Print the version."),
     },
 }
 _TARGETS = {name: entry for section in _COMMANDS.values() for name, entry in section.items()}

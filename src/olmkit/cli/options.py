@@ -1,4 +1,4 @@
-"""How commands are declared, and the options that they share, each defined here and only here."""
+"""How commands are declared, and the options that they share. Each is defined only here."""
 
 import functools
 import os
@@ -28,9 +28,22 @@ JOBS = min(os.cpu_count() or 1, 4)
 """How many processes parse YAML. Each holds a bundle or a file in memory."""
 
 
-def examples(*commands: str) -> str:
-    """A command's `epilog`."""
-    return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
+class Group(click.Group):
+    def subcommand(self, *examples: str, **settings: Any) -> Callable[[Any], click.Command]:
+        return self.command(epilog=_epilog(examples), **settings)
+
+
+def command(*examples: str, **settings: Any) -> Callable[[Any], click.Command]:
+    """Declare a command whose help ends with the examples."""
+    return click.command(epilog=_epilog(examples), **settings)
+
+
+def group(*examples: str, **settings: Any) -> Callable[[Any], Group]:
+    return click.group(cls=Group, epilog=_epilog(examples), **settings)
+
+
+def _epilog(examples: Iterable[str]) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples)
 
 
 class GoFlags(click.Command):
@@ -58,19 +71,21 @@ class GoFlags(click.Command):
 
 
 def together(*decorators: Decorator) -> Decorator:
-    return lambda command: functools.reduce(lambda it, add: add(it), decorators[::-1], command)
+    return lambda function: functools.reduce(lambda it, add: add(it), decorators[::-1], function)
 
 
 def option_group(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:
     """Options that reach the command as the one argument `name`, which `build` makes of them."""
-    group = click.Command(name)
-    together(*options)(group)
+    holder = click.Command(name)
+    together(*options)(holder)
 
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(command)
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
         def with_group(**values: Any) -> Any:
-            own = {key: values.pop(key) for key in values.keys() & {it.name for it in group.params}}
-            return command(**values, **{name: build(**own)})
+            own = {
+                key: values.pop(key) for key in values.keys() & {it.name for it in holder.params}
+            }
+            return function(**values, **{name: build(**own)})
 
         return together(*options)(with_group)
 

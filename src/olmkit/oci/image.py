@@ -16,12 +16,10 @@ from olmkit import cache, events, files, tasks
 from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.objects import Object, dig
-from olmkit.oci import layers
-from olmkit.oci import manifest as manifests
+from olmkit.oci import layers, registry
 from olmkit.oci.failures import RegistryError
-from olmkit.oci.manifest import Descriptor, Manifest, RawManifest
 from olmkit.oci.reference import Reference
-from olmkit.oci.registry import MAX_MANIFEST_BYTES, Registries
+from olmkit.oci.registry import MAX_MANIFEST_BYTES, Descriptor, Manifest, RawManifest, Registries
 
 _DOCKER_LAYER = "application/vnd.docker.image.rootfs.diff.tar.gzip"
 
@@ -170,15 +168,16 @@ async def push(
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "layer")
         layer, diff_id = await asyncio.to_thread(layers.pack, contents, archive)
-        start = base.config if base else _empty_config(registries.options.platform)
+        system, _, architecture = registries.options.platform.partition("/")
+        start = base.config if base else {"os": system, "architecture": architecture, "history": []}
         extended = _extended(start, diff_id, labels, settings or {})
         content = msgspec.json.encode(extended, order="sorted")
-        config = Descriptor(manifests.CONFIG, manifests.digest_of(content), len(content))
+        config = Descriptor(registry.CONFIG, registry.digest_of(content), len(content))
         blobs = [*inherited, layer, config]
         own: dict[str, bytes | Path] = {layer.digest: archive, config.digest: content}
-        manifest = Manifest(2, manifests.IMAGE, config, [*map(_as_oci, inherited), layer])
+        manifest = Manifest(2, registry.IMAGE, config, [*map(_as_oci, inherited), layer])
         encoded = msgspec.json.encode(manifest)
-        raw = RawManifest(encoded, manifests.IMAGE, manifests.digest_of(encoded))
+        raw = RawManifest(encoded, registry.IMAGE, registry.digest_of(encoded))
         if objection and await registries.has(reference, f"manifests/{reference.version}"):
             async with Registries(replace(registries.options, mirrors={})) as direct:
                 tagged = await inspect(direct, str(reference))
@@ -202,11 +201,6 @@ def _tag_in_use(tagged: Image, what: str) -> RegistryError:
     return RegistryError.of(Finding("tag-in-use", "error", message, evidence=evidence, fix=fix))
 
 
-def _empty_config(platform: str) -> Object:
-    system, _, architecture = platform.partition("/")
-    return {"os": system, "architecture": architecture, "history": []}
-
-
 def _extended(
     config: Object, diff_id: str, labels: Mapping[str, str], settings: Mapping[str, object]
 ) -> Object:
@@ -222,5 +216,5 @@ def _extended(
 
 
 def _as_oci(layer: Descriptor) -> Descriptor:
-    media_type = manifests.GZIP_LAYER if layer.media_type == _DOCKER_LAYER else layer.media_type
+    media_type = registry.GZIP_LAYER if layer.media_type == _DOCKER_LAYER else layer.media_type
     return Descriptor(media_type, layer.digest, layer.size)

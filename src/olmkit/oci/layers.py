@@ -18,7 +18,7 @@ from typing import IO, cast
 import zstandard
 
 from olmkit.oci.failures import RegistryError
-from olmkit.oci.manifest import GZIP_LAYER, Descriptor
+from olmkit.oci.registry import GZIP_LAYER, Descriptor
 
 MAX_UNPACKED_BYTES = 8 << 30
 MAX_MEMBERS = 500_000

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Annotated, BinaryIO, NamedTuple
 
 import aiohttp
 import msgspec
@@ -12,14 +12,62 @@ from yarl import URL
 
 from olmkit import http
 from olmkit.oci.failures import RegistryError, access_error
-from olmkit.oci.manifest import ACCEPTED, Descriptor, Manifest, RawManifest, digest_of
-from olmkit.oci.reference import Reference
+from olmkit.oci.reference import DIGEST, Reference
 from olmkit.oci.transport import Transport
+
+IMAGE = "application/vnd.oci.image.manifest.v1+json"
+CONFIG = "application/vnd.oci.image.config.v1+json"
+GZIP_LAYER = "application/vnd.oci.image.layer.v1.tar+gzip"
+_ACCEPTED = (
+    IMAGE,
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+)
+
 
 MAX_MANIFEST_BYTES = 4 << 20
 MAX_BLOB_BYTES = 4 << 30
-_ACCEPT = {"Accept": ", ".join(ACCEPTED)}
+_ACCEPT = {"Accept": ", ".join(_ACCEPTED)}
 _UNCOMPRESSED = {"Accept-Encoding": "identity"}
+
+
+class RawManifest(NamedTuple):
+    """A manifest or an index as the registry holds it. Any re-encoding would change its digest."""
+
+    content: bytes
+    media_type: str
+    digest: str
+
+
+class Platform(msgspec.Struct, frozen=True):
+    os: str = ""
+    architecture: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.os}/{self.architecture}"
+
+
+class Descriptor(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    media_type: str
+    # A digest becomes a file name and part of a URL, so nothing else may pass for one.
+    digest: Annotated[str, msgspec.Meta(pattern=f"^(?:{DIGEST.pattern})\\Z")]
+    size: Annotated[int, msgspec.Meta(ge=0)]
+    platform: Platform | None = None
+
+
+class Manifest(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """An image's manifest, or with `manifests` an index of them."""
+
+    schema_version: int
+    media_type: str = ""
+    config: Descriptor | None = None
+    layers: list[Descriptor] | None = None
+    manifests: list[Descriptor] | None = None
+
+
+def digest_of(content: bytes, algorithm: str = "sha256") -> str:
+    return f"{algorithm}:{hashlib.new(algorithm, content).hexdigest()}"
 
 
 class Registries(Transport):
@@ -34,9 +82,8 @@ class Registries(Transport):
             content = await http.read_body(reply, limit=MAX_MANIFEST_BYTES, what=what)
             return RawManifest(content, reply.content_type, digest_of(content, algorithm))
 
-        raw = await self.download(
-            reference, f"manifests/{reference.version}", read, headers=_ACCEPT
-        )
+        path = f"manifests/{reference.version}"
+        raw = await self.download(reference, path, read, headers=_ACCEPT)
         if reference.digest not in ("", raw.digest):
             raise _corrupt(reference, reference.digest)
         return raw

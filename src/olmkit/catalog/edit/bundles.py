@@ -22,7 +22,6 @@ from olmkit.semver import Version
 
 Versions = Mapping[str, Version]
 
-
 _HINTS = {
     "catalog-graph-invalid": "To link a new bundle, pass --replaces NAME or --mode semver.",
     "default-channel-invalid": "Choose the default channel with --default-channel.",

@@ -15,7 +15,7 @@ from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import load_package
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
-from olmkit.catalog.load import sqlite, templates
+from olmkit.catalog.load import legacy, templates
 from olmkit.catalog.load.folder import IGNORE_FILE, MAX_FILE_BYTES, read_blobs
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import PLAIN, RenderOptions, to_csv_metadata
@@ -136,8 +136,8 @@ class _Reader:
 
     def read_path(self, path: Path, reference: str) -> Iterator[Document]:
         image = "" if path == Path(reference) else reference
-        if path.is_file() and sqlite.is_sqlite(path):
-            yield from Catalog.of(sqlite.sqlite_blobs(path), source=reference).documents
+        if path.is_file() and legacy.is_sqlite(path):
+            yield from Catalog.of(legacy.sqlite_blobs(path), source=reference).documents
         elif not path.is_dir() and not image:  # a template in an image could name local folders
             yield from self._read_file(path)
         elif not (path / IGNORE_FILE).exists() and (folders := operators_in(path)):

@@ -11,7 +11,7 @@ from olmkit.cli.commands.generate import generate
 from olmkit.cli.options import (
     PATH,
     comma_separated,
-    examples,
+    group,
     ignore_option,
     key_values,
     output_option,
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from olmkit.lint.report import Report
 
 
-@click.group(epilog=examples("olmkit bundle validate ./bundle", "olmkit bundle diff 1.0.0 1.1.0"))
+@group("olmkit bundle validate ./bundle", "olmkit bundle diff 1.0.0 1.1.0")
 def bundle() -> None:
     """Validate, compare, generate and push bundles."""
 
@@ -36,13 +36,11 @@ def bundle() -> None:
 bundle.add_command(generate)
 
 
-@bundle.command(
-    epilog=examples(
-        "olmkit bundle validate ./bundle",
-        "olmkit bundle validate ./bundle --k8s-version 1.34 --strict",
-        "olmkit bundle validate ./bundle --select-optional suite=operatorframework",
-        "olmkit bundle validate quay.io/acme/widget-bundle:v1.0.0 -o json",
-    )
+@bundle.subcommand(
+    "olmkit bundle validate ./bundle",
+    "olmkit bundle validate ./bundle --k8s-version 1.34 --strict",
+    "olmkit bundle validate ./bundle --select-optional suite=operatorframework",
+    "olmkit bundle validate quay.io/acme/widget-bundle:v1.0.0 -o json",
 )
 @click.argument("references", nargs=-1, metavar="REF...")
 @click.option("--k8s-version", metavar="VERSION", help="Fail on APIs that this Kubernetes lacks.")
@@ -102,11 +100,9 @@ def validate(
     _show(report, what, output)
 
 
-@bundle.command(
-    epilog=examples(
-        "olmkit bundle diff widget/1.0.0 widget/1.1.0",
-        "olmkit bundle diff quay.io/acme/widget-bundle:v1.0.0 ./bundle --strict",
-    )
+@bundle.subcommand(
+    "olmkit bundle diff widget/1.0.0 widget/1.1.0",
+    "olmkit bundle diff quay.io/acme/widget-bundle:v1.0.0 ./bundle --strict",
 )
 @click.argument("old")
 @click.argument("new")
@@ -126,7 +122,7 @@ def diff(old: str, new: str, output: Output, **options: Any) -> None:
     _show(report, f"{old} to {new}", output)
 
 
-@bundle.command(epilog=examples("olmkit bundle push ./bundle quay.io/acme/widget-bundle:v1.0.0"))
+@bundle.subcommand("olmkit bundle push ./bundle quay.io/acme/widget-bundle:v1.0.0")
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.argument("image", metavar="REF")
 @click.option("--overwrite", is_flag=True, help="Move the tag even if it names another image.")

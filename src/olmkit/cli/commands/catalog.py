@@ -10,7 +10,7 @@ import click
 from olmkit.cli.commands import catalog_edit
 from olmkit.cli.options import (
     JOBS,
-    examples,
+    group,
     ignore_option,
     key_values,
     output_option,
@@ -33,13 +33,11 @@ _FOR_OPM = "This has no effect. It is accepted so that opm's command lines work.
 _opm_option = partial(click.option, hidden=True, expose_value=False, help=_FOR_OPM)
 
 
-@click.group(
+@group(
+    "olmkit catalog build operators/ --output-dir catalog",
+    "olmkit catalog validate catalog",
+    "olmkit catalog push catalog quay.io/acme/catalog:latest",
     commands=[catalog_edit.build, catalog_edit.add, catalog_edit.remove],
-    epilog=examples(
-        "olmkit catalog build operators/ --output-dir catalog",
-        "olmkit catalog validate catalog",
-        "olmkit catalog push catalog quay.io/acme/catalog:latest",
-    ),
 )
 def catalog() -> None:
     """Build, edit, check, serve and push catalogs.
@@ -49,12 +47,10 @@ def catalog() -> None:
     """
 
 
-@catalog.command(
-    epilog=examples(
-        "olmkit catalog render ./bundle -o yaml",
-        "olmkit catalog render quay.io/operatorhubio/catalog:latest",
-        "olmkit catalog render template.yaml --migrate",
-    )
+@catalog.subcommand(
+    "olmkit catalog render ./bundle -o yaml",
+    "olmkit catalog render quay.io/operatorhubio/catalog:latest",
+    "olmkit catalog render template.yaml --migrate",
 )
 @click.argument("references", metavar="REF...", nargs=-1, required=True)
 @catalog_edit.format_option("-o", "--output", "format_", help="Print the stream in this format.")
@@ -71,9 +67,7 @@ def render(format_: "Format", **arguments: Any) -> None:
     sys.stdout.buffer.flush()
 
 
-@catalog.command(
-    epilog=examples("olmkit catalog validate catalog", "olmkit catalog validate catalog -o json")
-)
+@catalog.subcommand("olmkit catalog validate catalog", "olmkit catalog validate catalog -o json")
 @click.argument("reference", metavar="REF")
 @ignore_option
 @output_option()
@@ -88,12 +82,10 @@ def validate(reference: str, ignore: list[str], output: Output, registry: Regist
     output.show(report, printer.print_report, passed=report.passed)
 
 
-@catalog.command(
-    epilog=examples(
-        "olmkit catalog graph catalog widget",
-        "olmkit catalog graph catalog widget --from 1.0.0",
-        "olmkit catalog graph operators/widget -o mermaid",
-    )
+@catalog.subcommand(
+    "olmkit catalog graph catalog widget",
+    "olmkit catalog graph catalog widget --from 1.0.0",
+    "olmkit catalog graph operators/widget -o mermaid",
 )
 @click.argument("reference", metavar="REF")
 @click.argument("package", required=False)
@@ -129,12 +121,10 @@ def graph(
 ) -> None:
     """Draw the upgrade graph of a package's channels."""
     from olmkit.catalog.channel_graph import select_graphs
-    from olmkit.catalog.load.sources import open_catalog
 
     if package and named and package != named:
         raise click.UsageError(f"Name one package, not both {package!r} and {named!r}.")
-    with progress.showing_progress():
-        loaded = open_catalog(reference, registry, jobs=JOBS)
+    loaded = _open(reference, registry)
     graphs = select_graphs(loaded, package or named, channel, only_one=start is not None)
     steps = None if start is None else graphs[0].upgrade_path(start)
     path = None if steps is None else [edge.to_json() for edge in steps]
@@ -148,10 +138,8 @@ def default_host() -> str:
     return "0.0.0.0" if os.environ.get("KUBERNETES_SERVICE_HOST") else "127.0.0.1"
 
 
-@catalog.command(
-    epilog=examples(
-        "olmkit catalog serve catalog", "olmkit catalog serve catalog --host 0.0.0.0 -p 0"
-    )
+@catalog.subcommand(
+    "olmkit catalog serve catalog", "olmkit catalog serve catalog --host 0.0.0.0 -p 0"
 )
 @click.argument("reference", metavar="REF")
 @click.option(
@@ -181,6 +169,7 @@ def serve(
     """
     import asyncio
 
+    from olmkit.catalog.validate.report import require_valid
     from olmkit.registry_api.server import serving
 
     async def forever() -> None:
@@ -188,16 +177,14 @@ def serve(
             echo(f"Serving {count(len(loaded.packages), 'package')} on {host}:{bound}")
             await asyncio.Event().wait()
 
-    loaded = _open_valid(reference, registry)
+    loaded = require_valid(_open(reference, registry))
     if not cache_only:
         progress.run(forever())
 
 
-@catalog.command(
-    epilog=examples(
-        "olmkit catalog push catalog quay.io/acme/catalog:latest",
-        "olmkit catalog push catalog localhost:5000/catalog --base scratch --use-http",
-    )
+@catalog.subcommand(
+    "olmkit catalog push catalog quay.io/acme/catalog:latest",
+    "olmkit catalog push catalog localhost:5000/catalog --base scratch --use-http",
 )
 @click.argument("reference", metavar="REF")
 @click.argument("image")
@@ -229,9 +216,9 @@ def push(
     It prints the image by digest.
     """
     from olmkit.catalog.image import push_catalog
-    from olmkit.catalog.validate.report import size_findings
+    from olmkit.catalog.validate.report import require_valid, size_findings
 
-    loaded = _open_valid(reference, registry)
+    loaded = require_valid(_open(reference, registry))
     findings = ignoring(size_findings(loaded), ignore)
     if has_errors(findings):
         message = "upstream OLM could not install from the catalog, so it was not pushed"
@@ -240,9 +227,8 @@ def push(
     output.show({"image": pinned, "findings": findings}, lambda _: print_pushed(pinned, findings))
 
 
-def _open_valid(reference: str, registry: RegistryOptions) -> "Catalog":
+def _open(reference: str, registry: RegistryOptions) -> "Catalog":
     from olmkit.catalog.load.sources import open_catalog
-    from olmkit.catalog.validate.report import require_valid
 
     with progress.showing_progress():
-        return require_valid(open_catalog(reference, registry, jobs=JOBS))
+        return open_catalog(reference, registry, jobs=JOBS)

@@ -10,7 +10,7 @@ from olmkit.api.graph import MODES
 from olmkit.cli.options import (
     JOBS,
     PATH,
-    examples,
+    command,
     ignore_option,
     jobs_option,
     option_group,
@@ -63,12 +63,10 @@ _default_channel = click.option(
 )
 
 
-@click.command(
-    epilog=examples(
-        "olmkit catalog build operators/ --output-dir catalog",
-        "olmkit catalog build operators/widget --output-dir catalog --format yaml \\\n"
-        "    --image-template 'quay.io/acme/{{.Package}}-bundle:v{{.Version}}'",
-    )
+@command(
+    "olmkit catalog build operators/ --output-dir catalog",
+    "olmkit catalog build operators/widget --output-dir catalog --format yaml \\\n"
+    "    --image-template 'quay.io/acme/{{.Package}}-bundle:v{{.Version}}'",
 )
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @click.option(
@@ -106,11 +104,9 @@ def build(output_dir: Path, overwrite: bool, output: Output, **flags: Any) -> No
     output.show(built, printer.print_built, passed=built.passed)
 
 
-@click.command(
-    epilog=examples(
-        "olmkit catalog add catalog quay.io/acme/widget-bundle:v1.2.0",
-        "olmkit catalog add catalog ./bundle --channel fast --mode semver",
-    )
+@command(
+    "olmkit catalog add catalog quay.io/acme/widget-bundle:v1.2.0",
+    "olmkit catalog add catalog ./bundle --channel fast --mode semver",
 )
 @click.argument("root", metavar="CATALOG", type=PATH)
 @click.argument("references", metavar="BUNDLE...", nargs=-1, required=True)
@@ -140,12 +136,10 @@ def add(
     output.show(edited, printer.print_edited)
 
 
-@click.command(
-    epilog=examples(
-        "olmkit catalog remove catalog widget.v1.1.0",
-        "olmkit catalog remove catalog widget --channel alpha",
-        "olmkit catalog remove catalog widget",
-    )
+@command(
+    "olmkit catalog remove catalog widget.v1.1.0",
+    "olmkit catalog remove catalog widget --channel alpha",
+    "olmkit catalog remove catalog widget",
 )
 @click.argument("root", metavar="CATALOG", type=PATH)
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,7 +11,7 @@ from olmkit import events
 from olmkit.cli.options import (
     Cluster,
     cluster_options,
-    examples,
+    command,
     ignore_option,
     output_option,
     registry_options,
@@ -31,13 +31,11 @@ if TYPE_CHECKING:
     from olmkit.kube.client import Client
 
 
-@click.command(
-    epilog=examples(
-        "olmkit doctor",
-        "olmkit doctor widget -n shop",
-        "olmkit doctor --dump ./dump",
-        "olmkit doctor --from ./must-gather -o json",
-    )
+@command(
+    "olmkit doctor",
+    "olmkit doctor widget -n shop",
+    "olmkit doctor --dump ./dump",
+    "olmkit doctor --from ./must-gather -o json",
 )
 @click.argument("package", required=False)
 @click.option("-A", "--all-namespaces", is_flag=True, help="Look everywhere, which is the default.")
@@ -62,10 +60,9 @@ def doctor(
     all_namespaces: bool,
     source: Path | None,
     dump: Path | None,
-    strict: bool,
-    ignore: list[str],
     cluster: Cluster,
     output: Output,
+    **options: Any,
 ) -> None:
     """Name the root cause of a stuck install, with its evidence and a remedy.
 
@@ -90,11 +87,11 @@ def doctor(
     snapshot = read_dump(source) if source else cluster.run(read_cluster)
     if dump:
         echo("Saved", write_dump(snapshot, dump, logs=True), err=True)
-    report = diagnose(snapshot, scope, ignore=ignore, strict=strict)
+    report = diagnose(snapshot, scope, **options)
     output.show(report, printer.print_report, passed=report.healthy)
 
 
-@click.command(epilog=examples("olmkit explain no-upgrade-edge", "olmkit explain"))
+@command("olmkit explain no-upgrade-edge", "olmkit explain")
 @click.argument(
     "id_",
     metavar="[ID]",
@@ -122,12 +119,10 @@ def explain(id_: str | None, output: Output) -> None:
         output.show(document, lambda _: print_table(("ID", "MEANING"), rows))
 
 
-@click.command(
-    epilog=examples(
-        "olmkit resolve --catalog ./catalog greeter",
-        "olmkit resolve --catalog ours=./catalog --catalog hub=./hub -f subs.yaml",
-        "kubectl get sub,csv -o yaml | olmkit resolve --catalog ours=./catalog -f -",
-    )
+@command(
+    "olmkit resolve --catalog ./catalog greeter",
+    "olmkit resolve --catalog ours=./catalog --catalog hub=./hub -f subs.yaml",
+    "kubectl get sub,csv -o yaml | olmkit resolve --catalog ours=./catalog -f -",
 )
 @click.argument("packages", nargs=-1, metavar="[PACKAGE]...")
 @repeatable(
@@ -161,12 +156,11 @@ def resolve(
     packages: Sequence[str],
     catalogs: Sequence[str],
     paths: Sequence[Path],
-    channel: str,
-    starting_csv: str,
     namespace: str | None,
     global_namespace: str | None,
     registry: RegistryOptions,
     output: Output,
+    **subscription: str,
 ) -> None:
     """Show what OLM would install, with no cluster.
 
@@ -181,10 +175,7 @@ def resolve(
     with progress.showing_progress():
         opened = {name: open_catalog(ref, registry) for name, ref in _named(catalogs).items()}
     objects = [obj for path in paths for obj in offline.read_objects(path)]
-    objects += (
-        offline.subscription_to(package, opened, channel=channel, starting_csv=starting_csv)
-        for package in packages
-    )
+    objects += (offline.subscription_to(package, opened, **subscription) for package in packages)
     visible = [global_namespace] if global_namespace else offline.GLOBAL_NAMESPACES
     answer = offline.resolve_objects(
         opened, objects, namespace=namespace, global_namespaces=visible

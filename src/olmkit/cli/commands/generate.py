@@ -12,7 +12,7 @@ import click
 from olmkit.cli.options import (
     PATH,
     comma_separated,
-    examples,
+    command,
     ignore_option,
     output_option,
     registry_options,
@@ -29,14 +29,12 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 _list_option = partial(repeatable, metavar="A,B", parse=comma_separated)
 
 
-@click.command(
-    epilog=examples(
-        "kustomize build config/manifests | olmkit bundle generate -v 1.1.0",
-        "helm template ./chart --include-crds |",
-        "    olmkit bundle generate --package widget -v 1.1.0",
-        "olmkit bundle generate --input-dir deploy -v 1.1.0 --replaces 1.0.0",
-        "olmkit bundle generate --input-dir old-format-package --output-dir bundles",
-    )
+@command(
+    "kustomize build config/manifests | olmkit bundle generate -v 1.1.0",
+    "helm template ./chart --include-crds |",
+    "    olmkit bundle generate --package widget -v 1.1.0",
+    "olmkit bundle generate --input-dir deploy -v 1.1.0 --replaces 1.0.0",
+    "olmkit bundle generate --input-dir old-format-package --output-dir bundles",
 )
 @click.option("-v", "--version", default="", metavar="SEMVER", help="Give the bundle this version.")
 @click.option(
@@ -143,12 +141,10 @@ def generate(
     print_findings((it for it in generated.findings if it.id != NOT_GENERATED), err=True)
 
 
-@click.command(
-    epilog=examples(
-        "olmkit init widget-operator",
-        "olmkit init --input-dir deploy --package widget",
-        "kustomize build config/default | olmkit init --input-dir -",
-    )
+@command(
+    "olmkit init widget-operator",
+    "olmkit init --input-dir deploy --package widget",
+    "kustomize build config/default | olmkit init --input-dir -",
 )
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 @click.option(

@@ -9,8 +9,9 @@ import click
 from olmkit.cli.options import (
     Cluster,
     cluster_options,
+    command,
     dry_run_option,
-    examples,
+    group,
     ignore_option,
     image_mirror_option,
     output_option,
@@ -47,17 +48,15 @@ _release_options = together(
 )
 
 
-@click.group(epilog=examples("olmkit olm install", "olmkit olm status"))
+@group("olmkit olm install", "olmkit olm status")
 def olm() -> None:
     """Install, upgrade, inspect and remove OLM itself."""
 
 
-@olm.command(
-    epilog=examples(
-        "olmkit olm install",
-        "olmkit olm install --version 0.45.0 --no-default-catalog",
-        "olmkit olm install --manifests ./olm --image-mirror quay.io=mirror.local",
-    )
+@olm.subcommand(
+    "olmkit olm install",
+    "olmkit olm install --version 0.45.0 --no-default-catalog",
+    "olmkit olm install --manifests ./olm --image-mirror quay.io=mirror.local",
 )
 @_release_options
 @_cluster_options
@@ -70,7 +69,7 @@ def install(cluster: Cluster, output: Output, **flags: Any) -> None:
     output.show(cluster.run(partial(install, options=options)), printer.print_outcome)
 
 
-@olm.command(epilog=examples("olmkit olm upgrade --dry-run", "olmkit olm upgrade --version latest"))
+@olm.subcommand("olmkit olm upgrade --dry-run", "olmkit olm upgrade --version latest")
 @_release_options
 @click.option("--allow-downgrade", is_flag=True, help="Accept an older release.")
 @_cluster_options
@@ -84,7 +83,7 @@ def upgrade(allow_downgrade: bool, cluster: Cluster, output: Output, **flags: An
     output.show(outcome, printer.print_outcome)
 
 
-@olm.command(epilog=examples("olmkit olm status", "olmkit olm status -o json"))
+@olm.subcommand("olmkit olm status", "olmkit olm status -o json")
 @click.option("--version", metavar="VERSION", help="Fail if the cluster has another version.")
 @_cluster_options
 @output_option()
@@ -102,7 +101,7 @@ def status(version: str | None, cluster: Cluster, output: Output) -> None:
     output.show(result, printer.print_status, passed=is_healthy)
 
 
-@olm.command(epilog=examples("olmkit olm uninstall --dry-run", "olmkit olm uninstall --force"))
+@olm.subcommand("olmkit olm uninstall --dry-run", "olmkit olm uninstall --force")
 @click.option(
     "--force", is_flag=True, help="Also remove operators, and whatever is in OLM's namespaces."
 )
@@ -143,11 +142,7 @@ def _options(
     return options
 
 
-@click.command(
-    epilog=examples(
-        "olmkit engine --context kind-kind", "olmkit engine --kubeconfig ./dev.yaml --use-http"
-    ),
-)
+@command("olmkit engine --context kind-kind", "olmkit engine --kubeconfig ./dev.yaml --use-http")
 @cluster_options()
 @registry_options
 def engine(cluster: Cluster, registry: RegistryOptions) -> None:

@@ -12,8 +12,8 @@ from olmkit.cli.options import (
     Cluster,
     GoFlags,
     cluster_options,
+    command,
     dry_run_option,
-    examples,
     ignore_option,
     install_mode_option,
     output_option,
@@ -40,11 +40,9 @@ def _run(cluster: Cluster, operation: Callable[..., Awaitable[Any]], on: Any, **
     )
 
 
-@click.command(
-    epilog=examples(
-        "olmkit install widget -n shop",
-        "olmkit install widget -n shop --channel stable --version 1.2.0",
-    )
+@command(
+    "olmkit install widget -n shop",
+    "olmkit install widget -n shop --channel stable --version 1.2.0",
 )
 @click.argument("package")
 @click.option("--channel", metavar="NAME", help="Follow this channel, and not the default one.")
@@ -72,9 +70,7 @@ def install(
     output.show(outcome, printer.print_outcome)
 
 
-@click.command(
-    epilog=examples("olmkit upgrade widget -n shop", "olmkit upgrade widget -n shop --to 1.3.0")
-)
+@command("olmkit upgrade widget -n shop", "olmkit upgrade widget -n shop --to 1.3.0")
 @click.argument("package")
 @click.option("--to", metavar="VERSION", help="Stop at this version, and stay on it.")
 @click.option("--channel", metavar="NAME", help="Switch to this channel first.")
@@ -91,7 +87,7 @@ def upgrade(package: str, cluster: Cluster, output: Output, **flags: Any) -> Non
     output.show(_run(cluster, upgrade_package, package, **flags), printer.print_outcome)
 
 
-@click.command("list", epilog=examples("olmkit list -A", "olmkit list --available -n shop"))
+@command("olmkit list -A", "olmkit list --available -n shop", name="list")
 @click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
 @click.option("--available", is_flag=True, help="List the packages that the catalogs offer.")
 @cluster_options()
@@ -112,11 +108,7 @@ def list_(all_namespaces: bool, available: bool, cluster: Cluster, output: Outpu
         output.show({"operators": rows}, lambda _: printer.print_installed(rows))
 
 
-@click.command(
-    epilog=examples(
-        "olmkit approve widget -n shop --dry-run", "olmkit approve widget -n shop --yes"
-    )
-)
+@command("olmkit approve widget -n shop --dry-run", "olmkit approve widget -n shop --yes")
 @click.argument("package")
 @dry_run_option
 @click.option(
@@ -168,11 +160,10 @@ def approve(
         output.print_json(document)
 
 
-@click.command(
+@command(
+    "olmkit cleanup widget -n shop",
+    "olmkit cleanup widget -n shop --delete-crds --dry-run",
     cls=GoFlags,
-    epilog=examples(
-        "olmkit cleanup widget -n shop", "olmkit cleanup widget -n shop --delete-crds --dry-run"
-    ),
 )
 @click.argument("package")
 @click.option(

@@ -13,7 +13,7 @@ from olmkit.cli.options import (
     Cluster,
     GoFlags,
     cluster_options,
-    examples,
+    group,
     ignore_option,
     output_option,
     registry_options,
@@ -79,17 +79,15 @@ _shared_options = together(
 )
 
 
-@click.group(epilog=examples("olmkit run bundle ./bundle", "olmkit run bundle-upgrade ./bundle"))
+@group("olmkit run bundle ./bundle", "olmkit run bundle-upgrade ./bundle")
 def run() -> None:
     """Run a bundle folder or image on a cluster."""
 
 
-@run.command(
+@run.subcommand(
+    "olmkit run bundle ./bundle -n shop",
+    "olmkit run bundle quay.io/acme/widget-bundle:v1 --install-mode OwnNamespace",
     cls=GoFlags,
-    epilog=examples(
-        "olmkit run bundle ./bundle -n shop",
-        "olmkit run bundle quay.io/acme/widget-bundle:v1 --install-mode OwnNamespace",
-    ),
 )
 @mode_option
 @_shared_options
@@ -104,13 +102,10 @@ def bundle(mode: InstallMode | None, ignore: list[str], **flags: Any) -> None:
     _deploy(partial(run_bundle, mode=mode, ignore=ignore), **flags)
 
 
-@run.command(
-    "bundle-upgrade",
+@run.subcommand(
+    "olmkit run bundle-upgrade ./bundle -n shop",
+    "olmkit run bundle-upgrade example.com/widget-bundle:v1.1.0 --ca-file ca.pem",
     cls=GoFlags,
-    epilog=examples(
-        "olmkit run bundle-upgrade ./bundle -n shop",
-        "olmkit run bundle-upgrade example.com/widget-bundle:v1.1.0 --ca-file ca.pem",
-    ),
 )
 @click.option("--allow-downgrade", is_flag=True, help="Accept a lower version.")
 @click.option(

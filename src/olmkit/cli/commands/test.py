@@ -11,8 +11,8 @@ from olmkit.cli.options import (
     Cluster,
     binaries_option,
     cluster_options,
+    command,
     duration_option,
-    examples,
     ignore_option,
     install_mode_option,
     jobs_option,
@@ -110,14 +110,12 @@ _in_ci = together(
 )
 
 
-@click.command(
-    epilog=examples(
-        "olmkit test ./bundle",
-        "olmkit test operators/widget --k8s-version 1.29 --k8s-version 1.34",
-        "olmkit test ./bundle --run 'go run ./cmd'",
-        "olmkit test quay.io/acme/widget-bundle:v1.2.0 --context kind-kind",
-        "olmkit test operators --changed-since origin/main --junit results.xml",
-    )
+@command(
+    "olmkit test ./bundle",
+    "olmkit test operators/widget --k8s-version 1.29 --k8s-version 1.34",
+    "olmkit test ./bundle --run 'go run ./cmd'",
+    "olmkit test quay.io/acme/widget-bundle:v1.2.0 --context kind-kind",
+    "olmkit test operators --changed-since origin/main --junit results.xml",
 )
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @_what
