@@ -15,7 +15,7 @@ from olmkit.api import graph
 from olmkit.api import kinds as olm
 from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogBundle, CatalogPackage, Channel
-from olmkit.catalog.render.migrate import metadata_of
+from olmkit.catalog.render.blobs import metadata_of
 from olmkit.engine import pki
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine

@@ -12,7 +12,7 @@ from olmkit.lint.apiserver.schema import admit
 from olmkit.lint.node import Node, as_findings, repeated
 from olmkit.lint.subject import Findings, Rules, Subject
 from olmkit.objects import Object, dig, name_of
-from olmkit.yamlio import limits
+from olmkit.yamlio.builder import TOO_DEEP, too_deep
 
 rule = Rules()
 
@@ -78,9 +78,9 @@ def _parse(text: str) -> list[Object]:
     try:
         items = json.loads(text or "[]")
     except RecursionError:
-        raise ValueError(limits.TOO_DEEP) from None
-    if limits.too_deep(items):
-        raise ValueError(limits.TOO_DEEP)
+        raise ValueError(TOO_DEEP) from None
+    if too_deep(items):
+        raise ValueError(TOO_DEEP)
     if not isinstance(items, list | None):
         raise ValueError("it must be in square brackets")
     for number, item in enumerate(items or (), 1):
