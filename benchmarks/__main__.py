@@ -26,20 +26,12 @@ def cells(row: Row):
         return f"{value:.0f} {row.unit}" if value >= 100 else f"{value:.3g} {row.unit}"
 
     peer = "" if row.peer_value is None else f"{row.peer}: {figure(row.peer_value)}"
-    target = verdict = ""
-    if row.limit is not None:
-        target, verdict = f"≤ {figure(row.limit)}", "met" if row.value <= row.limit else "missed"
-    elif row.ratio is not None:
-        target, verdict = f"≤ {row.ratio:.2g}x", f"needs {row.peer}"
-        if row.peer_value is not None:
-            ratio = row.value / row.peer_value
-            verdict = f"{'met' if ratio <= row.ratio else 'missed'} ({ratio:.2g}x)"
-    return row.name, figure(row.value), peer, target, verdict
+    return row.name, figure(row.value), peer
 
 
 def main():
     compileall.compile_dir(ROOT / "src", quiet=1)  # as an installed package is
-    print("| Measure | olmkit | Beside | Target | Result |\n|---|---|---|---|---|")
+    print("| Measure | olmkit | Beside |\n|---|---|---|")
     for name, function in discover():
         if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
             continue

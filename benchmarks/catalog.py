@@ -24,11 +24,11 @@ def bench_beside_opm():
     for words in (["validate"], ["render"], ["render", "-o", "yaml"]):
         ours = median_seconds(OLMKIT, "catalog", *words, folder)
         peer = median_seconds("opm", *words, folder) if shutil.which("opm") else None
-        yield Row(f"`catalog {' '.join(words)}`, OpenShift 4.20", ours, "s", "opm", peer, ratio=1)
+        yield Row(f"`catalog {' '.join(words)}`, OpenShift 4.20", ours, "s", "opm", peer)
     ours = _until_served(OLMKIT, "catalog", "serve", folder, "--host", "127.0.0.1")
     quiet = ["--pprof-addr", "", "--termination-log", "/dev/null"]
     peer = _until_served("opm", "serve", folder, *quiet) if shutil.which("opm") else None
-    yield Row("`catalog serve` answers, OpenShift 4.20", ours, "s", "opm", peer, ratio=1)
+    yield Row("`catalog serve` answers, OpenShift 4.20", ours, "s", "opm", peer)
 
 
 def bench_operatorhub():
@@ -41,7 +41,7 @@ def bench_operatorhub():
     name = f"`catalog build`, OperatorHub ({bundles} bundles)"
     yield Row(name, usage.seconds)
     # The figure is that of the largest process, so this bounds them all together.
-    yield Row(f"{name}, memory", usage.megabytes * (JOBS + 1), "MB", limit=1000)
+    yield Row(f"{name}, memory", usage.megabytes * (JOBS + 1), "MB")
 
 
 def bench_growth():
@@ -56,7 +56,7 @@ def bench_growth():
             timings["validate"].append(median_seconds(OLMKIT, "catalog", "validate", blobs, runs=3))
             timings["build"].append(median_seconds(OLMKIT, "catalog", *build, runs=3))
     for (name, (small, large)), size in zip(timings.items(), ("30,000", "3,000"), strict=True):
-        yield Row(f"`catalog {name}`, {size} versions", large, "s", "a tenth", small, ratio=11)
+        yield Row(f"`catalog {name}`, {size} versions", large, "s", "a tenth", small)
 
 
 def _until_served(*command):

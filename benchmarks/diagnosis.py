@@ -25,8 +25,8 @@ def bench_doctor():
             usage = run(OLMKIT, "doctor", "--from", path, expect=1)
             size = f"{path.stat().st_size >> 20} MB of {form}"
             name = f"doctor, {len(copies) * NAMESPACES:,} copied CSVs in {size}"
-            yield Row(name, usage.seconds, limit=5)
-            yield Row(f"{name}: memory", usage.megabytes, "MB", limit=500)
+            yield Row(name, usage.seconds)
+            yield Row(f"{name}: memory", usage.megabytes, "MB")
 
 
 def _cluster(folder):

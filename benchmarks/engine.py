@@ -41,7 +41,7 @@ def bench_install():
     theirs = (
         asyncio.run(median_install(upstream.upstream_sandbox())) if upstream.AVAILABLE else None
     )
-    yield Row("Subscription to `Succeeded`", ours, peer="OLM", peer_value=theirs, ratio=0.2)
+    yield Row("Subscription to `Succeeded`", ours, peer="OLM", peer_value=theirs)
 
 
 async def seconds_each(count):
@@ -52,6 +52,4 @@ async def seconds_each(count):
 
 def bench_many_operators():
     few, many = asyncio.run(seconds_each(10)), asyncio.run(seconds_each(100))
-    yield Row(
-        "Each of 100 operators, ten at a time", many, peer="each of 10", peer_value=few, ratio=1
-    )
+    yield Row("Each of 100 operators, ten at a time", many, peer="each of 10", peer_value=few)

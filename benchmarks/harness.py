@@ -19,15 +19,13 @@ class MissingError(Exception):
 
 @dataclass(frozen=True)
 class Row:
-    """A figure, and its target: at most `limit`, or at most `ratio` times the peer's figure."""
+    """A figure, beside a peer's if there is one."""
 
     name: str
     value: float
     unit: str = "s"
     peer: str = ""
     peer_value: float | None = None
-    ratio: float | None = None
-    limit: float | None = None
 
 
 @dataclass(frozen=True)

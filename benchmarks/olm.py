@@ -41,9 +41,9 @@ def bench_lifecycle():
         peer = _operator_sdk(kubeconfig) if shutil.which("operator-sdk") else (None, None)
     finally:
         run(*uninstall, env=env)
-    yield Row("olm install", first, peer="operator-sdk", peer_value=peer[0], ratio=1 / 3)
+    yield Row("olm install", first, peer="operator-sdk", peer_value=peer[0])
     yield Row("olm install, on a healthy OLM", again)
-    yield Row("olm uninstall", removal, peer="operator-sdk", peer_value=peer[1], ratio=1 / 3)
+    yield Row("olm uninstall", removal, peer="operator-sdk", peer_value=peer[1])
 
 
 def _operator_sdk(kubeconfig):

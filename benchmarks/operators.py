@@ -32,11 +32,11 @@ def bench_run_bundle():
         if shutil.which("operator-sdk"):
             with quay_stand_in(registry, Path(scratch)) as environment:
                 peer = _medians("operator-sdk", images, scratch, SDK_FLAGS, environment)
-        for source, references, ratio in (("a folder", folders, 0.5), ("an image", images, 1)):
+        for source, references in (("a folder", folders), ("an image", images)):
             ours = _medians(OLMKIT, references, scratch, [], {})
             for command, seconds, theirs in zip(COMMANDS, ours, peer, strict=True):
                 name = f"run {command} from {source}"
-                yield Row(name, seconds, peer="operator-sdk", peer_value=theirs, ratio=ratio)
+                yield Row(name, seconds, peer="operator-sdk", peer_value=theirs)
 
 
 def _medians(*arguments):

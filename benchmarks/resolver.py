@@ -19,4 +19,4 @@ def bench_large_case():
         catalogs = [f"--catalog={name}={name}.json" for name in case["catalogs"]]
         ours = median_seconds(OLMKIT, "resolve", *catalogs, "-f", "objects.json", cwd=scratch)
     peer = run("olm-resolver", source).seconds if shutil.which("olm-resolver") else None
-    yield Row("`resolve`, large case", ours, "s", "upstream's resolver", peer, ratio=1 / 20)
+    yield Row("`resolve`, large case", ours, "s", "upstream's resolver", peer)

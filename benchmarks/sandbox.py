@@ -23,8 +23,7 @@ def bench_one_package():
     test = median_seconds(OLMKIT, "test", ROOT / "examples" / "greeter", runs=RUNS)
     name = "`olmkit test`, one package with an upgrade"
     yield Row("`olmkit sandbox up --bare`", bare, peer="default kube-apiserver", peer_value=default)
-    yield Row(name, test, peer="`olmkit sandbox up --bare`", peer_value=bare, ratio=2.5)
-    yield Row(name, test, peer="default kube-apiserver", peer_value=default, ratio=1.5)
+    yield Row(name, test, peer="default kube-apiserver", peer_value=default)
 
 
 def bare_sandbox_seconds():

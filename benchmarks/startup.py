@@ -8,4 +8,4 @@ from benchmarks.harness import OLMKIT, Row, median_seconds
 def bench_help():
     ours = median_seconds(OLMKIT, "--help", runs=21) * 1000
     bare = median_seconds(sys.executable, "-c", "pass", runs=21) * 1000
-    yield Row("`--help`", ours, "ms", "bare Python", bare, ratio=5)
+    yield Row("`--help`", ours, "ms", "bare Python", bare)

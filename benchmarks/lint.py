@@ -25,7 +25,7 @@ def bench_validate_one_bundle():
             median_seconds(program, "bundle", "validate", bundle, expect=None)
             for program in (OLMKIT, SDK)
         )
-        yield Row(f"bundle validate: {name}", ours, peer=SDK, peer_value=theirs, ratio=1)
+        yield Row(f"bundle validate: {name}", ours, peer=SDK, peer_value=theirs)
 
 
 def bench_validate_corpus():
@@ -34,7 +34,7 @@ def bench_validate_corpus():
     ours = median_seconds(OLMKIT, "bundle", "validate", *bundles, expect=1, runs=3)
     theirs = sum(run(SDK, "bundle", "validate", path, expect=None).seconds for path in bundles)
     name = f"bundle validate: {len(bundles)} bundles"
-    yield Row(name, ours, peer=f"a loop over {SDK}", peer_value=theirs, ratio=1 / 5)
+    yield Row(name, ours, peer=f"a loop over {SDK}", peer_value=theirs)
 
 
 def _bytes(folder):

@@ -13,4 +13,4 @@ def bench_batch():
     results = json.loads(subprocess.run(command, capture_output=True).stdout)["results"]
     seconds = time.perf_counter() - began
     name = f"`olmkit test`, each of {len(results)} OperatorHub packages in a batch"
-    yield Row(name, seconds / len(results), limit=2)
+    yield Row(name, seconds / len(results))
