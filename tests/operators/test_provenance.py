@@ -30,7 +30,7 @@ def role(second, **options):
     return thing(kinds.CLUSTER_ROLE, second, **options)
 
 
-def history(obj, status, *, csv_status="Created", generation=1):
+def history(obj, status, *, csv_status="Created", generation=1, phase="Complete"):
     """An install whose plan has a step with this status for the object, or none."""
     csv = {"group": olm.GROUP, "kind": olm.CSV.name, "name": CSV}
     resource = {"kind": obj["kind"], "name": obj["metadata"]["name"]}
@@ -44,7 +44,7 @@ def history(obj, status, *, csv_status="Created", generation=1):
         "shop",
         metadata={"creationTimestamp": at(PLANNED)},
         spec={"generation": generation},
-        status={"plan": steps, "startTime": at(STARTED), "conditions": [done]},
+        status={"phase": phase, "plan": steps, "startTime": at(STARTED), "conditions": [done]},
     )
     subscription = olm.SUBSCRIPTION.new(
         "widget", "shop", metadata={"creationTimestamp": at(SUBSCRIBED)}, spec={"name": "widget"}
@@ -53,6 +53,7 @@ def history(obj, status, *, csv_status="Created", generation=1):
 
 
 LEFT = {"olmkit.left-by/widget.elsewhere": ""}
+MANAGED, UNSAVED = {"olm.managed": "true"}, {"phase": "Installing", "csv_status": "Unknown"}
 CASES = {
     "the plan created it": (role(STARTED), "Created", {}, True),
     "older than the install": (role(5), "Present", {}, False),
@@ -60,6 +61,9 @@ CASES = {
     "made while the plan awaited approval": (role(25), "Present", {}, False),
     "the plan ran twice": (role(25), "Present", {"csv_status": "Present"}, True),
     "older than a plan that ran twice": (role(15), "Present", {"csv_status": "Present"}, False),
+    "the plan's status is not saved yet": (role(25, labels=MANAGED), "Unknown", UNSAVED, True),
+    "older than such a plan": (role(15, labels=MANAGED), "Unknown", UNSAVED, False),
+    "such a plan has not reached it": (role(25), "Unknown", UNSAVED, False),
     "an earlier plan is gone": (role(15), "Present", {"generation": 7}, True),
     "older than any plan that is gone": (role(5), "Present", {"generation": 7}, False),
     "kubectl made it, and plans are gone": (
@@ -94,3 +98,9 @@ CASES = {
 @pytest.mark.parametrize(("obj", "status", "plan", "made"), CASES.values(), ids=CASES)
 def test_only_what_was_created_for_the_operator_is_its_own(obj, status, plan, made):
     assert history(obj, status, **plan).created_for(obj) is made
+
+
+@pytest.mark.parametrize(("phase", "listed"), [("Installing", True), ("RequiresApproval", False)])
+def test_a_plan_under_way_may_have_written_more_than_its_status_says(phase, listed):
+    found = history(role(25), "Unknown", csv_status="Unknown", phase=phase)
+    assert bool(found.bundle_objects()) is listed

@@ -40,12 +40,14 @@ NAMED_AS_THE_CSV = (olm.CSV.name, olm.OPERATOR_CONDITION.name)
 _LEFT_BY = "olmkit.left-by/"
 """The prefix of a label on a CRD or a shared object that outlived its operator."""
 _VERBS: dict[csvs.Relation, str] = {"owned": "owns", "required": "requires"}
+_UNPROVEN = ("Present", "Unknown")
+"""The statuses of a step that do not show that it created its object."""
 _SDK_GROUP = "operator-sdk-og"
 _DELETED_SEPARATELY = (olm.CSV.name, olm.SUBSCRIPTION.name, CRD.name)
 
 
 class Write(NamedTuple):
-    """A step that has written its object."""
+    """A step that has written its object, or may have."""
 
     plan: Object
     step: Object
@@ -61,8 +63,10 @@ class Writes:
     def __init__(self, plans: Iterable[Object]) -> None:
         self._by_object: dict[tuple[str, str], list[Write]] = {}
         for plan in plans:
+            # Upstream OLM saves the steps' statuses after it has run them, and that can fail.
+            unsaved = ["Unknown"] if installplan.phase(plan) == "Installing" else []
             for step in installplan.steps(plan):
-                if step.get("status") in (*installplan.STEP_DONE, "WaitingForApi"):
+                if step.get("status") in (*installplan.STEP_DONE, "WaitingForApi", *unsaved):
                     _, kind, name = StepResource.of(step)
                     self._by_object.setdefault((kind, name), []).append(Write(plan, step))
 
@@ -178,7 +182,7 @@ class History:
         """Those that its CSVs own, or owned, and those that a failed plan had already created."""
         owned, required = (crd_names(self.operator.csvs, relation) for relation in _VERBS)
         steps = (write.step for write in self.writes.for_csvs(self.names))
-        written = [StepResource.of(step) for step in steps if step["status"] != "Present"]
+        written = [StepResource.of(step) for step in steps if step["status"] not in _UNPROVEN]
         created = {resource.name for resource in written if resource.kind == CRD.name}
         labels = {self.operator.component_label, left_by_label(self.operator)}
         return [
@@ -224,10 +228,12 @@ def _created_by(write: Write, obj: Object) -> bool:
     ended = installed.get("lastTransitionTime") if installed.get("status") == "True" else None
     if ended and created(obj) > ended and keys.MANAGED not in labels_of(obj):
         return False  # somebody has replaced the plan's object with one of their own
-    if step["status"] != "Present":
+    if step["status"] not in _UNPROVEN:
         return True
     if created_by_olm(obj) is False:
         return False
+    if step["status"] == "Unknown":
+        return keys.MANAGED in labels_of(obj) and created(obj) >= created(plan)
     # When upstream OLM fails to save a plan's status, it runs the plan again, and then reports
     # as Present all that it created the first time, starting with the CSV.
     csv = StepResource(olm.GROUP, olm.CSV.name, write.csv)
