@@ -133,12 +133,12 @@ async def test_a_grpc_probe_asks_for_the_health_of_its_service():
         await server.wait_closed()
 
 
-async def test_runs_take_turns_at_a_port_and_a_stranger_is_refused():
+async def test_runs_take_turns_at_a_port_and_another_listener_is_refused():
     with socket.create_server(("127.0.0.1", 0)) as stranger:
         port, order = stranger.getsockname()[1], []
 
         async def use(name):
-            async with ports.turn_at([port], events.Task(name)):
+            async with ports.reserved([port], events.Task(name)):
                 order.append(name)
                 await asyncio.sleep(0.05)
                 order.append(name)
