@@ -51,7 +51,9 @@ async def run_tests(paths: Sequence[str | os.PathLike[str]], options: Options) -
     queue = deque(sorted(jobs, key=lambda job: versions.index(job.k8s_version)))
     results: dict[Job, PackageResult] = {}
     inputs = asyncio.ensure_future(_read_inputs(options, sources))
-    count = min(_most_workers(options), len(jobs))
+    default = min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)
+    # On the user's cluster packages take turns, since two may bring the same CRD.
+    count = min(1 if options.names_a_cluster else options.jobs or default, len(jobs))
     workers = [_work(queue, options, inputs, results) for _ in range(count)]
     await tasks.gather(*workers, inputs, limit=count + 1)
     return Report([results[job] for job in jobs], monotonic() - began)
@@ -88,12 +90,6 @@ async def _install_modes(source: Source, options: Options) -> Sequence[str | Non
             supported = installmode.supported((await asyncio.to_thread(release.load)).csv)
             modes += [mode for mode in installmode.TYPES if mode in supported and mode not in named]
     return modes or [None]
-
-
-def _most_workers(options: Options) -> int:
-    """On the user's cluster packages take turns, since two may bring the same CRD."""
-    default = min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)
-    return 1 if options.names_a_cluster else options.jobs or default
 
 
 async def _read_inputs(options: Options, sources: Sequence[Source]) -> "Inputs":

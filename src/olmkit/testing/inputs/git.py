@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,24 +84,16 @@ class History:
             if revision := self._revision(commit, f"commit {commit[:10]}"):
                 yield revision
 
-    def tags(self) -> Iterator[Revision]:
-        """The releases, newest first: tags whose names end in the version that the folder had."""
-        names = _text(self._root, "tag", "--list").split()
-        endings = {name: found[0] for name in names if (found := _TAGGED_VERSION.search(name))}
-        versions = {name: it for name in endings if (it := Version.try_parse(endings[name]))}
-        for name in sorted(versions, key=versions.__getitem__, reverse=True):
-            revision = self._revision(f"refs/tags/{name}", f"tag {name}")
-            if revision and revision.version == versions[name]:
+    def tags(self, wanted: Callable[[Version], bool]) -> Iterator[Revision]:
+        """The wanted releases, newest first: tags that end in the version which the folder had."""
+        endings = map(_TAGGED_VERSION.search, _text(self._root, "tag", "--list").split())
+        versions = {
+            it.string: version for it in endings if it and (version := Version.try_parse(it[0]))
+        }
+        for name, version in sorted(versions.items(), key=lambda item: item[1], reverse=True):
+            revision = wanted(version) and self._revision(f"refs/tags/{name}", f"tag {name}")
+            if revision and revision.version == version:
                 yield revision
-
-    def released(self, revision: Revision) -> Revision:
-        """The tag named after its version, if any: later commits may hold unreleased changes."""
-        ending = re.compile(rf"(?<![0-9.]){re.escape(str(revision.version))}$")
-        for tag in filter(ending.search, _text(self._root, "tag", "--list").split()):
-            tagged = self._revision(f"refs/tags/{tag}", f"tag {tag}")
-            if tagged and tagged.csv == revision.csv:
-                return tagged
-        return revision
 
     def export(self, revision: Revision, target: Path) -> None:
         for part in ("manifests", "metadata"):
@@ -112,12 +104,12 @@ class History:
         paths = self._files(name, "manifests")
         for path in sorted(paths, key=lambda path: CSV_KIND.lower() not in path.name.lower()):
             with suppress(InputError, ValueError):  # any commit may hold a broken file
-                for document in yamlio.parse(self._content(name, path), file=str(path)):
-                    if dig(document.value, "kind") == CSV_KIND:
-                        version = Version.parse_tolerant(
-                            str(dig(document.value, "spec", "version"))
-                        )
-                        return Revision(name, label, name_of(document.value), version)
+                for csv in (
+                    it.value for it in yamlio.parse(self._content(name, path), file=str(path))
+                ):
+                    if dig(csv, "kind") == CSV_KIND:
+                        version = Version.parse_tolerant(str(dig(csv, "spec", "version")))
+                        return Revision(name, label, name_of(csv), version)
         return None
 
     def _files(self, revision: str, part: str) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -85,37 +85,40 @@ class Search:
 
     async def find(self, wanted: Wanted) -> Release | None:
         """The newest of the wanted versions in the first place that has one."""
-        for catalog in self.catalogs:
-            package = catalog.packages.get(self.release.package)
-            if package and (found := await self._in_catalog(package, wanted)):
-                return found
-        return await self._in_git(partial(self._in_commits, wanted))
+        found = await self._in_catalogs(wanted)
+        return found or await self._in_git(partial(self._in_commits, wanted))
 
     async def find_released(self) -> Release | None:
         """The newest older version in the release's channels that a catalog or a git tag holds."""
         own = self.release
-        for catalog in self.catalogs:
-            if package := catalog.packages.get(own.package):
-                names = {entry.name for entry in _entries(package, own.channels)} - {own.name}
-                wanted = partial(_is_older_among, names, own.version)
-                if found := await self._in_catalog(package, wanted):
-                    return found
-        return await self._in_git(self._in_tags)
+        names = {entry.name for entry in self._listed_entries()} - {own.name}
+        found = await self._in_catalogs(lambda name, it: name in names and it < own.version)
+        return found or await self._in_git(self._in_tags)
 
     def listed_entry(self) -> Entry | None:
         """The release's edges as a catalog has them. Many catalogs add edges that no CSV has."""
-        own = self.release
-        packages = filter(None, (catalog.packages.get(own.package) for catalog in self.catalogs))
-        entries = (entry for package in packages for entry in _entries(package, own.channels))
-        return next((entry for entry in entries if entry.name == own.name), None)
+        return next((it for it in self._listed_entries() if it.name == self.release.name), None)
 
-    async def _in_catalog(self, package: CatalogPackage, wanted: Wanted) -> Release | None:
-        bundles = {it.version: it for it in package.bundles.values() if it.version}
-        if not (
-            versions := [version for version, it in bundles.items() if wanted(it.name, version)]
-        ):
-            return None
-        listed = bundles[max(versions)]
+    def _packages(self) -> Iterator[CatalogPackage]:
+        return filter(None, (it.packages.get(self.release.package) for it in self.catalogs))
+
+    def _listed_entries(self) -> list[Entry]:
+        channels = (
+            channel for package in self._packages() for channel in package.channels.values()
+        )
+        return [
+            entry for it in channels if it.name in self.release.channels for entry in it.entries
+        ]
+
+    async def _in_catalogs(self, wanted: Wanted) -> Release | None:
+        for package in self._packages():
+            bundles = {it.version: it for it in package.bundles.values() if it.version}
+            versions = [version for version, it in bundles.items() if wanted(it.name, version)]
+            if versions and (found := await self._fetch(package, bundles[max(versions)])):
+                return found
+        return None
+
+    async def _fetch(self, package: CatalogPackage, listed: CatalogBundle) -> Release | None:
         try:
             if listed.image and not listed.csv():
                 async with Registries(self.registry) as registries:
@@ -161,19 +164,21 @@ class Search:
         commits = history.commits()
         if not (last := next((it for it in commits if wanted(it.csv, it.version)), None)):
             return None
-        released = history.released(last)
-        if released == last:
-            for commit in takewhile(lambda it: it.version >= last.version, commits):
-                with suppress(InputError):  # nobody released a bundle that cannot be read
-                    if commit.csv == last.csv:
-                        state = commit.label, self._export(history, commit)
-                        self.untagged.setdefault(last.csv, []).append(state)
-        return self._accept(history, released)
+        # A tag comes first, since later commits may hold changes that were never released.
+        for tag in history.tags(lambda version: version == last.version):
+            if tag.csv == last.csv:
+                return self._accept(history, tag)
+        for commit in takewhile(lambda it: it.version >= last.version, commits):
+            with suppress(InputError):  # nobody released a bundle that cannot be read
+                if commit.csv == last.csv:
+                    state = commit.label, self._export(history, commit)
+                    self.untagged.setdefault(last.csv, []).append(state)
+        return self._accept(history, last)
 
     def _in_tags(self, history: History) -> Release | None:
         own = self.release
-        for tag in history.tags():
-            found = tag.version < own.version and tag.csv != own.name and self._accept(history, tag)
+        for tag in history.tags(lambda version: version < own.version):
+            found = tag.csv != own.name and self._accept(history, tag)
             if found and set(found.channels) & set(own.channels):
                 return found
         return None
@@ -191,12 +196,3 @@ class Search:
         folder = Path(mkdtemp(dir=self.scratch))
         history.export(revision, folder)
         return load_package(folder).newest()
-
-
-def _entries(package: CatalogPackage, channels: Collection[str]) -> list[Entry]:
-    listed = (channel for channel in package.channels.values() if channel.name in channels)
-    return [entry for channel in listed for entry in channel.entries]
-
-
-def _is_older_among(names: Collection[str], limit: Version, name: str, version: Version) -> bool:
-    return name in names and version < limit

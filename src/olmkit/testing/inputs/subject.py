@@ -14,7 +14,7 @@ from olmkit.errors import InputError
 from olmkit.oci.registry import Registries
 from olmkit.testing.inputs.predecessors import Search, Wanted, with_siblings
 from olmkit.testing.inputs.selection import Source
-from olmkit.testing.inputs.upgrades import Upgrade, declared_upgrade, predecessor, requested_upgrade
+from olmkit.testing.inputs.upgrades import Upgrade, declared_upgrade, predecessor, upgrade_from
 from olmkit.testing.options import Options
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ async def load_subject(
     if origin.rank >= release.rank or origin.name == release.name:
         raise InputError(f"--from {origin.version} is not older than {release.version}")
     package = _including(package, origin)
-    return Subject(package, release, bundle, requested_upgrade(package, bundle, origin, search))
+    return Subject(package, release, bundle, upgrade_from(package, bundle, origin, search, "error"))
 
 
 async def _with_predecessor(package: Package, release: Release, search: Search) -> Package:

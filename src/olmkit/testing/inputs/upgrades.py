@@ -50,11 +50,6 @@ def predecessor(package: Package, release: Release) -> Release | None:
     return min(older, key=lambda it: it.name != release.entry.replaces, default=None)
 
 
-def requested_upgrade(package: Package, bundle: Bundle, origin: Release, search: Search) -> Upgrade:
-    """The upgrade from the version that `--from` names."""
-    return _upgrade_from(package, bundle, origin, search, "error")
-
-
 def declared_upgrade(package: Package, bundle: Bundle, search: Search) -> Upgrade:
     """The upgrade from the bundle's predecessor, once the search has added it to the package."""
     release = package.find(bundle.name)
@@ -67,11 +62,11 @@ def declared_upgrade(package: Package, bundle: Bundle, search: Search) -> Upgrad
     if origin:
         # A skipRange into another channel is how a new channel begins; `replaces` promises more.
         severity: Severity = "error" if origin.name == release.entry.replaces else "warning"
-        upgrade = _upgrade_from(package, bundle, origin, search, severity)
+        upgrade = upgrade_from(package, bundle, origin, search, severity)
         others = [_no_edge(bundle, it, release, "error") for it in stranded if it != origin]
         return replace(upgrade, findings=[*missing, *upgrade.findings, *others])
     if stranded:
-        upgrade = _upgrade_from(package, bundle, stranded[0], search, "error")
+        upgrade = upgrade_from(package, bundle, stranded[0], search, "error")
         return replace(upgrade, findings=[*upgrade.findings, *missing])
     if older:
         findings = [*missing, _no_edge(bundle, older[0], release, "warning")]
@@ -115,10 +110,10 @@ def not_installable(version: str, error: OlmkitError) -> Finding:
     )
 
 
-def _upgrade_from(
+def upgrade_from(
     package: Package, bundle: Bundle, origin: Release, search: Search, severity: Severity
 ) -> Upgrade:
-    """`severity` is that of having no way from `origin` within a channel."""
+    """The upgrade from `origin`. `severity` is that of having no way from it within a channel."""
     release, place = package.find(bundle.name), search.places.get(origin.name, "")
     untagged = search.untagged.get(origin.name, ())
     if path := route(package, origin, release):

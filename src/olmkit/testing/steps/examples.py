@@ -115,7 +115,8 @@ class Examples:
     async def _send(self, example: Object, create: bool) -> bool | Finding:
         """Whether the example was created, or else the finding for its refusal."""
         client, bundle = self.context.client, self.bundle
-        lag = _DISCOVERY_SECONDS if _is_served(bundle, example) else 0
+        served = (kind for crd in bundle.crds for kind in served_kinds(crd.value))
+        lag = _DISCOVERY_SECONDS if any(_is_of(example, kind) for kind in served) else 0
         try:
             kind = await client.using(retry_timeout=lag).once_served(
                 lambda: client.kind_of(example)
@@ -199,10 +200,6 @@ def _is_unset(value: Any) -> bool:
 
 def _is_of(example: Object, kind: Kind) -> bool:
     return (example.get("apiVersion"), example.get("kind")) == (kind.api_version, kind.name)
-
-
-def _is_served(bundle: Bundle, example: Object) -> bool:
-    return any(_is_of(example, kind) for crd in bundle.crds for kind in served_kinds(crd.value))
 
 
 def _is_own(bundle: Bundle, example: Object) -> bool:

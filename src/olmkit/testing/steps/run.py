@@ -24,7 +24,7 @@ from olmkit.sandbox.background import alongside
 from olmkit.sandbox.processes import Child
 from olmkit.testing.context import LocalRun, Placement, StepContext, StepOutput
 from olmkit.testing.local import inherited, operator, output, ports, probes
-from olmkit.testing.local.audit import AuditTrail, missing_rules
+from olmkit.testing.local.audit import AuditTrail, Section, missing_rules
 from olmkit.testing.local.history import Observer
 from olmkit.testing.local.operator import TargetContainer
 from olmkit.testing.local.probes import Probe, Purpose
@@ -100,8 +100,8 @@ class _OperatorCheck:
             if not error.findings:
                 raise
             self.findings += error.findings
-        if self._idleness() and self.child.process.returncode in (None, 0):
-            self.findings.append(self._idle())
+        if (idleness := self._idleness()) and self.child.process.returncode in (None, 0):
+            self.findings.append(self._finding("operator-idle", idleness))
 
     def missing_rules(self) -> list[Finding]:
         self.trail.catch_up()
@@ -141,16 +141,15 @@ class _OperatorCheck:
         while idleness := self._idleness():
             self.context.task.waiting(idleness)
             if not await self.startup.pause(_POLL_SECONDS):
-                raise OlmkitError.of(self._idle())
+                raise OlmkitError.of(self._finding("operator-idle", idleness))
 
     def _idleness(self) -> str | None:
         """Why the command counts as idle: it has not made the requests that any operator makes."""
         bundle, account = self.context.subject.bundle, self.container.account
         csv = bundle.csv
-        grants = [
-            *csvs.permissions(csv, "permissions"),
-            *csvs.permissions(csv, "clusterPermissions"),
-        ]
+        grants = (
+            grant for section in get_args(Section) for grant in csvs.permissions(csv, section)
+        )
         has_rules = any(
             it.get("serviceAccountName") == account and it.get("rules") for it in grants
         )
@@ -229,9 +228,6 @@ class _OperatorCheck:
             raise OlmkitError.of(self._finding(id_, message))
         if not any((it.id, it.message) == (id_, message) for it in self.findings):
             self.findings.append(self._finding(id_, message))
-
-    def _idle(self) -> Finding:
-        return self._finding("operator-idle", self._idleness() or "")
 
     def _finding(self, id_: FindingId, message: str) -> Finding:
         evidence = self.child.tail(_LOG_LINES)

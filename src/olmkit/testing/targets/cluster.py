@@ -41,10 +41,10 @@ class ClusterTarget(Target):
 
     @property
     def description(self) -> str:
-        return f"context {self._connection.result().client.config.context}"
+        return f"context {self.connection.client.config.context}"
 
     async def ensure_olm(self) -> tuple[str, Sequence[Finding]]:
-        options, client = self._options, self._connection.result().client
+        options, client = self._options, self.connection.client
         installation = await survey(client, None)
         if installation.state in ("absent", "partial") and options.wants_olm:
             wanted = converge.Options(
@@ -72,8 +72,7 @@ class ClusterTarget(Target):
             return namespace, await self._guard_crds(namespace, specs)
         with collecting() as ignored:
             ignored += await self._clear_earlier_tests(package, deadline)
-            connection = self._connection.result()
-            namespace = await PackageNamespace.choose(connection, package, self._options)
+            namespace = await PackageNamespace.choose(self.connection, package, self._options)
             ignored += await self._guard_crds(namespace, specs)
             for spec in specs:  # the install will repeat the warnings
                 await namespace.installer.preflight(spec, ignore=self._options.ignore)
@@ -125,9 +124,7 @@ class ClusterTarget(Target):
         Every live test holds the Lease that we now hold, so one that was not kept has died.
         """
         options, earlier, refusals = self._options, [], []
-        for namespace in await PackageNamespace.recorded(
-            self._connection.result(), package, options.ignore
-        ):
+        for namespace in await PackageNamespace.recorded(self.connection, package, options.ignore):
             if namespace.kept is not False:
                 packages = await namespace.installer.removal_order(package)
                 if not packages and namespace.name != options.namespace:

@@ -39,6 +39,7 @@ LABEL = "olmkit.test"
 """On every object that a test creates itself. Its value is the package's `slug`."""
 RECORD = "olmkit.test-record"
 _FIELD_MANAGER = "olmkit-test"
+_CREATED_FIRST = (NAMESPACE.name, CRD.name)
 _FORMAT = 2
 """Format 1 has no `kept`, and its tests held no Lease."""
 
@@ -101,9 +102,7 @@ class PackageNamespace(ScratchNamespace):
 
     def created(self, obj: Object) -> bool:
         # A CRD with the label may belong to another test of the package, which was kept.
-        if CRD.matches(obj):
-            return CRD.new(name_of(obj)) in self.made
-        return self._has_label(obj)
+        return CRD.new(name_of(obj)) in self.made if CRD.matches(obj) else self._has_label(obj)
 
     async def save(self) -> None:
         """Create the namespace if need be, and write the record on it."""
@@ -114,7 +113,7 @@ class PackageNamespace(ScratchNamespace):
 
     async def create_prerequisites(self, documents: Iterable[Document], deadline: Deadline) -> None:
         """Create those that are absent. An object that exists is used as it is."""
-        for document in sorted(documents, key=_dependents_last):
+        for document in sorted(documents, key=lambda it: it.value["kind"] not in _CREATED_FIRST):
             try:
                 await self._create(document.value, deadline)
             except ApiError as error:
@@ -214,7 +213,3 @@ def _read_record(namespace: Object) -> _Record:
     if record.format > _FORMAT:
         raise OlmkitError(f"{ref(namespace)} was made by a newer olmkit; use that one")
     return record
-
-
-def _dependents_last(document: Document) -> bool:
-    return document.value["kind"] not in (NAMESPACE.name, CRD.name)

@@ -35,7 +35,7 @@ class SandboxTarget(Target):
     async def ensure_olm(self) -> tuple[str, Sequence[Finding]]:
         if not self._options.keep:  # nobody will look at the copied CSVs, which are large
             patch = {"spec": {"features": {"disableCopiedCSVs": True}}}
-            await self._connection.result().client.patch(OLM_CONFIG, "cluster", patch=patch)
+            await self.connection.client.patch(OLM_CONFIG, "cluster", patch=patch)
         return "built-in", ()
 
     async def prepare(
@@ -47,8 +47,7 @@ class SandboxTarget(Target):
         if self.namespace:
             await self.namespace.remove_operators(deadline)
         else:
-            connection = self._connection.result()
-            self.namespace = await PackageNamespace.choose(connection, package, self._options)
+            self.namespace = await PackageNamespace.choose(self.connection, package, self._options)
             await self.namespace.save()
             self._baseline = await Baseline.take(self.namespace)
         return self.namespace, ()

@@ -70,11 +70,16 @@ class Target(ABC):
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if self._holder.done():
             self._holder.result()
-        return self._connection.result()
+        return self.connection
 
     async def failure(self) -> None:
         """Raise when the cluster is lost."""
         await asyncio.shield(self._holder)
+
+    @property
+    def connection(self) -> Connection:
+        """Known once `connect` has returned."""
+        return self._connection.result()
 
     @property
     def is_lost(self) -> bool:
