@@ -7,7 +7,7 @@ import pytest
 from olmkit import yamlio
 from olmkit.errors import InputError
 from olmkit.findings import Finding
-from olmkit.testing.local import environment, inherited, output
+from olmkit.testing.local import environment, output
 from olmkit.testing.local.audit import missing_rules
 from olmkit.testing.local.operator import main_container
 from tests.builders import csv
@@ -73,7 +73,7 @@ def test_the_container_wins_except_where_programs_are_found():
     ],
 )
 def test_only_what_builds_and_starts_the_command_is_inherited(name, value, given):
-    assert inherited.allowed({name: value}).get(name) == given
+    assert environment.allowed({name: value}).get(name) == given
 
 
 def test_toolchains_keep_their_folders_under_the_users_home(tmp_path, monkeypatch):
@@ -83,7 +83,7 @@ def test_toolchains_keep_their_folders_under_the_users_home(tmp_path, monkeypatc
     settings.write_text("GOCACHE=/fast/disk\n")
     monkeypatch.setenv("HOME", str(real))
     chosen = {"RUSTUP_HOME": "/opt/rustup", "GOENV": str(settings)}
-    moved = inherited.move_home(chosen, tmp_path / "home")
+    moved = environment.move_home(chosen, tmp_path / "home")
     assert not list((tmp_path / "home").iterdir())
     assert "GOCACHE" not in moved
     assert moved.items() >= chosen.items() | {
@@ -97,13 +97,13 @@ def test_toolchains_keep_their_folders_under_the_users_home(tmp_path, monkeypatc
 
 def test_env_passes_a_variable_or_a_value():
     flags = ["A", "B=x=y", "C="]
-    assert inherited.passed(flags, {"A": "1", "D": "2"}) == {"A": "1", "B": "x=y", "C": ""}
+    assert environment.passed(flags, {"A": "1", "D": "2"}) == {"A": "1", "B": "x=y", "C": ""}
 
 
 @pytest.mark.parametrize("flags", ["UNSET", "=value", "KUBECONFIG=/admin", "A=1 A=2"])
 def test_a_bad_env_is_refused(flags):
     with pytest.raises(InputError, match="--env"):
-        inherited.passed(flags.split(), {})
+        environment.passed(flags.split(), {})
 
 
 def test_a_secret_is_masked_however_it_is_printed():

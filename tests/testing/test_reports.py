@@ -11,8 +11,8 @@ from olmkit.cli.printers.ci import junit
 from olmkit.cli.printers.report import print_report
 from olmkit.findings import Finding, ignoring
 from olmkit.findings.remedy import Advice, Comment, command
-from olmkit.testing.advice import for_the_author
 from olmkit.testing.results import PackageResult, Report, StepResult
+from olmkit.testing.steps.install import for_the_author
 
 AWKWARD = "<b>100%</b> | \x1b[2J\n::error::x \uffff"
 FINDING = Finding("crd-rejected", "error", AWKWARD, None, ["```"], "Fix it.", "/repo/a,b.yaml", 3)

@@ -15,8 +15,8 @@ from grpclib.server import Server
 
 from olmkit import events
 from olmkit.errors import OlmkitError
-from olmkit.testing.local import ports, probes
-from olmkit.testing.local.startup import cpu_seconds
+from olmkit.testing.local import probes
+from olmkit.testing.local.operator import cpu_seconds
 from tests.builders import write_package
 from tests.support import EXAMPLE
 from tests.testing.reading import finding, outcome, result_of, step
@@ -138,7 +138,7 @@ async def test_runs_take_turns_at_a_port_and_another_listener_is_refused():
         port, order = stranger.getsockname()[1], []
 
         async def use(name):
-            async with ports.reserved([port], events.Task(name)):
+            async with probes.reserve_ports([port], events.Task(name)):
                 order.append(name)
                 await asyncio.sleep(0.05)
                 order.append(name)
@@ -146,7 +146,7 @@ async def test_runs_take_turns_at_a_port_and_another_listener_is_refused():
         await asyncio.gather(use("first"), use("second"))
         assert order == ["first", "first", "second", "second"]
         with pytest.raises(OlmkitError, match=f"needs port {port}"):
-            await ports.require_free([port])
+            await probes.require_free_ports([port])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

@@ -1,6 +1,6 @@
 """Fixtures for testing operators with pytest.
 
-`cluster` and `namespace` are what the fixtures return, and `scratch` does the work behind them.
+`cluster` holds what the fixtures return, and `scratch` does the work behind them.
 pytest loads this wherever olmkit is installed, so it imports nothing until a fixture is used.
 """
 
@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from olmkit.pytest_plugin.cluster import Cluster
-    from olmkit.pytest_plugin.namespace import Namespace, Operator
+    from olmkit.pytest_plugin.cluster import Cluster, Namespace, Operator
 
 _SETTINGS = {
     "bundle": ("DIR", "the bundle that olmkit_operator installs"),
@@ -77,7 +76,7 @@ def olmkit_namespace(
     tmp_path_factory: pytest.TempPathFactory,
 ) -> Iterator["Namespace"]:
     """A new namespace, with helpers to apply, wait and install. It is cleaned up afterwards."""
-    from olmkit.pytest_plugin.namespace import Namespace
+    from olmkit.pytest_plugin.cluster import Namespace
 
     own = tmp_path_factory.getbasetemp()
     shared = own.parent if hasattr(request.config, "workerinput") else own  # under pytest-xdist

@@ -18,9 +18,9 @@ from olmkit.kube.kinds import CRD, NAMESPACE, SERVICE_ACCOUNT
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, is_dependent, name_of, ref, uid_of
 from olmkit.operators.outcome import Outcome
-from olmkit.pytest_plugin.cluster import Cluster
 from olmkit.pytest_plugin.lookup import ObjectOrName, address_of, wait_for
 from olmkit.testing.namespace import ScratchNamespace
+from olmkit.testing.targets.target import Connection
 
 
 class FixtureNamespace(ScratchNamespace):
@@ -28,11 +28,11 @@ class FixtureNamespace(ScratchNamespace):
 
     IN_USE_REMEDY = "Save and delete those resources, and then their CRDs."
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster.connection, f"olmkit-{secrets.token_hex(4)}")
-        self._timeout = cluster.timeout
-        self._ignore = set(cluster.ignore)
-        self._ignore_for_operators = set(cluster.ignore)
+    def __init__(self, connection: Connection, timeout: float, ignore: Collection[str]) -> None:
+        super().__init__(connection, f"olmkit-{secrets.token_hex(4)}")
+        self._timeout = timeout
+        self._ignore = set(ignore)
+        self._ignore_for_operators = set(ignore)
         """With those of earlier installs, which hold for their upgrades and their removal."""
         self._bundles: list[Bundle] = []
         self._originals: dict[str, Object] = {}

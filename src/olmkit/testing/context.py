@@ -18,7 +18,7 @@ from olmkit.operators.installer import InstallSpec
 from olmkit.testing.inputs.dependencies import DependencyResolver
 from olmkit.testing.inputs.selection import Source
 from olmkit.testing.inputs.subject import Subject
-from olmkit.testing.local.inherited import passed
+from olmkit.testing.local.environment import passed
 from olmkit.testing.options import EVERY_MODE, Options
 from olmkit.testing.targets.target import Connection, Target
 from olmkit.yamlio import Document

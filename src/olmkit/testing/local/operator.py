@@ -1,12 +1,14 @@
-"""Starting an operator's command with what its pod would have had."""
+"""Starting an operator's command with what its pod would have had, and limiting its startup."""
 
+import asyncio
 import base64
 import os
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import monotonic
 from typing import get_args
 
 from olmkit import files, tasks, yamlio
@@ -15,6 +17,7 @@ from olmkit.api import keys
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
+from olmkit.kube.wait import Deadline
 from olmkit.objects import (
     Object,
     annotations_of,
@@ -25,8 +28,8 @@ from olmkit.objects import (
     owners_of,
 )
 from olmkit.sandbox.processes import Child, process_group
-from olmkit.testing.local import environment, inherited, output, ports
-from olmkit.testing.local.probes import Probe, Purpose
+from olmkit.testing.local import environment, output
+from olmkit.testing.local.probes import Probe, Purpose, port_number
 
 _CERTIFICATES = Path("k8s-webhook-server", "serving-certs")
 _TOKEN_SECONDS = 24 * 3600
@@ -55,7 +58,7 @@ class TargetContainer:
     @property
     def webhook_ports(self) -> list[int]:
         targets = [port["targetPort"] for port in dig(self.service, "spec", "ports", default=())]
-        return list(filter(None, (ports.number(target, self.spec) for target in targets)))
+        return list(filter(None, (port_number(target, self.spec) for target in targets)))
 
     @property
     def needed_ports(self) -> list[int]:
@@ -153,7 +156,7 @@ async def _set_up(
     declared = environment.declared(container.pod, container.spec, sources)
     own = {"KUBECONFIG": str(folder / "kubeconfig"), "TMPDIR": str(temporary)}
     others = {name: value for name, value in os.environ.items() if name not in passed}
-    local = inherited.move_home(inherited.allowed(others), folder / "home")
+    local = environment.move_home(environment.allowed(others), folder / "home")
     variables = {**_DEFAULTS, **environment.merge(local, declared), **passed, **own}
     return variables, [token, *passed.values(), *environment.secret_values(sources)]
 
@@ -172,3 +175,44 @@ async def _token(client: Client, container: TargetContainer) -> str:
 
 def _is_of(pod: Object, deployment: str) -> bool:
     return any(owner["name"].rpartition("-")[0] == deployment for owner in owners_of(pod))
+
+
+_SAMPLE_SECONDS = 1
+_BUSY = 0.05
+"""The share of one core above which the command counts as computing."""
+_SECONDS_AFTER_COMPILING = 15
+_MOST_TIMEOUTS = 5
+
+
+class StartupLimit:
+    """The step's timeout, stretched while the command's processes keep computing."""
+
+    def __init__(self, pid: int, deadline: Deadline) -> None:
+        self._pid = pid
+        self._end = deadline.began + deadline.seconds
+        self._latest = deadline.began + deadline.seconds * _MOST_TIMEOUTS
+        self._sampled_at, self._cpu = monotonic(), 0.0
+
+    async def pause(self, seconds: float) -> bool:
+        """Wait before the next look. False, at once, if the command's time is up."""
+        if (now := monotonic()) - self._sampled_at >= _SAMPLE_SECONDS:
+            cpu = cpu_seconds(self._pid)
+            if cpu - self._cpu > _BUSY * (now - self._sampled_at):
+                self._end = max(self._end, min(now + _SECONDS_AFTER_COMPILING, self._latest))
+            self._sampled_at, self._cpu = now, cpu
+        if now > self._end:
+            return False
+        await asyncio.sleep(seconds)
+        return True
+
+
+def cpu_seconds(pid: int) -> float:
+    """The CPU time of a process's whole group, ended children included. It is 0 without /proc."""
+    ticks = 0
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):  # the process has just ended
+            # After the name: state, parent, group, and from the twelfth field the four times.
+            fields = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            if int(fields[2]) == os.getpgid(pid):
+                ticks += sum(map(int, fields[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")

@@ -1,9 +1,13 @@
-"""A container's probes, run against the local process and judged as a kubelet judges them."""
+"""A container's ports and probes, checked on the local process as a kubelet would check them."""
 
 import asyncio
-from contextlib import suppress
+import errno
+import socket
+from collections.abc import AsyncIterator, Iterable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
+from math import inf
 from time import monotonic
 from typing import Literal, Self
 
@@ -14,8 +18,10 @@ from grpclib.health.v1.health_grpc import HealthStub
 from grpclib.health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from yarl import URL
 
+from olmkit import events, http
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
 from olmkit.objects import Object
-from olmkit.testing.local import ports
 from olmkit.testing.local.environment import LOOPBACK
 
 Purpose = Literal["startup", "liveness", "readiness"]
@@ -35,7 +41,7 @@ class Probe:
         """None if the container has no such probe, or one that runs a command in its image."""
         spec = container.get(f"{purpose}Probe") or {}
         action = spec.get("httpGet") or spec.get("tcpSocket") or spec.get("grpc")
-        port = ports.number(action["port"], container) if action else None
+        port = port_number(action["port"], container) if action else None
         return cls(purpose, spec, port) if port else None
 
     async def complaint(self) -> str | None:
@@ -44,7 +50,7 @@ class Probe:
         if action := self.spec.get("httpGet"):
             path = action["path"].removeprefix("/")
             target = f"{action['scheme'].lower()}://{LOOPBACK}:{self.port}/{path}"
-        if not await ports.listens(self.port):
+        if not await listens(self.port):
             return f"nothing listens at {target}"
         with suppress(OSError, aiohttp.ClientError, ProtocolError, StreamTerminatedError):
             async with asyncio.timeout(seconds):
@@ -99,3 +105,52 @@ async def unhealthy(container: Object) -> str | None:
         if complaint := await probe.complaint():
             return f"the {probe.purpose} probe fails: {complaint}"
     return None
+
+
+def port_number(port: int | str, container: Object) -> int | None:
+    """A port, which may be given by its name in the container."""
+    named = {item.get("name"): item["containerPort"] for item in container.get("ports") or ()}
+    return port if isinstance(port, int) else named.get(port)
+
+
+@asynccontextmanager
+async def reserve_ports(ports: Iterable[int], task: events.Task) -> AsyncIterator[None]:
+    """Reserve these TCP ports for the block, once no other run on this machine uses them.
+
+    The UDP port of the same number is the lock: it has exactly the port's scope, across users and
+    processes, and the kernel frees it however its holder ends. Sorting prevents deadlock.
+    """
+    with ExitStack() as stack:
+        for port in sorted(set(ports)):
+            lock = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            backoff = http.Backoff(inf, longest=0.25)
+            while not _take(lock, port):
+                task.waiting(f"another run is using port {port}")
+                await backoff.pause()
+        yield
+
+
+def _take(lock: socket.socket, port: int) -> bool:
+    try:
+        lock.bind((LOOPBACK, port))
+    except OSError as error:
+        return error.errno != errno.EADDRINUSE  # a privileged port is closed to the operator too
+    return True
+
+
+async def require_free_ports(ports: Iterable[int]) -> None:
+    """Another program on one of these ports would answer in the operator's place."""
+    for port in ports:
+        if await listens(port):
+            message = f"the operator needs port {port}, on which another program is listening"
+            remedy = "Stop that program, or change the port in the CSV."
+            raise OlmkitError.of(Finding("port-in-use", "error", message, fix=remedy))
+
+
+async def listens(port: int) -> bool:
+    try:
+        _, writer = await asyncio.open_connection(LOOPBACK, port)
+    except OSError:
+        return False
+    writer.close()
+    return True

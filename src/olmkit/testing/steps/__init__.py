@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from olmkit.testing.context import StepContext, StepOutput
-from olmkit.testing.steps import catalog, examples, install, lint, run, upgrade
+from olmkit.testing.steps import examples, install, lint, run, upgrade
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Step:
 STEPS = (
     Step("lint", lint.lint),
     Step("diff", lint.diff),
-    Step("catalog", catalog.catalog),
+    Step("catalog", install.catalog),
     Step("cluster", install.cluster, follows=("catalog",)),
     Step("olm", install.olm, needs=("cluster",)),
     Step("install", install.install, needs=("catalog", "cluster"), follows=("olm",)),

@@ -23,12 +23,11 @@ from olmkit.objects import Kind, Object, dig, name_of
 from olmkit.sandbox.background import alongside
 from olmkit.sandbox.processes import Child
 from olmkit.testing.context import LocalRun, Placement, StepContext, StepOutput
-from olmkit.testing.local import inherited, operator, output, ports, probes
+from olmkit.testing.local import environment, operator, output, probes
 from olmkit.testing.local.audit import AuditTrail, Section, missing_rules
 from olmkit.testing.local.history import Observer
-from olmkit.testing.local.operator import TargetContainer
+from olmkit.testing.local.operator import StartupLimit, TargetContainer
 from olmkit.testing.local.probes import Probe, Purpose
-from olmkit.testing.local.startup import StartupLimit
 from olmkit.testing.steps.examples import Examples, examples_of
 
 _LOG_LINES = 20
@@ -45,15 +44,15 @@ async def run(context: StepContext) -> StepOutput:
     csv, namespace = context.subject.bundle.csv, context.artifact(Placement).namespace
     container = await operator.select_container(client, csv, namespace, options.run_deployment)
     trail = AuditTrail(box.audit_log, namespace, container.account)
-    passed = inherited.passed(options.env, os.environ)
+    passed = environment.passed(options.env, os.environ)
     findings: list[Finding] = []
     local_run = None
     try:
-        async with ports.reserved(
+        async with probes.reserve_ports(
             [*container.needed_ports, *container.declared_ports], context.task
         ):
             deadline = Deadline(options.timeout)  # waiting for the ports does not count
-            await ports.require_free(container.needed_ports)
+            await probes.require_free_ports(container.needed_ports)
             process = operator.running(client, container, options.run, passed, box.folder)
             async with process as (child, secrets):
                 local_run = LocalRun(container.deployment, secrets)
@@ -128,7 +127,7 @@ class _OperatorCheck:
         has_probe = Probe.of(self.container.spec, "readiness")
         limit = monotonic() + _WEBHOOK_SECONDS if has_probe else inf
         for port in self.container.webhook_ports:
-            while not await ports.listens(port):
+            while not await probes.listens(port):
                 complaint = f"nothing listens on port {port}, where the CSV has a webhook"
                 self.context.task.waiting(complaint)
                 if monotonic() > limit or not await self.startup.pause(_POLL_SECONDS):
@@ -219,7 +218,7 @@ class _OperatorCheck:
 
     async def _has_started(self) -> bool:
         return bool(self.trail.asked) or any(
-            [await ports.listens(port) for port in self.container.webhook_ports]
+            [await probes.listens(port) for port in self.container.webhook_ports]
         )
 
     def _fail(self, id_: FindingId, message: str) -> None:

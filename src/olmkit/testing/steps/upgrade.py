@@ -10,9 +10,8 @@ from olmkit.findings import Finding
 from olmkit.kube.errors import ClusterError
 from olmkit.testing.context import BundleCatalog, StepContext, StepOutput
 from olmkit.testing.inputs.upgrades import not_installable
-from olmkit.testing.steps.catalog import build_catalog
 from olmkit.testing.steps.examples import Examples
-from olmkit.testing.steps.install import deploy, prepare
+from olmkit.testing.steps.install import build_catalog, deploy, prepare
 
 
 async def upgrade(context: StepContext) -> StepOutput:
