@@ -1,6 +1,5 @@
 """`olmkit doctor` on files, and `olmkit explain`."""
 
-import ast
 import re
 
 import pytest
@@ -73,44 +72,6 @@ def test_every_known_cause_is_explained():
     assert known <= explanations().keys()
 
 
-def test_every_id_in_the_source_is_explained():
-    assert {id_: where for id_, where in ids_in_source() if id_ not in explanations()} == {}
-
-
 def test_every_explained_id_is_in_the_source():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
     assert [id_ for id_ in explanations() if f'"{id_}"' not in source] == []
-
-
-def ids_in_source():
-    """The literals and constants given to a parameter or variable named `id` or `id_`."""
-    trees = {path: ast.parse(path.read_bytes()) for path in (ROOT / "src").rglob("*.py")}
-    positions = {"Finding": 0, "Cause": 0}
-    for node in (node for tree in trees.values() for node in ast.walk(tree)):
-        is_class = isinstance(node, ast.ClassDef)
-        for function in node.body if is_class else [node]:
-            if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
-                names = [item.arg for item in function.args.args if item.arg not in ("self", "cls")]
-                if "id_" in names:
-                    called = (
-                        node.name if is_class and function.name == "__init__" else function.name
-                    )
-                    positions[called] = names.index("id_")
-    for path, tree in trees.items():
-        assignments = (node for node in tree.body if isinstance(node, ast.Assign))
-        constants = {ast.unparse(node.targets[0]): node.value for node in assignments}
-        for given in (value for node in ast.walk(tree) for value in given_as_id(node, positions)):
-            for part in ast.walk(constants.get(ast.unparse(given), given)):
-                if isinstance(part, ast.Constant) and re.fullmatch(
-                    r"[a-z]+(-[a-z0-9]+)+", str(part.value)
-                ):
-                    yield part.value, f"{path.name}:{part.lineno}"
-
-
-def given_as_id(node, positions):
-    if isinstance(node, ast.Call):
-        yield from (keyword.value for keyword in node.keywords if keyword.arg in ("id", "id_"))
-        if (position := positions.get(ast.unparse(node.func).rpartition(".")[2])) is not None:
-            yield from node.args[position : position + 1]
-    elif isinstance(node, ast.Assign) and re.match(r"\(?id_\b", ast.unparse(node.targets[0])):
-        yield node.value.elts[0] if isinstance(node.value, ast.Tuple) else node.value

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from olmkit.errors import InputError
-from olmkit.findings import Finding, Severity
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId, Severity
 
 
 @dataclass(slots=True)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from olmkit.diagnosis.scope import Scope
-from olmkit.findings import Severity, abridged
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId, Severity, abridged
 from olmkit.findings.remedy import Step
 from olmkit.objects import Object, Ref, dig, ref
 

@@ -9,7 +9,7 @@ from olmkit.api import pods as pod_specs
 from olmkit.diagnosis import refusals
 from olmkit.diagnosis.cause import SETTLED, SLOW, quote, quote_condition, quote_status
 from olmkit.diagnosis.cluster import Cluster
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, labels_of, name_of, namespace_of
 

@@ -2,7 +2,7 @@
 
 import re
 
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId
 from olmkit.findings.remedy import Advice, Comment, Step, command, patch_status
 from olmkit.kube import kinds
 from olmkit.objects import Object

@@ -1,17 +1,18 @@
 """Findings, which are how every command reports a problem.
 
-`ids` lists their ids and `explanations/` describes each. `remedy` has the steps of a fix, and
-`text` turns a finding into lines.
+`explanations/` lists and describes their ids. `remedy` has the steps of a fix, and `text` turns
+a finding into lines.
 """
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from olmkit.findings.ids import FindingId
 from olmkit.findings.remedy import NO_FLAGS, Step, UserFlags, render
 from olmkit.objects import Ref
 
+FindingId = str
+"""One of the ids in `explanations/`. A plugin, scripts/mypy_finding_ids.py, has mypy check that."""
 Severity = Literal["error", "warning", "info"]
 
 _RANK = {"error": 0, "warning": 1, "info": 2}

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
-from olmkit.findings import Finding, Severity, abridged, location
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId, Severity, abridged, location
 from olmkit.objects import ref, selects
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import FieldPath, dotted

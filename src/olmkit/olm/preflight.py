@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from olmkit import tasks
 from olmkit.api.crd.compatibility import dropped_versions
 from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import Finding
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId
 from olmkit.findings.remedy import Step, command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client

@@ -10,8 +10,7 @@ from olmkit.api import installmode
 from olmkit.api.installmode import InstallMode
 from olmkit.bundle.model import Bundle
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding, by_severity
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId, by_severity
 from olmkit.kube import prune
 from olmkit.kube.errors import ForbiddenError, NotFoundError
 from olmkit.kube.kinds import CRD, NAMESPACE, SERVICE_ACCOUNT

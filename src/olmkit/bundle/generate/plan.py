@@ -18,8 +18,7 @@ from olmkit.bundle.generate import layout
 from olmkit.bundle.generate.inputs import collect
 from olmkit.changes import changing
 from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import Finding, Severity, has_errors, ignoring
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId, Severity, has_errors, ignoring
 from olmkit.objects import Object
 from olmkit.results import Result
 from olmkit.yamlio import Document, splice

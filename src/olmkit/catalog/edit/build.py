@@ -25,8 +25,7 @@ from olmkit.catalog.validate.report import size_finding
 from olmkit.catalog.validate.rules import name_error
 from olmkit.changes import Changes, changing
 from olmkit.errors import InputError
-from olmkit.findings import Finding, abridged, has_errors, ignoring
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId, abridged, has_errors, ignoring
 from olmkit.objects import Object
 from olmkit.results import Result
 from olmkit.yamlio.splice import comments

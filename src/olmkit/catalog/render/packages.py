@@ -12,8 +12,7 @@ from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import RenderOptions, channel_blob, package_blob
 from olmkit.catalog.validate.rules import bundle_violations
 from olmkit.errors import InputError
-from olmkit.findings import Finding
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId
 from olmkit.objects import Object
 from olmkit.oci.reference import is_reference
 

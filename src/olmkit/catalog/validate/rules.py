@@ -13,8 +13,7 @@ from olmkit.api.graph import Entry
 from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogBundle, CatalogPackage, Channel, suggest
 from olmkit.errors import InputError
-from olmkit.findings import Severity, abridged
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId, Severity, abridged
 from olmkit.objects import dig
 from olmkit.oci.reference import Reference
 from olmkit.semver import Range, Version

@@ -13,7 +13,7 @@ from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.diagnosis.scope import CLUSTER, Scope
 from olmkit.diagnosis.snapshot.model import EVERYWHERE
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId
 from olmkit.findings.remedy import Advice, Comment, Step, kubectl, patch
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, labels_of, name_of, namespace_of

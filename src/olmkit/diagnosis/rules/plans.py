@@ -11,7 +11,7 @@ from olmkit.diagnosis.cause import AT_ONCE, SETTLED, SLOW, Cause, listing, quote
 from olmkit.diagnosis.cluster import Cluster, entry_names
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId
 from olmkit.findings.remedy import Comment, Step, disabled, kubectl, patch
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, Ref, annotations_of, condition, dig, name_of, namespace_of

@@ -9,7 +9,7 @@ from olmkit.diagnosis.cause import SETTLED, Cause, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, PodFailure
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId
 from olmkit.findings.remedy import Advice, Comment, Step, command, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition, condition_holds, dig, namespace_of

@@ -13,7 +13,7 @@ from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.diagnosis.rules.conversion import owned_crds, service_of
 from olmkit.diagnosis.scope import Scope
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId
 from olmkit.findings.remedy import Comment, Step, json_patch, kubectl, patch
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of, namespace_of, ref

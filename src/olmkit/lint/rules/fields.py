@@ -6,7 +6,7 @@ from dataclasses import replace
 from olmkit.api import keys
 from olmkit.bundle import fields
 from olmkit.bundle.model import CSV_KIND
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId
 from olmkit.lint.node import Node, also, grouped
 from olmkit.lint.subject import Findings, Rules, Subject
 from olmkit.yamlio.shapes import Flaw, Record, Shape, complaint, dotted

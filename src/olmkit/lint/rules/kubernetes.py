@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from olmkit.bundle.model import CRD_KIND
-from olmkit.findings import abridged
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId, abridged
 from olmkit.lint.node import Node
 from olmkit.lint.subject import Findings, Rules, Subject
 from olmkit.semver import Version

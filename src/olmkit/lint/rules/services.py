@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
 
-from olmkit.findings import Severity
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId, Severity
 from olmkit.lint.apiserver import names
 from olmkit.lint.apiserver.deployment import pod_labels, pod_of, running_containers
 from olmkit.lint.node import Node, grouped, items_of

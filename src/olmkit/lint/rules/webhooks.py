@@ -6,8 +6,7 @@ from itertools import product
 from olmkit.api import crd as crds
 from olmkit.api import installmode, rbac
 from olmkit.api.kinds import GROUP
-from olmkit.findings import Severity
-from olmkit.findings.ids import FindingId
+from olmkit.findings import FindingId, Severity
 from olmkit.lint.apiserver import crd, names
 from olmkit.lint.apiserver.deployment import pod_labels
 from olmkit.lint.discovery import Discovery, Resource

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from olmkit import tasks
 from olmkit.api import csv, keys
-from olmkit.findings import Finding, abridged
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId, abridged
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import (

@@ -18,8 +18,7 @@ from olmkit.api.csv import Api
 from olmkit.api.kinds import PACKAGE_MANIFEST
 from olmkit.bundle.model import Bundle
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ForbiddenError, NotServedError

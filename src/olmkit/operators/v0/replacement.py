@@ -13,8 +13,7 @@ from olmkit.api.kinds import CSV
 from olmkit.bundle.model import Bundle
 from olmkit.catalog.render.blobs import manifest_json
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId
 from olmkit.findings.remedy import Step, command
 from olmkit.objects import Object, Ref, annotations_of, dig, is_terminating, name_of, ref
 from olmkit.operators.v0 import state, subscriptions

@@ -10,8 +10,7 @@ from olmkit.bundle.model import Bundle
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import render_bundle
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding, Severity
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId, Severity
 from olmkit.findings.remedy import Advice, Command, Step
 from olmkit.objects import ref
 from olmkit.operators.installer import InstallSpec

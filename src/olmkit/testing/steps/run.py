@@ -13,8 +13,7 @@ from olmkit.api.crd import served_kinds
 from olmkit.bundle.model import Bundle
 from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding, has_errors, ignoring
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId, has_errors, ignoring
 from olmkit.kube import prune
 from olmkit.kube.kinds import EVENT
 from olmkit.kube.wait import Deadline

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys, kinds
 from olmkit.api import subscription as subs
-from olmkit.findings import Finding
-from olmkit.findings.ids import FindingId
+from olmkit.findings import Finding, FindingId
 from olmkit.objects import (
     Object,
     annotations_of,
