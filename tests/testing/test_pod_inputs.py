@@ -80,7 +80,7 @@ def test_each_way_to_lack_an_input_gets_its_verdict(tmp_path):
     assert "ServiceAccount accountless-operator" in missing("accountless")["message"]
     blamed = missing("dependent")
     assert "pump.v1.0.0" in blamed["file"]
-    assert "secretRef" in Path(blamed["file"]).read_text().splitlines()[blamed["line"] - 1]
+    assert "name: licence" in Path(blamed["file"]).read_text().splitlines()[blamed["line"] - 1]
     assert outcome(results["cured"], "install") == ("passed", [])
     assert "pod-input-missing" in str(step(results["cured"], "upgrade")["findings"])
 

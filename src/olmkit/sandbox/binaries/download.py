@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -96,7 +97,9 @@ async def _fetch(
         if digest != record.sha256:
             raise OlmkitError(f"the download of {release} does not match its checksum; {_OFFLINE}")
         progress.waiting("unpacking")
-        await asyncio.to_thread(_unpack, archive, release, cache)
+        # A thread cannot be cancelled. The pool waits for it, before the scratch folder is deleted.
+        with ThreadPoolExecutor(1) as pool:
+            await asyncio.wrap_future(pool.submit(_unpack, archive, release, cache))
 
 
 async def _save(url: str, path: Path, progress: events.Task) -> bytes:
