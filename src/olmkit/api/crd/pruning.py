@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from olmkit.objects import Object
 from olmkit.yamlio.shapes import FieldPath
 
+PRESERVE = "x-kubernetes-preserve-unknown-fields"
 IMPLICIT_FIELDS = {"apiVersion": "string", "kind": "string", "metadata": "object"}
 """What every resource has, whatever its schema says, with the types."""
 
@@ -24,6 +25,12 @@ def store(value: Any, schema: Object, *, is_resource: bool, defaults: bool = Tru
     return Stored(stored, walk.pruned, visited)
 
 
+def items_of(schema: Object) -> Any:
+    """The schema of an array's items. If the array preserves unknown fields, so do they."""
+    items = schema.get("items") if schema else {}
+    return items | {PRESERVE: True} if schema.get(PRESERVE) and isinstance(items, dict) else items
+
+
 class _Walk:
     def __init__(self, defaults: bool) -> None:
         self.defaults = defaults
@@ -41,7 +48,7 @@ class _Walk:
         """The value as it would be stored. `visited` receives `Stored.schema`."""
         if not visited:
             visited |= schema | {"properties": {}, "items": {}, "additionalProperties": {}}
-        if isinstance(value, list) and isinstance(items := schema.get("items"), dict):
+        if isinstance(value, list) and isinstance(items := items_of(schema), dict):
             return [
                 self.store(item, items, visited["items"], (*path, index))
                 for index, item in enumerate(value)
@@ -61,7 +68,9 @@ class _Walk:
                 stored[key] = self.store(
                     item, others, visited["additionalProperties"], (*path, key)
                 )
-            elif others or schema.get("x-kubernetes-preserve-unknown-fields"):
+            elif others:  # `true` keeps each key, but no field below it
+                stored[key] = self.store(item, {}, {}, (*path, key))
+            elif schema.get(PRESERVE):
                 stored[key] = item
             else:
                 self.pruned[*path, key] = item

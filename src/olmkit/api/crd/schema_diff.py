@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from olmkit.api.crd.pruning import PRESERVE, items_of
 from olmkit.objects import Object
 from olmkit.yamlio.shapes import FieldPath
 
-_PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _LOWER = ("minimum", "minLength", "minItems", "minProperties")
 _UPPER = ("maximum", "maxLength", "maxItems", "maxProperties")
 _OPAQUE = ("pattern", "multipleOf", "exclusiveMinimum", "exclusiveMaximum", "oneOf", "not")
@@ -33,7 +33,7 @@ def changes(
     was = old.get("properties", {})
     for index, name in enumerate(new.get("required", ())):
         if name not in old.get("required", ()) and "default" not in was.get(name, ()):
-            impossible = prunes and bool(was) and name not in was and not old.get(_PRESERVE)
+            impossible = prunes and bool(was) and name not in was and not old.get(PRESERVE)
             place, text = (*path, "required", index), f"{field}.{name}: is now required"
             yield Change(place, text, is_certain=impossible and field == ".spec")
     for name, schema in was.items():
@@ -42,19 +42,23 @@ def changes(
             yield from changes(schema, child, prunes=prunes, field=f"{field}.{name}", path=place)
         elif prunes and not _keeps(new, name, is_root=not field):
             yield Change(place, f"{field}.{name}", is_removal=True)
-    for key, suffix in (("items", "[]"), ("additionalProperties", ".*")):
-        if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
+    others = "additionalProperties"
+    for key, suffix, before, after in (
+        ("items", "[]", items_of(old), items_of(new)),
+        (others, ".*", old.get(others), new.get(others)),
+    ):
+        if key in old and key in new and isinstance(before, dict) and isinstance(after, dict):
             inner = field + suffix
-            yield from changes(old[key], new[key], prunes=prunes, field=inner, path=(*path, key))
-    if prunes and old.get(_PRESERVE) and not _keeps(new, "", is_root=False):
-        yield Change(path, f"{field}.*, since {_PRESERVE} is gone", is_removal=True)
+            yield from changes(before, after, prunes=prunes, field=inner, path=(*path, key))
+    if prunes and old.get(PRESERVE) and "items" not in old and not _keeps(new, "", is_root=False):
+        yield Change(path, f"{field}.*, since {PRESERVE} is gone", is_removal=True)
     elif prunes and old.get("additionalProperties") and not _keeps(new, "", is_root=False):
         yield Change(path, f"{field}.*, since additionalProperties is gone", is_removal=True)
 
 
 def _keeps(schema: Object, name: str, *, is_root: bool) -> bool:
     implicit = is_root and name in ("apiVersion", "kind", "metadata")
-    return implicit or bool(schema.get(_PRESERVE) or schema.get("additionalProperties"))
+    return implicit or bool(schema.get(PRESERVE) or schema.get("additionalProperties"))
 
 
 def _stricter(old: Object, new: Object) -> Iterator[tuple[str, str]]:
