@@ -14,6 +14,12 @@ _PLAIN = frozenset(
 )
 _NESTED = ("items", "additionalProperties", "not", "allOf", "anyOf", "oneOf")
 _FORMATS = ("date-time", "ipv4", "ipv6")  # those that Kubernetes and JSON Schema read alike
+# The API server ignores every other format.
+_KNOWN_FORMATS = frozenset(
+    {"bsonobjectid", "uri", "email", "hostname", "ipv4", "ipv6", "cidr", "mac", "byte", "password"}
+    | {"uuid", "uuid3", "uuid4", "uuid5", "isbn", "isbn10", "isbn13", "creditcard", "ssn"}
+    | {"hexcolor", "rgbcolor", "date", "duration", "datetime", "k8sshortname", "k8slongname"}
+)
 
 
 def checker(schema: Object) -> Callable[[Object], list[str]]:
@@ -46,6 +52,12 @@ def _translate(schema: Any) -> Any:
     if isinstance(properties := given.get("properties"), dict):
         result["properties"] = {name: _translate(item or {}) for name, item in properties.items()}
     _drop_unsupported(result)
+    # Kubernetes accepts any list for a string that has a format, and so does OLM.
+    if (
+        given.get("type") == "string"
+        and str(given.get("format")).replace("-", "") in _KNOWN_FORMATS
+    ):
+        result["type"] = ["string", "array"]
     if given.get("x-kubernetes-int-or-string"):
         result["type"] = ["integer", "string"]
     if given.get("nullable") and (types := result.get("type")):

@@ -1,9 +1,10 @@
-"""What olmkit says that the API server prunes, against a real one."""
+"""What olmkit says that the API server prunes and refuses, against a real one."""
 
 import pytest
 
-from olmkit.api.crd import pruning, schema_diff
+from olmkit.api.crd import pruning, schema_diff, validation
 from olmkit.kube import kinds
+from olmkit.kube.errors import ApiError
 from tests.builders import crd
 
 KEEP = {pruning.PRESERVE: True}
@@ -28,19 +29,37 @@ FIELDS = {
 }
 
 
-async def test_the_api_server_stores_what_olmkit_predicts(client, namespace):
-    spec = {"type": "object", "properties": {name: it[0] for name, it in FIELDS.items()}}
+async def create(client, namespace, fields):
+    """Create a resource with these fields, each a schema and a value, under a CRD of its own."""
+    spec = {"type": "object", "properties": {name: it[0] for name, it in fields.items()}}
     schema = {"type": "object", "properties": {"spec": spec}}
     definition = await client.create(crd(group=f"{namespace}.example.com", schema=schema))
     resource = {
         "apiVersion": f"{namespace}.example.com/v1",
         "kind": "Widget",
         "metadata": {"name": "sample", "namespace": namespace},
-        "spec": {name: it[1] for name, it in FIELDS.items()},
+        "spec": {name: it[1] for name, it in fields.items()},
     }
-    stored = await client.once_served(lambda: client.create(resource))
-    await client.delete(kinds.CRD, definition["metadata"]["name"])
+    try:
+        return schema, resource, await client.once_served(lambda: client.create(resource))
+    except ApiError as error:
+        return schema, resource, error
+    finally:
+        await client.delete(kinds.CRD, definition["metadata"]["name"])
+
+
+async def test_the_api_server_stores_what_olmkit_predicts(client, namespace):
+    schema, resource, stored = await create(client, namespace, FIELDS)
     assert pruning.store(resource, schema, is_resource=True).value["spec"] == stored["spec"]
+
+
+async def test_a_list_passes_for_a_string_only_if_that_has_a_known_format(client, namespace):
+    formats = {"bytes": "byte", "time": "date-time", "unknown": "colour", "none": ""}
+    fields = {name: ({"type": "string", "format": it}, [1, 2]) for name, it in formats.items()}
+    schema, resource, error = await create(client, namespace, fields)
+    refused = {cause["field"] for cause in error.causes} - {"<nil>"}
+    assert refused == {"spec.unknown", "spec.none"}
+    assert {fault.partition(":")[0] for fault in validation.checker(schema)(resource)} == refused
 
 
 @pytest.mark.parametrize(
