@@ -2,18 +2,12 @@
 
 import shutil
 
-from benchmarks.harness import OLMKIT, MissingError, Row, median_seconds, run, shared
+from benchmarks.harness import OLMKIT, Row, median_seconds, run, shared
 
 SDK = "operator-sdk"
 
 
-def _need_sdk():
-    if not shutil.which(SDK):
-        raise MissingError(f"needs {SDK} on PATH")
-
-
 def bench_validate_one_bundle():
-    _need_sdk()
     by_size = sorted(shared("corpus").glob("*/*/manifests"), key=_bytes)
     bundles = {
         "Submariner": shared("submariner", "current", "0.11.0"),
@@ -21,18 +15,17 @@ def bench_validate_one_bundle():
         "the corpus's largest bundle": by_size[-1].parent,
     }
     for name, bundle in bundles.items():
-        ours, theirs = (
-            median_seconds(program, "bundle", "validate", bundle, expect=None)
-            for program in (OLMKIT, SDK)
-        )
+        command = "bundle", "validate", bundle
+        ours = median_seconds(OLMKIT, *command, expect=None)
+        theirs = median_seconds(SDK, *command, expect=None) if shutil.which(SDK) else None
         yield Row(f"bundle validate: {name}", ours, peer=SDK, peer_value=theirs)
 
 
 def bench_validate_corpus():
-    _need_sdk()
     bundles = [folder.parent for folder in sorted(shared("corpus").glob("*/*/manifests"))]
     ours = median_seconds(OLMKIT, "bundle", "validate", *bundles, expect=1, runs=3)
-    theirs = sum(run(SDK, "bundle", "validate", path, expect=None).seconds for path in bundles)
+    loop = (run(SDK, "bundle", "validate", path, expect=None).seconds for path in bundles)
+    theirs = sum(loop) if shutil.which(SDK) else None
     name = f"bundle validate: {len(bundles)} bundles"
     yield Row(name, ours, peer=f"a loop over {SDK}", peer_value=theirs)
 
