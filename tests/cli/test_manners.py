@@ -83,6 +83,8 @@ def test_help_and_local_lint_import_no_network_stack():
     assert "aiohttp" in imported("-c", "import olmkit.http")
     assert imported("-c", load_all).isdisjoint(NETWORK_STACK)
     assert imported("-m", "olmkit", "bundle", "validate", EXAMPLE).isdisjoint(NETWORK_STACK)
+    offline_doctor = "import olmkit.diagnosis.diagnose, olmkit.diagnosis.snapshot.dump"
+    assert imported("-c", offline_doctor).isdisjoint(NETWORK_STACK)
 
 
 def test_colour_is_for_terminals_that_want_it():

@@ -1,6 +1,6 @@
 """Built-in kinds that every supported cluster serves, so using them needs no discovery."""
 
-from olmkit.objects import Kind
+from olmkit.objects import Kind, Object
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 _RBAC = "rbac.authorization.k8s.io/v1"
@@ -47,3 +47,6 @@ VALIDATING_WEBHOOKS = Kind(
 )
 
 BUILT_IN = tuple(kind for kind in list(globals().values()) if isinstance(kind, Kind))
+
+NO_CONVERSION: Object = {"conversion": {"strategy": "None", "webhook": None}}
+"""The patch of a CRD's spec after which the API server calls no conversion webhook."""

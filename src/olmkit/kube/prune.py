@@ -11,12 +11,10 @@ from olmkit import events, tasks
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ConflictError, NotFoundError, NotServedError
+from olmkit.kube.kinds import NO_CONVERSION
 from olmkit.kube.wait import Waiter, covering, remaining
 from olmkit.kube.watch import watching
 from olmkit.objects import Kind, Object, dig, name_of, uid_of
-
-NO_CONVERSION: Object = {"conversion": {"strategy": "None", "webhook": None}}
-"""The patch of a CRD's spec after which the API server calls no conversion webhook."""
 
 
 async def delete(client: Client, objects: Iterable[Object]) -> None:

@@ -12,7 +12,7 @@ from olmkit.diagnosis.rules import plans
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings.remedy import Advice, Comment, Step, disabled, patch
 from olmkit.kube import kinds
-from olmkit.kube.prune import NO_CONVERSION
+from olmkit.kube.kinds import NO_CONVERSION
 from olmkit.objects import Object, condition, dig, name_of, namespace_of
 
 _FAILURE = re.compile(r"conversion webhook for ([^/\s]+)/\S+ Kind=(\w+) failed")

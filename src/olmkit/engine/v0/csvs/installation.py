@@ -14,7 +14,7 @@ from olmkit.engine.v0.csvs import certificates, deployments, serving
 from olmkit.engine.v0.csvs.phases import InstallProblem
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
-from olmkit.kube.prune import NO_CONVERSION
+from olmkit.kube.kinds import NO_CONVERSION
 from olmkit.objects import Object, condition_holds, dig, is_terminating, name_of, namespace_of
 
 _REGISTRATION_KINDS = (kinds.API_SERVICE, *serving.ADMISSION_KINDS.values())
