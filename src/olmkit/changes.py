@@ -38,9 +38,15 @@ class Changes:
         self._deleted.clear()
 
     def staged(self, path: Path) -> bytes:
-        start, size = self._spans[path]
+        return b"".join(self._chunks(path))
+
+    def _chunks(self, path: Path) -> Iterator[bytes]:
+        """A package's catalog can be hundreds of megabytes, so it is copied in pieces."""
+        start, remaining = self._spans[path]
         self._spool.seek(start)
-        return self._spool.read(size)
+        while chunk := self._spool.read(min(remaining, 1 << 20)):
+            remaining -= len(chunk)
+            yield chunk
 
     def is_new(self, path: Path) -> bool:
         """Whether the content that is staged for `path` differs from what it holds."""
@@ -56,7 +62,7 @@ class Changes:
             # They are renamed as the stack unwinds, and so in the order in which they were staged.
             for path in filter(self.is_new, reversed(self._spans)):
                 stream = replacements.enter_context(files.replacing(path))
-                stream.write(self.staged(path))
+                stream.writelines(self._chunks(path))
                 stream.close()
         for path in self._deleted:
             path.unlink()
