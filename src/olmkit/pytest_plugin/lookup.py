@@ -6,6 +6,7 @@ from contextlib import suppress
 from olmkit import tasks
 from olmkit.api import kinds as olm
 from olmkit.api.crd import schema_of
+from olmkit.api.crd.pruning import PRESERVE
 from olmkit.errors import InputError
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
@@ -73,7 +74,7 @@ async def _may_report_readiness(client: Client, kind: Kind) -> bool:
         return True
     root = schema_of(crd or {}, kind.version)
     status = dig(root, "properties", "status", default=root)
-    is_open = not root or status.get("x-kubernetes-preserve-unknown-fields")
+    is_open = not root or status.get(PRESERVE)
     has_fields = {"conditions", "observedGeneration"} & set(status.get("properties") or ())
     return bool(crd and (is_open or has_fields))
 

@@ -65,7 +65,7 @@ def schema_changes(old: Object, new: Object, version: str) -> list[Change]:
     """What the new schema of one version accepts or keeps less of."""
     was = schema_of(old, version)
     if prunes(new) and not prunes(old):
-        was = was | {"x-kubernetes-preserve-unknown-fields": True}
+        was = was | {pruning.PRESERVE: True}
     return list(changes(was, schema_of(new, version) or None, prunes=prunes(new)))
 
 

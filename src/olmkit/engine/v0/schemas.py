@@ -7,12 +7,13 @@ Describing the rest is what makes upstream's CRDs slow to install.
 
 from typing import Any
 
+from olmkit.api.crd.pruning import PRESERVE
 from olmkit.bundle import fields
 from olmkit.bundle.fields import Struct
 from olmkit.objects import Object
 from olmkit.yamlio.shapes import Record, Shape, alike
 
-_OPAQUE = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+_OPAQUE = {"type": "object", PRESERVE: True}
 _SCALARS: dict[Shape, Object] = {
     str: {"type": "string"},
     bool: {"type": "boolean"},
@@ -138,7 +139,7 @@ def _conform_record(value: Object, schema: Object) -> Object:
     for written, item in value.items():
         key = spelling.get(written.lower())
         if key is None:
-            if "x-kubernetes-preserve-unknown-fields" in schema:
+            if PRESERVE in schema:
                 result[written] = item
         elif item or (item is not None and {"default", "pattern"}.isdisjoint(known[key])):
             result[key] = conform(item, known[key])

@@ -3,13 +3,13 @@
 from typing import Any, NamedTuple
 
 from olmkit.api.crd import pruning, validation
+from olmkit.api.crd.pruning import PRESERVE
 from olmkit.lint.apiserver import expressions, names
 from olmkit.lint.node import FieldErrors, Node
 from olmkit.objects import Object
 from olmkit.yamlio.shapes import FieldPath, dotted
 
 _INT_OR_STRING = "x-kubernetes-int-or-string"
-_PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _EMBEDDED = "x-kubernetes-embedded-resource"
 _LIST_TYPE = "x-kubernetes-list-type"
 _MAP_TYPE = "x-kubernetes-map-type"
@@ -147,28 +147,28 @@ def _keywords(node: Node, *, beta: bool) -> FieldErrors:
         yield node.at("additionalProperties"), "and properties are mutually exclusive"
     if isinstance(schema.get("items"), list) and schema["items"]:
         yield node.at("items"), "must be one schema, not a list"
-    if schema.get(_PRESERVE) is False:
-        yield node.at(_PRESERVE), "must be true or absent"
+    if schema.get(PRESERVE) is False:
+        yield node.at(PRESERVE), "must be true or absent"
     if beta and schema.get("default") is not None:
         yield node.at("default"), "cannot be set in a v1beta1 CRD; use apiextensions.k8s.io/v1"
 
 
 def _typed(node: Node) -> FieldErrors:
     schema = node.value
-    if not (schema.get("type") or schema.get(_INT_OR_STRING) or schema.get(_PRESERVE)):
+    if not (schema.get("type") or schema.get(_INT_OR_STRING) or schema.get(PRESERVE)):
         yield node.at("type"), "is required, for the schema to be structural"
     if schema.get("type") == "array" and "items" not in schema:
         yield node.at("items"), "is required for an array"
     if schema.get("$schema"):
         yield node.at("$schema"), "is not supported"
-    for key in (_PRESERVE, _EMBEDDED) if schema.get(_INT_OR_STRING) else ():
+    for key in (PRESERVE, _EMBEDDED) if schema.get(_INT_OR_STRING) else ():
         if schema.get(key):
             yield node.at(key), f"cannot be combined with {_INT_OR_STRING}"
     if schema.get(_EMBEDDED):
         yield from _resource_fields(node)
-        described = schema.get("properties") or schema.get(_PRESERVE)
+        described = schema.get("properties") or schema.get(PRESERVE)
         if schema.get("type") != "object" or "additionalProperties" in schema or not described:
-            yield node.at(_EMBEDDED), f"needs type object, with properties or {_PRESERVE}"
+            yield node.at(_EMBEDDED), f"needs type object, with properties or {PRESERVE}"
 
 
 def _only_restricts(node: Node) -> FieldErrors:
