@@ -3,6 +3,8 @@
 import copy
 import re
 
+import pytest
+
 from tests import builders
 
 GONE = object()
@@ -78,3 +80,13 @@ def webhook(**fields):
 def verdict(findings):
     """Each finding as `severity id`."""
     return sorted({f"{finding.severity} {finding.id}" for finding in findings})
+
+
+def each_mistake(mistakes):
+    """Parameters `expected` and `bundle`, from a table of each verdict's bundles."""
+    rows = [
+        pytest.param(expected, bundle, id=f"{expected} {index}")
+        for expected, bundles in mistakes.items()
+        for index, bundle in enumerate(bundles)
+    ]
+    return pytest.mark.parametrize(("expected", "bundle"), rows)

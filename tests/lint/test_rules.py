@@ -20,6 +20,7 @@ from tests.lint.edits import (
     GONE,
     POD,
     SPEC,
+    each_mistake,
     edited,
     manifest,
     paths,
@@ -150,14 +151,7 @@ HARMLESS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("expected", "bundle"),
-    [
-        pytest.param(expected, bundle, id=f"{expected} {index}")
-        for expected, bundles in MISTAKES.items()
-        for index, bundle in enumerate(bundles)
-    ],
-)
+@each_mistake(MISTAKES)
 def test_a_mistake_gives_one_kind_of_finding(tmp_path, expected, bundle):
     findings = validate(write(tmp_path, **bundle)).findings
     assert verdict(findings) == [expected]

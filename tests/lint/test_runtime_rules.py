@@ -13,6 +13,7 @@ from tests.lint.edits import (
     DEPLOYMENT,
     GONE,
     POD,
+    each_mistake,
     edited,
     manifest,
     paths,
@@ -434,14 +435,7 @@ HARMLESS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("expected", "bundle"),
-    [
-        pytest.param(expected, bundle, id=f"{expected} {index}")
-        for expected, bundles in MISTAKES.items()
-        for index, bundle in enumerate(bundles)
-    ],
-)
+@each_mistake(MISTAKES)
 def test_a_mistake_gives_one_finding(tmp_path, expected, bundle):
     findings = validate(write(tmp_path, **bundle)).findings
     assert verdict(findings) == [expected]
