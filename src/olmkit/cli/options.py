@@ -296,9 +296,28 @@ strict_option = click.option("--strict", is_flag=True, help="Fail on warnings to
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Show what would change, and change nothing."
 )
+pods_options = together(
+    click.option(
+        "--pods",
+        type=click.Choice(["simulated", "real"]),
+        default="simulated",
+        show_default=True,
+        help="Simulate the sandbox's pods, or run their images. Real pods need Linux, and neither "
+        "root nor Docker.",
+    ),
+    repeatable(
+        "--image",
+        "images",
+        metavar="NAME=SOURCE",
+        parse=lambda pairs: key_values(pairs, "NAME=SOURCE"),
+        help="Let a local build stand in for the image NAME in real pods. SOURCE is an OCI layout, "
+        "a `docker save` archive, or an image in Docker or podman.",
+    ),
+    click.option("--egress", is_flag=True, help="Let real pods reach the outside network."),
+)
 binaries_option = click.option(
     "--binaries",
     metavar="DIR",
-    help="Take etcd, kube-apiserver and kube-controller-manager from this folder, and do not "
+    help="Take etcd, kube-apiserver and the sandbox's other programs from this folder, and do not "
     "download them. OLMKIT_BINARIES sets it too.",
 )

@@ -7,17 +7,24 @@ and another to report that it is ready, so as much as possible is done during th
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, get_args
 
 from olmkit import events
+from olmkit.errors import InputError
 from olmkit.kube.config import Config
+from olmkit.oci.options import RegistryOptions
 from olmkit.sandbox import state
 from olmkit.sandbox.background import alongside
 from olmkit.sandbox.binaries.lookup import find
 from olmkit.sandbox.binaries.releases import dotted
 from olmkit.sandbox.controlplane.servers import ControlPlane, PortTakenError, free_port
+from olmkit.sandbox.node.support import require_real_pods
 from olmkit.sandbox.processes import process_group
+
+if TYPE_CHECKING:
+    from olmkit.olm.install import converge
 
 _PORT_TRIES = 5
 
@@ -32,6 +39,12 @@ async def start(
     eager: bool = False,
     aggregate_roles: bool = True,
     name: str | None = None,
+    pods: state.Pods = "simulated",
+    images: Mapping[str, str] | None = None,
+    registry: RegistryOptions | None = None,
+    prefetch: Iterable[str] = (),
+    egress: bool = False,
+    olm: "converge.Options | None" = None,
 ) -> AsyncIterator[state.Sandbox]:
     """A sandbox that ends with the block. Unless `bare`, the built-in OLM runs on it.
 
@@ -41,12 +54,18 @@ async def start(
     With `eager`, the block begins as soon as requests are served; the default roles and
     Kubernetes' controllers follow within seconds. Without `aggregate_roles`, roles such as `view`
     and `edit` stay empty, which spares rewriting them for every CRD that OLM installs.
+
+    With `pods="real"` the kubelet runs the pods. `images` then maps the names of images to local
+    builds that stand in for them, `registry` says how to pull the others, `egress` lets pods reach
+    the outside network, and `olm` installs upstream's OLM in place of the built-in one.
     """
+    check_pods(pods, k8s_version, images=images, egress=egress, olm=olm)
+    bare = bare or olm is not None
     found = await find(k8s_version, binaries)
     name = name or f"temp-{secrets.token_hex(4)}"
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(state.claim(name))
-        box = state.Sandbox(name, dotted(found.version), bare, os.getpid(), folder)
+        box = state.Sandbox(name, dotted(found.version), bare, os.getpid(), folder, pods, egress)
         group = await stack.enter_async_context(process_group())
         proxy = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         plane = ControlPlane(found, folder, group, proxy.getsockname()[1], audit, aggregate_roles)
@@ -58,6 +77,20 @@ async def start(
 
         await stack.enter_async_context(run_addons(box, config, plane, proxy, eager=eager))
         yield box
+
+
+def check_pods(
+    pods: str, k8s_version: str | None, *, images: object, egress: bool, olm: object
+) -> None:
+    """Refuse real pods where they cannot run, and their options where pods are simulated."""
+    if pods not in get_args(state.Pods):
+        raise InputError(f"pods are `simulated` or `real`, not {pods!r}")
+    if pods == "real":
+        require_real_pods(k8s_version, egress=egress)
+        raise InputError("real pods are not finished yet")
+    for flag, given in ("--image", images), ("--egress", egress), ("--install-olm", olm):
+        if given:
+            raise InputError(f"in a sandbox, {flag} needs --pods real")
 
 
 async def _boot(plane: ControlPlane) -> Config:

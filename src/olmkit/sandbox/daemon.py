@@ -1,11 +1,10 @@
 """The process that owns a detached sandbox.
 
-Its argument holds those of `start`, as JSON. It answers its parent, once, with a pickled error
-message and findings, which are both empty if the sandbox is ready.
+Its argument is the sandbox's name, and its input the other arguments of `start`, pickled. It
+answers once, with a pickled error message and findings, which are empty if the sandbox is ready.
 """
 
 import asyncio
-import json
 import os
 import pickle
 import signal
@@ -19,7 +18,8 @@ from olmkit.sandbox import state
 from olmkit.sandbox.cluster import start
 
 
-async def _serve(arguments: str) -> None:
+async def _serve(name: str) -> None:
+    options = pickle.load(sys.stdin.buffer)
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
 
@@ -30,7 +30,7 @@ async def _serve(arguments: str) -> None:
 
     loop.add_signal_handler(signal.SIGTERM, task.cancel)
     loop.add_reader(sys.stdin, abandon)
-    async with start(**json.loads(arguments)) as box:
+    async with start(name=name, **options) as box:
         loop.remove_reader(sys.stdin)
         state.publish(box)
         _report()
@@ -44,7 +44,7 @@ def _report(message: str = "", findings: Sequence[Finding] = ()) -> None:
 def main() -> None:
     try:
         asyncio.run(_serve(sys.argv[1]))
-    except (asyncio.CancelledError, BrokenPipeError):
+    except (asyncio.CancelledError, BrokenPipeError, EOFError):
         pass
     except state.NameTakenError:
         with suppress(BrokenPipeError):

@@ -1,24 +1,28 @@
 """Sandboxes that outlive the command, each owned by a process of its own (see `daemon`)."""
 
 import asyncio
-import json
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from olmkit import events, files
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
+from olmkit.oci.options import RegistryOptions
 from olmkit.sandbox import state
 from olmkit.sandbox.binaries.lookup import find, parse_version
 from olmkit.sandbox.binaries.releases import dotted, numbers
+from olmkit.sandbox.cluster import check_pods
+
+if TYPE_CHECKING:
+    from olmkit.olm.install import converge
 
 DEFAULT_NAME = "default"
 _STOP_SECONDS = 10
@@ -31,14 +35,35 @@ async def up(
     bare: bool = False,
     binaries: str | os.PathLike[str] | None = None,
     audit: bool = False,
+    pods: state.Pods = "simulated",
+    images: Mapping[str, str] | None = None,
+    registry: RegistryOptions | None = None,
+    egress: bool = False,
+    olm: "converge.Options | None" = None,
 ) -> state.Sandbox:
-    """Start a sandbox that runs until `down`. One that runs already, as asked, is returned."""
+    """Start a sandbox that runs until `down`. One that runs already, as asked, is returned.
+
+    The arguments are those of `start`.
+    """
+    check_pods(pods, k8s_version, images=images, egress=egress, olm=olm)
+    bare = bare or olm is not None
     wanted = parse_version(k8s_version) if k8s_version else ()
     if not await _lookup(name):
         version = dotted((await find(k8s_version, binaries)).version)
         folder = os.fspath(binaries) if binaries else None
         with events.task(f"Starting Kubernetes {version}"):
-            await _launch(name, k8s_version=version, bare=bare, binaries=folder, audit=audit)
+            await _launch(
+                name,
+                k8s_version=version,
+                bare=bare,
+                binaries=folder,
+                audit=audit,
+                pods=pods,
+                images=images,
+                registry=registry,
+                egress=egress,
+                olm=olm,
+            )
     if not (box := await _lookup(name)):
         raise OlmkitError(f"sandbox {name} stopped as soon as it had started; see {_log(name)}")
     if box.bare != bare or numbers(box.kubernetes)[: len(wanted)] != wanted:
@@ -104,7 +129,7 @@ async def _launch(name: str, **options: object) -> None:
     with _log(name).open("wb") as log:
         # Not asyncio's, which kills its processes when the loop closes.
         daemon = subprocess.Popen(  # noqa: ASYNC220
-            [*python, json.dumps({"name": name, **options})],
+            [*python, name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -114,8 +139,11 @@ async def _launch(name: str, **options: object) -> None:
     assert daemon.stdout
     try:
         with daemon.stdin:
+            # Not as an argument, which other users can read: the options may hold logins.
+            daemon.stdin.write(pickle.dumps(options))
+            daemon.stdin.flush()
             message, findings = await asyncio.to_thread(pickle.load, daemon.stdout)
-    except EOFError:
+    except (EOFError, BrokenPipeError):
         raise OlmkitError(f"the process of sandbox {name} ended; see {_log(name)}") from None
     finally:
         threading.Thread(target=daemon.wait, daemon=True).start()  # or it would stay as a zombie

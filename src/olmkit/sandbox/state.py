@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import filelock
 import msgspec
@@ -20,6 +21,8 @@ from olmkit.kube.config import Config, load_config
 from olmkit.results import Result
 from olmkit.sandbox.controlplane import flags
 
+Pods = Literal["simulated", "real"]
+
 _FORMAT = 1
 _RECORD, _LOCK = "sandbox.json", "owner.lock"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -29,7 +32,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 class Sandbox(Result):
     """A running sandbox."""
 
-    JSON_KEYS = "name kubeconfig kubernetes bare pid"
+    JSON_KEYS = "name kubeconfig kubernetes bare pid pods egress upstreamOlm"
 
     name: str
     kubernetes: str
@@ -39,6 +42,11 @@ class Sandbox(Result):
     pid: int
     """Of the process that owns it."""
     folder: Path
+    pods: Pods = "simulated"
+    egress: bool = False
+    """Whether real pods can reach the network outside the sandbox."""
+    upstream_olm: str | None = None
+    """The version of upstream's OLM, if the sandbox was started with that."""
 
     @property
     def kubeconfig(self) -> Path:
@@ -136,4 +144,10 @@ def _read(record: Path) -> Sandbox:
     if fields["format"] > _FORMAT:
         raise InputError("was written by a newer olmkit; use that one", file=record)
     stored = {key: fields[key] for key in ("name", "kubernetes", "bare", "pid")}
-    return Sandbox(**stored, folder=record.parent)
+    return Sandbox(
+        **stored,
+        folder=record.parent,
+        pods=fields.get("pods", "simulated"),
+        egress=fields.get("egress", False),
+        upstream_olm=fields.get("upstreamOlm"),
+    )
