@@ -6,9 +6,11 @@ matches.
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 _NUMBER = "0|[1-9][0-9]{0,19}"
@@ -98,6 +100,13 @@ class Range:
         return any(
             all(holds(version, bound) for holds, bound in bounds) for bounds in self._alternatives
         )
+
+    def spans(self, versions: Sequence[Version]) -> list[range]:
+        """The positions of its members among sorted versions, found without testing each one."""
+        limits = [bound for bounds in self._alternatives for _, bound in bounds]
+        cuts = {side(versions, limit) for limit in limits for side in (bisect_left, bisect_right)}
+        pairs = pairwise(sorted({0, *cuts, len(versions)}))
+        return [range(start, stop) for start, stop in pairs if versions[start] in self]
 
     @staticmethod
     @lru_cache(maxsize=1 << 12)

@@ -66,7 +66,7 @@ def test_a_rule_passes_over_properties_of_another_shape():
         (rule("properties.size()"), "must have type Bool"),
         (rule("nonsense("), "Syntax error"),
         (rule("x" * 200_000), "larger than 128 KiB"),
-        ({"type": "olm.constraint", "value": {"pakage": {}}}, "unknown field 'pakage'"),
+        ({"type": "olm.constraint", "value": {"pakage": {}}}, "pakage is an unknown field"),
     ],
 )
 def test_an_invalid_requirement_prevents_resolution(requirement, complaint):

@@ -32,6 +32,12 @@ class CatalogBundle:
         """The values of the properties of one type."""
         return [item.get("value") for item in self.properties if item.get("type") == type_]
 
+    @property
+    def served_properties(self) -> list[Object]:
+        """Those that OLM's resolver sees: a registry keeps the manifests from it."""
+        content = (schemas.OBJECT, schemas.CSV_METADATA)
+        return [item for item in self.properties if item.get("type") not in content]
+
     @cached_property
     def version(self) -> Version | None:
         """None if the catalog gives no valid version."""

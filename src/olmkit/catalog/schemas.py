@@ -1,5 +1,6 @@
 """The kinds of blob in a file-based catalog, and their shapes."""
 
+import re
 from contextlib import suppress
 from functools import reduce
 from operator import or_
@@ -9,6 +10,7 @@ from typing import Any, Final
 import msgspec
 
 from olmkit.bundle.problems import Problems
+from olmkit.catalog.properties import SHAPES
 from olmkit.objects import Object, dig
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import Shape, conform
@@ -22,9 +24,12 @@ DEPRECATIONS: Final = "olm.deprecations"
 OBJECT: Final = "olm.bundle.object"
 CSV_METADATA: Final = "olm.csv.metadata"
 
+IGNORE_IT = "If it is no part of the catalog, list it in an .indexignore file."
+
 Key = tuple[str, str, str]
 """A blob's package, schema and name."""
 
+_CACHE_KEY = re.compile("[a-zA-Z0-9][a-zA-Z0-9._-]*")
 _ANY: Shape = {"name": str, "package": str}
 _NAMED: Shape = {**_ANY, "properties": [{"type": str, "value": object}]}
 KNOWN: dict[str, Shape] = {
@@ -69,7 +74,7 @@ def fold_keys(value: Any, shape: Shape) -> None:
     if type(value) is list and type(shape) is list:
         for item in value:
             fold_keys(item, shape[0])
-    elif type(value) is dict and type(shape) is dict:
+    elif type(value) is dict and isinstance(shape, dict) and str not in shape:
         for key in value.keys() - shape.keys():
             for known in shape.keys() - value.keys():
                 if known.lower() == key.lower():
@@ -83,18 +88,43 @@ def check_blob(document: Document, problems: Problems) -> bool:
     """Whether the document is a blob. Its wrongly typed fields are reported and removed."""
     with suppress(msgspec.ValidationError):
         msgspec.convert(document.value, _WELL_TYPED)
+        _fold_properties(document.value)
         return True
+    _check_header(document, problems)
     fold_keys(document.value, {"schema": str})
     schema = dig(document.value, "schema")
     if not schema or not isinstance(schema, str):
-        remedy = "If the file is no part of the catalog, list it in an .indexignore file."
-        problems.refuse(document.error("not a catalog object: it has no schema"), remedy)
+        problems.refuse(document.error("not a catalog object: it has no schema"), IGNORE_IT)
         return False
     shape = KNOWN.get(schema, _ANY)
     fold_keys(document.value, shape)
     for mistake in conform(document, shape):
         problems.refuse(mistake)
+    _fold_properties(document.value)
+    for key in ("schema", "package") if schema not in KNOWN else ():
+        if (text := document.value.get(key)) and not _CACHE_KEY.fullmatch(text):
+            cause = f"`opm serve` refuses the {key} {text!r}"
+            remedy = "Start it with a letter or digit, and use only those, `.`, `_` and `-`."
+            problems.note(document.error(cause, key), remedy)
     return True
+
+
+def _check_header(document: Document, problems: Problems) -> None:
+    """opm is stricter about the top level of a blob than about the rest."""
+    spellings: dict[str, str] = {}
+    for key, value in document.value.items() if isinstance(document.value, dict) else ():
+        if (first := spellings.setdefault(key.casefold(), key)) != key:
+            cause = f"opm refuses the keys {first} and {key}, which differ only in case"
+            problems.note(document.error(cause, key), "Remove one of them.")
+        elif value is None and key.casefold() in _ANY:
+            problems.note(document.error(f"{key} has no value", key), "Set it, or remove it.")
+
+
+def _fold_properties(blob: Object) -> None:
+    for item in blob.get("properties", ()) if blob["schema"] == BUNDLE else ():
+        value, shape = item.get("value"), SHAPES.get(item.get("type"))
+        if type(value) is dict and isinstance(shape, dict) and not value.keys() <= shape.keys():
+            fold_keys(value, shape)
 
 
 def key_of(blob: Object) -> Key:

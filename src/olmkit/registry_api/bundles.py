@@ -24,9 +24,7 @@ _RENAMED = {
 def to_message(package: CatalogPackage, channel: str, entry: Entry, *, listing: bool) -> Object:
     """A Bundle's fields. A listing has edges, and manifests only where there is no image."""
     bundle = package.bundles[entry.name]
-    properties = [
-        p for p in bundle.properties if p.get("type") not in (schemas.OBJECT, schemas.CSV_METADATA)
-    ]
+    properties = bundle.served_properties
     message: Object = {
         "csvName": bundle.name,
         "packageName": package.name,

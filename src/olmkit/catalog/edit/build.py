@@ -18,11 +18,11 @@ from olmkit.catalog import schemas
 from olmkit.catalog.load.folder import MAX_FILE_BYTES, catalog_files
 from olmkit.catalog.load.workers import Workers
 from olmkit.catalog.model import Catalog
+from olmkit.catalog.properties import name_error
 from olmkit.catalog.render import write
 from olmkit.catalog.render.blobs import PLAIN, RenderOptions
 from olmkit.catalog.render.packages import bundle_blob, header_blobs, listed, plan_channels
 from olmkit.catalog.validate.report import size_finding
-from olmkit.catalog.validate.rules import name_error
 from olmkit.changes import Changes, changing
 from olmkit.errors import InputError
 from olmkit.findings import Finding, FindingId, abridged, has_errors, ignoring

@@ -11,6 +11,7 @@ from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.catalog.load import folder
 from olmkit.catalog.load.folder import load_catalog
+from olmkit.catalog.load.saved import without_empty_documents
 from olmkit.catalog.model import Catalog, CatalogPackage
 from olmkit.catalog.render import write
 from olmkit.catalog.schemas import Key, key_of
@@ -158,6 +159,8 @@ def _rewritten(path: Path, slots: Sequence[Slot]) -> bytes:
         attempts = [_yaml_splices(text, slots, by_field=by_field) for by_field in (True, False)]
     for attempt in attempts:
         result = applied(text, attempt)
+        if any(slot.value is None for slot in slots) and not slots[0].document.is_json:
+            result = without_empty_documents(result)  # which opm refuses
         if _reads_as(result, [blob for slot in slots for blob in slot.blobs]):
             return result.encode(encoding)
     raise OlmkitError(f"{path}: cannot edit this file's layout; `olmkit catalog render` tidies it")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from olmkit import events, yamlio
+from olmkit import events
 from olmkit.bundle.layout import is_bundle, is_legacy_version, operators_in
 from olmkit.bundle.load import load_bundle
 from olmkit.bundle.model import Bundle
@@ -16,7 +16,7 @@ from olmkit.bundle.package import load_package
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.catalog.load import legacy, templates
-from olmkit.catalog.load.folder import IGNORE_FILE, MAX_FILE_BYTES, read_blobs
+from olmkit.catalog.load.folder import IGNORE_FILE, read_blobs, read_documents
 from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import PLAIN, RenderOptions, to_csv_metadata
 from olmkit.catalog.render.packages import package_blobs
@@ -163,9 +163,10 @@ class _Reader:
             yield from package_blobs(package, self.options, self.problems)
 
     def _read_file(self, path: Path) -> Iterator[Document]:
-        documents: list[Document] = []
-        with self.problems.collecting():
-            documents = yamlio.load_argument(path, limit=MAX_FILE_BYTES)
+        problems = Problems("catalog-invalid")
+        documents = read_documents(path, problems)
+        if not any(map(templates.as_template, documents)):  # a template is not saved for opm
+            self.problems.absorb(problems)
         for document in documents:
             if template := templates.as_template(document):
                 yield from self._expand(template, path.parent)

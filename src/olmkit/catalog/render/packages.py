@@ -39,9 +39,11 @@ def bundle_blob(release: Release, options: RenderOptions, problems: Problems) ->
             problems.note(csv.error(cause, "spec", "relatedImages"), severity="warning")
     indexed = Catalog.of([blob]).packages[bundle.package].bundles[bundle.name]
     for violation in bundle_violations(indexed):
-        if violation.severity == "error":
+        if violation.is_refusal:
             raise InputError(violation.message, file=bundle.path)
-        problems.note(InputError(violation.message, file=bundle.path), severity=violation.severity)
+        problems.findings.append(
+            _warning(release, violation.message, violation.remedy, violation.id)
+        )
     return blob
 
 

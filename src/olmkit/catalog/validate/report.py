@@ -8,6 +8,8 @@ from olmkit.api import graph
 from olmkit.api.csv import Api
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
+from olmkit.catalog.properties import property_faults
+from olmkit.catalog.validate import mistakes
 from olmkit.catalog.validate.rules import (
     Violation,
     bundle_violations,
@@ -48,7 +50,7 @@ def report_on(
 ) -> Report:
     """Errors for what opm refuses or OLM cannot install, and warnings for what may fail."""
     findings = [*unreadable, *validate_catalog(catalog), *size_findings(catalog)]
-    findings += _unmet_requirements(catalog)
+    findings += (*_mistakes(catalog), *_unmet_requirements(catalog))
     if not catalog.packages and not findings:
         findings.append(Finding("catalog-invalid", "warning", "the catalog holds no package"))
     bundles = sum(len(package.bundles) for package in catalog.packages.values())
@@ -56,7 +58,9 @@ def report_on(
 
 
 def require_valid(catalog: Catalog) -> Catalog:
+    """Refuse what opm refuses. A bundle that OLM cannot install spoils no other package."""
     errors = [finding for finding in validate_catalog(catalog) if finding.severity == "error"]
+    errors = ignoring(errors, ["property-invalid"])
     if errors:
         raise OlmkitError("the catalog is invalid, so OLM could not use it", findings=errors)
     return catalog
@@ -130,6 +134,18 @@ def _package_findings(package: CatalogPackage, document: Document) -> Iterator[F
         yield from _located(bundle.document, violations)
 
 
+def _mistakes(catalog: Catalog) -> Iterator[Finding]:
+    for document in catalog.documents:
+        yield from _located(document, mistakes.spelling_mistakes(document))
+    in_bundles = list(mistakes.costly_rules(catalog))
+    for package in catalog.packages.values():
+        in_bundles += mistakes.shared_images(package)
+        for channel in package.channels.values():
+            yield from _located(channel.document, mistakes.downgrades(package, channel))
+    for bundle, violation in in_bundles:
+        yield from _located(bundle.document, [violation])
+
+
 def _unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
     """Warnings about channel heads that need another catalog to install. opm has no such rule."""
     bundles = [item for package in catalog.packages.values() for item in package.bundles.values()]
@@ -142,7 +158,8 @@ def _unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
         for bundle in filter(None, (package.bundles.get(head.name) for head in heads)):
             for index, item in enumerate(bundle.properties):
                 need = _unmet(item.get("type", ""), item.get("value"), provided, catalog)
-                if need and need not in reported:
+                is_new = need and need not in reported
+                if is_new and not property_faults(bundle.document.child("properties", index)):
                     reported.add(need)
                     message = f"{bundle.name} requires {need}, which this catalog does not provide"
                     yield from _located(bundle.document, [warning(message, ("properties", index))])

@@ -1,7 +1,5 @@
 """opm's rules for a package, its channels and its bundles. Each yields located violations."""
 
-import base64
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -12,13 +10,14 @@ from olmkit.api import graph
 from olmkit.api.graph import Entry
 from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogBundle, CatalogPackage, Channel, suggest
+from olmkit.catalog.properties import from_base64, name_error, property_faults, release_error
 from olmkit.errors import InputError
 from olmkit.findings import FindingId, Severity, abridged
 from olmkit.objects import dig
 from olmkit.oci.reference import Reference
-from olmkit.semver import Range, Version
+from olmkit.semver import Version
 from olmkit.yamlio import Document
-from olmkit.yamlio.shapes import FieldPath, Shape, conform
+from olmkit.yamlio.shapes import FieldPath
 
 
 class Violation(NamedTuple):
@@ -28,40 +27,14 @@ class Violation(NamedTuple):
     id: FindingId = "catalog-invalid"
     severity: Severity = "error"
 
-
-_DNS_LABEL = re.compile("[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
-_GVK: Shape = {"group": str, "kind": str, "version": str}
-_VALUES: dict[str, Shape] = {
-    "olm.package": {"packageName": str, "version": str, "release": str},
-    "olm.package.required": {"packageName": str, "versionRange": str},
-    "olm.gvk": _GVK,
-    "olm.gvk.required": _GVK,
-    "olm.channel": {"channelName": str, "priority": int},
-    schemas.OBJECT: {"data": str},
-    schemas.CSV_METADATA: {
-        **dict.fromkeys(("description", "displayName", "maturity", "minKubeVersion"), str),
-        "annotations": {str: str},
-        "labels": {str: str},
-        "keywords": [str],
-        "installModes": [{"type": str, "supported": bool}],
-        "links": [dict],
-        "maintainers": [dict],
-        "provider": dict,
-        "apiServiceDefinitions": {"owned": [dict], "required": [dict]},
-        "crdDescriptions": {"owned": [dict], "required": [dict]},
-    },
-}
-_MAX_RELEASE_LENGTH = 20
+    @property
+    def is_refusal(self) -> bool:
+        """Whether opm refuses the catalog for it."""
+        return self.severity == "error" and self.id != "property-invalid"
 
 
 _bad_graph = partial(Violation, id="catalog-graph-invalid")
 _MAX_NAMES = 10
-
-
-def name_error(name: str) -> str | None:
-    if _DNS_LABEL.fullmatch(name):
-        return None
-    return f"the package name {name!r} is not up to 63 lower-case letters, digits and inner dashes"
 
 
 def package_violations(package: CatalogPackage, document: Document) -> Iterator[Violation]:
@@ -83,7 +56,7 @@ def package_violations(package: CatalogPackage, document: Document) -> Iterator[
         names = ", ".join(sorted(package.channels))
         remedy = names and f"Set defaultChannel to one of: {names}."
         yield Violation(message, ("defaultChannel",), remedy, "default-channel-invalid")
-    if not _is_base64(dig(document.value, "icon", "base64data", default="")):
+    if from_base64(dig(document.value, "icon", "base64data", default="")) is None:
         yield Violation(f"the icon of {package.name} is not base64", ("icon", "base64data"))
 
 
@@ -93,20 +66,29 @@ def bundle_violations(bundle: CatalogBundle) -> Iterator[Violation]:
         yield Violation("the bundle has no name")
     violations = list(_property_violations(bundle))
     yield from violations
-    if not any(violation.severity == "error" for violation in violations):
+    if not any(violation.is_refusal for violation in violations):
         yield from _identity_violations(bundle)
     if not bundle.image and not bundle.values(schemas.OBJECT):
         message = f"{bundle.name} has neither an image nor inline manifests"
         yield Violation(message, ("image",), "Set its image, or render the bundle again.")
-    related = enumerate(bundle.document.value.get("relatedImages", ()))
-    images: list[tuple[str, FieldPath]] = [(bundle.image, ("image",))]
-    images += ((item.get("image"), ("relatedImages", index, "image")) for index, item in related)
-    for image, path in images:
-        try:
-            if image:
-                Reference.parse(image)
-        except InputError as error:
-            yield Violation(f"{bundle.name}: {error}", path)
+    if bundle.image and (error := _image_error(bundle.image)):
+        yield Violation(f"{bundle.name}: {error}", ("image",))
+    for index, item in enumerate(bundle.document.value.get("relatedImages", ())):
+        where = ("relatedImages", index, "image")
+        if not item.get("image"):
+            message = f"{bundle.name}: the related image {item.get('name') or index} has no image"
+            remedy = "Name the image or remove the item, since mirroring stops at it."
+            yield Violation(message, where, remedy, "related-image-invalid", "warning")
+        elif error := _image_error(item["image"]):
+            yield Violation(f"{bundle.name}: {error}", where)
+
+
+def _image_error(image: str) -> str | None:
+    try:
+        Reference.parse(image)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def deprecation_violations(package: CatalogPackage, document: Document) -> Iterator[Violation]:
@@ -132,24 +114,16 @@ def deprecation_violations(package: CatalogPackage, document: Document) -> Itera
 
 
 def _property_violations(bundle: CatalogBundle) -> Iterator[Violation]:
-    for index, item in enumerate(bundle.properties):
-        type_, where = item.get("type", ""), ("properties", index)
-        if "value" not in item:
-            yield Violation(f"{bundle.name}: the property {type_} has no value", where)
-        elif type_ in _VALUES:
-            mistakes = conform(bundle.document.child(*where), {"value": _VALUES[type_]})
-            for mistake in mistakes:
-                yield Violation(f"{bundle.name}: {type_}: {mistake.cause}", where)
-            if mistakes:
-                continue
-        if type_ == schemas.OBJECT and not _is_base64(dig(item, "value", "data", default="")):
-            yield Violation(f"{bundle.name}: an inline manifest is not base64", where)
-        elif type_ == "olm.package.required":
-            try:
-                Range.parse(dig(item, "value", "versionRange", default=""))
-            except ValueError as error:
-                # opm accepts it, but then OLM resolves nothing in a namespace that needs it.
-                yield Violation(f"{bundle.name}: versionRange: {error}", where, severity="warning")
+    for index in range(len(bundle.properties)):
+        where = ("properties", index)
+        for fault in property_faults(bundle.document.child(*where)):
+            id_: FindingId = "catalog-invalid" if fault.stops == "opm" else "property-invalid"
+            message = f"{bundle.name}: {fault.message}"
+            yield Violation(message, (*where, *fault.path), "", id_, fault.severity)
+    types = [item.get("type") for item in bundle.properties]
+    if (count := types.count(schemas.CSV_METADATA)) > 1:
+        message = f"{bundle.name} has {count} olm.csv.metadata, and `opm serve` takes only one"
+        yield Violation(message, ("properties", types.index(schemas.CSV_METADATA)))
 
 
 def _identity_violations(bundle: CatalogBundle) -> Iterator[Violation]:
@@ -169,29 +143,8 @@ def _identity_violations(bundle: CatalogBundle) -> Iterator[Violation]:
     if bundle.version is None:
         message = f"{bundle.name}: {version!r} is not a semantic version such as 1.2.3"
         yield Violation(message, (*where, "version"))
-    elif release and (error := _release_error(bundle, bundle.version, release)):
+    elif release and (error := release_error(bundle.name, name, bundle.version, release)):
         yield Violation(f"{bundle.name}: {error}", (*where, "release"))
-
-
-def _release_error(bundle: CatalogBundle, version: Version, release: str) -> str | None:
-    try:
-        well_formed = not Version.parse(f"0.0.0-{release}").build
-    except ValueError:
-        well_formed = False
-    if not well_formed or len(release) > _MAX_RELEASE_LENGTH:
-        return f"the release {release!r} is not a semver prerelease of up to 20 characters"
-    if version.build:
-        return "a version with a release cannot have build metadata"
-    name = f"{bundle.package}-v{version}-{release}"
-    return None if bundle.name == name else f"with a release, its name must be {name}"
-
-
-def _is_base64(text: str) -> bool:
-    try:
-        base64.b64decode(text.replace("\n", "").replace("\r", ""), validate=True)
-    except ValueError:
-        return False
-    return True
 
 
 def channel_violations(package: CatalogPackage, channel: Channel) -> Iterator[Violation]:

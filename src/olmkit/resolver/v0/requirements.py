@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from olmkit.api.csv import Api
-from olmkit.objects import dig
+from olmkit.catalog.properties import CONSTRAINT_FORMS, read_requirement
+from olmkit.objects import Object, dig
 from olmkit.resolver.v0.sources import Entry, ResolutionError, Source
 from olmkit.semver import Range
-
-MAX_CONSTRAINT_BYTES = 128 << 10
 
 
 class Requirement:
     def matches(self, entry: Entry) -> bool:
+        """Raises ValueError if the test would cost too much."""
         raise NotImplementedError
 
     def plainly(self) -> str:
@@ -98,7 +98,7 @@ class PassesRule(Requirement):
         return self._test(entry.properties)
 
     def _test(self, properties: Any) -> bool:
-        from olmkit.resolver.v0.cel import compile_rule  # few catalogs need this large library
+        from olmkit.catalog.cel import compile_rule  # few catalogs need this large library
 
         return compile_rule(self.rule)(properties)
 
@@ -127,7 +127,11 @@ def requirements_of(entry: Entry) -> list[Requirement]:
         parsed = (parse_requirement(it.get("type"), it.get("value")) for it in entry.properties)
         return list(dict.fromkeys(filter(None, parsed)))
     except ValueError as error:
-        raise ResolutionError(f"bundle {entry.name} has an invalid requirement: {error}") from None
+        raise invalid_requirement(entry, error) from None
+
+
+def invalid_requirement(entry: Entry, cause: ValueError) -> ResolutionError:
+    return ResolutionError(f"bundle {entry.name} has an invalid requirement: {cause}")
 
 
 def parse_requirement(type_: object, value: Any) -> Requirement | None:
@@ -138,49 +142,25 @@ def parse_requirement(type_: object, value: Any) -> Requirement | None:
         case "olm.gvk.required":
             return ProvidesApi(Api.from_json(value))
         case "olm.label.required":
-            return HasLabel(_text(value, "label"))
+            return HasLabel(_text(read_requirement("olm.label.required", value), "label"))
         case "olm.constraint":
-            if len(json.dumps(value, separators=(",", ":"))) > MAX_CONSTRAINT_BYTES:
-                raise ValueError(f"olm.constraint is larger than {MAX_CONSTRAINT_BYTES >> 10} KiB")
-            return _constraint(value)
+            return _constraint(read_requirement("olm.constraint", value))
     return None
 
 
-_FIELDS = {
-    "gvk": {"group", "version", "kind"},
-    "package": {"packageName", "versionRange"},
-    "all": {"constraints"},
-    "any": {"constraints"},
-    "not": {"constraints"},
-    "cel": {"rule"},
-}
-
-
-def _constraint(value: Any) -> Requirement:
-    _check_fields(value, {*_FIELDS, "failureMessage"})
-    form = next((form for form in _FIELDS if value.get(form) is not None), None)
+def _constraint(value: Object) -> Requirement:
+    form = next((form for form in CONSTRAINT_FORMS if form in value), None)
     if form is None:
         raise ValueError("constraint is empty")
     body = value[form]
-    _check_fields(body, _FIELDS[form])
     match form:
         case "gvk":
             return ProvidesApi(Api.from_json(body))
         case "package":
             return _package(body)
         case "all" | "any" | "not":
-            parts = body.get("constraints") or []
-            if not isinstance(parts, list):
-                raise ValueError("constraints must be a list")
-            return Compound(form, tuple(map(_constraint, parts)))
+            return Compound(form, tuple(map(_constraint, body.get("constraints", ()))))
     return PassesRule(_text(body, "rule"), _text(value, "failureMessage"))
-
-
-def _check_fields(value: Any, known: set[str]) -> None:
-    if not isinstance(value, dict):
-        raise ValueError("olm.constraint must be made of mappings")
-    if unknown := value.keys() - known:
-        raise ValueError(f"olm.constraint has the unknown field {min(unknown)!r}")
 
 
 def _package(value: Any) -> PackageIn:

@@ -10,7 +10,7 @@ from olmkit.api.keys import is_copy
 from olmkit.api.subscription import catalog, channel, installed_csv, package
 from olmkit.objects import Object, dig, name_of
 from olmkit.resolver.v0 import reasons
-from olmkit.resolver.v0.requirements import Requirement, requirements_of
+from olmkit.resolver.v0.requirements import Requirement, invalid_requirement, requirements_of
 from olmkit.resolver.v0.solver import AtMostOne, Constraint, Requires, solve
 from olmkit.resolver.v0.sources import INSTALLED, Entry, ResolutionError, Source, installed_entry
 from olmkit.results import Result
@@ -174,7 +174,10 @@ class _Problem:
         if candidate.entry.values("olm.deprecated"):
             self.constraints[Requires(variable, [])] = reasons.deprecated(candidate)
         for requirement in requirements_of(candidate.entry):
-            matches, candidates = self._matching(requirement, candidate.source)
+            try:
+                matches, candidates = self._matching(requirement, candidate.source)
+            except ValueError as error:
+                raise invalid_requirement(candidate.entry, error) from None
             reason = reasons.Depends(
                 (candidate.entry.name,), requirement, candidates, self._sources
             )

@@ -11,15 +11,12 @@ import msgspec
 from olmkit.api import csv as csvs
 from olmkit.api import graph, keys, subscription
 from olmkit.api.csv import Api
-from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog
 from olmkit.errors import OlmkitError
 from olmkit.objects import Object, annotations_of, dig, name_of
 from olmkit.semver import Version
 
 INSTALLED = "@existing"
-
-_CONTENT = (schemas.OBJECT, schemas.CSV_METADATA)  # which a registry keeps from the resolver
 
 
 class ResolutionError(OlmkitError):
@@ -70,7 +67,7 @@ class Source:
         entries = (
             Entry(
                 bundle.name,
-                [item for item in bundle.properties if item.get("type") not in _CONTENT],
+                bundle.served_properties,
                 bundle.version,
                 package.name,
                 channel.name,
