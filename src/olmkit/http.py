@@ -3,6 +3,9 @@
 import asyncio
 import os
 import random
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from ipaddress import ip_address, ip_network
 from time import monotonic
 
@@ -82,6 +85,16 @@ def _within(network: str, url: URL) -> bool:
         return False
 
 
+def seconds_until(retry_after: str | None) -> float:
+    """The wait that a Retry-After header asks for, as seconds or as a date. Zero if it has none."""
+    if retry_after and retry_after.isdecimal():
+        return float(retry_after)
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(retry_after or "")
+        return max((date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds(), 0)
+    return 0
+
+
 class Backoff:
     """Growing, jittered pauses between tries, for at most `retry_timeout` seconds in all."""
 
@@ -92,9 +105,7 @@ class Backoff:
 
     async def pause(self, retry_after: str | None = None) -> bool:
         """Wait until the next try is due. False, at once, if it would come too late."""
-        delay = self._delay * random.uniform(0.75, 1.25)
-        if retry_after and retry_after.isdecimal():
-            delay = max(delay, float(retry_after))
+        delay = max(self._delay * random.uniform(0.75, 1.25), seconds_until(retry_after))
         if monotonic() + delay > self._deadline:
             return False
         self._delay = min(self._delay * 2, self._longest)
@@ -117,7 +128,7 @@ def describe(error: BaseException) -> str:
         return "no answer in time"
     if isinstance(error, aiohttp.ClientPayloadError):
         return "the answer was cut off"
-    if isinstance(error, aiohttp.InvalidURL):
+    if isinstance(error, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError):
         return "the address is not a valid URL"
     return str(error) or "the connection was dropped"
 

@@ -128,7 +128,7 @@ async def test_each_way_to_fail_is_named(secure, plain, tmp_path):
     assert "--ca-file" in (await failure(name)).remedy
     assert "wants credentials" in (await failure(name, **trusted)).message
     assert "wants credentials" in (await failure(name, skip_tls_verify=True)).message
-    assert "uses TLS" in (await failure(name, use_http=True)).message
+    assert "wants credentials" in (await failure(name, use_http=True)).message
     assert (await failure(f"{plain.host}/absent:1")).remedy == "Pass --use-http."
 
     write_auth_file(tmp_path / "auth.json", secure.host, password="wrong horse")
@@ -137,6 +137,60 @@ async def test_each_way_to_fail_is_named(secure, plain, tmp_path):
     assert "horse" not in str(refused)
     write_auth_file(tmp_path / "auth.json", secure.host, password=PASSWORD)
     assert "no such image" in (await failure(name, **trusted)).message
+
+
+@pytest.mark.parametrize("flag", ["use_http", "skip_tls_verify"])
+async def test_one_flag_serves_a_plain_and_a_secure_registry(registries, plain, secure, flag):
+    base = await image.push(registries, f"{secure.host}/mixed/base", FILES, labels={})
+    async with Registries(RegistryOptions(**{flag: True})) as client:
+        found = await image.inspect(client, str(base))
+        top = await image.push(client, f"{plain.host}/mixed", {"c": b"3"}, labels={}, base=found)
+        assert await files_of(client, top) == FILES | {"c": b"3"}
+
+
+async def test_a_base_in_dockers_format_loses_its_nulls(registries, secure):
+    await image.push(registries, f"{secure.host}/nulls", FILES, labels={})
+    base = await image.inspect(registries, f"{secure.host}/nulls")
+    base.config.update(
+        config={"Volumes": None, "Env": None, "User": "1"}, author=None, history=[{"comment": None}]
+    )
+    top = await image.push(registries, f"{secure.host}/nulls:top", {}, labels={}, base=base)
+    config = (await image.inspect(registries, str(top))).config
+    assert config["config"] == {"User": "1", "Labels": {}}
+    assert "null" not in json.dumps(config)
+
+
+async def test_registries_conf_gives_mirrors_and_blocks(plain, secure, tmp_path):
+    (tmp_path / "registries.conf").write_text(f"""
+        [[registry]]
+        location = "{secure.host}/far"
+        blocked = true
+        mirror = [{{location = "{plain.host}/empty"}}, {{location = "{plain.host}/near"}}]
+    """)
+    async with Registries(RegistryOptions(use_http=True)) as client:
+        await image.push(client, f"{plain.host}/near/app:1", FILES, labels={})
+        assert await files_of(client, f"{secure.host}/far/app:1") == FILES
+        with pytest.raises(RegistryError, match=r"is blocked in .*registries\.conf"):
+            await image.push(client, f"{secure.host}/far/app:1", FILES, labels={})
+    finding = await failure(f"{secure.host}/far/app:2", use_http=True)
+    assert "is blocked" in finding.message
+    assert [line.split()[1] for line in finding.evidence] == [
+        f"{plain.host}/empty/app:2:",
+        f"{plain.host}/near/app:2:",
+    ]
+
+
+async def test_a_push_checks_the_tag_in_the_registry_and_not_in_its_mirror(plain, tmp_path):
+    (tmp_path / "registries.conf").write_text(
+        f'[[registry]]\nlocation = "{plain.host}/a"\nmirror = [{{location = "{plain.host}/b"}}]'
+    )
+    async with Registries(RegistryOptions(use_http=True)) as client:
+        await image.push(client, f"{plain.host}/a/app", {"old": b""}, labels={})
+        await image.push(client, f"{plain.host}/b/app", FILES, labels={})
+        with pytest.raises(RegistryError, match="already names another"):
+            await image.push(
+                client, f"{plain.host}/a/app", FILES, labels={}, objection=lambda _: "another"
+            )
 
 
 async def test_a_mirror_stands_in_for_the_named_registry(plain, secure):
@@ -168,6 +222,7 @@ async def test_what_the_cache_has_lost_is_restored_and_all_of_it_is_private(plai
             blob.write_bytes(bytes(blob.stat().st_size))
         assert await files_of(client, pinned) == FILES
     assert [path.stat().st_mode & 0o777 for path in store.iterdir()] == [0o700, 0o700]
+    assert {path.stat().st_mode & 0o777 for path in store.glob("blobs/*/*")} == {0o600}
 
 
 async def test_the_users_logins_can_be_withheld(registries, secure):

@@ -1,5 +1,6 @@
 """Images and the registries that hold them, with no container engine.
 
 `image` pulls and pushes an image's files. Below it, `registry` moves manifests as bytes and blobs
-as streams, and `transport` does HTTP, TLS and authentication.
+as streams, `transport` authenticates, and `connection` does HTTP and TLS. They behave as
+containers/image does, which is the client of opm, podman and skopeo.
 """

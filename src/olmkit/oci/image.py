@@ -6,7 +6,7 @@ import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -53,9 +53,12 @@ async def inspect(registries: Registries, image: str) -> Image:
     if manifest.manifests:
         chosen = offered.get(registries.options.platform) or manifest.manifests[0]
         manifest, _ = await registries.manifest(reference.pinned(chosen.digest))
-    if manifest.config is None or manifest.config.size > MAX_MANIFEST_BYTES:
+    if manifest.config is None:
         raise RegistryError(f"{reference} is not an image in the OCI or Docker schema 2 format")
-    content = (await _cached_blob(registries, reference, manifest.config)).read_bytes()
+    if manifest.config.size > MAX_MANIFEST_BYTES:
+        limit = f"{MAX_MANIFEST_BYTES >> 20} MiB"
+        raise RegistryError(f"the configuration of {reference} is larger than the limit of {limit}")
+    content = (await cached_blob(registries, reference, manifest.config)).read_bytes()
     try:
         config = msgspec.json.decode(content, type=Object)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -84,7 +87,7 @@ async def pull(
         raise RegistryError(f"{image.reference} is larger than the limit of {limit >> 20} MiB")
     with events.task(f"Pulling {image.reference}", total=size, unit="bytes") as task:
         downloads = (
-            _cached_blob(registries, image.reference, it, task.advance) for it in image.layers
+            cached_blob(registries, image.reference, it, task.advance) for it in image.layers
         )
         blobs = await tasks.gather(*downloads, limit=4)
         try:
@@ -94,7 +97,7 @@ async def pull(
     return root
 
 
-async def _cached_blob(
+async def cached_blob(
     registries: Registries,
     reference: Reference,
     blob: Descriptor,
@@ -179,7 +182,7 @@ async def push(
         encoded = msgspec.json.encode(manifest)
         raw = RawManifest(encoded, registry.IMAGE, registry.digest_of(encoded))
         if objection and await registries.has(reference, f"manifests/{reference.version}"):
-            async with Registries(replace(registries.options, mirrors={})) as direct:
+            async with Registries(registries.options, use_mirrors=False) as direct:
                 tagged = await inspect(direct, str(reference))
             if tagged.digest != raw.digest and (what := objection(tagged)):
                 raise _tag_in_use(tagged, what)
@@ -187,7 +190,7 @@ async def push(
         with events.task(f"Pushing {reference}", total=size, unit="bytes") as task:
             for blob in blobs:
                 if not await registries.has(reference, f"blobs/{blob.digest}"):
-                    source = own.get(blob.digest) or await _cached_blob(registries, origin, blob)
+                    source = own.get(blob.digest) or await cached_blob(registries, origin, blob)
                     await registries.put_blob(reference, blob, source)
                 task.advance(blob.size)
     await registries.put_manifest(reference, raw)
@@ -211,8 +214,13 @@ def _extended(
         "rootfs": {"type": "layers", "diff_ids": diff_ids},
     }
     if config.get("history") is not None:  # where there is one, it must cover every layer
-        extended["history"] = [*config["history"], {"created_by": "olmkit"}]
-    return extended
+        extended["history"] = [*map(_without_nulls, config["history"]), {"created_by": "olmkit"}]
+    return _without_nulls(extended | {"config": _without_nulls(extended["config"])})
+
+
+def _without_nulls(fields: Object) -> Object:
+    """Docker's format writes null for an unset field, which older releases of Quay refuse."""
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _as_oci(layer: Descriptor) -> Descriptor:

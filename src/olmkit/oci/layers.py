@@ -12,6 +12,7 @@ import shutil
 import tarfile
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, cast
 
@@ -24,6 +25,10 @@ MAX_UNPACKED_BYTES = 8 << 30
 MAX_MEMBERS = 500_000
 MAX_HEADER_BYTES = 1 << 20
 
+_BUFFER_BYTES = 1 << 16
+_COUNT_AHEAD_AFTER = 20_000
+"""An image with this many files has the rest counted first. Others are read only once."""
+_EXTENSIONS = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 _WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"
 
@@ -60,17 +65,42 @@ def unpack(
 
     A link to a file that is kept becomes a copy. Other links and devices are left out.
     """
-    unpacker = _Unpacker(root, [_inside(path) for path in only] or [""], limit)
+    unpacker = _Unpacker(layers, root, [_inside(path) for path in only] or [""], limit)
     try:
         for layer in layers:
             with layer.open("rb") as raw:
-                unpacker.apply(_decompressed(raw))
+                unpacker.apply(decompressed(raw))
     except (tarfile.TarError, zstandard.ZstdError, zlib.error, gzip.BadGzipFile, EOFError) as error:
         raise RegistryError(f"a layer is not a readable archive: {error}") from None
+    except RecursionError:
+        raise RegistryError(
+            "a layer is not a readable archive: too many headers in a row"
+        ) from None
     unpacker.copy_links()
 
 
-class _LimitedReader(io.RawIOBase):
+def _count_members(layers: Sequence[Path], limit: int) -> int:
+    """Count up to just past MAX_MEMBERS, within `limit` bytes.
+
+    It reads only the size and type in each header, which is some twenty times faster than tarfile.
+    """
+    members = 0
+    for layer in layers:
+        with layer.open("rb") as raw, suppress(ValueError):  # tarfile reports a bad header
+            stream = io.BufferedReader(cast(io.RawIOBase, decompressed(raw)), _BUFFER_BYTES)
+            while members <= MAX_MEMBERS and (header := stream.read(tarfile.BLOCKSIZE)):
+                size, type_ = int(header[124:136].strip(b"\0 "), 8), header[156:157]
+                members += type_ not in _EXTENSIONS
+                left = size + -size % tarfile.BLOCKSIZE
+                limit -= tarfile.BLOCKSIZE + max(size, 0)
+                if limit < 0:
+                    return members
+                while left > 0 and (chunk := stream.read(min(left, _BUFFER_BYTES))):
+                    left -= len(chunk)
+    return members
+
+
+class LimitedReader(io.RawIOBase):
     """Refuses to read past `allowed`, since tarfile would hold a header of any size in memory."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -80,23 +110,30 @@ class _LimitedReader(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         chunk = self._stream.read(size)
         self._position += len(chunk)
-        if self._position > self.allowed:
-            raise RegistryError(f"a layer has a header larger than {MAX_HEADER_BYTES >> 20} MiB")
+        if self._position > self.allowed + 2 * _BUFFER_BYTES:  # tarfile reads ahead
+            raise _header_too_large()
         return chunk
 
 
+def _header_too_large() -> RegistryError:
+    return RegistryError(f"a layer has a header larger than {MAX_HEADER_BYTES >> 20} MiB")
+
+
 class _Unpacker:
-    def __init__(self, root: Path, only: Sequence[str], limit: int) -> None:
-        self._root, self._only, self._limit = root, only, limit
+    def __init__(self, layers: Sequence[Path], root: Path, only: Sequence[str], limit: int) -> None:
+        self._layers, self._root, self._only, self._limit = layers, root, only, limit
         self._bytes = self._members = 0
         self._links: dict[str, str] = {}
         self._in_layer: set[str] = set()
 
     def apply(self, stream: IO[bytes]) -> None:
         self._in_layer.clear()
-        reader = _LimitedReader(stream)
-        with tarfile.open(fileobj=reader, mode="r|", bufsize=1 << 16) as archive:
-            for member in archive:
+        reader = LimitedReader(stream)
+        with tarfile.open(fileobj=reader, mode="r|", bufsize=_BUFFER_BYTES) as archive:
+            while member := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+                if member.offset_data - member.offset > MAX_HEADER_BYTES:
+                    raise _header_too_large()
                 self._count(member.size + member.offset_data - member.offset)
                 reader.allowed = member.offset_data + member.size + MAX_HEADER_BYTES
                 self._place(archive, member)
@@ -174,7 +211,8 @@ class _Unpacker:
         if self._bytes > self._limit:
             limit = f"{self._limit >> 20} MiB"
             raise RegistryError(f"the image unpacks to more than the limit of {limit}")
-        if self._members > MAX_MEMBERS:
+        is_large = self._members == _COUNT_AHEAD_AFTER
+        if (_count_members(self._layers, self._limit) if is_large else self._members) > MAX_MEMBERS:
             raise RegistryError(f"the image has more files than the limit of {MAX_MEMBERS:,}")
 
 
@@ -184,7 +222,7 @@ def _inside(name: str) -> str:
     return name.replace(":", "_") if PureWindowsPath(name).drive else name
 
 
-def _decompressed(raw: io.BufferedReader) -> IO[bytes]:
+def decompressed(raw: io.BufferedReader) -> IO[bytes]:
     """The content decides, because registries hold layers whose media type is wrong."""
     magic = raw.peek(4)
     if magic.startswith(b"\x1f\x8b"):

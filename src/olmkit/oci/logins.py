@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,10 +13,14 @@ import msgspec
 from olmkit import yamlio
 from olmkit.errors import InputError
 from olmkit.objects import Object, dig
-from olmkit.oci.failures import access_error
+from olmkit.oci.config import AUTH_FILES, user_folder
+from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import DOCKER_HUB, Reference
 
 _HUB_LOGIN = "https://index.docker.io/v1/"
+# `docker login` keeps the tokens of its browser session under these keys. They are no logins.
+_HUB_SESSION = (f"{_HUB_LOGIN}access-token", f"{_HUB_LOGIN}refresh-token")
+_LEGACY_FILE = ".dockercfg"
 _HELPER_SECONDS = 60
 
 
@@ -35,60 +40,85 @@ class Login:
         return "Basic " + base64.b64encode(f"{self.username}:{self.secret}".encode()).decode()
 
 
+@dataclass(slots=True)
+class Lookup:
+    login: Login | None = None
+    failures: list[str] = field(default_factory=list)
+    """The credential helpers that failed. They matter only if the registry insists on a login."""
+
+
 def auth_files() -> list[Path]:
     """In podman's order. REGISTRY_AUTH_FILE stands in for all the others."""
     if named := os.environ.get("REGISTRY_AUTH_FILE"):
         return [Path(named)]
-    home, runtime = Path.home(), os.environ.get("XDG_RUNTIME_DIR")
-    return [
-        *([Path(runtime, "containers/auth.json")] if runtime else []),
-        Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "containers/auth.json"),
-        Path(os.environ.get("DOCKER_CONFIG") or home / ".docker", "config.json"),
-    ]
+    home, paths = Path.home(), []
+    if runtime := os.environ.get("XDG_RUNTIME_DIR"):
+        paths.append(Path(runtime, "containers/auth.json"))
+    elif sys.platform == "linux":
+        paths.append(Path(f"/run/containers/{os.getuid()}/auth.json"))
+    docker = Path(os.environ.get("DOCKER_CONFIG") or home / ".docker", "config.json")
+    return [*paths, user_folder() / "auth.json", docker, home / _LEGACY_FILE]
 
 
 async def find_login(
-    reference: Reference, pull_secrets: Sequence[Object] = (), *, own_logins: bool = True
-) -> Login | None:
-    for secret in pull_secrets:  # a cluster's Secret never gets to name a program to run
+    reference: Reference, options: RegistryOptions, helpers: Sequence[str] = (AUTH_FILES,)
+) -> Lookup:
+    """Look in the pull secrets, and then ask the `credential-helpers` of registries.conf."""
+    for secret in options.pull_secrets:  # a cluster's Secret never gets to name a program to run
         if login := _stored(reference, secret, "a pull secret"):
-            return login
-    for origin, config in _configs() if own_logins else ():
-        server = _HUB_LOGIN if reference.host == DOCKER_HUB else reference.host
-        helpers = dig(config, "credHelpers")
-        if helper := dig(helpers, server) or dig(helpers, reference.host):
-            login = await _ask_helper(str(helper), server, reference)
-        else:
-            login = _stored(reference, config, origin)
-            if not login and (store := dig(config, "credsStore")):
-                login = await _ask_helper(str(store), server, reference)
-        if login:
-            return login
-    return None
+            return Lookup(login)
+    lookup = Lookup()
+    for found in _candidates(reference, helpers) if options.own_logins else ():
+        lookup.login = found if isinstance(found, Login) else await _ask(*found, lookup.failures)
+        if lookup.login:
+            break
+    return lookup
+
+
+def _candidates(reference: Reference, helpers: Sequence[str]) -> Iterator[Login | tuple[str, str]]:
+    """Stored logins, and helpers with the server to ask them for, in the order of precedence."""
+    server = _HUB_LOGIN if reference.host == DOCKER_HUB else reference.host
+    for helper in helpers:
+        if helper != AUTH_FILES:
+            yield helper, reference.host
+            continue
+        for origin, config in _configs():
+            named = {key: dig(config, "credHelpers", key) for key in (reference.host, server)}
+            if any(named.values()):
+                yield from ((str(name), key) for key, name in named.items() if name)
+            elif login := _stored(reference, config, origin):
+                yield login
+            elif store := dig(config, "credsStore"):
+                yield str(store), server
 
 
 def _configs() -> Iterator[tuple[str, Object]]:
-    for path in filter(Path.is_file, auth_files()):
+    for path in filter(os.path.isfile, auth_files()):
         for document in yamlio.load(path)[:1]:
-            if not isinstance(dig(document.value, "auths", default={}), dict):
+            config = document.value
+            if path.name == _LEGACY_FILE and dig(config, "auths") is None:
+                config = {"auths": config}
+            if not isinstance(dig(config, "auths", default={}), dict):
                 raise document.error("auths must be a mapping", "auths")
-            yield str(path), document.value
+            yield str(path), config
 
 
 def _stored(reference: Reference, config: Object, origin: str) -> Login | None:
-    """The entry with the longest path that covers the image."""
-    entries = {_scope(key): entry for key, entry in dig(config, "auths", default={}).items()}
-    for scope in sorted(filter(reference.is_under, entries), key=len, reverse=True):
-        entry = entries[scope]
+    """The entry with the longest path that covers the image. The exact spelling comes first."""
+    entries = dig(config, "auths", default={})
+    keys = [key for key in entries if reference.is_under(_scope(key)) and key not in _HUB_SESSION]
+    keys.sort(key=lambda key: (-len(_scope(key)), key != _scope(key), key != _HUB_LOGIN))
+    for key in keys:
+        entry = entries[key]
         if token := dig(entry, "identitytoken"):
             return Login(origin, "<token>", str(token))
         if encoded := dig(entry, "auth"):
             try:
                 username, secret = base64.b64decode(str(encoded)).decode().split(":", 1)
             except ValueError:
-                cause = f"the auth of {scope} is not user:password in base64"
+                cause = f"the auth of {_scope(key)} is not user:password in base64"
                 raise InputError(cause, file=origin) from None
-            return Login(origin, username, secret.rstrip("\r\n"))
+            return Login(origin, username, secret.rstrip("\0\r\n"))
         if dig(entry, "username"):
             return Login(origin, str(entry["username"]), str(entry.get("password", "")))
     return None
@@ -101,15 +131,16 @@ def _scope(key: str) -> str:
     return host if "://" in key else host + slash + path
 
 
-async def _ask_helper(name: str, server: str, reference: Reference) -> Login | None:
-    program = f"docker-credential-{name}"
-    remedy = f"Check that `echo {server} | {program} get` works, or remove it from the auth file."
-    pipe = asyncio.subprocess.PIPE
+async def _ask(name: str, server: str, failures: list[str]) -> Login | None:
+    """The login that a credential helper has. If it fails, a line is added to `failures`."""
+    program, pipe = f"docker-credential-{name}", asyncio.subprocess.PIPE
     try:
-        helper = await asyncio.create_subprocess_exec(program, "get", stdin=pipe, stdout=pipe)
+        helper = await asyncio.create_subprocess_exec(
+            program, "get", stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL
+        )
     except OSError as error:
-        problem = f"the credential helper {program} cannot run: {error.strerror}"
-        raise access_error(reference, problem, remedy) from None
+        failures.append(f"the credential helper {program} cannot run: {error.strerror}")
+        return None
     try:
         answer, _ = await asyncio.wait_for(helper.communicate(server.encode()), _HELPER_SECONDS)
         if b"credentials not found" in answer:
@@ -119,7 +150,8 @@ async def _ask_helper(name: str, server: str, reference: Reference) -> Login | N
         return Login(program, str(fields["Username"]), str(secret)) if secret else None
     except (TimeoutError, msgspec.DecodeError, KeyError, TypeError):
         # Its output is not quoted, since it may hold the secret.
-        raise access_error(reference, f"the credential helper {program} failed", remedy) from None
+        failures.append(f"the credential helper failed; try `echo {server} | {program} get`")
+        return None
     finally:
         if helper.returncode is None:
             helper.kill()

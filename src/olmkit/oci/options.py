@@ -12,6 +12,7 @@ from olmkit.oci.reference import Reference
 class RegistryOptions:
     use_http: bool = False
     skip_tls_verify: bool = False
+    """As in opm, either of these two accepts any certificate, and plain HTTP after HTTPS."""
     ca_file: Path | None = None
     """Certificates to trust besides the system's."""
     mirrors: Mapping[str, str] = field(default_factory=dict)
@@ -21,10 +22,15 @@ class RegistryOptions:
     pull_secrets: Sequence[Object] = field(default=(), repr=False)
     """Docker config documents, which come before the user's auth files."""
     own_logins: bool = True
-    """Whether the user's auth files and credential helpers are used, besides `pull_secrets`."""
+    """Whether the user's auth files, credential helpers and client certificates are used."""
+
+    @property
+    def is_insecure(self) -> bool:
+        return self.use_http or self.skip_tls_verify
 
     def mirrored(self, reference: Reference) -> Reference:
-        prefix = max(filter(reference.is_under, self.mirrors), key=len, default=None)
+        covering = (it for it in self.mirrors if reference.is_under(it) or it == str(reference))
+        prefix = max(covering, key=len, default=None)
         if prefix is None:
             return reference
         rest = str(reference).removeprefix(prefix.rstrip("/"))

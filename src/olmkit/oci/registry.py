@@ -1,19 +1,25 @@
 """The OCI distribution API: manifests as bytes, and blobs as streams, checked against digests."""
 
 import hashlib
-from collections.abc import Callable
+import re
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, BinaryIO, NamedTuple
+from typing import Annotated, BinaryIO, NamedTuple, TypeVar
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from olmkit import http
+from olmkit.oci.connection import location
 from olmkit.oci.failures import RegistryError, access_error
+from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import DIGEST, Reference
 from olmkit.oci.transport import Transport
+
+T = TypeVar("T")
 
 IMAGE = "application/vnd.oci.image.manifest.v1+json"
 CONFIG = "application/vnd.oci.image.config.v1+json"
@@ -27,7 +33,7 @@ _ACCEPTED = (
 
 
 MAX_MANIFEST_BYTES = 4 << 20
-MAX_BLOB_BYTES = 4 << 30
+MAX_BLOB_BYTES = 16 << 30
 _ACCEPT = {"Accept": ", ".join(_ACCEPTED)}
 _UNCOMPRESSED = {"Accept-Encoding": "identity"}
 
@@ -40,9 +46,10 @@ class RawManifest(NamedTuple):
     digest: str
 
 
-class Platform(msgspec.Struct, frozen=True):
+class Platform(msgspec.Struct, frozen=True, omit_defaults=True):
     os: str = ""
     architecture: str = ""
+    variant: str = ""
 
     def __str__(self) -> str:
         return f"{self.os}/{self.architecture}"
@@ -54,6 +61,7 @@ class Descriptor(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True
     digest: Annotated[str, msgspec.Meta(pattern=f"^(?:{DIGEST.pattern})\\Z")]
     size: Annotated[int, msgspec.Meta(ge=0)]
     platform: Platform | None = None
+    annotations: dict[str, str] | None = None
 
 
 class Manifest(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -71,10 +79,17 @@ def digest_of(content: bytes, algorithm: str = "sha256") -> str:
 
 
 class Registries(Transport):
-    """A client for any number of registries; use it with `async with`. Pulls go to mirrors."""
+    """A client for any number of registries; use it with `async with`.
+
+    Pulls go to the mirrors of the options and of registries.conf, unless `use_mirrors` is false.
+    """
+
+    def __init__(self, options: RegistryOptions | None = None, *, use_mirrors: bool = True) -> None:
+        super().__init__(options)
+        self._use_mirrors = use_mirrors
+        self._served_by: dict[str, Reference] = {}
 
     async def get_manifest(self, reference: Reference) -> RawManifest:
-        reference = self.options.mirrored(reference)
         algorithm = reference.digest.partition(":")[0] or "sha256"
 
         async def read(reply: aiohttp.ClientResponse) -> RawManifest:
@@ -82,11 +97,13 @@ class Registries(Transport):
             content = await http.read_body(reply, limit=MAX_MANIFEST_BYTES, what=what)
             return RawManifest(content, reply.content_type, digest_of(content, algorithm))
 
-        path = f"manifests/{reference.version}"
-        raw = await self.download(reference, path, read, headers=_ACCEPT)
-        if reference.digest not in ("", raw.digest):
-            raise _corrupt(reference, reference.digest)
-        return raw
+        async def get(source: Reference) -> RawManifest:
+            raw = await self.download(source, f"manifests/{source.version}", read, headers=_ACCEPT)
+            if reference.digest not in ("", raw.digest):
+                raise _corrupt(source, reference.digest)
+            return raw
+
+        return await self._from_any_source(reference, get, by_digest=bool(reference.digest))
 
     async def manifest(self, reference: Reference) -> tuple[Manifest, str]:
         """The parsed manifest or index that a reference names, and its digest."""
@@ -105,7 +122,7 @@ class Registries(Transport):
         open_stream: Callable[[], AbstractContextManager[BinaryIO]],
         advance: Callable[[int], None] = lambda _: None,
     ) -> None:
-        """Write a blob to a stream, which is opened anew for each try.
+        """Write a blob to a stream, which is opened anew for each mirror that is tried.
 
         If the content is incomplete or has another digest, the stream's context ends in an error.
         """
@@ -113,49 +130,94 @@ class Registries(Transport):
             limit = f"{MAX_BLOB_BYTES >> 30} GiB"
             raise RegistryError(f"{reference}: a layer is larger than the limit of {limit}")
         algorithm, _, expected = blob.digest.partition(":")
-        reference = self.options.mirrored(reference)
         shown = 0
 
-        async def save(reply: aiohttp.ClientResponse) -> None:
-            nonlocal shown
+        async def get(source: Reference) -> None:
             checksum, size = hashlib.new(algorithm), 0
-            with open_stream() as stream:
-                async for chunk in reply.content.iter_any():
-                    size += len(chunk)
+
+            async def save(reply: aiohttp.ClientResponse) -> None:
+                nonlocal shown, size
+                position = _first_byte(reply)
+                async for received in reply.content.iter_any():
+                    # A server that ignores the range sends again what is already written.
+                    chunk = received[max(size - position, 0) :]
+                    position, size = position + len(received), size + len(chunk)
                     if size > blob.size:
-                        break
+                        return
                     checksum.update(chunk)
                     stream.write(chunk)
-                    advance(max(size - shown, 0))  # a second try counts no byte twice
+                    advance(max(size - shown, 0))  # a second mirror counts no byte twice
                     shown = max(size, shown)
-                if size != blob.size or checksum.hexdigest() != expected:
-                    raise _corrupt(reference, blob.digest)
+                if size < blob.size and (reply.status == 206 or reply.content_length is None):
+                    raise aiohttp.ClientPayloadError
 
-        await self.download(reference, f"blobs/{blob.digest}", save, headers=_UNCOMPRESSED)
+            with open_stream() as stream:
+                path = f"blobs/{blob.digest}"
+                await self.download(
+                    source, path, save, headers=_UNCOMPRESSED, received=lambda: size
+                )
+                if size != blob.size or checksum.hexdigest() != expected:
+                    raise _corrupt(source, blob.digest)
+
+        await self._from_any_source(reference, get, by_digest=True)
+
+    async def _from_any_source(
+        self, reference: Reference, get: Callable[[Reference], Awaitable[T]], *, by_digest: bool
+    ) -> T:
+        """What the first mirror that works gives, or else the registry.
+
+        Content that a digest names is the same everywhere, so it is first asked of the source that
+        answered last. That keeps the parts of an image with the mirror that had its manifest.
+        """
+        named = self.options.mirrored(reference) if self._use_mirrors else reference
+        is_free = self._use_mirrors and named == reference
+        configured = self._conf.sources(reference) if is_free else [named]
+        sources = configured
+        if by_digest and (last := self._served_by.get(reference.name)):
+            sources = [replace(last, tag=reference.tag, digest=reference.digest), *configured]
+        errors: dict[Reference, RegistryError] = {}
+        for source in dict.fromkeys(sources):
+            try:
+                result = await get(source)
+            except RegistryError as error:
+                errors[source] = error
+            else:
+                self._served_by[reference.name] = source
+                return result
+        failure = errors.pop(configured[-1])
+        if not errors or not failure.findings:
+            raise failure
+        finding, others = failure.findings[0], [f"mirror {error}" for error in errors.values()]
+        raise failure.of(replace(finding, evidence=[*finding.evidence, *others]))
 
     async def has(self, reference: Reference, path: str) -> bool:
         """Whether the repository being pushed to has this blob or manifest. No mirror is asked."""
-        url = self.url(reference, path)
-        async with self.request(reference, "HEAD", url, headers=_ACCEPT) as reply:
+        async with self.request(reference, "HEAD", path, headers=_ACCEPT) as reply:
             return reply.status != 404
 
     async def put_blob(self, reference: Reference, blob: Descriptor, content: bytes | Path) -> None:
-        start = self.url(reference, "blobs/uploads/")
-        async with self.request(reference, "POST", start) as reply:
-            upload = reply.url.join(URL(reply.headers.get("Location", ""), encoded=True))
+        async with self.request(reference, "POST", "blobs/uploads/") as reply:
+            upload = location(reply)
         # The query is the registry's own, and must go back exactly as it came.
         joint = "&" if upload.raw_query_string else "?"
         url = URL(f"{upload}{joint}digest={blob.digest}", encoded=True)
         await self._put(reference, url, "application/octet-stream", content)
 
     async def put_manifest(self, reference: Reference, raw: RawManifest) -> None:
-        url = self.url(reference, f"manifests/{reference.version}")
-        await self._put(reference, url, raw.media_type, raw.content)
+        await self._put(reference, f"manifests/{reference.version}", raw.media_type, raw.content)
 
-    async def _put(self, reference: Reference, url: URL, type_: str, body: bytes | Path) -> None:
+    async def _put(
+        self, reference: Reference, target: str | URL, type_: str, body: bytes | Path
+    ) -> None:
         headers = {"Content-Type": type_}
-        async with self.request(reference, "PUT", url, headers=headers, body=body):
+        async with self.request(reference, "PUT", target, headers=headers, body=body):
             pass
+
+
+def _first_byte(reply: aiohttp.ClientResponse) -> int:
+    """Where in the blob the body begins."""
+    found = re.match(r"bytes (\d{1,18})-", reply.headers.get("Content-Range", ""))
+    return int(found[1]) if found and reply.status == 206 else 0
 
 
 def _corrupt(reference: Reference, digest: str) -> RegistryError:

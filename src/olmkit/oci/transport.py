@@ -1,43 +1,74 @@
-"""Authenticated requests to registries. Each way to fail becomes a finding that says which."""
+"""Authenticated requests to registries, with the passwords and tokens of the distribution API."""
 
+import asyncio
 import re
-import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from time import monotonic
+from typing import Self, TypeVar
+from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from olmkit import http
-from olmkit.errors import InputError
-from olmkit.objects import dig
-from olmkit.oci.failures import PlainHttpError, RegistryError, access_error
-from olmkit.oci.logins import Login, auth_files, find_login
+from olmkit.oci import failures
+from olmkit.oci.config import RegistriesConf
+from olmkit.oci.connection import RETRY_SECONDS, Connection, same_origin
+from olmkit.oci.failures import RegistryError, access_error
+from olmkit.oci.logins import Lookup, auth_files, find_login
 from olmkit.oci.options import RegistryOptions
-from olmkit.oci.reference import DOCKER_HUB, Reference
+from olmkit.oci.reference import Reference
 
 T = TypeVar("T")
-_Reader = Callable[[aiohttp.ClientResponse], Awaitable[T]]
 
-_RETRY_SECONDS = 5
-_NOT_TLS = re.compile("WRONG_VERSION|RECORD_LAYER|PACKET_LENGTH")
-_CERTIFICATE_FOLDERS = (
-    "~/.config/containers/certs.d",
-    "/etc/containers/certs.d",
-    "/etc/docker/certs.d",
-)
+_MIN_TOKEN_SECONDS = 60
+_CHALLENGE_PART = re.compile(r'([\w.-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^,\s]*)))?')
+
+
+class _Token(msgspec.Struct):
+    token: str | None = None
+    access_token: str | None = None
+    expires_in: float | None = None
+
+
+@dataclass(slots=True)
+class _Access:
+    """The right to pull from one repository, or to push to it. Concurrent requests share it."""
+
+    scopes: list[str]
+    challenges: dict[str, dict[str, str]] = field(default_factory=dict)
+    lookup: Lookup | None = None
+    authorization: str = field(default="", repr=False)
+    expires: float = inf
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+def parse_challenges(headers: Iterable[str]) -> dict[str, dict[str, str]]:
+    """The parameters of each scheme in WWW-Authenticate headers, with names in lower case."""
+    challenges: dict[str, dict[str, str]] = {}
+    parameters: dict[str, str] = {}
+    for part in _CHALLENGE_PART.finditer(",".join(headers)):
+        name, quoted, bare = part[1].lower(), part[2], part[3]
+        if quoted is None and bare is None:
+            parameters = {}
+            challenges.setdefault(name, parameters)
+        else:
+            parameters[name] = bare or re.sub(r"\\(.)", r"\1", quoted or "")
+    return challenges
 
 
 class Transport:
     def __init__(self, options: RegistryOptions | None = None) -> None:
         self.options = options or RegistryOptions()
         self._session = http.session(trust_env=False)  # trusting it would send ~/.netrc
-        self._tls: dict[str, ssl.SSLContext] = {}
-        self._logins: dict[str, Login | None] = {}
-        self._authorizations: dict[str, str] = {}
+        self._connections: dict[str, Connection] = {}
+        self._accesses: dict[tuple[str, bool], _Access] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -45,189 +76,180 @@ class Transport:
     async def __aexit__(self, *exception: object) -> None:
         await self._session.close()
 
-    def url(self, reference: Reference, path: str) -> URL:
-        host = "registry-1.docker.io" if reference.host == DOCKER_HUB else reference.host
-        scheme = "http" if self.options.use_http else "https"
-        try:
-            return URL(f"{scheme}://{host}/v2/{reference.repository}/{path}")
-        except ValueError as error:
-            raise InputError(f"{reference}: {error}") from None
+    @cached_property
+    def _conf(self) -> RegistriesConf:
+        return RegistriesConf.load()
 
     @asynccontextmanager
     async def request(
         self,
         reference: Reference,
         method: str,
-        url: URL,
+        target: str | URL,
         *,
         headers: Mapping[str, str] | None = None,
         body: bytes | Path | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful answer, or the 404 to a HEAD.
+        """A successful answer, or the 404 to a HEAD. `target` is a path below the repository's.
 
-        Credentials go to the registry's own origin alone, and aiohttp drops them on a redirect
-        that leaves it. A HEAD counts as part of a push: a repository that does not exist yet may
-        refuse a token that is only for pulling.
+        Credentials go only to the registry's own origin and to its token service. A HEAD counts as
+        part of a push: a repository that does not exist yet may refuse a token for pulling alone.
         """
-        origin = self.url(reference, "").origin()
-        backoff, challenged = http.Backoff(_RETRY_SECONDS), False
+        connection, pushing = self._connection(reference), method != "GET"
+        if isinstance(target, str):
+            target = await connection.url(f"{reference.repository}/{target}")
+        scope = f"repository:{reference.repository}:{'pull,push' if pushing else 'pull'}"
+        access = self._accesses.setdefault((reference.name, pushing), _Access([scope]))
+        challenged = False
         while True:
-            async with AsyncExitStack() as stack:
-                sent = dict(headers or {})
-                if url.origin() == origin and reference.name in self._authorizations:
-                    sent["Authorization"] = self._authorizations[reference.name]
-                data = stack.enter_context(body.open("rb")) if isinstance(body, Path) else body
-                try:
-                    reply = await stack.enter_async_context(
-                        self._send(reference, method, url, headers=sent, data=data)
-                    )
-                    if reply.status == 401 and reply.url.origin() == origin and not challenged:
+            sent = dict(headers or {})
+            if same_origin(target, connection.origin):
+                async with access.lock:
+                    if monotonic() >= access.expires:
+                        await self._authorize(reference, access)
+                if access.authorization:
+                    sent["Authorization"] = access.authorization
+            async with connection.request(reference, method, target, sent, body) as reply:
+                if reply.status < 300 or (method == "HEAD" and reply.status == 404):
+                    yield reply
+                    return
+                if not same_origin(reply.url, connection.origin):
+                    raise await _error_elsewhere(reference, reply)
+                if reply.status == 401:
+                    async with access.lock:
+                        is_wider = _note_challenge(access, reply)
+                        if is_wider or sent.get("Authorization", "") == access.authorization:
+                            access.expires = -inf  # unless another request has just renewed it
+                    if is_wider or not challenged:
                         challenged = True
-                        await self._authorize(reference, reply, pushing=method != "GET")
                         continue
-                except (aiohttp.ClientError, TimeoutError) as error:
-                    if _is_transient(error) and await backoff.pause():
-                        continue
-                    raise _connection_error(reference, error) from error
-                try:
-                    if reply.status < 300 or (method == "HEAD" and reply.status == 404):
-                        yield reply
-                        return
-                    wait = reply.headers.get("Retry-After")
-                    if reply.status not in http.RETRIED_STATUSES or not await backoff.pause(wait):
-                        raise await self._status_error(reference, reply)
-                except (aiohttp.ClientError, TimeoutError) as error:
-                    raise _connection_error(reference, error) from error
+                raise await self._error(reference, access, reply, pushing=pushing)
 
     async def download(
-        self, reference: Reference, path: str, read: _Reader[T], *, headers: Mapping[str, str]
+        self,
+        reference: Reference,
+        path: str,
+        read: Callable[[aiohttp.ClientResponse], Awaitable[T]],
+        *,
+        headers: Mapping[str, str],
+        received: Callable[[], int] = lambda: 0,
     ) -> T:
-        """What `read` makes of the answer. It is called anew if the body is cut off."""
-        url, backoff = self.url(reference, path), None
+        """What `read` makes of the answer. It is called again if the body is cut off.
+
+        The next request then asks for what follows the `received` bytes. A download that makes
+        progress is never given up.
+        """
+        backoff = None
         while True:
-            async with self.request(reference, "GET", url, headers=headers) as reply:
+            start = received()
+            sent = {**headers, "Range": f"bytes={start}-"} if start else headers
+            async with self.request(reference, "GET", path, headers=sent) as reply:
                 try:
                     return await read(reply)
                 except http.DROPPED:
-                    # Retries are timed from the first break, which may come late in a large layer.
-                    backoff = backoff or http.Backoff(_RETRY_SECONDS)
+                    if not backoff or received() > start:
+                        backoff = http.Backoff(RETRY_SECONDS)
                     if not await backoff.pause():
                         raise
 
-    def _send(self, reference: Reference, method: str, url: URL, **options: Any) -> Any:
-        tls = False if self.options.skip_tls_verify else self._tls_context(reference.host)
-        return self._session.request(method, url, ssl=tls, proxy=http.proxy_for(url), **options)
+    def _connection(self, reference: Reference) -> Connection:
+        if file := self._conf.blocked_by(reference):
+            remedy = "Use another registry, or ask whoever keeps that file to allow this one."
+            raise access_error(reference, f"the registry is blocked in {file}", remedy)
+        if (host := reference.host) not in self._connections:
+            self._connections[host] = Connection(self._session, host, self.options)
+        return self._connections[host]
 
-    def _tls_context(self, host: str) -> ssl.SSLContext:
-        if host not in self._tls:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-            context.load_default_certs()
-            folders = (Path(folder, host).expanduser() for folder in _CERTIFICATE_FOLDERS)
-            found = [file for folder in folders for file in sorted(folder.glob("*.crt"))]
-            for file in filter(None, (self.options.ca_file, *found)):
-                try:
-                    context.load_verify_locations(file)
-                except OSError as error:
-                    raise InputError(f"not PEM certificates: {error.strerror}", file=file) from None
-            self._tls[host] = context
-        return self._tls[host]
+    async def _authorize(self, reference: Reference, access: _Access) -> None:
+        if not access.lookup:
+            access.lookup = await find_login(reference, self.options, self._conf.credential_helpers)
+        if "bearer" in access.challenges:
+            token = await self._token(reference, access)
+            access.authorization = f"Bearer {token.token or token.access_token}"
+            # It is renewed early, so that it does not expire on its way.
+            access.expires = monotonic() + 0.9 * max(token.expires_in or 0, _MIN_TOKEN_SECONDS)
+        else:
+            login = access.lookup.login
+            access.authorization, access.expires = login.basic if login else "", inf
 
-    async def _authorize(
-        self, reference: Reference, refusal: aiohttp.ClientResponse, *, pushing: bool
-    ) -> None:
-        if reference.name not in self._logins:
-            self._logins[reference.name] = await find_login(
-                reference, self.options.pull_secrets, own_logins=self.options.own_logins
-            )
-        login = self._logins[reference.name]
-        scheme, _, rest = refusal.headers.get("WWW-Authenticate", "").partition(" ")
-        if scheme.lower() == "bearer":
-            pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^,\s]*))', rest)
-            challenge = {key.lower(): quoted or bare for key, quoted, bare in pairs}
-            token = await self._token(reference, challenge, "pull,push" if pushing else "pull")
-            self._authorizations[reference.name] = f"Bearer {token}"
-        elif login:
-            self._authorizations[reference.name] = login.basic
-
-    async def _token(self, reference: Reference, challenge: dict[str, str], actions: str) -> str:
-        login = self._logins[reference.name]
-        realm = URL(challenge.get("realm", ""))
-        if realm.scheme != "https" and not (self.options.use_http or self.options.skip_tls_verify):
+    async def _token(self, reference: Reference, access: _Access) -> _Token:
+        challenge, login = access.challenges["bearer"], access.lookup and access.lookup.login
+        try:
+            realm = URL(challenge.get("realm", "")).with_user(None)
+        except ValueError:
+            problem = "the registry asks for a token, and names no token service"
+            raise access_error(reference, problem, "Check that the host is a registry.") from None
+        if login and realm.scheme != "https" and not self.options.is_insecure:
             problem = "the registry's token service does not use HTTPS"
             remedy = "Pass --skip-tls-verify if you trust the network."
             raise access_error(reference, problem, remedy)
-        asked = {
-            "service": challenge.get("service", ""),
-            "scope": f"repository:{reference.repository}:{actions}",
-        }
+        asked = [("scope", scope) for scope in access.scopes]
+        if service := challenge.get("service"):
+            asked.append(("service", service))
+        connection, headers = self._connection(reference), {}
         if login and login.is_refresh_token:
-            asked |= {"grant_type": "refresh_token", "refresh_token": login.secret}
-            form = asked | {"client_id": "olmkit"}
-            request = self._send(reference, "POST", realm, data=form, allow_redirects=False)
+            asked += [("grant_type", "refresh_token"), ("refresh_token", login.secret)]
+            form = urlencode([*asked, ("client_id", "olmkit")]).encode()
+            headers["Content-Type"] = "application/x-www-form-urlencoded"
+            request = connection.request(reference, "POST", realm, headers, form, redirects=False)
         else:
-            headers = {"Authorization": login.basic} if login else {}
-            request = self._send(reference, "GET", realm.update_query(asked), headers=headers)
+            if login:
+                asked.append(("account", login.username))
+                headers["Authorization"] = login.basic
+            request = connection.request(reference, "GET", realm.extend_query(asked), headers)
         async with request as reply:
             if reply.status >= 300:
-                raise await self._status_error(reference, reply)
-            answer = _json(await http.read_body(reply, limit=1 << 20, what="a token"))
-        return str(dig(answer, "token") or dig(answer, "access_token", default=""))
+                raise await self._error(reference, access, reply, pushing=False)
+            content = await http.read_body(reply, limit=1 << 20, what="a token")
+        try:
+            token = msgspec.json.decode(content, type=_Token, strict=False)
+        except (ValueError, RecursionError):
+            token = _Token()
+        if not (text := token.token or token.access_token) or not text.isprintable():
+            problem = f"the token service at {realm.host} did not answer with a token"
+            raise access_error(reference, problem, "Check any proxy on the way.")
+        return token
 
-    async def _status_error(
-        self, reference: Reference, reply: aiohttp.ClientResponse
+    async def _error(
+        self, reference: Reference, access: _Access, reply: aiohttp.ClientResponse, *, pushing: bool
     ) -> RegistryError:
-        text = await reply.content.read(1 << 16)
-        detail = f"HTTP {reply.status} {_error_text(text) or reply.reason}"
-        log_in = f"podman login {reference.host}  # or docker login, or set REGISTRY_AUTH_FILE"
+        lookup = access.lookup or Lookup()
+        secrets = [lookup.login.secret, lookup.login.basic.split()[1]] if lookup.login else []
+        answer = await failures.describe_answer(
+            reply, [*secrets, *access.authorization.split()[1:]]
+        )
+        if reply.status not in (401, 403):
+            return failures.refusal_error(reference, reply, answer, pushing=pushing)
+        remedy = f"podman login {reference.host}  # or docker login, or set REGISTRY_AUTH_FILE"
         places = ", ".join(map(str, auth_files()))
         if not self.options.own_logins:
-            log_in = f"Name a pull secret that has a login for {reference.host}."
+            remedy = f"Name a pull secret that has a login for {reference.host}."
             places = "the pull secrets"
-        login = self._logins.get(reference.name)
-        if reply.status in (401, 403) and login:
-            problem = f"the registry refused the credentials from {login.origin} for this image"
-            return access_error(reference, problem, log_in, detail)
-        if reply.status in (401, 403):
-            looked = f"no login for {reference.host} in {places}"
-            problem = "the registry wants credentials, or has no such repository"
-            return access_error(reference, problem, log_in, detail, looked)
-        problem, remedy = "the registry refused the request", "See the registry's log."
-        if reply.status == 404:
-            problem = "the registry has no such image"
-            remedy = "Check the name and the tag, and that the image was pushed."
-        elif reply.status == 400 and b"HTTPS" in text:
-            problem, remedy = "the registry uses TLS, not plain HTTP", "Leave out --use-http."
-        elif reply.status in http.RETRIED_STATUSES:
-            remedy = "Try again later."
-        return access_error(reference, problem, remedy, detail)
+        if lookup.login:
+            problem = f"the registry refused the credentials from {lookup.login.origin}"
+            return access_error(reference, f"{problem} for this image", remedy, answer)
+        problem = "the registry wants credentials, or has no such repository"
+        if lookup.failures:
+            problem = f"the registry wants credentials, and {lookup.failures[0]}"
+            remedy = "Repair the credential helper, or remove it from the auth file and log in."
+        looked = f"no login for {reference.host} in {places}"
+        return access_error(reference, problem, remedy, answer, looked, *lookup.failures[1:])
 
 
-def _connection_error(reference: Reference, error: BaseException) -> RegistryError:
-    detail = http.describe(error)
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        problem = "the registry's TLS certificate is not trusted"
-        remedy = "Name its authority's certificate with --ca-file, or pass --skip-tls-verify."
-        return access_error(reference, problem, remedy, detail)
-    if isinstance(error, aiohttp.ClientSSLError) and _NOT_TLS.search(detail):
-        problem, remedy = "the registry speaks plain HTTP, not TLS", "Pass --use-http."
-        return PlainHttpError.of(access_error(reference, problem, remedy, detail).findings[0])
-    remedy = "Check the host name, the network and HTTPS_PROXY, or use --image-mirror."
-    return access_error(reference, f"cannot reach the registry: {detail}", remedy)
+def _note_challenge(access: _Access, refusal: aiohttp.ClientResponse) -> bool:
+    """Keep what the registry asks for. True if that is a scope which the token did not have."""
+    challenges = parse_challenges(refusal.headers.getall("WWW-Authenticate", ()))
+    access.challenges = challenges or access.challenges
+    bearer = challenges.get("bearer", {})
+    wanted = bearer.get("scope", "").split() if bearer.get("error") == "insufficient_scope" else []
+    # A registry that names a new scope each time must not keep the request going forever.
+    added = [it for it in wanted if it not in access.scopes] if len(access.scopes) < 8 else []
+    access.scopes += added
+    return bool(added)
 
 
-def _is_transient(error: BaseException) -> bool:
-    """Whether a connection broke. One that could never be made is not worth another try."""
-    never_made = isinstance(error, aiohttp.ClientConnectorError | TimeoutError)
-    return isinstance(error, http.DROPPED) and not never_made
-
-
-def _json(body: bytes) -> Any:
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(body)
-
-
-def _error_text(body: bytes) -> str:
-    with suppress(KeyError, TypeError):
-        return "; ".join(f"{it['code']}: {it['message']}" for it in _json(body)["errors"])[:300]
-    return ""
+async def _error_elsewhere(reference: Reference, reply: aiohttp.ClientResponse) -> RegistryError:
+    """A refusal by the registry's storage, or by a proxy before it, says nothing about logins."""
+    problem = f"the request was refused by {failures.other_server(reply.url)}"
+    remedy = f"Check that the firewall, HTTPS_PROXY and NO_PROXY let you reach {reply.url.host}."
+    return access_error(reference, problem, remedy, f"HTTP {reply.status} {reply.reason}")
