@@ -13,6 +13,7 @@ import pytest
 
 from olmkit.cli.main import olmkit as root
 from olmkit.cli.main import refuse_repeats
+from olmkit.cli.options import without_go_spellings
 from olmkit.findings import Finding
 from olmkit.findings.text import finding_lines
 from tests.support import EXAMPLE, command, olmkit, olmkit_json
@@ -179,3 +180,29 @@ def test_no_option_of_any_command_drops_a_second_value():
 )
 def test_a_repeated_flag_is_a_usage_error(flags, complaint):
     assert complaint in olmkit("bundle", "validate", EXAMPLE, *flags, expect=2).stderr
+
+
+def test_every_flag_takes_a_value_as_in_go():
+    checked = 0
+    for _, each in commands():
+        flags = (it for it in each.params if getattr(it, "is_flag", False) and it.expose_value)
+        for flag in flags:
+            name = max(flag.opts, key=len)
+            for words, expected in [
+                ([f"{name}=true"], True),
+                ([f"{name}=0"], False),
+                ([name, f"{name}=False"], False),
+                *(([f"{it}=false"], True) for it in flag.secondary_opts),
+            ]:
+                context = each.make_context("command", words, resilient_parsing=True)
+                assert context.params[flag.name] is expected, (each.name, words)
+                checked += 1
+    assert checked > 100
+
+
+@pytest.mark.parametrize(
+    "words", [["--run", "--strict=false"], ["--", "--strict=false"], ["--run=--strict=false"]]
+)
+def test_a_value_that_looks_like_a_flag_is_left_alone(words):
+    context = click.Context(root.get_command(None, "test"))
+    assert without_go_spellings(context, words) == words

@@ -68,6 +68,8 @@ def _add_verbose(command: click.Command) -> None:
 
 def refuse_repeats(command: click.Command, arguments: list[str], *, parent: click.Context) -> None:
     """Refuse an option that takes one value and is given two, where click would keep the last."""
+    from olmkit.cli.options import without_go_spellings
+
     # A resilient context leaves every other mistake to the real parser.
     context = click.Context(command, parent, command.name, resilient_parsing=True)
     gathering = copy(command)
@@ -76,7 +78,9 @@ def refuse_repeats(command: click.Command, arguments: list[str], *, parent: clic
     singles = [it for it in options if it.expose_value and not it.multiple and not it.count]
     for option in singles:
         option.multiple = True
-    given, rest, _ = gathering.make_parser(context).parse_args(list(arguments))
+    given, rest, _ = gathering.make_parser(context).parse_args(
+        without_go_spellings(context, arguments)
+    )
     for option in singles:
         if len(set(given.get(option.name or "", ()))) > 1:
             name = " or ".join([max(option.opts, key=len), *option.secondary_opts])

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -28,14 +29,48 @@ JOBS = min(os.cpu_count() or 1, 4)
 """How many processes parse YAML. Each holds a bundle or a file in memory."""
 
 
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, without_go_spellings(ctx, args))
+
+
+def without_go_spellings(context: click.Context, arguments: Iterable[str]) -> list[str]:
+    """Rewrite `--use-http=false` and `-n=shop`, which opm and operator-sdk take, for click."""
+    options = (it for it in context.command.params if isinstance(it, click.Option))
+    known = {name: it for it in options for name in (*it.opts, *it.secondary_opts)}
+    given: list[list[str]] = []  # each option with its value, or an argument
+    words = iter(arguments)
+    for word in words:
+        name, equals, value = word.partition("=")
+        option = known.get(name)
+        if word == "--" or (isinstance(context.command, click.Group) and not word.startswith("-")):
+            given.append([word, *words])
+        elif not option:
+            given.append([word])
+        elif not equals:
+            # The next word is this option's value, whatever it looks like.
+            needs_value = not (option.is_flag or option.count or option._flag_needs_value)
+            given.append([word, *islice(words, int(needs_value))])
+        elif not option.is_flag:
+            given.append([word] if name.startswith("--") else [name, value])
+        else:
+            is_on = click.BOOL.convert(value, option, context) == (name in option.opts)
+            given = [it for it in given if known.get(it[0]) is not option]  # the last one counts
+            if spellings := option.opts if is_on else option.secondary_opts:
+                given.append(spellings[:1])
+    return [word for group in given for word in group]
+
+
 class Group(click.Group):
+    command_class = Command
+
     def subcommand(self, *examples: str, **settings: Any) -> Callable[[Any], click.Command]:
         return self.command(epilog=_epilog(examples), **settings)
 
 
 def command(*examples: str, **settings: Any) -> Callable[[Any], click.Command]:
     """Declare a command whose help ends with the examples."""
-    return click.command(epilog=_epilog(examples), **settings)
+    return click.command(cls=Command, epilog=_epilog(examples), **settings)
 
 
 def group(*examples: str, **settings: Any) -> Callable[[Any], Group]:
@@ -44,30 +79,6 @@ def group(*examples: str, **settings: Any) -> Callable[[Any], Group]:
 
 def _epilog(examples: Iterable[str]) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples)
-
-
-class GoFlags(click.Command):
-    """A command that also reads operator-sdk's `--delete-all=false` and `-n=shop`."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        flags = {
-            name: option
-            for option in self.params
-            if isinstance(option, click.Option) and option.is_flag
-            for name in option.opts
-        }
-        words: list[str] = []
-        for word in args:
-            name, equals, value = word.partition("=")
-            if equals and name == "-n":
-                words += [name, value]
-            elif not equals or name not in flags:
-                words.append(word)
-            elif click.BOOL.convert(value, flags[name], ctx):
-                words.append(name)
-            else:
-                words += flags[name].secondary_opts
-        return super().parse_args(ctx, words)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -242,8 +253,12 @@ def _registry(skip_tls: bool, **flags: Any) -> RegistryOptions:
 registry_options = option_group(
     "registry",
     _registry,
-    click.option("--use-http", is_flag=True, help="Use plain HTTP to reach registries."),
-    click.option("--skip-tls-verify", is_flag=True, help="Trust any registry's certificate."),
+    click.option(
+        "--use-http",
+        is_flag=True,
+        help="Use plain HTTP for registries without TLS, and trust any certificate of the others.",
+    ),
+    click.option("--skip-tls-verify", is_flag=True, help="Do the same as --use-http, as in opm."),
     click.option("--skip-tls", is_flag=True, hidden=True, help="This is opm's old name for both."),
     click.option(
         "--ca-file",

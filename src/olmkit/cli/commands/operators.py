@@ -10,7 +10,6 @@ import click
 from olmkit.api.installmode import InstallMode
 from olmkit.cli.options import (
     Cluster,
-    GoFlags,
     cluster_options,
     command,
     dry_run_option,
@@ -163,7 +162,6 @@ def approve(
 @command(
     "olmkit cleanup widget -n shop",
     "olmkit cleanup widget -n shop --delete-crds --dry-run",
-    cls=GoFlags,
 )
 @click.argument("package")
 @click.option(

@@ -11,7 +11,6 @@ from olmkit.api.installmode import InstallMode
 from olmkit.cli.commands.operators import mode_option
 from olmkit.cli.options import (
     Cluster,
-    GoFlags,
     cluster_options,
     group,
     ignore_option,
@@ -87,7 +86,6 @@ def run() -> None:
 @run.subcommand(
     "olmkit run bundle ./bundle -n shop",
     "olmkit run bundle quay.io/acme/widget-bundle:v1 --install-mode OwnNamespace",
-    cls=GoFlags,
 )
 @mode_option
 @_shared_options
@@ -105,7 +103,6 @@ def bundle(mode: InstallMode | None, ignore: list[str], **flags: Any) -> None:
 @run.subcommand(
     "olmkit run bundle-upgrade ./bundle -n shop",
     "olmkit run bundle-upgrade example.com/widget-bundle:v1.1.0 --ca-file ca.pem",
-    cls=GoFlags,
 )
 @click.option("--allow-downgrade", is_flag=True, help="Accept a lower version.")
 @click.option(
