@@ -14,7 +14,7 @@ import pytest
 import rattler
 from aiohttp import web
 
-from olmkit import events, sandbox
+from olmkit import events, http, sandbox
 from olmkit.errors import InputError, OlmkitError
 from olmkit.sandbox.binaries import download
 from olmkit.sandbox.binaries.lookup import find
@@ -42,6 +42,7 @@ def archive(package, version):
 
 class Channel:
     def __init__(self):
+        self.refuse, self.is_silent = lambda request: None, False
         self.files, self.downloads, self.cuts, records = {}, Counter(), 0, {}
         for package, versions in OFFERED.items():
             for version in versions:
@@ -60,8 +61,12 @@ class Channel:
 
     async def answer(self, request):
         name = request.path.rpartition("/")[2]
+        if (refusal := self.refuse(request)) is not None:
+            return refusal
         if name not in self.files:
             return web.Response(status=404)
+        if self.is_silent and name.endswith(".tar.bz2"):
+            await asyncio.sleep(1)
         if name.startswith(KUBERNETES.name):
             self.downloads[name] += 1
             if self.cuts:
@@ -144,7 +149,8 @@ async def test_a_download_that_is_cut_off_is_retried_and_never_cached(channel, t
 
 
 async def test_a_download_that_goes_silent_is_given_up(channel, tmp_path, monkeypatch):
-    monkeypatch.setattr(download, "_SILENCE_SECONDS", 0)
+    monkeypatch.setattr(download, "_SILENCE_SECONDS", 0.05)
+    channel.is_silent = True
     with pytest.raises(OlmkitError, match=r"cannot download .*: no answer in time"):
         await find(None, None)
     assert cached(tmp_path) == []
@@ -161,6 +167,64 @@ async def test_a_download_with_the_wrong_checksum_is_refused(channel, tmp_path):
     with pytest.raises(OlmkitError, match="does not match its checksum"):
         await find(None, None)
     assert set(cached(tmp_path)) <= {"etcd-3.4.16"}
+
+
+async def test_a_channel_may_be_a_folder(channel, tmp_path, monkeypatch):
+    folder = tmp_path / "a channel" / str(rattler.Subdir.current())
+    folder.mkdir(parents=True)
+    for name, content in channel.files.items():
+        (folder / name).write_bytes(content)
+    monkeypatch.setenv("OLMKIT_CONDA_CHANNEL", folder.parent.as_uri())
+    assert (await find(None, None)).apiserver.read_bytes() == program("1.34.1")
+
+
+async def test_a_login_in_netrc_is_used(channel, tmp_path, monkeypatch):
+    (tmp_path / ".netrc").write_text("machine 127.0.0.1 login a password b\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("NETRC", str(tmp_path / ".netrc"))
+    channel.refuse = lambda request: (
+        None if request.headers.get("Authorization") == "Basic YTpi" else web.Response(status=401)
+    )
+    assert (await find(None, None)).apiserver.read_bytes() == program("1.34.1")
+
+
+async def test_a_password_in_the_channels_url_is_used_and_never_shown(channel, monkeypatch):
+    url = os.environ["OLMKIT_CONDA_CHANNEL"].replace("//", "//a:hunter2@")
+    monkeypatch.setenv("OLMKIT_CONDA_CHANNEL", url)
+    channel.refuse = lambda request: (
+        None if "Authorization" in request.headers else web.Response(status=401)
+    )
+    assert (await find(None, None)).apiserver.read_bytes() == program("1.34.1")
+    for name in ("kubernetes-server-1.17.5-0.tar.bz2", "repodata.json"):
+        del channel.files[name]
+        with pytest.raises(OlmkitError) as failure:
+            await find("1.17", None)
+        assert "hunter2" not in str(failure.value)
+
+
+async def test_an_index_may_give_only_md5(channel):
+    index = json.loads(channel.files["repodata.json"])
+    for name, record in index["packages"].items():
+        record.update(sha256=None, md5=hashlib.md5(channel.files[name]).hexdigest())
+    channel.files["repodata.json"] = json.dumps(index).encode()
+    assert (await find(None, None)).apiserver.read_bytes() == program("1.34.1")
+    channel.files["kubernetes-server-1.17.5-0.tar.bz2"] = archive(KUBERNETES, "6.6.6")
+    with pytest.raises(OlmkitError, match="does not match its checksum"):
+        await find("1.17", None)
+
+
+@pytest.mark.parametrize(("part", "expected"), [("repodata.json", "1"), ("1.34.1-0.tar.bz2", "7")])
+async def test_a_busy_channel_is_waited_for(channel, monkeypatch, part, expected):
+    waits = []
+
+    def throttle(request):
+        is_busy = request.path.endswith(part) and not waits
+        return web.Response(status=429, headers={"Retry-After": "7"}) if is_busy else None
+
+    channel.refuse = throttle
+    monkeypatch.setattr(http, "seconds_until", lambda header: waits.append(header) or 0)
+    await find(None, None)
+    assert waits == [expected]
 
 
 async def test_a_damaged_cache_is_mended(channel, tmp_path):

@@ -1,27 +1,29 @@
 """Fetching releases from conda-forge. A release enters the cache only verified and whole."""
 
 import asyncio
-import contextvars
 import hashlib
 import os
 import re
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
+import aiohttp
 import filelock
 import rattler
 from rattler import exceptions, package_streaming
+from rattler.networking.middleware import AuthenticationMiddleware
 
-from olmkit import events, tasks
+from olmkit import events, http, tasks
 from olmkit.errors import InputError, OlmkitError
 from olmkit.sandbox.binaries.releases import OLDEST_VERSION, Release, dotted, numbers
 
 _TRIES = 3
 _SILENCE_SECONDS = 90
+_BUSY_SECONDS = 240
 _INDEX_SECONDS = 300
 _OFFLINE = "run the command again, or name a folder of binaries with --binaries"
 
@@ -53,13 +55,20 @@ async def _query(releases: Sequence[Release], scratch: Path) -> list[rattler.Rep
     channel = os.environ.get("OLMKIT_CONDA_CHANNEL") or "conda-forge"
     platform = rattler.Subdir.current()
     with events.task("Reading the list of Kubernetes releases"):
-        try:
-            gateway = rattler.Gateway(cache_dir=scratch / "index")
-            async with asyncio.timeout(_INDEX_SECONDS):
-                found = await gateway.query([channel], [platform], names, recursive=False)
-        except (exceptions.GatewayError, exceptions.InvalidChannelError, TimeoutError) as error:
-            raise _failure("read the list of releases", error) from error
-    return [record for records in found for record in records]
+        # The middleware gives the logins that conda's clients have, such as those in ~/.netrc.
+        client = rattler.Client([AuthenticationMiddleware()])
+        backoff = http.Backoff(_BUSY_SECONDS, longest=30)
+        while True:
+            try:
+                gateway = rattler.Gateway(cache_dir=scratch / "index", client=client)
+                async with asyncio.timeout(_INDEX_SECONDS):
+                    found = await gateway.query([channel], [platform], names, recursive=False)
+                return [record for records in found for record in records]
+            except (exceptions.GatewayError, exceptions.InvalidChannelError, TimeoutError) as error:
+                # rattler hides the answer's headers, so growing pauses stand in for Retry-After.
+                if "429 Too Many Requests" not in str(error) or not await backoff.pause("1"):
+                    cause = re.sub(r"\s*Caused by:", ":", str(error)) or "no answer in time"
+                    raise _failure("read the list of releases", cause) from error
 
 
 def _choose(release: Release, records: Sequence[rattler.RepoDataRecord]) -> rattler.RepoDataRecord:
@@ -87,14 +96,11 @@ async def _fetch(
     release = Release(wanted.package, numbers(str(record.version)))
     archive = scratch / Path(record.file_name).name
     with events.task(f"Downloading {release}", total=record.size, unit="bytes") as progress:
-        for tries_left in reversed(range(_TRIES)):
-            try:
-                digest = await _save(record.url, archive, progress)
-                break
-            except (OSError, RuntimeError) as error:
-                if not tries_left:
-                    raise _failure(f"download {release}", error) from error
-        if digest != record.sha256:
+        try:
+            await _save(record.url, archive, progress)
+        except (aiohttp.ClientError, OSError) as error:
+            raise _failure(f"download {release}", http.describe(error)) from error
+        if not await asyncio.to_thread(_is_intact, archive, record):
             raise OlmkitError(f"the download of {release} does not match its checksum; {_OFFLINE}")
         progress.waiting("unpacking")
         # A thread cannot be cancelled. The pool waits for it, before the scratch folder is deleted.
@@ -102,31 +108,46 @@ async def _fetch(
             await asyncio.wrap_future(pool.submit(_unpack, archive, release, cache))
 
 
-async def _save(url: str, path: Path, progress: events.Task) -> bytes:
-    """Download to `path`, and return the SHA-256. It times out on silence, not on a slow link."""
-    digest, progress.done = hashlib.sha256(), 0
-    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+async def _save(url: str, path: Path, progress: events.Task) -> None:
+    """Download to `path`. It times out on silence, not on a slow link."""
+    if url.startswith("file:"):
+        shutil.copyfile(url2pathname(urlsplit(url).path), path)
+        progress.advance(path.stat().st_size)
+        return
+    backoff = http.Backoff(_BUSY_SECONDS, longest=30)
+    timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=_SILENCE_SECONDS)
+    async with http.session() as session:
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                async with session.get(url, timeout=timeout, raise_for_status=True) as reply:
+                    progress.done = 0
+                    with path.open("wb") as stream:
+                        async for chunk in reply.content.iter_any():
+                            progress.advance(stream.write(chunk))
+                return
+            except aiohttp.ClientResponseError as error:
+                is_retried = tries_left and error.status in http.RETRIED_STATUSES
+                wait = error.headers.get("Retry-After") if error.headers else None
+                if not is_retried or not await backoff.pause(
+                    wait or str(2 ** (_TRIES - tries_left))
+                ):
+                    raise
+            except http.DROPPED:
+                if not tries_left:
+                    raise
 
-    def advance(size: int) -> None:
-        with suppress(RuntimeError):  # the download has ended meanwhile
-            silence.reschedule(loop.time() + _SILENCE_SECONDS)
-        progress.advance(size)
 
-    def write(chunk: bytes) -> None:  # rattler calls this in a thread of its own
-        stream.write(chunk)
-        digest.update(chunk)
-        loop.call_soon_threadsafe(advance, len(chunk), context=context)
-
-    with path.open("wb") as stream:
-        async with asyncio.timeout(_SILENCE_SECONDS) as silence:
-            writer = SimpleNamespace(write=write)
-            await package_streaming.download_to_writer(rattler.Client(), url, writer)
-    return digest.digest()
+def _is_intact(archive: Path, record: rattler.RepoDataRecord) -> bool:
+    """An index may give only MD5. One that gives no checksum is refused."""
+    if not (expected := record.sha256 or record.md5):
+        raise OlmkitError(f"the channel's index has no checksum for {record.file_name}")
+    with archive.open("rb") as stream:
+        return (
+            hashlib.file_digest(stream, "sha256" if record.sha256 else "md5").digest() == expected
+        )
 
 
-def _failure(action: str, error: Exception) -> OlmkitError:
-    cause = re.sub(r"\s*Caused by:", ":", str(error)) or "no answer in time"
-    cause = cause.replace("error decoding response body", "the answer was cut off")
+def _failure(action: str, cause: str) -> OlmkitError:
     return OlmkitError(f"cannot {action}: {cause}; {_OFFLINE}")
 
 
