@@ -6,10 +6,10 @@ the fields of the reply as a dict, or raises `GRPCError`.
 
 import logging
 import re
+import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -200,10 +200,10 @@ class _Handlers:
 
 
 @asynccontextmanager
-async def serving(socket: Path, **services: object) -> AsyncIterator[None]:
-    """Serve on a Unix socket until exit, as in `serving(path, ImageService=server)`."""
+async def serving(listener: socket.socket, **services: object) -> AsyncIterator[None]:
+    """Serve until exit, as in `serving(listener, ImageService=server)`."""
     server = Server([_Handlers(name, it) for name, it in services.items()])
-    await server.start(path=str(socket))
+    await server.start(sock=listener)
     try:
         yield
     finally:
