@@ -3,11 +3,13 @@
 import os
 import re
 import shutil
-from contextlib import suppress
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-Area = Literal["binaries", "seeds", "releases", "blobs", "images"]
+Area = Literal["binaries", "seeds", "releases", "blobs", "images", "containers"]
 
 AREAS: dict[Area, str] = {
     "binaries": "etcd and Kubernetes, for sandboxes",
@@ -15,6 +17,7 @@ AREAS: dict[Area, str] = {
     "releases": "OLM's manifests",
     "blobs": "image layers, as downloaded",
     "images": "bundles and catalogs, unpacked",
+    "containers": "the images of real pods, unpacked",
 }
 
 # The names that olmkit gives to each area's entries. Those of folders end in a slash.
@@ -24,6 +27,7 @@ _ENTRIES: dict[Area, str] = {
     "releases": r"v\d+\.\d+\.\d+[^/]*/(crds|olm)\.yaml",
     "blobs": r"sha\d+/[0-9a-f]{64,}",
     "images": r"[0-9a-f]{32}(/|\.json)|\.[0-9a-f]{32}-\w+/",
+    "containers": r"sha\d+-[0-9a-f]{64,}/",
 }
 _UNFINISHED = r"([^/]+/)?\.olmkit-[0-9a-f]{16}\.tmp/?"
 
@@ -56,22 +60,57 @@ def private_folder(area: Area) -> Path:
 
 
 def size(area: Area) -> int:
-    paths = (path for entry in _entries(area) for path in (entry, *entry.rglob("*")))
-    return sum(path.stat().st_size for path in paths if path.is_file())
+    sizes = {}
+    for entry in _entries(area):
+        below = (Path(top, name) for top, _, names in os.walk(entry) for name in names)
+        for path in (entry, *below):
+            with suppress(FileNotFoundError):
+                if stat.S_ISREG((status := path.lstat()).st_mode):
+                    sizes[status.st_ino] = status.st_size  # hard links count once
+    return sum(sizes.values())
 
 
-def clear(area: Area) -> None:
+@contextmanager
+def holding(entry: Path) -> Iterator[None]:
+    """Make a folder among the `containers`, and keep `clear` from it until the block ends."""
+    while True:
+        entry.mkdir(0o700, parents=True, exist_ok=True)
+        with _locked(entry, shared=True) as is_locked:
+            if is_locked:  # else it was cleared a moment ago
+                yield
+                return
+
+
+def clear(area: Area, *, only: Callable[[Path], bool] = lambda _: True) -> None:
     """Delete what olmkit put there. OLMKIT_CACHE_DIR may name a folder that has other files too."""
     top = folder(area)
-    for entry in _entries(area):
-        if entry.is_dir():
-            # It is renamed first, so that an interruption leaves no partial entry in use.
-            shutil.rmtree(entry.rename(top / f".olmkit-{os.urandom(8).hex()}.tmp"))
-        else:
-            entry.unlink()
-        for parent in (entry.parent, top):
+    for entry in filter(only, _entries(area)):
+        with ExitStack() as lock:
+            if area == "containers" and not lock.enter_context(_locked(entry, shared=False)):
+                continue  # a sandbox runs containers from it
+            if entry.is_dir():
+                # It is renamed first, so that an interruption leaves no partial entry in use.
+                shutil.rmtree(entry.rename(top / f".olmkit-{os.urandom(8).hex()}.tmp"))
+            else:
+                entry.unlink()
+        for parent in (entry.parent, top) if area != "containers" else ():
             with suppress(OSError):  # not empty
                 parent.rmdir()
+
+
+@contextmanager
+def _locked(entry: Path, *, shared: bool) -> Iterator[bool]:
+    """Whether the folder at this path is now locked. Only a shared lock is waited for."""
+    import fcntl
+
+    with ExitStack() as stack:
+        is_locked = False
+        with suppress(BlockingIOError, FileNotFoundError):
+            descriptor = os.open(entry, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_locked = os.path.samestat(os.fstat(descriptor), entry.stat())
+        yield is_locked
 
 
 def _entries(area: Area) -> list[Path]:

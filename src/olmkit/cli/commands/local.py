@@ -56,12 +56,13 @@ def list_cache(output: Output) -> None:
 def clear(areas: Sequence[store.Area], output: Output) -> None:
     """Delete the downloads in some areas, or in all.
 
-    `olmkit cache list` names the areas. Running sandboxes keep running.
+    `olmkit cache list` names the areas. Running sandboxes keep running, and keep their images.
     """
     freed = 0
     for area in areas or store.AREAS:
         freed += store.size(area)
         store.clear(area)
+        freed -= store.size(area)
     output.show({"freedBytes": freed}, lambda _: echo(f"Freed {printer.megabytes(freed)}."))
 
 
