@@ -12,11 +12,11 @@ import tarfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from olmkit.oci import archives
 from olmkit.oci.failures import RegistryError
-from olmkit.sandbox.images.unpacked import File, resolve
+from olmkit.sandbox.images.unpacked import resolve
 
 MAX_BYTES = 64 << 30
 MAX_MEMBERS = 2_000_000
@@ -25,7 +25,18 @@ MAX_DEPTH = 200
 _WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"
 
-_IMPLIED_FOLDER = File(0, 0, 0o755)
+
+class File(NamedTuple):
+    """A regular file or a folder, as its layer describes it. On disk it belongs to the user."""
+
+    uid: int
+    gid: int
+    mode: int
+    size: int | None = None
+    """None for a folder."""
+
+
+_IMPLIED_FOLDER = File(0, 0, stat.S_IFDIR | 0o755)
 
 
 def unpack(
@@ -67,7 +78,8 @@ class _Tree:
     def _place(self, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
         name = self._locate(member.name)
         folder, leaf = posixpath.split(name)
-        described = File(member.uid, member.gid, stat.S_IMODE(member.mode))
+        kind = stat.S_IFDIR if member.isdir() else stat.S_IFREG
+        described = File(member.uid, member.gid, kind | stat.S_IMODE(member.mode))
         if leaf == _OPAQUE:
             self._make_folders(folder)
             self._hide_children(folder)
@@ -107,7 +119,8 @@ class _Tree:
         if not self._is_folder(name):
             self._remove(name)
             (self._root / name).mkdir()
-        (self._root / name).chmod(folder.mode_on_disk)
+        # The user can always fill a folder, and later delete it.
+        (self._root / name).chmod(stat.S_IMODE(folder.mode) | stat.S_IRWXU)
         self.files[name] = folder
         self._in_layer.add(name)
 
@@ -117,7 +130,7 @@ class _Tree:
                 stream.write(chunk)
                 self._check_in()
             stream.flush()
-            os.fchmod(stream.fileno(), file.mode_on_disk)
+            os.fchmod(stream.fileno(), file.mode & 0o777)  # setuid would lend out the user's id
             with suppress(OverflowError, ValueError):
                 os.utime(stream.fileno(), (mtime, mtime))  # Python's bytecode depends on it
         self.files[name] = file

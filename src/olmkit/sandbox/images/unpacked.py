@@ -3,13 +3,12 @@
 import json
 import posixpath
 import re
-import shutil
-import stat
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from olmkit import files
 from olmkit.findings import Finding
@@ -20,31 +19,7 @@ ROOT, LISTING = "root", "listing.json"
 _MAX_LINKS = 40  # as in Linux
 
 
-class File(NamedTuple):
-    """A regular file or a folder, as its layer describes it. On disk it belongs to the user."""
-
-    uid: int
-    gid: int
-    mode: int
-    size: int | None = None
-    """None for a folder."""
-
-    @property
-    def mode_on_disk(self) -> int:
-        if self.size is None:
-            return self.mode | stat.S_IRWXU  # so that the user can fill it, and delete it
-        # Most containers may not change root's files, and then `restrict` need not copy them.
-        only_for_root = self.uid == 0 and not self.mode & (stat.S_IWGRP | stat.S_IWOTH)
-        # A setuid or setgid bit would lend out the user's own id.
-        return self.mode & (0o577 if only_for_root else 0o777)
-
-    def mode_for(self, uid: int, gids: Collection[int]) -> int:
-        """The mode, with the bits that apply to this user in the place of the owner's."""
-        shift = 0 if uid == self.uid else 3 if self.gid in gids else 6
-        return self.mode & ~stat.S_IRWXU | (self.mode << shift) & stat.S_IRWXU
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Unpacked:
     id: str
     """The digest of its configuration, as in containerd."""
@@ -73,33 +48,11 @@ class Unpacked:
         """Its files. Other sandboxes share them, and its links may point anywhere."""
         return Path(self.entry, ROOT)
 
-    def restrict(
-        self, upper: Path, uid: int, gids: Collection[int], *, writable: bool = True
-    ) -> None:
-        """Fill an overlay's empty upper folder, so that a user may do what a real node allows.
-
-        With one mapped id, a container's user owns every file, and only the owner's bits count.
-        So each file whose bits differ from those that apply to this user gets a corrected copy.
-        """
-        listing = json.loads(Path(self.entry, LISTING).read_bytes())["files"]
-        compared = stat.S_IRWXU if writable else stat.S_IRUSR | stat.S_IXUSR
-        folders: dict[str, int] = {}
-        for name, fields in sorted(listing.items()):
-            file, parent = File(*fields), posixpath.dirname(name)
-            if name and not folders.get(parent, 0) & stat.S_IXUSR:
-                continue  # the user cannot get this far
-            mode = file.mode_for(uid, gids)
-            differs = (mode ^ file.mode_on_disk) & compared
-            if file.size is None:
-                folders[name] = mode
-                if differs:
-                    (upper / name).mkdir(parents=True, exist_ok=True)
-            elif differs:
-                (upper / parent).mkdir(parents=True, exist_ok=True)
-                shutil.copy2(self.root / name, upper / name).chmod(mode & 0o777)
-        for name, mode in reversed(folders.items()):
-            with suppress(FileNotFoundError):
-                (upper / name).chmod(mode)
+    @cached_property
+    def owners(self) -> dict[str, tuple[int, int, int]]:
+        """The uid, gid and `st_mode` that the layers give each folder and file. The root is ""."""
+        listing = json.loads(Path(self.entry, LISTING).read_bytes())
+        return {name: (uid, gid, mode) for name, (uid, gid, mode, _) in listing["files"].items()}
 
     def foreign_program(self, command: Sequence[str] | None = None) -> Finding | None:
         """The fault of an image whose command was compiled for another platform than it says."""
