@@ -187,3 +187,11 @@ def test_mirrors_replace_whole_parts_of_names_wherever_images_are(mirrors, expec
     release = Release.parse(yamlio.parse(text, file="release"), origin="release")
     mirrored = yamlio.dump_all(release.mirrored(mirrors).objects)
     assert set(re.findall(r"([^\s=]+):(?:v0\.31\.0|1|latest)$", mirrored, re.M)) == expected
+
+
+def test_a_mirror_for_a_host_leaves_its_other_ports_alone():
+    text = yamlio.dump_all([*releases.crds(), *releases.objects(NEW)])
+    moved = yamlio.parse(text.replace("images.test", "images.test:5000"), file="release")
+    release = Release.parse(moved, origin="release")
+    assert release.mirrored({"images.test": "m.test"}) == release
+    assert release.mirrored({"images.test:5000": "m.test"}) != release

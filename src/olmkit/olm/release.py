@@ -69,9 +69,9 @@ class Release:
         """With each image whose name starts with a key moved to that key's value."""
         if not mirrors:
             return self
-        # The longest prefix wins, and it must end where a part of the name does.
+        # The longest prefix wins, and it must end where a part of the name does, but not at a port.
         prefixes = "|".join(map(re.escape, sorted(mirrors, key=len, reverse=True)))
-        pattern = re.compile(rf"(?<![^\s=,])(?:{prefixes})(?![^/:@\s,])")
+        pattern = re.compile(rf"(?<![^\s=,])(?:{prefixes})(?![^/:@\s,]|:\d+/)")
 
         def rewrite(value: Any, field: str = "") -> Any:
             if isinstance(value, dict):
