@@ -54,7 +54,8 @@ class RegistriesConf:
     @classmethod
     def load(cls) -> Self:
         """A later file replaces a prefix's table. Within a file, the first table counts."""
-        registries, helpers = {}, None
+        registries: dict[str, tuple[_Registry, Path]] = {}
+        helpers = None
         for path in _conf_files():
             file = _parse(path)
             registries |= {table.prefix: (table, path) for table in reversed(file.registry)}

@@ -69,7 +69,7 @@ def unpack(
     try:
         for layer in layers:
             with layer.open("rb") as raw:
-                unpacker.apply(decompressed(raw))
+                unpacker.apply(_decompressed(raw))
     except (tarfile.TarError, zstandard.ZstdError, zlib.error, gzip.BadGzipFile, EOFError) as error:
         raise RegistryError(f"a layer is not a readable archive: {error}") from None
     except RecursionError:
@@ -87,7 +87,7 @@ def _count_members(layers: Sequence[Path], limit: int) -> int:
     members = 0
     for layer in layers:
         with layer.open("rb") as raw, suppress(ValueError):  # tarfile reports a bad header
-            stream = io.BufferedReader(cast(io.RawIOBase, decompressed(raw)), _BUFFER_BYTES)
+            stream = io.BufferedReader(cast(io.RawIOBase, _decompressed(raw)), _BUFFER_BYTES)
             while members <= MAX_MEMBERS and (header := stream.read(tarfile.BLOCKSIZE)):
                 size, type_ = int(header[124:136].strip(b"\0 "), 8), header[156:157]
                 members += type_ not in _EXTENSIONS
@@ -100,7 +100,7 @@ def _count_members(layers: Sequence[Path], limit: int) -> int:
     return members
 
 
-class LimitedReader(io.RawIOBase):
+class _LimitedReader(io.RawIOBase):
     """Refuses to read past `allowed`, since tarfile would hold a header of any size in memory."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -128,7 +128,7 @@ class _Unpacker:
 
     def apply(self, stream: IO[bytes]) -> None:
         self._in_layer.clear()
-        reader = LimitedReader(stream)
+        reader = _LimitedReader(stream)
         with tarfile.open(fileobj=reader, mode="r|", bufsize=_BUFFER_BYTES) as archive:
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
@@ -222,7 +222,7 @@ def _inside(name: str) -> str:
     return name.replace(":", "_") if PureWindowsPath(name).drive else name
 
 
-def decompressed(raw: io.BufferedReader) -> IO[bytes]:
+def _decompressed(raw: io.BufferedReader) -> IO[bytes]:
     """The content decides, because registries hold layers whose media type is wrong."""
     magic = raw.peek(4)
     if magic.startswith(b"\x1f\x8b"):
