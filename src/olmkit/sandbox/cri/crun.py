@@ -1,0 +1,186 @@
+"""Starting a process in a container with crun, and then owning it: its streams and its exit.
+
+crun exits once the process runs, and the process becomes our child. So nothing stays in memory
+between the runtime and its containers.
+"""
+
+import asyncio
+import fcntl
+import json
+import os
+import signal
+import socket
+import struct
+import tempfile
+import termios
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import DEVNULL
+
+from olmkit.errors import OlmkitError
+from olmkit.objects import Object
+from olmkit.sandbox.cri import linux
+
+# How long output is awaited after the exit, from children that the process left running.
+_LINGER_SECONDS = 2
+
+
+class Output(asyncio.StreamReaderProtocol):
+    """Our end of a process's pipe or terminal."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd, self._reader = fd, asyncio.StreamReader()
+        super().__init__(self._reader)
+
+    async def open(self) -> "Output":
+        connect = asyncio.get_running_loop().connect_read_pipe
+        self._pipe, _ = await connect(lambda: self, os.fdopen(self._fd, "rb", 0))
+        return self
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(None)  # a terminal ends with an error, where a pipe just ends
+
+    async def read(self) -> bytes:
+        """The next piece, which is empty at the end."""
+        return await self._reader.read(32 << 10)
+
+    def end(self) -> None:
+        """End after what has been written so far."""
+        if not self._pipe.is_closing():
+            with suppress(OSError):
+                self._reader.feed_data(os.read(self._fd, 1 << 20))
+            self._pipe.close()
+
+
+class Process:
+    def __init__(
+        self, pid: int, stdin: asyncio.StreamWriter | None, outputs: dict[str, Output]
+    ) -> None:
+        self.pid = pid
+        self.outputs = outputs
+        """By the name of the stream. A terminal has only `stdout`."""
+        self._stdin = stdin
+        self._exited = asyncio.Event()
+        self._exit_code = 0
+        self._pidfd = os.pidfd_open(pid)
+        asyncio.get_running_loop().add_reader(self._pidfd, self._reap)
+
+    def _reap(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.remove_reader(self._pidfd)
+        os.close(self._pidfd)
+        code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        self._exit_code = code if code >= 0 else 128 - code
+        self._exited.set()
+        if self._stdin and not self._stdin.is_closing():
+            self._stdin.transport.abort()
+        for output in self.outputs.values():
+            loop.call_later(_LINGER_SECONDS, output.end)
+
+    async def wait(self) -> int:
+        """The exit code, which is 128 plus the signal's number if a signal ended the process."""
+        await self._exited.wait()
+        return self._exit_code
+
+    def signal(self, number: int) -> None:
+        if not self._exited.is_set():  # until it is reaped, the pid cannot pass to another process
+            os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        """Kill the process, and the children that are still in its process group."""
+        if not self._exited.is_set():
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+            self.signal(signal.SIGKILL)
+
+    async def write(self, data: bytes) -> None:
+        """Write to the standard input. What the process no longer reads is dropped."""
+        if self._stdin and not self._stdin.is_closing():
+            with suppress(OSError):
+                self._stdin.write(data)
+                await self._stdin.drain()
+
+    def close_stdin(self) -> None:
+        if self._stdin:
+            self._stdin.close()
+
+    def resize(self, width: int, height: int) -> None:
+        if self._stdin and not self._stdin.is_closing():
+            terminal = self._stdin.get_extra_info("pipe")
+            with suppress(OSError):
+                fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", height, width, 0, 0))
+
+
+@dataclass(frozen=True, slots=True)
+class Crun:
+    """crun, for the one container whose bundle is the folder `bundle`."""
+
+    program: Path
+    bundle: Path
+
+    async def run(self, spec: Object, *, stdin: bool) -> Process:
+        (self.bundle / "config.json").write_text(json.dumps(spec, ensure_ascii=False), "utf-8")
+        # A keyring for each container would use up the user's quota. The spec bars keyrings.
+        command = ["run", "--no-new-keyring", f"--bundle={self.bundle}"]
+        return await self._start(command, stdin=stdin, tty=spec["process"]["terminal"])
+
+    async def exec(self, process: Object, *, stdin: bool) -> Process:
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self.bundle) as file:
+            json.dump(process, file, ensure_ascii=False)
+            file.flush()
+            command = ["exec", f"--process={file.name}"]
+            return await self._start(command, stdin=stdin, tty=process["terminal"])
+
+    async def _start(self, command: list[str], *, stdin: bool, tty: bool) -> Process:
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.bundle)))
+            ours, theirs = {}, {}
+            for name in [] if tty else ["stdout", "stderr", *["stdin"] * stdin]:
+                read, write = os.pipe()
+                ours[name], theirs[name] = (write, read) if name == "stdin" else (read, write)
+                stack.callback(os.close, read)
+                stack.callback(os.close, write)
+            if tty:  # crun sends the terminal to a socket, whose path must be short
+                console = stack.enter_context(socket.socket(socket.AF_UNIX))
+                folder = stack.enter_context(linux.descriptor(scratch))
+                console.bind(f"/proc/self/fd/{folder}/console")
+                console.listen()
+                command = [*command, "--console-socket=console"]
+
+            pid = await self._call(command, theirs, scratch)
+
+            if tty:
+                with console.accept()[0] as connection:
+                    terminal = socket.recv_fds(connection, 4096, 1)[1][0]
+                stack.callback(os.close, terminal)
+                ours = {"stdin": terminal, "stdout": terminal}
+            writer = await _writer(os.dup(ours.pop("stdin"))) if "stdin" in ours else None
+            outputs = {name: await Output(os.dup(fd)).open() for name, fd in ours.items()}
+            return Process(pid, writer, outputs)
+
+    async def _call(self, command: list[str], streams: dict[str, int], scratch: Path) -> int:
+        """Run crun to its end, and return the pid of the process that it started."""
+        log, pid_file = scratch / "log", scratch / "pid"
+        crun = await asyncio.create_subprocess_exec(
+            self.program,
+            *(f"--root={self.bundle / 'crun'}", f"--log={log}", "--log-format=json"),
+            *("--cgroup-manager=disabled", *command, "--detach", f"--pid-file={pid_file}", "main"),
+            stdin=streams.get("stdin", DEVNULL),
+            stdout=streams.get("stdout", DEVNULL),
+            stderr=streams.get("stderr", DEVNULL),
+            cwd=scratch,
+            start_new_session=True,
+        )
+        if await crun.wait():
+            lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+            causes = [json.loads(line)["msg"] for line in lines]
+            raise OlmkitError("; ".join(causes) or f"crun exited with status {crun.returncode}")
+        return int(pid_file.read_text())
+
+
+async def _writer(fd: int) -> asyncio.StreamWriter:
+    loop = asyncio.get_running_loop()
+    protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
+    transport, _ = await loop.connect_write_pipe(lambda: protocol, os.fdopen(fd, "wb", 0))
+    return asyncio.StreamWriter(transport, protocol, None, loop)

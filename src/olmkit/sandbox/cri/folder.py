@@ -1,0 +1,36 @@
+"""The folder of a pod or a container, with the mounts in it."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+from olmkit.sandbox.cri import linux
+
+
+class Folder:
+    """Remembers its mounts, so that removing it never deletes what they show."""
+
+    def __init__(self, path: Path) -> None:
+        path.mkdir(parents=True)
+        self.path = path
+        self._mounts: list[Path] = []
+
+    def mount(self, kind: str, name: str, options: str = "", *, flags: int = 0) -> Path:
+        (self.path / name).mkdir()
+        linux.mount(kind, self.path / name, options, flags=flags)
+        return self.add_mount(name)
+
+    def bind(self, source: Path, name: str) -> Path:
+        linux.bind(source, self.path / name)
+        return self.add_mount(name)
+
+    def add_mount(self, name: str) -> Path:
+        """Take over a mount that another program made."""
+        self._mounts.append(self.path / name)
+        return self.path / name
+
+    async def remove(self) -> None:
+        while self._mounts:
+            linux.unmount(self._mounts[-1])
+            self._mounts.pop()
+        await asyncio.to_thread(shutil.rmtree, self.path, ignore_errors=True)

@@ -1,0 +1,70 @@
+"""The system calls that the runtime needs and Python 3.11 lacks."""
+
+import ctypes
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_MS_BIND = 4096
+_MNT_DETACH = 2
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _check(result: int, action: str) -> int:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"cannot {action}: {os.strerror(code)}")
+    return result
+
+
+def mount(kind: str, target: Path, options: str = "", *, flags: int = 0) -> None:
+    arguments = kind.encode(), bytes(target), kind.encode(), ctypes.c_ulong(flags)
+    _check(_libc.mount(*arguments, os.fsencode(options)), f"mount {kind} at {target}")
+
+
+def bind(source: Path, target: Path) -> None:
+    """Create `target`, and mount `source` there without the mounts that are below it."""
+    if source.is_dir():
+        target.mkdir()
+    else:
+        target.touch()
+    result = _libc.mount(bytes(source), bytes(target), None, ctypes.c_ulong(_MS_BIND), None)
+    _check(result, f"mount {source} at {target}")
+
+
+def unmount(target: Path) -> None:
+    _check(_libc.umount2(bytes(target), _MNT_DETACH), f"unmount {target}")
+
+
+def adopt_orphans() -> None:
+    """Become the parent of what crun starts and leaves behind, so as to learn how it exits."""
+    _check(_libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0), "adopt processes")
+
+
+def in_namespaces(namespaces: list[Path], function: Callable[[], T]) -> T:
+    """Call a quick function inside network, IPC or UTS namespaces, on a thread that then ends."""
+
+    def call() -> T:
+        for path in namespaces:
+            with path.open("rb") as namespace:
+                _check(_libc.setns(namespace.fileno(), 0), f"enter {path}")
+        return function()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(call).result()
+
+
+@contextmanager
+def descriptor(path: Path | str, flags: int = 0, *, inside: int | None = None) -> Iterator[int]:
+    """Hold a file without opening it. `/proc/self/fd/N` names it, whatever is renamed."""
+    fd = os.open(path, os.O_PATH | flags, dir_fd=inside)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
