@@ -47,7 +47,7 @@ class Bundles:
             proc = mounts.bind(await mount_proc(pid_namespace, folder), "/proc")
         else:
             proc = mounts.filesystem("proc", "/proc", "nosuid,nodev,noexec")
-        wanted = [proc, *pod.mounts(readonly_root=security.readonly_rootfs)]
+        wanted = [proc, *pod.mounts(readonly_etc=security.readonly_rootfs or user.uid != 0)]
         wanted += _image_volumes(folder, root, image) if security.readonly_rootfs else []
         for index, mount in enumerate(config.mounts):
             wanted.append(self._volume(mount, pod, folder, f"volume-{index}"))

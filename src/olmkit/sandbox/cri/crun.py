@@ -8,11 +8,11 @@ import asyncio
 import fcntl
 import json
 import os
-import signal
 import socket
 import struct
 import tempfile
 import termios
+import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ from subprocess import DEVNULL
 
 from olmkit.errors import OlmkitError
 from olmkit.objects import Object
-from olmkit.sandbox.cri import linux
+from olmkit.sandbox.cri import children, linux
 
 # How long output is awaited after the exit, from children that the process left running.
 _LINGER_SECONDS = 2
@@ -53,46 +53,29 @@ class Output(asyncio.StreamReaderProtocol):
             self._pipe.close()
 
 
-class Process:
+class Process(children.Child):
+    """A process in a container, with our ends of its standard streams."""
+
     def __init__(
-        self, pid: int, stdin: asyncio.StreamWriter | None, outputs: dict[str, Output]
+        self,
+        pid: int,
+        stdin: asyncio.StreamWriter | None,
+        outputs: dict[str, Output],
+        *,
+        started_after: float,
     ) -> None:
-        self.pid = pid
+        super().__init__(pid, started_after=started_after)
         self.outputs = outputs
         """By the name of the stream. A terminal has only `stdout`."""
         self._stdin = stdin
-        self._exited = asyncio.Event()
-        self._exit_code = 0
-        self._pidfd = os.pidfd_open(pid)
-        asyncio.get_running_loop().add_reader(self._pidfd, self._reap)
+        self._closing = asyncio.create_task(self._close_streams())
 
-    def _reap(self) -> None:
-        loop = asyncio.get_running_loop()
-        loop.remove_reader(self._pidfd)
-        os.close(self._pidfd)
-        code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-        self._exit_code = code if code >= 0 else 128 - code
-        self._exited.set()
+    async def _close_streams(self) -> None:
+        await self.wait()
         if self._stdin and not self._stdin.is_closing():
             self._stdin.transport.abort()
         for output in self.outputs.values():
-            loop.call_later(_LINGER_SECONDS, output.end)
-
-    async def wait(self) -> int:
-        """The exit code, which is 128 plus the signal's number if a signal ended the process."""
-        await self._exited.wait()
-        return self._exit_code
-
-    def signal(self, number: int) -> None:
-        if not self._exited.is_set():  # until it is reaped, the pid cannot pass to another process
-            os.kill(self.pid, number)
-
-    def kill(self) -> None:
-        """Kill the process, and the children that are still in its process group."""
-        if not self._exited.is_set():
-            with suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL)
-            self.signal(signal.SIGKILL)
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, output.end)
 
     async def write(self, data: bytes) -> None:
         """Write to the standard input. What the process no longer reads is dropped."""
@@ -144,10 +127,11 @@ class Crun:
             if tty:  # crun sends the terminal to a socket, whose path must be short
                 console = stack.enter_context(socket.socket(socket.AF_UNIX))
                 folder = stack.enter_context(linux.descriptor(scratch))
-                console.bind(f"/proc/self/fd/{folder}/console")
+                console.bind(f"/proc/{os.getpid()}/fd/{folder}/console")
                 console.listen()
-                command = [*command, "--console-socket=console"]
+                command = [*command, f"--console-socket={console.getsockname()}"]
 
+            began = time.monotonic()
             pid = await self._call(command, theirs, scratch)
 
             if tty:
@@ -157,25 +141,21 @@ class Crun:
                 ours = {"stdin": terminal, "stdout": terminal}
             writer = await _writer(os.dup(ours.pop("stdin"))) if "stdin" in ours else None
             outputs = {name: await Output(os.dup(fd)).open() for name, fd in ours.items()}
-            return Process(pid, writer, outputs)
+            return Process(pid, writer, outputs, started_after=began)
 
     async def _call(self, command: list[str], streams: dict[str, int], scratch: Path) -> int:
         """Run crun to its end, and return the pid of the process that it started."""
         log, pid_file = scratch / "log", scratch / "pid"
-        crun = await asyncio.create_subprocess_exec(
-            self.program,
-            *(f"--root={self.bundle / 'crun'}", f"--log={log}", "--log-format=json"),
-            *("--cgroup-manager=disabled", *command, "--detach", f"--pid-file={pid_file}", "main"),
-            stdin=streams.get("stdin", DEVNULL),
-            stdout=streams.get("stdout", DEVNULL),
-            stderr=streams.get("stderr", DEVNULL),
-            cwd=scratch,
-            start_new_session=True,
+        options = [f"--root={self.bundle / 'crun'}", f"--log={log}", "--log-format=json"]
+        command = [*command, "--detach", f"--pid-file={pid_file}", "main"]
+        crun = children.spawn(
+            [self.program, *options, "--cgroup-manager=disabled", *command],
+            *(streams.get(name, DEVNULL) for name in ("stdin", "stdout", "stderr")),
         )
-        if await crun.wait():
+        if status := await crun.wait():
             lines = log.read_text(errors="replace").splitlines() if log.exists() else []
             causes = [json.loads(line)["msg"] for line in lines]
-            raise OlmkitError("; ".join(causes) or f"crun exited with status {crun.returncode}")
+            raise OlmkitError("; ".join(causes) or f"crun exited with status {status}")
         return int(pid_file.read_text())
 
 

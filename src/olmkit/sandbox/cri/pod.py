@@ -10,15 +10,14 @@ import secrets
 import socket
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from subprocess import PIPE
 from typing import Protocol
 
 from olmkit.errors import OlmkitError
 from olmkit.objects import Object
-from olmkit.sandbox.cri import linux, mounts
+from olmkit.sandbox.cri import children, linux, mounts
 from olmkit.sandbox.cri.api import Message
 from olmkit.sandbox.cri.folder import Folder
 
@@ -62,7 +61,7 @@ class Pod:
             self.namespaces = {it: self.folder.bind(ns / name, name) for it, name in files.items()}
         if self._modes.pid in (POD, NODE):  # hostPID shows the pod's processes, not the node's
             # Process 1 is a shell, which reaps orphans while it waits.
-            pause = _unshare(["--pid", "--fork", "--kill-child"], "while :; do sleep 1d; done")
+            pause = _unshare(["--pid", "--fork"], "while :; do sleep 1d; done")
             ns = await self._running.enter_async_context(pause)
             self.namespaces["pid"] = self.folder.bind(ns / "pid_for_children", "pid")
         if own_network:
@@ -99,7 +98,7 @@ class Pod:
         except OSError as error:
             raise OlmkitError(f"cannot set the sysctl {name}={value}: {error.strerror}") from None
 
-    def mounts(self, *, readonly_root: bool) -> list[Object]:
+    def mounts(self, *, readonly_etc: bool) -> list[Object]:
         """What each of the pod's containers has mounted, besides /proc and its volumes."""
         here = self.folder.path
         return [
@@ -108,8 +107,8 @@ class Pod:
             mounts.bind(here / "mqueue", "/dev/mqueue"),
             mounts.bind(here / "shm", "/dev/shm"),
             mounts.bind(here / "sys", "/sys", readonly=True),
-            mounts.bind(here / "hostname", "/etc/hostname", readonly=readonly_root),
-            mounts.bind(here / "resolv.conf", "/etc/resolv.conf", readonly=readonly_root),
+            mounts.bind(here / "hostname", "/etc/hostname", readonly=readonly_etc),
+            mounts.bind(here / "resolv.conf", "/etc/resolv.conf", readonly=readonly_etc),
         ]
 
     async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
@@ -150,29 +149,25 @@ class Pod:
 @asynccontextmanager
 async def _unshare(flags: list[str], script: str) -> AsyncIterator[Path]:
     """Run a shell script in new namespaces until exit. Yields the folder of their files."""
-    command = ["unshare", *flags, "sh", "-c", f"echo; {script}"]
-    process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, cwd="/")
-    try:
-        assert process.stdout
-        if not await process.stdout.readline():
-            raise OlmkitError(
-                f"cannot create the pod's namespaces: unshare {' '.join(flags)} failed"
-            )
-        yield Path(f"/proc/{process.pid}/ns")
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            command = ["unshare", *flags, "sh", "-c", f"echo; {script}"]
+            child = children.spawn(command, stdin=theirs.fileno(), stdout=theirs.fileno())
+        try:
+            ours.setblocking(False)
+            if not await asyncio.get_running_loop().sock_recv(ours, 1):
+                raise OlmkitError(f"cannot create namespaces with: unshare {' '.join(flags)}")
+            yield Path(f"/proc/{child.pid}/ns")
+        finally:
+            child.kill()
+            await child.wait()
 
 
 async def mount_proc(pid_namespace: Path, folder: Folder) -> Path:
     """Mount /proc for a container that joins a PID namespace, and so may not do it itself."""
-    (folder.path / "proc").mkdir()
-    mount = ["mount", "-n", "-t", "proc", "-o", "nosuid,nodev,noexec", "proc", folder.path / "proc"]
-    process = await asyncio.create_subprocess_exec(
-        "nsenter", f"--pid={pid_namespace}", *map(str, mount), stderr=PIPE
-    )
-    _, complaint = await process.communicate()
-    if process.returncode:
-        raise OlmkitError(f"cannot mount /proc: {complaint.decode(errors='replace').strip()}")
+    (target := folder.path / "proc").mkdir()
+    mount = ["mount", "-n", "-t", "proc", "-o", "nosuid,nodev,noexec", "proc", str(target)]
+    if await children.spawn(["nsenter", f"--pid={pid_namespace}", *mount]).wait():
+        raise OlmkitError("cannot mount /proc for a shared PID namespace")
     return folder.add_mount("proc")

@@ -5,7 +5,7 @@ import resource
 import socket
 from pathlib import Path
 
-from olmkit.sandbox.cri import api, linux
+from olmkit.sandbox.cri import api, children
 from olmkit.sandbox.cri.bundle import Bundles
 from olmkit.sandbox.cri.mounts import Volumes
 from olmkit.sandbox.cri.pod import Network
@@ -20,7 +20,7 @@ async def serve(
 
     `folder` is empty and ours, and `root` is the kubelet's root folder.
     """
-    linux.adopt_orphans()
+    children.start_reaping()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # containers inherit it
     folder = folder.resolve()
