@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import socket
 import subprocess
 import time
@@ -57,7 +58,10 @@ def running_registry(folder, *, secure=False):
     with (
         (folder / "registry.log").open("w") as log,
         subprocess.Popen(
-            ["docker-registry", "serve", folder / "registry.yaml"], stdout=log, stderr=log
+            ["docker-registry", "serve", folder / "registry.yaml"],
+            stdout=log,
+            stderr=log,
+            env={"PATH": os.environ["PATH"]},  # it would take REGISTRY_AUTH_FILE as a setting
         ) as server,
     ):
         try:

@@ -3,4 +3,6 @@
 `image` pulls and pushes an image's files. Below it, `registry` moves manifests as bytes and blobs
 as streams, `transport` authenticates, and `connection` does HTTP and TLS. They behave as
 containers/image does, which is the client of opm, podman and skopeo.
+
+`layout` reads and writes images on disk. It and `layers` read tar files through `archives`.
 """

@@ -3,11 +3,13 @@
 import gzip
 import hashlib
 import io
+import math
 import tarfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, cast
 
 import zstandard
@@ -15,7 +17,11 @@ import zstandard
 from olmkit.oci.failures import RegistryError
 
 MAX_HEADER_BYTES = 1 << 20
-BUFFER_BYTES = 1 << 16
+
+_BUFFER_BYTES = 1 << 16
+_COUNT_AHEAD_AFTER = 20_000
+"""An image with this many files has the rest counted first. Others are read only once."""
+_EXTENSIONS = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 
 
 @dataclass(slots=True)
@@ -24,6 +30,8 @@ class Allowance:
 
     max_bytes: int
     max_members: int
+    layers: Sequence[Path] = ()
+    """The archives, if they can be read twice. Too many files are then refused sooner."""
     size: int = 0
     members: int = 0
 
@@ -32,21 +40,42 @@ class Allowance:
         self.size += size
         self.members += 1
         if self.size > self.max_bytes:
-            limit = f"{self.max_bytes >> 20:,} MiB"
+            limit = f"{self.max_bytes >> 20} MiB"
             raise RegistryError(f"the image unpacks to more than the limit of {limit}")
-        if self.members > self.max_members:
+        is_large = self.members == _COUNT_AHEAD_AFTER
+        if max(self.members, self._count_ahead() if is_large else 0) > self.max_members:
             raise RegistryError(f"the image has more files than the limit of {self.max_members:,}")
+
+    def _count_ahead(self) -> int:
+        """Count the members, up to just past the limits.
+
+        It reads only the size and type in each header, some twenty times faster than tarfile.
+        """
+        members, limit = 0, self.max_bytes
+        for layer in self.layers:
+            with layer.open("rb") as raw, suppress(ValueError):  # tarfile reports a bad header
+                stream = io.BufferedReader(cast(io.RawIOBase, _decompressed(raw)), _BUFFER_BYTES)
+                while members <= self.max_members and (header := stream.read(tarfile.BLOCKSIZE)):
+                    size, type_ = int(header[124:136].strip(b"\0 "), 8), header[156:157]
+                    members += type_ not in _EXTENSIONS
+                    left = size + -size % tarfile.BLOCKSIZE
+                    limit -= tarfile.BLOCKSIZE + max(size, 0)
+                    if limit < 0:
+                        return members
+                    while left > 0 and (chunk := stream.read(min(left, _BUFFER_BYTES))):
+                        left -= len(chunk)
+        return members
 
 
 class Archive:
     """The members of a plain, gzip or zstd archive. Use `reading` to get one."""
 
     def __init__(self, raw: io.BufferedReader, allowance: Allowance) -> None:
-        self._reader, self._allowance = _LimitedReader(decompressed(raw)), allowance
+        self._reader, self._allowance = _LimitedReader(_decompressed(raw)), allowance
 
     def __iter__(self) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
         """Each member, with its content if it is a regular file."""
-        with tarfile.open(fileobj=self._reader, mode="r|", bufsize=BUFFER_BYTES) as tar:
+        with tarfile.open(fileobj=self._reader, mode="r|", bufsize=_BUFFER_BYTES) as tar:
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]  # it would keep every header
                 header = member.offset_data - member.offset
@@ -57,10 +86,13 @@ class Archive:
                 self._allowance.spend(header + member.size)
                 self._reader.allowed = member.offset_data + member.size + MAX_HEADER_BYTES
                 yield member, tar.extractfile(member) if member.isreg() else None
+                is_stored = member.isreg() and not member.issparse()
+                if is_stored and self._reader.end < member.offset_data + member.size:
+                    raise tarfile.ReadError("unexpected end of data")
 
     def digest(self) -> str:
         """The digest of the uncompressed archive, once all members have been read."""
-        while self._reader.read(BUFFER_BYTES):  # the padding at its end
+        while self._reader.read(_BUFFER_BYTES):  # the padding at its end
             pass
         return f"sha256:{self._reader.checksum.hexdigest()}"
 
@@ -78,7 +110,7 @@ def reading(raw: io.BufferedReader, allowance: Allowance, what: str) -> Iterator
         ) from None
 
 
-def decompressed(raw: io.BufferedReader) -> IO[bytes]:
+def _decompressed(raw: io.BufferedReader) -> IO[bytes]:
     """The content decides, because registries hold layers whose media type is wrong."""
     magic = raw.peek(4)
     if magic.startswith(b"\x1f\x8b"):
@@ -95,13 +127,18 @@ class _LimitedReader(io.RawIOBase):
         self._stream, self._position = stream, 0
         self.allowed = MAX_HEADER_BYTES
         self.checksum = hashlib.sha256()
+        self.end = math.inf
 
     def read(self, size: int = -1) -> bytes:
         chunk = self._stream.read(size)
         self._position += len(chunk)
-        if self._position > self.allowed + 2 * BUFFER_BYTES:  # tarfile reads ahead
+        if self._position > self.allowed + 2 * _BUFFER_BYTES:  # tarfile reads ahead
             raise _header_too_large()
         self.checksum.update(chunk)
+        if not chunk and self.end == math.inf:
+            # Some builders leave out the zeros that end an archive, which Go's reader allows.
+            self.end = self._position
+            return bytes(2 * tarfile.BLOCKSIZE)
         return chunk
 
 

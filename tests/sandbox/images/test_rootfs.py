@@ -19,7 +19,7 @@ def unpack(tmp_path, *layers, compress=bytes):
     paths = [tmp_path / f"layer-{number}" for number in range(len(layers))]
     for path, layer in zip(paths, layers, strict=True):
         path.write_bytes(compress(layer))
-    return rootfs.unpack(zip(paths, map(digest_of, layers), strict=True), tmp_path / "root")
+    return rootfs.unpack([*zip(paths, map(digest_of, layers), strict=True)], tmp_path / "root")
 
 
 def contents(root):
@@ -153,7 +153,7 @@ def huge():
         (lambda: tar(link("a", "absent", hard=True)), "no file of the image"),
         (lambda: tar(file("d/" * rootfs.MAX_DEPTH + "a")), "deeper than the limit"),
         (lambda: tar(file("a" * (2 << 20))), "header larger than"),
-        (huge, "more than the limit of 65,536 MiB"),
+        (huge, "more than the limit of 65536 MiB"),
         (lambda: tar(file("a", "x" * 2000))[:1024], "not a readable archive"),
         (lambda: b"text" * 1000, "not a readable archive"),
     ],
@@ -169,5 +169,6 @@ def test_the_limit_on_files_covers_all_layers_together(tmp_path, monkeypatch):
         unpack(tmp_path, *[tar(file("a"), file("b"))] * 2)
 
 
-def test_a_layer_may_be_empty(tmp_path):
-    assert set(unpack(tmp_path, b"", tar(), tar(file("a")), compress=gzip.compress)) == {"", "a"}
+def test_a_layer_may_be_empty_or_lack_its_padding(tmp_path):
+    unpack(tmp_path, b"", tar(), tar(file("a", "1"))[:513], compress=gzip.compress)
+    assert contents(tmp_path / "root") == {"a": "1"}

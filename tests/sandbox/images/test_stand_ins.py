@@ -80,7 +80,7 @@ async def test_one_of_several_images_is_chosen_by_name_or_tag(tmp_path, new_stor
     chosen = {"a.invalid/app:1": path, "a.invalid/app:2": path, "a.invalid/app:4": f"{path}:3"}
     async with new_store(chosen) as store:
         assert [said(await store.pull(name)) for name in chosen] == ["1", "2", "3"]
-    with pytest.raises(InputError, match="several images; .* among 2, a.invalid/app:1, a.inv"):
+    with pytest.raises(InputError, match=r"several images; .* among 2, a.invalid/app:1, a.inv"):
         async with new_store({"a.invalid/app": path}):
             pass
 

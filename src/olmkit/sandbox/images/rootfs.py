@@ -9,7 +9,7 @@ import os
 import posixpath
 import stat
 import tarfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -40,14 +40,14 @@ _IMPLIED_FOLDER = File(0, 0, stat.S_IFDIR | 0o755)
 
 
 def unpack(
-    layers: Iterable[tuple[Path, str]], root: Path, check_in: Callable[[], None] = lambda: None
+    layers: Sequence[tuple[Path, str]], root: Path, check_in: Callable[[], None] = lambda: None
 ) -> dict[str, File]:
     """Make `root` of layers, each with the digest of its uncompressed archive. Returns its files.
 
     Devices and pipes are left out. `check_in` is called often, and may raise to end the work.
     """
     tree = _Tree(root, check_in)
-    allowance = archives.Allowance(MAX_BYTES, MAX_MEMBERS)
+    allowance = archives.Allowance(MAX_BYTES, MAX_MEMBERS, [path for path, _ in layers])
     for path, expected in layers:
         with path.open("rb") as raw, archives.reading(raw, allowance, "a layer") as archive:
             tree.apply(archive)
