@@ -12,6 +12,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.config import load_config
 from olmkit.sandbox.background import in_thread
 from olmkit.sandbox.controlplane.health import until_usable
+from tests.sandbox.helpers import real_pods
 
 pytest_plugins = ["pytester"]
 
@@ -27,6 +28,16 @@ def bare_cluster():
 def cluster():
     """A shared sandbox with the built-in OLM."""
     with in_thread(sandbox.start()) as box:
+        yield box
+
+
+@pytest.fixture(scope="session")
+def real_box(tmp_path_factory):
+    """A shared sandbox with real pods and the built-in OLM.
+
+    The image `busybox` sleeps. Others can be pushed to a registry that speaks plain HTTP.
+    """
+    with in_thread(sandbox.start(**real_pods(tmp_path_factory.mktemp("images")))) as box:
         yield box
 
 
@@ -61,7 +72,9 @@ def target(request):
 
     A module or class can override this fixture.
     """
-    asked = (name for name in ("real_cluster", "cluster") if name in request.fixturenames)
+    asked = (
+        name for name in ("real_cluster", "real_box", "cluster") if name in request.fixturenames
+    )
     return request.getfixturevalue(next(asked, "bare_cluster"))
 
 

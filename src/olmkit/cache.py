@@ -12,7 +12,7 @@ from typing import Literal
 Area = Literal["binaries", "seeds", "releases", "blobs", "images", "containers"]
 
 AREAS: dict[Area, str] = {
-    "binaries": "etcd and Kubernetes, for sandboxes",
+    "binaries": "Kubernetes and the other programs of sandboxes",
     "seeds": "files of older releases, which are no longer used",
     "releases": "OLM's manifests",
     "blobs": "image layers, as downloaded",
@@ -22,7 +22,8 @@ AREAS: dict[Area, str] = {
 
 # The names that olmkit gives to each area's entries. Those of folders end in a slash.
 _ENTRIES: dict[Area, str] = {
-    "binaries": r"(kubernetes-server|etcd)-[\d.]+/|partial/|download\.lock",
+    "binaries": r"(kubernetes-(server|node)|etcd|coredns|crun|libcap|libseccomp|yajl|passt)-[\d.]+/"
+    r"|partial/|download\.lock",
     "seeds": r"kubernetes-[\d.]+\.v\d+\.json",
     "releases": r"v\d+\.\d+\.\d+[^/]*/(crds|olm)\.yaml",
     "blobs": r"sha\d+/[0-9a-f]{64,}",

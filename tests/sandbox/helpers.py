@@ -1,13 +1,32 @@
 """Objects to run in a sandbox, and ways to see what is left of one."""
 
 import asyncio
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
+from olmkit import sandbox
+from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, readiness
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import name_of, namespace_of
+from olmkit.oci.options import RegistryOptions
+from tests import images
+
+
+def real_pods(folder):
+    """The arguments of `sandbox.start` for real pods. It skips the test where they cannot run."""
+    if not shutil.which("busybox"):
+        pytest.skip("needs busybox on PATH")
+    try:
+        sandbox.require_real_pods()
+    except OlmkitError as error:
+        pytest.skip(str(error))
+    stand_ins = {"busybox": images.layout(folder / "busybox")}
+    return {"pods": "real", "images": stand_ins, "registry": RegistryOptions(use_http=True)}
 
 
 def pod_spec(**container):

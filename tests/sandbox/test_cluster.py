@@ -16,9 +16,8 @@ from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError
-from olmkit.sandbox import cluster as starting
 from olmkit.sandbox.background import in_thread
-from olmkit.sandbox.controlplane import health
+from olmkit.sandbox.controlplane import health, servers
 from tests.sandbox.helpers import eventually, ready, servers_under, until, workload
 
 
@@ -85,8 +84,8 @@ async def test_a_server_that_dies_stops_the_block_with_its_name(state, server):
 async def test_a_taken_port_and_a_long_path_do_not_stop_it(tmp_path, monkeypatch):
     monkeypatch.setenv("OLMKIT_STATE_DIR", str(tmp_path / ("a long home, " * 15)))
     with socket.create_server(("127.0.0.1", 0)) as squatter:
-        ports = [starting.free_port(), squatter.getsockname()[1]]
-        monkeypatch.setattr(starting, "free_port", ports.pop)
+        ports = [servers.free_port(), squatter.getsockname()[1]]
+        monkeypatch.setattr(servers, "free_port", ports.pop)
         async with sandbox.start(bare=True, eager=True) as box, Client(box.config) as client:
             assert await client.version() == box.kubernetes
     assert ports == []

@@ -1,10 +1,10 @@
 """What starts once the API server serves: the controllers, the node, the network and OLM."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from math import inf
+from typing import TYPE_CHECKING
 
 from olmkit import events
 from olmkit.engine.run import running
@@ -14,14 +14,17 @@ from olmkit.kube.config import Config
 from olmkit.sandbox.background import alongside
 from olmkit.sandbox.controlplane import health
 from olmkit.sandbox.controlplane.servers import ControlPlane
-from olmkit.sandbox.network.routing import Network
+from olmkit.sandbox.network.routing import route_to_stubs
 from olmkit.sandbox.node.simulated import Node
 from olmkit.sandbox.state import Sandbox
+
+if TYPE_CHECKING:
+    from olmkit.olm.install import converge
 
 
 @asynccontextmanager
 async def run_addons(
-    box: Sandbox, config: Config, plane: ControlPlane, proxy: socket.socket, *, eager: bool
+    box: Sandbox, config: Config, plane: ControlPlane, *, eager: bool
 ) -> AsyncIterator[None]:
     kinds_known = asyncio.Event()
 
@@ -34,10 +37,13 @@ async def run_addons(
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client(config))
         # A slow API server must not end the sandbox, and a dead one is noticed elsewhere.
-        node = Node(client.using(manager="kubelet", retry_timeout=inf), box.kubernetes)
-        network = Network(client, plane.authority, box.folder)
-        jobs = start_controllers(), node.run(), network.serve(proxy)
-        await stack.enter_async_context(alongside(*jobs))
+        patient = client.using(manager="kubelet", retry_timeout=inf)
+        if box.node:
+            jobs = [box.node.serve(patient, plane.proxy)]
+        else:
+            stubs = route_to_stubs(plane.proxy, client, plane.authority, box.folder)
+            jobs = [Node(patient, box.kubernetes).run(), stubs]
+        await stack.enter_async_context(alongside(start_controllers(), *jobs))
         if not box.bare:
             with events.task("Starting the built-in OLM"):
                 await install_api(client)
@@ -46,4 +52,14 @@ async def run_addons(
         if not eager:
             with events.task("Starting the controllers"):
                 await health.until_usable(client, "default")
+                if box.node:
+                    await box.node.until_ready(client)
         yield
+
+
+async def install_upstream_olm(config: Config, options: "converge.Options") -> str:
+    """It returns OLM's version."""
+    from olmkit.olm.install import converge
+
+    async with Client(config) as client:
+        return str((await converge.install(client, options)).version)

@@ -7,8 +7,9 @@ and another to report that it is ready, so as much as possible is done during th
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, get_args
 
 from olmkit import events
@@ -19,8 +20,10 @@ from olmkit.sandbox import state
 from olmkit.sandbox.background import alongside
 from olmkit.sandbox.binaries.lookup import find
 from olmkit.sandbox.binaries.releases import dotted
-from olmkit.sandbox.controlplane.servers import ControlPlane, PortTakenError, free_port
-from olmkit.sandbox.node.support import require_real_pods
+from olmkit.sandbox.controlplane import flags
+from olmkit.sandbox.controlplane.servers import ControlPlane, PortTakenError, listen_at
+from olmkit.sandbox.images import stand_ins
+from olmkit.sandbox.node.support import require_kubernetes, require_real_pods
 from olmkit.sandbox.processes import process_group
 
 if TYPE_CHECKING:
@@ -42,7 +45,6 @@ async def start(
     pods: state.Pods = "simulated",
     images: Mapping[str, str] | None = None,
     registry: RegistryOptions | None = None,
-    prefetch: Iterable[str] = (),
     egress: bool = False,
     olm: "converge.Options | None" = None,
 ) -> AsyncIterator[state.Sandbox]:
@@ -60,22 +62,43 @@ async def start(
     the outside network, and `olm` installs upstream's OLM in place of the built-in one.
     """
     check_pods(pods, k8s_version, images=images, egress=egress, olm=olm)
-    bare = bare or olm is not None
-    found = await find(k8s_version, binaries)
+    real_pods, bare = pods == "real", bare or olm is not None
+    images = stand_ins.check(images or {})
+    found = await find(k8s_version, binaries, real_pods=real_pods, egress=egress)
+    if real_pods:
+        require_kubernetes(found.version)
     name = name or f"temp-{secrets.token_hex(4)}"
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(state.claim(name))
         box = state.Sandbox(name, dotted(found.version), bare, os.getpid(), folder, pods, egress)
         group = await stack.enter_async_context(process_group())
-        proxy = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        plane = ControlPlane(found, folder, group, proxy.getsockname()[1], audit, aggregate_roles)
+        proxy = stack.enter_context(
+            listen_at(folder / flags.PROXY_SOCKET)
+            if real_pods
+            else socket.create_server(("127.0.0.1", 0))
+        )
+        plane = ControlPlane(found, folder, group, proxy, audit, aggregate_roles, real_pods)
         with events.task(f"Starting Kubernetes {box.kubernetes}"):
-            config = await _boot(plane)
+            await plane.start_etcd()
+            config = await plane.start_apiserver()
+            if real_pods:
+                from olmkit.sandbox.node.real import RealNode
+
+                booting = RealNode.booting(
+                    plane,
+                    stand_ins=images,
+                    registry=registry or RegistryOptions(),
+                    egress=egress,
+                )
+                box = replace(box, node=await stack.enter_async_context(booting))
+            config = await _until_serving(plane, config)
         await stack.enter_async_context(alongside(plane.watch()))
 
-        from olmkit.sandbox.addons import run_addons
+        from olmkit.sandbox.addons import install_upstream_olm, run_addons
 
-        await stack.enter_async_context(run_addons(box, config, plane, proxy, eager=eager))
+        await stack.enter_async_context(run_addons(box, config, plane, eager=eager))
+        if olm:
+            box = replace(box, upstream_olm=await install_upstream_olm(config, olm))
         yield box
 
 
@@ -87,24 +110,21 @@ def check_pods(
         raise InputError(f"pods are `simulated` or `real`, not {pods!r}")
     if pods == "real":
         require_real_pods(k8s_version, egress=egress)
-        raise InputError("real pods are not finished yet")
+        return
     for flag, given in ("--image", images), ("--egress", egress), ("--install-olm", olm):
         if given:
             raise InputError(f"in a sandbox, {flag} needs --pods real")
 
 
-async def _boot(plane: ControlPlane) -> Config:
-    """Start etcd and the API server, and wait until requests are served."""
-    await plane.start_etcd()
+async def _until_serving(plane: ControlPlane, config: Config) -> Config:
+    """Wait until requests are served. If the API server's port was taken, it moves to another."""
+    # These load while the servers boot.
+    from olmkit.sandbox import addons  # noqa: F401
+    from olmkit.sandbox.controlplane import health
+
     tries = 0
     while True:
         tries += 1
-        config = await plane.start_apiserver(free_port())
-
-        # These load while the servers boot.
-        from olmkit.sandbox import addons  # noqa: F401
-        from olmkit.sandbox.controlplane import health
-
         try:
             async with alongside(plane.watch()):
                 await health.until_ready(config, early=True)
@@ -112,3 +132,4 @@ async def _boot(plane: ControlPlane) -> Config:
         except PortTakenError:
             if tries == _PORT_TRIES:
                 raise
+        config = await plane.start_apiserver()

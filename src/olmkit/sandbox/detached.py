@@ -20,6 +20,7 @@ from olmkit.sandbox import state
 from olmkit.sandbox.binaries.lookup import find, parse_version
 from olmkit.sandbox.binaries.releases import dotted, numbers
 from olmkit.sandbox.cluster import check_pods
+from olmkit.sandbox.images import stand_ins
 
 if TYPE_CHECKING:
     from olmkit.olm.install import converge
@@ -46,10 +47,11 @@ async def up(
     The arguments are those of `start`.
     """
     check_pods(pods, k8s_version, images=images, egress=egress, olm=olm)
-    bare = bare or olm is not None
+    bare, images = bare or olm is not None, stand_ins.check(images or {})
     wanted = parse_version(k8s_version) if k8s_version else ()
-    if not await _lookup(name):
-        version = dotted((await find(k8s_version, binaries)).version)
+    if not (was_running := await _lookup(name)):
+        found = await find(k8s_version, binaries, real_pods=pods == "real", egress=egress)
+        version = dotted(found.version)
         folder = os.fspath(binaries) if binaries else None
         with events.task(f"Starting Kubernetes {version}"):
             await _launch(
@@ -66,11 +68,18 @@ async def up(
             )
     if not (box := await _lookup(name)):
         raise OlmkitError(f"sandbox {name} stopped as soon as it had started; see {_log(name)}")
-    if box.bare != bare or numbers(box.kubernetes)[: len(wanted)] != wanted:
+    remedy = f"choose another --name, or stop it with `olmkit sandbox down --name {name}`"
+    olm_version = (olm.version or "" if olm else "").removeprefix("v")
+    if (
+        (box.bare, box.pods, box.egress, bool(box.upstream_olm)) != (bare, pods, egress, bool(olm))
+        or numbers(box.kubernetes)[: len(wanted)] != wanted
+        or olm_version not in ("", "latest", box.upstream_olm)
+    ):
+        raise InputError(f"sandbox {name} is running {box.description}; {remedy}")
+    if was_running and pods == "real" and (images or registry not in (None, RegistryOptions())):
         raise InputError(
-            f"sandbox {name} is running Kubernetes {box.kubernetes} "
-            f"{'without' if box.bare else 'with'} OLM; choose another --name, "
-            f"or stop it with `olmkit sandbox down --name {name}`"
+            f"sandbox {name} is running, and takes --image and the registry options only when it "
+            f"starts; {remedy}"
         )
     return box
 

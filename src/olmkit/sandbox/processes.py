@@ -22,10 +22,7 @@ class Child:
 
     async def ended(self) -> str:
         """Wait for the end, and say how it came."""
-        status = await self.process.wait()
-        if status < 0:
-            return f"was killed by signal {-status} ({signal.strsignal(-status)})"
-        return f"exited with status {status}"
+        return describe_end(await self.process.wait())
 
     def tail(self, lines: int = 10) -> list[str]:
         """The end of the log."""
@@ -35,19 +32,31 @@ class Child:
         return []
 
 
+def describe_end(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
+
+
 class ProcessGroup:
     def __init__(self, leader: int) -> None:
         self._leader = leader
         self.children: list[Child] = []
 
     async def spawn(
-        self, command: Sequence[str | Path], *, log: Path, env: Mapping[str, str], cwd: Path | None
+        self,
+        command: Sequence[str | Path],
+        *,
+        log: Path,
+        env: Mapping[str, str],
+        cwd: Path | None,
+        stdin: int = subprocess.DEVNULL,
     ) -> Child:
         """Start a program, with its output in `log`. Ctrl-C on the terminal does not reach it."""
         with log.open("wb") as output:
             process = await asyncio.create_subprocess_exec(
                 *command,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=output,
                 stderr=output,
                 env=env,

@@ -5,12 +5,11 @@ when the owner dies, so a folder whose lock is free is stale, however the owner 
 """
 
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import filelock
 import msgspec
@@ -20,6 +19,11 @@ from olmkit.errors import InputError, OlmkitError
 from olmkit.kube.config import Config, load_config
 from olmkit.results import Result
 from olmkit.sandbox.controlplane import flags
+from olmkit.sandbox.folders import remove_tree
+
+if TYPE_CHECKING:
+    from olmkit.sandbox.images.store import Store
+    from olmkit.sandbox.node.real import RealNode
 
 Pods = Literal["simulated", "real"]
 
@@ -47,6 +51,20 @@ class Sandbox(Result):
     """Whether real pods can reach the network outside the sandbox."""
     upstream_olm: str | None = None
     """The version of upstream's OLM, if the sandbox was started with that."""
+    node: "RealNode | None" = field(default=None, compare=False, repr=False)
+    """With real pods, in the process that owns the sandbox."""
+
+    @property
+    def description(self) -> str:
+        olm = "no OLM" if self.bare else "the built-in OLM"
+        if self.upstream_olm:
+            olm = f"upstream's OLM {self.upstream_olm}"
+        pods = f" and real pods that {'can' if self.egress else 'cannot'} reach the outside network"
+        return f"Kubernetes {self.kubernetes} with {olm}{pods if self.pods == 'real' else ''}"
+
+    @property
+    def images(self) -> "Store | None":
+        return self.node.images if self.node else None
 
     @property
     def kubeconfig(self) -> Path:
@@ -132,10 +150,7 @@ def _remove(folder: Path) -> None:
     """The lock goes last, since it is what marks the folder as ours."""
     with suppress(OSError):  # the next command tries again
         for entry in sorted(folder.iterdir(), key=lambda entry: entry.name == _LOCK):
-            if entry.is_dir() and not entry.is_symlink():
-                shutil.rmtree(entry)
-            else:
-                entry.unlink()
+            remove_tree(folder, entry.name)
         folder.rmdir()
 
 

@@ -6,7 +6,14 @@ from typing import Any
 import click
 
 from olmkit import cache as store
-from olmkit.cli.options import binaries_option, command, group, output_option
+from olmkit.cli.options import (
+    binaries_option,
+    command,
+    group,
+    output_option,
+    pods_options,
+    registry_options,
+)
 from olmkit.cli.printers import local as printer
 from olmkit.cli.printers import progress
 from olmkit.cli.printers.output import Output, echo, style
@@ -66,6 +73,7 @@ def clear(areas: Sequence[store.Area], output: Output) -> None:
     output.show({"freedBytes": freed}, lambda _: echo(f"Freed {printer.megabytes(freed)}."))
 
 
+_OLM_SECONDS = 600  # its images may have to be pulled
 _name_option = click.option(
     "--name", metavar="NAME", default="default", show_default=True, help="Use this sandbox."
 )
@@ -73,24 +81,54 @@ _name_option = click.option(
 
 @group("olmkit sandbox up", "olmkit sandbox list", "olmkit sandbox down")
 def sandbox() -> None:
-    """Manage local control planes.
+    """Manage local clusters that need neither root nor Docker.
 
-    A sandbox has a real API server, but its pods are only simulated.
+    A sandbox has a real API server. Its pods are simulated, unless you pass `--pods real`.
     """
 
 
 @sandbox.subcommand(
-    'eval "$(olmkit sandbox up)"', "olmkit sandbox up --name old --k8s-version 1.25 --bare"
+    'eval "$(olmkit sandbox up)"',
+    "olmkit sandbox up --name old --k8s-version 1.25 --bare",
+    "olmkit sandbox up --pods real --image example.com/shop/operator=build/image.tar",
 )
 @_name_option
 @click.option("--k8s-version", metavar="VERSION", help="Run this Kubernetes, 1.17 or later.")
 @click.option("--bare", is_flag=True, help="Leave out the built-in OLM.")
+@pods_options
+@click.option(
+    "--install-olm", is_flag=True, help="Run upstream's OLM in real pods, in place of the built-in."
+)
+@click.option("--olm-version", metavar="VERSION", help="Install this release of upstream's OLM.")
+@click.option("--olm-manifests", metavar="DIR|URL", help="Read that OLM's manifests from here.")
+@click.option("--no-default-catalog", is_flag=True, help="Leave OperatorHub out of that OLM.")
+@registry_options
 @binaries_option
 @output_option()
-def up(name: str, k8s_version: str | None, output: Output, **flags: Any) -> None:
+def up(
+    name: str,
+    k8s_version: str | None,
+    install_olm: bool,
+    olm_version: str | None,
+    olm_manifests: str | None,
+    no_default_catalog: bool,
+    output: Output,
+    **flags: Any,
+) -> None:
     """Start a sandbox, and print the line that points kubectl at it."""
     from olmkit.sandbox import detached
 
+    if install_olm or olm_version or olm_manifests:
+        from olmkit.olm.install.converge import Options
+
+        if flags["bare"]:
+            raise click.UsageError("--bare leaves OLM out, and --install-olm installs it")
+        flags["olm"] = Options(
+            version=olm_version,
+            manifests=olm_manifests,
+            default_catalog=not no_default_catalog,
+            timeout=_OLM_SECONDS,
+        )
     box = progress.run(detached.up(name, k8s_version, **flags))
     output.show(box, printer.print_started)
 

@@ -13,8 +13,7 @@ if TYPE_CHECKING:
 
 def print_started(box: "Sandbox") -> None:
     """The `export` line is alone on standard output, for a shell to evaluate."""
-    olm = "no OLM" if box.bare else "the built-in OLM"
-    echo(f"Sandbox {box.name} runs Kubernetes {box.kubernetes} with {olm}.", err=True)
+    echo(f"Sandbox {box.name} runs {box.description}.", err=True)
     echo(f"export KUBECONFIG={shlex.quote(str(box.kubeconfig))}")
 
 
@@ -28,12 +27,14 @@ def print_stopped(name: str, stopped: bool, running: Sequence["Sandbox"]) -> Non
 
 def print_sandboxes(boxes: Sequence["Sandbox"]) -> None:
     if boxes:
-        rows = (
-            (b.name, b.kubernetes, "none" if b.bare else "built-in", b.kubeconfig) for b in boxes
-        )
-        print_table(("NAME", "KUBERNETES", "OLM", "KUBECONFIG"), rows)
+        rows = ((b.name, b.kubernetes, _olm(b), b.pods, b.kubeconfig) for b in boxes)
+        print_table(("NAME", "KUBERNETES", "OLM", "PODS", "KUBECONFIG"), rows)
     else:
         echo("No sandbox is running. Start one with `olmkit sandbox up`.", err=True)
+
+
+def _olm(box: "Sandbox") -> str:
+    return box.upstream_olm or ("none" if box.bare else "built-in")
 
 
 def print_cache(sizes: Mapping[cache.Area, int]) -> None:

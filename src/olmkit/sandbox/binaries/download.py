@@ -19,7 +19,7 @@ from rattler.networking.middleware import AuthenticationMiddleware
 
 from olmkit import events, http, tasks
 from olmkit.errors import InputError, OlmkitError
-from olmkit.sandbox.binaries.releases import OLDEST_VERSION, Release, dotted, numbers
+from olmkit.sandbox.binaries.releases import Release, dotted, numbers
 
 _TRIES = 3
 _SILENCE_SECONDS = 90
@@ -76,7 +76,8 @@ def _choose(release: Release, records: Sequence[rattler.RepoDataRecord]) -> ratt
         version: record
         for record in sorted(records, key=lambda record: record.build_number)
         if record.name.normalized == release.package.name
-        and (version := numbers(str(record.version))) >= OLDEST_VERSION
+        and (version := numbers(str(record.version)))
+        and version >= release.package.oldest
     }
     if matching := list(filter(release.covers, available)):
         return available[max(matching)]
@@ -152,14 +153,13 @@ def _failure(action: str, cause: str) -> OlmkitError:
 
 
 def _unpack(archive: Path, release: Release, cache: Path) -> None:
-    """Keep only the programs: they are written in Go, and need nothing from other packages."""
-    whole, kept = (archive.with_name(f"{archive.name}.{part}") for part in ("whole", "kept"))
+    """Keep only the programs. Each is replaced at once, since a sandbox may be using it."""
+    whole = archive.with_name(f"{archive.name}.whole")
     try:
         package_streaming.extract(archive, whole)
     except (exceptions.ExtractError, OSError) as error:
         raise OlmkitError(f"cannot unpack {release} in {cache}: {error}") from error
-    kept.mkdir()
-    for program in release.package.programs:
-        (whole / "bin" / program).rename(kept / program)
-    shutil.rmtree(release.folder(cache), ignore_errors=True)  # it may have lost a program
-    kept.rename(release.folder(cache))
+    release.folder(cache).mkdir(exist_ok=True)
+    for kept in release.paths(cache):
+        source = "lib" if kept.name in release.package.libraries else "bin"
+        (whole / source / kept.name).resolve().replace(kept)

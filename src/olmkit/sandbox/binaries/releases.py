@@ -1,7 +1,7 @@
 """The conda packages that hold the sandbox's programs, and their place in the cache."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 Version = tuple[int, ...]
@@ -15,12 +15,20 @@ class Package:
     name: str
     title: str
     programs: tuple[str, ...]
+    oldest: Version = ()
+    libraries: tuple[str, ...] = ()
 
 
 KUBERNETES = Package(
-    "kubernetes-server", "Kubernetes", ("kube-apiserver", "kube-controller-manager")
+    "kubernetes-server", "Kubernetes", ("kube-apiserver", "kube-controller-manager"), OLDEST_VERSION
 )
 ETCD = Package("etcd", "etcd", ("etcd",))
+
+# Those that only real pods need.
+WITH_SCHEDULER = replace(KUBERNETES, programs=(*KUBERNETES.programs, "kube-scheduler"))
+KUBELET = Package("kubernetes-node", "kubelet", ("kubelet",))
+COREDNS = Package("coredns", "CoreDNS", ("coredns",))
+PASST = Package("passt", "passt", ("pasta",))
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,16 +39,17 @@ class Release:
     version: Version
 
     def __str__(self) -> str:
-        return f"{self.package.title} {dotted(self.version)}"
+        return f"{self.package.title} {dotted(self.version)}".strip()
 
     def covers(self, version: Version) -> bool:
-        return version[: len(self.version)] == self.version
+        return bool(version) and version[: len(self.version)] == self.version
 
     def folder(self, cache: Path) -> Path:
         return cache / f"{self.package.name}-{dotted(self.version)}"
 
     def paths(self, cache: Path) -> list[Path]:
-        return [self.folder(cache) / program for program in self.package.programs]
+        names = *self.package.programs, *self.package.libraries
+        return [self.folder(cache) / name for name in names]
 
     def cached(self, cache: Path) -> "Release | None":
         """The newest complete release in the cache that this one covers."""
@@ -53,8 +62,19 @@ class Release:
         return None
 
 
+CRUN = (
+    Release(Package("crun", "crun", ("crun",), libraries=("libcrun.so.0",)), (1, 27)),
+    Release(Package("libcap", "libcap", (), libraries=("libcap.so.2",)), (2,)),
+    Release(Package("libseccomp", "libseccomp", (), libraries=("libseccomp.so.2",)), (2,)),
+    Release(Package("yajl", "yajl", (), libraries=("libyajl.so.2",)), (2,)),
+)
+"""crun and the libraries that this version of it needs."""
+
+
 def numbers(text: str) -> Version:
     """A final release's numbers. A pre-release has none, so that nothing covers it."""
+    if dated := re.fullmatch(r"(\d{4})_(\d\d)_(\d\d)\.[0-9a-f]+", text):  # as passt's are
+        return tuple(map(int, dated.groups()))
     return tuple(map(int, text.split("."))) if re.fullmatch(r"\d+(\.\d+)*", text) else ()
 
 

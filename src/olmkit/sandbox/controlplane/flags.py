@@ -1,6 +1,7 @@
 """The servers' arguments, by Kubernetes version. Paths are relative to the sandbox."""
 
 from olmkit.sandbox.binaries.releases import Version
+from olmkit.sandbox.network.addresses import SERVICE_RANGE
 
 KUBECONFIG = "kubeconfig"
 AUTHORITY = "ca.crt"
@@ -10,6 +11,25 @@ TOKENS = "tokens.csv"
 FRONT_PROXY_AUTHORITY, FRONT_PROXY_PAIR = "front-proxy-ca.crt", "front-proxy.pem"
 FRONT_PROXY_USER = "front-proxy-client"
 AUDIT_POLICY, AUDIT_LOG = "audit-policy.json", "audit.log"
+KUBELET_CLIENT_PAIR, KUBELET_CLIENT_USER = "kubelet-client.pem", "kube-apiserver-kubelet-client"
+NODE_USER = "system:node:sandbox"
+PROXY_SELECTION, PROXY_SOCKET = "egress-selector.json", "proxy.sock"
+
+# Unlike HTTPS_PROXY, this also covers the streams of exec and port-forward, and plain HTTP.
+PROXIED = {
+    "apiVersion": "apiserver.k8s.io/v1beta1",
+    "kind": "EgressSelectorConfiguration",
+    "egressSelections": [
+        {
+            "name": name,
+            "connection": {
+                "proxyProtocol": "HTTPConnect",
+                "transport": {"uds": {"udsName": PROXY_SOCKET}},
+            },
+        }
+        for name in ("cluster", "controlplane")
+    ],
+}
 
 AUDITED = {
     "apiVersion": "audit.k8s.io/v1",
@@ -49,6 +69,12 @@ _CONTROLLERS = (
     "serviceaccount-token",
     "statefulset",
 )
+_FOR_REAL_PODS = (
+    "endpointslicemirroring",
+    "ephemeral-volume",
+    "persistentvolume-binder",
+    "ttl-after-finished",
+)
 
 
 def etcd() -> list[str]:
@@ -70,21 +96,21 @@ def etcd() -> list[str]:
     )
 
 
-def apiserver(version: Version, port: int, *, audit: bool) -> list[str]:
-    return _arguments(
+def apiserver(version: Version, port: int, *, audit: bool, real_pods: bool) -> list[str]:
+    arguments = _arguments(
         etcd_servers=_ETCD,
         bind_address="127.0.0.1",
         secure_port=port,
         insecure_port=0 if version < (1, 20) else None,
         advertise_address="127.0.0.1",
         endpoint_reconciler_type="none",  # Endpoints refuse a loopback address
-        service_cluster_ip_range="10.96.0.0/16",
+        service_cluster_ip_range=str(SERVICE_RANGE),
         tls_cert_file=SERVING_PAIR,
         tls_private_key_file=SERVING_PAIR,
         client_ca_file=AUTHORITY,
         token_auth_file=TOKENS,
         anonymous_auth=False,
-        authorization_mode="RBAC",
+        authorization_mode="Node,RBAC" if real_pods else "RBAC",
         service_account_issuer="https://kubernetes.default.svc",
         api_audiences="https://kubernetes.default.svc",
         service_account_key_file=ACCOUNT_KEY,
@@ -97,9 +123,6 @@ def apiserver(version: Version, port: int, *, audit: bool) -> list[str]:
         requestheader_group_headers="X-Remote-Group",
         requestheader_extra_headers_prefix="X-Remote-Extra-",
         allow_privileged=True,
-        # Nothing here would lift the taint, nor run an operator that makes a class for its other
-        # pods. `missing_inputs` reports a class that is missing.
-        disable_admission_plugins="TaintNodesByCondition,Priority,RuntimeClass",
         audit_policy_file=AUDIT_POLICY if audit else None,
         audit_log_path=AUDIT_LOG if audit else None,
         profiling=False,
@@ -110,21 +133,46 @@ def apiserver(version: Version, port: int, *, audit: bool) -> list[str]:
         etcd_count_metric_poll_period=0,
         feature_gates=_gates_off(version, APIResponseCompression=(1, 17)),
     )
+    if not real_pods:
+        # Nothing here would lift the taint, nor run an operator that makes a class for its other
+        # pods. `missing_inputs` reports a class that is missing.
+        return arguments + _arguments(
+            disable_admission_plugins="TaintNodesByCondition,Priority,RuntimeClass"
+        )
+    return arguments + _arguments(
+        disable_admission_plugins="TaintNodesByCondition",
+        enable_admission_plugins="NodeRestriction",
+        egress_selector_config_file=PROXY_SELECTION,
+        kubelet_preferred_address_types="InternalIP",
+        kubelet_certificate_authority=AUTHORITY,
+        kubelet_client_certificate=KUBELET_CLIENT_PAIR,
+        kubelet_client_key=KUBELET_CLIENT_PAIR,
+    )
 
 
-def controller_manager(version: Version, aggregate_roles: bool) -> list[str]:
+def controller_manager(version: Version, *, aggregate_roles: bool, real_pods: bool) -> list[str]:
     optional = ["clusterrole-aggregation"] if aggregate_roles else []
     return _arguments(
         kubeconfig=KUBECONFIG,
-        controllers=",".join([*_CONTROLLERS, *optional]),
+        controllers=",".join([*_CONTROLLERS, *optional, *(_FOR_REAL_PODS if real_pods else ())]),
         leader_elect=False,
         secure_port=0,
         port=0 if version < (1, 22) else None,
         root_ca_file=AUTHORITY,
+        flex_volume_plugin_dir="flex-volumes" if real_pods else None,  # it creates this folder
         service_account_private_key_file=ACCOUNT_KEY,
         kube_api_qps=2000,
         kube_api_burst=4000,
         feature_gates=_gates_off(version, WatchListClient=(1, 32)),  # etcd 3.4 cannot serve it
+    )
+
+
+def scheduler(version: Version) -> list[str]:
+    return _arguments(
+        kubeconfig=KUBECONFIG,
+        leader_elect=False,
+        secure_port=0,
+        feature_gates=_gates_off(version, WatchListClient=(1, 32)),
     )
 
 

@@ -1,4 +1,4 @@
-"""The system calls for namespaces and mounts that Python 3.11 lacks.
+"""The system calls for namespaces, mounts and privileges that Python 3.11 lacks.
 
 Run as a script, this tries to make the node's namespaces, and exits with the number of the error.
 It imports only the standard library, so that the trial takes milliseconds.
@@ -6,6 +6,7 @@ It imports only the standard library, so that the trial takes milliseconds.
 
 import ctypes
 import os
+import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,10 +14,16 @@ from contextlib import contextmanager
 NEW_MOUNT, NEW_CGROUP, NEW_UTS, NEW_IPC = 0x20000, 0x2000000, 0x4000000, 0x8000000
 NEW_USER, NEW_PID, NEW_NET = 0x10000000, 0x20000000, 0x40000000
 
-READ_ONLY, REMOUNT, BIND, RECURSIVE = 0x1, 0x20, 0x1000, 0x4000
-SLAVE, SHARED = 0x80000, 0x100000
+READ_ONLY, BIND, RECURSIVE, PRIVATE, SHARED = 0x1, 0x1000, 0x4000, 0x40000, 0x100000
 INERT = 0x2 | 0x4 | 0x8
 """No set-user-ID programs, no devices, and no execution."""
+
+CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID, CAP_SYS_ADMIN = 1, 3, 4, 21
+
+_DETACH = 2
+_PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 22, 24, 38
+_CHOWN_CALLS = {"x86_64": (92, 93, 94, 260), "aarch64": (54, 55)}
+MACHINES = tuple(_CHOWN_CALLS)
 
 _Path = str | os.PathLike[str]
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -38,15 +45,24 @@ def unshare(kinds: int) -> None:
     _check("unshare", _libc.unshare(kinds))
 
 
+def current_network() -> int:
+    """This thread's network namespace, as an open file."""
+    return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+
+
+def enter_network(namespace: int) -> None:
+    _check("setns", _libc.setns(namespace, NEW_NET))
+
+
 @contextmanager
 def in_network(namespace: int) -> Iterator[None]:
-    """Move this thread into a network namespace, given as an open file. Sockets stay there."""
-    home = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+    """Move this thread into a network namespace for a while. Sockets made there stay there."""
+    home = current_network()
     try:
-        _check("setns", _libc.setns(namespace, NEW_NET))
+        enter_network(namespace)
         yield
     finally:
-        _check("setns", _libc.setns(home, NEW_NET))
+        enter_network(home)
         os.close(home)
 
 
@@ -55,10 +71,38 @@ def mount(source: _Path, target: _Path, kind: str = "", flags: int = 0) -> None:
     _check(f"mount {target}", _libc.mount(*names, ctypes.c_ulong(flags), None))
 
 
-def make_read_only(target: _Path) -> None:
-    # The kernel refuses to drop a restriction that the mount had outside the user namespace.
-    kept = os.statvfs(target).f_flag & INERT
-    mount("", target, flags=REMOUNT | BIND | READ_ONLY | kept)
+def pivot_root(root: _Path) -> None:
+    """Make this mount the root of the mount namespace, and drop everything outside it."""
+    os.chdir(root)
+    _check("pivot_root", _libc.pivot_root(b".", b"."))
+    _check("umount", _libc.umount2(b".", _DETACH))
+    os.chdir("/")
+
+
+def keep_capabilities(*kept: int) -> None:
+    """The next program that this process runs, and all that follow, get no others."""
+    for capability in set(range(64)).difference(kept):
+        _prctl(_PR_CAPBSET_DROP, capability)  # it fails only for numbers that are not in use
+    _check("prctl", _prctl(_PR_SET_NO_NEW_PRIVS, 1))
+
+
+def ignore_chown() -> None:
+    """From now on, changing a file's owner succeeds and does nothing. It is a seccomp filter."""
+    calls = _CHOWN_CALLS[os.uname().machine]
+    load_number, jump_if_equal, answer, allow, errno_zero = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000
+    steps = [
+        (load_number, 0, 0, 0),
+        *((jump_if_equal, len(calls) - at, 0, call) for at, call in enumerate(calls)),
+        (answer, 0, 0, allow),
+        (answer, 0, 0, errno_zero),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
+    _check("seccomp", _prctl(_PR_SET_SECCOMP, 2, ctypes.addressof(program)))
+
+
+def _prctl(option: int, first: int, second: int = 0) -> int:
+    return int(_libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))))
 
 
 def _check(call: str, result: int) -> None:

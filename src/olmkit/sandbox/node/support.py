@@ -41,7 +41,9 @@ def require_real_pods(k8s_version: str | None = None, *, egress: bool = False) -
         require_kubernetes(parse_version(k8s_version))
     if sys.platform != "linux":
         raise _unavailable(f"they need Linux, and this is {sys.platform}")
-    release = os.uname().release
+    release, machine = os.uname().release, os.uname().machine
+    if machine not in linux.MACHINES:
+        raise _unavailable(f"they need {' or '.join(linux.MACHINES)}, and this is {machine}")
     if (0,) < numbers(".".join(release.split(".")[:2])) < _OLDEST_LINUX:
         raise _unavailable(f"they need Linux {dotted(_OLDEST_LINUX)} or later, not {release}")
     trial = subprocess.run(
