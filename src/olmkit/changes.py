@@ -10,9 +10,16 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from olmkit import events, files
+
+
+class Piece(NamedTuple):
+    """Bytes that `Changes.hold` has put aside."""
+
+    start: int
+    size: int
 
 
 class Changes:
@@ -20,21 +27,26 @@ class Changes:
 
     def __init__(self, spool: IO[bytes]) -> None:
         self._spool = spool
-        self._spans: dict[Path, tuple[int, int]] = {}
+        self._staged: dict[Path, list[Piece]] = {}
+        self._differs: dict[Path, bool] = {}
         self._deleted: list[Path] = []
 
-    def write(self, path: Path, content: bytes | str | Iterable[bytes]) -> None:
+    def hold(self, data: bytes) -> Piece:
+        """Keep bytes out of memory until their place in a file is known."""
+        return Piece(self._spool.seek(0, os.SEEK_END), self._spool.write(data))
+
+    def write(self, path: Path, content: bytes | str | Iterable[bytes | Piece]) -> None:
         content = content.encode() if isinstance(content, str) else content
-        start = self._spool.seek(0, os.SEEK_END)
-        self._spool.writelines([content] if isinstance(content, bytes) else content)
-        self._spans[path] = start, self._spool.tell() - start
+        parts = [content] if isinstance(content, bytes) else content
+        self._staged[path] = [it if isinstance(it, Piece) else self.hold(it) for it in parts]
+        self._differs.pop(path, None)
 
     def delete(self, path: Path) -> None:
         """Delete a file, and the folders that this leaves empty."""
         self._deleted.append(path)
 
     def discard(self) -> None:
-        self._spans.clear()
+        self._staged.clear()
         self._deleted.clear()
 
     def staged(self, path: Path) -> bytes:
@@ -42,25 +54,33 @@ class Changes:
 
     def _chunks(self, path: Path) -> Iterator[bytes]:
         """A package's catalog can be hundreds of megabytes, so it is copied in pieces."""
-        start, remaining = self._spans[path]
-        self._spool.seek(start)
-        while chunk := self._spool.read(min(remaining, 1 << 20)):
-            remaining -= len(chunk)
-            yield chunk
+        for start, remaining in self._staged[path]:
+            self._spool.seek(start)
+            while chunk := self._spool.read(min(remaining, 1 << 20)):
+                remaining -= len(chunk)
+                yield chunk
 
     def is_new(self, path: Path) -> bool:
         """Whether the content that is staged for `path` differs from what it holds."""
-        same_size = path.is_file() and path.stat().st_size == self._spans[path][1]
-        return not same_size or path.read_bytes() != self.staged(path)
+        if path not in self._differs:
+            self._differs[path] = not self._is_on_disk(path)
+        return self._differs[path]
+
+    def _is_on_disk(self, path: Path) -> bool:
+        size = sum(piece.size for piece in self._staged[path])
+        if not path.is_file() or path.stat().st_size != size:
+            return False
+        with path.open("rb") as stream:
+            return all(chunk == stream.read(len(chunk)) for chunk in self._chunks(path))
 
     def _commit(self, root: Path) -> None:
         """Every file is whole on disk before the first one is replaced."""
         # A run that was killed here has left drafts, which opm would read as part of a catalog.
-        for draft in root.rglob(files.DRAFTS) if self._spans or self._deleted else ():
+        for draft in root.rglob(files.DRAFTS) if self._staged or self._deleted else ():
             draft.unlink()
         with ExitStack() as replacements:
             # They are renamed as the stack unwinds, and so in the order in which they were staged.
-            for path in filter(self.is_new, reversed(self._spans)):
+            for path in filter(self.is_new, reversed(self._staged)):
                 stream = replacements.enter_context(files.replacing(path))
                 stream.writelines(self._chunks(path))
                 stream.close()

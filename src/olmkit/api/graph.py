@@ -154,6 +154,7 @@ class VersionIndex:
     """A package's bundles in the order of their versions, to find what a skipRange covers."""
 
     def __init__(self, versions: Mapping[str, Version]) -> None:
+        self.of = versions
         self.names = sorted(versions, key=versions.__getitem__)
         self._versions = [versions[name] for name in self.names]
 
@@ -163,48 +164,46 @@ class VersionIndex:
             return []
         return Range.parse(entry.skip_range).spans(self._versions)
 
+    def successors(self, order: Sequence[E]) -> dict[str, E]:
+        """The entry that OLM takes from each name: the first in `order` with an edge from it.
 
-def successors(order: Sequence[E], versions: Mapping[str, Version]) -> dict[str, E]:
-    """The entry that OLM takes from each name: the first in `order` that has an edge from it.
+        That may be a lower version. OLM stays at an entry whose own range is the first to cover it.
+        """
+        unmatched = list(range(len(self.names)))
+        found: dict[str, E] = {}
+        for entry in order:
+            names = [entry.replaces, *entry.skips]
+            for span in self.covered_by(entry):
+                covered = slice(
+                    bisect_left(unmatched, span.start), bisect_left(unmatched, span.stop)
+                )
+                names += (self.names[position] for position in unmatched[covered])
+                del unmatched[covered]
+            for name in filter(None, names):
+                found.setdefault(name, entry)
+        return {name: entry for name, entry in found.items() if entry.name != name}
 
-    That may be a lower version. If it is the entry itself, as its range covers it, OLM stays there.
-    """
-    by_version = VersionIndex(versions)
-    unmatched = list(range(len(by_version.names)))
-    found: dict[str, E] = {}
-    for entry in order:
-        names = [entry.replaces, *entry.skips]
-        for span in by_version.covered_by(entry):
-            covered = slice(bisect_left(unmatched, span.start), bisect_left(unmatched, span.stop))
-            names += (by_version.names[position] for position in unmatched[covered])
-            del unmatched[covered]
-        for name in filter(None, names):
-            found.setdefault(name, entry)
-    return {name: entry for name, entry in found.items() if entry.name != name}
+    def downgrades(self, entries: Iterable[E]) -> Iterator[tuple[E, EdgeKind, str]]:
+        """The edges that lead to a lower version, each with the name that it starts from.
 
-
-def downgrades(
-    entries: Iterable[E], versions: Mapping[str, Version]
-) -> Iterator[tuple[E, EdgeKind, str]]:
-    """The edges that lead to a lower version, each with the name that it starts from.
-
-    A range gives only the highest name that it covers.
-    """
-    by_version = VersionIndex(versions)
-    for entry in (entry for entry in entries if entry.name in versions):
-        own = versions[entry.name]
-        named: list[tuple[EdgeKind, str]] = [("replaces", entry.replaces)]
-        named += (("skips", name) for name in entry.skips)
-        named += (("skipRange", by_version.names[s[-1]]) for s in by_version.covered_by(entry)[-1:])
-        for kind, name in named:
-            # A bundle that has left the catalog has only its name to tell its version.
-            prefix = entry.name.removesuffix(str(own))
-            implied = Version.try_parse(name[len(prefix) :]) if name.startswith(prefix) else None
-            old = versions.get(name) or implied or own
-            # Publishers call a rebuild of 1.0.1 `1.0.1-1`, although semver ranks that lower.
-            is_rebuild = own.prerelease[:1].isdigit() and old == replace(own, prerelease="")
-            if old > own and not is_rebuild:
-                yield entry, kind, name
+        A range gives only the highest name that it covers.
+        """
+        for entry in (entry for entry in entries if entry.name in self.of):
+            own = self.of[entry.name]
+            named: list[tuple[EdgeKind, str]] = [("replaces", entry.replaces)]
+            named += (("skips", name) for name in entry.skips)
+            named += (("skipRange", self.names[s[-1]]) for s in self.covered_by(entry)[-1:])
+            for kind, name in named:
+                # A bundle that has left the catalog has only its name to tell its version.
+                prefix = entry.name.removesuffix(str(own))
+                implied = (
+                    Version.try_parse(name[len(prefix) :]) if name.startswith(prefix) else None
+                )
+                old = self.of.get(name) or implied or own
+                # Publishers call a rebuild of 1.0.1 `1.0.1-1`, although semver ranks that lower.
+                is_rebuild = own.prerelease[:1].isdigit() and old == replace(own, prerelease="")
+                if old > own and not is_rebuild:
+                    yield entry, kind, name
 
 
 def link(members: Iterable[tuple[Entry, Version]], mode: str) -> list[Entry]:

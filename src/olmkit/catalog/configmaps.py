@@ -41,6 +41,9 @@ class Packed:
 def pack(blobs: Iterable[Object], source: str, namespace: str) -> Packed:
     """The objects that store a catalog for the CatalogSource named `source`."""
     stream = b"".join(msgspec.json.encode(blob) + b"\n" for blob in blobs)
+    if len(stream) > MAX_BYTES:
+        limit = f"the limit of {MAX_BYTES >> 20} MiB for ConfigMaps"
+        raise OlmkitError(f"the catalog is larger than {limit}; push it as an image")
     data = gzip.compress(stream, compresslevel=4, mtime=0)
     digest = hashlib.sha256(data).hexdigest()[:10]
     parts = {
@@ -75,9 +78,11 @@ def unpack(config_maps: Sequence[Object]) -> list[Object]:
     inflater = zlib.decompressobj(wbits=31)
     try:
         parts = (base64.b64decode(dig(part, "binaryData", KEY, default="")) for part in config_maps)
-        stream = inflater.decompress(b"".join(parts), MAX_BYTES)
+        stream = inflater.decompress(b"".join(parts), MAX_BYTES + 1)
+        if len(stream) > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
         if not inflater.eof:
-            raise ValueError(f"it is cut short, or larger than {MAX_BYTES >> 20} MiB")
+            raise ValueError("it is cut short")
         return msgspec.json.Decoder(Object).decode_lines(stream)
     except (ValueError, zlib.error, msgspec.DecodeError) as error:
         where = ", ".join(map(ref, config_maps))

@@ -25,7 +25,8 @@ _GVK = Record("group kind version")
 _PACKAGE_RANGE = Record("packageName versionRange")
 _CONSTRAINT = Record("failureMessage", gvk=_GVK, package=_PACKAGE_RANGE, cel=Record("rule"))
 _CONSTRAINT.update(dict.fromkeys(("all", "any", "not"), Record(constraints=[_CONSTRAINT])))
-_DESCRIPTORS = [Record("path displayName description", value=object, **{"x-descriptors": [str]})]
+_DESCRIPTORS = [Record("path displayName description", value=object)]
+_DESCRIPTORS[0]["x-descriptors"] = [str]
 _API = "name version kind displayName description"
 _API_PARTS: Shape = {
     "resources": [Record("name kind version")],

@@ -10,6 +10,7 @@ from typing import Any
 from grpclib import GRPCError, Status
 from grpclib.const import Handler
 from grpclib.health.service import Health
+from grpclib.health.v1.health_pb2 import HealthCheckResponse
 from grpclib.reflection.service import ServerReflection
 from grpclib.server import Server, Stream
 
@@ -36,12 +37,20 @@ async def serving(
         raise OlmkitError(f"cannot listen on {host}:{port}: {error.strerror}") from None
     # Accepted sockets inherit this. Without it each small reply waits for a delayed ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    server = Server(ServerReflection.extend([_Registry(catalog), Health()]))
+    server = Server(ServerReflection.extend([_Registry(catalog), _Health()]))
     await server.start(sock=listener)
     try:
         yield listener.getsockname()[1]
     finally:
         server.close()  # not awaited: that would wait for OLM to hang up
+
+
+class _Health(Health):
+    """As in opm, every name is serving: its own client asks for `Registry`."""
+
+    async def Check(self, stream: Stream[Any, Any]) -> None:  # noqa: N802
+        await stream.recv_message()
+        await stream.send_message(HealthCheckResponse(status=HealthCheckResponse.SERVING))
 
 
 async def _answer(method: Method, query: Callable[[Any], Any], stream: Stream[Any, Any]) -> None:

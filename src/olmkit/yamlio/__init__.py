@@ -7,6 +7,7 @@ checks the types of fields, `writer` writes YAML, and `splice` edits it in place
 from olmkit.yamlio.document import Document, RepeatedKey
 from olmkit.yamlio.reader import (
     SUFFIXES,
+    as_utf8,
     decode,
     encoding_of,
     load,
@@ -21,6 +22,7 @@ __all__ = [
     "SUFFIXES",
     "Document",
     "RepeatedKey",
+    "as_utf8",
     "decode",
     "dump",
     "dump_all",

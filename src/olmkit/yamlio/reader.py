@@ -1,11 +1,14 @@
 """Streams of YAML or JSON documents. Every failure names the file, the line and the cause."""
 
+import codecs
 import json
 import math
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from io import BufferedReader
 from pathlib import Path
+from typing import BinaryIO, cast
 
 import yaml
 
@@ -79,8 +82,18 @@ def decode(data: bytes, *, file: str) -> str:
     try:
         return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
+        if b"\0" in data[:1024]:
+            raise InputError("a binary file, not text", file=file) from None
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError("not UTF-8 text; save it as UTF-8", file=file, line=line) from None
+
+
+def as_utf8(stream: BufferedReader) -> BinaryIO:
+    """`decode` for a stream that is too large to hold. Reading it may raise UnicodeError."""
+    encoding = encoding_of(stream.peek(4)[:4])
+    if encoding == "utf-8":
+        return stream
+    return cast(BinaryIO, codecs.EncodedFile(stream, "utf-8", encoding))
 
 
 def _skip_blanks(text: str, start: int) -> int:
@@ -126,6 +139,8 @@ def _parse_yaml(text: str, file: str) -> list[Document]:
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
     except yaml.reader.ReaderError as error:
+        if "\0" in text[:1024]:
+            raise InputError("a binary file, not text", file=file) from None
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise InputError(f"invalid YAML: {error.reason}", file=file, line=line) from None
     source = Source(text, keys_are_unique=not builder.overwrote)
@@ -139,6 +154,11 @@ def _parse_yaml(text: str, file: str) -> list[Document]:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> InputError:
     """The parser's complaint, without the text around it, which may hold a secret."""
     line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if fence := re.search("^```", text, re.MULTILINE):
+        fence_line = text.count("\n", 0, fence.start()) + 1
+        if fence_line <= line:
+            cause = "this line is a Markdown code fence; remove the lines that start with ```"
+            return InputError(cause, file=file, line=fence_line)
     cause = f"invalid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line + 1 != line:
         cause += f" {error.context} from line {error.context_mark.line + 1}"

@@ -1,7 +1,6 @@
 """Building a catalog folder from package folders, a few bundles in memory at a time."""
 
 import json
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -22,8 +21,9 @@ from olmkit.catalog.properties import name_error
 from olmkit.catalog.render import write
 from olmkit.catalog.render.blobs import PLAIN, RenderOptions
 from olmkit.catalog.render.packages import bundle_blob, header_blobs, listed, plan_channels
+from olmkit.catalog.validate.mistakes import shared_images
 from olmkit.catalog.validate.report import size_finding
-from olmkit.changes import Changes, changing
+from olmkit.changes import Changes, Piece, changing
 from olmkit.errors import InputError
 from olmkit.findings import Finding, FindingId, abridged, has_errors, ignoring
 from olmkit.objects import Object
@@ -37,7 +37,8 @@ _FROM_MANIFESTS = ("olm.package", "olm.gvk", schemas.OBJECT, schemas.CSV_METADAT
 # Starting worker processes takes as long as rendering about this many bundles.
 _MIN_BUNDLES_FOR_WORKERS = 40
 
-_Rendered = tuple[bytes | None, Problems]
+_Rendered = tuple[bytes | None, str, Problems]
+"""A bundle's blob, its image, and what is wrong with it."""
 
 
 @dataclass(slots=True)
@@ -143,8 +144,8 @@ def _render(release: Release, format_: write.Format, options: RenderOptions) -> 
     with problems.collecting():
         blob = bundle_blob(release, options, problems)
         problems.findings += filter(None, [size_finding(blob, str(release.path))])
-        return write.encode(blob, format_), problems
-    return None, problems
+        return write.encode(blob, format_), blob["image"], problems
+    return None, "", problems
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,27 +165,23 @@ class _Output:
             self.problems.refuse(error)
         target = self.targets[package.name]
         # Channels come first in the file but depend on which bundles render, so those wait on disk.
-        with tempfile.TemporaryFile(dir=self.directory) as spool:
-            spans: dict[str, tuple[int, int]] = {}
-            for release, (data, found) in zip(_by_name(package), rendered, strict=True):
-                task.advance()
-                self.problems.absorb(found)
-                if data:
-                    spans[release.name] = spool.tell(), spool.write(data)
-
-            def encoded(release: Release) -> bytes:
-                start, size = spans[release.name]
-                spool.seek(start)
-                return spool.read(size)
-
-            package = replace(package, releases=_distinct(package, set(spans), self.problems))
-            channels, warnings = plan_channels(package)
-            self.problems.findings += warnings
-            kept = listed(package, channels)
-            if not channels or self._is_repeated(package.name, channels, kept):
-                return 0
-            header = write.stream(header_blobs(package, channels), self.format)
-            self.changes.write(target, chain(header, map(encoded, kept)))
+        held: dict[str, Piece] = {}
+        images: dict[str, str] = {}
+        for release, (data, image, found) in zip(_by_name(package), rendered, strict=True):
+            task.advance()
+            self.problems.absorb(found)
+            if data:
+                held[release.name], images[release.name] = self.changes.hold(data), image
+        package = replace(package, releases=_distinct(package, set(held), self.problems))
+        channels, warnings = plan_channels(package)
+        self.problems.findings += warnings
+        kept = listed(package, channels)
+        if not channels or self._is_repeated(package.name, channels, kept):
+            return 0
+        shared = shared_images({release.name: images[release.name] for release in kept})
+        self.problems.findings += (found.at(str(package.path)) for _, found in shared)
+        header = write.stream(header_blobs(package, channels, self.problems), self.format)
+        self.changes.write(target, chain(header, (held[release.name] for release in kept)))
         if target.exists() and self.changes.is_new(target):
             loss = _dropped(package, target, self.changes.staged(target))
             self.problems.findings += filter(None, [loss])

@@ -1,6 +1,6 @@
 """Adding to a catalog folder and removing from it. The result is valid, or nothing changes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from olmkit.catalog.edit.draft import Draft, Edited
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
 from olmkit.catalog.render import write
 from olmkit.catalog.render.blobs import PLAIN, RenderOptions, channel_blob, package_blob
+from olmkit.catalog.render.packages import guessed_default, ignored_content
 from olmkit.catalog.validate.report import size_finding
 from olmkit.changes import changing
 from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import has_errors, ignoring
+from olmkit.findings import Finding, has_errors, ignoring
 from olmkit.objects import Object, dig
 from olmkit.semver import Version
 
@@ -43,24 +44,33 @@ def add_bundles(
     """Channels and edges default to each bundle's own, and the mode to its package's ci.yaml."""
     with changing(root) as changes:
         draft = Draft(root, changes)
-        for bundle in sorted(bundles, key=lambda bundle: bundle.version):
+        undecided = {it.package for it in bundles if not draft.package(it.package).default_channel}
+        ordered = sorted(bundles, key=lambda bundle: bundle.version)
+        for bundle in ordered:
             if not (names := channels or bundle.channels):
                 cause = f"{bundle.name} names no channel; pass --channel"
                 raise InputError(cause, file=bundle.path)
             package = draft.package(bundle.package)
-            _put_bundle(draft, package, bundle, options, overwrite)
+            is_changed = _put_bundle(draft, package, bundle, options, overwrite)
             entry = bundle.entry if replaces is None else bundle.entry._replace(replaces=replaces)
             by_folder = "replaces" if bundle.image or replaces else update_graph(bundle.path.parent)
             versions = package.versions | {bundle.name: bundle.version}
             for name in names:
                 entries = package.channels[name].entries if name in package.channels else []
-                if all(listed.name != bundle.name for listed in entries):
+                listed = next((item for item in entries if item.name == bundle.name), None)
+                if listed is None:
                     linked = with_entry(entries, entry, versions, mode or by_folder)
                     _put_channel(draft, package, name, linked)
                     draft.result.changes.append(f"listed {bundle.name} in channel {name}")
-            _choose_default(draft, package, bundle, names, default_channel)
-        draft.result.findings = ignoring(draft.result.findings, ignore)
-        return _save(draft)
+                elif is_changed or replaces is not None:
+                    draft.result.findings += _kept_edges(listed, entry, name, mode or by_folder)
+            if _choose_default(draft, package, bundle, names, default_channel):
+                undecided.discard(package.name)
+        newest = {bundle.package: bundle for bundle in ordered}
+        for bundle in () if default_channel else newest.values():
+            package = draft.package(bundle.package)
+            draft.result.findings += _default_warnings(package, bundle, package.name in undecided)
+        return _save(draft, ignore)
 
 
 def remove(
@@ -80,8 +90,8 @@ def remove(
 
 def _choose_default(
     draft: Draft, package: CatalogPackage, bundle: Bundle, channels: Sequence[str], given: str
-) -> None:
-    """As in opm, the newest bundle decides the default channel."""
+) -> bool:
+    """As in opm, the newest bundle decides the default channel. Returns whether any was named."""
     versions = package.versions | {bundle.name: bundle.version}
     declared = bundle.metadata.default_channel if bundle.version == max(versions.values()) else ""
     declared = declared if declared in (*channels, *package.channels) else ""
@@ -90,6 +100,29 @@ def _choose_default(
         draft.put(package_blob(package.name, default, bundle.csv))
     else:
         _put_default(draft, package, default)
+    return bool(given or declared)
+
+
+def _default_warnings(package: CatalogPackage, bundle: Bundle, is_guess: bool) -> Iterator[Finding]:
+    declared, default = bundle.metadata.default_channel, package.default_channel
+    fix = _HINTS["default-channel-invalid"]
+    if is_guess and len(package.channels) > 1:
+        guess = guessed_default(package.name, default, package.channels, bundle.path)
+        yield replace(guess, fix=fix)
+    elif declared not in ("", *bundle.channels, *package.channels):
+        message = f"{bundle.name} names the default channel {declared}, which holds no bundle; "
+        message += f"the default is {default} instead"
+        yield Finding("default-channel-invalid", "warning", message, fix=fix)
+
+
+def _kept_edges(listed: Entry, wanted: Entry, channel: str, mode: str) -> Iterator[Finding]:
+    """A warning if the bundle has edges that its entry in the catalog lacks."""
+    named = {wanted.replaces, *wanted.skips} if mode == "replaces" else set()
+    lacking = named - {listed.replaces, *listed.skips, ""}
+    if lacking or wanted.skip_range not in ("", listed.skip_range):
+        message = f"channel {channel} already lists {listed.name}, and keeps the edges that it had"
+        fix = "To take the new edges, remove the bundle and add it again."
+        yield Finding("no-upgrade-edge", "warning", message, fix=fix)
 
 
 def _unlist(draft: Draft, package: CatalogPackage, name: str, channels: Sequence[str]) -> None:
@@ -106,17 +139,20 @@ def _unlist(draft: Draft, package: CatalogPackage, name: str, channels: Sequence
 
 def _put_bundle(
     draft: Draft, package: CatalogPackage, bundle: Bundle, options: RenderOptions, overwrite: bool
-) -> None:
+) -> bool:
+    """Returns whether the catalog changes."""
     is_migrated = any(other.values(schemas.CSV_METADATA) for other in package.bundles.values())
     blob = replace(options, csv_metadata=options.csv_metadata or is_migrated).render(bundle)
     old = package.bundles.get(bundle.name)
     if old and write.encode(old.document.value, "json") == write.encode(blob, "json"):
-        return
+        return False
     if old and not overwrite:
         raise OlmkitError(f"the catalog has a different {bundle.name}; --overwrite replaces it")
     draft.put(blob)
+    draft.result.findings += ignored_content(bundle)
     draft.result.findings += filter(None, [size_finding(blob, str(bundle.path))])
     draft.result.changes.append(f"{'replaced' if old else 'added'} {bundle.name}")
+    return True
 
 
 def _put_channel(draft: Draft, package: CatalogPackage, name: str, entries: list[Entry]) -> None:
@@ -180,9 +216,13 @@ def _owner(draft: Draft, name: str) -> str:
     return name if name in owners[name] else min(owners[name])
 
 
-def _save(draft: Draft) -> Edited:
-    errors = (replace(item, fix=_HINTS.get(item.id, item.fix)) for item in draft.new_errors())
-    if has_errors(findings := [*errors, *draft.result.findings]):
+def _save(draft: Draft, ignore: Collection[str] = ()) -> Edited:
+    """What opm refuses cannot be ignored."""
+    findings = [replace(item, fix=_HINTS.get(item.id, item.fix)) for item in draft.new_findings()]
+    refused = [it for it in findings if it.severity == "error" and it.id != "property-invalid"]
+    others = [*(item for item in findings if item not in refused), *draft.result.findings]
+    draft.result.findings = findings = [*refused, *ignoring(others, ignore)]
+    if has_errors(findings):
         raise OlmkitError("the result would be invalid, so nothing was changed", findings=findings)
     return draft.save()
 

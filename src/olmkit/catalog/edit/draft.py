@@ -15,7 +15,7 @@ from olmkit.catalog.load.saved import without_empty_documents
 from olmkit.catalog.model import Catalog, CatalogPackage
 from olmkit.catalog.render import write
 from olmkit.catalog.schemas import Key, key_of
-from olmkit.catalog.validate.report import validate_catalog
+from olmkit.catalog.validate.report import mistakes_in, validate_catalog
 from olmkit.changes import Changes
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
@@ -77,13 +77,14 @@ class Draft:
     def drop(self, blob: Object) -> None:
         self._set(key_of(blob), None)
 
-    def new_errors(self) -> list[Finding]:
-        """The errors that the changes cause. An edit need not repair earlier ones."""
-        before = (item for item in self._saved.documents if key_of(item.value)[0] in self._touched)
-        known = {finding.message for finding in validate_catalog(Catalog(before))}
+    def new_findings(self) -> list[Finding]:
+        """Those that the changes cause. An edit need not repair earlier ones."""
+        saved = (item for item in self._saved.documents if key_of(item.value)[0] in self._touched)
+        before = Catalog(saved)
+        known = {finding.message for finding in (*validate_catalog(before), *mistakes_in(before))}
         after = Catalog.of(blob for name in sorted(self._touched) for blob in self.blobs(name))
-        findings = validate_catalog(after)
-        return [item for item in findings if item.severity == "error" and item.message not in known]
+        findings = (*validate_catalog(after), *mistakes_in(after))
+        return [finding for finding in findings if finding.message not in known]
 
     def save(self) -> Edited:
         by_file: dict[Path, list[Slot]] = {}

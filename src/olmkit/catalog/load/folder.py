@@ -1,6 +1,5 @@
 """Loading a file-based catalog from a folder or a file."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -117,7 +116,7 @@ def _ignore_rule(folder: Path, *, as_opm: bool) -> _Rule:
 
     file = folder / IGNORE_FILE
     # opm matches the bytes as they are.
-    text = os.fsdecode(files.read(file)) if as_opm else yamlio.read_text(file)
+    text = files.read(file).decode(errors="replace") if as_opm else yamlio.read_text(file)
     try:
         spec = GitIgnoreSpec.from_lines(text.splitlines())
     except ValueError as error:

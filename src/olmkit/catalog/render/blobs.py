@@ -213,14 +213,19 @@ def _properties(bundle: Bundle) -> Iterator[Object]:
 
 def _declared_properties(bundle: Bundle) -> Iterator[Document]:
     yield from bundle.metadata.properties
-    try:
-        listed = json.loads(annotations_of(bundle.csv).get(keys.DECLARED_PROPERTIES, "[]"))
-    except (ValueError, RecursionError):
-        return  # opm ignores it too, and `bundle validate` reports it
-    for item in listed if isinstance(listed, list) else ():
+    for item in annotated_properties(bundle.csv) or ():
         if isinstance(item, dict) and isinstance(item.get("type"), str):
             line = bundle.csv_document.line_of("metadata", "annotations", keys.DECLARED_PROPERTIES)
             yield Document(item, bundle.csv_document.file, line)
+
+
+def annotated_properties(csv: Object) -> list[Any] | None:
+    """The items of the annotation `olm.properties`, or None for one that opm ignores."""
+    try:
+        listed = json.loads(annotations_of(csv).get(keys.DECLARED_PROPERTIES) or "[]")
+    except (ValueError, RecursionError):
+        return None
+    return listed if isinstance(listed, list) else None
 
 
 def _property(item: Document) -> Object:

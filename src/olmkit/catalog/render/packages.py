@@ -1,26 +1,34 @@
 """Package folders as catalog blobs, with no upgrade that their authors did not declare."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from olmkit.api import graph
 from olmkit.api.graph import Entry
 from olmkit.bundle.load import load_csv
+from olmkit.bundle.model import DEFAULT_CHANNEL, Bundle
 from olmkit.bundle.package import Package, Release
 from olmkit.bundle.problems import Problems
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.render.blobs import RenderOptions, channel_blob, package_blob
+from olmkit.catalog.render.blobs import (
+    RenderOptions,
+    annotated_properties,
+    channel_blob,
+    package_blob,
+)
+from olmkit.catalog.validate.mistakes import downgrades
 from olmkit.catalog.validate.rules import bundle_violations
 from olmkit.errors import InputError
 from olmkit.findings import Finding, FindingId
-from olmkit.objects import Object
+from olmkit.objects import Object, dig
 from olmkit.oci.reference import is_reference
 
 
 def package_blobs(package: Package, options: RenderOptions, problems: Problems) -> Iterator[Object]:
     channels, warnings = plan_channels(package)
     problems.findings += warnings
-    yield from header_blobs(package, channels)
+    yield from header_blobs(package, channels, problems)
     for release in listed(package, channels):
         with problems.collecting():
             yield bundle_blob(release, options, problems)
@@ -30,7 +38,7 @@ def bundle_blob(release: Release, options: RenderOptions, problems: Problems) ->
     """A blob that opm accepts, or an InputError."""
     bundle = release.load()
     blob, csv = options.render(bundle), bundle.csv_document
-    problems.findings += (replace(found, severity="warning") for found in bundle.problems)
+    problems.findings += ignored_content(bundle)
     # The list is only used for mirroring, so a bad item is dropped and the bundle is kept.
     for item in list(blob["relatedImages"]):
         if item["image"] and item["image"] != blob["image"] and not is_reference(item["image"]):
@@ -41,19 +49,44 @@ def bundle_blob(release: Release, options: RenderOptions, problems: Problems) ->
     for violation in bundle_violations(indexed):
         if violation.is_refusal:
             raise InputError(violation.message, file=bundle.path)
-        problems.findings.append(
-            _warning(release, violation.message, violation.remedy, violation.id)
-        )
+        problems.findings.append(violation._replace(severity="warning").at(str(bundle.path)))
     return blob
 
 
-def header_blobs(package: Package, channels: dict[str, list[Entry]]) -> Iterator[Object]:
+def ignored_content(bundle: Bundle) -> Iterator[Finding]:
+    """Warnings of what a bundle declares and its blob lacks."""
+    yield from (replace(found, severity="warning") for found in bundle.problems)
+    if annotated_properties(bundle.csv) is None:
+        message = f"the annotation olm.properties of {bundle.name} is left out: it is not a JSON "
+        message += "list of properties"
+        yield Finding("property-invalid", "warning", message, file=bundle.csv_document.file)
+
+
+def guessed_default(package: str, default: str, channels: Collection[str], file: Path) -> Finding:
+    return Finding(
+        "default-channel-invalid",
+        "warning",
+        f"no bundle of {package} names one of {', '.join(sorted(channels))} as the default "
+        f"channel, so the default is {default}, which is only a guess",
+        fix=f"Set the annotation {DEFAULT_CHANNEL} in the newest bundle.",
+        file=str(file),
+    )
+
+
+def header_blobs(
+    package: Package, channels: dict[str, list[Entry]], problems: Problems | None = None
+) -> Iterator[Object]:
     """The `olm.package` and its `olm.channel`s."""
     csv = None
     if channels:
         head = package.find(graph.heads(channels[package.default_channel])[0].name)
-        csv = load_csv(head.path if head.metadata else head.path / "manifests")[0].value
-    yield package_blob(package.name, package.default_channel, csv)
+        csv = load_csv(head.path if head.metadata else head.path / "manifests")[0]
+    blob = package_blob(package.name, package.default_channel, csv.value if csv else None)
+    icons = dig(csv.value, "spec", "icon", default=[]) if csv else []
+    if problems and csv and icons and icons[0].get("base64data") and "icon" not in blob:
+        cause = f"the icon is not base64, so package {package.name} has none"
+        problems.note(csv.error(cause, "spec", "icon"), severity="warning")
+    yield blob
     for name, entries in channels.items():
         yield channel_blob(package.name, name, entries)
 
@@ -66,9 +99,9 @@ def listed(package: Package, channels: dict[str, list[Entry]]) -> list[Release]:
 
 
 def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Finding]]:
-    """Each channel's entries, oldest first, and warnings of versions left out or taken in."""
+    """Each channel's entries, oldest first, and a warning for each choice made on the way."""
     channels = {name: _entries(package, name) for name in package.channels}
-    return channels, list(_warnings(package, channels))
+    return channels, [*_warnings(package, channels), *_edge_warnings(package, channels)]
 
 
 def _entries(package: Package, channel: str) -> list[Entry]:
@@ -167,6 +200,27 @@ def _warnings(package: Package, channels: dict[str, list[Entry]]) -> Iterator[Fi
             f"bundle; the default is {package.default_channel} instead"
         )
         yield _warning(newest, message, id_="default-channel-invalid")
+    elif len(channels) > 1 and not any(it.default_channel in channels for it in package.releases):
+        yield guessed_default(package.name, package.default_channel, channels, newest.path)
+
+
+def _edge_warnings(package: Package, channels: dict[str, list[Entry]]) -> Iterator[Finding]:
+    releases = {release.name: release for release in package.releases}
+    versions = graph.VersionIndex({name: release.version for name, release in releases.items()})
+    for channel, entries in channels.items():
+        for violation in downgrades(channel, entries, versions):
+            yield violation.at(str(releases[entries[int(violation.path[1])].name].path))
+        for entry in entries if package.mode == "replaces" else ():
+            release, kept = releases[entry.name], {entry.replaces, *entry.skips, ""}
+            declared = dict.fromkeys(release.entry.skips, "skips")
+            declared[release.entry.replaces] = "replaces"
+            for old in (old for old in declared if old not in kept):
+                message = (
+                    f"channel {channel} leaves out that {entry.name} {declared[old]} {old}, since "
+                    "that edge would make a cycle or cut older versions off from the head"
+                )
+                fix = "Correct spec.replaces and spec.skips, so that one chain leads to the head."
+                yield _warning(release, message, fix, "catalog-graph-invalid")
 
 
 def _warning(

@@ -1,12 +1,12 @@
 """What opm accepts, although it cannot be what the catalog's author meant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from olmkit.api import graph
 from olmkit.catalog import schemas
-from olmkit.catalog.model import Catalog, CatalogBundle, CatalogPackage, Channel
+from olmkit.catalog.model import Catalog, CatalogBundle
 from olmkit.catalog.properties import cel_rules
 from olmkit.catalog.spelling import meant_key, meant_olm_name
 from olmkit.catalog.validate.rules import Violation
@@ -50,15 +50,17 @@ def _unknown_keys(value: Any, shape: Shape, path: FieldPath) -> Iterator[Violati
                 yield _unknown(f"OLM ignores {dotted(where)}; it belongs on {_HOMES[key]}", where)
 
 
-def downgrades(package: CatalogPackage, channel: Channel) -> Iterator[Violation]:
-    indexes = {entry.name: index for index, entry in enumerate(channel.entries)}
-    for entry, kind, higher in graph.downgrades(channel.entries, package.versions):
+def downgrades(
+    channel: str, entries: Sequence[graph.Entry], versions: graph.VersionIndex
+) -> Iterator[Violation]:
+    indexes = {entry.name: index for index, entry in enumerate(entries)}
+    for entry, kind, higher in versions.downgrades(entries):
         how = "has a skipRange that covers" if kind == "skipRange" else kind
         yield Violation(
-            f"{entry.name} in channel {channel.name} {how} {higher}, which is a higher version, "
+            f"{entry.name} in channel {channel} {how} {higher}, which is a higher version, "
             "so OLM can downgrade a cluster that runs that",
             ("entries", indexes[entry.name], kind),
-            f"End the range below {package.versions[entry.name]}."
+            f"End the range below {versions.of[entry.name]}."
             if kind == "skipRange"
             else "Reverse the edge, unless it is meant to withdraw that version.",
             "edge-downgrades",
@@ -66,13 +68,14 @@ def downgrades(package: CatalogPackage, channel: Channel) -> Iterator[Violation]
         )
 
 
-def shared_images(package: CatalogPackage) -> Iterator[tuple[CatalogBundle, Violation]]:
+def shared_images(images: Mapping[str, str]) -> Iterator[tuple[str, Violation]]:
+    """For the bundles of one package, by name."""
     owners: dict[str, str] = {}
-    for bundle in package.bundles.values():
-        if bundle.image and (first := owners.setdefault(bundle.image, bundle.name)) != bundle.name:
-            message = f"{bundle.name} and {first} have the same image, which can hold only one"
-            remedy = "Give each bundle its own image."
-            yield bundle, Violation(message, ("image",), remedy, severity="warning")
+    for name, image in images.items():
+        if image and (first := owners.setdefault(image, name)) != name:
+            message = f"{name} and {first} have the same image, which can hold only one of them"
+            remedy = "Give each bundle its own image. An image template needs {{.Version}}."
+            yield name, Violation(message, ("image",), remedy, severity="warning")
 
 
 def costly_rules(catalog: Catalog) -> Iterator[tuple[CatalogBundle, Violation]]:

@@ -50,7 +50,7 @@ def report_on(
 ) -> Report:
     """Errors for what opm refuses or OLM cannot install, and warnings for what may fail."""
     findings = [*unreadable, *validate_catalog(catalog), *size_findings(catalog)]
-    findings += (*_mistakes(catalog), *_unmet_requirements(catalog))
+    findings += (*mistakes_in(catalog), *_unmet_requirements(catalog))
     if not catalog.packages and not findings:
         findings.append(Finding("catalog-invalid", "warning", "the catalog holds no package"))
     bundles = sum(len(package.bundles) for package in catalog.packages.values())
@@ -59,8 +59,8 @@ def report_on(
 
 def require_valid(catalog: Catalog) -> Catalog:
     """Refuse what opm refuses. A bundle that OLM cannot install spoils no other package."""
-    errors = [finding for finding in validate_catalog(catalog) if finding.severity == "error"]
-    errors = ignoring(errors, ["property-invalid"])
+    findings = (item for item in validate_catalog(catalog) if item.id != "property-invalid")
+    errors = [finding for finding in findings if finding.severity == "error"]
     if errors:
         raise OlmkitError("the catalog is invalid, so OLM could not use it", findings=errors)
     return catalog
@@ -134,15 +134,19 @@ def _package_findings(package: CatalogPackage, document: Document) -> Iterator[F
         yield from _located(bundle.document, violations)
 
 
-def _mistakes(catalog: Catalog) -> Iterator[Finding]:
+def mistakes_in(catalog: Catalog) -> Iterator[Finding]:
+    """What opm accepts, and its author cannot have meant."""
     for document in catalog.documents:
         yield from _located(document, mistakes.spelling_mistakes(document))
-    in_bundles = list(mistakes.costly_rules(catalog))
     for package in catalog.packages.values():
-        in_bundles += mistakes.shared_images(package)
+        images = {name: bundle.image for name, bundle in package.bundles.items()}
+        for name, violation in mistakes.shared_images(images):
+            yield from _located(package.bundles[name].document, [violation])
+        versions = graph.VersionIndex(package.versions)
         for channel in package.channels.values():
-            yield from _located(channel.document, mistakes.downgrades(package, channel))
-    for bundle, violation in in_bundles:
+            violations = mistakes.downgrades(channel.name, channel.entries, versions)
+            yield from _located(channel.document, violations)
+    for bundle, violation in mistakes.costly_rules(catalog):
         yield from _located(bundle.document, [violation])
 
 
@@ -203,6 +207,4 @@ def _orphans(documents: list[Document], declared: set[str]) -> Violation:
 
 
 def _located(document: Document, violations: Iterable[Violation]) -> Iterator[Finding]:
-    for message, path, remedy, id_, severity in violations:
-        file, line = document.file or None, document.line_of(*path) or None
-        yield Finding(id_, severity, message, fix=remedy, file=file, line=line)
+    return (item.at(document.file, document.line_of(*item.path)) for item in violations)

@@ -12,7 +12,7 @@ from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogBundle, CatalogPackage, Channel, suggest
 from olmkit.catalog.properties import from_base64, name_error, property_faults, release_error
 from olmkit.errors import InputError
-from olmkit.findings import FindingId, Severity, abridged
+from olmkit.findings import Finding, FindingId, Severity, abridged
 from olmkit.objects import dig
 from olmkit.oci.reference import Reference
 from olmkit.semver import Version
@@ -31,6 +31,10 @@ class Violation(NamedTuple):
     def is_refusal(self) -> bool:
         """Whether opm refuses the catalog for it."""
         return self.severity == "error" and self.id != "property-invalid"
+
+    def at(self, file: str, line: int = 0) -> Finding:
+        message, _, fix, id_, severity = self
+        return Finding(id_, severity, message, fix=fix, file=file or None, line=line or None)
 
 
 _bad_graph = partial(Violation, id="catalog-graph-invalid")

@@ -20,7 +20,7 @@ from olmkit.cli.options import (
 from olmkit.cli.printers import catalog as printer
 from olmkit.cli.printers import progress
 from olmkit.cli.printers.bundle import print_pushed
-from olmkit.cli.printers.output import Output, count, echo
+from olmkit.cli.printers.output import Output, count, echo, print_findings
 from olmkit.errors import OlmkitError
 from olmkit.findings import has_errors, ignoring
 from olmkit.oci.options import RegistryOptions
@@ -128,9 +128,12 @@ def graph(
     graphs = select_graphs(loaded, package or named, channel, only_one=start is not None)
     steps = None if start is None else graphs[0].upgrade_path(start)
     path = None if steps is None else [edge.to_json() for edge in steps]
-    document = {"channels": [it.to_json() for it in graphs], "path": path}
+    findings = [finding for it in graphs for finding in it.downgrades()]
+    document = {"channels": [it.to_json() for it in graphs], "path": path, "findings": findings}
     draw = printer.print_mermaid if output.format == "mermaid" else printer.print_graphs
     output.show(document, lambda _: draw(graphs, steps))
+    if output.format != "json":
+        print_findings(findings, err=True)
 
 
 def default_host() -> str:

@@ -78,17 +78,18 @@ def _terminal_lines(graph: "ChannelGraph", upgrades: Sequence["Edge"] | None) ->
         yield ""
         yield from (_step(graph, edge) for edge in upgrades)
         yield from () if upgrades else ["That is the head: there is nothing to upgrade to."]
+        if upgrades and any(edge.old == upgrades[-1].new for edge in upgrades):
+            yield style("OLM repeats these steps for ever.", "warning")
 
 
 def print_mermaid(graphs: Sequence["ChannelGraph"], upgrades: Sequence["Edge"] | None) -> None:
-    upgrades = upgrades or ()
+    taken = dict.fromkeys(upgrades or ())
     echo("graph LR")
     echo("  classDef head stroke-width:3px")
     echo("  classDef skipped stroke-dasharray:4 3")
     echo("  classDef absent opacity:0.5")
     for number, graph in enumerate(graphs):
-        edges = graph.edges()
-        edges += (edge for edge in upgrades if edge not in edges)
+        edges = dict.fromkeys(graph.edges()) | taken
         names = dict.fromkeys([*graph.nodes, *(edge.old for edge in edges)])
         ids = {name: f"c{number}n{index}" for index, name in enumerate(names)}
         echo(f"  subgraph c{number}[{_quoted(f'{graph.package.name} / {graph.channel.name}')}]")
@@ -98,9 +99,11 @@ def print_mermaid(graphs: Sequence["ChannelGraph"], upgrades: Sequence["Edge"] |
             echo(f"    {id_}[{_quoted(name)}]{class_}")
         for edge in edges:
             arrow = "-->" if edge.kind == "replaces" else "-.->"
-            arrow = "==>" if edge in upgrades else arrow
+            arrow = "==>" if edge in taken else arrow
             echo(f"    {ids[edge.old]} {arrow}|{edge.kind}| {ids[edge.new]}")
         echo("  end")
+        if not graph.has_all_edges:
+            echo("  %% Of the edges by skipRange, only those that OLM takes are drawn.")
 
 
 def _row(mark: str, node: "Node", width: int, visited: set[str]) -> str:

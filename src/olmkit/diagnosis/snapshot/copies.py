@@ -10,11 +10,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
-from olmkit import files
+from olmkit import files, yamlio
 from olmkit.api.keys import COPIED_FROM
 from olmkit.api.kinds import CSV
 from olmkit.errors import InputError
@@ -26,7 +26,7 @@ _MAX_TRIES = 64
 _LABEL = COPIED_FROM.encode()
 _YAML_LABEL = re.compile(rb"\n {4,6}olm\.copiedFrom: ")
 _YAML_KIND = re.compile(rb"(?:\n|^)(?:[- ] )?kind: ClusterServiceVersion\r?\n")
-_JSON_ITEMS = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{[^\[]{0,1024}?"items"\s*:\s*)?\[')
+_JSON_ITEMS = re.compile(rb'\s*(?:\{[^\[]{0,1024}?"items"\s*:\s*)?\[')
 _JSON_OPENING = re.compile(rb'\s*(\{\s*"\w+")')
 
 
@@ -50,13 +50,16 @@ _decode_header = msgspec.json.Decoder(_Header).decode
 def read_originals(path: Path) -> bytes:
     """A file, or with `-` the standard input, less most copies. The rest must fit the limit."""
     kept = bytearray()
+    stdin: Any = sys.stdin.buffer if path == Path("-") else None
     try:
-        with nullcontext(sys.stdin.buffer) if path == Path("-") else path.open("rb") as stream:
-            for piece in _pieces(stream):
+        with nullcontext(stdin) if stdin else path.open("rb") as stream:
+            for piece in _pieces(yamlio.as_utf8(stream)):
                 kept += piece
                 if len(kept) > files.MAX_FILE_BYTES:
                     limit = files.MAX_FILE_BYTES >> 20
                     raise InputError(f"larger than the limit of {limit} MiB", file=path)
+    except UnicodeError as error:
+        raise InputError(f"its text cannot be decoded: {error}", file=path) from None
     except OSError as error:
         raise InputError(error.strerror or str(error), file=path) from error
     return bytes(kept)

@@ -13,7 +13,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api.keys import is_copy
 from olmkit.diagnosis.cluster import INSTALL_KINDS
-from olmkit.diagnosis.snapshot.copies import read_originals
+from olmkit.diagnosis.snapshot.copies import MAX_OBJECT_BYTES, read_originals
 from olmkit.diagnosis.snapshot.fields import shape_of, trimmed
 from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Gap, Snapshot, moment
 from olmkit.diagnosis.snapshot.redact import records_in, redact, without_output
@@ -85,7 +85,7 @@ def read_dump(path: Path) -> Snapshot:
     if path.is_dir():
         _read_folder(snapshot, path)
     else:
-        documents = yamlio.parse(read_originals(path), file=str(path))
+        documents = _read_file(path)
         is_ours = len(documents) == 1 and _read_header(snapshot, documents[0])
         snapshot.add(_objects(documents))
         if not is_ours:
@@ -102,7 +102,7 @@ def _read_folder(snapshot: Snapshot, folder: Path) -> None:
             logs.append(file)
         elif file.suffix.lower() in yamlio.SUFFIXES:
             try:
-                documents = yamlio.parse(read_originals(file), file=str(file))
+                documents = _read_file(file)
                 snapshot.add(_objects([item for item in documents if _holds_objects(item.value)]))
             except InputError as error:
                 errors.append(error)
@@ -111,6 +111,18 @@ def _read_folder(snapshot: Snapshot, folder: Path) -> None:
     snapshot.gaps += (Gap(os.path.relpath(str(e.file), folder), str(e)) for e in errors)
     _infer(snapshot, folder, may_be_whole=not is_must_gather and not errors)
     _read_logs(snapshot, logs)
+
+
+def _read_file(path: Path) -> list[yamlio.Document]:
+    data = read_originals(path)
+    documents = yamlio.parse(data, file=str(path))
+    holding = (it for it in documents if len(data) > MAX_OBJECT_BYTES and _holds_objects(it.value))
+    for item in yamlio.load_objects(holding):
+        if len(msgspec.json.encode(item.value)) > MAX_OBJECT_BYTES:
+            what = f"{item.value['kind']} {dig(item.value, 'metadata', 'name')}"
+            cause = f"{what} is larger than the limit of {MAX_OBJECT_BYTES >> 20} MiB"
+            raise InputError(cause, file=path)
+    return documents
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -142,7 +154,10 @@ def _read_header(snapshot: Snapshot, document: yamlio.Document) -> bool:
     """False if the file is not one of olmkit's dumps."""
     if dig(document.value, _HEADER) is None:
         return False
-    if (found := dig(document.value, _HEADER, "format")) != FORMAT:
+    found = dig(document.value, _HEADER, "format")
+    if type(found) is not int:
+        raise document.error(f"{_HEADER}.format must be a whole number, with no quotes", _HEADER)
+    if found != FORMAT:
         cause = f"a dump in format {found}, and this olmkit reads format {FORMAT}; upgrade olmkit"
         raise InputError(cause, file=document.file)
     if errors := conform(document, {_HEADER: _HEADER_SHAPE}):
