@@ -175,7 +175,8 @@ class ControlPlane:
         return "Run the command again. If the server was killed, check that memory did not run out."
 
     async def _start(self, name: str, arguments: list[str], **env: str) -> Child:
-        program, env = self.binaries.paths[name], flags.GO_RUNTIME | env
+        program = self.binaries.paths[name]
+        env |= flags.GO_RUNTIME_WITH_REAL_PODS if self.real_pods else flags.GO_RUNTIME
         return await self.spawn(name, [program, *arguments], programs=[program], env=env)
 
 

@@ -44,10 +44,10 @@ class PodNetwork:
         self._taken.pop(pod_id, None)
 
 
-def set_up_router() -> None:
-    """Make this thread's network namespace the router. It has no route out."""
-    _set(ip_forward=1, ip_unprivileged_port_start=0, icmp_ratelimit=0)
-    with IPRoute() as ip:
+def set_up_router(router: int) -> None:
+    """Make a new network namespace the router. It has no route out."""
+    with linux.in_network(router), IPRoute() as ip:
+        _set(ip_forward=1, ip_unprivileged_port_start=0, icmp_ratelimit=0)
         ip.link("set", index=_LOOPBACK, state="up")
         # Without a hardware address of its own, a bridge changes it as pods come and go.
         ip.link("add", ifname=_BRIDGE, kind="bridge", address="02:00:00:00:00:01", state="up")

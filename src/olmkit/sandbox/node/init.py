@@ -10,7 +10,6 @@ It starts in the node's folder. Its argument holds the programs' paths as JSON, 
 socket to `namespaces.Namespaces`.
 """
 
-import asyncio
 import json
 import os
 import select
@@ -19,75 +18,97 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from olmkit.sandbox.network import addresses, dns, pods
+from olmkit.sandbox.network import addresses, dns
 from olmkit.sandbox.node import kubelet, linux, root
-from olmkit.sandbox.processes import describe_end
-
-_Programs = Mapping[str, str]
 
 
-def main(programs: _Programs, libraries: list[str]) -> NoReturn:
-    path = f"{os.defpath}:{os.environ['PATH']}"  # where the runtime finds util-linux
-    os.environ.clear()
-    os.environ.update(PATH=path, LD_LIBRARY_PATH=":".join(libraries))
+@dataclass(frozen=True, slots=True)
+class _Node:
+    """The programs' paths, and the open files that the node's processes share."""
+
+    programs: Mapping[str, str]
+    channel: socket.socket
+    router_network: int
+    node_network: int
+    network_is_up: int
+    may_start: int
+
+
+def main(programs: Mapping[str, str], libraries: list[str]) -> NoReturn:
+    os.environ.pop("PYTHONPATH")
+    os.environ["LD_LIBRARY_PATH"] = ":".join(libraries)  # crun's
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
     linux.enter_node_namespaces()
     socket.sethostname(kubelet.NODE)
-    router = linux.current_network()
-    pods.set_up_router()
-    linux.unshare(linux.NEW_NET)
-    node = linux.current_network()
-    pods.connect(node, addresses.NODE, router)
-    linux.enter_network(router)  # where passt looks for it
+    node_network = linux.current_network()
+    linux.unshare(linux.NEW_NET)  # this process stays on the router's, where pasta looks for it
+    signals = os.eventfd(0), os.eventfd(0)
+    node = _Node(programs, channel, linux.current_network(), node_network, *signals)
 
-    may_start, start = os.pipe()
-
-    def first_process() -> None:
-        channel.close()  # or olmkit would not notice that this process has ended
-        _first_process(programs, router, node, may_start)
-
-    first = _fork(first_process)
-    ended = os.pidfd_open(first)
-    socket.send_fds(channel, [b"."], [ended])
-    while ended not in select.select([channel, ended], [], [])[0] and (asked := channel.recv(8)):
-        if asked == b"start":
-            os.write(start, b".")
-            continue
-        kind, on_node = asked
-        with linux.in_network(node if on_node else router), socket.socket(type=kind) as made:
-            socket.send_fds(channel, [b"."], [made.fileno()])
-    os.kill(first, signal.SIGKILL)
+    first = os.pidfd_open(_fork(_first_process, node))
+    if first not in select.select([node.network_is_up, first], [], [])[0]:
+        socket.send_fds(channel, [b"."], [first])
+        while first not in select.select([channel, first], [], [])[0] and _answer(node):
+            pass
+    with suppress(ProcessLookupError):
+        signal.pidfd_send_signal(first, signal.SIGKILL)
     sys.exit(1)
 
 
-def _first_process(programs: _Programs, router: int, node: int, may_start: int) -> None:
+def _answer(node: _Node) -> bool:
+    """Do what olmkit asks next. False if it has hung up."""
+    request = node.channel.recv(8)
+    if request == b"start":
+        os.eventfd_write(node.may_start, 1)
+    elif request:
+        kind, on_node = request
+        network = node.node_network if on_node else node.router_network
+        with linux.in_network(network), socket.socket(type=kind) as made:
+            socket.send_fds(node.channel, [b"."], [made.fileno()])
+    return bool(request)
+
+
+def _first_process(node: _Node) -> None:
     """Start the programs, and reap orphans until one of the programs ends."""
-    linux.enter_network(node)
+    node.channel.close()  # or olmkit would not notice when the parent ends
+    linux.enter_network(node.node_network)
     linux.unshare(linux.NEW_MOUNT)  # the parent is not in the new /proc, and keeps the old one
     linux.mount("", "/", flags=linux.RECURSIVE | linux.PRIVATE)
     linux.mount("proc", "/proc", "proc", linux.INERT)
     linux.mount("sysfs", "/sys", "sysfs", linux.INERT | linux.READ_ONLY)
     linux.mount("cgroup2", "/sys/fs/cgroup", "cgroup2", linux.INERT)
     root.share()
-    with socket.create_server(f"run/{kubelet.RUNTIME_SOCKET}", family=socket.AF_UNIX) as listener:
-        names = {_fork(lambda: _runtime(programs, listener, router), "runtime"): "runtime"}
-    library_path = root.furnish(programs["kubelet"], programs["coredns"])
-    os.read(may_start, 1)
-    names[_fork(lambda: _kubelet(programs, library_path), "kubelet")] = "kubelet"
-    names[_fork(lambda: _coredns(programs, library_path, router), "coredns")] = "coredns"
+    names = {_fork(_runtime, node, "runtime"): "runtime"}
+    root.furnish(node.programs["kubelet"], node.programs["coredns"])
+    names[_fork(_kubelet, node, "kubelet")] = "kubelet"
+    names[_fork(_coredns, node, "coredns")] = "coredns"
     while (ended := os.wait())[0] not in names:
         pass
     name, status = names[ended[0]], os.waitstatus_to_exitcode(ended[1])
+    how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
     last_words = Path(f"{name}.log").read_text(errors="replace").splitlines()[-2:]
-    sys.stderr.write("\n".join([f"{name} {describe_end(status)}", *last_words, ""]))
+    sys.stderr.writelines(f"Error: {line}\n" for line in (f"{name} {how}", *last_words))
 
 
-def _runtime(programs: _Programs, listener: socket.socket, router: int) -> None:
-    from olmkit.sandbox.cri import server  # it loads while the rest of the node starts
+def _runtime(node: _Node) -> None:
+    # Only this process needs these modules, which are large. The kubelet starts while they load.
+    from olmkit.sandbox.network import pods
+
+    listener = socket.create_server(f"run/{kubelet.RUNTIME_SOCKET}", family=socket.AF_UNIX)
+    pods.set_up_router(node.router_network)
+    pods.connect(node.node_network, addresses.NODE, node.router_network)
+    os.eventfd_write(node.network_is_up, 1)
+
+    import asyncio
+
+    from olmkit.sandbox.cri import server
 
     here = Path.cwd()
     asyncio.run(
@@ -95,35 +116,34 @@ def _runtime(programs: _Programs, listener: socket.socket, router: int) -> None:
             listener,
             folder=here / "runtime",
             root=here / root.FOLDER,
-            crun=Path(programs["crun"]),
+            crun=Path(node.programs["crun"]),
             images=here / "images",
-            network=pods.PodNetwork(router),
+            network=pods.PodNetwork(node.router_network),
         )
     )
 
 
-def _kubelet(programs: _Programs, library_path: str) -> None:
-    program = os.open(programs["kubelet"], os.O_RDONLY)
-    root.enter()
+def _kubelet(node: _Node) -> None:
     # It mounts volumes. Without CAP_SYS_PTRACE, it cannot see the disk as the runtime does.
-    linux.keep_capabilities(
-        linux.CAP_SYS_ADMIN, linux.CAP_DAC_OVERRIDE, linux.CAP_FOWNER, linux.CAP_FSETID
-    )
+    kept = linux.CAP_SYS_ADMIN, linux.CAP_DAC_OVERRIDE, linux.CAP_FOWNER, linux.CAP_FSETID
     linux.ignore_chown()  # only one user exists here, and a volume would fail for any other
-    environment = {"PATH": root.PROGRAMS, "LD_LIBRARY_PATH": library_path}
-    os.execve(program, ["kubelet", *kubelet.ARGUMENTS], environment)
+    _run_in_root(node, "kubelet", *kubelet.ARGUMENTS, capabilities=kept)
 
 
-def _coredns(programs: _Programs, library_path: str, router: int) -> None:
-    program = os.open(programs["coredns"], os.O_RDONLY)
-    linux.enter_network(router)
+def _coredns(node: _Node) -> None:
+    linux.enter_network(node.router_network)
+    _run_in_root(node, "coredns", "-conf", f"{root.RUN}/{dns.COREFILE}")
+
+
+def _run_in_root(node: _Node, *command: str, capabilities: tuple[int, ...] = ()) -> None:
+    program = os.open(node.programs[command[0]], os.O_RDONLY)  # it stays outside the root
     root.enter()
-    linux.keep_capabilities()
-    arguments = ["coredns", "-conf", f"{root.RUN}/{dns.COREFILE}"]
-    os.execve(program, arguments, {"LD_LIBRARY_PATH": library_path})
+    linux.keep_capabilities(*capabilities)
+    select.select([node.may_start], [], [])
+    os.execve(program, command, root.ENVIRONMENT)
 
 
-def _fork(work: Callable[[], None], name: str = "") -> int:
+def _fork(work: Callable[[_Node], None], node: _Node, name: str = "") -> int:
     """Do `work` in a new process. One with a name has a log of its own."""
     if child := os.fork():
         return child
@@ -132,7 +152,7 @@ def _fork(work: Callable[[], None], name: str = "") -> int:
             log = os.open(f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             os.dup2(log, 1)
             os.dup2(log, 2)
-        work()
+        work(node)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -24,6 +24,7 @@ from olmkit.sandbox.network import addresses, dns, routing, services
 from olmkit.sandbox.network.relay import Address, Calls
 from olmkit.sandbox.node import kubelet, root, volumes
 from olmkit.sandbox.node.namespaces import Namespaces
+from olmkit.sandbox.node.support import search_path
 
 _STORAGE = {"ephemeral-storage": "1Ti"}
 
@@ -130,11 +131,11 @@ class RealNode:
             programs=list(programs.values()),
             cwd=self._folder,
             stdin=self._namespaces.far_end.fileno(),
-            # Only what Python needs to start. `init` drops even this.
+            # Nothing else of the user's environment reaches the node.
             env={
                 "PYTHONPATH": os.pathsep.join(str(Path(it).absolute()) for it in sys.path if it),
                 "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
-                "PATH": os.environ.get("PATH", ""),
+                "PATH": search_path(),
             },
         )
         await self._namespaces.until_made()

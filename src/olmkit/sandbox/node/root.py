@@ -16,7 +16,8 @@ from olmkit.sandbox.node import linux
 
 FOLDER = Path("root")
 """In the node's folder."""
-PROGRAMS, RUN = "/usr/bin", "/run/olmkit"
+RUN = "/run/olmkit"
+ENVIRONMENT = {"PATH": "/usr/bin", "LD_LIBRARY_PATH": "/usr/lib"}
 CPUS, MEMORY_GIB = 64, 256
 
 _FOLDERS = "dev etc proc sys tmp usr/bin run/olmkit var/lib/kubelet var/log/pods"
@@ -44,17 +45,15 @@ def share() -> None:
     linux.mount("", FOLDER / "var", flags=linux.SHARED)
 
 
-def furnish(*programs: str) -> str:
-    """Copy in what these programs need, and return their LD_LIBRARY_PATH."""
+def furnish(*programs: str) -> None:
+    """Copy in the libraries of these programs, and the tools that the kubelet calls."""
     tools = [path for name in ("mount", "umount") if (path := shutil.which(name))]
     for tool in tools:
-        _copy(tool, f"{PROGRAMS}/{Path(tool).name}")
+        _copy(tool, f"/usr/bin/{Path(tool).name}")
     listing = subprocess.run(["ldd", *programs, *tools], capture_output=True, text=True).stdout
-    libraries = set(re.findall(r"(/.*) \(0x", listing))
-    for library in libraries:
-        _copy(library, library)
+    for name, path in set(re.findall(r"\t(?:(\S+) => )?(/.*) \(0x", listing)):
+        _copy(path, str(Path("/usr/lib", name or path)))  # only the loader is named by its path
     _write(FOLDER / "etc", {"os-release": 'PRETTY_NAME="olmkit sandbox"', "machine-id": "0" * 32})
-    return ":".join({str(Path(library).parent) for library in libraries})
 
 
 def enter() -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from olmkit.sandbox.node import linux
 
 OLDEST_KUBERNETES = (1, 29)
 _OLDEST_LINUX = (5, 11)  # the first that mounts overlays in a user namespace
+_TOOLS = "ldd", "mount", "umount", "unshare", "nsenter"
 _TUN = "/dev/net/tun"
 
 # Each setting that forbids user namespaces: the value that does so, and one that allows them.
@@ -46,6 +48,9 @@ def require_real_pods(k8s_version: str | None = None, *, egress: bool = False) -
         raise _unavailable(f"they need {' or '.join(linux.MACHINES)}, and this is {machine}")
     if (0,) < numbers(".".join(release.split(".")[:2])) < _OLDEST_LINUX:
         raise _unavailable(f"they need Linux {dotted(_OLDEST_LINUX)} or later, not {release}")
+    if missing := [name for name in _TOOLS if not shutil.which(name, path=search_path())]:
+        fix = "Install util-linux and the C library's tools, as most distributions do by default."
+        raise _unavailable(f"they need {', '.join(missing)} on PATH", fix)
     trial = subprocess.run(
         [sys.executable, "-I", "-S", linux.__file__], capture_output=True, text=True, check=False
     )
@@ -55,6 +60,11 @@ def require_real_pods(k8s_version: str | None = None, *, egress: bool = False) -
         fix = "Leave out --egress, or give the device the mode that most distributions do:"
         cause = f"--egress needs {_TUN}, which this user cannot open"
         raise _unavailable(cause, fix, command(f"sudo chmod 666 {_TUN}"))
+
+
+def search_path() -> str:
+    """Where the node finds the system's tools."""
+    return f"{os.defpath}:{os.environ.get('PATH', '')}"
 
 
 def require_kubernetes(version: Version) -> None:
