@@ -291,6 +291,20 @@ def install_mode_option(default: str, *, multiple: bool = False) -> Decorator:
     )
 
 
+def olm_option(
+    description: str, default: str | None = "v0", *, multiple: bool = False
+) -> Decorator:
+    """Passes `olm`, which is `v0` or `v1`. With `multiple` it passes a tuple of them."""
+    return click.option(
+        "--olm",
+        type=click.Choice(["v0", "v1"]),
+        default=(default,) if multiple and default else default,
+        multiple=multiple,
+        show_default=bool(default),
+        help=description,
+    )
+
+
 def _parse_finding_ids(values: Iterable[str]) -> list[str]:
     if ids := comma_separated(values):
         from olmkit.findings.explanations import explanations

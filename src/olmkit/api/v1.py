@@ -1,0 +1,106 @@
+"""OLM v1's API: its kinds, labels, conditions and reasons. Absent and null fields read as empty."""
+
+from typing import Literal
+
+from olmkit.objects import Kind, Object, annotations_of, dig, labels_of
+
+Olm = Literal["v0", "v1"]
+"""A generation of OLM, as `--olm` names it."""
+
+GROUP = "olm.operatorframework.io"
+NAMESPACE = "olmv1-system"
+
+CLUSTER_CATALOG = Kind(f"{GROUP}/v1", "ClusterCatalog", "clustercatalogs", namespaced=False)
+CLUSTER_EXTENSION = Kind(f"{GROUP}/v1", "ClusterExtension", "clusterextensions", namespaced=False)
+KINDS = (CLUSTER_CATALOG, CLUSTER_EXTENSION)
+
+# cert-manager's kinds and annotation, through which v1 gets the certificates of webhooks.
+CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates")
+ISSUER = Kind("cert-manager.io/v1", "Issuer", "issuers")
+INJECT_CA_FROM = "cert-manager.io/inject-ca-from"
+
+# Labels and annotations.
+OWNER_KIND = f"{GROUP}/owner-kind"
+OWNER_NAME = f"{GROUP}/owner-name"
+METADATA_NAME = f"{GROUP}/metadata.name"
+"""A label on each ClusterCatalog that holds its name, so that a selector can choose it."""
+FEATURE_SET = f"{GROUP}/feature-set"
+RESOURCE_POLICY = "helm.sh/resource-policy"
+
+# Finalizers.
+CATALOG_FINALIZER = f"{GROUP}/delete-server-cache"
+EXTENSION_FINALIZERS = (f"{GROUP}/cleanup-unpack-cache", f"{GROUP}/cleanup-contentmanager-cache")
+
+# Types of conditions.
+PROGRESSING = "Progressing"
+SERVING = "Serving"
+INSTALLED = "Installed"
+DEPRECATED = "Deprecated"
+"""This is also the reason of each deprecation condition that is true."""
+PACKAGE_DEPRECATED = "PackageDeprecated"
+CHANNEL_DEPRECATED = "ChannelDeprecated"
+BUNDLE_DEPRECATED = "BundleDeprecated"
+
+# Reasons of conditions.
+SUCCEEDED = "Succeeded"
+RETRYING = "Retrying"
+"""Progressing is true with this reason after an error, even one that cannot heal."""
+BLOCKED = "Blocked"
+INVALID_CONFIGURATION = "InvalidConfiguration"
+FAILED = "Failed"
+ABSENT = "Absent"
+AVAILABLE = "Available"
+UNAVAILABLE = "Unavailable"
+USER_SPECIFIED_UNAVAILABLE = "UserSpecifiedUnavailable"
+NOT_DEPRECATED = "NotDeprecated"
+DEPRECATION_STATUS_UNKNOWN = "DeprecationStatusUnknown"
+
+DEPENDENCY_PROPERTIES = ("olm.package.required", "olm.gvk.required", "olm.constraint")
+"""v1 refuses a bundle that has one of these properties, even if the dependency is installed."""
+
+
+def dependency_message(bundle: str, property_type: str) -> str:
+    """How v1 refuses a bundle with one of the `DEPENDENCY_PROPERTIES`."""
+    return (
+        f'validating bundle "{bundle}": bundle "{bundle}" has a dependency declared via property '
+        f'"{property_type}" which is currently not supported'
+    )
+
+
+def owned_by(extension: str) -> dict[str, str]:
+    """The owner labels of a ClusterExtension's objects."""
+    return {OWNER_KIND: CLUSTER_EXTENSION.name, OWNER_NAME: extension}
+
+
+def owner(obj: Object) -> str:
+    """The name of the ClusterExtension that an object belongs to, or an empty string."""
+    labels = labels_of(obj)
+    return labels.get(OWNER_NAME, "") if labels.get(OWNER_KIND) == CLUSTER_EXTENSION.name else ""
+
+
+def is_kept(obj: Object) -> bool:
+    """Whether a manifest survives both an upgrade that drops it and its extension's deletion."""
+    return str(annotations_of(obj).get(RESOURCE_POLICY)).strip().lower() == "keep"
+
+
+def package(extension: Object | None) -> str:
+    return str(dig(extension, "spec", "source", "catalog", "packageName", default=""))
+
+
+def install_namespace(extension: Object | None) -> str:
+    return str(dig(extension, "spec", "namespace", default=""))
+
+
+def installed_bundle(extension: Object | None) -> str:
+    """The bundle that was last applied. It stays through an upgrade that fails."""
+    return str(dig(extension, "status", "install", "bundle", "name", default=""))
+
+
+def installed_version(extension: Object | None) -> str:
+    return str(dig(extension, "status", "install", "bundle", "version", default=""))
+
+
+def checks_crds(extension: Object | None) -> bool:
+    """Whether v1 compares the extension's CRDs with the live ones before it applies them."""
+    policy = dig(extension, "spec", "install", "preflight", "crdUpgradeSafety", "enforcement")
+    return bool(policy != "None")
