@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from olmkit.errors import InputError
 from olmkit.oci.options import RegistryOptions
@@ -47,9 +47,17 @@ async def test(
     install_mode: str | Sequence[str] | None = None,
     apply: Sequence[_Path] = (),
     catalogs: Sequence[_Path] = (),
+    pods: Literal["simulated", "real"] = "simulated",
+    images: Mapping[str, _Path] | None = None,
+    egress: bool = False,
+    install_olm: bool = False,
+    olm_version: str | None = None,
+    olm_manifests: _Path | None = None,
     run: str | None = None,
-    run_for: float = 5,
+    run_for: float | None = None,
     env: Sequence[str] = (),
+    check: str | None = None,
+    check_timeout: float = 600,
     create_examples: bool | None = None,
     ignore: Collection[str] = (),
     strict: bool = False,
@@ -61,7 +69,8 @@ async def test(
 ) -> "Report":
     """Lint, install, upgrade and uninstall operators, as `olmkit test` does.
 
-    It starts a sandbox unless `kubeconfig` or `context` names a cluster.
+    It starts a sandbox unless `kubeconfig` or `context` names a cluster. With `pods="real"`,
+    `images` maps the names of images to the local builds that stand in for them.
     """
     from olmkit.testing.options import Options
     from olmkit.testing.runner import run_tests
@@ -77,9 +86,17 @@ async def test(
         install_modes=_listed(install_mode),
         apply=[Path(path) for path in apply],
         catalogs=[os.fspath(catalog) for catalog in catalogs],
+        pods=pods,
+        images={name: os.fspath(source) for name, source in (images or {}).items()},
+        egress=egress,
+        install_olm=install_olm,
+        olm_version=olm_version,
+        olm_manifests=os.fspath(olm_manifests) if olm_manifests else None,
         run=run,
         run_for=run_for,
         env=env,
+        check=check,
+        check_timeout=check_timeout,
         create_examples=create_examples,
         ignore=ignore,
         strict=strict,

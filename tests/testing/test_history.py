@@ -5,8 +5,8 @@ from math import inf
 
 import pytest
 
-from olmkit.testing.local import reports
-from olmkit.testing.local.history import History
+from olmkit.testing.running import reports
+from olmkit.testing.running.history import NO_PODS, History
 
 EXAMPLE = {"kind": "Widget", "metadata": {"name": "small", "namespace": "shop"}}
 
@@ -111,5 +111,5 @@ def test_the_finding_quotes_each_complaint_once():
 
 def test_a_service_that_the_sandbox_cannot_serve_is_no_fault_of_the_operator():
     line = ZAP.replace("no gears", "dial tcp: lookup small.shop.svc: no such host")
-    finding = history_of(repeated(line))[0].finding()
+    finding = history_of(repeated(line))[0].finding([NO_PODS])
     assert (finding.id, finding.severity) == ("example-needs-network", "warning")

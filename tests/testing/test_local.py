@@ -7,9 +7,10 @@ import pytest
 from olmkit import yamlio
 from olmkit.errors import InputError
 from olmkit.findings import Finding
-from olmkit.testing.local import environment, output
-from olmkit.testing.local.audit import missing_rules
-from olmkit.testing.local.operator import main_container
+from olmkit.testing.local import environment
+from olmkit.testing.local.container import main_container
+from olmkit.testing.running import output
+from olmkit.testing.running.audit import missing_rules
 from tests.builders import csv
 
 SOURCES = {

@@ -16,7 +16,7 @@ from grpclib.server import Server
 from olmkit import events
 from olmkit.errors import OlmkitError
 from olmkit.testing.local import probes
-from olmkit.testing.local.operator import cpu_seconds
+from olmkit.testing.local.container import cpu_seconds
 from tests.builders import write_package
 from tests.support import EXAMPLE
 from tests.testing.reading import finding, outcome, result_of, step

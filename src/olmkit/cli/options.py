@@ -137,7 +137,7 @@ def repeatable(*names: str, parse: Callable[[Any], object] = tuple, **settings: 
     return click.option(*names, multiple=True, callback=_parsed_by(parse), **settings)
 
 
-def duration_option(name: str, default: str, description: str) -> Decorator:
+def duration_option(name: str, default: str | None, description: str) -> Decorator:
     """An option that takes a duration as Go writes it, and passes seconds."""
     return click.option(
         name,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _SETTINGS = {
     "bundle": ("DIR", "the bundle that olmkit_operator installs"),
     "k8s_version": ("VERSION", "the sandbox's Kubernetes version"),
+    "pods": ("simulated|real", "whether the sandbox runs the pods' images (default: simulated)"),
     "timeout": ("DURATION", "how long each helper waits (default: 2m)"),
 }
 _NAMESPACE = pytest.StashKey["Namespace"]()
@@ -29,6 +30,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     text = "accept the findings with this id"
     group.addoption("--olmkit-ignore", metavar="ID", action="append", default=[], help=text)
     parser.addini("olmkit_ignore", text, type="args")
+    text = "let a local build stand in for an image in real pods"
+    group.addoption("--olmkit-image", metavar="NAME=SOURCE", action="append", default=[], help=text)
+    parser.addini("olmkit_image", text, type="linelist")
+    text = "let real pods reach the outside network"
+    group.addoption("--olmkit-egress", action="store_true", help=text)
+    parser.addini("olmkit_egress", text, type="bool")
     # Not settings: only the person who runs the tests may point them at a real cluster.
     group.addoption("--olmkit-kubeconfig", metavar="FILE", help="use this cluster, not a sandbox")
     group.addoption("--olmkit-context", metavar="NAME", help="use this context, not a sandbox")
@@ -39,6 +46,15 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers",
         "olmkit_bundle(path, install_mode=None, ignore=()): what olmkit_operator installs",
     )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """A test has not passed if its operator's real pods crashed meanwhile."""
+    __tracebackhide__ = True
+    yield
+    if _NAMESPACE in item.stash:
+        item.stash[_NAMESPACE].verify()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -55,17 +71,10 @@ def pytest_runtest_makereport(
 @pytest.fixture(scope="session")
 def olmkit_cluster(pytestconfig: pytest.Config) -> Iterator["Cluster"]:
     """A sandbox with the built-in OLM, or the cluster that --olmkit-kubeconfig names."""
-    from olmkit.duration import parse_duration
     from olmkit.pytest_plugin.cluster import open_cluster
+    from olmkit.pytest_plugin.settings import read_settings
 
-    kubeconfig = pytestconfig.getoption("olmkit_kubeconfig")
-    with open_cluster(
-        kubeconfig=kubeconfig and pytestconfig.invocation_params.dir / kubeconfig,
-        context=pytestconfig.getoption("olmkit_context"),
-        k8s_version=_setting(pytestconfig, "olmkit_k8s_version"),
-        timeout=parse_duration(_setting(pytestconfig, "olmkit_timeout") or "2m"),
-        ignore={*pytestconfig.getoption("olmkit_ignore"), *pytestconfig.getini("olmkit_ignore")},
-    ) as cluster:
+    with open_cluster(read_settings(pytestconfig)) as cluster:
         yield cluster
 
 
@@ -104,7 +113,3 @@ def olmkit_operator(request: pytest.FixtureRequest, olmkit_namespace: "Namespace
         "pass --olmkit-bundle, or set olmkit_bundle in pytest's configuration",
         pytrace=False,
     )
-
-
-def _setting(config: pytest.Config, name: str) -> str | None:
-    return str(config.getoption(name) or config.getini(name)) or None

@@ -3,8 +3,8 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self, TypeVar
@@ -27,6 +27,9 @@ from olmkit.operators.publish.inputs import load_folder
 from olmkit.pytest_plugin.lookup import ObjectOrName
 from olmkit.pytest_plugin.scratch import FixtureNamespace
 from olmkit.sandbox.background import in_thread
+from olmkit.testing.local import environment
+from olmkit.testing.local.operator import Command
+from olmkit.testing.options import Options
 from olmkit.testing.targets.cluster import cluster_lock
 from olmkit.testing.targets.target import Connection
 
@@ -41,7 +44,7 @@ class Cluster:
     """A file whose current context is this cluster, for kubectl or any client library."""
     kubernetes: str
     simulated: bool
-    """Whether it is a sandbox, whose pods run no containers."""
+    """Whether its pods run no containers."""
     connection: Connection = field(repr=False)
     timeout: float = field(repr=False)
     ignore: Collection[str] = field(repr=False)
@@ -86,36 +89,39 @@ class Cluster:
 
 
 @contextmanager
-def open_cluster(
-    *,
-    kubeconfig: Path | None,
-    context: str | None,
-    k8s_version: str | None,
-    timeout: float,
-    ignore: Collection[str],
-) -> Iterator[Cluster]:
+def open_cluster(options: Options) -> Iterator[Cluster]:
     """The named cluster, or else a sandbox. KUBECONFIG alone never chooses a real one."""
-    shared = bool(kubeconfig or context)
     with ExitStack() as stack:
-        if shared:
-            flags = UserFlags(kubeconfig=str(kubeconfig) if kubeconfig else None, context=context)
+        box = None
+        if options.names_a_cluster:
+            flags = UserFlags(kubeconfig=options.kubeconfig, context=options.context)
             path = Path(stack.enter_context(TemporaryDirectory(prefix="olmkit-")), "kubeconfig")
-            chosen = load_config(kubeconfig, context).to_kubeconfig()
+            chosen = load_config(options.kubeconfig, options.context).to_kubeconfig()
             files.write(path, yamlio.dump(chosen), private=True)
         else:
-            path = stack.enter_context(in_thread(sandbox.start(k8s_version))).kubeconfig
-            flags = UserFlags(kubeconfig=str(path))
-        connection, loop = stack.enter_context(in_thread(_connect(path, shared)))
-        kubernetes, simulated = connection.kubernetes, connection.simulated
-        yield Cluster(path, kubernetes, simulated, connection, timeout, ignore, flags, loop)
+            starting = sandbox.start(
+                next(iter(options.k8s_versions), None),
+                audit=True,
+                pods=options.pods,
+                images=options.images,
+                egress=options.egress,
+            )
+            try:
+                box = stack.enter_context(in_thread(starting))
+            except OlmkitError as error:
+                raise _explained(error, UserFlags()) from None
+            path, flags = box.kubeconfig, UserFlags(kubeconfig=str(box.kubeconfig))
+        connection, loop = stack.enter_context(in_thread(_connect(path, box)))
+        described = path, connection.kubernetes, connection.simulated
+        yield Cluster(*described, connection, options.timeout, options.ignore, flags, loop)
 
 
 @asynccontextmanager
 async def _connect(
-    path: Path, shared: bool
+    path: Path, box: sandbox.Sandbox | None
 ) -> AsyncIterator[tuple[Connection, asyncio.AbstractEventLoop]]:
     async with Client(load_config(path)) as client:
-        yield await Connection.of(client, shared=shared), asyncio.get_running_loop()
+        yield await Connection.of(client, box), asyncio.get_running_loop()
 
 
 def _explained(error: OlmkitError, flags: UserFlags) -> OlmkitError:
@@ -193,6 +199,25 @@ class Namespace:
         """Upgrade the installed operator of the same package to this bundle folder."""
         return self._operator(self._run(self._scratch.upgrade(self._load(path), ignore)))
 
+    def verify(self) -> None:
+        """Raise if an operator in real pods has crashed, or has made a forbidden request."""
+        self._run(self._scratch.verify())
+
+    @contextmanager
+    def _running(self, package: str, command: Command, ignore: Collection[str]) -> Iterator[None]:
+        self._run(self._scratch.start_command(package, replace(command, cwd=self._root), ignore))
+        try:
+            yield
+        except Exception as error:
+            # A crash or a missing rule is most often why the test's own assertion failed.
+            try:
+                self._run(self._scratch.stop_command(package))
+            except OlmkitError as cause:
+                if cause.findings != getattr(error, "findings", None):
+                    error.add_note("\n".join(getattr(cause, "__notes__", [str(cause)])))
+            raise
+        self._run(self._scratch.stop_command(package))
+
     def describe(self) -> str:
         """What doctor finds here, as text. It never raises, which would hide a test's failure."""
         try:
@@ -228,3 +253,22 @@ class Operator:
         """Upgrade it to this bundle folder."""
         upgraded = self.namespace.upgrade(path, ignore=ignore)
         self.version, self.csv, self.findings = upgraded.version, upgraded.csv, upgraded.findings
+
+    def run(
+        self,
+        command: str,
+        *,
+        deployment: str | None = None,
+        env: Sequence[str] = (),
+        ignore: Collection[str] = (),
+    ) -> AbstractContextManager[None]:
+        """Run its code as a local process for the length of a block, as `olmkit test --run` does.
+
+        The block begins once the operator has started, and its webhooks are answered by the
+        process. A crash or a forbidden request is raised at the end. `env` holds `NAME` or
+        `NAME=VALUE`.
+        """
+        if isinstance(env, str):
+            raise TypeError(f"env takes a list, such as [{env!r}]")
+        given = Command(command, deployment, environment.passed(env, os.environ))
+        return self.namespace._running(self.package, given, ignore)

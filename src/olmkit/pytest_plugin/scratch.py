@@ -2,14 +2,14 @@
 
 import secrets
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
 from olmkit.api import installmode
 from olmkit.api.installmode import InstallMode
 from olmkit.bundle.model import Bundle
-from olmkit.errors import OlmkitError
+from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, FindingId, by_severity
 from olmkit.kube import prune
 from olmkit.kube.errors import ForbiddenError, NotFoundError
@@ -18,7 +18,11 @@ from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, is_dependent, name_of, ref, uid_of
 from olmkit.operators.outcome import Outcome
 from olmkit.pytest_plugin.lookup import ObjectOrName, address_of, wait_for
+from olmkit.pytest_plugin.running import RunningCommand, judged
+from olmkit.sandbox.background import alongside
+from olmkit.testing.local.operator import Command, LocalOperator
 from olmkit.testing.namespace import ScratchNamespace
+from olmkit.testing.running.operator import RunningOperator, Terms
 from olmkit.testing.targets.target import Connection
 
 
@@ -38,6 +42,10 @@ class FixtureNamespace(ScratchNamespace):
         """Other people's objects as they were before the test overwrote them, by uid."""
         self._earlier_crds: set[str] | None = None
         """The CRDs that were there before the test, or None if the user may not list them."""
+        self._in_pods: dict[str, RunningOperator] = {}
+        """The operators that run in real pods, by package."""
+        self._commands: dict[str, RunningCommand] = {}
+        """The operators that run as local processes, by package."""
 
     def created(self, obj: Object) -> bool:
         """Whether the test created it, or OLM did for the test's operator."""
@@ -59,6 +67,8 @@ class FixtureNamespace(ScratchNamespace):
 
     async def close(self) -> None:
         try:
+            for command in self._commands.values():  # after Ctrl-C
+                await command.kill()
             await self._undo()
         finally:
             await self.client.delete(NAMESPACE, self.name)
@@ -71,7 +81,31 @@ class FixtureNamespace(ScratchNamespace):
     ) -> Object:
         address = await address_of(self.client, target, self.name)
         deadline = self._deadline() if timeout is None else Deadline(timeout)
-        return await wait_for(self.waiter(deadline), address, until)
+        async with AsyncExitStack() as stack:  # nothing is awaited of an operator that has crashed
+            await stack.enter_async_context(
+                alongside(*(command.failure() for command in self._commands.values()))
+            )
+            for operator in self._in_pods.values():
+                await stack.enter_async_context(judged(operator, rules=False))
+            return await wait_for(self.waiter(deadline), address, until)
+
+    async def verify(self) -> None:
+        for operator in self._in_pods.values():
+            async with judged(operator):
+                pass
+
+    async def start_command(self, package: str, command: Command, ignore: Collection[str]) -> None:
+        if self.connection.shared or not self.connection.simulated:
+            raise InputError("run() takes the place of a pod in a sandbox with simulated pods")
+        if package in self._commands:
+            raise InputError(f"the code of {package} is running already")
+        bundle = next(it for it in reversed(self._bundles) if it.package == package)
+        terms = Terms({*self._ignore_for_operators, *ignore}, self._timeout)
+        operator = LocalOperator(self.connection, self.name, bundle, terms, command)
+        self._commands[package] = await RunningCommand.start(operator)
+
+    async def stop_command(self, package: str) -> None:
+        await self._commands.pop(package).stop()
 
     async def apply(self, obj: Object, ignore: Collection[str]) -> Object:
         client = self.client
@@ -120,8 +154,14 @@ class FixtureNamespace(ScratchNamespace):
         ignored = self.guard_overwrite(existing, ignore)
         self._originals = {uid_of(crd): crd for crd in existing} | self._originals
         self._bundles.append(bundle)
-        install = partial(deploy, bundle, deadline=self._deadline(), ignore=ignore)
-        outcome = await self.checking_pods(install, [bundle], ignore)
+        deadline = self._deadline()
+        install = partial(deploy, bundle, deadline=deadline, ignore=ignore)
+        self._in_pods.pop(bundle.package, None)
+        outcome = await self.checking_pods(
+            install, [bundle], deadline, Terms(ignore, self._timeout)
+        )
+        if self.pods:
+            self._in_pods[bundle.package] = self.pods
         return replace(outcome, findings=by_severity([*ignored, *outcome.findings]))
 
     async def _undo(self) -> None:
@@ -164,7 +204,7 @@ class FixtureNamespace(ScratchNamespace):
         """The test's resources go while their operator still runs, so that it can finalize them."""
         own, _ = await self.resources(crds)
         own = [obj for obj in own if uid_of(obj) not in self._originals]
-        if self.connection.simulated:  # there, no operator ever runs
+        if self.connection.simulated:  # there, no operator runs after the test
             await prune.remove_finalizers(self.client, own)
         await self.delete(own, self._deadline(), self._ignore_for_operators)
 

@@ -3,5 +3,6 @@
 A target is a sandbox or a cluster that the user named. There a `PackageRunner` takes the package
 through the `steps`: each gets a `StepContext` and returns a `StepOutput`. Operators are installed
 in a `ScratchNamespace`, which the pytest plugin uses too. `inputs` finds the package, its older
-versions and its dependencies, and `local` runs the operator's code for `--run`.
+versions and its dependencies. `running` judges the operator's code, which runs in real `pods`, or
+as a `local` process for `--run`.
 """

@@ -20,6 +20,7 @@ from olmkit.testing.inputs.selection import Source
 from olmkit.testing.inputs.subject import Subject
 from olmkit.testing.local.environment import passed
 from olmkit.testing.options import EVERY_MODE, Options
+from olmkit.testing.targets.namespace import PackageNamespace
 from olmkit.testing.targets.target import Connection, Target
 from olmkit.yamlio import Document
 
@@ -71,15 +72,16 @@ class Placement:
 
 
 @dataclass(frozen=True, slots=True)
-class LocalRun:
+class CodeRun:
     """The artifact of `run`: the operator's own code has run."""
 
-    deployment: str
+    deployment: str | None
+    """The one whose code ran as a local process."""
     secrets: Collection[str]
-    """The values that the command was given, which no dump may contain."""
+    """The values that the code was given, which no dump may contain."""
 
 
-Artifact = Connection | BundleCatalog | Placement | LocalRun
+Artifact = Connection | BundleCatalog | Placement | CodeRun
 A = TypeVar("A", bound=Artifact)
 
 
@@ -121,6 +123,12 @@ class StepContext:
     @property
     def client(self) -> Client:
         return self.artifact(Connection).client
+
+    @property
+    def namespace(self) -> PackageNamespace:
+        """The test's, for a step that has prepared it or needs `install`."""
+        assert self.target.namespace
+        return self.target.namespace
 
 
 def find_artifact(artifacts: Sequence[Artifact], type_: type[A]) -> A | None:

@@ -7,7 +7,7 @@ have created: the first in labels that outlive a killed run, the second in memor
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from olmkit import events, sandbox, tasks
 from olmkit.bundle.model import Bundle
@@ -23,7 +23,11 @@ from olmkit.operators.installer import Installer
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.preflight import enforce
 from olmkit.operators.v0.installer import V0Installer
+from olmkit.testing.running.operator import Terms
 from olmkit.testing.targets.target import Connection
+
+if TYPE_CHECKING:
+    from olmkit.testing.pods.operator import OperatorPods
 
 
 class ScratchNamespace(ABC):
@@ -41,6 +45,8 @@ class ScratchNamespace(ABC):
         """Whether the namespace existed before the test, and so must stay."""
         self.made: list[Object] = []
         """What the test created and must delete, besides the namespace and its operators."""
+        self.pods: OperatorPods | None = None
+        """Those of the version that was installed last, if pods are real."""
 
     @abstractmethod
     def created(self, obj: Object) -> bool:
@@ -102,17 +108,24 @@ class ScratchNamespace(ABC):
         self,
         install: Callable[[], Awaitable[Outcome]],
         bundles: Sequence[Bundle],
-        ignore: Collection[str],
+        deadline: Deadline,
+        terms: Terms,
     ) -> Outcome:
-        """Install the bundles, and raise unless their pods run or could run on a real node.
+        """Install the bundles, and raise unless their pods start or could start on a real node.
 
-        A simulated pod starts without the account, Secrets and ConfigMaps that a real one needs.
+        A simulated pod starts without the Secrets and ConfigMaps that a real one needs.
         """
-        if not self.connection.simulated:
-            return await install()
-        before = enforce(await sandbox.missing_accounts(self.client, self.name, bundles), ignore)
-        outcome = await install()
-        after = enforce(await sandbox.missing_inputs(self.client, self.name, bundles), ignore)
+        where, before, after = (self.client, self.name, bundles), [], []
+        if self.connection.simulated or not self.connection.shared:
+            before = enforce(await sandbox.missing_accounts(*where), terms.ignore)
+        if self.connection.simulated:
+            outcome = await install()
+            after = enforce(await sandbox.missing_inputs(*where), terms.ignore)
+        else:
+            from olmkit.testing.pods.operator import OperatorPods
+
+            self.pods = OperatorPods(self.connection, self.name, bundles, terms)
+            outcome = await self.pods.install(install, deadline)
         return replace(outcome, findings=by_severity([*before, *outcome.findings, *after]))
 
     def _crds_in_use(self, resources: Sequence[Object]) -> Finding:

@@ -1,11 +1,13 @@
 """What to test, and where."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
 
 from olmkit.errors import InputError
 from olmkit.oci.options import RegistryOptions
+from olmkit.sandbox import Pods
 from olmkit.testing.inputs.selection import Shard
 
 STEP_NAMES = (
@@ -17,6 +19,7 @@ STEP_NAMES = (
     "install",
     "examples",
     "run",
+    "check",
     "upgrade",
     "uninstall",
 )
@@ -43,6 +46,8 @@ class Options:
     """None leaves it to `creates_examples`."""
     timeout: float = 120
     """For each step."""
+    check: str | None = None
+    check_timeout: float = 600
     keep: bool = False
     dump_dir: Path | None = None
     dump_logs: bool = False
@@ -52,8 +57,12 @@ class Options:
     k8s_versions: Sequence[str] = ()
     binaries: str | None = None
     jobs: int | None = None
+    pods: Pods = "simulated"
+    images: Mapping[str, str] = field(default_factory=dict)
+    egress: bool = False
     run: str | None = None
-    run_for: float = 5
+    run_for: float | None = None
+    """None is five seconds, or with real pods less once the examples are seen to be reconciled."""
     run_deployment: str | None = None
     env: Sequence[str] = ()
 
@@ -67,11 +76,30 @@ class Options:
     def __post_init__(self) -> None:
         for name in set(self.skip) - set(STEP_NAMES):
             raise InputError(f"there is no step {name!r}; the steps are {', '.join(STEP_NAMES)}")
-        for flag, given in {"--run": self.run, "--k8s-version": self.k8s_versions}.items():
+        if self.pods not in get_args(Pods):
+            raise InputError(f"pods are `simulated` or `real`, not {self.pods!r}")
+        has_pods = self.pods == "real"
+        for_pods = {"--image": self.images, "--egress": self.egress}
+        for_sandbox = {"--run": self.run, "--k8s-version": self.k8s_versions, "--pods": has_pods}
+        for flag, given in (for_sandbox | for_pods).items():
             if given and self.names_a_cluster:
                 raise InputError(f"{flag} needs a sandbox, so not --kubeconfig or --context")
-        if self.wants_olm and not self.names_a_cluster:
-            raise InputError("OLM is installed only on a cluster: pass --kubeconfig or --context")
+            if given and flag in for_pods and not has_pods:
+                raise InputError(f"{flag} needs --pods real")
+        if self.run and has_pods:
+            raise InputError("--run takes the place of the operator's pod, so not --pods real")
+        if self.wants_olm and not (self.names_a_cluster or has_pods):
+            raise InputError(
+                "upstream's OLM needs real pods: pass --pods real, --kubeconfig or --context"
+            )
+        if self.wants_olm and "olm" in self.skip and not self.names_a_cluster:
+            raise InputError("with --skip olm, the sandbox would have no OLM")
+        if self.check is not None and not self.check.strip():
+            raise InputError("--check needs a command")
+        if self.images:
+            from olmkit.sandbox.images import stand_ins
+
+            stand_ins.check(self.images)
         if self.run_deployment and not self.run:
             raise InputError("--run-deployment needs --run")
         if self.env and not self.run:
@@ -81,6 +109,19 @@ class Options:
     def creates_examples(self) -> bool:
         """On the user's cluster an example may provision real resources, so they must ask."""
         return not self.names_a_cluster if self.create_examples is None else self.create_examples
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether the operator's code runs in a sandbox."""
+        return bool(self.run) or self.pods == "real"
+
+    @property
+    def has_run_step(self) -> bool:
+        return self.runs_code or (self.names_a_cluster and self.creates_examples)
+
+    @property
+    def checks(self) -> bool:
+        return bool(self.check) and "check" not in self.skip
 
     @property
     def tests_several_modes(self) -> bool:

@@ -17,11 +17,12 @@ from olmkit.diagnosis.snapshot.redact import redact
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, by_severity, fails, has_errors, ignoring
 from olmkit.kube.wait import Deadline
+from olmkit.sandbox import Pods
 from olmkit.sandbox.background import alongside
 from olmkit.testing.context import (
     Artifact,
+    CodeRun,
     Inputs,
-    LocalRun,
     StepContext,
     StepOutput,
     find_artifact,
@@ -30,7 +31,7 @@ from olmkit.testing.inputs.selection import Job, Source
 from olmkit.testing.inputs.subject import Subject, load_subject
 from olmkit.testing.options import Options
 from olmkit.testing.progress import step_progress
-from olmkit.testing.results import PackageResult, Pods, StepResult
+from olmkit.testing.results import PackageResult, StepResult
 from olmkit.testing.steps import STEPS, Step
 from olmkit.testing.targets.namespace import slug
 from olmkit.testing.targets.target import Connection, Target
@@ -44,7 +45,7 @@ class PackageRunner:
         self._options = inputs.options
         self._target = target
         self._job = job
-        self._steps = [step for step in STEPS if step.name != "run" or inputs.options.run]
+        self._steps = [step for step in STEPS if step.is_listed(inputs.options)]
         self._variant = _variant(job, inputs.options)
         where = job.k8s_version and f"on {job.k8s_version}"
         words = "Testing", _name(job.source), self._variant, where
@@ -117,10 +118,11 @@ class PackageRunner:
             return None
         parts = slug(namespace.package), namespace.connection.kubernetes
         name = "-".join([*parts, *re.findall(r"[\w.]+", self._variant)])[:200]
-        local_run = find_artifact(self._artifacts, LocalRun)
+        code_run = find_artifact(self._artifacts, CodeRun)
         try:
             snapshot = await collect(namespace.client, Scope(namespace.name), thorough=True)
-            redact(snapshot, local_run.secrets if local_run else ())
+            stored = namespace.pods.secrets if namespace.pods else ()
+            redact(snapshot, [*stored, *(code_run.secrets if code_run else ())])
             return str(write_dump(snapshot, options.dump_dir / name, logs=options.dump_logs))
         except (OlmkitError, OSError) as error:
             events.note(f"The cluster's state could not be saved: {error}")
@@ -133,11 +135,13 @@ class PackageRunner:
             result = replace(result, kubernetes=connection.kubernetes, pods=pods)
         if origin := subject.upgrade.origin:
             result = replace(result, from_version=str(origin.version))
-        if local_run := find_artifact(self._artifacts, LocalRun):
-            result = replace(result, ran=local_run.deployment)
+        if code_run := find_artifact(self._artifacts, CodeRun):
+            result = replace(result, ran=code_run.deployment)
         if self._options.keep and target.namespace and not target.is_lost:
             result = replace(result, kept=target.keep(target.namespace.name))
-        return replace(result, version=str(subject.release.version), dump=dump)
+        return replace(
+            result, version=str(subject.release.version), dump=dump, images=target.stood_in
+        )
 
     def _unreadable(self, error: OlmkitError, seconds: float) -> PackageResult:
         """Nothing of the package can be tested, so no `--ignore` makes it pass."""
@@ -147,7 +151,8 @@ class PackageRunner:
         return self._bare_result(_name(self._job.source), [failed, *skipped])
 
     def _bare_result(self, package: str, steps: Sequence[StepResult]) -> PackageResult:
-        result = PackageResult(package, None, self._job.k8s_version or "", self._target.PODS, steps)
+        pods: Pods = "real" if self._options.names_a_cluster else self._options.pods
+        result = PackageResult(package, None, self._job.k8s_version or "", pods, steps)
         return replace(result, install_mode=self._job.install_mode, variant=self._variant)
 
 
@@ -179,7 +184,7 @@ def _reason_to_skip(step: Step, done: Mapping[str, StepResult], options: Options
     if step.name == "diff" and "upgrade" in options.skip:
         return "--skip upgrade"
     for name in (*step.needs, *step.follows):
-        if done[name].stopped:
+        if name in done and done[name].stopped:
             return f"{name} failed" if done[name].status == "failed" else f"{name} did not finish"
     missing = (name for name in step.needs if done[name].status == "skipped")
     return next((f"{name} was skipped" for name in missing), None)

@@ -23,6 +23,10 @@ def step_progress(task: events.Task, step: str) -> Iterator[events.Task]:
 
     def report(event: events.Event) -> None:
         match event:
+            case events.Started(it) | events.Advanced(it) | events.Finished(it) if (
+                it.unit == "bytes"
+            ):
+                outside.run(events.emit, event)  # a download keeps its own bar
             case events.Waiting(_, text) | events.Started(events.Task(title=text)):
                 cancel_timers()
                 line = f"{step}: {text}"

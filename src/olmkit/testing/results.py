@@ -1,14 +1,14 @@
 """What a test found. `to_json` is the contract of `olmkit test -o json`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from olmkit.findings import Finding
 from olmkit.results import Result
+from olmkit.sandbox import Pods
 
 Status = Literal["passed", "failed", "skipped"]
-Pods = Literal["simulated", "real"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,8 @@ class PackageResult(Result):
     """One package on one version of Kubernetes, in one install mode, from one older version."""
 
     JSON_KEYS = (
-        "package version kubernetes install_mode from_version pods passed steps ran dump kept"
+        "package version kubernetes install_mode from_version pods images passed steps ran dump "
+        "kept"
     )
 
     package: str
@@ -59,6 +60,8 @@ class PackageResult(Result):
     """The older version of `diff` and `upgrade`."""
     variant: str = ""
     """What tells it from the other results of its package, such as `in AllNamespaces`."""
+    images: Mapping[str, str] = field(default_factory=dict)
+    """The local build that stood in for each of the operator's images."""
 
     @property
     def passed(self) -> bool:
@@ -118,4 +121,9 @@ class Report(Result):
             return "Nothing was installed." if self.results else ""
         if any(result.pods == "simulated" for result in tried):
             return "Pods were simulated: no image was pulled, and no operator code ran."
-        return ""
+        stood_in: dict[str, dict[str, None]] = {}
+        for name, source in (item for result in tried for item in sorted(result.images.items())):
+            stood_in.setdefault(source, {})[name] = None
+        return " ".join(
+            f"{it} stood in for {' and '.join(names)}." for it, names in stood_in.items()
+        )

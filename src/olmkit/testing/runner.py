@@ -10,7 +10,7 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from olmkit import tasks
+from olmkit import sandbox, tasks
 from olmkit.api import installmode
 from olmkit.bundle.layout import find_packages
 from olmkit.catalog.load.sources import is_image
@@ -38,6 +38,8 @@ async def run_tests(paths: Sequence[str | os.PathLike[str]], options: Options) -
     for text in options.k8s_versions:
         parse_version(text)
     versions: list[str | None] = list(dict.fromkeys(options.k8s_versions)) or [None]
+    for version in versions if options.pods == "real" else ():
+        sandbox.require_real_pods(version, egress=options.egress)
     origins: list[str | None] = list(dict.fromkeys(options.from_versions)) or [None]
     jobs = [
         Job(source, version, mode, origin)

@@ -17,6 +17,7 @@ from olmkit.cli.options import (
     install_mode_option,
     jobs_option,
     output_option,
+    pods_options,
     registry_options,
     repeatable,
     strict_option,
@@ -57,6 +58,13 @@ _what = together(
         help="Create the CSV's examples, or only try them in a dry run. By default they are "
         "created, except on a cluster that you name.",
     ),
+    click.option(
+        "--check",
+        metavar="COMMAND",
+        help="Run your own tests after the install and after the upgrade, with KUBECONFIG and "
+        "NAMESPACE set.",
+    ),
+    duration_option("--check-timeout", "10m", "Stop the command of --check after this long."),
     ignore_option,
     strict_option,
     click.option("--keep", is_flag=True, help="Leave the operator, and its sandbox, running."),
@@ -69,8 +77,14 @@ _on_a_sandbox = together(
         help="Use a sandbox with this Kubernetes, such as 1.30.",
     ),
     binaries_option,
+    pods_options,
     click.option("--run", metavar="COMMAND", help="Run the operator's code in place of its pod."),
-    duration_option("--run-for", "5s", "Watch the command of --run for this long."),
+    duration_option(
+        "--run-for",
+        None,
+        "Watch the running operator for this long. The default is 5s, and with real pods less once "
+        "its examples are seen to be reconciled.",
+    ),
     click.option(
         "--run-deployment",
         metavar="NAME",
@@ -83,9 +97,13 @@ _on_a_cluster = together(
         timeout_help="Give up on a step after this long.",
         namespace_help="Install into this namespace.",
     ),
-    click.option("--install-olm", is_flag=True, help="Install OLM if the named cluster has none."),
     click.option(
-        "--olm-version", metavar="VERSION", help="Install this OLM if the named cluster has none."
+        "--install-olm",
+        is_flag=True,
+        help="Install upstream's OLM in a sandbox with real pods, or on a cluster that has none.",
+    ),
+    click.option(
+        "--olm-version", metavar="VERSION", help="Install this version of upstream's OLM."
     ),
     click.option("--olm-manifests", metavar="DIR|URL", help="Read that OLM's manifests from here."),
     click.option("--index-image", metavar="IMAGE", help="Run the catalog's pod from this image."),
@@ -113,7 +131,8 @@ _in_ci = together(
 @command(
     "olmkit test ./bundle",
     "olmkit test operators/widget --k8s-version 1.29 --k8s-version 1.34",
-    "olmkit test ./bundle --run 'go run ./cmd'",
+    "olmkit test ./bundle --pods real --image quay.io/acme/widget:v1.2.0=widget.tar",
+    "olmkit test ./bundle --run 'go run ./cmd' --check 'chainsaw test'",
     "olmkit test quay.io/acme/widget-bundle:v1.2.0 --context kind-kind",
     "olmkit test operators --changed-since origin/main --junit results.xml",
 )
@@ -136,11 +155,12 @@ def test(
     """Lint, install, upgrade and uninstall an operator.
 
     PATH is a bundle, a package with a folder for each version, a folder of packages, or a bundle
-    image. The steps are lint, diff, catalog, cluster, olm, install, examples, run (with --run),
-    upgrade and uninstall.
+    image. The steps are lint, diff, catalog, cluster, olm, install, examples, run (when the
+    operator's code runs), check (with --check), upgrade and uninstall.
 
-    They run on a throwaway sandbox, whose pods are simulated, unless --kubeconfig or --context
-    names a cluster. The KUBECONFIG variable alone never does.
+    They run on a throwaway sandbox, whose pods are simulated unless you pass --pods real. With
+    --kubeconfig or --context they run on that cluster. The KUBECONFIG variable alone never selects
+    one.
     """
     from olmkit.cli.printers import ci
     from olmkit.cli.printers.report import print_report

@@ -34,12 +34,6 @@ def merge(inherited: Mapping[str, str], declared: Mapping[str, str]) -> dict[str
     return {**inherited, **declared, **local}
 
 
-def secret_values(sources: Sources) -> list[str]:
-    """All that the Secrets hold, since the operator may also read them through the API."""
-    secrets = (_data(sources, kind, name) for kind, name in sources if kind == "Secret")
-    return [value for data in secrets for value in data.values()]
-
-
 def declared(pod: Object, container: Object, sources: Sources) -> dict[str, str]:
     """The container's variables. One whose source does not exist is left unset."""
     variables: dict[str, str] = {}

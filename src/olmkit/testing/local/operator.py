@@ -1,218 +1,201 @@
-"""Starting an operator's command with what its pod would have had, and limiting its startup."""
+"""An operator whose code runs as a local process, with only the permissions that its CSV grants."""
 
 import asyncio
-import base64
-import os
-import tempfile
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from time import monotonic
 from typing import get_args
 
-from olmkit import files, tasks, yamlio
+from olmkit import events, http
 from olmkit.api import csv as csvs
-from olmkit.api import keys
-from olmkit.errors import InputError
-from olmkit.kube import kinds
-from olmkit.kube.client import Client
+from olmkit.bundle.model import Bundle
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding, FindingId
 from olmkit.kube.wait import Deadline
-from olmkit.objects import (
-    Object,
-    annotations_of,
-    dig,
-    is_terminating,
-    name_of,
-    namespace_of,
-    owners_of,
-)
-from olmkit.sandbox.processes import Child, process_group
-from olmkit.testing.local import environment, output
-from olmkit.testing.local.probes import Probe, Purpose, port_number
+from olmkit.objects import dig
+from olmkit.sandbox.background import alongside
+from olmkit.sandbox.processes import Child
+from olmkit.testing.local import container as containers
+from olmkit.testing.local import probes
+from olmkit.testing.local.container import StartupLimit, TargetContainer
+from olmkit.testing.local.probes import Probe, Purpose
+from olmkit.testing.running.audit import Section
+from olmkit.testing.running.operator import LOG_LINES, POLL_SECONDS, RunningOperator, Terms
+from olmkit.testing.running.output import GrowingFile
+from olmkit.testing.targets.target import Connection
 
-_CERTIFICATES = Path("k8s-webhook-server", "serving-certs")
-_TOKEN_SECONDS = 24 * 3600
-_DEFAULTS = {
-    # Python holds back its output when that is a file, and a killed process never writes it.
-    "PYTHONUNBUFFERED": "1",
-    # With no keys, AWS's libraries would fall back on the role of the machine that runs the test.
-    "AWS_EC2_METADATA_DISABLED": "true",
+# A readiness probe seldom covers the webhook server, which may start later.
+_WEBHOOK_SECONDS = 10
+
+_ARGS = "The container's args are not passed, so give the command the flags that it needs."
+_REMEDIES = {
+    "operator-crashed": "The command must stay in the foreground. It has an empty HOME and few of "
+    "your variables; pass more with --env NAME.",
+    "operator-idle": "Check that it reads KUBECONFIG and starts its controllers. If it was still "
+    "starting, raise --timeout.",
+    "operator-not-ready": f"Listen on the ports in the CSV. {_ARGS}",
+    "operator-unhealthy": "A kubelet would restart the container. Serve the probe, or correct it "
+    f"in the CSV. {_ARGS}",
 }
 
 
 @dataclass(frozen=True, slots=True)
-class TargetContainer:
-    """The container that the local process replaces, in the pod of one Deployment."""
+class Command:
+    """A shell command that stands for the default container of a Deployment."""
 
-    deployment: str
-    pod: Object
-    spec: Object
-    service: Object | None
-    """The Service through which the API server calls its webhooks."""
-
-    @property
-    def account(self) -> str:
-        return str(self.pod["spec"]["serviceAccountName"])
-
-    @property
-    def webhook_ports(self) -> list[int]:
-        targets = [port["targetPort"] for port in dig(self.service, "spec", "ports", default=())]
-        return list(filter(None, (port_number(target, self.spec) for target in targets)))
-
-    @property
-    def needed_ports(self) -> list[int]:
-        """Those on which the process is expected to answer."""
-        probes = (Probe.of(self.spec, purpose) for purpose in get_args(Purpose))
-        return [*self.webhook_ports, *(probe.port for probe in probes if probe)]
-
-    @property
-    def declared_ports(self) -> list[int]:
-        return [port["containerPort"] for port in self.spec.get("ports") or ()]
+    text: str
+    deployment: str | None
+    """None is the CSV's first."""
+    variables: Mapping[str, str]
+    """Those that the user passes on."""
+    cwd: Path | None = None
 
 
-async def select_container(
-    client: Client, csv: Object, namespace: str, wanted: str | None
-) -> TargetContainer:
-    """The main container of the named Deployment, or else of the CSV's first."""
-    declared = {item["name"]: item for item in csvs.deployments(csv)}
-    name = wanted or next(iter(declared), "")
-    if name not in declared:
-        raise InputError(
-            f"the CSV has no Deployment {name!r}; it has {', '.join(declared) or 'none'}"
-        )
-    labels = dig(declared[name], "spec", "template", "metadata", "labels")
-    pods = await client.list(kinds.POD, namespace, labels=labels)
-    pod = next((pod for pod in pods if not is_terminating(pod) and _is_of(pod, name)), None)
-    if pod is None:
-        raise InputError(f"Deployment {name} has no pod whose place the command could take")
-    service = await client.get(kinds.SERVICE, csvs.service_name(name), namespace)
-    has_hooks = any(hook.get("deploymentName") == name for hook in csvs.webhooks(csv))
-    return TargetContainer(name, pod, main_container(pod), service if has_hooks else None)
+class LocalOperator(RunningOperator):
+    """The command is started for each block of `watched`, and killed at its end."""
 
+    container: TargetContainer
+    _child: Child
+    _output: GrowingFile
 
-def main_container(pod: Object) -> Object:
-    """The one that kubectl would pick, else kubebuilder's `manager`, else the first but a proxy."""
-    preferred = annotations_of(pod).get("kubectl.kubernetes.io/default-container", "manager")
-    containers: list[Object] = pod["spec"]["containers"]
-    return min(containers, key=lambda item: (item["name"] != preferred, "proxy" in item["name"]))
+    def __init__(
+        self, connection: Connection, namespace: str, bundle: Bundle, terms: Terms, command: Command
+    ) -> None:
+        super().__init__(connection, namespace, bundle, terms)
+        self._command = command
 
-
-@asynccontextmanager
-async def running(
-    client: Client,
-    container: TargetContainer,
-    command: str,
-    passed: Mapping[str, str],
-    scratch: Path,
-) -> AsyncIterator[tuple[Child, set[str]]]:
-    """The command, and the secrets that it was given. It dies with the block.
-
-    `passed` are the variables of `--env`. The API server's webhook calls are routed to it.
-    """
-    # A toolchain may leave a daemon that still writes to HOME; the sandbox's end removes the rest.
-    with tempfile.TemporaryDirectory(
-        prefix="run-", dir=scratch, ignore_cleanup_errors=True
-    ) as name:
-        folder = Path(name)
-        variables, secrets = await _set_up(client, container, folder, passed)
-        await _route(client, container, "targetPort")
-        async with process_group() as group:
-            shell = ["/bin/sh", "-c", command]
-            child = await group.spawn(shell, log=folder / "log", env=variables, cwd=None)
-            yield child, output.spellings(secrets)
-
-
-async def unroute(client: Client, container: TargetContainer) -> None:
-    """Let the sandbox's simulated webhook server answer again."""
-    await _route(client, container, None)
-
-
-async def _route(client: Client, container: TargetContainer, port: str | None) -> None:
-    if service := container.service:
-        patch = {"metadata": {"annotations": {keys.LOCAL_PORT: port}}}
-        await client.patch(kinds.SERVICE, name_of(service), namespace_of(service), patch=patch)
-
-
-async def _set_up(
-    client: Client, container: TargetContainer, folder: Path, passed: Mapping[str, str]
-) -> tuple[dict[str, str], list[str]]:
-    """Write the process's files, and return its environment and its secrets."""
-    namespace, temporary = namespace_of(container.pod), folder / "tmp"
-    temporary.mkdir()
-    lists = await tasks.gather(
-        *(client.list(kind, namespace) for kind in (kinds.CONFIG_MAP, kinds.SECRET))
-    )
-    sources = {(obj["kind"], name_of(obj)): obj for some in lists for obj in some}
-    if container.service:
-        secret = sources["Secret", csvs.secret_name(container.deployment)]
-        for key in ("tls.crt", "tls.key"):
-            files.write(
-                temporary / _CERTIFICATES / key, base64.b64decode(secret["data"][key]), private=True
+    @asynccontextmanager
+    async def watched(self, task: events.Task) -> AsyncIterator[None]:
+        client, command, box = self.client, self._command, self.connection.sandbox
+        assert box, "a command runs only beside a sandbox that olmkit has started"
+        where = self.bundle.csv, self.namespace, command.deployment
+        self.container = container = await containers.select_container(client, *where)
+        self._follow([container.pod])
+        async with probes.reserve_ports([*container.needed_ports, *container.declared_ports], task):
+            deadline = Deadline(self.terms.timeout)  # waiting for the ports does not count
+            await probes.require_free_ports(container.needed_ports)
+            process = containers.running(
+                client, container, command.text, command.variables, box.folder, command.cwd
             )
-    token = await _token(client, container)
-    config = replace(client.config, user={"token": token}, namespace=namespace)
-    files.write(folder / "kubeconfig", yamlio.dump(config.to_kubeconfig()), private=True)
-    declared = environment.declared(container.pod, container.spec, sources)
-    own = {"KUBECONFIG": str(folder / "kubeconfig"), "TMPDIR": str(temporary)}
-    others = {name: value for name, value in os.environ.items() if name not in passed}
-    local = environment.move_home(environment.allowed(others), folder / "home")
-    variables = {**_DEFAULTS, **environment.merge(local, declared), **passed, **own}
-    return variables, [token, *passed.values(), *environment.secret_values(sources)]
+            async with process as (self._child, secrets):
+                self.secrets |= secrets
+                self.findings += _probes_not_run(container)
+                try:
+                    async with alongside(self._fail_on_exit(), self._fail_on_restart()):
+                        await self._until_started(task, deadline)
+                        yield
+                except OlmkitError as error:
+                    error.findings += tuple(self._idle_findings(error.findings))
+                    raise
+                self.findings += self._idle_findings(())
+
+    async def new_output(self) -> list[str]:
+        return self._output.new_lines()
+
+    async def until_healthy(self, task: events.Task) -> None:
+        backoff = http.Backoff(self.terms.timeout, longest=POLL_SECONDS)
+        while complaint := await probes.unhealthy(self.container.spec):
+            task.waiting(complaint)
+            if "operator-unhealthy" in self.terms.ignore or not await backoff.pause():
+                self._fail(self._finding("operator-unhealthy", complaint))
+                return
+
+    def is_resting(self) -> bool:
+        return False
+
+    async def _until_started(self, task: events.Task, deadline: Deadline) -> None:
+        startup = StartupLimit(self._child.process.pid, deadline)
+        await self._until_ready(task, startup)
+        await self._until_webhooks_listen(task, startup)
+        await self._until_active(task, startup)
+        self._output = GrowingFile(self._child.log)
+        self.trail.catch_up()
+        self.trail.written.clear()
+
+    async def _until_ready(self, task: events.Task, startup: StartupLimit) -> None:
+        """After a forbidden request it may never get ready, so it then has only `--run-for`."""
+        probe, limit = Probe.of(self.container.spec, "readiness"), inf
+        while probe and (complaint := await probe.complaint()):
+            task.waiting(message := f"the readiness probe fails: {complaint}")
+            if await self.lacks_a_rule():
+                limit = min(limit, monotonic() + self.terms.watch_seconds)
+            if monotonic() > limit or not await startup.pause(POLL_SECONDS):
+                self._fail(self._finding("operator-not-ready", message))
+                return
+
+    async def _until_webhooks_listen(self, task: events.Task, startup: StartupLimit) -> None:
+        has_probe = Probe.of(self.container.spec, "readiness")
+        limit = monotonic() + _WEBHOOK_SECONDS if has_probe else inf
+        for port in self.container.webhook_ports:
+            while not await probes.listens(port):
+                complaint = f"nothing listens on port {port}, where the CSV has a webhook"
+                task.waiting(complaint)
+                if monotonic() > limit or not await startup.pause(POLL_SECONDS):
+                    self._fail(self._finding("operator-not-ready", complaint))
+                    return
+
+    async def _until_active(self, task: events.Task, startup: StartupLimit) -> None:
+        if "operator-idle" in self.terms.ignore:
+            return
+        while idleness := self._idleness():
+            task.waiting(idleness)
+            if not await startup.pause(POLL_SECONDS):
+                raise OlmkitError.of(self._finding("operator-idle", idleness))
+
+    def _idleness(self) -> str | None:
+        """Why the command counts as idle: it has not made the requests that any operator makes."""
+        csv, account, unasked = self.bundle.csv, self.container.account, self.unasked_kinds()
+        grants = (
+            grant for section in get_args(Section) for grant in csvs.permissions(csv, section)
+        )
+        has_rules = any(
+            it.get("serviceAccountName") == account and it.get("rules") for it in grants
+        )
+        if self.container.webhook_ports and not has_rules:
+            return None  # a server of webhooks alone need not call the API server
+        if any(self.trail.forbidden.values()) and "operator-forbidden" not in self.terms.ignore:
+            return None  # it may be stuck at that refusal, which is reported by itself
+        if not self.trail.asked:
+            return f"the command has asked for no resource as ServiceAccount {account}"
+        # Of several Deployments, another may be the one that reconciles the examples.
+        if unasked and len(csvs.deployments(csv)) == 1:
+            return f"the command has not asked for {unasked}"
+        return None
+
+    def _idle_findings(self, known: Sequence[Finding]) -> list[Finding]:
+        """A command that has failed is idle for that reason, which needs no second finding."""
+        idleness = self._child.process.returncode in (None, 0) and self._idleness()
+        is_new = idleness and not any(it.id == "operator-idle" for it in known)
+        return [self._finding("operator-idle", idleness)] if idleness and is_new else []
+
+    async def _fail_on_exit(self) -> None:
+        """An operator never ends by itself: a kubelet would restart it even after status 0."""
+        message = f"the command {await self._child.ended()}"
+        raise OlmkitError.of(self._finding("operator-crashed", message))
+
+    async def _fail_on_restart(self) -> None:
+        """Probing starts once the operator is active, since the command may first compile it."""
+        while self._idleness() or not await self._has_started():  # noqa: ASYNC110
+            await asyncio.sleep(POLL_SECONDS)
+        complaint = await probes.until_restart(self.container.spec)
+        self._fail(self._finding("operator-unhealthy", complaint))
+
+    async def _has_started(self) -> bool:
+        return bool(self.trail.asked) or any(
+            [await probes.listens(port) for port in self.container.webhook_ports]
+        )
+
+    def _finding(self, id_: FindingId, message: str) -> Finding:
+        evidence = self._child.tail(LOG_LINES)
+        return Finding(id_, "error", message, evidence=evidence, fix=_REMEDIES[id_])
 
 
-async def _token(client: Client, container: TargetContainer) -> str:
-    path = client.path(
-        kinds.SERVICE_ACCOUNT, container.account, namespace_of(container.pod), "token"
-    )
-    request = {
-        "apiVersion": "authentication.k8s.io/v1",
-        "kind": "TokenRequest",
-        "spec": {"expirationSeconds": _TOKEN_SECONDS},
-    }
-    return str((await client.request("POST", path, body=request))["status"]["token"])
-
-
-def _is_of(pod: Object, deployment: str) -> bool:
-    return any(owner["name"].rpartition("-")[0] == deployment for owner in owners_of(pod))
-
-
-_SAMPLE_SECONDS = 1
-_BUSY = 0.05
-"""The share of one core above which the command counts as computing."""
-_SECONDS_AFTER_COMPILING = 15
-_MOST_TIMEOUTS = 5
-
-
-class StartupLimit:
-    """The step's timeout, stretched while the command's processes keep computing."""
-
-    def __init__(self, pid: int, deadline: Deadline) -> None:
-        self._pid = pid
-        self._end = deadline.began + deadline.seconds
-        self._latest = deadline.began + deadline.seconds * _MOST_TIMEOUTS
-        self._sampled_at, self._cpu = monotonic(), 0.0
-
-    async def pause(self, seconds: float) -> bool:
-        """Wait before the next look. False, at once, if the command's time is up."""
-        if (now := monotonic()) - self._sampled_at >= _SAMPLE_SECONDS:
-            cpu = cpu_seconds(self._pid)
-            if cpu - self._cpu > _BUSY * (now - self._sampled_at):
-                self._end = max(self._end, min(now + _SECONDS_AFTER_COMPILING, self._latest))
-            self._sampled_at, self._cpu = now, cpu
-        if now > self._end:
-            return False
-        await asyncio.sleep(seconds)
-        return True
-
-
-def cpu_seconds(pid: int) -> float:
-    """The CPU time of a process's whole group, ended children included. It is 0 without /proc."""
-    ticks = 0
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, IndexError):  # the process has just ended
-            # After the name: state, parent, group, and from the twelfth field the four times.
-            fields = (folder / "stat").read_bytes().rpartition(b")")[2].split()
-            if int(fields[2]) == os.getpgid(pid):
-                ticks += sum(map(int, fields[11:15]))
-    return ticks / os.sysconf("SC_CLK_TCK")
+def _probes_not_run(container: TargetContainer) -> list[Finding]:
+    return [
+        Finding("probe-not-run", "info", f"the {purpose} probe runs a command in the image")
+        for purpose in get_args(Purpose)
+        if dig(container.spec, f"{purpose}Probe", "exec")
+    ]

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from olmkit.testing.context import StepContext, StepOutput
-from olmkit.testing.steps import examples, install, lint, run, upgrade
+from olmkit.testing.options import Options
+from olmkit.testing.steps import check, examples, install, lint, run, upgrade
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +16,8 @@ class Step:
     """Steps that must have passed. Their artifacts are in the context."""
     follows: tuple[str, ...] = ()
     """Steps that must not have ended in an error."""
+    is_listed: Callable[[Options], object] = lambda _: True
+    """Whether a test with these options has the step at all."""
 
 
 STEPS = (
@@ -25,7 +28,8 @@ STEPS = (
     Step("olm", install.olm, needs=("cluster",)),
     Step("install", install.install, needs=("catalog", "cluster"), follows=("olm",)),
     Step("examples", examples.examples, needs=("install",)),
-    Step("run", run.run, needs=("install",)),
+    Step("run", run.run, needs=("install",), is_listed=lambda it: it.has_run_step),
+    Step("check", check.check, needs=("install",), follows=("run",), is_listed=lambda it: it.check),
     Step("upgrade", upgrade.upgrade, needs=("catalog", "cluster"), follows=("olm", "install")),
     Step("uninstall", install.uninstall, needs=("cluster",), follows=("olm", "install")),
 )

@@ -1,35 +1,23 @@
 """`examples`: whether the API server accepts each item of `alm-examples`."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import keys
 from olmkit.api.crd import served_kinds
 from olmkit.bundle.model import Bundle
 from olmkit.findings import Finding
 from olmkit.kube.errors import ApiError, ConflictError, NotServedError
 from olmkit.kube.kinds import MUTATING_WEBHOOKS
-from olmkit.objects import Kind, Object, annotations_of, dig, group_of, name_of
+from olmkit.objects import Kind, Object, dig, group_of, name_of
 from olmkit.testing.context import Placement, StepContext, StepOutput
+from olmkit.testing.inputs.examples import examples_annotation, examples_of
 from olmkit.testing.targets.namespace import LABEL, slug
 from olmkit.testing.targets.target import Connection
 
-_ANNOTATIONS = (keys.EXAMPLES, keys.LEGACY_EXAMPLES)
-# Pasted from a live object, these would hold up its deletion or have it collected at once.
-_SET_BY_THE_CLUSTER = (
-    "namespace",
-    "resourceVersion",
-    "uid",
-    "managedFields",
-    "creationTimestamp",
-    "finalizers",
-    "ownerReferences",
-)
 # Discovery may lag a moment behind a CSV's success.
 _DISCOVERY_SECONDS = 3
 
@@ -46,22 +34,6 @@ async def examples(context: StepContext) -> StepOutput:
         return StepOutput(f"{tried} of {total} accepted in a dry run", refusals)
     summary = f"{created} of {total} created"
     return StepOutput(summary + (f", {tried} accepted in a dry run" if tried else ""), refusals)
-
-
-def examples_of(bundle: Bundle) -> Iterator[Object]:
-    """Each with a name and no namespace. What is not a list of objects is lint's to report."""
-    try:
-        items = json.loads(annotations_of(bundle.csv).get(_annotation(bundle), "[]"))
-    except (ValueError, RecursionError):
-        return
-    for item in items if isinstance(items, list) else ():
-        if isinstance(item, dict) and item:
-            written = item["metadata"] if isinstance(item.get("metadata"), dict) else {}
-            metadata = {
-                key: value for key, value in written.items() if key not in _SET_BY_THE_CLUSTER
-            }
-            name = metadata.get("name") or f"{metadata.get('generateName') or ''}example"
-            yield item | {"metadata": metadata | {"name": name}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,11 +53,19 @@ class Examples:
         """
         items = list(examples_of(self.bundle))
         wanted = self._to_create(items) if create else set()
-        outcomes: list[bool | Finding] = []
-        for creating in (False, True):
-            batch = [item for index, item in enumerate(items) if (index in wanted) == creating]
-            outcomes += await tasks.gather(*(self._send(item, creating) for item in batch))
-        return outcomes.count(True), [it for it in outcomes if isinstance(it, Finding)]
+        outcomes: dict[int, bool | Finding] = {}
+
+        async def send(index: int) -> None:
+            outcomes[index] = await self._send(items[index], index in wanted)
+
+        for batch in (set(range(len(items))) - wanted, wanted):
+            await tasks.gather(*map(send, batch))
+        if True in outcomes.values() and not self._is_simulated:
+            # A webhook may admit one example only once another exists.
+            for index in sorted(key for key, it in outcomes.items() if isinstance(it, Finding)):
+                await send(index)
+        results = [outcomes[index] for index in sorted(outcomes)]
+        return results.count(True), [it for it in results if isinstance(it, Finding)]
 
     @property
     def _is_simulated(self) -> bool:
@@ -211,10 +191,6 @@ def _is_own(bundle: Bundle, example: Object) -> bool:
     )
 
 
-def _annotation(bundle: Bundle) -> str:
-    return next((key for key in _ANNOTATIONS if key in annotations_of(bundle.csv)), _ANNOTATIONS[0])
-
-
 def _refused(bundle: Bundle, example: Object, error: ApiError, doubt: str) -> Finding:
     faults = (cause for cause in error.causes if cause.get("field", "<nil>") != "<nil>")
     causes = [f"{cause['field']}: {cause['message']}" for cause in faults]
@@ -226,5 +202,5 @@ def _refused(bundle: Bundle, example: Object, error: ApiError, doubt: str) -> Fi
         evidence=causes or [str(error)],
         fix="Correct the example: consoles offer it to users as their starting point.",
         file=bundle.csv_document.file,
-        line=bundle.csv_document.line_of("metadata", "annotations", _annotation(bundle)),
+        line=bundle.csv_document.line_of("metadata", "annotations", examples_annotation(bundle)),
     )

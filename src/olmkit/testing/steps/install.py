@@ -1,10 +1,13 @@
 """The steps `catalog`, `cluster`, `olm`, `install` and `uninstall`."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from olmkit.api import installmode
+from olmkit import tasks
+from olmkit.api import csv as csvs
+from olmkit.api import installmode, pods
 from olmkit.api.installmode import InstallMode
 from olmkit.bundle.model import Bundle
 from olmkit.catalog.model import Catalog
@@ -12,13 +15,14 @@ from olmkit.catalog.render.blobs import render_bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, FindingId, Severity
 from olmkit.findings.remedy import Advice, Command, Step
-from olmkit.objects import ref
+from olmkit.kube.wait import Deadline
+from olmkit.objects import dig, ref
+from olmkit.oci.reference import is_reference
 from olmkit.operators.installer import InstallSpec
 from olmkit.operators.outcome import collecting
 from olmkit.operators.publish.catalog_pod import PodOptions
 from olmkit.testing.context import (
     BundleCatalog,
-    LocalRun,
     Placement,
     StepContext,
     StepOutput,
@@ -30,8 +34,25 @@ _PREFERRED_MODES = ("OwnNamespace", "AllNamespaces", "SingleNamespace", "MultiNa
 
 
 async def cluster(context: StepContext) -> StepOutput:
-    connection = await context.target.connect(context.subject.package.name)
-    return StepOutput(context.target.description, artifact=connection)
+    """With real pods, the images are pulled while the sandbox boots."""
+    target, images = context.target, []
+    if context.options.pods == "real":
+        images = await asyncio.to_thread(_operator_images, context)
+    await tasks.gather(target.connect(context.subject.package.name), target.fetch_images(images))
+    return StepOutput(target.description, artifact=target.connection)
+
+
+def _operator_images(context: StepContext) -> list[str]:
+    """Those of each version and dependency. Operands' are left until a pod asks for one."""
+    catalog, route = find_artifact(context.artifacts, BundleCatalog), context.subject.upgrade.route
+    bundles = catalog.spec.bundles if catalog else []
+    for release in route.releases[:-1] if route and "upgrade" not in context.options.skip else ():
+        with suppress(OlmkitError):  # `upgrade` reports it
+            bundles.append(release.load())
+    deployments = (it for bundle in bundles for it in csvs.deployments(bundle.csv))
+    specs = (dig(deployment, "spec", "template", "spec") for deployment in deployments)
+    images = (container.get("image") for spec in specs for _, container in pods.containers(spec))
+    return [image for image in images if isinstance(image, str) and is_reference(image)]
 
 
 async def olm(context: StepContext) -> StepOutput:
@@ -44,6 +65,9 @@ async def install(context: StepContext) -> StepOutput:
     placement, ignored = await prepare(context, [catalog])
     with collecting(*ignored) as findings:
         findings += await deploy(context, catalog)
+        is_run_next = context.options.has_run_step and "run" not in context.options.skip
+        if context.namespace.pods and not is_run_next:
+            findings += await context.namespace.pods.report()
     return StepOutput(f"{catalog.spec.bundle.name}, {placement.mode.type}", findings, placement)
 
 
@@ -57,9 +81,9 @@ async def uninstall(context: StepContext) -> StepOutput:
     removed = await namespace.remove_operators(context.deadline)
     findings = []
     if left := sorted(map(ref, await target.leftovers(namespace))):
-        # The operator's own code, or an operator among the prerequisites, may have created them.
+        # The operator's code, the check or an operator among the prerequisites may have made them.
         others = (namespace.installer.is_operator(it.value) for it in context.inputs.prerequisites)
-        has_run = find_artifact(context.artifacts, LocalRun)
+        has_run = context.options.runs_code or context.options.checks
         severity: Severity = "warning" if has_run or any(others) else "error"
         message = f"objects outlived the removal of {namespace.package}"
         findings.append(Finding("uninstall-leftovers", severity, message, evidence=left))
@@ -90,12 +114,19 @@ async def prepare(
     return Placement(namespace.name, mode, next(created, namespace.name)), ignored
 
 
-async def deploy(context: StepContext, catalog: BundleCatalog) -> Sequence[Finding]:
-    """Install the catalog's bundle, or upgrade to it, after `prepare`. Return the warnings."""
-    namespace = context.target.namespace
-    assert namespace
+async def deploy(
+    context: StepContext, catalog: BundleCatalog, ignore: Collection[str] = ()
+) -> Sequence[Finding]:
+    """Install the catalog's bundle, or upgrade to it, after `prepare`. Return the warnings.
+
+    `ignore` adds to the findings that the user accepts in real pods.
+    """
+    namespace = context.namespace
+    terms = replace(namespace.terms, ignore={*namespace.ignore, *ignore})
+    # Real pods take their time, so each version has the whole timeout.
+    deadline = context.deadline if namespace.connection.simulated else Deadline(terms.timeout)
     try:
-        return await namespace.install(catalog.spec, context.deadline)
+        return await namespace.install(catalog.spec, deadline, terms)
     except OlmkitError as error:
         deleted = None if context.options.keep else namespace.name
         findings = (for_the_author(it, deleted, catalog.unsatisfied) for it in error.findings)

@@ -1,263 +1,201 @@
-"""`run`: the operator's own code, with only the permissions that its CSV grants."""
+"""`run`: the operator's own code works on its examples, in real pods or as the command of --run."""
 
-import asyncio
 import os
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from math import inf
-from time import monotonic
-from typing import get_args
 
-from olmkit import http
-from olmkit.api import csv as csvs
-from olmkit.api.crd import served_kinds
-from olmkit.bundle.model import Bundle
 from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding, FindingId, has_errors, ignoring
-from olmkit.kube import prune
-from olmkit.kube.kinds import EVENT
+from olmkit.findings import Finding, has_errors, ignoring
+from olmkit.kube import kinds, prune
+from olmkit.kube.errors import ApiError
 from olmkit.kube.wait import Deadline
 from olmkit.kube.watch import Selection, watching
-from olmkit.objects import Kind, Object, dig, name_of
-from olmkit.sandbox.background import alongside
-from olmkit.sandbox.processes import Child
-from olmkit.testing.context import LocalRun, Placement, StepContext, StepOutput
-from olmkit.testing.local import environment, operator, output, probes
-from olmkit.testing.local.audit import AuditTrail, Section, missing_rules
-from olmkit.testing.local.history import Observer
-from olmkit.testing.local.operator import StartupLimit, TargetContainer
-from olmkit.testing.local.probes import Probe, Purpose
-from olmkit.testing.steps.examples import Examples, examples_of
-
-_LOG_LINES = 20
-# A readiness probe seldom covers the webhook server, which may start later.
-_WEBHOOK_SECONDS = 10
-# Files and ports have no watch, so they are looked at this often.
-_POLL_SECONDS = 0.1
+from olmkit.objects import Object, name_of
+from olmkit.testing.context import CodeRun, Placement, StepContext, StepOutput
+from olmkit.testing.local import environment
+from olmkit.testing.local.operator import Command, LocalOperator
+from olmkit.testing.pods.operands import Operands
+from olmkit.testing.pods.operator import OperatorPods
+from olmkit.testing.running import history
+from olmkit.testing.running.history import Observer
+from olmkit.testing.running.operator import POLL_SECONDS, RunningOperator
+from olmkit.testing.steps.examples import Examples
 
 
 async def run(context: StepContext) -> StepOutput:
-    client, options, box = context.client, context.options, context.target.sandbox
-    assert box, "Options allows --run only on a sandbox"
-    assert options.run
-    csv, namespace = context.subject.bundle.csv, context.artifact(Placement).namespace
-    container = await operator.select_container(client, csv, namespace, options.run_deployment)
-    trail = AuditTrail(box.audit_log, namespace, container.account)
-    passed = environment.passed(options.env, os.environ)
-    findings: list[Finding] = []
-    local_run = None
+    placement = context.artifact(Placement)
+    if not (operator := running_operator(context)):
+        return StepOutput("pods are simulated", skipped=True)
+    trial = Trial(context, placement, operator)
     try:
-        async with probes.reserve_ports(
-            [*container.needed_ports, *container.declared_ports], context.task
-        ):
-            deadline = Deadline(options.timeout)  # waiting for the ports does not count
-            await probes.require_free_ports(container.needed_ports)
-            process = operator.running(client, container, options.run, passed, box.folder)
-            async with process as (child, secrets):
-                local_run = LocalRun(container.deployment, secrets)
-                startup = StartupLimit(child.process.pid, deadline)
-                check = _OperatorCheck(context, container, child, trail, startup)
-                try:
-                    await check.perform()
-                finally:
-                    found = [*check.missing_rules(), *check.findings, *_probes_not_run(container)]
-                    findings = [output.masked(finding, secrets) for finding in found]
-        await operator.unroute(client, container)
-        # With the process gone, nothing would run the finalizers.
-        await prune.remove_finalizers(client, await _operands(context))
+        findings = await trial.perform(
+            trial.create_and_reconcile, is_last=not context.options.checks
+        )
     except Exception as error:  # whatever went wrong, a dump must not contain the secrets
-        return StepOutput(findings=findings, artifact=local_run, error=error)
-    summary = (
-        f"{container.deployment} made {trail.requests} requests "
-        f"as ServiceAccount {container.account}"
+        return StepOutput(artifact=CodeRun(None, operator.secrets), error=error)
+    trail, deployment = operator.trail, None
+    if isinstance(operator, LocalOperator):
+        deployment, account = operator.container.deployment, operator.container.account
+        summary = f"{deployment} made {trail.requests} requests as ServiceAccount {account}"
+    else:
+        requests = f"{trail.requests} requests" if trail.is_complete else ""
+        summary = ", ".join(filter(None, [trial.summary, requests]))
+    return StepOutput(summary, findings, CodeRun(deployment, operator.secrets))
+
+
+def running_operator(context: StepContext) -> RunningOperator | None:
+    """The version that was installed last, unless none of its code runs."""
+    options, namespace = context.options, context.namespace
+    if not options.run or "run" in options.skip:
+        return namespace.pods
+    command = Command(
+        options.run, options.run_deployment, environment.passed(options.env, os.environ)
     )
-    return StepOutput(summary, findings, local_run)
+    bundle = context.subject.bundle
+    return LocalOperator(namespace.connection, namespace.name, bundle, namespace.terms, command)
 
 
 @dataclass(slots=True)
-class _OperatorCheck:
-    """Waits for the command to start, has it reconcile the examples, and then deletes them."""
+class Trial:
+    """One step's work with a running operator."""
 
     context: StepContext
-    container: TargetContainer
-    child: Child
-    trail: AuditTrail
-    startup: StartupLimit
-    findings: list[Finding] = field(default_factory=list)
+    placement: Placement
+    operator: RunningOperator
+    inherited: Sequence[Object] = ()
+    """The examples and their Events as they were before an upgrade."""
+    summary: str = ""
+    _findings: list[Finding] = field(default_factory=list)
 
-    async def perform(self) -> None:
+    async def perform(
+        self, *parts: Callable[[], Awaitable[Sequence[Finding]]], is_last: bool
+    ) -> list[Finding]:
+        """Do the parts while the operator is watched, and return all the findings.
+
+        The last trial of an install deletes the examples, so that their finalizers run too.
+        """
+        context, operator = self.context, self.operator
+        has_pods, findings = isinstance(operator, OperatorPods), self._findings
+        deletes = is_last and not (has_pods and context.options.keep)
         try:
-            async with alongside(self._fail_on_exit(), self._fail_on_restart()):
-                await self._until_ready()
-                await self._until_webhooks_listen()
-                await self._until_active()
-                await self._reconcile_examples()
-                await self._until_healthy()
-                await self._delete_examples()
+            async with operator.watched(context.task):
+                for part in parts:
+                    if not has_errors(ignoring(findings, context.options.ignore)):
+                        findings += await part()
+                if deletes:
+                    await self._delete_examples()
         except OlmkitError as error:
             if not error.findings:
                 raise
-            self.findings += error.findings
-        if (idleness := self._idleness()) and self.child.process.returncode in (None, 0):
-            self.findings.append(self._finding("operator-idle", idleness))
+            findings += error.findings
+        reported = await operator.report(findings)
+        if has_errors(ignoring(reported, context.options.ignore)) or (deletes and not has_pods):
+            await abandon_examples(context)
+        return reported
 
-    def missing_rules(self) -> list[Finding]:
-        self.trail.catch_up()
-        placement, csv = self.context.artifact(Placement), self.context.subject.bundle.csv_document
-        watched = {placement.namespace, *placement.mode.targets(placement.namespace)}
-        return missing_rules(self.trail.forbidden, csv, self.container.account, watched)
+    async def create_and_reconcile(self) -> list[Finding]:
+        """A local process must run before its examples can be admitted. Pods have them already."""
+        if isinstance(operator := self.operator, LocalOperator):
+            context, deployment = self.context, operator.container.deployment
+            submission = Examples(context, self.placement, operator.bundle, running=deployment)
+            self._findings += (await submission.submit(create=context.options.creates_examples))[1]
+        return await self.reconcile()
 
-    def _lacks_a_rule(self) -> bool:
-        """If so the step has failed, and whatever else goes wrong may be only a symptom."""
-        return has_errors(ignoring(self.missing_rules(), self.context.options.ignore))
+    async def reconcile(self) -> list[Finding]:
+        """Watch for `--run-for`, and then for as long as a failure may still heal.
 
-    async def _until_ready(self) -> None:
-        """After a forbidden request it may never get ready, so it then has only `--run-for`."""
-        probe, limit = Probe.of(self.container.spec, "readiness"), inf
-        while probe and (complaint := await probe.complaint()):
-            self.context.task.waiting(f"the readiness probe fails: {complaint}")
-            if self._lacks_a_rule():
-                limit = min(limit, monotonic() + self.context.options.run_for)
-            if monotonic() > limit or not await self.startup.pause(_POLL_SECONDS):
-                self._fail("operator-not-ready", f"the readiness probe fails: {complaint}")
-                return
-
-    async def _until_webhooks_listen(self) -> None:
-        has_probe = Probe.of(self.container.spec, "readiness")
-        limit = monotonic() + _WEBHOOK_SECONDS if has_probe else inf
-        for port in self.container.webhook_ports:
-            while not await probes.listens(port):
-                complaint = f"nothing listens on port {port}, where the CSV has a webhook"
-                self.context.task.waiting(complaint)
-                if monotonic() > limit or not await self.startup.pause(_POLL_SECONDS):
-                    self._fail("operator-not-ready", complaint)
-                    return
-
-    async def _until_active(self) -> None:
-        if "operator-idle" in self.context.options.ignore:
-            return
-        while idleness := self._idleness():
-            self.context.task.waiting(idleness)
-            if not await self.startup.pause(_POLL_SECONDS):
-                raise OlmkitError.of(self._finding("operator-idle", idleness))
-
-    def _idleness(self) -> str | None:
-        """Why the command counts as idle: it has not made the requests that any operator makes."""
-        bundle, account = self.context.subject.bundle, self.container.account
-        csv = bundle.csv
-        grants = (
-            grant for section in get_args(Section) for grant in csvs.permissions(csv, section)
-        )
-        has_rules = any(
-            it.get("serviceAccountName") == account and it.get("rules") for it in grants
-        )
-        if self._lacks_a_rule() or (self.container.webhook_ports and not has_rules):
-            return None  # a server of webhooks alone need not call the API server
-        if not self.trail.asked:
-            return f"the command has asked for no resource as ServiceAccount {account}"
-        # Of several Deployments, another may be the one that reconciles the examples.
-        kinds = {kind for kind, _ in _examples(bundle) if len(csvs.deployments(csv)) == 1}
-        if kinds and not any((kind.group, kind.plural) in self.trail.asked for kind in kinds):
-            return f"the command has not asked for {' or '.join(sorted(it.plural for it in kinds))}"
-        return None
-
-    async def _reconcile_examples(self) -> None:
-        """Watch for `--run-for`, and then for as long as a failure may still be retried."""
-        context, bundle = self.context, self.context.subject.bundle
-        examples = _examples(bundle)
-        selections = map(Selection, {EVENT, *(kind for kind, _ in examples)})
-        async with watching(context.client, *selections) as view:
-            observer = Observer(view, examples, output.GrowingFile(self.child.log), self.trail)
-            placement = context.artifact(Placement)
-            submission = Examples(context, placement, bundle, running=self.container.deployment)
-            _, refusals = await submission.submit(create=context.options.creates_examples)
-            self.findings += refusals
-            watch = Deadline(context.options.run_for)
-            extension = Deadline(watch.seconds + context.options.timeout)
-            context.task.waiting(
-                f"watching {self.container.deployment} for {format_duration(watch.seconds)}"
-            )
-            async for _ in view.changes(at_least_every=_POLL_SECONDS):
-                observer.catch_up()
-                if watch.remaining:
+        Unless the user gave `--run-for`, the watch ends once all is seen to be done.
+        """
+        context, operator, terms = self.context, self.operator, self.operator.terms
+        async with watching(context.client, *self._selections()) as view:
+            # After an upgrade, the examples are those of the older version.
+            older = {
+                (it, name_of(obj))
+                for it in operator.kinds
+                for obj in filter(it.matches, self.inherited)
+            }
+            observer = Observer(view, operator.examples | older, operator.trail, self.inherited)
+            operands = Operands(view, self._is_operand)
+            # With no example, the pods have had their watch while they started.
+            is_needless = isinstance(operator, OperatorPods) and not (operator.examples or older)
+            watch = Deadline(0 if is_needless else terms.watch_seconds)
+            extension = Deadline(watch.seconds + terms.timeout)
+            context.task.waiting(f"watching the operator for {format_duration(watch.seconds)}")
+            async for _ in view.changes(at_least_every=POLL_SECONDS):
+                observer.catch_up(await operator.new_output())
+                seen = [it.shows_success for it in observer.histories]
+                is_done = seen and all(seen) and operands.all_run and operator.is_resting()
+                if watch.remaining and not (is_done and terms.run_for is None):
                     continue
-                if self._lacks_a_rule():
-                    return
-                if not (undecided := observer.having("undecided")) or not extension.remaining:
+                if await operator.lacks_a_rule():
+                    return []
+                if not (awaited := _awaited(observer, operands)) or not extension.remaining:
                     break
-                failed = undecided[0].example
-                context.task.waiting(f"{failed['kind']} {name_of(failed)} failed; awaiting a retry")
-            self.findings += (it.finding() for it in observer.having("failed", "undecided"))
+                context.task.waiting(awaited)
+            failing = observer.having("failed", "undecided")
+            of_operands = await operands.findings(context.client, with_slow=bool(failing))
+            findings = [it.finding(self._obstacles(of_operands)) for it in failing]
+        self.summary = f"{seen.count(True)} of {len(seen)} seen to be reconciled" if seen else ""
+        await operator.until_healthy(context.task)
+        return [*findings, *of_operands, *self._idleness(bool(seen))]
 
-    async def _until_healthy(self) -> None:
-        """A kubelet may take minutes to act, so a probe that fails now is followed to its end."""
-        backoff = http.Backoff(self.context.options.timeout, longest=_POLL_SECONDS)
-        while complaint := await probes.unhealthy(self.container.spec):
-            self.context.task.waiting(complaint)
-            if "operator-unhealthy" in self.context.options.ignore or not await backoff.pause():
-                self._fail("operator-unhealthy", complaint)
-                return
+    def _selections(self) -> list[Selection]:
+        """What shows the work on the examples. Other people's namespaces are left out."""
+        scope = self.placement.examples_namespace if self.operator.connection.shared else None
+        watched = kinds.EVENT, kinds.POD, *self.operator.kinds
+        return [Selection(kind, scope) for kind in watched]
 
     async def _delete_examples(self) -> None:
-        client, operands = self.context.client, await _operands(self.context)
-        await prune.delete(client, operands)
+        client, resources = self.context.client, await own_resources(self.context)
+        await prune.delete(client, resources)
         # Survivors are no failure: a finalizer may wait for something that a sandbox lacks.
-        await prune.survivors(client, operands, self.context.options.run_for)
+        await prune.survivors(client, resources, self.operator.terms.watch_seconds)
 
-    async def _fail_on_exit(self) -> None:
-        """An operator never ends by itself: a kubelet would restart it even after status 0."""
-        message = f"the command {await self.child.ended()}"
-        raise OlmkitError.of(self._finding("operator-crashed", message))
+    def _is_operand(self, pod: Object) -> bool:
+        operator, namespace = self.operator, self.context.namespace
+        if not isinstance(operator, OperatorPods) or not operator.could_have_created(pod):
+            return False
+        return not namespace.connection.shared or namespace.owns(pod)
 
-    async def _fail_on_restart(self) -> None:
-        """Probing starts once the operator is active, since the command may first compile it."""
-        while self._idleness() or not await self._has_started():  # noqa: ASYNC110
-            await asyncio.sleep(_POLL_SECONDS)
-        self._fail("operator-unhealthy", await probes.until_restart(self.container.spec))
+    def _obstacles(self, of_operands: Collection[Finding]) -> list[history.Obstacle]:
+        """What this cluster lacks, and users' clusters may have."""
+        connection = self.operator.connection
+        if connection.simulated:
+            return [history.NO_PODS]
+        is_offline = connection.sandbox and not connection.sandbox.egress
+        return [history.NO_EGRESS] * bool(is_offline) + [history.NO_OPERAND] * bool(of_operands)
 
-    async def _has_started(self) -> bool:
-        return bool(self.trail.asked) or any(
-            [await probes.listens(port) for port in self.container.webhook_ports]
-        )
-
-    def _fail(self, id_: FindingId, message: str) -> None:
-        """End the check, unless the user accepts this failure and so wants the rest tested."""
-        if id_ not in self.context.options.ignore:
-            raise OlmkitError.of(self._finding(id_, message))
-        if not any((it.id, it.message) == (id_, message) for it in self.findings):
-            self.findings.append(self._finding(id_, message))
-
-    def _finding(self, id_: FindingId, message: str) -> Finding:
-        evidence = self.child.tail(_LOG_LINES)
-        return Finding(id_, "error", message, evidence=evidence, fix=_REMEDIES[id_])
+    def _idleness(self, has_examples: bool) -> list[Finding]:
+        """An operator that may list its examples has been waited for. This is about the others."""
+        operator = self.operator
+        is_known = isinstance(operator, OperatorPods) and operator.trail.is_complete
+        if not (is_known and has_examples and (unasked := operator.unasked_kinds())):
+            return []
+        message = f"the operator has not asked for {unasked}, so it reconciled no example"
+        fix = "If it is meant to, check the image, and let the CSV list and watch those kinds."
+        return [Finding("operator-idle", "warning", message, fix=fix)]
 
 
-_ARGS = "The container's args are not passed, so give the command the flags that it needs."
-_REMEDIES = {
-    "operator-crashed": "The command must stay in the foreground. It has an empty HOME and few of "
-    "your variables; pass more with --env NAME.",
-    "operator-idle": "Check that it reads KUBECONFIG and starts its controllers. If it was still "
-    "starting, raise --timeout.",
-    "operator-not-ready": f"Listen on the ports in the CSV. {_ARGS}",
-    "operator-unhealthy": "A kubelet would restart the container. Serve the probe, or correct it "
-    f"in the CSV. {_ARGS}",
-}
+def _awaited(observer: Observer, operands: Operands) -> str | None:
+    """What could still change the verdict. An example may fail only until its pods are ready."""
+    if starting := operands.pending(until_ready=bool(observer.having("failed", "undecided"))):
+        return starting
+    for undecided in observer.having("undecided"):
+        return f"{undecided.example['kind']} {name_of(undecided.example)} failed; awaiting a retry"
+    return None
 
 
-def _probes_not_run(container: TargetContainer) -> list[Finding]:
-    return [
-        Finding("probe-not-run", "info", f"the {purpose} probe runs a command in the image")
-        for purpose in get_args(Purpose)
-        if dig(container.spec, f"{purpose}Probe", "exec")
-    ]
+async def own_resources(context: StepContext) -> list[Object]:
+    """The resources of the bundle's CRDs that belong to the test."""
+    own, _ = await context.namespace.resources(crd.value for crd in context.subject.bundle.crds)
+    return own
 
 
-async def _operands(context: StepContext) -> list[Object]:
-    crds = (crd.value for crd in context.subject.bundle.crds)
-    return [obj for crd in crds for obj in await prune.list_resources(context.client, crd)]
-
-
-def _examples(bundle: Bundle) -> set[tuple[Kind, str]]:
-    """The kind and name of each example that the bundle's own CRDs define."""
-    kinds = [kind for crd in bundle.crds for kind in served_kinds(crd.value)[:1]]
-    return {(kind, name_of(it)) for it in examples_of(bundle) for kind in kinds if kind.matches(it)}
+async def abandon_examples(context: StepContext) -> None:
+    """In a sandbox, spare the examples' removal from waiting for an operator that does not work."""
+    if not context.namespace.connection.shared:
+        with suppress(ApiError):  # the operator's webhook may refuse, and the removal will say so
+            client = context.client.using(retry_timeout=0)
+            await prune.remove_finalizers(client, await own_resources(context))

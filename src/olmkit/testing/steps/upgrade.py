@@ -1,17 +1,27 @@
 """`upgrade`: install an older version, then publish the newer ones as their author would."""
 
 import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from olmkit.api import installmode
 from olmkit.bundle.package import Release
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.errors import ClusterError
-from olmkit.testing.context import BundleCatalog, StepContext, StepOutput
+from olmkit.kube.kinds import EVENT
+from olmkit.objects import Object
+from olmkit.testing.context import BundleCatalog, Placement, StepContext, StepOutput
 from olmkit.testing.inputs.upgrades import not_installable
+from olmkit.testing.steps.check import run_check
 from olmkit.testing.steps.examples import Examples
 from olmkit.testing.steps.install import build_catalog, deploy, prepare
+from olmkit.testing.steps.run import Trial, abandon_examples, running_operator
+
+_PAST_FAULTS = ("operator-crashed", "operator-unhealthy")
+"""An older version only has to start: the upgrade may be what cures it of these."""
 
 
 async def upgrade(context: StepContext) -> StepOutput:
@@ -32,18 +42,58 @@ async def upgrade(context: StepContext) -> StepOutput:
         placement, ignored = await prepare(context, [first, *later])
         findings += ignored
         try:
-            await deploy(context, first)
+            await deploy(context, first, _PAST_FAULTS)
         except OlmkitError as error:
             return _origin_failed(context, origin, error, findings)
         if context.options.creates_examples:
             # Resources that exist must survive the upgrade. No user has one that is refused here.
             await Examples(context, placement, first.spec.bundle).submit(create=True)
-        for catalog in later:
-            findings += await deploy(context, catalog)
+            await _let_reconcile(context, placement)
+        for catalog in later[:-1]:
+            findings += await deploy(context, catalog, _PAST_FAULTS)
+        inherited = await _examples_and_events(context, placement)
+        findings += await deploy(context, later[-1])
+        findings += await _try_upgraded(context, placement, inherited)
     except OlmkitError as error:
+        if context.target.namespace and context.namespace.pods:
+            await abandon_examples(context)
         return StepOutput(findings=findings, error=error)
     versions = " → ".join(str(release.version) for release in route.releases)
-    return StepOutput(planned.noting_place(versions), findings)
+    checked = ", then the check" if context.options.checks else ""
+    return StepOutput(planned.noting_place(versions) + checked, findings)
+
+
+async def _let_reconcile(context: StepContext, placement: Placement) -> None:
+    """Give the older version its turn, since users upgrade with what it has made."""
+    if (pods := context.namespace.pods) and "run" not in context.options.skip:
+        pods.terms = replace(pods.terms, timeout=0)  # its failures are not worth waiting for
+        with suppress(OlmkitError):
+            async with pods.watched(context.task):
+                await Trial(context, placement, pods).reconcile()
+
+
+async def _examples_and_events(context: StepContext, placement: Placement) -> list[Object]:
+    operator = running_operator(context)
+    listed = (EVENT, *operator.kinds) if operator else ()
+    scope = placement.examples_namespace
+    return [obj for kind in listed for obj in await context.client.list(kind, scope)]
+
+
+async def _try_upgraded(
+    context: StepContext, placement: Placement, inherited: Sequence[Object]
+) -> list[Finding]:
+    """Judge the new version on the older one's examples, and run the check."""
+    options, pods = context.options, context.namespace.pods
+    checks = [partial(run_check, context, placement, "upgrade")] if options.checks else []
+    # The command of --run is started again only for the check's sake.
+    if not (operator := running_operator(context) if checks else pods):
+        findings = [finding for check in checks for finding in await check()]
+        if checks:
+            await abandon_examples(context)
+        return findings
+    trial = Trial(context, placement, operator, inherited)
+    reconciles = options.has_run_step and "run" not in options.skip
+    return await trial.perform(*[trial.reconcile] * reconciles, *checks, is_last=True)
 
 
 async def _catalog_of(context: StepContext, release: Release, channel: str) -> BundleCatalog:

@@ -12,7 +12,7 @@ from olmkit.api import keys
 from olmkit.api.kinds import PACKAGE_MANIFEST
 from olmkit.kube import kinds, prune
 from olmkit.kube.wait import Deadline
-from olmkit.objects import Kind, Object, annotations_of, labels_of, name_of, uid_of
+from olmkit.objects import Kind, Object, annotations_of, labels_of, name_of, owners_of, uid_of
 from olmkit.testing.targets.namespace import LABEL, PackageNamespace
 
 _CLUSTER_WIDE = (
@@ -32,6 +32,14 @@ _NAMESPACED = (
     kinds.SECRET,
     kinds.SERVICE,
     kinds.SERVICE_ACCOUNT,
+)
+_WORKLOADS = (
+    kinds.JOB,
+    kinds.POD,
+    kinds.DAEMON_SET,
+    kinds.STATEFUL_SET,
+    Kind("batch/v1", "CronJob", "cronjobs"),
+    Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
 )
 # Kubernetes and OLM add these by themselves, some only seconds after their start.
 _OTHERS = "!kube-aggregator.kubernetes.io/automanaged,!kubernetes.io/bootstrapping"
@@ -56,6 +64,26 @@ class Baseline:
     async def take(cls, namespace: PackageNamespace) -> Self:
         wanted = _all_kinds(namespace) if namespace.borrowed else _CLUSTER_WIDE
         return cls(namespace, frozenset(map(uid_of, await _list(namespace, wanted))))
+
+    async def collect_garbage(self) -> None:
+        """Delete what the resources of deleted CRDs owned.
+
+        Kubernetes' garbage collector looks for new kinds only every 30 seconds, so it never learns
+        of most CRDs of a test.
+        """
+        client = self.namespace.client
+        wanted = *_CLUSTER_WIDE, *_NAMESPACED, *_WORKLOADS
+        lists = await tasks.gather(*(client.list(kind, metadata_only=True) for kind in wanted))
+        owned = [obj for some in lists for obj in some if owners_of(obj)]
+        versions = {owner["apiVersion"] for obj in owned for owner in owners_of(obj)}
+        listings = await tasks.gather(*map(client.discover, versions))
+        served = {(kind.api_version, kind.name) for listing in listings for kind in listing}
+        orphans = (
+            obj
+            for obj in owned
+            if not any((owner["apiVersion"], owner["kind"]) in served for owner in owners_of(obj))
+        )
+        await prune.delete(client, orphans)
 
     async def leftovers(self) -> list[Object]:
         """What is new and not the test's own setup, once the garbage collector has had its turn."""

@@ -14,7 +14,6 @@ from olmkit.kube.kinds import CRD, NAMESPACE
 from olmkit.kube.lease import Lease, LeaseHeldError
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, Ref, group_of, name_of, namespace_of
-from olmkit.olm.install import converge
 from olmkit.olm.survey import survey
 from olmkit.operators.installer import InstallSpec
 from olmkit.operators.outcome import collecting
@@ -30,8 +29,6 @@ _LEASE = "olmkit-test", "default"
 
 
 class ClusterTarget(Target):
-    PODS = "real"
-
     _lease: Lease
 
     async def connect(self, package: str) -> Connection:
@@ -47,16 +44,7 @@ class ClusterTarget(Target):
         options, client = self._options, self.connection.client
         installation = await survey(client, None)
         if installation.state in ("absent", "partial") and options.wants_olm:
-            wanted = converge.Options(
-                version=options.olm_version,
-                manifests=options.olm_manifests,
-                image_mirrors=options.registry.mirrors or None,
-                allow_unused_mirrors=True,  # a mirror may be meant for the bundle images alone
-                timeout=options.timeout,
-                ignore=options.ignore,
-            )
-            outcome = await converge.install(client, wanted)
-            return f"installed {(await survey(client, None)).version}", outcome.findings
+            return await self._install_olm()
         if installation.state == "absent":
             fix: list[Step] = ["Pass --install-olm, or first run:", command("olmkit olm install")]
             message = "this cluster has no OLM"
@@ -105,7 +93,7 @@ class ClusterTarget(Target):
     async def _open(self) -> AsyncIterator[Connection]:
         options = self._options
         client = await self._new_client(load_config(options.kubeconfig, options.context))
-        connection = await Connection.of(client, shared=True)
+        connection = await Connection.of(client)
         async with cluster_lock(client, "olmkit test", wait=options.timeout) as self._lease:
             yield connection
 
@@ -124,7 +112,7 @@ class ClusterTarget(Target):
         Every live test holds the Lease that we now hold, so one that was not kept has died.
         """
         options, earlier, refusals = self._options, [], []
-        for namespace in await PackageNamespace.recorded(self.connection, package, options.ignore):
+        for namespace in await PackageNamespace.recorded(self.connection, package, options):
             if namespace.kept is not False:
                 packages = await namespace.installer.removal_order(package)
                 if not packages and namespace.name != options.namespace:

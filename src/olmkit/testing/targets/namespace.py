@@ -5,7 +5,7 @@ after one that was killed.
 """
 
 import secrets
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Self
@@ -32,6 +32,7 @@ from olmkit.operators.publish.serving import source_name
 from olmkit.testing.namespace import ScratchNamespace
 from olmkit.testing.options import Options
 from olmkit.testing.progress import without_notes
+from olmkit.testing.running.operator import Terms
 from olmkit.testing.targets.target import Connection
 from olmkit.yamlio import Document
 
@@ -63,14 +64,15 @@ class PackageNamespace(ScratchNamespace):
         name: str,
         package: str,
         record: _Record,
-        ignore: Collection[str],
+        options: Options,
     ) -> None:
         super().__init__(connection, name, borrowed=record.borrowed)
         self.made = record.made
         self.kept = record.kept
         """Whether the user asked for it to outlive its test. None if the record does not say."""
         self.package = package
-        self.ignore = ignore
+        self.ignore = options.ignore
+        self.terms = Terms(options.ignore, options.timeout, options.run_for)
         self._labels = {LABEL: slug(package)}
         self._may_have_operators = True
 
@@ -81,7 +83,7 @@ class PackageNamespace(ScratchNamespace):
         name = options.namespace or random
         live = await connection.client.get(NAMESPACE, name) if options.namespace else None
         record = _Record(_FORMAT, bool(live), kept=options.keep or "uninstall" in options.skip)
-        namespace = cls(connection, name, package, record, options.ignore)
+        namespace = cls(connection, name, package, record, options)
         for obj in await namespace.installer.conflicts() if live else ():
             raise InputError(f"a test needs a namespace to itself, and {name} has {ref(obj)}")
         if live and (other := labels_of(live).get(LABEL)):
@@ -90,12 +92,10 @@ class PackageNamespace(ScratchNamespace):
         return namespace
 
     @classmethod
-    async def recorded(
-        cls, connection: Connection, package: str, ignore: Collection[str]
-    ) -> list[Self]:
+    async def recorded(cls, connection: Connection, package: str, options: Options) -> list[Self]:
         """The namespaces that earlier tests of the package left."""
         return [
-            cls(connection, name_of(live), package, _read_record(live), ignore)
+            cls(connection, name_of(live), package, _read_record(live), options)
             for live in await connection.client.list(NAMESPACE, labels={LABEL: slug(package)})
             if annotations_of(live).get(RECORD) and not is_terminating(live)
         ]
@@ -133,11 +133,13 @@ class PackageNamespace(ScratchNamespace):
         await self.create_prerequisites((Document(obj, "", 0) for obj in others), deadline)
         await self.installer.prepare(targets, self._labels)
 
-    async def install(self, spec: InstallSpec, deadline: Deadline) -> Sequence[Finding]:
+    async def install(
+        self, spec: InstallSpec, deadline: Deadline, terms: Terms
+    ) -> Sequence[Finding]:
         """Install the spec's bundle, or upgrade to it, and return the warnings."""
         self._may_have_operators = True
         install = partial(self.installer.install, spec, deadline=deadline, ignore=self.ignore)
-        return (await self.checking_pods(install, spec.bundles, self.ignore)).findings
+        return (await self.checking_pods(install, spec.bundles, deadline, terms)).findings
 
     async def remove_operators(self, deadline: Deadline) -> int:
         """Remove the package and its dependencies with their CRDs, and count the objects."""

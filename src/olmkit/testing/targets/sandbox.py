@@ -4,15 +4,16 @@ Importing this loads no HTTP client, so the sandbox can boot while the rest of o
 """
 
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from olmkit import events, sandbox
 from olmkit.api.kinds import OLM_CONFIG
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.objects import Object
+from olmkit.oci.reference import Reference
 from olmkit.sandbox.background import alongside
 from olmkit.sandbox.detached import watch
 from olmkit.testing.results import Kept
@@ -26,13 +27,26 @@ if TYPE_CHECKING:
 
 
 class SandboxTarget(Target):
-    PODS = "simulated"
-    description = "a sandbox"
-
     _baseline: "Baseline | None" = None
     _is_kept = False
 
+    @property
+    def description(self) -> str:
+        return "a sandbox with real pods" if self._options.pods == "real" else "a sandbox"
+
+    async def fetch_images(self, names: Collection[str]) -> None:
+        if not names:
+            return
+        from olmkit.sandbox.images import stand_ins, store
+
+        given = self._options.images
+        matches = {name: stand_ins.match(given, Reference.parse(name)) for name in names}
+        self.stood_in = {name: given[match] for name, match in matches.items() if match}
+        await store.prefetch(names, registry=self._options.registry, stand_ins=given)
+
     async def ensure_olm(self) -> tuple[str, Sequence[Finding]]:
+        if self._options.wants_olm:
+            return await self._install_olm()
         if not self._options.keep:  # nobody will look at the copied CSVs, which are large
             patch = {"spec": {"features": {"disableCopiedCSVs": True}}}
             await self.connection.client.patch(OLM_CONFIG, "cluster", patch=patch)
@@ -46,6 +60,7 @@ class SandboxTarget(Target):
 
         if self.namespace:
             await self.namespace.remove_operators(deadline)
+            await self._collect_garbage()
         else:
             self.namespace = await PackageNamespace.choose(self.connection, package, self._options)
             await self.namespace.save()
@@ -54,6 +69,7 @@ class SandboxTarget(Target):
 
     async def leftovers(self, namespace: "PackageNamespace") -> Sequence[Object]:
         """Everything that is new since the test began."""
+        await self._collect_garbage()
         return await self._baseline.leftovers() if self._baseline else ()
 
     async def release(self, deadline: "Deadline") -> None:
@@ -63,15 +79,16 @@ class SandboxTarget(Target):
         """What a failed test left is deleted by `restore`, or goes with the sandbox."""
 
     def keep(self, namespace: str) -> Kept:
-        assert self.sandbox
+        box = self.connection.sandbox
+        assert box
         self._is_kept = True
-        return Kept(namespace, self.sandbox.name, str(self.sandbox.kubeconfig))
+        return Kept(namespace, box.name, str(box.kubeconfig))
 
     async def restore(self) -> bool:
         if not self.namespace:
             return True
         options, baseline = self._options, self._baseline
-        if options.run or options.keep or options.namespace or not baseline:
+        if options.runs_code or options.check or options.keep or options.namespace or not baseline:
             return False
         self.namespace = self._baseline = None
         try:
@@ -80,31 +97,41 @@ class SandboxTarget(Target):
         except OlmkitError:
             return False
 
+    async def _collect_garbage(self) -> None:
+        if self._baseline and (self._options.runs_code or self._options.check):
+            await self._baseline.collect_garbage()
+
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[Connection]:
         async with self._start_detached() if self._options.keep else self._start() as box:
-            self.sandbox = box
-            yield await Connection.of(await self._new_client(box.config), shared=False)
+            yield await Connection.of(await self._new_client(box.config), box)
 
     def _start(self) -> AbstractAsyncContextManager[sandbox.Sandbox]:
         options = self._options
+        # Only code that runs, or an account given with --apply, can use aggregated roles.
+        aggregates = bool(options.runs_code or options.check or options.apply)
         return sandbox.start(
-            self.k8s_version,
-            binaries=options.binaries,
-            audit=bool(options.run),
-            eager=True,
-            # Only the operator's code, or an account given with --apply, can use aggregated roles.
-            aggregate_roles=bool(options.run or options.apply),
+            self.k8s_version, eager=True, aggregate_roles=aggregates, **self._settings()
         )
+
+    def _settings(self) -> dict[str, Any]:
+        options = self._options
+        return {
+            "bare": options.wants_olm,
+            "binaries": options.binaries,
+            "audit": options.runs_code,
+            "pods": options.pods,
+            "images": options.images,
+            "registry": options.registry,
+            "egress": options.egress,
+        }
 
     @asynccontextmanager
     async def _start_detached(self) -> AsyncIterator[sandbox.Sandbox]:
         """A sandbox that can outlive the command. It is stopped unless `keep` was called."""
-        name, options = f"test-{secrets.token_hex(2)}", self._options
+        name = f"test-{secrets.token_hex(2)}"
         try:
-            box = await sandbox.up(
-                name, self.k8s_version, binaries=options.binaries, audit=bool(options.run)
-            )
+            box = await sandbox.up(name, self.k8s_version, **self._settings())
             async with alongside(watch(box)):
                 yield box
         finally:

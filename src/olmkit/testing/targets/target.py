@@ -5,10 +5,11 @@ Importing this loads no HTTP client, so a sandbox can boot while the rest of olm
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from olmkit import events
 from olmkit.findings import Finding
@@ -16,7 +17,7 @@ from olmkit.kube.config import Config
 from olmkit.objects import Object
 from olmkit.sandbox import Sandbox
 from olmkit.testing.options import Options
-from olmkit.testing.results import Kept, Pods
+from olmkit.testing.results import Kept
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
@@ -33,14 +34,25 @@ class Connection:
     kubernetes: str
     simulated: bool
     """Whether its pods run no containers. A cluster that the user named may be a sandbox too."""
-    shared: bool
-    """Whether it may hold other people's data, which is so unless olmkit started it for tests."""
+    sandbox: Sandbox | None
+    """The sandbox that olmkit started for tests, or None for a cluster that the user named."""
 
     @classmethod
-    async def of(cls, client: "Client", *, shared: bool) -> Self:
+    async def of(cls, client: "Client", sandbox: Sandbox | None = None) -> Self:
         from olmkit.sandbox.node.simulated import is_simulated
 
-        return cls(client, await client.version(), not shared or await is_simulated(client), shared)
+        simulated = sandbox.pods == "simulated" if sandbox else await is_simulated(client)
+        return cls(client, await client.version(), simulated, sandbox)
+
+    @property
+    def shared(self) -> bool:
+        """Whether it may hold other people's data."""
+        return self.sandbox is None
+
+    @property
+    def audit_log(self) -> Path | None:
+        """A sandbox in which an operator's code can run is started with one."""
+        return self.sandbox.audit_log if self.sandbox else None
 
 
 class Target(ABC):
@@ -49,15 +61,12 @@ class Target(ABC):
     It is held open by a task of its own, so that losing it fails one step and not the command.
     """
 
-    PODS: ClassVar[Pods]
-    """What a result says of the pods if the cluster was never reached."""
-
     def __init__(self, options: Options, k8s_version: str | None) -> None:
         self.k8s_version = k8s_version
         self.namespace: PackageNamespace | None = None
         """That of the current test, from its first install until it is released."""
-        self.sandbox: Sandbox | None = None
-        """The sandbox that this target started, if it starts one."""
+        self.stood_in: Mapping[str, str] = {}
+        """The local build that takes the place of each of the current test's images."""
         self._options = options
         # The client outlives a lost cluster, so that a step learns of the loss from `failure`.
         self._clients = AsyncExitStack()
@@ -71,6 +80,10 @@ class Target(ABC):
         if self._holder.done():
             self._holder.result()
         return self.connection
+
+    async def fetch_images(self, names: Collection[str]) -> None:
+        """Get these images ready for the test's pods, where olmkit is the one that pulls them."""
+        return
 
     async def failure(self) -> None:
         """Raise when the cluster is lost."""
@@ -131,6 +144,25 @@ class Target(ABC):
     @abstractmethod
     def _open(self) -> AbstractAsyncContextManager[Connection]:
         """Start or lock the cluster for the length of the block, which fails if it is lost."""
+
+    async def _install_olm(self) -> tuple[str, Sequence[Finding]]:
+        """Install upstream's OLM, and return what `ensure_olm` does."""
+        from olmkit.olm.install import converge
+        from olmkit.olm.survey import survey
+
+        options, client = self._options, self.connection.client
+        wanted = converge.Options(
+            version=options.olm_version,
+            manifests=options.olm_manifests,
+            image_mirrors=options.registry.mirrors or None,
+            allow_unused_mirrors=True,  # a mirror may be meant for the bundle images alone
+            # Only the test uses a sandbox, and it brings its own catalog.
+            default_catalog=None if self.connection.shared else False,
+            timeout=options.timeout,
+            ignore=options.ignore,
+        )
+        outcome = await converge.install(client, wanted)
+        return f"installed {(await survey(client, None)).version}", outcome.findings
 
     async def _hold(self) -> None:
         if "cluster" in self._options.skip:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from time import monotonic
@@ -11,8 +12,10 @@ from typing import Literal, NamedTuple
 from olmkit.api import csv as csvs
 from olmkit.findings import Finding
 from olmkit.findings.remedy import Snippet
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ForbiddenError
 from olmkit.objects import Object, dig
-from olmkit.testing.local.output import GrowingFile
+from olmkit.testing.running.output import GrowingFile
 from olmkit.yamlio import Document
 
 Section = Literal["permissions", "clusterPermissions"]
@@ -31,38 +34,105 @@ _ROUTINE_GROUPS = (
 _NOT_HELD = re.compile(r"\{APIGroups:\[(.*?)\], Resources:\[(.*?)\],.*? Verbs:\[(.*?)\]\}")
 # A write that turns out to create its object is authorized a second time, as a `create`.
 _CANNOT_CREATE = re.compile(r"is forbidden: ($|User .* cannot create resource )")
+_QUOTED_REFUSAL = re.compile(
+    r'User "(?P<user>[^"]+)" cannot (?P<verb>\w+) resource "(?P<resource>[^"]+)" '
+    r'in API group "(?P<group>[^"]*)" (?:at the cluster|in the namespace "(?P<namespace>[^"]+)")'
+)
+_DECISION = "authorization.k8s.io/decision"
 _SHOWN = 10
 
 
 class AuditTrail:
-    """One ServiceAccount's requests, from now on. `catch_up` brings the attributes up to date."""
+    """The requests of a namespace's `accounts`, from now on. `catch_up` reads the new ones.
 
-    def __init__(self, log: Path, namespace: str, account: str) -> None:
+    Without an audit log, it knows only the refusals that the operator quotes in its output.
+    """
+
+    def __init__(self, log: Path | None, namespace: str) -> None:
+        self.is_complete = log is not None
+        self.accounts: set[str] = set()
+        self.earlier_pods: set[str] = set()
+        """The uids of the pods that run an older version, whose requests do not count."""
         self.requests = 0
-        self.forbidden: list[Object] = []
+        self.forbidden: dict[str, list[Object]] = {}
+        """The audit events of the refused requests, by account."""
         self.asked: set[Resource] = set()
         """The resources of all requests, allowed or not. Discovery has none."""
         self.written: dict[Resource, float] = {}
         """When each resource was last seen to be changed, routine writes aside."""
-        self._log = GrowingFile(log)
-        self._user = f"system:serviceaccount:{namespace}:{account}"
+        self._log = GrowingFile(log) if log else None
+        self._namespace = namespace
+        self._prefix = f"system:serviceaccount:{namespace}:"
 
     def catch_up(self) -> None:
-        for event in map(json.loads, self._log.new_lines()):
-            if dig(event, "user", "username") == self._user:
-                self._record(event)
+        for line in self._log.new_lines() if self._log and self.accounts else ():
+            self._record(json.loads(line))
+
+    def read_output(self, lines: Iterable[str]) -> None:
+        for line in () if self.is_complete else lines:
+            if found := _QUOTED_REFUSAL.search(line.replace("\\", "")):
+                self._record(_as_event(**found.groupdict("")))
+
+    async def forget_granted(self, client: Client) -> None:
+        """Drop the refusals that would not recur: OLM may grant a role after a pod has started."""
+        self.catch_up()
+        allowed: dict[str, bool] = {}
+        for account, requests in list(self.forbidden.items()):
+            for event in [it for it in requests if dig(it, "annotations", _DECISION) == "forbid"]:
+                if (key := f"{account} {(request := _attributes(event))}") not in allowed:
+                    allowed[key] = await self.may(client, account, request)
+                if allowed[key] and event in requests:
+                    requests.remove(event)
+
+    async def may(self, client: Client, account: str, request: Object) -> bool:
+        """Whether the account is now allowed a request, given as in a SubjectAccessReview."""
+        everyone = "system:serviceaccounts"
+        groups = [everyone, f"{everyone}:{self._namespace}", "system:authenticated"]
+        spec = {"user": self._prefix + account, "groups": groups, **request}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        with suppress(ForbiddenError):
+            review = await client.request("POST", path, body={"spec": spec})
+            return bool(dig(review, "status", "allowed"))
+        return False
 
     def _record(self, event: Object) -> None:
+        account = dig(event, "user", "username", default="").removeprefix(self._prefix)
+        pods = dig(event, "user", "extra", "authentication.kubernetes.io/pod-uid", default=())
+        if account not in self.accounts or self.earlier_pods.intersection(pods):
+            return
         self.requests += 1
         code = dig(event, "responseStatus", "code", default=0)
         if code == 403:
-            self.forbidden.append(event)
+            self.forbidden.setdefault(account, []).append(event)
         if plural := dig(event, "objectRef", "resource"):
             group = dig(event, "objectRef", "apiGroup", default="")
             self.asked.add((group, plural))
             is_routine = group in _ROUTINE_GROUPS or (group, plural) == ("", "events")
             if event["verb"] not in _READS and 200 <= code < 300 and not is_routine:
                 self.written[group, plural] = monotonic()
+
+
+def _as_event(user: str, verb: str, resource: str, group: str, namespace: str) -> Object:
+    """The audit event of a refusal that is known only by its message."""
+    plural, _, subresource = resource.partition("/")
+    subject = {"apiGroup": group, "resource": plural, "subresource": subresource}
+    return {
+        "user": {"username": user},
+        "verb": verb,
+        "requestURI": f"{resource} in namespace {namespace}" if namespace else resource,
+        "objectRef": subject | {"namespace": namespace},
+        "responseStatus": {"code": 403},
+        "annotations": {_DECISION: "forbid"},
+    }
+
+
+def _attributes(event: Object) -> Object:
+    """An audited request, as a SubjectAccessReview describes it."""
+    verb = {"verb": event["verb"]}
+    if not (subject := event.get("objectRef")):
+        return {"nonResourceAttributes": verb | {"path": event["requestURI"].partition("?")[0]}}
+    fields = {key: subject.get(key) for key in ("namespace", "resource", "subresource", "name")}
+    return {"resourceAttributes": verb | fields | {"group": subject.get("apiGroup")}}
 
 
 class _RuleKey(NamedTuple):
@@ -105,7 +175,7 @@ def _needs(event: Object, namespaces: Collection[str]) -> Iterator[tuple[_RuleKe
     key = _RuleKey(section, subject.get("apiGroup", ""), resource)
     if not subject:
         key = _RuleKey(section, None, event["requestURI"].partition("?")[0])
-    if dig(event, "annotations", "authorization.k8s.io/decision") == "forbid":
+    if dig(event, "annotations", _DECISION) == "forbid":
         yield key, event["verb"]
     elif _CANNOT_CREATE.search(_message(event)):
         yield key, "create"

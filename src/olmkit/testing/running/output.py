@@ -1,15 +1,17 @@
-"""What the command writes: reading it as it comes, and masking it before it is quoted."""
+"""What an operator or a check writes: reading it as it comes, and masking it for a report."""
 
 import base64
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 from olmkit.diagnosis.snapshot.redact import MASK, mask
 from olmkit.findings import Finding
+from olmkit.kube.client import Client
+from olmkit.kube.kinds import SECRET
 
 _LONGEST_QUOTE = 1000
 _SHORT = range(3, 6)
@@ -42,6 +44,17 @@ def spellings(values: Iterable[str]) -> set[str]:
         found |= {text, json.dumps(text)[1:-1], repr(text)[1:-1], quote(raw, safe="")}
         found |= {base64.b64encode(raw).decode(), *map(str.strip, text.splitlines())}
     return found
+
+
+async def stored_secrets(client: Client, namespaces: Collection[str]) -> set[str]:
+    """The spellings of all that the namespaces' Secrets hold, since a program may read any."""
+    values: list[bytes] = []
+    for namespace in list(namespaces):
+        for secret in await client.list(SECRET, namespace):
+            values += map(base64.b64decode, (secret.get("data") or {}).values())
+    # A Secret may also hold its namespace's name, which evidence must be able to quote.
+    texts = {value.decode(errors="surrogateescape") for value in values}
+    return spellings(texts.difference(namespaces))
 
 
 def masked(finding: Finding, secrets: set[str]) -> Finding:
