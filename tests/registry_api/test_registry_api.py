@@ -4,6 +4,9 @@ import socket
 import subprocess
 
 import pytest
+from grpclib.client import Channel
+from grpclib.health.v1.health_grpc import HealthStub
+from grpclib.health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from olmkit.bundle.load import load_bundle
 from olmkit.catalog.model import Catalog
@@ -73,6 +76,13 @@ async def test_a_bundle_without_an_image_travels_with_its_manifests():
     async with serving(catalog) as port:
         copy = await fetch_catalog(f"127.0.0.1:{port}")
     assert copy.package("greeter").bundles[bundle.name].csv() == bundle.csv
+
+
+@pytest.mark.parametrize("service", ["", "Registry", "api.Registry"])
+async def test_a_health_check_may_name_any_service(service):
+    async with serving(Catalog()) as port, Channel("127.0.0.1", port) as channel:
+        reply = await HealthStub(channel).Check(HealthCheckRequest(service=service))
+    assert reply.status == HealthCheckResponse.SERVING
 
 
 async def test_a_dead_address_and_a_taken_port_are_explained():

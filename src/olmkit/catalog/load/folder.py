@@ -112,13 +112,18 @@ def _walk(folder: Path, rules: Sequence[_Rule], *, as_opm: bool) -> Iterator[Pat
 
 
 def _ignore_rule(folder: Path, *, as_opm: bool) -> _Rule:
-    from pathspec import GitIgnoreSpec
+    from pathspec import GitIgnoreSpec, PathSpec
 
     file = folder / IGNORE_FILE
-    # opm matches the bytes as they are.
-    text = files.read(file).decode(errors="replace") if as_opm else yamlio.read_text(file)
+    # opm matches the bytes as they are, and takes a `!` in brackets for a character.
+    if as_opm:
+        text = files.read(file).decode(errors="replace").replace("[!", r"[\!")
+    else:
+        text = yamlio.read_text(file)
     try:
-        spec = GitIgnoreSpec.from_lines(text.splitlines())
+        as_git = GitIgnoreSpec.from_lines(map(str.strip, text.splitlines()))
     except ValueError as error:
         raise InputError(str(error), file=file) from None
+    # Unlike git, opm lets the last pattern that matches decide, even if it matches only a folder.
+    spec = PathSpec(as_git.patterns) if as_opm else as_git
     return lambda path: spec.check_file(path.relative_to(folder)).include

@@ -4,6 +4,7 @@ opm takes a file that starts with `{` as a stream of JSON. Any other it cuts at 
 starts with `---`, and it needs exactly one YAML document in every piece.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 
@@ -27,6 +28,10 @@ def saving_faults(
         yield InputError(f"opm cannot read a file in {encoding.upper()}", file=file), AS_UTF8
         return
     if documents and documents[0].is_json and data[:4096].lstrip().startswith(b"{"):
+        # The reader passes over nothing in JSON but blanks and nulls.
+        texts = [document.source.text for document in documents if document.source]
+        if data.count(b"null") > sum(text.count("null") for text in texts):
+            yield InputError("null is not a catalog object", file=file), "Remove it."
         return
     text = yamlio.decode(data, file=file)
     has_mark = encoding != "utf-8"
@@ -36,8 +41,9 @@ def saving_faults(
             cause = "opm takes nothing but a comment on the line of a `---`"
             yield InputError(cause, file=file, line=line), "Start the document on the next line."
             return
-    read, line, counted = 0, 1, 0
-    for start, end in _pieces(text):
+    first = 0 if has_mark else _after_json(text)
+    read, line, counted = int(first > 0), 1, 0
+    for start, end in _pieces(text, first):
         if _CONTENT.search(text, start, end):
             read += 1
         else:
@@ -67,10 +73,22 @@ def without_empty_documents(text: str) -> str:
     return text
 
 
-def _pieces(text: str) -> Iterator[tuple[int, int]]:
+def _after_json(text: str) -> int:
+    """Where opm starts on YAML in a file that begins with one JSON object: on the next line."""
+    start = len(text) - len(text.lstrip())
+    if not text.startswith("{", start):
+        return 0
+    try:
+        _, end = json.JSONDecoder().raw_decode(text, start)
+    except ValueError:
+        return 0
+    rest, newline, _ = text[end:].partition("\n")
+    return end if rest.strip() else end + len(rest + newline)
+
+
+def _pieces(text: str, start: int = 0) -> Iterator[tuple[int, int]]:
     """A separator with nothing before it belongs to the piece that it starts."""
-    start = 0
-    for separator in _SEPARATOR.finditer(text):
+    for separator in _SEPARATOR.finditer(text, start):
         if separator.start() > start:
             yield start, separator.start()
             start = separator.end()

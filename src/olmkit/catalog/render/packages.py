@@ -18,11 +18,10 @@ from olmkit.catalog.render.blobs import (
     package_blob,
 )
 from olmkit.catalog.validate.mistakes import downgrades
-from olmkit.catalog.validate.rules import bundle_violations
+from olmkit.catalog.validate.rules import bundle_violations, image_error
 from olmkit.errors import InputError
 from olmkit.findings import Finding, FindingId
 from olmkit.objects import Object, dig
-from olmkit.oci.reference import is_reference
 
 
 def package_blobs(package: Package, options: RenderOptions, problems: Problems) -> Iterator[Object]:
@@ -41,7 +40,7 @@ def bundle_blob(release: Release, options: RenderOptions, problems: Problems) ->
     problems.findings += ignored_content(bundle)
     # The list is only used for mirroring, so a bad item is dropped and the bundle is kept.
     for item in list(blob["relatedImages"]):
-        if item["image"] and item["image"] != blob["image"] and not is_reference(item["image"]):
+        if item["image"] and item["image"] != blob["image"] and image_error(item["image"]):
             blob["relatedImages"].remove(item)
             cause = f"{item['image']!r} is not an image reference, so relatedImages leaves it out"
             problems.note(csv.error(cause, "spec", "relatedImages"), severity="warning")

@@ -1,5 +1,6 @@
 """opm's rules for a package, its channels and its bundles. Each yields located violations."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -75,7 +76,7 @@ def bundle_violations(bundle: CatalogBundle) -> Iterator[Violation]:
     if not bundle.image and not bundle.values(schemas.OBJECT):
         message = f"{bundle.name} has neither an image nor inline manifests"
         yield Violation(message, ("image",), "Set its image, or render the bundle again.")
-    if bundle.image and (error := _image_error(bundle.image)):
+    if bundle.image and (error := image_error(bundle.image)):
         yield Violation(f"{bundle.name}: {error}", ("image",))
     for index, item in enumerate(bundle.document.value.get("relatedImages", ())):
         where = ("relatedImages", index, "image")
@@ -83,16 +84,27 @@ def bundle_violations(bundle: CatalogBundle) -> Iterator[Violation]:
             message = f"{bundle.name}: the related image {item.get('name') or index} has no image"
             remedy = "Name the image or remove the item, since mirroring stops at it."
             yield Violation(message, where, remedy, "related-image-invalid", "warning")
-        elif error := _image_error(item["image"]):
+        elif error := image_error(item["image"]):
             yield Violation(f"{bundle.name}: {error}", where)
 
 
-def _image_error(image: str) -> str | None:
+def image_error(image: str) -> str | None:
+    """opm's grammar is an older one than the kubelet's, and takes a little less."""
     try:
-        Reference.parse(image)
+        reference = Reference.parse(image)
     except InputError as error:
         return str(error)
-    return None
+    if len(reference.name) > 255:
+        problem = "its name, with its registry, is longer than 255 characters"
+    elif re.fullmatch("[0-9a-f]{64}", image):
+        problem = "it is an image's ID"
+    elif reference.host.startswith("["):
+        problem = "its registry is an IPv6 address"
+    elif not re.search("[.:]|^localhost$", reference.host):
+        problem = "its name must be in lower case"
+    else:
+        return None
+    return f"opm refuses the image {image[:300]!r}: {problem}"
 
 
 def deprecation_violations(package: CatalogPackage, document: Document) -> Iterator[Violation]:
