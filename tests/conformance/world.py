@@ -71,10 +71,11 @@ def blobs(*bundles):
 class World(AsyncExitStack):
     """Names carry a random suffix, so scenarios can share a cluster with anything."""
 
-    def __init__(self, client, host="127.0.0.1", suffix=None):
+    def __init__(self, client, host="127.0.0.1", suffix=None, node=None):
         super().__init__()
         self.client = client
         self.host = host
+        self.node = node
         self.id = suffix or secrets.token_hex(3)
         self.package = f"w{self.id}"
         self.api_group = f"c{self.id}.example.com"
@@ -147,7 +148,8 @@ class World(AsyncExitStack):
         """Serve a catalog from this process, in place of any earlier one of that name."""
         catalog = Catalog.of([*blobs(*bundles), *extra])
         port = await self.enter_async_context(serving(catalog, host=self.host, port=0))
-        address = f"{self.host}:{port}"
+        host, port = await self.node.expose(port) if self.node else (self.host, port)
+        address = f"{host}:{port}"
         spec |= {"sourceType": "grpc", "address": address}
         await self.put(olm.CATALOG_SOURCE, name, namespace, spec=spec)
         ready = {"address": address, "lastObservedState": "READY"}.items()

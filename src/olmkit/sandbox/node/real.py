@@ -97,9 +97,17 @@ class RealNode:
             )
 
     async def expose(self, local_port: int) -> Address:
-        """Let pods reach one port of 127.0.0.1, at the returned address, until the sandbox ends."""
-        listener = self._namespaces.listen(addresses.ROUTER, 0)
-        return (await self._services).expose(local_port, listener)
+        """Let pods reach one port of 127.0.0.1, at the returned address, until the sandbox ends.
+
+        It can be called from any event loop.
+        """
+
+        async def expose() -> Address:
+            routes = await self._services
+            return routes.expose(local_port, self._namespaces.listen(addresses.ROUTER, 0))
+
+        loop = self._services.get_loop()
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(expose(), loop))
 
     def _write_files(self) -> None:
         for name in "run", "images", "runtime":
