@@ -48,8 +48,9 @@ def bundle(csv, *objects, properties=()):
 
 
 def blobs(*bundles):
-    """A catalog in which each package has one channel, `stable`."""
+    """A catalog in which each package has one channel: its CSVs' `maturity`, or `stable`."""
     channels = {}
+    names = {blob["package"]: csv["spec"].get("maturity", "stable") for blob, csv in bundles}
     for blob, csv in bundles:
         edges = {
             "replaces": csv["spec"].get("replaces"),
@@ -59,9 +60,9 @@ def blobs(*bundles):
         entry = {"name": blob["name"]} | {key: value for key, value in edges.items() if value}
         channels.setdefault(blob["package"], []).append(entry)
     return [
-        *({"schema": "olm.package", "name": name, "defaultChannel": "stable"} for name in channels),
+        *({"schema": "olm.package", "name": it, "defaultChannel": names[it]} for it in channels),
         *(
-            {"schema": "olm.channel", "package": name, "name": "stable", "entries": entries}
+            {"schema": "olm.channel", "package": name, "name": names[name], "entries": entries}
             for name, entries in channels.items()
         ),
         *(blob for blob, _ in bundles),

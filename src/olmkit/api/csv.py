@@ -122,6 +122,15 @@ def crds(csv: Object, relation: Relation) -> list[Object]:
     return dig(csv, "spec", "customresourcedefinitions", relation) or []
 
 
+def checked_crds(csv: Object) -> list[Object]:
+    """The items of `crds` whose version OLM requires to be served, sorted by name.
+
+    Of the items that name one CRD, only the last counts, and an owned one beats a required one.
+    """
+    last = {str(item.get("name")): item for item in (*crds(csv, "required"), *crds(csv, "owned"))}
+    return [last[name] for name in sorted(last)]
+
+
 def api_services(csv: Object, relation: Relation) -> list[Object]:
     return dig(csv, "spec", "apiservicedefinitions", relation) or []
 

@@ -19,6 +19,15 @@ def catalog(subscription: Object | None) -> tuple[str, str]:
     return dig(spec, "sourceNamespace", default=""), dig(spec, "source", default="")
 
 
+def dependency_name(package: str, channel: str, catalog: tuple[str, str]) -> str:
+    """The name of the Subscription that OLM creates for a dependency.
+
+    OLM does not make it a valid name, so a channel such as `LTS` fails the whole InstallPlan.
+    """
+    namespace, name = catalog
+    return f"{package}-{channel}-{name}-{namespace}"
+
+
 def is_manual(subscription: Object | None) -> bool:
     return bool(dig(subscription, "spec", "installPlanApproval") == "Manual")
 

@@ -32,7 +32,8 @@ _REFUSALS: tuple[tuple[FindingId, str], ...] = (
     (
         "bundle-invalid",
         r" is invalid: |error parsing step manifest|error decoding|cannot be handled as"
-        r"|InstallPlan contains invalid data|unsupported (resource|kind)",
+        r"|InstallPlan contains invalid data|unsupported (resource|kind)"
+        r"|resourceVersion should not be set|error generating ownerrefs|UID in precondition",
     ),
 )
 

@@ -24,12 +24,14 @@ Query = Mapping[str, str | int | list[str] | None]
 _FIRST_CONTACT_RETRY_SECONDS = 1.0
 _NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 # Server-side apply reports an object that does not fit its schema as a 500, and an admission
-# webhook may give its denial that status too, as kopf's do.
+# webhook may give its denial that status too, as kopf's do. So does the storage, for a new
+# object that has a resourceVersion.
 _PERMANENT_FAULTS = (
     "failed to create typed",
     "failed to create manager",
     "request is too large",
     "denied the request",
+    "resourceVersion should not be set",
 )
 # JSON may hold these characters as they are. YAML refuses them, or takes them for line breaks.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")

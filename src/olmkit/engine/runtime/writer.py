@@ -16,6 +16,8 @@ from olmkit.kube.errors import ApiError, ClusterError, ConflictError, NotFoundEr
 from olmkit.kube.transport import is_transient
 from olmkit.objects import Kind, Object, is_terminating, name_of, namespace_of, uid_of
 
+_TYPE = ("apiVersion", "kind")
+
 
 class Writer:
     def __init__(self, client: Client, cache: Cache, cached: Iterable[Kind]) -> None:
@@ -33,7 +35,8 @@ class Writer:
         return live is not None and satisfies(live["metadata"], wanted["metadata"])
 
     async def create(self, obj: Object) -> Object:
-        if any(kind.matches(obj) for kind in olm.CUSTOM_KINDS):
+        is_custom = any(kind.matches(obj) for kind in olm.CUSTOM_KINDS)
+        if is_custom and "resourceVersion" not in obj["metadata"]:
             # The API server delays a POST by 2 s while the kind is new, but not an apply.
             return self._remember(await self.client.apply(obj))
         return self._remember(await self.client.create(obj))
@@ -56,8 +59,20 @@ class Writer:
     async def overwrite(self, wanted: Object) -> Object:
         """Update an object that exists, but may not be in the cache."""
         if live := await self.client.get(*await self._address(wanted)):
+            refuse_other_uid(live, wanted)
             return await self.update(_merged(live, wanted))
         return await self.create(wanted)
+
+    async def replace(self, wanted: Object) -> Object:
+        """Like `overwrite`, but the fields outside `metadata` that `wanted` lacks are removed."""
+        live = await self.client.get(*await self._address(wanted))
+        if live is None:
+            return await self.create(wanted)
+        refuse_other_uid(live, wanted)
+        kept = {"metadata": live["metadata"]}
+        if kinds.SERVICE.matches(live):
+            kept["spec"] = {key: it for key, it in live["spec"].items() if key == "clusterIP"}
+        return await self.update(_merged(kept | {key: live[key] for key in _TYPE}, wanted))
 
     async def patch(self, obj: Object, patch: Object, *, if_unchanged: bool = False) -> Object:
         if if_unchanged:
@@ -105,12 +120,20 @@ def satisfies(live: Any, wanted: Any) -> bool:
 def _merged(live: Object, wanted: Object) -> Object:
     """Other people's labels and annotations survive, as do a Service's address and conditions."""
     metadata = live["metadata"] | wanted["metadata"]
+    metadata["resourceVersion"] = live["metadata"]["resourceVersion"]
     for field in ("labels", "annotations"):
         metadata[field] = live["metadata"].get(field, {}) | wanted["metadata"].get(field, {})
     merged = live | wanted | {"metadata": metadata}
     if kinds.SERVICE.matches(live) or olm.OPERATOR_CONDITION.matches(live):
         merged["spec"] = live["spec"] | wanted["spec"]
     return merged
+
+
+def refuse_other_uid(live: Object, wanted: Object) -> None:
+    """The API server reports this as a conflict, but unlike others it would never pass."""
+    if (uid := uid_of(wanted)) and uid != uid_of(live):
+        fault = f'metadata.uid: Invalid value: "{uid}": field is immutable'
+        raise OlmkitError(f'{wanted["kind"]} "{name_of(wanted)}" is invalid: {fault}')
 
 
 def is_race(error: Exception) -> bool:

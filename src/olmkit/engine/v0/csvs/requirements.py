@@ -36,11 +36,10 @@ def are_met(statuses: list[Object]) -> bool:
 
 
 async def check(engine: Engine, csv: Object, predecessors: list[Object]) -> list[Object]:
-    cache = engine.cache
+    cache, checked, owned = engine.cache, csvs.checked_crds(csv), csvs.crds(csv, "owned")
     return [
         *kube_version(csv, engine.kubernetes),
-        *(_crd(cache, csv, crd, predecessors) for crd in csvs.crds(csv, "owned")),
-        *(_crd(cache, csv, crd, []) for crd in csvs.crds(csv, "required")),
+        *(_crd(cache, csv, it, predecessors if it in owned else []) for it in checked),
         *_api_services(cache, csv),
         *[await _native(engine.client, api) for api in dig(csv, "spec", "nativeAPIs", default=())],
         *(_account(cache, csv, name) for name in csvs.accounts(csv)),

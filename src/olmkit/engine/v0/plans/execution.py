@@ -11,7 +11,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.api.crd import compatibility
-from olmkit.engine.runtime.writer import Writer, satisfies
+from olmkit.engine.runtime.writer import Writer, refuse_other_uid, satisfies
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.csvs import permissions
@@ -30,6 +30,7 @@ from olmkit.objects import (
     namespace_of,
     owner_reference,
     owners_of,
+    uid_of,
 )
 
 _CRDS_AT_ONCE = 4
@@ -108,7 +109,11 @@ class Execution:
         return await self._write_object(manifest, csv, generated=generated)
 
     async def _write_object(self, manifest: Object, csv: Object, *, generated: bool) -> str:
-        """Create or update the object, on behalf of `csv`. Returns the step's status."""
+        """Create or update the object, on behalf of `csv`. Returns the step's status.
+
+        As upstream does, it sends the manifest uncleaned, and tries to create even an object that
+        exists. So the API server refuses here whatever it would refuse there.
+        """
         engine, namespace, name = self._engine, self._namespace, name_of(manifest)
         kind = _TYPED.get(manifest["kind"]) or await engine.client.kind_of(manifest)
         live = engine.cache.get(kind, name, namespace)
@@ -116,25 +121,46 @@ class Execution:
             return "NotPresent"
         if live and kind.group == olm.GROUP:
             return "Present"
-        labels, annotations = labels_of(manifest) | meta.MANAGED, annotations_of(manifest)
-        metadata: Object = {"labels": labels, "annotations": annotations}
-        if kind == olm.CSV:
-            membership = rules.member_annotations(engine.group(namespace) or {})
-            metadata["annotations"] = annotations | membership
-            metadata["finalizers"] = [keys.CSV_FINALIZER]
-        elif kind == olm.SUBSCRIPTION:
-            metadata["annotations"] = {keys.GENERATED_BY: name_of(self._plan)}
-        elif csv and (generated or kind not in RBAC_KINDS):
-            metadata |= _ownership(kind, csv, live, labels)
-        obj = manifest | kind.new(name, namespace, metadata=metadata)
+        is_shared = generated or kind == kinds.SERVICE_ACCOUNT
         with _prefixed(f"error creating {_NOUNS.get(kind, kind.name.lower())} {name}"):
-            if live is None:
-                with suppress(ConflictError):
-                    await self._writer.create(obj)
-                    return "Created"
-            if not (live and satisfies(live, obj)):
-                await self._writer.overwrite(obj)
+            metadata = self._metadata(kind, manifest, csv, live, generated=generated)
+            obj = manifest | kind.new(name, namespace, metadata=metadata)
+            if live and satisfies(live, obj) and (is_shared or set(live) <= {*obj, "status"}):
+                return "Present"
+            with suppress(ConflictError):
+                await self._writer.create(obj)
+                return "Created"
+            await (self._writer.overwrite if is_shared else self._writer.replace)(obj)
         return "Present"
+
+    def _metadata(
+        self, kind: Kind, manifest: Object, csv: Object, live: Object | None, *, generated: bool
+    ) -> Object:
+        """The manifest's metadata, with what OLM adds to it."""
+        labels, annotations = labels_of(manifest) | meta.MANAGED, annotations_of(manifest)
+        metadata = _given_metadata(manifest) | {"labels": labels, "annotations": annotations}
+        if kind == olm.CSV:
+            membership = rules.member_annotations(self._engine.group(self._namespace) or {})
+            finalizers = dict.fromkeys([*metadata.get("finalizers", ()), keys.CSV_FINALIZER])
+            return metadata | {"annotations": annotations | membership, "finalizers": [*finalizers]}
+        if kind == olm.SUBSCRIPTION:
+            return metadata | {"annotations": {keys.GENERATED_BY: name_of(self._plan)}}
+        owners = [self._owner(it) if kind.namespaced else it for it in owners_of(manifest)]
+        if csv and (generated or kind not in RBAC_KINDS):
+            metadata |= _ownership(kind, csv, live, labels)
+            added = metadata["ownerReferences"] if kind.namespaced else []
+            uids = {owner["uid"] for owner in added}
+            owners = [*added, *(owner for owner in owners if owner.get("uid") not in uids)]
+        return metadata | ({"ownerReferences": owners} if owners else {})
+
+    def _owner(self, reference: Object) -> Object:
+        """An owner that a manifest names. OLM looks up the uid of a CSV, and of nothing else."""
+        if reference.get("kind") != olm.CSV.name:
+            return reference
+        name = reference.get("name", "")
+        if owner := self._engine.cache.get(olm.CSV, name, self._namespace):
+            return reference | {"uid": uid_of(owner)}
+        raise OlmkitError(f'error generating ownerrefs: {olm.CSV.resource} "{name}" not found')
 
     def _manifests_of(self, step: Object) -> list[Object]:
         """A step has two manifests if the bundle holds an account that the CSV generates too."""
@@ -168,6 +194,13 @@ def _not_served(resource: Object) -> OlmkitError:
     return OlmkitError(message) if kind == kinds.CRD.name else NotServedError(404, message)
 
 
+def _given_metadata(manifest: Object) -> Object:
+    """All that the bundle's author wrote, even if it is left over from a cluster."""
+    return {
+        key: value for key, value in manifest["metadata"].items() if value and key != "namespace"
+    }
+
+
 def _ownership(kind: Kind, csv: Object, live: Object | None, labels: dict[str, str]) -> Object:
     if not kind.namespaced:
         return {"labels": labels | meta.labelled_for(csv)}
@@ -182,7 +215,8 @@ async def _write_crd(engine: Engine, manifest: Object, csv: Object) -> str:
     """Create the CRD, or replace it if that is safe. Returns the step's status."""
     name = name_of(manifest)
     await engine.client.kind_of(manifest)
-    if engine.cache.get(kinds.CRD, name) is None:
+    # Upstream always tries to create it. For a CRD that exists, only this field makes that fail.
+    if engine.cache.get(kinds.CRD, name) is None or "resourceVersion" in _given_metadata(manifest):
         with suppress(ConflictError):
             await engine.writer.create(_labelled_crd(engine, manifest, csv, {}))
             return "WaitingForApi"
@@ -193,6 +227,7 @@ async def _write_crd(engine: Engine, manifest: Object, csv: Object) -> str:
     replacement = _labelled_crd(engine, manifest, csv, live)
     replacement["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
     with _prefixed(f'error updating CRD "{name}"'):
+        refuse_other_uid(live, replacement)
         await engine.writer.update(replacement)
     return "Present"
 
@@ -206,8 +241,7 @@ def _labelled_crd(engine: Engine, manifest: Object, csv: Object, live: Object) -
     }
     owned = any(crd["name"] == name_of(manifest) for crd in csvs.crds(csv, "owned"))
     components = keys.components_of(live) | (keys.components_of(csv) if owned else {})
-    metadata = {
-        "name": name_of(manifest),
+    metadata = _given_metadata(manifest) | {
         "labels": labels_of(manifest) | components | meta.MANAGED,
         "annotations": annotations_of(manifest) | others | meta.alongside(csv),
     }

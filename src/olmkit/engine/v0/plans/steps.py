@@ -8,6 +8,7 @@ import msgspec
 from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.api.csv import Api
+from olmkit.api.subscription import dependency_name
 from olmkit.bundle.fields import Struct
 from olmkit.engine.v0 import meta, schemas
 from olmkit.engine.v0.csvs import permissions
@@ -16,8 +17,15 @@ from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, name_of
 
+# The API server discards the other fields of a new object's metadata.
 _METADATA = schemas.openapi(
-    Struct("name", annotations={str: str}, labels={str: str}).in_crd("name")
+    Struct(
+        "name resourceVersion",
+        annotations={str: str},
+        labels={str: str},
+        finalizers=[str],
+        ownerReferences=[dict],
+    ).in_crd("name")
 )
 _REVIEWED = ("install", "webhookdefinitions")
 _RANKS = {olm.CSV.name: 0, kinds.CRD.name: 1}
@@ -93,7 +101,7 @@ def subscription(lookup: Lookup, channel: str) -> Object:
         "startingCSV": lookup.name,
         "installPlanApproval": "Automatic",
     }
-    name = f"{lookup.package}-{channel}-{catalog}-{namespace}".lower()
+    name = dependency_name(lookup.package, channel, lookup.catalog)
     return olm.SUBSCRIPTION.new(name, metadata={"labels": meta.MANAGED}, spec=spec)
 
 
