@@ -1,10 +1,13 @@
 """What olmkit says that the API server prunes and refuses, against a real one."""
 
+import re
+
 import pytest
 
 from olmkit.api.crd import pruning, schema_diff, validation
 from olmkit.kube import kinds
 from olmkit.kube.errors import ApiError
+from tests.api.schema_cases import RECENT, SCHEMAS
 from tests.builders import crd
 
 KEEP = {pruning.PRESERVE: True}
@@ -60,6 +63,22 @@ async def test_a_list_passes_for_a_string_only_if_that_has_a_known_format(client
     refused = {cause["field"] for cause in error.causes} - {"<nil>"}
     assert refused == {"spec.unknown", "spec.none"}
     assert {fault.partition(":")[0] for fault in validation.checker(schema)(resource)} == refused
+
+
+async def test_the_api_server_refuses_the_values_that_the_table_says(client, namespace):
+    fields, expected = {}, set()
+    for row, (schema, accepted, refused) in enumerate(SCHEMAS):
+        for index, value in enumerate([*accepted, *refused]):
+            fields[f"row{row}value{index}"] = schema, value
+            expected |= {f"row{row}value{index}"} if index >= len(accepted) else set()
+    *_, error = await create(client, namespace, fields)
+    assert set(re.findall(r"row\d+value\d+", str(error.causes))) == expected
+
+
+@pytest.mark.parametrize(("schema", "accepted", "refused"), SCHEMAS + RECENT, ids=ascii)
+def test_olmkit_refuses_the_values_that_the_table_says(schema, accepted, refused):
+    check = validation.checker(schema, bounds=True)
+    assert [value for value in [*accepted, *refused] if check(value)] == refused
 
 
 @pytest.mark.parametrize(

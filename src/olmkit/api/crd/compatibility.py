@@ -101,14 +101,12 @@ def objections(
     """Why `new` cannot replace `old`, given the existing resources of `kinds_to_check`."""
     name = name_of(new)
     for kind in kinds_to_check(old, new):
-        if not (items := resources.get(kind)):
-            continue  # compiling a schema is slow
         version = kind.version
-        check = validation.checker(schema_of(new, version))
+        check = validation.checker(schema_of(new, version), bounds=True)
         # What a conversion webhook returns may not fit the old schema either. That is a fault of
         # the webhook, or of a sandbox's stand-in for it, and says nothing about the new CRD.
         known = validation.checker(schema_of(old, version) if converts(old) else {})
-        for item in items:
+        for item in resources.get(kind, ()):
             if faults := [it for it in check(item) if it not in known(item)][:_FAULTS_SHOWN]:
                 where = "/".join(filter(None, (namespace_of(item), name_of(item))))
                 yield Objection(

@@ -15,7 +15,7 @@ class Stored(NamedTuple):
     pruned: dict[FieldPath, Any]
     """The fields that the schema does not know, with their values."""
     schema: Object
-    """The part of the schema that the value reaches, which is far cheaper to compile."""
+    """The part of the schema that the value reaches."""
 
 
 def store(value: Any, schema: Object, *, is_resource: bool, defaults: bool = True) -> Stored:
