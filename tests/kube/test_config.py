@@ -127,3 +127,38 @@ def test_the_environments_proxy_follows_gos_rules(monkeypatch, server, no_proxy,
 def test_a_socks_proxy_is_refused_clearly():
     with pytest.raises(InputError, match="socks5 proxies are not supported"):
         proxy_for(URL("https://api.test"), "socks5://proxy.test:1080")
+
+
+@pytest.fixture
+def pod(monkeypatch, tmp_path):
+    """The files and variables of a pod in the namespace `builds`."""
+    account = tmp_path / "account"
+    account.mkdir()
+    (account / "token").write_text("token")
+    (account / "namespace").write_text("builds\n")
+    monkeypatch.setattr("olmkit.kube.config._POD_ACCOUNT", account)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "api.test")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
+    monkeypatch.delenv("POD_NAMESPACE", raising=False)
+
+
+@pytest.mark.parametrize("content", [None, "", "apiVersion: v1\nkind: Config\nclusters: []\n"])
+def test_a_pods_account_stands_in_for_an_empty_kubeconfig(pod, tmp_path, monkeypatch, content):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    if content is not None:
+        (tmp_path / "config").write_text(content)
+    config = load_config()
+    assert (config.server, config.namespace) == ("https://api.test:6443", "builds")
+    with pytest.raises(InputError):
+        load_config(context="other")
+
+
+def test_a_pods_namespace_applies_where_nothing_names_another(pod, tmp_path, monkeypatch):
+    silent = write(tmp_path / "silent", "a")
+    assert load_config(silent).namespace == "builds"
+    monkeypatch.setenv("POD_NAMESPACE", "runs")
+    assert load_config(silent).namespace == load_config().namespace == "runs"
+    assert load_config(silent, namespace="shop").namespace == "shop"
+    assert load_config(write(tmp_path / "named", "a", namespace="default")).namespace == "default"
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST")
+    assert load_config(silent).namespace == "default"

@@ -5,6 +5,7 @@ import base64
 import json
 import socket
 import sys
+from pathlib import Path
 from contextlib import suppress
 from dataclasses import replace
 
@@ -128,6 +129,17 @@ async def test_a_failing_plugin_is_explained(connect, tmp_path, fields, message)
     with pytest.raises(ClusterError, match=message) as raised:
         await enters(connect(plugin(tmp_path, {}, **fields)))
     assert "s3cret" not in str(raised.value)
+
+
+async def test_a_plugin_may_print_null_and_is_found_in_the_callers_path(
+    connect, token, tmp_path, monkeypatch
+):
+    python = Path(sys.executable)
+    monkeypatch.setenv("PATH", str(python.parent))
+    answer = {"token": token, "clientCertificateData": None, "clientKeyData": None}
+    user = plugin(tmp_path, answer, command=python.name)
+    user["exec"]["env"].append({"name": "PATH", "value": str(tmp_path)})
+    assert await enters(connect(user))
 
 
 async def test_an_auth_providers_stored_token_is_used(connect, token):

@@ -125,6 +125,12 @@ PULLING = [{"name": "app", "state": {"waiting": {"reason": "ErrImagePull"}}}]
         (having("Widget", conditions=conditions(Available=False)), "is not available"),
         (having("Widget", conditions=conditions(Ready=True, Reconciling=True)), "is reconciling"),
         (having("Widget", conditions=conditions(Ready=True, Stalled=True)), "is stalled"),
+        (having("Widget", conditions=conditions(Available=True, Degraded=True)), "is degraded"),
+        (having("Widget", conditions=conditions(Ready=True, Degraded=True)), None),
+        (having("Widget", conditions=conditions(Failed=True)), "is failed"),
+        (having("Widget", conditions=conditions(Succeeded=False)), "has not succeeded"),
+        (having("Widget", conditions=conditions(Complete=True, Failed=False)), None),
+        (having("Widget", conditions=[{"type": "Ready", "status": True}]), None),
     ],
 )
 def test_what_an_object_waits_for(obj, expected):

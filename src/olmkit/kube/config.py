@@ -68,18 +68,21 @@ def load_config(
     context: str | None = None,
     namespace: str | None = None,
 ) -> Config:
-    """The named file, else those in KUBECONFIG, else ~/.kube/config, else the pod's account."""
+    """The named file, else those in KUBECONFIG, else ~/.kube/config.
+
+    In a pod, its account stands in if those choose no cluster, and its namespace if they name none.
+    """
     listed = [kubeconfig] if kubeconfig else os.environ.get("KUBECONFIG", "").split(os.pathsep)
     candidates = [Path(path) for path in listed if path] or [Path.home() / ".kube" / "config"]
     paths = [path for path in candidates if kubeconfig or path.exists()]
+    current, entries = _merge(paths)
+    if not (context or current) and _is_in_pod():
+        return _in_cluster(namespace or _default_namespace())
     if not paths:
-        if "KUBERNETES_SERVICE_HOST" in os.environ and not context and _POD_ACCOUNT.exists():
-            return _in_cluster(namespace)
         raise InputError(
             f"no kubeconfig at {', '.join(map(str, candidates))}; "
             "pass --kubeconfig, or start a cluster with `olmkit sandbox up`"
         )
-    current, entries = _merge(paths)
     where = os.pathsep.join(map(str, paths))
 
     def entry(what: str, name: str) -> Object:
@@ -94,7 +97,7 @@ def load_config(
     chosen = entry("context", name)
     cluster = entry("cluster", chosen.get("cluster") or "")
     user = entry("user", chosen["user"]) if chosen.get("user") in entries["user"] else {}
-    return Config(cluster, user, namespace or chosen.get("namespace") or "default", name)
+    return Config(cluster, user, namespace or chosen.get("namespace") or _default_namespace(), name)
 
 
 def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, yamlio.Document]]]:
@@ -134,12 +137,25 @@ def _read_entry(item: yamlio.Document, what: str) -> Object:
     return entry
 
 
-def _in_cluster(namespace: str | None) -> Config:
+def _is_in_pod() -> bool:
+    variables = "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"
+    return all(map(os.environ.get, variables)) and (_POD_ACCOUNT / "token").is_file()
+
+
+def _default_namespace() -> str:
+    if not _is_in_pod():
+        return "default"
+    file = _POD_ACCOUNT / "namespace"
+    mounted = file.read_text().strip() if file.is_file() else ""
+    return os.environ.get("POD_NAMESPACE") or mounted or "default"
+
+
+def _in_cluster(namespace: str) -> Config:
     host = os.environ["KUBERNETES_SERVICE_HOST"]
     host = f"[{host}]" if ":" in host else host
     cluster = {
-        "server": f"https://{host}:{os.environ.get('KUBERNETES_SERVICE_PORT', '443')}",
+        "server": f"https://{host}:{os.environ['KUBERNETES_SERVICE_PORT']}",
         "certificate-authority": str(_POD_ACCOUNT / "ca.crt"),
     }
     user = {"tokenFile": str(_POD_ACCOUNT / "token")}
-    return Config(cluster, user, namespace or (_POD_ACCOUNT / "namespace").read_text().strip())
+    return Config(cluster, user, namespace)

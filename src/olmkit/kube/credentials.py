@@ -12,14 +12,16 @@ import sys
 import tempfile
 from dataclasses import dataclass, field
 from datetime import datetime
+from errno import ENOENT
 from math import inf
 from pathlib import Path
+from shutil import which
 from time import time
 from urllib.parse import quote
 
 import msgspec
 
-from olmkit import files
+from olmkit import files, yamlio
 from olmkit.errors import InputError
 from olmkit.kube.config import Config
 from olmkit.kube.errors import ClusterError
@@ -66,7 +68,7 @@ class Credentials:
         certificate, key = _pem(user, "client-certificate"), _pem(user, "client-key")
         authorization, expires = "", inf
         if user.get("tokenFile"):
-            token = files.read(Path(user["tokenFile"])).decode("utf-8-sig", "replace")
+            token = yamlio.read_text(Path(user["tokenFile"]))
             authorization, expires = f"Bearer {token.strip()}", time() + _REREAD_SECONDS
         elif user.get("token"):
             authorization = f"Bearer {str(user['token']).strip()}"
@@ -82,9 +84,9 @@ class Credentials:
             authorization = f"Bearer {stored}"
         elif user.get("exec") and not certificate:
             issued = await _run_plugin(user["exec"], self._config.cluster)
-            authorization = issued.token and f"Bearer {issued.token}"
-            certificate = issued.client_certificate_data.encode()
-            key = issued.client_key_data.encode()
+            authorization = f"Bearer {issued.token}" if issued.token else ""
+            certificate = (issued.client_certificate_data or "").encode()
+            key = (issued.client_key_data or "").encode()
             if issued.expiration_timestamp:
                 expires = issued.expiration_timestamp.timestamp()
         headers = [("Authorization", authorization)] if authorization else []
@@ -137,11 +139,11 @@ def _tls(config: Config, certificate: bytes, key: bytes) -> ssl.SSLContext:
 
 
 class Issued(msgspec.Struct, rename="camel"):
-    """An ExecCredential's status."""
+    """An ExecCredential's status. As in Go, null means the same as an absent field."""
 
-    token: str = ""
-    client_certificate_data: str = ""
-    client_key_data: str = ""
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
     expiration_timestamp: datetime | None = None
 
 
@@ -174,8 +176,12 @@ async def _output(plugin: Object, cluster: Object) -> bytes:
     }
     environment["KUBERNETES_EXEC_INFO"] = _exec_info(plugin, cluster, interactive=interactive)
     try:
+        # As kubectl does, it looks in our own PATH, and not in one that the kubeconfig sets.
+        command = plugin["command"] if os.sep in plugin["command"] else which(plugin["command"])
+        if command is None:
+            raise FileNotFoundError(ENOENT, os.strerror(ENOENT))
         process = await asyncio.create_subprocess_exec(
-            plugin["command"],
+            command,
             *plugin.get("args") or (),
             env=environment,
             stdin=None if interactive else asyncio.subprocess.DEVNULL,

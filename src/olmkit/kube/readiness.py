@@ -19,6 +19,14 @@ from olmkit.objects import (
 
 _UNOBSERVED = "has a change that its controller has not seen"
 _UNSEEN = "is waiting for OLM to start on it"
+_SUCCESS = {
+    "Ready": "is not ready",
+    "Available": "is not available",
+    "Succeeded": "has not succeeded",
+    "Complete": "is not complete",
+}
+"""The conditions that sum an object up, with what to say while they do not hold. The first wins."""
+_FAILURE = ("Failed", "Degraded")
 _SHORT_NAMES = {"ClusterServiceVersion": "CSV", "CustomResourceDefinition": "CRD"}
 
 
@@ -44,7 +52,9 @@ def has_rule(obj: Object) -> bool:
     group, kind = _kind(obj)
     if (group, kind) in _RULES or kind in _READY_BY_EXISTING.get(group, "").split():
         return True
-    if any(_condition(obj, type_) for type_ in ("Ready", "Available", "Reconciling")):
+    if any(_condition(obj, type_) for type_ in (*_SUCCESS, "Reconciling")):
+        return True
+    if any(_holds(_condition(obj, type_)) for type_ in ("Stalled", *_FAILURE)):
         return True
     # An observedGeneration is enough, unless the status has fields that no rule here can read.
     status = obj["status"] if isinstance(obj.get("status"), dict) else {}
@@ -61,14 +71,22 @@ def _by_convention(obj: Object) -> str | None:
     if _is_behind(dig(obj, "status", "observedGeneration"), obj):
         return _UNOBSERVED
     for type_ in ("Stalled", "Reconciling"):
-        if (found := _condition(obj, type_)).get("status") == "True":
+        if _holds(found := _condition(obj, type_)):
             return _explained(f"is {type_.lower()}", found)
-    found = _condition(obj, "Ready") or _condition(obj, "Available")
+    for type_ in () if _condition(obj, "Ready") else _FAILURE:  # Ready sums the others up
+        if _holds(found := _condition(obj, type_)):
+            return _explained(f"is {type_.lower()}", found)
+    found = next(filter(None, (_condition(obj, type_) for type_ in _SUCCESS)), {})
     if _is_behind(found.get("observedGeneration"), obj):
         return _UNOBSERVED
-    if found and found.get("status") != "True":
-        return _explained(f"is not {found['type'].lower()}", found)
+    if found and not _holds(found):
+        return _explained(_SUCCESS[found["type"]], found)
     return None
+
+
+def _holds(found: Object) -> bool:
+    """Some controllers write a boolean, or lower case."""
+    return str(found.get("status")).lower() == "true"
 
 
 def _condition(obj: Object, type_: str) -> Object:
