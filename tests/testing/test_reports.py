@@ -53,6 +53,31 @@ def test_junit_is_well_formed_and_counts_the_steps():
     assert "<b>100%</b>" in failure.text
 
 
+@pytest.mark.parametrize(
+    ("changes", "names"),
+    [
+        ([{}], ["widget"]),
+        ([{"version": "1.1.0", "kubernetes": "1.35.0"}], ["widget"]),
+        ([{}, {"version": "2.0.0"}], ["widget 1.0.0", "widget 2.0.0"]),
+        (
+            [{}, {"kubernetes": "1.30.9"}],
+            ["widget on Kubernetes 1.34", "widget on Kubernetes 1.30"],
+        ),
+    ],
+)
+def test_junit_names_hold_only_the_versions_that_tell_results_apart(changes, names):
+    root = ElementTree.fromstring(junit(Report([replace(RESULT, **it) for it in changes])))
+    assert [suite.get("name") for suite in root] == names
+    classes = {case.get("classname") for case in root.iter("testcase")}
+    assert [name.rpartition(".")[0] for name in classes] == ["olmkit"] * len(names)
+
+
+def test_a_job_summary_that_cannot_be_opened_fails_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "runner" / "summary"))
+    ci.publish(REPORT, err=False)
+    assert "summary was not written" in capsys.readouterr().err
+
+
 def test_every_report_shows_an_ignored_finding_and_which_variant_it_is_of(capsys):
     (accepted,) = ignoring([FINDING], ["crd-rejected"])
     steps = [StepResult(name, "skipped", findings=[accepted]) for name in ("diff", "upgrade")]

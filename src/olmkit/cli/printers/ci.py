@@ -2,13 +2,14 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import click
 
-from olmkit.cli.printers.output import Output, render_steps
+from olmkit.cli.printers.output import Output, echo, render_steps
 from olmkit.findings import Finding, by_severity, location
 from olmkit.findings.text import escape, finding_lines, split_lines
 from olmkit.testing.results import PackageResult, Report, StepResult
@@ -28,8 +29,12 @@ def publish(report: Report, *, err: bool) -> None:
         for finding in by_severity(item for result in report.results for item in result.findings):
             click.echo(annotation(finding, workspace), err=err)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(path).open("a", encoding="utf-8") as stream:
-            stream.write(summary(report))
+        try:
+            with Path(path).open("a", encoding="utf-8") as stream:
+                stream.write(summary(report))
+        except OSError as error:
+            # A container that inherits the runner's variables has the name, but not the file.
+            echo(f"The job summary was not written to {path}: {error.strerror}", err=True)
 
 
 def annotation(finding: Finding, workspace: Path) -> str:
@@ -99,24 +104,41 @@ def junit(report: Report) -> bytes:
     """A suite for each package, and a case for each step."""
     steps = [step for result in report.results for step in result.steps]
     root = Element("testsuites", _totals(steps), name="olmkit", time=f"{report.seconds:.3f}")
-    root.extend(map(_suite, report.results))
+    releases = {(it.package, it.version) for it in report.results}
+    with_version = Counter(package for package, _ in releases)
+    with_kubernetes = len({it.kubernetes for it in report.results} - {""}) > 1
+    for result in report.results:
+        # Jenkins follows a test by the names of its suite and class. So they hold a version only
+        # where that tells two results apart, and stay the same from release to release.
+        version = result.version if with_version[result.package] > 1 else ""
+        where = with_kubernetes and result.kubernetes and _on_kubernetes(result, report)
+        words = result.package, version, result.variant, where
+        root.append(_suite(result, _text(" ".join(word for word in words if word))))
     indent(root)
     document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
     return document + b"\n"
 
 
-def _suite(result: PackageResult) -> Element:
-    name = _text(result.title)
+def _on_kubernetes(result: PackageResult, report: Report) -> str:
+    """The minor version, unless the report has several of its patch releases."""
+    minor = result.kubernetes.rpartition(".")[0]
+    alike = {it.kubernetes for it in report.results if it.kubernetes.startswith(f"{minor}.")}
+    return f"on Kubernetes {minor if '.' in minor and len(alike) == 1 else result.kubernetes}"
+
+
+def _suite(result: PackageResult, name: str) -> Element:
     suite = Element("testsuite", _totals(result.steps), name=name, time=f"{result.seconds:.3f}")
     properties = SubElement(suite, "properties")
     for key in ("package", "version", "kubernetes", "pods", "install_mode", "from_version"):
         SubElement(properties, "property", name=key, value=_text(getattr(result, key) or ""))
-    suite.extend(_case(step, name) for step in result.steps)
+    # Jenkins splits a class's name at its last dot, into a package and a class.
+    classname = f"olmkit.{name.replace('.', '_')}"
+    suite.extend(_case(step, classname) for step in result.steps)
     return suite
 
 
-def _case(step: StepResult, suite: str) -> Element:
-    case = Element("testcase", name=step.name, classname=suite, time=f"{step.seconds:.3f}")
+def _case(step: StepResult, classname: str) -> Element:
+    case = Element("testcase", name=step.name, classname=classname, time=f"{step.seconds:.3f}")
     flags = Output.current().flags
     details = "\n".join(_text(line) for it in step.findings for line in finding_lines(it, flags))
     if step.status == "failed":
