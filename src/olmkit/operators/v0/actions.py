@@ -120,6 +120,30 @@ def next_action(operator: Operator, goal: Goal) -> Action:
     return Approve(plan)
 
 
+def unfinished(operator: Operator, goal: Goal) -> dict[str, str]:
+    """What the operator's plans still wait for once it runs, by the package that it concerns.
+
+    A CSV succeeds as soon as its own objects and its dependencies' CRDs exist. By then the rest
+    of its plan may not have run, and the plan's other operators may yet fail.
+    """
+    latest = name_of(csvs.newest(operator.csvs) or {})
+    passed = [plan for name in goal.via for plan in operator.plans_with(name)]
+    plans = [*operator.plans_with(latest)[:1], *(p for p in passed if uid_of(p) not in goal.stale)]
+    others, awaited = {name_of(csv): csv for csv in operator.other_csvs}, {}
+    for plan in filter(installplan.is_approved, plans):
+        if uid_of(plan) not in goal.stale and (reason := readiness.describe(plan)):
+            awaited[operator.package] = reason
+        for name in installplan.csv_names(plan):
+            if csv := others.get(name):
+                csv = [csv, *csvs.successors(csv, operator.other_csvs)][-1]
+                if reason := readiness.describe(csv):
+                    awaited[csvs.package(csv, operator.neighbours)] = reason
+            for neighbour in operator.neighbours:
+                if name not in others and subs.current_csv(neighbour) == name:
+                    awaited[subs.package(neighbour)] = f"CSV {name} does not exist yet"
+    return awaited
+
+
 def _wait_for_csv(operator: Operator, csv: Object, installed: str) -> Wait | None:
     if awaited := readiness.describe(csv):
         return Wait(awaited)

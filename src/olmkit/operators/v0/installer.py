@@ -4,21 +4,16 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from olmkit import events
 from olmkit.api import csv as csvs
 from olmkit.api import installmode, installplan, keys
 from olmkit.api import subscription as subs
 from olmkit.api.installmode import InstallMode
 from olmkit.api.kinds import CATALOG_SOURCE, CSV, OPERATOR_GROUP, SUBSCRIPTION
 from olmkit.bundle.model import Bundle
-from olmkit.diagnosis import stalls
-from olmkit.diagnosis.scope import Scope
 from olmkit.findings import Finding
-from olmkit.kube import readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.wait import Deadline
-from olmkit.kube.watch import View
 from olmkit.objects import (
     Object,
     dig,
@@ -27,7 +22,6 @@ from olmkit.objects import (
 )
 from olmkit.operators import preflight
 from olmkit.operators.installer import Footprint, InstallSpec
-from olmkit.operators.locate import locating
 from olmkit.operators.outcome import Outcome, Removal
 from olmkit.operators.publish.serving import source_name
 from olmkit.operators.v0 import run, state
@@ -82,8 +76,6 @@ class V0Installer:
         before = await state.read_operator(self.client, spec.bundle.package, self.namespace)
         transaction = Transaction(self.client, before, deadline, ignore)
         outcome = await run.deploy(transaction, spec, manual=True)
-        with locating(spec.bundles):
-            await self._wait_for_dependencies(spec, deadline)
         # After `prepare`, the only other operators in a plan are the package's dependencies.
         findings = [it for it in outcome.findings if it.id != "plan-holds-other-operators"]
         return replace(outcome, findings=findings)
@@ -140,24 +132,3 @@ class V0Installer:
     async def remove(self, package: str, *, delete_crds: bool, deadline: Deadline) -> Removal:
         where = self.client, package, self.namespace
         return await cleanup(*where, deadline=deadline, delete_crds=delete_crds)
-
-    async def _wait_for_dependencies(self, spec: InstallSpec, deadline: Deadline) -> None:
-        """A CSV succeeds as soon as its dependencies' CRDs exist, whether or not they run."""
-        packages = [name for name in spec.catalog.packages if name != spec.bundle.package]
-        if not packages:
-            return
-
-        def pending(view: View) -> str | None:
-            for package in packages:
-                operator = Operator.among(view.all(), package, self.namespace)
-                names = spec.catalog.package(package).bundles
-                plans = (plan for csv in names for plan in operator.plans_with(csv))
-                if not operator.csvs and any(map(installplan.is_approved, plans)):
-                    return f"{package} has no CSV yet"
-                if awaited := next(filter(None, map(readiness.describe, operator.csvs)), None):
-                    return awaited
-            return None
-
-        with events.task("Wait for the dependencies") as task:
-            waiter = stalls.waiter(self.client, Scope(self.namespace), deadline)
-            await waiter.watch(state.selections(self.namespace), pending, task)

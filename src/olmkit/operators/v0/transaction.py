@@ -129,8 +129,30 @@ class Transaction:
                 await subscriptions.release(self.client, await self.read())
 
         after = await self.reconcile(goal, check)
-        await subscriptions.release(self.client, after)
-        return after
+        return await self.finish(after, goal)
+
+    async def finish(self, operator: Operator, goal: Goal) -> Operator:
+        """Release the Subscription, and wait for the operator's plans and all that they install."""
+        await subscriptions.release(self.client, operator)
+        # A fresh read, since the watch of CSVs may lag behind that of plans.
+        operator = await self.read()
+        if awaited := actions.unfinished(operator, goal):
+            title = "dependencies" if awaited.keys() - {operator.package} else "InstallPlan"
+            with events.task(f"Wait for the {title}") as task:
+                while awaited:
+                    await self._wait_for(next(iter(awaited)), goal, task)
+                    operator = await self.read()
+                    awaited = actions.unfinished(operator, goal)
+        return operator
+
+    async def _wait_for(self, package: str, goal: Goal, task: events.Task) -> None:
+        """Only a fault that blocks this package ends the wait, and not one of a bystander."""
+        own, namespace = self.before.package, self.before.namespace
+
+        def pending(view: View) -> str | None:
+            return actions.unfinished(Operator.among(view.all(), own, namespace), goal).get(package)
+
+        await self._waiter(package).watch(state.selections(namespace), pending, task)
 
     async def reconcile(
         self, goal: Goal, check: PlanCheck | None, *, alone: bool = False

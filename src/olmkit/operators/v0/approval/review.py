@@ -128,7 +128,7 @@ async def approve(
     with collecting(*reviewed.findings) as warnings:
         transaction = Transaction(client, before, deadline, ignore, warnings)
         after = await transaction.reconcile(_goal(before), check, alone=True)
-    await subscriptions.release(client, after)
+        after = await transaction.finish(after, _goal(before))
     return state.outcome(before, after, warnings)
 
 
