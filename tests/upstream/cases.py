@@ -131,6 +131,25 @@ def installs():
         _newer_kubernetes,
         _dropped_stored_version,
         _invalid_crd,
+        _long_csv_name,
+        _dotted_deployment,
+        _retired_version_first,
+        _retired_version_last,
+        _version_on_config_map,
+        _version_on_crd,
+        _version_on_csv,
+        _uid_on_config_map,
+        _uid_on_crd,
+        _other_leftovers,
+        _owner_without_uid,
+        _owner_is_absent_csv,
+        _owner_is_own_csv,
+        _invalid_finalizer,
+        _secret_loses_type,
+        _service_loses_type,
+        _held_by_dependency,
+        _held_by_constraint,
+        _held_by_deprecation,
     )
     names = (make.__name__.strip("_").replace("_", "-") for make in makers)
     return {name: make(name) for name, make in zip(names, makers, strict=True)}
@@ -204,3 +223,161 @@ def _dropped_stored_version(name):
 def _invalid_crd(name):
     untyped = crd(group=f"{name}.example.com", schema={"type": "object", "properties": {"a": {}}})
     return Install([bundle(csv(name, owns=[untyped]), untyped)])
+
+
+# Names that OLM derives from a bundle's own.
+
+
+def _needing_channel(name, channel):
+    return Install([_needing(name, ">=1.0.0"), bundle(csv(f"{name}-base", maturity=channel))])
+
+
+def _capitals_in_channel(name):
+    return _needing_channel(name, "LTS")
+
+
+def _underscore_in_channel(name):
+    return _needing_channel(name, "long_term")
+
+
+def _dot_in_channel(name):
+    return _needing_channel(name, "v1.0")
+
+
+def _long_csv_name(name):
+    return Install([bundle(csv(name, "1.0.0-" + "a" * 50))])
+
+
+def _dotted_deployment(name):
+    manifest = csv(name)
+    manifest["spec"]["install"]["spec"]["deployments"][0]["name"] = "manager.v1"
+    return Install([bundle(manifest)])
+
+
+# A CSV that owns a version which its CRD does not serve.
+
+
+def _retiring(name, order):
+    definition = crd(group=f"{name}.example.com", versions=["v1alpha1", "v1"])
+    definition["spec"]["versions"][0]["served"] = False
+    manifest = csv(name, owns=[definition])
+    described = manifest["spec"]["customresourcedefinitions"]
+    described["owned"] = order(described["owned"])
+    return Install([bundle(manifest, definition)])
+
+
+def _retired_version_first(name):
+    return _retiring(name, list)
+
+
+def _retired_version_last(name):
+    return _retiring(name, lambda items: items[::-1])
+
+
+# Manifests that were exported from a cluster, or that cannot be applied twice.
+
+_UID = "0b7e6c1a-52d4-4a3f-8d11-7f2a9c3e5b60"
+
+
+def _object(kind="ConfigMap", metadata=(), **fields):
+    return {
+        "apiVersion": "v1",
+        "kind": kind,
+        "metadata": {"name": "extra", **dict(metadata)},
+    } | fields
+
+
+def _holding(name, **metadata):
+    return Install([bundle(csv(name), _object(metadata=metadata))])
+
+
+def _upgrading(name, old, new=None):
+    second = bundle(csv(name, "2.0.0", replaces="1.0.0"), new or old)
+    return _from_the_oldest(name, [bundle(csv(name), old), second])
+
+
+def _exported_crd(name, **metadata):
+    definition = crd(group=f"{name}.example.com")
+    definition["metadata"] |= metadata
+    return definition
+
+
+def _version_on_config_map(name):
+    return _holding(name, resourceVersion="712")
+
+
+def _version_on_crd(name):
+    return Install([bundle(csv(name), _exported_crd(name, resourceVersion="712"))])
+
+
+def _version_on_csv(name):
+    manifest = csv(name)
+    manifest["metadata"]["resourceVersion"] = "712"
+    return Install([bundle(manifest)])
+
+
+def _uid_on_config_map(name):
+    return _upgrading(name, _object(metadata={"uid": _UID}))
+
+
+def _uid_on_crd(name):
+    return _upgrading(name, _exported_crd(name, uid=_UID))
+
+
+def _other_leftovers(name):
+    metadata = {"namespace": "elsewhere", "generation": 4, "selfLink": "/api/v1/extra"}
+    metadata |= {"creationTimestamp": "2020-01-02T03:04:05Z", "resourceVersion": ""}
+    return _upgrading(name, _object(metadata=metadata))
+
+
+def _owner_without_uid(name):
+    return _holding(name, ownerReferences=[{"apiVersion": "v1", "kind": "Pod", "name": "gone"}])
+
+
+def _owned_by_csv(name, version):
+    owner = {"apiVersion": csv()["apiVersion"], "kind": csv()["kind"], "uid": _UID}
+    return _holding(name, ownerReferences=[owner | {"name": f"{name}.v{version}"}])
+
+
+def _owner_is_absent_csv(name):
+    return _owned_by_csv(name, "0.9.0")
+
+
+def _owner_is_own_csv(name):
+    return _owned_by_csv(name, "1.0.0")
+
+
+def _invalid_finalizer(name):
+    return _holding(name, finalizers=["not a name"])
+
+
+def _secret_loses_type(name):
+    return _upgrading(name, _object("Secret", type="example.com/token"), _object("Secret"))
+
+
+def _service_loses_type(name):
+    spec = {"ports": [{"port": 80}]}
+    old = _object("Service", spec=spec | {"type": "NodePort"})
+    return _upgrading(name, old, _object("Service", spec=spec))
+
+
+# Upgrades that OLM passes over without a word.
+
+
+def _held(name, type_, value):
+    properties = [{"type": type_, "value": value}]
+    second = bundle(csv(name, "2.0.0", replaces="1.0.0"), properties=properties)
+    return _from_the_oldest(name, [bundle(csv(name)), second])
+
+
+def _held_by_dependency(name):
+    return _held(name, "olm.package.required", {"packageName": "absent", "versionRange": ">1.0.0"})
+
+
+def _held_by_constraint(name):
+    rule = "properties.exists(p, p.type == 'certified')"
+    return _held(name, "olm.constraint", {"failureMessage": "uncertified", "cel": {"rule": rule}})
+
+
+def _held_by_deprecation(name):
+    return _held(name, "olm.deprecated", {})

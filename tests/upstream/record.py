@@ -46,7 +46,15 @@ def answers(inputs, answer):
 
 
 def main(versions):
-    states = asyncio.run(final_states(cases.installs()))
+    # Installs take minutes, so an answer of the same releases to the same input is kept.
+    earlier, installs = json.loads(observe.ANSWERS.read_text()), cases.installs()
+    states = {
+        name: it["answer"]
+        for name, it in earlier["install"].items()
+        if (earlier["source"], it["input"]) == (versions, cases.fingerprint(installs.get(name)))
+    }
+    if new := {name: case for name, case in installs.items() if name not in states}:
+        states |= asyncio.run(final_states(new))
     with tempfile.TemporaryDirectory() as text:
         folder = Path(text)
         recorded = {
@@ -55,7 +63,7 @@ def main(versions):
                 cases.bundles(), lambda name, case: observe.render(["opm"], case, folder / name)
             ),
             "validate": answers(cases.catalogs(), lambda name, case: is_valid(case, folder / name)),
-            "install": answers(cases.installs(), lambda name, _: states[name]),
+            "install": answers(installs, lambda name, _: states[name]),
         }
     observe.ANSWERS.write_text(json.dumps(recorded, indent=1) + "\n")
 
