@@ -1,4 +1,4 @@
-"""Doctor on a cluster where 200 operators each have their CSV copied into 500 namespaces."""
+"""Doctor on large clusters: one full of copied CSVs, and one full of broken operators."""
 
 import json
 import tempfile
@@ -9,7 +9,7 @@ from olmkit import yamlio
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
 from olmkit.objects import name_of
-from tests.diagnosis.scenes import Scene, waiting
+from tests.diagnosis.scenes import Scene, crowded, waiting
 
 OPERATORS, NAMESPACES = 200, 500
 _MARK = "NAMESPACE-OF-THE-COPY"
@@ -27,6 +27,16 @@ def bench_doctor():
             name = f"doctor, {len(copies) * NAMESPACES:,} copied CSVs in {size}"
             yield Row(name, usage.seconds)
             yield Row(f"{name}: memory", usage.megabytes, "MB")
+
+
+def bench_doctor_growth():
+    for size in (100, 400):
+        with tempfile.TemporaryDirectory() as folder:
+            scene = crowded(Path(folder), size)
+            usage = run(OLMKIT, "doctor", "--from", scene.write(), expect=1)
+            yield Row(
+                f"doctor, {len(scene.objects):,} objects, most operators broken", usage.seconds
+            )
 
 
 def _cluster(folder):

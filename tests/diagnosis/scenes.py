@@ -41,7 +41,7 @@ def certificate(ends):
 
 class Scene:
     def __init__(self, folder, home="olm", catalogs="olm"):
-        self.folder, self.home, self.objects = folder, home, []
+        self.folder, self.home, self.objects, self.namespaces = folder, home, [], set()
         self.add(kinds.NODE, "node", status={"conditions": [condition("Ready", age=0)]})
         for name in {"kube-system", home, catalogs}:
             self.add(kinds.NAMESPACE, name)
@@ -73,6 +73,8 @@ class Scene:
             "labels": labels or {},
         }
         self.objects.append(kind.new(name, namespace, metadata=metadata, **fields))
+        if kind == kinds.NAMESPACE:
+            self.namespaces.add(name)
         return self.objects[-1]
 
     def find(self, kind, name, namespace=None):
@@ -80,7 +82,8 @@ class Scene:
         return next(obj for obj in found if namespace in (None, namespace_of(obj)))
 
     def remove(self, *doomed):
-        self.objects = [obj for obj in self.objects if not any(obj is item for item in doomed)]
+        identities = set(map(id, doomed))
+        self.objects = [obj for obj in self.objects if id(obj) not in identities]
 
     def remove_all(self, *doomed_kinds):
         self.remove(*(obj for obj in self.objects for kind in doomed_kinds if kind.matches(obj)))
@@ -178,11 +181,12 @@ class Operator:
 
     def __init__(self, scene, package, namespace):
         self.scene, self.package, self.namespace = scene, package, namespace
-        if not any(kinds.NAMESPACE.matches(o) and name_of(o) == namespace for o in scene.objects):
+        if namespace not in scene.namespaces:
             scene.add(kinds.NAMESPACE, namespace)
             spec, status = {"targetNamespaces": [namespace]}, {"namespaces": [namespace]}
-            scene.add(olm.OPERATOR_GROUP, "group", namespace, spec=spec, status=status)
-        self.group = scene.find(olm.OPERATOR_GROUP, "", namespace)
+            self.group = scene.add(olm.OPERATOR_GROUP, "group", namespace, spec=spec, status=status)
+        else:
+            self.group = scene.find(olm.OPERATOR_GROUP, "", namespace)
         self.catalog, self.catalog_pod = scene.catalog(f"{package}-index", namespace)
         source = {"source": f"{package}-index", "sourceNamespace": namespace}
         self.subscription = scene.add(
@@ -286,6 +290,31 @@ class Operator:
             "installedCSV": name,
         }
         return csv, plan
+
+
+def crowded(folder, size):
+    """A cluster with `size` healthy operators, and as many with each of several faults."""
+    scene = Scene(folder)
+
+    def operator(fault, index):
+        return scene.operator("widget", f"{fault}{index}")
+
+    for index in range(size):
+        operator("healthy", index)
+        lost = operator("lost", index).unresolved()
+        lost.subscription["spec"]["source"] = "absent"
+        disconnect(operator("down", index).catalog)
+        operator("rival", index).fail("InterOperatorGroupOwnerConflict")
+        unsuited = operator("unsuited", index)
+        unsuited.csv["spec"]["installModes"] = [{"type": "AllNamespaces", "supported": True}]
+        unsuited.fail("UnsupportedOperatorGroup")
+        operator("behind", index).offer(stable=["2.0.0", "1.0.0"])
+        unpacking = operator("unpacking", index).unresolved()
+        unpacking.complain("BundleUnpacking")
+        _, pod = scene.job("registry.example.com/widget-bundle:1", unpacking.namespace)
+        waiting(pod, "ErrImagePull", "not found")
+        scene.add(kinds.CLUSTER_ROLE, f"left{index}", labels={"olm.owner": f"gone{index}.v1.0.0"})
+    return scene
 
 
 def waiting(pod, reason, message="", last=None, age=40):

@@ -256,7 +256,7 @@ async def test_a_required_package_shows_only_in_the_catalog_itself(lab):
     ours = await lab.client.get(olm.CATALOG_SOURCE, "olmkit-widget", lab.namespace)
     await lab.client.apply(olm.CATALOG_SOURCE.new("foreign", lab.namespace, spec=ours["spec"]))
     await lab.subscribe(source="foreign")
-    await lab.only_cause("dependency-unsatisfiable", "package gear >=3.0.0")
+    await lab.only_cause("dependency-unsatisfiable", "package gear at >=3.0.0")
 
 
 @with_real_pods

@@ -5,9 +5,9 @@ import base64
 import json
 import socket
 import sys
-from pathlib import Path
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from yarl import URL

@@ -1,7 +1,22 @@
 """Reading a Subscription. Absent and null fields read as empty, and so does no Subscription."""
 
+import re
+from typing import NamedTuple
+
 from olmkit.api import keys
-from olmkit.objects import Object, annotations_of, dig
+from olmkit.objects import Object, annotations_of, condition, dig
+
+
+class Deprecation(NamedTuple):
+    """A catalog's notice about its package, channel or bundle."""
+
+    what: str
+    """`package`, `channel` or `bundle`."""
+    name: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.what} {self.name} is deprecated: {' '.join(self.message.split())}"
 
 
 def package(subscription: Object | None) -> str:
@@ -56,3 +71,21 @@ def csv_names(subscription: Object | None) -> list[str]:
 def plan_name(subscription: Object | None) -> str:
     """The InstallPlan that it refers to, which can be another version's."""
     return str(dig(subscription, "status", "installPlanRef", "name", default=""))
+
+
+def deprecations(subscription: Object) -> list[Deprecation]:
+    """The notices that OLM has copied from the catalog into its conditions."""
+    names = {
+        "package": package(subscription),
+        "channel": channel(subscription),
+        "bundle": installed_csv(subscription),
+    }
+    found = []
+    for what, name in names.items():
+        reported = condition(subscription, f"{what.title()}Deprecated")
+        if reported.get("status") == "True":
+            # OLM writes `olm.channel/NAME: ` before the catalog's text.
+            text = reported.get("message", "")
+            match = re.fullmatch(rf"olm\.{what}/(.*?): (.*)", text, re.DOTALL)
+            found.append(Deprecation(what, *(match.groups() if match else (name, text))))
+    return found

@@ -2,8 +2,10 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import pairwise
+from typing import TypeVar
 
 from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys
@@ -26,6 +28,9 @@ from olmkit.objects import (
     selects,
     uid_of,
 )
+
+T = TypeVar("T")
+K = TypeVar("K")
 
 OLM_NAMESPACE = "olm"
 OPENSHIFT_OLM_NAMESPACE = "openshift-operator-lifecycle-manager"
@@ -54,9 +59,9 @@ class Cluster:
         """Whether olmkit's engine is the OLM here. It has no pods and no packageserver."""
         self.installs = [Install(item, snapshot) for item in self.live(olm.SUBSCRIPTION)]
         self.installs_in_scope = [item for item in self.installs if item.scope.overlaps(scope)]
-        self.by_namespace: dict[str, list[Install]] = {}
-        for install in self.installs:
-            self.by_namespace.setdefault(install.namespace, []).append(install)
+        self.by_namespace = indexed(self.installs, lambda it: [it.namespace])
+        self._by_package = indexed(self.installs, lambda it: [it.package])
+        self._by_source = indexed(self.installs, lambda it: [it.source])
         self.packageserver = snapshot.get(olm.CSV, PACKAGE_SERVER, self.olm_namespace)
         self.csvs = [csv for csv in self.live(olm.CSV) if csv is not self.packageserver]
         """The CSVs of all operators, without OLM's own packageserver."""
@@ -111,8 +116,33 @@ class Cluster:
         return [item.scope for item in self.by_namespace.get(namespace, ()) if item.needs_resolver]
 
     def visible_catalogs(self, install: Install) -> list[Object]:
-        catalogs = self.snapshot.all(olm.CATALOG_SOURCE)
-        return [catalog for catalog in catalogs if self.sees(install, namespace_of(catalog))]
+        spaces = self._visible_namespaces(install)
+        return [catalog for at in spaces for catalog in self.snapshot.all(olm.CATALOG_SOURCE, at)]
+
+    def visible_packages(self, install: Install) -> dict[tuple[str, str], dict[str, Object]]:
+        """The part of `packages` that the resolver consults for this install."""
+        found = (
+            self._catalogs_with_packages.get(at, ()) for at in self._visible_namespaces(install)
+        )
+        return {key: self.packages[key] for catalogs in found for key in catalogs}
+
+    def _visible_namespaces(self, install: Install) -> list[str]:
+        candidates = {install.namespace, *self.global_namespaces}
+        return sorted(at for at in candidates if self.sees(install, at))
+
+    def installs_in(self, scope: Scope) -> list[Install]:
+        near = self.installs
+        if scope.namespace is not None:
+            near = self.by_namespace.get(scope.namespace, [])
+        elif scope.package is not None:
+            near = self._by_package.get(scope.package, [])
+        return [] if scope.olm else [item for item in near if scope.overlaps(item.scope)]
+
+    def subscribers(self, catalog: Object) -> list[Install]:
+        return self._by_source.get((namespace_of(catalog), name_of(catalog)), [])
+
+    def crd_owners(self, name: str) -> list[Object]:
+        return self._by_owned_crd.get(name, [])
 
     def lineage(self, csv: Object) -> list[Object]:
         """A CSV and those that it is replacing, newest first."""
@@ -222,6 +252,20 @@ class Cluster:
         return dict(found)
 
     @cached_property
+    def crd_groups(self) -> set[str]:
+        return {name_of(crd).partition(".")[2] for crd in self.snapshot.all(kinds.CRD)}
+
+    @cached_property
+    def _catalogs_with_packages(self) -> dict[str, list[tuple[str, str]]]:
+        return indexed(self.packages, lambda key: [key[0]])
+
+    @cached_property
+    def _by_owned_crd(self) -> dict[str, list[Object]]:
+        return indexed(
+            self.csvs, lambda csv: (it.get("name", "") for it in csvs.crds(csv, "owned"))
+        )
+
+    @cached_property
     def _owners(self) -> dict[tuple[str, str], Install]:
         lines = ((item, self.lineage(item.csv)) for item in self.installs if item.csv)
         return {(item.namespace, name_of(csv)): item for item, line in lines for csv in line}
@@ -247,6 +291,15 @@ class Cluster:
             if event.get("type") == "Warning" and (about := event.get("involvedObject")):
                 found[about.get("kind"), about.get("namespace"), about.get("name")].append(event)
         return dict(found)
+
+
+def indexed(items: Iterable[T], keys_of: Callable[[T], Iterable[K]]) -> dict[K, list[T]]:
+    """The items under each of their keys. It spares a rule a scan of all items for each object."""
+    found: dict[K, list[T]] = {}
+    for item in items:
+        for key in dict.fromkeys(keys_of(item)):
+            found.setdefault(key, []).append(item)
+    return found
 
 
 def history(csv: Object) -> list[Object]:

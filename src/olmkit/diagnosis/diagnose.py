@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import unknown
+from olmkit.diagnosis import deprecations, unknown
 from olmkit.diagnosis.cause import Cause, listing
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.rules import RULES
@@ -60,6 +60,8 @@ def diagnose(
     # An error that was found settles the verdict, whatever else could not be seen.
     if not has_errors(findings):
         findings += unknown.reasons(cluster, causes)
+    for install in cluster.installs_in_scope:
+        findings += deprecations.findings(install.subscription)
     findings = by_severity(ignoring([*findings, *_incomplete(snapshot)], ignore))
     return Report(findings, trees(cluster, causes), strict)
 
@@ -117,10 +119,8 @@ def _symptoms(cluster: Cluster, cause: Cause) -> list[str]:
     """The unhealthy objects among those that the cause explains, and in the installs it blocks."""
     objects: list[Object] = list(cause.explains)
     for scope in dict.fromkeys(cause.blocks):
-        at = scope.namespace
-        for install in cluster.by_namespace.get(at, []) if at else cluster.installs:
-            if scope.overlaps(install.scope) and not scope.olm:
-                objects += [install.subscription, *([install.csv] if install.csv else [])]
+        for install in cluster.installs_in(scope):
+            objects += [install.subscription, *([install.csv] if install.csv else [])]
     states = ((obj, state_of(obj)) for obj in objects if ref(obj) != ref(cause.subject))
     lines = (
         f"{ref(obj)}: {state.text}"

@@ -16,6 +16,7 @@ from olmkit.api import kinds as olm
 from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogBundle, CatalogPackage, Channel
 from olmkit.catalog.render.blobs import metadata_of
+from olmkit.diagnosis.snapshot.packages import WITH_EDGES, package_manifests
 from olmkit.engine import pki
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine
@@ -148,6 +149,10 @@ def _visible(request: web.Request) -> Iterator[Object]:
     scopes = dict.fromkeys([namespace, GLOBAL_NAMESPACE]) if namespace else [None]
     for source in (each for scope in scopes for each in cache.all(olm.CATALOG_SOURCE, scope)):
         content = catalogs.current(source)
+        if content and WITH_EDGES in request.query:
+            for it in package_manifests(source, content.catalog):
+                yield it | {"metadata": it["metadata"] | _metadata(source)}
+            continue
         for key, package in sorted(content.catalog.packages.items()) if content else ():
             with suppress(OlmkitError):  # one unreadable package must not hide the others
                 if name in (None, key) and (item := _manifest(source, package, namespace)):
@@ -202,12 +207,15 @@ def _manifest(source: Object, package: CatalogPackage, namespace: str | None) ->
         "defaultChannel": default["name"],
         "channels": usable,
     } | _notice(package, schemas.PACKAGE)
-    metadata = {
+    namespace = namespace or namespace_of(source)
+    return _KIND.new(package.name, namespace, metadata=_metadata(source), spec={}, status=status)
+
+
+def _metadata(source: Object) -> Object:
+    return {
         "labels": {"catalog": name_of(source), "catalog-namespace": namespace_of(source)},
         "creationTimestamp": source["metadata"]["creationTimestamp"],
     }
-    namespace = namespace or namespace_of(source)
-    return _KIND.new(package.name, namespace, metadata=metadata, spec={}, status=status)
 
 
 def _channel(package: CatalogPackage, channel: Channel) -> Object | None:

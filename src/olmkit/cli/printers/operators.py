@@ -48,6 +48,9 @@ def print_available(packages: Sequence["Available"]) -> None:
         for it in packages
     )
     print_table(("PACKAGE", "VERSION", "CATALOG", "CHANNELS"), rows)
+    for it in packages:
+        for notice in it.deprecations:
+            echo(f"{it.catalog}/{it.package}: {notice}")
 
 
 def print_installed(operators: Sequence["Installed"]) -> None:
@@ -69,8 +72,8 @@ def print_installed(operators: Sequence["Installed"]) -> None:
     ]
     print_table(list(rows[0]), (list(row.values()) for row in rows))
     for it in operators:
-        if it.problem:
-            echo(f"{it.namespace}/{it.package}: {it.problem}")
+        for remark in filter(None, (it.problem, *it.deprecations)):
+            echo(f"{it.namespace}/{it.package}: {remark}")
 
 
 def print_removal(removal: "Removal") -> None:

@@ -84,7 +84,11 @@ def _is_overdue(cluster: Cluster, catalog: Object, servers: list[Object], state:
 
 def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
     namespace, name = namespace_of(catalog), name_of(catalog)
-    blocked = [item for item in cluster.installs_in_scope if cluster.sees(item, namespace)]
+    is_global = namespace in cluster.global_namespaces
+    near = cluster.installs if is_global else cluster.by_namespace.get(namespace, [])
+    blocked = [
+        it for it in near if it.scope.overlaps(cluster.scope) and cluster.sees(it, namespace)
+    ]
     is_sibling = bool(blocked) and all(item.source != (namespace, name) for item in blocked)
     evidence = list(failure.evidence)
     if connection := dig(catalog, "status", "connectionState"):
@@ -99,10 +103,8 @@ def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
     if is_sibling:
         message += " OLM resolves nothing in the namespaces that see it, even where no "
         message += "Subscription uses it."
-    is_global = namespace in cluster.global_namespaces
     is_known = cluster.snapshot.covers(olm.SUBSCRIPTION, EVERYWHERE if is_global else namespace)
-    is_used = any(item.source == (namespace, name) for item in cluster.installs)
-    if is_sibling and is_known and not is_used:
+    if is_sibling and is_known and not cluster.subscribers(catalog):
         note = Comment("Repair the catalog or, if nobody needs it, delete it:")
         steps = [note, kubectl("delete", catalog)]
     blocks = [item.scope for item in blocked if item.needs_resolver or item.catalog is catalog]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import SETTLED, Cause, quote
@@ -29,7 +28,7 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
         is_gone = bool(service) and snapshot.lacks(kinds.SERVICE, *address)
         if not is_gone and not blocked:
             continue
-        owners = [csv for csv in cluster.csvs if name in owned_crds(csv)]
+        owners = cluster.crd_owners(name)
         # A bundle's CRD can name any Service. OLM points it at the real one as the CSV installs.
         is_installing = not all(map(_has_run, owners))
         if not blocked and (is_installing or len(dig(crd, "spec", "versions", default=())) < 2):
@@ -96,10 +95,6 @@ def service_of(crd: Object) -> Object:
     if conversion.get("strategy") != "Webhook" or not named:
         return {}
     return kinds.SERVICE.new(named.get("name", ""), named.get("namespace"))
-
-
-def owned_crds(csv: Object) -> list[str]:
-    return [crd.get("name", "") for crd in csvs.crds(csv, "owned")]
 
 
 def _has_run(csv: Object) -> bool:

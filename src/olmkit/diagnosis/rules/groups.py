@@ -1,13 +1,14 @@
 """OperatorGroups: how many a namespace has, what they target, and where they overlap."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from olmkit.api import csv as csvs
 from olmkit.api import installmode, installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.diagnosis import remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
-from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster
+from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster, indexed
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
 from olmkit.findings.remedy import Advice, Comment, Step, create, disabled, kubectl, patch
 from olmkit.kube import kinds
@@ -83,15 +84,18 @@ def mode_unsupported(cluster: Cluster) -> Iterator[Cause]:
 
 
 def owner_conflict(cluster: Cluster) -> Iterator[Cause]:
-    for csv in _failed(cluster, *_CONFLICTS):
-        provided = set(csvs.apis(csv, "owned"))
-        owners = [
-            other
-            for other in cluster.csvs
-            if provided & set(csvs.apis(other, "owned"))
-            and dig(other, "status", "reason") not in _CONFLICTS
-            and _overlap(cluster, csv, other)
-        ]
+    if not (failed := _failed(cluster, *_CONFLICTS)):
+        return
+    rivals = (csv for csv in cluster.csvs if dig(csv, "status", "reason") not in _CONFLICTS)
+    # Each CSV is under its APIs with each namespace that it reaches, and with None for any.
+    providers = indexed(
+        rivals, lambda it: product(csvs.apis(it, "owned"), [None, *_reach(cluster, it)])
+    )
+    for csv in failed:
+        provided, reach = set(csvs.apis(csv, "owned")), _reach(cluster, csv)
+        places: list[str | None] = [None] if "" in reach else ["", *reach]
+        found = {ref(it): it for key in product(provided, places) for it in providers.get(key, ())}
+        owners = [found[name] for name in sorted(found, key=str)]
         shared = provided & {api for other in owners for api in csvs.apis(other, "owned")}
         groups = [_group_of(cluster, member) for member in (csv, *owners)]
         install = cluster.install_of(csv)
@@ -114,15 +118,16 @@ def owner_conflict(cluster: Cluster) -> Iterator[Cause]:
         )
 
 
-def _failed(cluster: Cluster, *reasons: str) -> list[Object]:
-    failed = (csv for csv in cluster.csvs if csvs.phase(csv) == "Failed")
+def _failed(cluster: Cluster, *reasons: str, namespace: str | None = None) -> list[Object]:
+    near = cluster.live(olm.CSV, namespace)
+    failed = (it for it in near if csvs.phase(it) == "Failed" and it is not cluster.packageserver)
     return [csv for csv in failed if dig(csv, "status", "reason") in reasons]
 
 
 def _neighbours(cluster: Cluster, csv: Object) -> list[str]:
     """The namespace's other operators, less those that its group does not suit either."""
     namespace = namespace_of(csv)
-    unsuited = [csv, *_failed(cluster, *_UNSUPPORTED)]
+    unsuited = [csv, *_failed(cluster, *_UNSUPPORTED, namespace=namespace)]
     scopes = [item.scope for item in cluster.by_namespace.get(namespace, ())]
     scopes += map(cluster.scope_of, cluster.snapshot.all(olm.CSV, namespace))
     return sorted(item.package or "" for item in {*scopes} - {*map(cluster.scope_of, unsuited)})
@@ -143,11 +148,9 @@ def _describe(targets: tuple[str, ...]) -> str:
     return "all namespaces" if is_global else listing(targets) or "no namespace"
 
 
-def _overlap(cluster: Cluster, csv: Object, other: Object) -> bool:
-    def reach(member: Object) -> set[str]:
-        return {namespace_of(member), *installmode.group_targets(_group_of(cluster, member))}
-
-    return "" in reach(csv) | reach(other) or bool(reach(csv) & reach(other))
+def _reach(cluster: Cluster, csv: Object) -> set[str]:
+    """The namespaces in which the CSV provides its APIs. An empty name means all."""
+    return {namespace_of(csv), *installmode.group_targets(_group_of(cluster, csv))}
 
 
 def _suitable_targets(namespace: str, supported: list[str]) -> list[str]:

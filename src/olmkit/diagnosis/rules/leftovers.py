@@ -29,7 +29,11 @@ KINDS = (
 def leftovers(cluster: Cluster) -> Iterator[Cause]:
     snapshot = cluster.snapshot
     labelled = _labelled(cluster)
-    gone = {operator for operator in labelled if _is_gone(cluster, *operator)}
+    holders = (obj for kind in (olm.CSV, olm.SUBSCRIPTION) for obj in snapshot.all(kind))
+    held = {
+        (mark, at) for obj in holders for mark in _marks(obj) for at in (namespace_of(obj), None)
+    }
+    gone = {operator for operator in labelled if _is_gone(cluster, held, *operator)}
     # A cluster-scoped object can carry the labels of several installs, or only those of the last.
     shared = {name for operator in labelled.keys() - gone for name in labelled[operator]}
     used = set(_used(cluster))
@@ -115,7 +119,16 @@ def _components(cluster: Cluster, operator: Object) -> Iterator[Object]:
             yield obj
 
 
-def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
+def _marks(obj: Object) -> list[str]:
+    """The labels and package names by which a CSV or a Subscription may belong to an operator."""
+    package = dig(obj, "spec", "name", default="")
+    label = keys.component_label(package, namespace_of(obj))
+    return [*keys.components_of(obj), label, package, name_of(obj).partition(".")[0]]
+
+
+def _is_gone(
+    cluster: Cluster, held: set[tuple[str, str | None]], package: str, namespace: str
+) -> bool:
     snapshot = cluster.snapshot
     label = keys.component_label(package, namespace)
     is_known = all(snapshot.covers(kind, namespace) for kind in (olm.CSV, olm.SUBSCRIPTION))
@@ -124,13 +137,8 @@ def _is_gone(cluster: Cluster, package: str, namespace: str) -> bool:
     # A long label is cut short, and then does not end in the namespace.
     is_whole = len(f"{package}.{namespace}") < 62
     where = namespace if namespace and is_whole else None
-    holders = snapshot.all(olm.CSV, where) + snapshot.all(olm.SUBSCRIPTION, where)
-    return not cluster.is_namespace_terminating(namespace) and not any(
-        label in labels_of(obj)
-        or label == keys.component_label(dig(obj, "spec", "name", default=""), namespace_of(obj))
-        or package in (name_of(obj).partition(".")[0], dig(obj, "spec", "name"))
-        for obj in holders
-    )
+    is_held = (label, where) in held or (package, where) in held
+    return not is_held and not cluster.is_namespace_terminating(namespace)
 
 
 def _tie_to_operator(obj: Object) -> str:

@@ -8,7 +8,6 @@ from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import OLM_DEPLOYMENTS, PACKAGE_API, PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.remedies import kubectl_in
-from olmkit.diagnosis.rules.conversion import owned_crds
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
 from olmkit.findings.remedy import Command, Comment, Step, disabled, kubectl
 from olmkit.kube import kinds
@@ -84,9 +83,8 @@ def _is_abandoned(cluster: Cluster, resource: str) -> bool:
     if group == olm.GROUP:
         operator = (kinds.DEPLOYMENT, "olm-operator", cluster.olm_namespace)
         return not cluster.is_builtin and cluster.snapshot.lacks(*operator)
-    running = (csv for csv in cluster.csvs if csvs.phase(csv) == "Succeeded")
-    owned = (name for csv in running for name in owned_crds(csv))
-    return "." in group and not group.endswith(".k8s.io") and resource not in owned
+    is_run = any(csvs.phase(csv) == "Succeeded" for csv in cluster.crd_owners(resource))
+    return "." in group and not group.endswith(".k8s.io") and not is_run
 
 
 def _remove_finalizers(resource: str, namespace: str) -> Command:

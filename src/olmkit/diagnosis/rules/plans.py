@@ -251,7 +251,6 @@ def _has_recovered(cluster: Cluster, plan: Object, id_: FindingId, step: Object)
     if not has_failed(plan) or not all(csv and csvs.phase(csv) == "Succeeded" for csv in members):
         return False
     if id_ == "bundle-api-missing":
-        groups = {name_of(crd).partition(".")[2] for crd in cluster.snapshot.all(kinds.CRD)}
-        return step.get("group") in groups
+        return step.get("group") in cluster.crd_groups
     failed = since(condition(plan, "Installed").get("lastTransitionTime"))
     return all(failed - since(dig(csv, "status", "lastTransitionTime")) > 5 for csv in members)

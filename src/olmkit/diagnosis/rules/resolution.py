@@ -250,8 +250,8 @@ def _no_entry(cluster: Cluster, install: Install, refused: str | None) -> _Probl
 
 def _no_package(cluster: Cluster, install: Install) -> _Problem:
     message = f"Catalog {install.source[1]} has no package {install.package}."
-    for (namespace, name), packages in cluster.packages.items():
-        if install.package in packages and cluster.sees(install, namespace):
+    for (namespace, name), packages in cluster.visible_packages(install).items():
+        if install.package in packages:
             correction = {"source": name, "sourceNamespace": namespace}
             return f"{message} Catalog {namespace}/{name} does.", correction
     known = cluster.packages.get(install.source, {})

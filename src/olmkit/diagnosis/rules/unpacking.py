@@ -6,7 +6,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import installplan
 from olmkit.diagnosis import pods, refusals, remedies
 from olmkit.diagnosis.cause import SETTLED, Cause, quote, quote_condition
-from olmkit.diagnosis.cluster import Cluster
+from olmkit.diagnosis.cluster import Cluster, indexed
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.findings import FindingId
@@ -24,9 +24,11 @@ _SHRINK: list[Step] = [
 def unpack_failed(cluster: Cluster) -> Iterator[Cause]:
     waiting = [install for install in cluster.installs if _awaited(cluster, install)]
     explained: set[str] = set()
-    for job in _latest_jobs(cluster):
+    jobs, by_source = _latest_jobs(cluster), indexed(waiting, lambda it: [it.source[0]])
+    retrying = {namespace_of(job) for job in jobs if not dig(job, "status", "conditions")}
+    for job in jobs:
         # Nothing ties a Job to a Subscription but the catalog's namespace and the image's name.
-        near = [item for item in waiting if item.source[0] == namespace_of(job)]
+        near = by_source.get(namespace_of(job), [])
         named = [item for item in near if item.package in _image(job)]
         if near and (failure := _failure(cluster, job)):
             explained.update(item.namespace for item in named or near)
@@ -34,7 +36,7 @@ def unpack_failed(cluster: Cluster) -> Iterator[Cause]:
     # A finished Job is deleted after five minutes, and the built-in engine runs none.
     for install in sorted(waiting, key=lambda item: item.is_settled):
         failed = install.true_condition("BundleUnpackFailed")
-        if failed and install.namespace not in explained and not _is_retrying(cluster, install):
+        if failed and install.namespace not in explained and install.source[0] not in retrying:
             explained.add(install.namespace)
             yield _condition_cause(cluster, install, failed)
 
@@ -60,11 +62,6 @@ def _image(job: Object) -> str:
     """The bundle image, or nothing if the Job is not OLM's."""
     images = {item.get("name"): item.get("image", "") for item in csvs.containers(job)}
     return str(images.get("pull", "")) if "extract" in images else ""
-
-
-def _is_retrying(cluster: Cluster, install: Install) -> bool:
-    jobs = (job for job in _latest_jobs(cluster) if namespace_of(job) == install.source[0])
-    return any(not dig(job, "status", "conditions") for job in jobs)
 
 
 def _failure(cluster: Cluster, job: Object) -> PodFailure | None:

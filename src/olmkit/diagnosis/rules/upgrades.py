@@ -6,10 +6,11 @@ from dataclasses import replace
 from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.api.graph import Entry, upgrades
+from olmkit.api.graph import Entry, preference_order, upgrades
 from olmkit.diagnosis import remedies
-from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
+from olmkit.diagnosis.cause import SETTLED, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster, entry_names
+from olmkit.diagnosis.holds import Holds
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.rules.catalogs import is_serving
 from olmkit.findings.remedy import Advice, Comment, kubectl, patch
@@ -49,10 +50,11 @@ def blocked_by_condition(cluster: Cluster) -> Iterator[Cause]:
 
 def not_taken(cluster: Cluster) -> Iterator[Cause]:
     """An operator that OLM is not upgrading, though its catalog has a newer version."""
+    holds = Holds(cluster)
     for install in cluster.installs:
         newer, followed = _newer_channels(cluster, install), cluster.channel(install)
         if install.csv and followed in newer:
-            yield _in_channel(cluster, install, install.csv, followed)
+            yield _in_channel(cluster, holds, install, install.csv, followed)
         elif install.csv and followed and newer:
             yield _in_other_channel(install, install.csv, cluster.package(install), newer)
 
@@ -73,7 +75,9 @@ def _newer_channels(cluster: Cluster, install: Install) -> list[Object]:
     return [] if newer and install.catalog and not is_serving(cluster, install.catalog) else newer
 
 
-def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object) -> Cause:
+def _in_channel(
+    cluster: Cluster, holds: Holds, install: Install, csv: Object, channel: Object
+) -> Cause:
     old, head = name_of(csv), channel.get("currentCSV", "")
     version, entries = csvs.version(csv), channel.get("entries", [])
     cause = Cause(
@@ -91,33 +95,51 @@ def _in_channel(cluster: Cluster, install: Install, csv: Object, channel: Object
         is_fallback=True,
         related=[Ref.to(olm.CSV.name, name, install.namespace) for name in (head, old)],
     )
-    if any("requires" in entry for entry in entries):  # the catalog itself was read
-        successors = [entry for entry in entries if upgrades(Entry.from_json(entry), old, version)]
-        if not successors:
-            return replace(cause, lasting_after=2 * SETTLED)
-        needs = [need for entry in successors for need in entry.get("requires", ())]
-        return _not_taken(cause, successors[0].get("name", ""), needs, SLOW / 2)
-    description = channel.get("currentCSVDesc", {})
-    skip_range = dig(description, "annotations", keys.SKIP_RANGE, default="")
+    is_read = any("skips" in entry for entry in entries)  # from the catalog itself
+    successors = _successors(channel, csv) if is_read else [head]
+    if not successors:
+        return replace(cause, lasting_after=2 * SETTLED)
+    new, name = successors[0], channel.get("name", "")
+    found = [holds.of(install, name, successor) for successor in successors]
+    if (hold := found[0]) and all(found):
+        lasting = 2 * SETTLED if hold.is_certain else None
+        return replace(_held(cause, new, *hold.sentences), lasting_after=lasting)
+    if needs := [
+        need for it in entries if it.get("name") == new for need in it.get("requires", ())
+    ]:
+        return _held(cause, new, f"It needs {listing(needs, 3)}.")
+    if is_read:
+        text = f"The catalog has an upgrade to {new}, which OLM has not taken."
+        steps = [Advice("Run doctor again in a minute: OLM may not have read the catalog yet.")]
+        return replace(cause, id="upgrade-not-taken", severity="info", message=text, remedy=steps)
+    skip_range = dig(channel, "currentCSVDesc", "annotations", keys.SKIP_RANGE, default="")
     # A channel has one head, so every other entry of it has an edge that leads on.
-    is_listed = old in entry_names(channel)
-    needs = _unprovided(cluster, install, description)
-    if needs or is_listed or upgrades(Entry(head, "", (), skip_range), old, version):
-        return _not_taken(cause, head, needs or ["a dependency that this namespace cannot have"])
+    if old in entry_names(channel) or upgrades(Entry(head, "", (), skip_range), old, version):
+        others = [name_of(it) for it in cluster.live(olm.CSV, install.namespace) if it is not csv]
+        suspects = f" It may conflict with {listing(others)}, installed here." if others else ""
+        unseen = "It has a required package or a constraint, which a PackageManifest does not show."
+        return _held(cause, head, unseen + suspects)
     return cause
 
 
-def _not_taken(cause: Cause, new: str, needs: list[str], lasting: float | None = None) -> Cause:
-    if not needs:
-        text = f"The catalog has an upgrade to {new}, which OLM has not taken."
-        steps = [Advice("Another operator here may depend on the installed version.")]
-        return replace(cause, id="upgrade-not-taken", severity="info", message=text, remedy=steps)
+def _successors(channel: Object, csv: Object) -> list[str]:
+    """The entries that OLM would consider as an upgrade of the CSV, the preferred one first."""
+    entries = {it.name: it for it in map(Entry.from_json, channel.get("entries", ()))}
+    head = entries.get(channel.get("currentCSV", ""))
+    ranked = preference_order(head, list(entries.values())) if head else []
+    return [it.name for it in ranked if upgrades(it, name_of(csv), csvs.version(csv))]
+
+
+def _held(cause: Cause, new: str, *sentences: str) -> Cause:
+    advice = (
+        "Add a catalog that has what is required, here or in the global namespace. If another "
+        "operator is in the way, move it to a version that fits, or remove it."
+    )
     return replace(
         cause,
         id="dependency-unsatisfiable",
-        message=f"OLM silently passes over {new}, which needs {listing(needs, 3)}.",
-        remedy=[Advice("Add a catalog that provides it, here or in the global namespace.")],
-        lasting_after=lasting,
+        message=" ".join([f"OLM silently passes over {new}.", *sentences]),
+        remedy=[Advice(advice)],
     )
 
 
@@ -143,18 +165,6 @@ def _in_other_channel(install: Install, csv: Object, package: Object, newer: lis
         is_fallback=True,
         related=[Ref.to(olm.CSV.name, channel.get("currentCSV", ""), install.namespace), ref(csv)],
     )
-
-
-def _unprovided(cluster: Cluster, install: Install, description: Object) -> list[str]:
-    """The APIs that a channel's head requires, and no CSV or visible channel head owns."""
-    providers = list(cluster.snapshot.all(olm.CSV, install.namespace))
-    for (namespace, _), packages in cluster.packages.items():
-        if cluster.sees(install, namespace):
-            channels = (it for package in packages.values() for it in package.get("channels", ()))
-            providers += ({"spec": channel.get("currentCSVDesc")} for channel in channels)
-    provided = {api for provider in providers for api in csvs.apis(provider, "owned")}
-    required = csvs.apis({"spec": description}, "required")
-    return [f"the API {api}" for api in required if api not in provided]
 
 
 def _evidence(install: Install, csv: Object, channel: Object) -> list[str]:

@@ -11,7 +11,7 @@ from olmkit.diagnosis import pods, remedies
 from olmkit.diagnosis.cause import Cause, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, PodFailure
-from olmkit.diagnosis.rules.conversion import owned_crds, service_of
+from olmkit.diagnosis.rules.conversion import service_of
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import FindingId
 from olmkit.findings.remedy import Comment, Step, json_patch, kubectl, patch
@@ -93,7 +93,7 @@ def _reports_deployment_failure(csv: Object) -> bool:
 def _converted_by(cluster: Cluster, csv: Object) -> list[Object]:
     """The CSV's CRDs whose conversion webhook has a Service, and so only needs the pod."""
     get, namespace = cluster.snapshot.get, namespace_of(csv)
-    owned = filter(None, (get(kinds.CRD, name) for name in owned_crds(csv)))
+    owned = filter(None, (get(kinds.CRD, it.get("name", "")) for it in csvs.crds(csv, "owned")))
     return [crd for crd in owned if get(kinds.SERVICE, name_of(service_of(crd)), namespace)]
 
 

@@ -24,14 +24,14 @@ from olmkit.diagnosis.rules.olm import AUTH_READER
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot.fields import trimmed
 from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Gap, Snapshot
-from olmkit.diagnosis.snapshot.packages import package_manifests
+from olmkit.diagnosis.snapshot.packages import WITH_EDGES, package_manifests
 from olmkit.diagnosis.snapshot.redact import redact
 from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, portforward, readiness
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ClusterError, UnreachableError
-from olmkit.objects import Kind, Object, annotations_of, dig, name_of, namespace_of, ref
+from olmkit.objects import Kind, Object, Ref, annotations_of, dig, name_of, namespace_of, ref
 
 T = TypeVar("T")
 
@@ -203,8 +203,7 @@ async def _read_packages(
         for install in unresolved:
             sources |= {ref(source): source for source in cluster.visible_catalogs(install)}
     await tasks.gather(*(_read_source(reader, source) for source in sources.values()))
-    if thorough and not cluster.is_builtin:
-        await _read_edges(reader, Cluster(reader.snapshot, cluster.scope))
+    await _read_edges(reader, Cluster(reader.snapshot, cluster.scope), set(sources))
 
 
 async def _read_source(reader: _Reader, source: Object) -> None:
@@ -213,11 +212,11 @@ async def _read_source(reader: _Reader, source: Object) -> None:
     await reader.attempt(olm.PACKAGE_MANIFEST.resource, namespace_of(source), read(reader, source))
 
 
-async def _read_packageserver(reader: _Reader, source: Object) -> None:
+async def _read_packageserver(reader: _Reader, source: Object, **query: str) -> None:
     namespace = namespace_of(source)
-    labels = {"catalog": name_of(source), "catalog-namespace": namespace}
+    query["labelSelector"] = f"catalog={name_of(source)},catalog-namespace={namespace}"
     async with asyncio.timeout(_PACKAGESERVER_SECONDS):
-        found = await reader.client.list(olm.PACKAGE_MANIFEST, namespace, labels=labels)
+        found, _ = await reader.client.list_at(olm.PACKAGE_MANIFEST, namespace, query)
     reader.snapshot.add(map(trimmed, found))
 
 
@@ -226,30 +225,37 @@ async def _read_stored(reader: _Reader, source: Object) -> None:
     parts = await tasks.gather(*(reader.client.get(kinds.CONFIG_MAP, n, namespace) for n in names))
     if all(parts):
         catalog = Catalog.of(configmaps.unpack(list(filter(None, parts))))
-        reader.snapshot.add(package_manifests(source, catalog, catalog.packages))
+        reader.snapshot.add(package_manifests(source, catalog))
 
 
-async def _read_edges(reader: _Reader, cluster: Cluster) -> None:
-    """Ask the catalogs that have an upgrade which OLM does not take, through their pods."""
-    behind: dict[str, tuple[Object, set[str]]] = {}
-    for install in cluster.installs:
-        source = install.catalog
-        is_unread = source and configmaps.PARTS not in annotations_of(source)
-        if source and is_unread and upgrades.is_behind(cluster, install):
-            behind.setdefault(ref(source), (source, set()))[1].add(install.package)
-    await tasks.gather(*(_read_served(reader, *item) for item in behind.values()), limit=2)
+async def _read_edges(reader: _Reader, cluster: Cluster, known: set[Ref]) -> None:
+    """Read in full each catalog that bears on an upgrade which OLM does not take."""
+    behind = (it for it in cluster.installs_in_scope if upgrades.is_behind(cluster, it))
+    sources = {ref(it): it for install in behind for it in cluster.visible_catalogs(install)}
+
+    async def read(source: Object) -> None:
+        if ref(source) not in known:
+            await _read_source(reader, source)
+        if configmaps.PARTS in annotations_of(source):
+            return
+        # Without this, the rules reason from what packageserver lists.
+        with suppress(OlmkitError, TimeoutError):
+            if cluster.is_builtin:
+                await _read_packageserver(reader, source, **{WITH_EDGES: "true"})
+            else:
+                await _read_served(reader, source)
+
+    await tasks.gather(*map(read, sources.values()), limit=2)
 
 
-async def _read_served(reader: _Reader, source: Object, packages: set[str]) -> None:
+async def _read_served(reader: _Reader, source: Object) -> None:
     from olmkit.registry_api.client import fetch_catalog
 
     address = dig(source, "status", "connectionState", "address", default="")
-    # Without this, the rules reason from what packageserver lists.
-    with suppress(OlmkitError):
-        if backend := await portforward.backend_of(reader.client, address, namespace_of(source)):
-            async with portforward.forwarding(reader.client, *backend) as tunnel:
-                catalog = await fetch_catalog(tunnel.address, timeout=_CATALOG_SECONDS)
-            reader.snapshot.add(package_manifests(source, catalog, packages))
+    if backend := await portforward.backend_of(reader.client, address, namespace_of(source)):
+        async with portforward.forwarding(reader.client, *backend) as tunnel:
+            catalog = await fetch_catalog(tunnel.address, timeout=_CATALOG_SECONDS)
+        reader.snapshot.add(package_manifests(source, catalog))
 
 
 async def _read_events_and_logs(reader: _Reader) -> None:

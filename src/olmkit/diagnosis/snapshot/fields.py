@@ -4,10 +4,14 @@ What is not listed cannot reach a dump, so Secret data, manifests inside plans a
 custom resources never do. To read another field in a rule, add it here.
 """
 
+import json
+from collections.abc import Iterable
 from typing import Any
 
 from olmkit.api import keys
 from olmkit.api import kinds as olm
+from olmkit.api.csv import parse_properties
+from olmkit.catalog import schemas
 from olmkit.kube import kinds
 from olmkit.objects import Object, group_of
 from olmkit.yamlio.shapes import Shape
@@ -146,9 +150,10 @@ _BODIES: dict[Any, dict[str, Shape]] = {
                 _text("name", "currentCSV")
                 | {
                     "currentCSVDesc": _DESCRIPTION | {"annotations": _LABELS},
-                    # The edges and requirements are there only where `packages` read the catalog.
+                    # The edges and properties are there only where `packages` read the catalog.
+                    # Older dumps have the unmet requirements in `requires`, and no properties.
                     "entries": [
-                        _text("name", "version", "replaces", "skipRange")
+                        _text("name", "version", "replaces", "skipRange", "properties")
                         | {"skips": [str], "requires": [str]}
                     ],
                 }
@@ -168,6 +173,26 @@ _SHAPES = {(kind.group, kind.name): _ANY | body for kind, body in _BODIES.items(
 # Other annotations hold whole manifests and examples, with whatever secrets those have.
 _ANNOTATION_PREFIXES = ("olm.", "olmkit.", keys.INSTALLED_ALONGSIDE_PREFIX)
 _FREE_FORM_ANNOTATIONS = (keys.LEGACY_EXAMPLES, keys.DECLARED_PROPERTIES)
+_RESOLVED = (
+    *(f"olm.{name}{end}" for name in ("package", "gvk", "label") for end in ("", ".required")),
+    "olm.constraint",
+    "olm.deprecated",
+)
+
+
+def resolved_properties(properties: Iterable[Object], rules: str = "") -> str:
+    """The properties that the resolver reads, in the form of a CSV's annotation.
+
+    Others can hold anything, so one keeps its value only if the CEL `rules` name its type.
+    """
+    kept = []
+    for item in properties:
+        type_ = str(item.get("type"))
+        if type_ in _RESOLVED or type_ in rules:
+            kept.append(item)
+        elif type_ not in (schemas.OBJECT, schemas.CSV_METADATA):
+            kept.append({"type": type_, "value": None})
+    return json.dumps({"properties": kept}, separators=(",", ":"), default=str)
 
 
 def shape_of(obj: Object) -> Shape:
@@ -196,4 +221,6 @@ def _keep(value: Any, shape: Shape) -> Any:
             for key, text in kept["annotations"].items()
             if key.startswith(_ANNOTATION_PREFIXES) and key not in _FREE_FORM_ANNOTATIONS
         }
+        if properties := parse_properties(value["annotations"].get(keys.PROPERTIES, "")):
+            kept["annotations"][keys.PROPERTIES] = resolved_properties(properties)
     return kept

@@ -1,34 +1,36 @@
 """A catalog's packages as PackageManifests.
 
-Their entries also have the edges and unmet requirements, which packageserver leaves out.
+Their entries also have the edges and properties, which packageserver leaves out.
 """
 
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 
 from olmkit.api import graph
 from olmkit.api import kinds as olm
-from olmkit.api.csv import Api
-from olmkit.catalog.model import Catalog, CatalogBundle, CatalogPackage, Channel
+from olmkit.catalog.model import Catalog, CatalogPackage, Channel
+from olmkit.diagnosis.snapshot.fields import resolved_properties
 from olmkit.objects import Object, dig, name_of, namespace_of
-from olmkit.semver import Range
+
+WITH_EDGES = "olmkit.edges"
+"""A query parameter that makes the built-in packageserver answer in this form."""
 
 
-def package_manifests(source: Object, catalog: Catalog, names: Collection[str]) -> Iterator[Object]:
-    bundles = [bundle for item in catalog.packages.values() for bundle in item.bundles.values()]
-    provided = {Api.from_json(value) for bundle in bundles for value in bundle.values("olm.gvk")}
-    for package in (item for item in catalog.packages.values() if item.name in names):
-        channels = package.channels.values()
+def package_manifests(source: Object, catalog: Catalog) -> Iterator[Object]:
+    bundles = (bundle for item in catalog.packages.values() for bundle in item.bundles.values())
+    rules = " ".join(
+        {str(value) for bundle in bundles for value in bundle.values("olm.constraint")}
+    )
+    for package in catalog.packages.values():
         status = {
             "catalogSource": name_of(source),
             "catalogSourceNamespace": namespace_of(source),
             "defaultChannel": package.default_channel,
-            "channels": [_channel(catalog, package, channel, provided) for channel in channels],
+            "channels": [_channel(package, it, rules) for it in package.channels.values()],
         }
         yield olm.PACKAGE_MANIFEST.new(package.name, namespace_of(source), status=status)
 
 
-def _channel(catalog: Catalog, package: CatalogPackage, channel: Channel, apis: set[Api]) -> Object:
+def _channel(package: CatalogPackage, channel: Channel, rules: str) -> Object:
     entries = {
         entry.name: {
             "name": entry.name,
@@ -36,7 +38,7 @@ def _channel(catalog: Catalog, package: CatalogPackage, channel: Channel, apis: 
             "replaces": entry.replaces,
             "skips": list(entry.skips),
             "skipRange": entry.skip_range,
-            "requires": list(_unmet(catalog, bundle, apis)),
+            "properties": resolved_properties(bundle.properties, rules),
         }
         for entry in reversed(channel.entries)
         if (bundle := package.bundles.get(entry.name))
@@ -48,17 +50,3 @@ def _channel(catalog: Catalog, package: CatalogPackage, channel: Channel, apis: 
         "currentCSVDesc": {"version": dig(entries, head, "version", default="")},
         "entries": list(entries.values()),
     }
-
-
-def _unmet(catalog: Catalog, bundle: CatalogBundle, provided: set[Api]) -> Iterator[str]:
-    """What the bundle requires that its own catalog cannot give."""
-    for api in map(Api.from_json, bundle.values("olm.gvk.required")):
-        if api not in provided:
-            yield f"the API {api}"
-    for value in bundle.values("olm.package.required"):
-        name, wanted = str(dig(value, "packageName")), str(dig(value, "versionRange"))
-        candidates = catalog.packages[name].bundles.values() if name in catalog.packages else ()
-        with suppress(ValueError):
-            if any(item.version and item.version in Range.parse(wanted) for item in candidates):
-                continue
-        yield f"package {name} {wanted}"

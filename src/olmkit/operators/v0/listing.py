@@ -1,6 +1,6 @@
 """The operators that are installed, and those that could be."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -32,11 +32,13 @@ class Installed(Result):
     channel: str | None
     approval: str | None
     pinned: bool
+    deprecations: Sequence[str] = ()
+    """The catalog's notices about its package, its channel and its version."""
 
 
 @dataclass(frozen=True, slots=True)
 class Available(Result):
-    JSON_KEYS = "package catalog version"
+    JSON_KEYS = "package catalog version deprecations"
 
     package: str
     catalog: str
@@ -46,6 +48,12 @@ class Available(Result):
     @property
     def version(self) -> str:
         return self.channels[0].versions[self.channels[0].head]
+
+    @property
+    def deprecations(self) -> list[str]:
+        """The catalog's notices about the package, its channels and their heads."""
+        notices = (notice for it in self.channels for notice in it.deprecations_of(it.head))
+        return list(dict.fromkeys(map(str, notices)))
 
     def json_extras(self) -> Object:
         channels = {it.name: list(it.versions.values()) for it in self.channels}
@@ -95,6 +103,7 @@ def describe(operator: Operator) -> Installed:
         if subscription
         else None,
         pinned=subs.is_pinned(subscription),
+        deprecations=list(map(str, subs.deprecations(subscription))),
     )
 
 

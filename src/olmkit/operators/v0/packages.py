@@ -9,6 +9,7 @@ from typing import Self
 
 from olmkit import events
 from olmkit.api.kinds import CATALOG_SOURCE, PACKAGE_MANIFEST
+from olmkit.api.subscription import Deprecation
 from olmkit.catalog.model import suggest
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
@@ -39,21 +40,35 @@ class Channel:
     """By CSV, newest first. OLM before 0.24 tells only the head's."""
     modes: list[str]
     """The install modes that the head supports."""
+    deprecations: Sequence[Deprecation] = ()
+    """Those of the package, of this channel, and of its bundles."""
 
     @classmethod
     def of(cls, manifest: Object, channel: Object) -> Self:
         status, described = manifest["status"], channel.get("currentCSVDesc") or {}
         head = channel.get("currentCSV", "")
         entries = {item["name"]: item.get("version", "") for item in channel.get("entries") or ()}
+        package = status.get("packageName") or name_of(manifest)
+        subjects = [("package", package, status), ("channel", channel["name"], channel)]
+        subjects += (("bundle", item["name"], item) for item in channel.get("entries") or ())
         return cls(
-            status.get("packageName") or name_of(manifest),
+            package,
             (status.get("catalogSourceNamespace", ""), status.get("catalogSource", "")),
             channel["name"],
             is_default=channel["name"] == status.get("defaultChannel"),
             head=head,
             versions={head: described.get("version", "")} | entries,
             modes=[it["type"] for it in described.get("installModes") or () if it.get("supported")],
+            deprecations=[
+                Deprecation(what, name, message)
+                for what, name, subject in subjects
+                if (message := dig(subject, "deprecation", "message"))
+            ],
         )
+
+    def deprecations_of(self, csv: str) -> list[Deprecation]:
+        """The notices that apply to an operator at this CSV."""
+        return [it for it in self.deprecations if it.what != "bundle" or it.name == csv]
 
     def csv_of(self, version: str) -> str | None:
         """The CSV that has this version, or this name."""

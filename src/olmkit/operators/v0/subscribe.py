@@ -7,6 +7,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import installmode, keys
 from olmkit.api import subscription as subs
 from olmkit.api.installmode import InstallMode
+from olmkit.diagnosis import deprecations
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import command
@@ -37,6 +38,7 @@ async def install_package(
     before = await state.read_operator(client, query.package, namespace)
     subscription = before.subscription
     is_new = not before.csvs and (not subscription or keys.PACKAGE in labels_of(subscription))
+    channel = None
     if is_new:
         channel = await packages.find(client, query, namespace, deadline)
         csv = channel.csv_of(query.version) if query.version else None
@@ -48,11 +50,11 @@ async def install_package(
     with collecting(*subscriptions.pin_warning(before) if query.version else ()) as warnings:
         transaction = Transaction(client, before, deadline, ignore, warnings)
         async with transaction.rolled_back_if_refused():
-            if is_new:
+            if channel:
                 await _subscribe(transaction, channel, csv, mode)
             elif query.version:
                 await subscriptions.patch(client, state.require_subscription(before), PIN)
-            return await _reach(transaction, goal)
+            return await _reach(transaction, goal, channel)
 
 
 async def upgrade_package(
@@ -87,14 +89,21 @@ async def upgrade_package(
         transaction = Transaction(client, before, deadline, ignore, warnings)
         async with transaction.rolled_back_if_refused():
             await subscriptions.patch(client, subscription, change)
-            return await _reach(transaction, goal)
+            return await _reach(transaction, goal, found)
 
 
-async def _reach(transaction: Transaction, goal: Goal) -> Outcome:
+async def _reach(transaction: Transaction, goal: Goal, channel: Channel | None) -> Outcome:
     """OLM never retries a failed plan, and its CSV blocks a new one, so that CSV is deleted."""
     before = transaction.before
     await transaction.delete_csvs(list(filter(before.plan_failed, before.csvs)))
-    return state.outcome(before, await transaction.reach(goal), transaction.warnings)
+    after = await transaction.reach(goal)
+    # The channel is asked first, since upstream OLM may set the conditions only a while later.
+    notices = channel and channel.deprecations_of(name_of(csvs.newest(after.csvs) or {}))
+    warnings = deprecations.findings(state.require_subscription(after), notices)
+    known = set(map(name_of, before.neighbours))
+    for dependency in (it for it in after.neighbours if name_of(it) not in known):
+        warnings += deprecations.findings(dependency)
+    return state.outcome(before, after, [*transaction.warnings, *warnings])
 
 
 async def _subscribe(
