@@ -149,3 +149,22 @@ def test_package_files_and_csvs_of_any_name_are_found_in_any_encoding(tmp_path, 
         "widget.v1.0.0",
         "widget.v1.1.0",
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "updateGraph:semver-mode",
+        "- updateGraph: semver-mode",
+        "updategraph: semver-mode",
+        "update-graph: semver-mode",
+        "upgradeGraph: semver-mode",
+        "fbc:\n  updateGraph: semver-mode",
+        "reviewers: []\n---\nupdateGraph: semver-mode",
+    ],
+)
+def test_an_update_graph_that_would_go_unread_is_refused(tmp_path, text):
+    path = write_package(tmp_path / "widget", "1.0.0")
+    (path / "ci.yaml").write_text(text)
+    with pytest.raises(InputError, match=r"ci.yaml:\d: .*updateGraph"):
+        load_package(path)

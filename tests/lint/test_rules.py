@@ -44,6 +44,9 @@ CERTIFICATE = {
         {"name": "cert", "mountPath": "/tmp/k8s-webhook-server/serving-certs"}
     ],
 }
+NODE_PORT = {"port": 80, "nodePort": 30080}
+OWNER = {"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "a"}
+RELATED = {"spec/relatedImages": [{"name": "a", "image": "example.com/a:1"}]}
 NOISE = base64.b64encode(random.Random(1).randbytes(900_000)).decode()
 
 
@@ -66,14 +69,35 @@ MISTAKES = {
         {"crd": {"spec/versions/0/name": "v2"}},
         csv(f"{POD}/terminationGracePeriodSeconds", "ten"),
     ],
-    "error catalog-graph-invalid": [csv("spec/replaces", "widget.v1.0.0")],
-    "warning catalog-graph-invalid": [csv(f"{ANNOTATIONS}/olm.skipRange", "<1.0")],
+    "error catalog-graph-invalid": [
+        csv("spec/replaces", "widget.v1.0.0"),
+        csv("spec/skips", [""]),
+        *(csv(f"{ANNOTATIONS}/olm.skipRange", text) for text in ("<1.0", ">=v0.1.0 <v1.0.0")),
+    ],
+    "warning channel-name-invalid": [{"channels": name} for name in ("LTS", "a_b", "4.x+,a")],
+    "error property-invalid": [
+        {"properties": [{"type": "olm.gvk.required", "value": "Vault.v1.example.com"}]},
+        {"properties": [{"type": "olm.package.required", "value": {"packageName": "a"}}]},
+        {"properties": [{"type": "olm.csv.metadata", "value": {}}] * 2},
+    ],
+    "warning manifest-not-repeatable": [
+        {"crd": {"metadata/uid": "a"}},
+        {"extras": [manifest("Service", spec={"type": "NodePort", "ports": [NODE_PORT]})]},
+        {"extras": [edited(manifest("ConfigMap"), {"metadata/ownerReferences": [OWNER]})]},
+    ],
+    "warning related-image-missing": [
+        csv(f"{CONTAINER}/env", [{"name": "RELATED_IMAGE_A", "value": "example.com/a:1"}]),
+        {"csv": RELATED | {f"{CONTAINER}/env": [{"name": "A_IMAGE", "value": "example.com/a:2"}]}},
+        {"csv": RELATED | {f"{CONTAINER}/args": ["--agent-image=example.com/b:1"]}},
+    ],
+    "error crd-rejected": [{"crd": {"metadata/resourceVersion": "7"}}],
     "error crd-not-owned": [{"extras": [builders.crd("Gadget")]}],
     "error csv-invalid": [
         csv("metadata/name", "Widget.v1.0.0"),
         csv("spec/replaces", "widget.v0.9.0+build"),
         csv("spec/minKubeVersion", "1.21"),
         csv("spec/release", "2"),
+        csv("metadata/resourceVersion", "7"),
         csv(f"{CONTAINER}/env", [{"name": "A"}, {"name": "A"}]),
         csv(f"{CONTAINER}/ports", [{"containerPort": 1}, {"containerPort": 1, "protocol": "TCP"}]),
         csv("spec/install/strategy", "helm"),
@@ -87,6 +111,8 @@ MISTAKES = {
         needs("olm.package", packageName="gadget", version="about 1"),
         needs("olm.gvk", group="example.com", version="v1"),
         needs("olm.constraint", cel={"rule": ""}),
+        needs("olm.constraint", cel={"rule": "1 +"}),
+        needs("olm.constraint", all={"constraints": [{"gvk": "Vault"}]}),
         needs("olm.operator", name="gadget"),
         needs("olm.constraint", failureMessage="Nothing."),
     ],
@@ -126,6 +152,7 @@ MISTAKES = {
     ],
     "error webhook-rejected": [
         csv(HOOKS, [webhook(), webhook()]),
+        csv(HOOKS, [webhook(generateName=".example.com".rjust(64, "a"))]),
         csv(HOOKS, [webhook(deploymentName="absent")]),
         csv(HOOKS, [webhook(**{"rules/0/apiGroups": ["*"]})]),
         csv(HOOKS, [webhook(**{"rules/0/apiGroups": ["operators.coreos.com"]})]),
@@ -137,6 +164,11 @@ MISTAKES = {
     "warning bundle-too-large": [csv("spec/description", NOISE[:950_000])],
 }
 HARMLESS = [
+    {"channels": "stable,LTS"},
+    {"crd": {"metadata/resourceVersion": "", "metadata/creationTimestamp": None}},
+    csv(HOOKS, [webhook(generateName=".example.com".rjust(63, "a"))]),
+    {"csv": RELATED | {f"{CONTAINER}/env": [{"name": "A_IMAGE", "value": "example.com/a:1"}]}},
+    csv(f"{CONTAINER}/env", [{"name": "RELATED_IMAGE_A", "value": builders.IMAGE}]),
     {},
     {"csv": CERTIFICATE | {HOOKS: [webhook()]}},
     {"csv": ONLY_ALL | {HOOKS: [CONVERSION]}},
@@ -383,3 +415,38 @@ def test_no_value_in_any_place_crashes_a_rule(tmp_path):
             file.write_text(json.dumps(edited(obj, {chance.choice(list(paths(obj))): value})))
         failures += not validate(tmp_path, select="name!=multiarch", k8s_version="1.34").passed
     assert failures > 100
+
+
+@pytest.mark.parametrize("name", ["Widget_Operator", "a.b", "a" * 64, "a\n\x1b[2J"])
+def test_a_package_name_that_no_catalog_can_hold_is_an_error(tmp_path, name):
+    builders.write_bundle(tmp_path, package=name)
+    [finding] = validate(tmp_path).findings
+    assert (finding.severity, repr(name) in finding.message) == ("error", True)
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("metadata/more/notes.txt", "a folder in metadata/"),
+        ("metadata/widgets.example.com.customresourcedefinition.yaml", "replaces manifests/"),
+        ("manifests/annotations.yaml", "does not install"),
+    ],
+)
+def test_olm_must_be_able_to_unpack_every_file(tmp_path, path, cause):
+    builders.write_yaml(write(tmp_path) / path, manifest("ConfigMap"))
+    [finding] = validate(tmp_path).findings
+    assert (finding.severity, cause in finding.message) == ("error", True)
+
+
+def test_the_settings_of_a_package_are_checked(tmp_path):
+    package = builders.write_package(tmp_path / "widget", "1.0.0")
+    (package / "ci.yaml").write_text("updategraph: semver-mode\n")
+    assert verdict(validate(package).findings) == ["error bundle-invalid"]
+    assert validate(package / "1.0.0").findings == ()
+
+
+@pytest.mark.parametrize(("mode", "severity"), [(None, "error"), ("semver-mode", "warning")])
+def test_a_bad_skip_range_passes_only_where_versions_give_the_edges(tmp_path, mode, severity):
+    package = tmp_path / "widget"
+    builders.write_package(package, "1.0.0", update_graph=mode, skip_range="<v1.0.0")
+    assert verdict(validate(package / "1.0.0").findings) == [f"{severity} catalog-graph-invalid"]

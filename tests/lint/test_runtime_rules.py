@@ -34,6 +34,7 @@ PORT = {"name": "hooks", "containerPort": 9443}
 SETTINGS = manifest("ConfigMap", name="settings", data={"level": "1"}, binaryData={"logo": "AA=="})
 LOGIN = manifest("Secret", name="login", stringData={"user": "a"})
 TOKEN = manifest("Secret", name="login", type="kubernetes.io/service-account-token")
+TOKEN["metadata"]["annotations"] = {"kubernetes.io/service-account.name": "widget-operator"}
 INJECTED = edited(SETTINGS, {"metadata/annotations": {"service.beta.openshift.io/inject": "true"}})
 DIGEST = f"quay.io/test/sleep@sha256:{'0' * 64}"
 V2 = sound_crd()["spec"]["versions"][0] | {"name": "v2", "storage": False}

@@ -7,7 +7,7 @@ the only description of a CSV: the built-in OLM derives its CRD from it, with wh
 from collections.abc import Mapping
 from typing import Self
 
-from olmkit.objects import Object
+from olmkit.objects import Object, group_of
 from olmkit.yamlio.shapes import Record, Shape, alike
 
 
@@ -46,37 +46,48 @@ SELECTOR = Record(matchLabels=_TEXTS, matchExpressions=[_EXPRESSION])
 ICON = _all_required("base64data mediatype")
 _METADATA = Struct(
     "name generateName namespace selfLink uid resourceVersion",
-    generation=int,
     finalizers=[str],
+    ownerReferences=[Record("apiVersion kind name uid", controller=bool, blockOwnerDeletion=bool)],
+    managedFields=[dict],
+    **alike(int, "generation deletionGracePeriodSeconds"),
     **alike(_TEXTS, "labels annotations"),
-    **alike(object, "creationTimestamp ownerReferences managedFields"),
+    **alike(object, "creationTimestamp deletionTimestamp"),
 ).in_crd(only="annotations labels")
 _RULE = Record(**alike([str], "apiGroups resources resourceNames nonResourceURLs verbs"))
 
 # Pods
 
-_QUANTITIES = {str: (str, int, float)}
+_QUANTITY = (str, int, float)
+_QUANTITIES = {str: _QUANTITY}
 _RESOURCES = Record(limits=_QUANTITIES, requests=_QUANTITIES, claims=object)
+_HANDLERS: dict[str, Shape] = {
+    "httpGet": Record("host path scheme", port=_INT_OR_STRING, httpHeaders=[Record("name value")]),
+    "tcpSocket": Record("host", port=_INT_OR_STRING),
+    "exec": Record(command=[str]),
+}
+_HOOK = Record(sleep=Record(seconds=int), **_HANDLERS)
 _PROBE = Record(
-    httpGet=Record("host path scheme", port=_INT_OR_STRING, httpHeaders=[Record("name value")]),
-    tcpSocket=Record("host", port=_INT_OR_STRING),
     grpc=Record("service", port=int),
-    exec=Record(command=[str]),
+    **_HANDLERS,
     **alike(int, "initialDelaySeconds timeoutSeconds periodSeconds terminationGracePeriodSeconds"),
     **alike(int, "successThreshold failureThreshold"),
 )
 _SECURITY: dict[str, Shape] = {
     "runAsNonRoot": bool,
     **alike(int, "runAsUser runAsGroup"),
-    **alike(dict, "seLinuxOptions seccompProfile appArmorProfile windowsOptions"),
+    **alike(Record("type localhostProfile"), "seccompProfile appArmorProfile"),
+    "seLinuxOptions": Record("user role type level"),
+    "windowsOptions": dict,
+}
+_POD_FIELDS: dict[str, Shape] = {
+    "fieldRef": Record("apiVersion fieldPath"),
+    "resourceFieldRef": Record("containerName resource", divisor=_QUANTITY),
 }
 _SOURCE = Record("name key", optional=bool)
 ENV = Struct(
     "name value",
     valueFrom=Struct(
-        fieldRef=Record("apiVersion fieldPath"),
-        **alike(_SOURCE, "secretKeyRef configMapKeyRef"),
-        **alike(dict, "resourceFieldRef fileKeyRef"),
+        fileKeyRef=dict, **alike(_SOURCE, "secretKeyRef configMapKeyRef"), **_POD_FIELDS
     ).in_crd(only=""),
 ).in_crd("name")
 MOUNT = Struct(
@@ -99,7 +110,7 @@ _CONTAINER = Struct(
         **alike(bool, "privileged allowPrivilegeEscalation readOnlyRootFilesystem"),
         **_SECURITY,
     ),
-    lifecycle=dict,
+    lifecycle=Record("stopSignal", postStart=_HOOK, preStop=_HOOK),
     **alike([str], "command args"),
     **alike(bool, "stdin stdinOnce tty"),
     **alike(_PROBE, "livenessProbe readinessProbe startupProbe"),
@@ -110,20 +121,48 @@ _CONTAINER = Struct(
     env=_keyed_by("name"),
     ports=_keyed_by("containerPort", "protocol"),
 )
-_FILES: dict[str, Shape] = {
-    "defaultMode": int,
-    "optional": bool,
-    "items": [Record("key path", mode=int)],
-}
+_FILES: dict[str, Shape] = {"optional": bool, "items": [Record("key path", mode=int)]}
+_POD_FILES = [Record("path", mode=int, **_POD_FIELDS)]
+_PROJECTION = Record(
+    downwardAPI=Record(items=_POD_FILES),
+    serviceAccountToken=Record("audience path", expirationSeconds=int),
+    **alike(Record("name", **_FILES), "secret configMap"),
+    **alike(dict, "clusterTrustBundle podCertificate"),
+)
 VOLUME = Struct(
     "name",
-    secret=Record("secretName", **_FILES),
-    configMap=Record("name", **_FILES),
-    **alike(dict, "emptyDir hostPath projected downwardAPI persistentVolumeClaim ephemeral csi"),
+    secret=Record("secretName", defaultMode=int, **_FILES),
+    configMap=Record("name", defaultMode=int, **_FILES),
+    emptyDir=Record("medium", sizeLimit=_QUANTITY),
+    hostPath=Record("path type"),
+    projected=Record(defaultMode=int, sources=[_PROJECTION]),
+    downwardAPI=Record(defaultMode=int, items=_POD_FILES),
+    persistentVolumeClaim=Record("claimName", readOnly=bool),
+    **alike(dict, "ephemeral csi"),
     **alike(dict, "image nfs iscsi fc rbd cephfs cinder glusterfs flexVolume flocker gitRepo"),
     **alike(dict, "awsElasticBlockStore azureDisk azureFile gcePersistentDisk vsphereVolume"),
     **alike(dict, "photonPersistentDisk portworxVolume quobyte scaleIO storageos"),
 ).in_crd("name", only="name")
+_NODE_TERM = Record(matchExpressions=[_EXPRESSION], matchFields=[_EXPRESSION])
+_NODE_AFFINITY = Record(
+    requiredDuringSchedulingIgnoredDuringExecution=Record(nodeSelectorTerms=[_NODE_TERM]),
+    preferredDuringSchedulingIgnoredDuringExecution=[Record(weight=int, preference=_NODE_TERM)],
+)
+_POD_TERM = Record(
+    "topologyKey",
+    **alike(SELECTOR, "labelSelector namespaceSelector"),
+    **alike([str], "namespaces matchLabelKeys mismatchLabelKeys"),
+)
+_POD_AFFINITY = Record(
+    requiredDuringSchedulingIgnoredDuringExecution=[_POD_TERM],
+    preferredDuringSchedulingIgnoredDuringExecution=[Record(weight=int, podAffinityTerm=_POD_TERM)],
+)
+_SPREAD = Record(
+    "topologyKey whenUnsatisfiable nodeAffinityPolicy nodeTaintsPolicy",
+    labelSelector=SELECTOR,
+    matchLabelKeys=[str],
+    **alike(int, "maxSkew minDomains"),
+)
 _POD = Struct(
     "serviceAccountName serviceAccount restartPolicy dnsPolicy hostname hostnameOverride subdomain "
     "nodeName schedulerName priorityClassName preemptionPolicy runtimeClassName",
@@ -133,7 +172,14 @@ _POD = Struct(
     tolerations=[Struct("key operator value effect", tolerationSeconds=int).in_crd(only="")],
     nodeSelector=_TEXTS,
     resources=_RESOURCES,
-    affinity=Struct(**alike(dict, "nodeAffinity podAffinity podAntiAffinity")).in_crd(only=""),
+    affinity=Struct(
+        nodeAffinity=_NODE_AFFINITY, podAffinity=_POD_AFFINITY, podAntiAffinity=_POD_AFFINITY
+    ).in_crd(only=""),
+    topologySpreadConstraints=[_SPREAD],
+    dnsConfig=Record(nameservers=[str], searches=[str], options=[Record("name value")]),
+    hostAliases=[Record("ip", hostnames=[str])],
+    readinessGates=[Record("conditionType")],
+    os=Record("name"),
     securityContext=Record(
         "fsGroupChangePolicy seLinuxChangePolicy supplementalGroupsPolicy",
         fsGroup=int,
@@ -145,9 +191,8 @@ _POD = Struct(
     **alike(int, "terminationGracePeriodSeconds activeDeadlineSeconds priority"),
     **alike(bool, "automountServiceAccountToken enableServiceLinks shareProcessNamespace"),
     **alike(bool, "hostNetwork hostPID hostIPC hostUsers setHostnameAsFQDN"),
-    **alike(dict, "dnsConfig os overhead schedulingGroup"),
-    **alike([dict], "hostAliases readinessGates resourceClaims schedulingGates"),
-    **alike([dict], "topologySpreadConstraints ephemeralContainers"),
+    **alike(dict, "overhead schedulingGroup"),
+    **alike([dict], "resourceClaims schedulingGates ephemeralContainers"),
 ).in_crd(
     "containers",
     only="containers initContainers volumes "
@@ -303,6 +348,17 @@ _BINDING = _kind(
 _SERVICE_PORT = Record(
     "name protocol appProtocol", port=int, nodePort=int, targetPort=_INT_OR_STRING
 )
+_SERVICE_SPEC = Record(
+    "type clusterIP externalName sessionAffinity externalTrafficPolicy internalTrafficPolicy "
+    "ipFamilyPolicy loadBalancerClass loadBalancerIP trafficDistribution",
+    ports=[_SERVICE_PORT],
+    selector=_TEXTS,
+    healthCheckNodePort=int,
+    sessionAffinityConfig=Record(clientIP=Record(timeoutSeconds=int)),
+    **alike([str], "clusterIPs externalIPs ipFamilies loadBalancerSourceRanges"),
+    **alike(bool, "publishNotReadyAddresses allocateLoadBalancerNodePorts"),
+)
+_REFERENCE = Record("apiVersion kind name namespace uid resourceVersion fieldPath")
 _ADMISSION = {
     **{key: _WEBHOOK[key] for key in ("rules", "objectSelector", "admissionReviewVersions")},
     "name": str,
@@ -315,13 +371,40 @@ _KINDS = {
     "ValidatingWebhookConfiguration": _kind(webhooks=[_ADMISSION]),
     "MutatingWebhookConfiguration": _kind(webhooks=[_ADMISSION]),
     "Role": _kind(rules=[_RULE]),
-    "ClusterRole": _kind(rules=[_RULE], aggregationRule=dict),
+    "ClusterRole": _kind(rules=[_RULE], aggregationRule=Record(clusterRoleSelectors=[SELECTOR])),
     "RoleBinding": _BINDING,
     "ClusterRoleBinding": _BINDING,
     "ConfigMap": _kind(data=_TEXTS, binaryData=_TEXTS, immutable=bool),
     "Secret": _kind(type=str, data=_TEXTS, stringData=_TEXTS, immutable=bool),
-    "Service": _kind(
-        spec={"type": str, "clusterIP": str, "ports": [_SERVICE_PORT], "selector": _TEXTS}
+    "Service": _kind(spec=_SERVICE_SPEC),
+    "ServiceAccount": _kind(
+        automountServiceAccountToken=bool, imagePullSecrets=[Record("name")], secrets=[_REFERENCE]
+    ),
+}
+_PEER = Record(
+    ipBlock=Record("cidr", **alike([str], "except")),
+    **alike(SELECTOR, "podSelector namespaceSelector"),
+)
+_POLICY_PORTS = [Record("protocol", port=_INT_OR_STRING, endPort=int)]
+# OLM finds these by their API group, so another project's kind may have the same name.
+_IN_GROUPS = {
+    ("policy", "PodDisruptionBudget"): _kind(
+        spec=Record(
+            "unhealthyPodEvictionPolicy",
+            selector=SELECTOR,
+            **alike(_INT_OR_STRING, "minAvailable maxUnavailable"),
+        )
+    ),
+    ("scheduling.k8s.io", "PriorityClass"): _kind(
+        value=int, globalDefault=bool, description=str, preemptionPolicy=str
+    ),
+    ("networking.k8s.io", "NetworkPolicy"): _kind(
+        spec=Record(
+            podSelector=SELECTOR,
+            policyTypes=[str],
+            ingress=[Record(ports=_POLICY_PORTS, **alike([_PEER], "from"))],
+            egress=[Record(ports=_POLICY_PORTS, to=[_PEER])],
+        )
     ),
 }
 _BETA_CRD = _kind(spec=_BETA_CRD_SPEC)
@@ -331,4 +414,4 @@ _OTHER = {"apiVersion": str, "metadata": _METADATA}
 def shape_of(kind: str, api_version: object = None) -> Shape:
     if (kind, api_version) == ("CustomResourceDefinition", "apiextensions.k8s.io/v1beta1"):
         return _BETA_CRD
-    return _KINDS.get(kind, _OTHER)
+    return _KINDS.get(kind) or _IN_GROUPS.get((group_of(str(api_version)), kind), _OTHER)

@@ -25,16 +25,23 @@ async def unpack_bundle(registries: Registries, image: images.Image) -> Path:
     return folder
 
 
+async def pull_files(registries: Registries, reference: str) -> tuple[Path, dict[str, str]]:
+    """A bundle image's folder in the cache, and its labels."""
+    image = await images.inspect(registries, reference)
+    return await unpack_bundle(registries, image), image.labels
+
+
 async def pull_bundle(registries: Registries, reference: str) -> Bundle:
-    folder = await unpack_bundle(registries, await images.inspect(registries, reference))
-    return replace(load_bundle(folder), image=reference)
+    folder, labels = await pull_files(registries, reference)
+    return replace(load_bundle(folder), image=reference, labels=labels)
 
 
 async def pull_package(registries: Registries, reference: str) -> Package:
     """The image's bundle as a package of one."""
-    folder = await unpack_bundle(registries, await images.inspect(registries, reference))
+    folder, labels = await pull_files(registries, reference)
     package = load_package(folder)
-    return replace(package, releases=(replace(package.releases[0], image=reference),))
+    release = replace(package.releases[0], image=reference, labels=labels)
+    return replace(package, releases=(release,))
 
 
 async def push_bundle(

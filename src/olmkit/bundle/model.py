@@ -1,5 +1,6 @@
 """One version of an operator, as its folder or image holds it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from olmkit.yamlio import Document
 CSV_KIND = "ClusterServiceVersion"
 CRD_KIND = "CustomResourceDefinition"
 
+PREFIX = "operators.operatorframework.io.bundle."
 MEDIATYPE = "operators.operatorframework.io.bundle.mediatype.v1"
 MANIFESTS = "operators.operatorframework.io.bundle.manifests.v1"
 METADATA = "operators.operatorframework.io.bundle.metadata.v1"
@@ -49,6 +51,8 @@ class Bundle:
     problems: tuple[Finding, ...] = field(default=(), repr=False)
     """What is wrong with the files, though the bundle could be loaded."""
     image: str = ""
+    labels: Mapping[str, str] | None = field(default=None, repr=False)
+    """The image's labels, if the bundle was pulled."""
 
     @property
     def csv(self) -> Object:

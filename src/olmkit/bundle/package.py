@@ -1,8 +1,9 @@
 """All the versions of one operator, and how they upgrade to each other."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from pathlib import Path
 
 from olmkit import yamlio
@@ -34,6 +35,7 @@ class Release:
     metadata: Metadata | None = field(default=None, repr=False)
     """Set in the package-manifest format, whose folders have none of their own."""
     image: str = ""
+    labels: Mapping[str, str] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, path: Path, csv: Object, version: Version, metadata: Metadata) -> "Release":
@@ -60,7 +62,8 @@ class Release:
         )
 
     def load(self) -> Bundle:
-        return replace(load_bundle(self.path, metadata=self.metadata), image=self.image)
+        bundle = load_bundle(self.path, metadata=self.metadata)
+        return replace(bundle, image=self.image, labels=self.labels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,12 +186,33 @@ def update_graph(path: Path) -> str:
     """The `updateGraph` mode in the package's ci.yaml, which says how its versions are linked."""
     found = [file for file in (path / "ci.yaml", path / "ci.yml") if file.is_file()]
     documents = yamlio.load(found[0]) if found else []
+    for document in documents:
+        _refuse_lost_setting(document, is_first=document is documents[0])
     setting = dig(documents[0].value, "updateGraph") if documents else None
     mode = "replaces" if setting is None else str(setting).removesuffix("-mode")
     if mode not in MODES:
         cause = f"updateGraph is {setting!r}, not replaces-mode, semver-mode or semver-skippatch"
         raise documents[0].error(cause, "updateGraph")
     return mode
+
+
+def _refuse_lost_setting(document: Document, *, is_first: bool) -> None:
+    """A setting that goes unread would silently link the versions in another way."""
+    if not isinstance(document.value, dict):
+        raise document.error("not a mapping; write a setting as `updateGraph: semver-mode`")
+    for key, value in document.value.items():
+        if key == "updateGraph" and not is_first:
+            raise document.error("updateGraph is read only in the first document", key)
+        if key != "updateGraph" and _means_update_graph(key):
+            raise document.error(f"{key} is not a setting; did you mean updateGraph?", key)
+        for inner in filter(_means_update_graph, value if isinstance(value, dict) else ()):
+            raise document.error(f"{inner} is indented under {key}; move it out", key, inner)
+
+
+def _means_update_graph(key: str) -> bool:
+    letters = re.sub("[^a-z]", "", key.lower())
+    is_close = SequenceMatcher(None, letters, "updategraph").ratio() >= 0.75
+    return is_close or letters.startswith("updategraph")
 
 
 def _read_each(

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from olmkit.api import crd as crds
-from olmkit.api import installmode, privileges
+from olmkit.api import immutable, installmode, privileges
 from olmkit.api.crd import compatibility, validation
 from olmkit.api.csv import Api, apis, changed_selectors
 from olmkit.api.graph import upgrades
@@ -49,7 +49,7 @@ def diff(
     registry: RegistryOptions | None = None,
 ) -> Report:
     """Compare two bundle folders or images. It blocks while it asks a registry."""
-    before, after = local_folder(old, registry), local_folder(new, registry)
+    (before, _), (after, _) = local_folder(old, registry), local_folder(new, registry)
     findings = diff_bundles(load_bundle(before), load_bundle(after))
     named = (relocated(finding, after, new) for finding in findings)
     return Report.of(named, (str(old), str(new)), ignore=ignore, strict=strict)
@@ -251,6 +251,23 @@ def selectors_stay(old: Subject, new: Subject) -> Findings:
             "Keep the old selector, or give the Deployment a new name.",
             [f"old: {json.dumps(was, sort_keys=True)}", f"new: {json.dumps(now, sort_keys=True)}"],
         )
+
+
+@rule
+def manifests_can_be_updated(old: Subject, new: Subject) -> Findings:
+    for manifest in new.crds + new.extras:
+        kind, name = manifest.text("kind"), manifest.text("metadata", "name")
+        if not (before := old.named(kind, name)):
+            continue
+        for conflict in immutable.changes(before.value, manifest.value):
+            remedy = f"Undo the change, or give the {kind} a new name."
+            if conflict in immutable.changes(manifest.value, manifest.value):
+                remedy = "Remove the field, so that the cluster chooses its value."
+            message = f"the upgrade fails, because {kind} {name} {conflict.text}"
+            yield manifest.at(*conflict.path).error("immutable-field", message, remedy)
+        if immutable.stays_headless(before.value, manifest.value):
+            message = f"Service {name} stays headless after the upgrade, as clusterIP is immutable"
+            yield manifest.at("spec").warning("immutable-field", message, "Rename the Service.")
 
 
 @rule

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from olmkit.errors import InputError
 from olmkit.findings import Finding, by_severity, fails, location
 from olmkit.objects import Object
 from olmkit.oci.options import RegistryOptions
@@ -42,13 +43,25 @@ def _one_line(finding: Finding) -> str:
     return f"{': '.join(filter(None, parts))} ({finding.id})"
 
 
-def local_folder(reference: str | Path, registry: RegistryOptions | None) -> Path:
-    """The folder itself, or an image's folder in the cache. It blocks while it pulls."""
+def local_folder(
+    reference: str | Path, registry: RegistryOptions | None
+) -> tuple[Path, dict[str, str] | None]:
+    """The folder itself, or an image's folder in the cache and its labels. It blocks to pull."""
     if Path(reference).exists():
-        return Path(reference)
-    from olmkit.catalog.load.sources import locate
+        return Path(reference), None
+    import asyncio
 
-    return locate([str(reference)], registry)[0]
+    from olmkit.bundle.image import pull_files
+    from olmkit.catalog.load.sources import is_image
+    from olmkit.oci.registry import Registries
+
+    async def pull() -> tuple[Path, dict[str, str]]:
+        async with Registries(registry or RegistryOptions()) as registries:
+            return await pull_files(registries, str(reference))
+
+    if not is_image(str(reference)):
+        raise InputError("no such file or folder", file=reference)
+    return asyncio.run(pull())
 
 
 def relocated(finding: Finding, folder: Path, reference: str | Path) -> Finding:

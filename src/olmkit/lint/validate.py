@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from olmkit.bundle.layout import bundle_folders
 from olmkit.bundle.load import inspect_bundle
 from olmkit.bundle.metadata import read_metadata
 from olmkit.bundle.model import Bundle
+from olmkit.bundle.package import update_graph
 from olmkit.bundle.problems import Problems
 from olmkit.catalog.load.workers import Workers
 from olmkit.errors import InputError
@@ -21,6 +23,7 @@ from olmkit.lint.rules import (
     csv,
     deployments,
     fields,
+    image,
     inputs,
     kubernetes,
     manifests,
@@ -37,8 +40,14 @@ from olmkit.semver import Version
 _BUNDLES_PER_PROCESS = 8  # with fewer, starting a process costs more than it saves
 _TOPICS = (
     *(metadata, fields, csv, kubernetes, crds),
-    *(deployments, containers, inputs, scheduling, webhooks, services, rbac, manifests),
+    *(deployments, containers, inputs, scheduling, webhooks, services, rbac, manifests, image),
 )
+
+
+class _Source(NamedTuple):
+    folder: Path
+    labels: Mapping[str, str] | None
+    """The image's, if the bundle was pulled."""
 
 
 def validate_bundle(
@@ -73,21 +82,30 @@ def validate(
     values = values or {}
     suites.select(select)  # a bad selector is refused before anything is pulled
     target = _target(k8s_version or values.get("k8s-version"))
-    found = {
-        str(folder) if Path(reference).exists() else str(reference): folder
-        for reference in references
-        for folder in bundle_folders(local_folder(reference, registry))
-    }
-    options = Options(target, _channels_by_package(found.values()), values, registry)
-    check = partial(_check_folder, options, select, external)
+    found: dict[str, _Source] = {}
+    findings: list[Finding] = []
+    for reference in dict.fromkeys(references):
+        root, labels = local_folder(reference, registry)
+        folders = bundle_folders(root)
+        for folder in folders:
+            found[str(folder if labels is None else reference)] = _Source(folder, labels)
+        for package in dict.fromkeys(folder.parent for folder in folders if folder != root):
+            findings += _check_settings(package)
+    channels = _channels_by_package(source.folder for source in found.values())
+    check = partial(_check_folder, Options(target, channels, values, registry), select, external)
     with Workers(min(jobs, len(found) // _BUNDLES_PER_PROCESS)) as workers:
         results = workers.map(check, found.values(), ahead=len(found))
-        findings = [
-            relocated(finding, folder, name)
-            for (name, folder), result in zip(found.items(), results, strict=True)
-            for finding in result
-        ]
+        for (name, source), result in zip(found.items(), results, strict=True):
+            findings += (relocated(finding, source.folder, name) for finding in result)
     return Report.of(findings, found, ignore=ignore, strict=strict)
+
+
+def _check_settings(package: Path) -> list[Finding]:
+    """What is wrong with a package folder's ci.yaml."""
+    problems = Problems()
+    with problems.collecting():
+        update_graph(package)
+    return list(map(_with_remedy, problems.findings))
 
 
 def _channels_by_package(folders: Iterable[Path]) -> dict[str, set[str]]:
@@ -101,14 +119,15 @@ def _channels_by_package(folders: Iterable[Path]) -> dict[str, set[str]]:
 
 
 def _check_folder(
-    options: Options, select: str, external: Sequence[str], folder: Path
+    options: Options, select: str, external: Sequence[str], source: _Source
 ) -> list[Finding]:
-    bundle, problems = None, Problems()
+    (folder, labels), bundle, problems = source, None, Problems()
     with problems.collecting():  # one unreadable package file must not hide other bundles
         bundle, problems.findings = inspect_bundle(folder)
     findings = list(map(_with_remedy, problems.findings))
     if bundle:
-        findings = list(_check(Subject(bundle, options), suites.select(select)))
+        subject = Subject(replace(bundle, labels=labels), options)
+        findings = list(_check(subject, suites.select(select)))
     for program in external:
         findings += suites.run_validator(program, folder)
     return findings

@@ -18,13 +18,14 @@ from olmkit.bundle.model import CSV_KIND, DEFAULT_CHANNEL, Metadata
 from olmkit.bundle.package import load_package
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
-from olmkit.objects import Kind, annotations_of, dig, group_of, name_of, timestamp
+from olmkit.objects import Kind, annotations_of, dig, labels_of, name_of, timestamp
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 from olmkit.yamlio import Document
 
 BASE_SUFFIX = ".clusterserviceversion.yaml"
 _SCORECARD = Kind("scorecard.operatorframework.io/v1alpha3", "Configuration", "configurations")
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
 _NOT_NEEDED = {
     "Namespace": "whoever installs the operator chooses its namespace",
     "Kustomization": "it is not an object of a cluster",
@@ -124,6 +125,8 @@ def _manifest_files(base: Document, inputs: Inputs, settings: Settings) -> dict[
     if settings.use_image_digests:
         csvs.pin_images(base.value, settings.registry or RegistryOptions())
     tests = inputs.take(d for d in inputs.documents if _SCORECARD.matches(d.value))
+    for other in tests[1:]:
+        inputs.leave_out(other, "a bundle has one scorecard Configuration, and this is a second")
     made = {settings.output_dir / layout.SCORECARD: tests[0].value} if tests else {}
     for document in (base, *_extras(inputs)):
         path = folder / layout.file_name(document.value, settings.package)
@@ -208,9 +211,11 @@ def _extras(inputs: Inputs) -> list[Document]:
     for document in extras:
         document.value["metadata"].pop("namespace", None)
     for document in inputs.documents:
-        kind, group = document.value["kind"], group_of(document.value.get("apiVersion", ""))
-        reason = "OLM issues webhooks' certificates" if group == "cert-manager.io" else None
-        if reason := reason or _NOT_NEEDED.get(kind):
+        kind, level = document.value["kind"], labels_of(document.value).get(_POD_SECURITY)
+        if kind == "Namespace" and level in ("privileged", "baseline"):
+            message = f"the Namespace is left out, and with it the Pod Security level {level}"
+            inputs.leave_out(document, message, f"Tell users to set the label {_POD_SECURITY}.")
+        elif reason := _NOT_NEEDED.get(kind):
             inputs.leave_out(document, f"the {kind} is not needed: {reason}", severity="info")
         else:
             message = f"OLM does not install a {kind} from a bundle"

@@ -35,7 +35,7 @@ def convert_package(source: Path, output_dir: Path) -> Generated:
         for path in (path for path in manifests_in(folder) if path not in made):
             message = f"this file does not belong to {release.name}, but is in its bundle's folder"
             findings.append(not_generated(path, "error", message, _ELSEWHERE))
-    if (settings := source / "ci.yaml").is_file():
+    for settings in filter(Path.is_file, (source / "ci.yaml", source / "ci.yml")):
         made[output_dir / settings.name] = files.read(settings)
     for path in Generated(made).clashes():
         message = "the conversion would replace this file, which has other content"

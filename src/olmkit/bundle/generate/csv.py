@@ -9,7 +9,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import installmode, keys, pods
 from olmkit.api.csv import Api
 from olmkit.api.kinds import CSV
-from olmkit.bundle.generate import rbac, webhooks
+from olmkit.bundle.generate import namespaces, rbac, webhooks
 from olmkit.bundle.generate.inputs import Inputs, require_distinct
 from olmkit.bundle.model import CRD_KIND
 from olmkit.objects import Object, annotations_of, dig, labels_of, name_of
@@ -39,16 +39,19 @@ def new_base(package: str, modes: Collection[str] = ("AllNamespaces",)) -> Objec
 
 def fill(base: Document, inputs: Inputs, extra_accounts: Collection[str]) -> None:
     """Change the base in place, and take from `inputs` the objects that became part of it."""
-    csv = base.value
+    csv, home = base.value, namespaces.home_of(inputs)
+    namespaces.report_moves(inputs, home)
+    namespaces.report_fixed_names(inputs, home)
     install = csv["spec"].setdefault("install", {})
     install["strategy"] = install.get("strategy") or "deployment"
     strategy = install.setdefault("spec", {})
-    strategy["deployments"] = _deployments(base, inputs)
+    strategy["deployments"] = _deployments(base, inputs, home)
     specs = (dig(item, "spec", "template", "spec") for item in strategy["deployments"])
     accounts = {*extra_accounts, *map(pods.account, specs)}
-    for scope, granted in rbac.take_permissions(inputs, accounts).items():
+    for scope, granted in rbac.take_permissions(inputs, accounts, home).items():
         made = [{"serviceAccountName": name, "rules": granted[name]} for name in sorted(granted)]
         _merge(strategy, scope, made, "serviceAccountName")
+    namespaces.follow_accounts(inputs)
     definitions = list(webhooks.take_admission(inputs, strategy["deployments"]))
     definitions += webhooks.conversions(inputs, strategy["deployments"])
     definitions.sort(key=lambda definition: definition["generateName"])
@@ -58,6 +61,7 @@ def fill(base: Document, inputs: Inputs, extra_accounts: Collection[str]) -> Non
     if len(kept) < len(csvs.webhooks(csv)):
         csv["spec"]["webhookdefinitions"] = kept
     _merge(csv["spec"], "webhookdefinitions", definitions, "generateName")
+    webhooks.take_certificates(inputs, csv)
     _own_crds(base, inputs)
     _add_examples(base, inputs)
     operands = ((it["name"].removeprefix(_PREFIX), it["value"]) for it in _variables(csv))
@@ -71,7 +75,7 @@ def _merge(parent: Object, field: str, made: list[Object], key: str) -> None:
         parent[field] = merged
 
 
-def _deployments(base: Document, inputs: Inputs) -> list[Object]:
+def _deployments(base: Document, inputs: Inputs, home: str) -> list[Object]:
     documents = inputs.take(inputs.of_kind("Deployment"))
     if not documents:
         return csvs.deployments(base.value)
@@ -81,6 +85,10 @@ def _deployments(base: Document, inputs: Inputs) -> list[Object]:
         labels = labels_of(document.value)
         item = {"name": name_of(document.value), "spec": document.value.get("spec", {})}
         items.append(item | ({"label": labels} if labels else {}))
+        for watched in sorted(_watched(item) - {"", home}):
+            message = f"WATCH_NAMESPACE was {watched}, and now names OLM's target namespaces"
+            remedy = "Let users choose those in their OperatorGroup, or rename the variable."
+            inputs.report("namespace-changed", document, message, remedy)
         _adapt_pod(item)
         if annotations := dig(document.value, "metadata", "annotations"):
             message = f"a CSV has no place for a Deployment's annotations: {', '.join(annotations)}"
@@ -89,6 +97,11 @@ def _deployments(base: Document, inputs: Inputs) -> list[Object]:
         if all(old.get("name") != item["name"] for item in items):
             inputs.leave_out(base, f"the base's Deployment {old.get('name')} is not in the input")
     return items
+
+
+def _watched(deployment: Object) -> set[str]:
+    variables = (it for container in csvs.containers(deployment) for it in container.get("env", ()))
+    return {it.get("value", "") for it in variables if it.get("name") == "WATCH_NAMESPACE"}
 
 
 def _adapt_pod(deployment: Object) -> None:

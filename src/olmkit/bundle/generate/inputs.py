@@ -1,7 +1,7 @@
 """The plain manifests that a bundle is made from, and the record of what is left out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from olmkit import yamlio
@@ -9,13 +9,16 @@ from olmkit.api import keys
 from olmkit.bundle.fields import shape_of
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
-from olmkit.findings import Finding, Severity
+from olmkit.findings import Finding, FindingId, Severity
 from olmkit.objects import Object, dig, group_of, name_of, ref
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import conform, dotted
 
 # What a cluster adds to an object, as in the output of `kubectl get -o yaml`.
-_SERVER_FIELDS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+_SERVER_FIELDS = (
+    *("uid", "resourceVersion", "generation", "selfLink", "managedFields"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
+)
 
 
 @dataclass(slots=True)
@@ -37,9 +40,19 @@ class Inputs:
     def leave_out(
         self, document: Document, message: str, remedy: str = "", severity: Severity = "warning"
     ) -> None:
+        self.report("left-out", document, message, remedy, severity)
+
+    def report(
+        self,
+        id_: FindingId,
+        document: Document,
+        message: str,
+        remedy: str,
+        severity: Severity = "warning",
+    ) -> None:
         name = ref(document.value) if dig(document.value, "kind") else None
-        finding = left_out(message, remedy, document.file, document.line)
-        self.findings.append(replace(finding, severity=severity, object=name))
+        finding = Finding(id_, severity, message, name, (), remedy, document.file, document.line)
+        self.findings.append(finding)
 
 
 def left_out(message: str, remedy: str, file: str | None, line: int | None = None) -> Finding:
@@ -111,6 +124,10 @@ def _check_keys(document: Document, inputs: Inputs) -> None:
 def _strip(obj: Object) -> None:
     obj.pop("status", None)
     metadata = obj.get("metadata", {})
+    if metadata.get("uid") and obj["kind"] == "Service":  # that cluster assigned its address
+        spec = obj.get("spec", {})
+        for key in ("clusterIP", "clusterIPs") if spec.get("clusterIP") != "None" else ():
+            spec.pop(key, None)
     for key in _SERVER_FIELDS:
         metadata.pop(key, None)
     metadata.get("annotations", {}).pop(keys.LAST_APPLIED, None)

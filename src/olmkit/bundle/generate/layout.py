@@ -11,6 +11,7 @@ from pathlib import Path
 
 from olmkit import yamlio
 from olmkit.bundle import model
+from olmkit.bundle.dockerfile import source
 from olmkit.bundle.generate import layout
 from olmkit.errors import InputError
 from olmkit.findings import Finding
@@ -25,7 +26,6 @@ SCORECARD_ANNOTATIONS = {
 DOCKERFILE = "bundle.Dockerfile"
 _INSTRUCTION = re.compile(r"(?:.*\\\r?\n)*.*\n")
 _LABEL = re.compile(r"""\s*LABEL\s+"?([^\s="]+)"?=(?:"(?:\\.|[^"\\])*"|[^\s"]*)\s*""", re.I)
-_COPY = re.compile(r"""\s*(?:COPY|ADD)\s+(?:--\S+\s+)*(?:\[\s*"([^"]+)"|"?([^\s"]+))""", re.I)
 
 
 def file_name(obj: Object, package: str) -> str:
@@ -84,7 +84,7 @@ def dockerfile(
         if not path.exists():
             return {path: new_dockerfile(path, folder, labels)}, findings
         text = yamlio.read_text(path)
-        copied = {_source(line, path) for line in text.splitlines()}
+        copied = {source(line, path) for line in text.splitlines()}
         if copied & {folder.resolve(), (folder / "manifests").resolve()}:  # it builds this bundle
             return {path: _updated(text, path, folder, labels, generated)}, findings
         message = f"this Dockerfile does not build {folder}, so it is left as it is"
@@ -118,7 +118,7 @@ def _updated(
     at = len(lines) if end_of_labels is None else end_of_labels
     lines[at:at] = [_label(key, value) for key, value in missing.items()]
     tests = layout.SCORECARD.parent.as_posix()
-    copied = [line for line in lines if _source(line, path) == (folder / tests).resolve()]
+    copied = [line for line in lines if source(line, path) == (folder / tests).resolve()]
     if tests in _folders(labels) and not copied:
         lines.append(_copy(path, folder, tests))
     elif tests not in _folders(labels) and tests in _folders(generated):
@@ -129,12 +129,6 @@ def _updated(
 def _folders(labels: Collection[str]) -> list[str]:
     has_tests = all(key in labels for key in layout.SCORECARD_ANNOTATIONS)
     return ["manifests", "metadata", *([layout.SCORECARD.parent.as_posix()] if has_tests else [])]
-
-
-def _source(line: str, path: Path) -> Path | None:
-    """What an instruction copies."""
-    match = _COPY.match(line)
-    return (path.parent / (match[1] or match[2]).rstrip("*")).resolve() if match else None
 
 
 def _label(key: str, value: str) -> str:

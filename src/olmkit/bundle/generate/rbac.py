@@ -18,7 +18,7 @@ Grants = dict[str, dict[str, list[Object]]]
 """Rules, by the CSV's field and then by account."""
 
 
-def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
+def take_permissions(inputs: Inputs, accounts: Collection[str], home: str) -> Grants:
     """Roles and bindings that other subjects need too stay in `inputs`, to become manifests."""
     grants: Grants = {scope: {} for scope in _SCOPES.values()}
     roles: dict[tuple[str, str], list[Document]] = {}
@@ -30,6 +30,15 @@ def take_permissions(inputs: Inputs, accounts: Collection[str]) -> Grants:
         subjects = binding.get("subjects", [])
         named = (subject for subject in subjects if subject.get("name") in accounts)
         ours = [subject for subject in named if subject.get("kind") == "ServiceAccount"]
+        for subject in ours:
+            if home and (where := subject.get("namespace") or home) != home:
+                inputs.report(
+                    "namespace-changed",
+                    document,
+                    f"the binding names ServiceAccount {subject['name']} of namespace {where}, but "
+                    "its rights go to the account of that name in the operator's namespace",
+                    "If they are two accounts, give the operator's another name.",
+                )
         role = _nearest(roles.get(_role_of(binding), []), binding)
         if ours and role and not role.value.get("aggregationRule"):
             for name in dict.fromkeys(subject["name"] for subject in ours):

@@ -1,10 +1,12 @@
 """Turning webhook configurations and CRDs' conversions into the CSV's webhook definitions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from olmkit.api import csv as csvs
+from olmkit.api import pods
 from olmkit.bundle.generate.inputs import Inputs
 from olmkit.bundle.model import CRD_KIND
-from olmkit.objects import Object, dig, labels_of, name_of
+from olmkit.objects import Object, dig, group_of, labels_of, name_of
 
 _TYPES = {
     "ValidatingWebhookConfiguration": "ValidatingAdmissionWebhook",
@@ -15,8 +17,11 @@ _COPIED = (
     *("timeoutSeconds", "admissionReviewVersions", "reinvocationPolicy"),
 )
 _NOT_IN_A_CSV = ("namespaceSelector", "matchConditions")
+_CERT_MANAGER = "cert-manager.io"
 _ADD_SERVICE = "Add the Service that selects its pods."
 _DEFAULTS: Object = {"admissionReviewVersions": ["v1beta1"], "sideEffects": "None"}
+# OLM creates v1 configurations, which have other defaults.
+_BETA_DEFAULTS: Object = {"failurePolicy": "Ignore", "matchPolicy": "Exact", "timeoutSeconds": 30}
 
 
 def take_admission(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Object]:
@@ -32,6 +37,8 @@ def take_admission(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Ob
                 message = f"a CSV has no place for the {' and '.join(lost)} of the webhook {name}"
                 inputs.leave_out(document, message, "OLM limits it to the operator's namespaces.")
             copied = {key: webhook[key] for key in _COPIED if webhook.get(key) is not None}
+            if document.value.get("apiVersion", "").endswith("/v1beta1"):
+                copied = _BETA_DEFAULTS | copied
             type_ = _TYPES[document.value["kind"]]
             yield {"type": type_, "generateName": name, **_DEFAULTS, **copied, **route}
 
@@ -57,6 +64,50 @@ def conversions(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Objec
         definition["conversionCRDs"].sort()
         plurals = "".join(name.partition(".")[0] for name in definition["conversionCRDs"])
         yield definition | {"generateName": f"c{plurals}.kb.io"}
+
+
+def take_certificates(inputs: Inputs, csv: Object) -> None:
+    """Leave cert-manager's objects out. OLM replaces only a certificate that serves webhooks."""
+    servers = {
+        it.get("deploymentName") for it in csvs.webhooks(csv) + csvs.api_services(csv, "owned")
+    }
+    needed = {name_of(secret.value): False for secret in inputs.of_kind("Secret")}
+    for item in csvs.deployments(csv):
+        mounts = csvs.CERTIFICATE_MOUNTS if item.get("name") in servers else None
+        for source in pods.inputs(dig(item, "spec", "template", "spec"), mounts):
+            if source.kind == "Secret":
+                needed.setdefault(source.name, True)
+    replaced = set(_replaced_secrets(csv, servers))
+    ours = (
+        it for it in inputs.documents if group_of(it.value.get("apiVersion", "")) == _CERT_MANAGER
+    )
+    for document in inputs.take(ours):
+        kind, secret = document.value["kind"], str(dig(document.value, "spec", "secretName"))
+        is_authority = servers and dig(document.value, "spec", "isCA")
+        if kind == "Certificate" and needed.get(secret):
+            inputs.leave_out(
+                document,
+                f"OLM does not install a Certificate, so the pods wait for its Secret {secret}",
+                f"If it serves webhooks, mount it at {csvs.CERTIFICATE_MOUNTS['webhook-cert']}, "
+                "where OLM puts its own. If not, let the operator create it, or tell users to.",
+            )
+        elif kind == "Certificate" and secret not in replaced and not is_authority:
+            message = f"OLM does not install a Certificate, so nothing creates its Secret {secret}"
+            inputs.leave_out(document, message, "Let the operator create it, or tell users to.")
+        else:
+            message = f"the {kind} is not needed: OLM issues webhooks' certificates"
+            inputs.leave_out(document, message, severity="info")
+
+
+def _replaced_secrets(csv: Object, servers: Collection[object]) -> Iterator[str]:
+    """The Secrets that are mounted where OLM mounts its own certificate."""
+    for item in (it for it in csvs.deployments(csv) if it.get("name") in servers):
+        mounts = (mount for it in csvs.containers(item) for mount in it.get("volumeMounts", ()))
+        paths = csvs.CERTIFICATE_MOUNTS.values()
+        names = {it.get("name") for it in mounts if it.get("mountPath", "").rstrip("/") in paths}
+        for volume in dig(item, "spec", "template", "spec", "volumes", default=()):
+            if volume.get("name") in {*names, *csvs.CERTIFICATE_MOUNTS}:
+                yield from (source.name for source in pods.references(volume))
 
 
 def _route(target: Object | None, inputs: Inputs, deployments: Sequence[Object]) -> Object | None:

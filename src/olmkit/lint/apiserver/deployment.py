@@ -1,17 +1,12 @@
 """A Deployment's spec and its pod template."""
 
-import re
 from collections.abc import Collection
 
-from olmkit.api.pods import quantity
-from olmkit.lint.apiserver import names
-from olmkit.lint.node import FieldErrors, Node
+from olmkit.lint.apiserver import container, names, placement, volumes
+from olmkit.lint.node import FieldErrors, Node, items_of
 
-_HANDLERS = ("httpGet", "tcpSocket", "grpc", "exec")
-_FIELD_PATH = (
-    r"metadata\.(name|namespace|uid|(labels|annotations)\['.+'\])"
-    r"|spec\.(nodeName|host|serviceAccountName)|status\.(hostIP|podIP)s?"
-)
+_DEFAULT_DEADLINE_SECONDS = 600
+_MAX_NAMESERVERS = 3
 
 
 def pod_of(deployment: Node) -> Node:
@@ -39,11 +34,16 @@ def validate(spec: Node, *, added_volumes: Collection[str]) -> FieldErrors:
     yield from _rollout(spec)
     yield from names.metadata(spec.at("template", "metadata"))
     yield from _pod(pod)
-    volumes = {volume.text("name") for volume in pod.each("volumes")} | set(added_volumes)
-    for container in containers(pod):
-        for check in (_container, _environment, _resources, _probes):
-            yield from check(container)
-        yield from _mounts(container, volumes)
+    yield from _network(pod)
+    yield from placement.validate(pod)
+    yield from container.security_context(pod.at("securityContext"))
+    known = {volume.text("name") for volume in pod.each("volumes")} | set(added_volumes)
+    for volume in pod.each("volumes"):
+        if volume.get("name") not in added_volumes:
+            yield from volumes.validate(volume)
+    for item in containers(pod):
+        yield from container.validate(item)
+        yield from volumes.mounts(item, known)
 
 
 def _selector(spec: Node) -> FieldErrors:
@@ -64,89 +64,64 @@ def _rollout(spec: Node) -> FieldErrors:
     if strategy.get("type") == "Recreate" and rolling.value is not None:
         yield rolling, "may not be given when the type is Recreate"
     for bound in rolling.each():
-        if isinstance(bound.value, str) and not re.fullmatch(r"\d+%", bound.value):
-            yield bound, "must be an integer or a percentage"
+        yield from names.count_or_percentage(bound, at_most_all=bound.key == "maxUnavailable")
     if all(rolling.get(key) in (0, "0%") for key in ("maxSurge", "maxUnavailable")):
         yield rolling, "cannot have both maxSurge and maxUnavailable at 0"
-    if (spec.get("replicas") or 0) < 0:
-        yield spec.at("replicas"), "must not be negative"
+    for key in ("replicas", "minReadySeconds", "progressDeadlineSeconds"):
+        yield from names.between(spec.at(key), 0)
+    deadline = spec.get("progressDeadlineSeconds")
+    deadline = _DEFAULT_DEADLINE_SECONDS if deadline is None else deadline
+    if deadline <= (spec.get("minReadySeconds") or 0):
+        yield spec.at("progressDeadlineSeconds"), "must be more than minReadySeconds"
 
 
 def _pod(pod: Node) -> FieldErrors:
     if pod.get("containers") == []:
         yield pod.at("containers"), "must not be empty"
     yield from names.one_of(pod.at("restartPolicy"), ("Always",))
-    yield from names.SUBDOMAIN.check(pod.at("serviceAccountName"), optional=True)
-    yield from names.labels(pod.at("nodeSelector"))
+    yield from names.one_of_or_absent(pod.at("preemptionPolicy"), ("PreemptLowerPriority", "Never"))
+    for key in ("serviceAccountName", "nodeName", "priorityClassName"):
+        yield from names.SUBDOMAIN.check(pod.at(key), optional=True)
+    runtime = pod.at("runtimeClassName")
+    yield from names.SUBDOMAIN.check(runtime, optional=runtime.value is None)
     for group in (containers(pod), pod.each("volumes")):
         yield from names.distinct(item.at("name") for item in group)
         for item in group:
             yield from names.LABEL.check(item.at("name"))
-    for volume in pod.each("volumes"):
-        for source, key in (("secret", "secretName"), ("configMap", "name"), ("hostPath", "path")):
-            if volume.get(source) is not None:
-                yield from names.required(volume.at(source, key))
+    if pod.get("activeDeadlineSeconds") is not None or pod.get("ephemeralContainers"):
+        key = "ephemeralContainers" if pod.get("ephemeralContainers") else "activeDeadlineSeconds"
+        yield pod.at(key), "is not allowed in a Deployment"
+    if pod.get("shareProcessNamespace") and pod.get("hostPID"):
+        yield pod.at("shareProcessNamespace"), "cannot be combined with hostPID"
+    if pod.get("os") is not None:
+        yield from names.one_of(pod.at("os", "name"), ("linux", "windows"), optional=False)
+    for gate in pod.each("readinessGates"):
+        yield from names.KEY.check(gate.at("conditionType"))
 
 
-def _container(container: Node) -> FieldErrors:
-    yield from names.required(container.at("image"))
-    yield from names.one_of(container.at("imagePullPolicy"), ("Always", "IfNotPresent", "Never"))
-    security = container.at("securityContext")
-    if security.get("privileged") and security.get("allowPrivilegeEscalation") is False:
-        yield security, "cannot be privileged while it forbids privilege escalation"
-    ports = container.each("ports")
-    yield from names.distinct(port.at("name") for port in ports if port.get("name"))
-    for port in ports:
-        yield from names.port(port.at("containerPort"))
-        yield from names.PORT_NAME.check(port.at("name"), optional=True)
-        yield from names.one_of(port.at("protocol"), ("TCP", "UDP", "SCTP"))
-
-
-def _environment(container: Node) -> FieldErrors:
-    for variable in container.each("env"):
-        source = variable.at("valueFrom")
-        yield from names.required(variable.at("name"))
-        if source.value is None:
-            continue
-        if variable.get("value") or len(source.value) != 1:
-            yield source, "needs exactly one source, and no value beside it"
-        field = source.at("fieldRef", "fieldPath")
-        if source.get("fieldRef") is not None and not re.fullmatch(_FIELD_PATH, field.text()):
-            yield field, f"is {field.text()!r}, which a pod cannot read into a variable"
-        for reference in (source.at("secretKeyRef"), source.at("configMapKeyRef")):
-            if reference.value is not None and not (reference.get("name") and reference.get("key")):
-                yield reference, "needs a name and a key"
-
-
-def _resources(container: Node) -> FieldErrors:
-    resources = container.at("resources")
-    for amount in resources.each("requests") + resources.each("limits"):
-        if quantity(amount.value) is None:
-            yield amount, f"is {amount.value!r}, but must be a quantity such as 100m or 128Mi"
-    for request in resources.each("requests"):
-        wanted, limit = quantity(request.value), quantity(resources.get("limits", request.key))
-        if wanted and limit is not None and wanted > limit:
-            yield request, "must not be more than its limit"
-
-
-def _probes(container: Node) -> FieldErrors:
-    for key in ("livenessProbe", "readinessProbe", "startupProbe"):
-        probe = container.at(key)
-        handlers = [handler for handler in probe.each() if handler.key in _HANDLERS]
-        if probe.value is not None and len(handlers) != 1:
-            yield probe, f"needs exactly one of {', '.join(_HANDLERS)}"
-        for handler in handlers:
-            if handler.key != "exec":
-                yield from names.port(handler.at("port"))
-        yield from names.one_of(probe.at("httpGet", "scheme"), ("HTTP", "HTTPS"))
-        if key != "readinessProbe" and (probe.get("successThreshold") or 1) != 1:
-            yield probe.at("successThreshold"), "must be 1"
-
-
-def _mounts(container: Node, volumes: Collection[str]) -> FieldErrors:
-    mounts = container.each("volumeMounts")
-    yield from names.distinct(mount.at("mountPath") for mount in mounts)
-    for mount in mounts:
-        if mount.text("name") not in volumes:
-            yield mount.at("name"), f"is {mount.text('name')!r}, but the pod has no such volume"
-        yield from names.required(mount.at("mountPath"))
+def _network(pod: Node) -> FieldErrors:
+    for key in ("hostname", "subdomain"):
+        yield from names.LABEL.check(pod.at(key), optional=True)
+    policies = ("ClusterFirst", "ClusterFirstWithHostNet", "Default", "None")
+    yield from names.one_of(pod.at("dnsPolicy"), policies)
+    servers = pod.at("dnsConfig", "nameservers")
+    if pod.get("dnsPolicy") == "None":
+        yield from names.required(servers)
+    if len(servers.each()) > _MAX_NAMESERVERS:
+        yield servers, f"may have at most {_MAX_NAMESERVERS} items"
+    for address in servers.each() + [alias.at("ip") for alias in pod.each("hostAliases")]:
+        yield from names.address(address)
+    for domain in pod.each("dnsConfig", "searches"):
+        # Newer versions of Kubernetes also take underscores, and a lone dot.
+        plain = domain.text().removesuffix(".").replace("_", "a")
+        if domain.value != "." and not names.SUBDOMAIN.fits(plain):
+            yield domain, "must be a domain in lower case"
+    for name in items_of(pod.each("hostAliases"), "hostnames"):
+        yield from names.SUBDOMAIN.check(name)
+    yield from names.required(*(item.at("name") for item in pod.each("dnsConfig", "options")))
+    published = [it for it in items_of(pod.each("containers"), "ports") if it.get("hostPort")]
+    anywhere = (port for port in published if not port.get("hostIP"))
+    yield from names.distinct(names.with_protocol(port, "hostPort") for port in anywhere)
+    for port in published if pod.get("hostNetwork") else ():
+        if port.get("hostPort") != port.get("containerPort"):
+            yield port.at("hostPort"), "must equal the containerPort on the host's network"

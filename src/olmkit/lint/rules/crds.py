@@ -7,7 +7,7 @@ from olmkit.api import keys
 from olmkit.api.csv import Api, apis
 from olmkit.findings import abridged
 from olmkit.lint.apiserver import crd as server
-from olmkit.lint.apiserver import names
+from olmkit.lint.apiserver import metadata, names
 from olmkit.lint.apiserver.schema import admit
 from olmkit.lint.node import Node, as_findings, repeated
 from olmkit.lint.subject import Findings, Rules, Subject
@@ -61,7 +61,7 @@ def bundled_crds_are_owned_and_distinct(subject: Subject) -> Findings:
 def the_api_server_accepts_each_crd(subject: Subject) -> Findings:
     for crd in subject.crds:
         errors = list(names.one_of(crd.at("apiVersion"), _API_VERSIONS, optional=False))
-        errors = errors or [*names.metadata(crd.at("metadata")), *server.validate(crd)]
+        errors = errors or [*metadata.validate(crd, known_owners=()), *server.validate(crd)]
         remedy = "Correct the CRD, or the source that it is generated from."
         yield from as_findings("crd-rejected", errors, remedy)
 

@@ -2,7 +2,12 @@
 
 from olmkit.api import graph, installmode, keys
 from olmkit.api.kinds import CSV
-from olmkit.lint.apiserver import names
+from olmkit.bundle.model import Bundle
+from olmkit.bundle.package import update_graph
+from olmkit.catalog.properties import release_error
+from olmkit.errors import InputError
+from olmkit.findings import Severity
+from olmkit.lint.apiserver import metadata, names
 from olmkit.lint.node import as_findings, repeated
 from olmkit.lint.rules.inputs import ADDED_BY_OLM
 from olmkit.lint.subject import Findings, Rules, Subject
@@ -35,16 +40,15 @@ def names_are_valid(subject: Subject) -> Findings:
             message = f"{node.where} {syntax.complaint(node.value)}"
             yield node.error("csv-invalid", message, "Use a name such as widget.v1.2.3.")
     bundle, release = subject.bundle, subject.csv.text("spec", "release")
-    expected = f"{bundle.package}-v{bundle.version}-{release}"
-    if release and bundle.name != expected:
-        message = f"the CSV has a spec.release, so its name must be {expected}"
-        yield subject.csv.at("metadata", "name").error("csv-invalid", message, "Rename the CSV.")
+    if release and (error := release_error(bundle.name, bundle.package, bundle.version, release)):
+        remedy = "Correct spec.release, or the CSV's name or version."
+        yield subject.csv.at("spec", "release").error("csv-invalid", error, remedy)
 
 
 @rule
 def metadata_is_valid(subject: Subject) -> Findings:
-    errors = names.metadata(subject.csv.at("metadata"))
-    yield from as_findings("csv-invalid", errors, "Correct the label or annotation.")
+    errors = metadata.validate(subject.csv, known_owners=())
+    yield from as_findings("csv-invalid", errors, "Correct the field, or remove it.")
 
 
 @rule
@@ -65,6 +69,9 @@ def edges_lead_from_other_versions(subject: Subject) -> Findings:
         if edge.value == subject.bundle.name:
             message = f"{edge.where} names this CSV itself, so its channel has no head"
             yield edge.error("catalog-graph-invalid", message, "Name the previous version's CSV.")
+        elif edge.value == "" and "skips" in edge.path:
+            message = f"{edge.where} is empty, which opm refuses in a catalog"
+            yield edge.error("catalog-graph-invalid", message, "Remove the item.")
 
 
 @rule
@@ -72,7 +79,16 @@ def skip_range_is_a_range(subject: Subject) -> Findings:
     node = subject.annotations.at(keys.SKIP_RANGE)
     if error := graph.range_error(subject.bundle.entry):
         remedy = "Correct it. OLM ignores such a range, and opm refuses it in a file-based catalog."
-        yield node.warning("catalog-graph-invalid", f"olm.skipRange: {error}", remedy)
+        severity: Severity = "warning" if _is_linked_by_version(subject.bundle) else "error"
+        yield node.finding("catalog-graph-invalid", severity, f"olm.skipRange: {error}", remedy)
+
+
+def _is_linked_by_version(bundle: Bundle) -> bool:
+    """Whether ci.yaml gives older versions their route, so that a catalog can drop the range."""
+    try:
+        return update_graph(bundle.path.resolve().parent) != "replaces"
+    except InputError:  # reported for the package
+        return False
 
 
 @rule

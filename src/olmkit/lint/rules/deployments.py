@@ -1,7 +1,7 @@
 """The operator's Deployments: the API server accepts them, and they run the intended images."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator
 
 from olmkit.lint.apiserver import deployment as server
 from olmkit.lint.apiserver import names
@@ -46,13 +46,10 @@ def keyed_lists_repeat_nothing(subject: Subject) -> Findings:
         containers = server.containers(pod)
         named = [pod.each("imagePullSecrets"), *(item.each("env") for item in containers)]
         lists = [[item.at("name") for item in items] for items in named]
-        lists += [list(map(_port_and_protocol, item.each("ports"))) for item in containers]
+        for item in containers:
+            lists.append([names.with_protocol(it, "containerPort") for it in item.each("ports")])
         repeats = ((key, f"repeats {key.value}") for keys in lists for key in repeated(keys))
         yield from as_findings("csv-invalid", repeats, "Remove one of them.")
-
-
-def _port_and_protocol(port: Node) -> Node:
-    return replace(port, value=f"{port.get('containerPort')}/{port.get('protocol') or 'TCP'}")
 
 
 @rule
@@ -83,6 +80,40 @@ def operand_images_are_references(subject: Subject) -> Findings:
         if is_image and not is_reference(value.removeprefix("oci://")):
             message = f"{name} is {value!r}, which is not an image reference"
             yield variable.at("value").warning("image-invalid", message, _WRITE_A_REFERENCE)
+
+
+@rule.grouped
+def operand_images_are_mirrored(subject: Subject) -> Findings:
+    """Mirroring copies `relatedImages` and the containers' images, and reads nothing else."""
+    listed = [Reference.parse(it.value) for it in subject.images if is_reference(it.text())]
+    mirrored = {(image.name, image.version) for image in listed}
+    mirrored |= {(image.name, image.tag) for image in listed}
+    for node, name, text in _operand_images(subject):
+        image = Reference.parse(text)
+        if (image.name, image.version) not in mirrored:
+            message = f"{name} is {text}, which spec.relatedImages lacks, so mirrors will miss it"
+            yield node.warning("related-image-missing", message, "Add it to spec.relatedImages.")
+
+
+def _operand_images(subject: Subject) -> Iterator[tuple[Node, str, str]]:
+    """The images that variables and flags name, each with its place and the name that holds it.
+
+    Only a CSV that lists related images means to be mirrored. In any other, only the variables
+    that exist for that purpose count.
+    """
+    settings = [
+        (variable.at("value"), variable.text("name"), variable.text("value"))
+        for variable in items_of(subject.containers, "env")
+    ]
+    for word in items_of(subject.containers, "command") + items_of(subject.containers, "args"):
+        settings.append((word, *word.text().partition("=")[::2]))
+    is_mirrored = bool(subject.csv.get("spec", "relatedImages"))
+    for node, name, text in settings:
+        # A name with no version is often a prefix, which the operator completes.
+        is_whole = is_reference(text) and "/" in text and ":" in text.rpartition("/")[2]
+        is_image = "image" in name.lower() or "@sha256:" in text
+        if is_whole and (name.startswith("RELATED_IMAGE_") or (is_mirrored and is_image)):
+            yield node, name, text
 
 
 @rule.grouped

@@ -1,20 +1,13 @@
-"""The manifests beside the CSV, and the size of them all."""
+"""The manifests beside the CSV, and the metadata of them all."""
 
-import zlib
-
-from olmkit.api import kinds
-from olmkit.lint.apiserver import names
-from olmkit.lint.node import FieldErrors, Node, as_findings
+from olmkit.api import immutable, kinds
+from olmkit.lint.apiserver import metadata, objects
+from olmkit.lint.node import as_findings
 from olmkit.lint.subject import Findings, Rules, Subject
 from olmkit.objects import group_of
 
 rule = Rules()
 
-_CONFIG_MAP_BYTES = 1 << 20
-_NEARLY_FULL = 0.85
-_NAMES = {"Service": names.IDENTIFIER} | dict.fromkeys(
-    ("ConfigMap", "Secret", "ServiceAccount", "PriorityClass", "NetworkPolicy"), names.SUBDOMAIN
-)
 _INSTEAD = {
     "Deployment": "Move it to the CSV's spec.install.spec.deployments.",
     "ValidatingWebhookConfiguration": "Describe it in the CSV's spec.webhookdefinitions.",
@@ -53,41 +46,29 @@ def manifests_name_no_namespace(subject: Subject) -> Findings:
 def the_api_server_accepts_each_manifest(subject: Subject) -> Findings:
     for manifest in subject.extras:
         if manifest.get("kind") in kinds.SUPPORTED:
-            yield from as_findings("manifest-invalid", _errors(manifest), "Correct the manifest.")
+            errors = [
+                *objects.validate(manifest),
+                *metadata.validate(manifest, known_owners=[subject.bundle.name]),
+            ]
+            yield from as_findings("manifest-invalid", errors, "Correct the manifest.")
 
 
-def _errors(manifest: Node) -> FieldErrors:
-    name = manifest.at("metadata", "name")
-    syntax = _NAMES.get(manifest.text("kind"))
-    yield from syntax.check(name) if syntax else names.required(name)
-    yield from names.metadata(manifest.at("metadata"))
-    if manifest.get("kind") == "Service":
-        yield from _service_errors(manifest.at("spec"))
-
-
-def _service_errors(spec: Node) -> FieldErrors:
-    ports = spec.each("ports")
-    if not ports and spec.get("type") != "ExternalName" and spec.get("clusterIP") != "None":
-        yield spec.at("ports"), "is required"
-    for port in ports:
-        yield from names.LABEL.check(port.at("name"), optional=len(ports) == 1)
-        yield from names.port(port.at("port"))
-        yield from names.one_of(port.at("protocol"), ("TCP", "UDP", "SCTP"))
-        yield from names.port(port.at("targetPort"), optional=True)
-
-
-@rule
-def the_bundle_fits_a_config_map(subject: Subject) -> Findings:
-    """OLM unpacks a bundle image into one ConfigMap, each file gzipped and then in base64."""
-    sources = [document.source for document in subject.bundle.manifests]
-    texts = [source.text.encode(errors="replace") for source in sources if source]
-    if sum(map(len, texts)) * 4 / 3 < _CONFIG_MAP_BYTES * _NEARLY_FULL:
-        return
-    size = sum(len(zlib.compress(text, wbits=31)) for text in texts) * 4 // 3
-    if size > _CONFIG_MAP_BYTES * _NEARLY_FULL:
-        yield subject.csv.finding(
-            "bundle-too-large",
-            "error" if size > _CONFIG_MAP_BYTES else "warning",
-            f"the manifests compress to {size >> 10} KiB, and OLM's limit is 1024 KiB",
-            "Shorten the CRDs' descriptions (controller-gen's crd:maxDescLen), or shrink the icon.",
-        )
+@rule.grouped
+def manifests_hold_nothing_from_a_cluster(subject: Subject) -> Findings:
+    """These do not keep an object from being created."""
+    for manifest in subject.crds + subject.extras:
+        title = f"{manifest.text('kind')} {manifest.text('metadata', 'name')}"
+        for conflict in immutable.changes(manifest.value, manifest.value):
+            yield manifest.at(*conflict.path).warning(
+                "manifest-not-repeatable",
+                f"OLM cannot apply {title} a second time, as in an upgrade: it {conflict.text}",
+                "Remove the field, so that the cluster chooses its value.",
+            )
+        for owner in manifest.each("metadata", "ownerReferences"):
+            if owner.get("uid") and owner.get("kind") != kinds.CSV.name:
+                yield owner.warning(
+                    "manifest-not-repeatable",
+                    f"{title} names its owner by a uid of another cluster, so the garbage "
+                    "collector may delete it",
+                    "Remove metadata.ownerReferences.",
+                )

@@ -5,20 +5,24 @@ from collections.abc import Iterator
 
 from olmkit.api import keys
 from olmkit.bundle import layout, model
+from olmkit.catalog import properties, schemas
+from olmkit.catalog.render.blobs import requirement
+from olmkit.lint.apiserver import names
 from olmkit.lint.node import Node, repeated
 from olmkit.lint.subject import Findings, Rules, Subject
 from olmkit.semver import Range
+from olmkit.yamlio import Document
 
 rule = Rules()
 
 _ANNOTATIONS = model.REGISTRY_V1 | {model.CHANNELS: "stable"}
+_CORRECT_IT = "Correct the property, or remove it."
 _DEPENDENCY_FIELDS = {
     "olm.package": ("packageName", "version"),
     "olm.gvk": ("group", "version", "kind"),
     "olm.label": ("label",),
     "olm.constraint": (),
 }
-_CONSTRAINTS = ("gvk", "package", "cel", "all", "any", "not")
 
 
 @rule
@@ -49,6 +53,28 @@ def annotations_are_correct(subject: Subject) -> Findings:
 
 
 @rule
+def a_catalog_can_hold_the_package(subject: Subject) -> Findings:
+    bundle, document = subject.bundle, subject.bundle.metadata.annotations
+    if bundle.package and (error := properties.name_error(bundle.package)):
+        node = Node.of(document).at(model.PACKAGE) if document else subject.csv
+        yield node.error("bundle-invalid", error, "Rename the package, as in widget-operator.")
+
+
+@rule
+def other_operators_can_depend_on_it(subject: Subject) -> Findings:
+    """OLM prefers the default channel for a dependency, and names the Subscription after it."""
+    channels = subject.bundle.channels
+    channel = subject.bundle.metadata.default_channel or (channels[0] if len(channels) == 1 else "")
+    if channel and not names.SUBDOMAIN.fits(f"a-{channel}-a"):
+        yield subject.channels.warning(
+            "channel-name-invalid",
+            f"OLM cannot install this operator as a dependency from the channel {channel!r}, "
+            "since it puts that into the name of a Subscription",
+            "Use only lower-case letters, digits, '-' and '.' in the default channel's name.",
+        )
+
+
+@rule
 def package_file_has_a_default_channel(subject: Subject) -> Findings:
     """The package-manifest format keeps the channels in a file beside the version folders."""
     path = subject.bundle.path
@@ -68,8 +94,13 @@ def package_file_has_a_default_channel(subject: Subject) -> Findings:
 @rule
 def dependencies_are_well_formed(subject: Subject) -> Findings:
     for document in subject.bundle.metadata.dependencies:
-        for node, message in _dependency_faults(Node.of(document)):
-            yield node.error("dependency-invalid", message, "Correct the dependency, or remove it.")
+        dependency, remedy = Node.of(document), "Correct the dependency, or remove it."
+        if faults := list(_dependency_faults(dependency)):
+            yield from (node.error("dependency-invalid", text, remedy) for node, text in faults)
+            continue
+        for fault in properties.property_faults(Document(requirement(document), document.file)):
+            node = dependency.at(*fault.path)
+            yield node.finding("dependency-invalid", fault.severity, fault.message, remedy)
 
 
 def _dependency_faults(dependency: Node) -> Iterator[tuple[Node, str]]:
@@ -85,10 +116,9 @@ def _dependency_faults(dependency: Node) -> Iterator[tuple[Node, str]]:
             Range.parse(value.text("version"))
         except ValueError as error:
             yield value.at("version"), str(error)
-    if type_ == "olm.constraint" and sum(bool(value.get(key)) for key in _CONSTRAINTS) != 1:
-        yield value, f"a constraint needs exactly one of {', '.join(_CONSTRAINTS)}"
-    elif value.get("cel") and not value.text("cel", "rule"):
-        yield value.at("cel"), "a CEL constraint needs a rule"
+    forms = properties.CONSTRAINT_FORMS
+    if type_ == "olm.constraint" and sum(bool(value.get(key)) for key in forms) != 1:
+        yield value, f"a constraint needs exactly one of {', '.join(forms)}"
 
 
 @rule
@@ -110,6 +140,19 @@ def dependencies_can_be_met(subject: Subject) -> Findings:
 
 
 @rule
+def properties_are_well_formed(subject: Subject) -> Findings:
+    declared = [Node.of(document) for document in subject.bundle.metadata.properties]
+    for item in declared:
+        for fault in properties.property_faults(item.document):
+            node = item.at(*fault.path)
+            yield node.finding("property-invalid", fault.severity, fault.message, _CORRECT_IT)
+    for type_ in repeated(item.at("type") for item in declared):
+        if type_.value == schemas.CSV_METADATA:
+            message = f"{type_.value} is given twice, and opm cannot serve such a bundle"
+            yield type_.error("property-invalid", message, "Remove it, since opm derives it.")
+
+
+@rule
 def properties_annotation_is_a_list(subject: Subject) -> Findings:
     node = subject.annotations.at(keys.DECLARED_PROPERTIES)
     if node.value is None:
@@ -122,6 +165,10 @@ def properties_annotation_is_a_list(subject: Subject) -> Findings:
     if isinstance(items, list) and all(isinstance(item, dict) for item in items):
         message = "the CSV declares properties in the annotation olm.properties"
         yield node.warning("properties-annotation", message, remedy)
+        for item in items:
+            for fault in properties.property_faults(Document(item, node.document.file)):
+                message = f"in the annotation olm.properties, {fault.message}"
+                yield node.finding("property-invalid", fault.severity, message, _CORRECT_IT)
     else:
         message = "the annotation olm.properties is not a JSON list of properties"
         yield node.error("csv-invalid", message, remedy)

@@ -12,6 +12,7 @@ from olmkit.lint.subject import Findings, Rules, Subject
 
 rule = Rules()
 
+_GROUP = "rbac.authorization.k8s.io"
 _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete", "deletecollection")
 _SPECIAL_VERBS = r"\*|use|bind|escalate|impersonate.*|approve|sign|attest|proxy|admin"
 _HTTP_VERBS = ("*", "get", "head", "post", "put", "patch", "delete", "options")
@@ -51,6 +52,15 @@ def the_api_server_accepts_each_role(subject: Subject) -> Findings:
     for role in subject.of_kind("Role", "ClusterRole"):
         errors = _rule_errors(role, namespaced=role.get("kind") == "Role")
         yield from as_findings("rbac-rejected", errors, "Correct the rule.")
+        yield from as_findings("rbac-rejected", _aggregation_errors(role), "Correct the role.")
+
+
+def _aggregation_errors(role: Node) -> FieldErrors:
+    if role.get("aggregationRule") is not None:
+        selectors = role.at("aggregationRule", "clusterRoleSelectors")
+        yield from names.required(selectors)
+        for selector in selectors.each():
+            yield from names.selector(selector)
 
 
 def _rule_errors(role: Node, *, namespaced: bool) -> FieldErrors:
@@ -79,9 +89,16 @@ def _binding_errors(binding: Node) -> FieldErrors:
     namespaced = binding.get("kind") == "RoleBinding"
     roles = ("Role", "ClusterRole") if namespaced else ("ClusterRole",)
     yield from names.one_of(binding.at("roleRef", "kind"), roles, optional=False)
-    yield from names.required(binding.at("roleRef", "name"))
+    yield from names.PATH_SEGMENT.check(binding.at("roleRef", "name"))
+    yield from names.one_of(binding.at("roleRef", "apiGroup"), (_GROUP,))
     for member in binding.each("subjects"):
-        yield from names.required(member.at("name"))
+        if member.get("kind") != "ServiceAccount":
+            yield from names.required(member.at("name"))
+            yield from names.one_of(member.at("apiGroup"), (_GROUP,))
+        else:
+            yield from names.SUBDOMAIN.check(member.at("name"))
+            if member.get("apiGroup"):
+                yield member.at("apiGroup"), "must be empty for a ServiceAccount"
         kinds = ("ServiceAccount", "User", "Group")
         yield from names.one_of(member.at("kind"), kinds, optional=False)
         if member.get("kind") == "ServiceAccount" and not (namespaced or member.get("namespace")):

@@ -24,9 +24,10 @@ def olm_can_make_each_service(subject: Subject) -> Findings:
     for deployment, served in subject.servers:
         id_: FindingId = "webhook-rejected" if served[0] in subject.webhooks else "csv-invalid"
         name = deployment.at("name")
-        if not names.LABEL.fits(service := f"{name.text()}-service"):
-            message = f"the name of the Service that OLM makes {names.LABEL.complaint(service)}"
-            yield name.error(id_, message, "Give the Deployment a shorter name, without dots.")
+        if not names.IDENTIFIER.fits(service := f"{name.text()}-service"):
+            complaint = names.IDENTIFIER.complaint(service)
+            message = f"the name of the Service that OLM makes {complaint}"
+            yield name.error(id_, message, "Rename the Deployment, since OLM uses its name.")
         targets: dict[int, int | str] = {}
         for item in served:
             port, target = item.get("containerPort") or _HTTPS, _target(item)

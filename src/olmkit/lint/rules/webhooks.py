@@ -97,16 +97,23 @@ def _errors(webhook: Node) -> FieldErrors:
         return
     name = webhook.at("generateName")
     yield from names.SUBDOMAIN.check(name)
+    if len(name.text()) > (longest := names.LABEL_VALUE.longest):
+        yield name, f"must be at most {longest} characters, because OLM copies it into a label"
     if name.value and name.value.count(".") < 2:
         yield name, "must be a domain of at least three parts, such as vwidget.example.com"
-    yield from names.one_of(webhook.at("sideEffects"), ("None", "NoneOnDryRun"))
-    yield from names.one_of(webhook.at("failurePolicy"), ("Fail", "Ignore"))
-    yield from names.one_of(webhook.at("matchPolicy"), ("Exact", "Equivalent"))
+    yield from names.one_of_or_absent(webhook.at("sideEffects"), ("None", "NoneOnDryRun"))
+    yield from names.one_of_or_absent(webhook.at("failurePolicy"), ("Fail", "Ignore"))
+    yield from names.one_of_or_absent(webhook.at("matchPolicy"), ("Exact", "Equivalent"))
+    if webhook.get("type") == "MutatingAdmissionWebhook":
+        yield from names.one_of_or_absent(webhook.at("reinvocationPolicy"), ("Never", "IfNeeded"))
+    yield from names.distinct(reviews.each())
+    for version in reviews.each():
+        yield from names.IDENTIFIER.check(version)
     yield from names.selector(webhook.at("objectSelector"))
     if webhook.get("timeoutSeconds") not in (None, *range(1, 31)):
         yield webhook.at("timeoutSeconds"), "must be from 1 to 30"
     for item in webhook.each("rules"):
-        yield from names.one_of(item.at("scope"), ("Cluster", "Namespaced", "*"))
+        yield from names.one_of_or_absent(item.at("scope"), ("Cluster", "Namespaced", "*"))
         for operation in item.each("operations"):
             yield from names.one_of(operation, _OPERATIONS, optional=False)
         for key in ("operations", "apiGroups", "apiVersions", "resources"):
@@ -114,6 +121,36 @@ def _errors(webhook: Node) -> FieldErrors:
                 yield item.at(key), "is required"
             elif "*" in values and len(values) > 1 and key != "resources":
                 yield item.at(key), "must have no other item if it has '*'"
+        yield from names.required(*item.each("apiVersions"), *item.each("resources"))
+        yield from _overlaps(item.at("resources"))
+
+
+def _overlaps(resources: Node) -> FieldErrors:
+    """The API server refuses an item that a wildcard covers. Most it finds only in this order."""
+    listed = resources.texts()
+    if "*/*" in listed and len(listed) > 1:
+        yield resources, "must have no other item if it has '*/*'"
+    plain = [name for name in listed if "/" not in name]
+    if "*" in plain and plain[-1] != "*":
+        yield resources, "must name no other resource if it has '*'"
+    for index, name in enumerate(listed):
+        resource, slash, subresource = name.partition("/")
+        if slash and {f"{resource}/*", f"*/{subresource}"} & set(listed[:index]):
+            yield resources.at(index), "is covered by an earlier item"
+
+
+@rule
+def the_api_server_accepts_each_api_service(subject: Subject) -> Findings:
+    """OLM names an APIService `<version>.<group>`, and puts `name` into the names of roles."""
+    for item in subject.owned_api_services:
+        errors = [
+            *names.SUBDOMAIN.check(item.at("group")),
+            *names.IDENTIFIER.check(item.at("version")),
+            *names.required(item.at("kind")),
+            *names.PATH_SEGMENT.check(item.at("name")),
+            *names.port(item.at("containerPort"), optional=True),
+        ]
+        yield from as_findings("csv-invalid", errors, "Correct the API's definition.")
 
 
 @rule.grouped
