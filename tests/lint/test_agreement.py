@@ -6,8 +6,9 @@ import subprocess
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.bundle.load import load_bundle
+from olmkit.catalog.load.sources import inspect_catalog
 from olmkit.catalog.render.blobs import channel_blob, package_blob
-from olmkit.catalog.validate.report import validate as validate_catalog
+from olmkit.catalog.validate.report import report_on
 from olmkit.engine.v0.csvs import deployments, serving
 from olmkit.engine.v0.plans import steps
 from olmkit.errors import OlmkitError
@@ -110,7 +111,7 @@ def published_bundles(folder, count):
 def test_a_catalog_takes_what_passes(tmp_path):
     folder, differences = tmp_path / "bundle", []
     for edit in published_bundles(folder, 100):
-        report = validate_catalog(str(folder))
+        report = report_on(*inspect_catalog(str(folder)))
         if not report.passed:
             differences.append(f"{edit}: {report.findings[0].message}")
     assert not differences, "\n".join(differences)

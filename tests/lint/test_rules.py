@@ -74,6 +74,9 @@ MISTAKES = {
         csv("spec/skips", [""]),
         *(csv(f"{ANNOTATIONS}/olm.skipRange", text) for text in ("<1.0", ">=v0.1.0 <v1.0.0")),
     ],
+    "warning catalog-graph-invalid": [
+        {"csv": {f"{ANNOTATIONS}/olm.skipRange": "<1.0", "spec/replaces": "widget.v0.9.0"}}
+    ],
     "warning channel-name-invalid": [{"channels": name} for name in ("LTS", "a_b", "4.x+,a")],
     "error property-invalid": [
         {"properties": [{"type": "olm.gvk.required", "value": "Vault.v1.example.com"}]},
@@ -97,6 +100,7 @@ MISTAKES = {
         csv("spec/replaces", "widget.v0.9.0+build"),
         csv("spec/minKubeVersion", "1.21"),
         csv("spec/release", "2"),
+        csv("spec/customresourcedefinitions/required", [{"name": "a.b", "version": "v1"}]),
         csv("metadata/resourceVersion", "7"),
         csv(f"{CONTAINER}/env", [{"name": "A"}, {"name": "A"}]),
         csv(f"{CONTAINER}/ports", [{"containerPort": 1}, {"containerPort": 1, "protocol": "TCP"}]),
@@ -446,7 +450,7 @@ def test_the_settings_of_a_package_are_checked(tmp_path):
 
 
 @pytest.mark.parametrize(("mode", "severity"), [(None, "error"), ("semver-mode", "warning")])
-def test_a_bad_skip_range_passes_only_where_versions_give_the_edges(tmp_path, mode, severity):
+def test_a_bad_skip_range_is_an_error_unless_another_edge_remains(tmp_path, mode, severity):
     package = tmp_path / "widget"
     builders.write_package(package, "1.0.0", update_graph=mode, skip_range="<v1.0.0")
     assert verdict(validate(package / "1.0.0").findings) == [f"{severity} catalog-graph-invalid"]

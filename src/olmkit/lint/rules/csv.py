@@ -79,16 +79,28 @@ def skip_range_is_a_range(subject: Subject) -> Findings:
     node = subject.annotations.at(keys.SKIP_RANGE)
     if error := graph.range_error(subject.bundle.entry):
         remedy = "Correct it. OLM ignores such a range, and opm refuses it in a file-based catalog."
-        severity: Severity = "warning" if _is_linked_by_version(subject.bundle) else "error"
+        severity: Severity = "warning" if _has_other_edges(subject.bundle) else "error"
         yield node.finding("catalog-graph-invalid", severity, f"olm.skipRange: {error}", remedy)
 
 
-def _is_linked_by_version(bundle: Bundle) -> bool:
-    """Whether ci.yaml gives older versions their route, so that a catalog can drop the range."""
+def _has_other_edges(bundle: Bundle) -> bool:
+    """Whether users still get to this version if a catalog drops the range, as ours do."""
+    if bundle.entry.replaces:
+        return True
     try:
         return update_graph(bundle.path.resolve().parent) != "replaces"
     except InputError:  # reported for the package
         return False
+
+
+@rule
+def required_apis_are_named_in_full(subject: Subject) -> Findings:
+    for field in ("customresourcedefinitions", "apiservicedefinitions"):
+        for api in subject.csv.each("spec", field, "required"):
+            errors = list(names.required(api.at("version"), api.at("kind")))
+            if field == "customresourcedefinitions" and "." not in api.text("name"):
+                errors.append((api.at("name"), "must be <plural>.<group>"))
+            yield from as_findings("csv-invalid", errors, "Correct the requirement, or remove it.")
 
 
 @rule
