@@ -67,6 +67,18 @@ def write(path: Path, content: bytes | str, *, private: bool = False) -> None:
         stream.write(content.encode() if isinstance(content, str) else content)
 
 
+def require_writable(path: Path) -> None:
+    """Raise unless this file, or a file in this folder, could be written. It writes nothing."""
+    target = Path(os.path.realpath(path))
+    # A file is replaced through its folder, and missing folders are made.
+    start = target if os.path.isdir(target) else target.parent  # noqa: PTH112
+    folder = next(it for it in (start, *start.parents) if os.path.lexists(it))
+    if not os.path.isdir(folder):  # noqa: PTH112
+        raise InputError(f"cannot be written, since {folder} is not a folder", file=path)
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"cannot be written, since {folder} is not writable", file=path)
+
+
 def state_dir() -> Path:
     """The data of running sandboxes."""
     import platformdirs

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from olmkit import files
 from olmkit.api.installmode import InstallMode
 from olmkit.cli.printers.output import Output
 from olmkit.duration import parse_duration
@@ -59,6 +60,21 @@ def without_go_spellings(context: click.Context, arguments: Iterable[str]) -> li
             if spellings := option.opts if is_on else option.secondary_opts:
                 given.append(spellings[:1])
     return [word for group in given for word in group]
+
+
+class OutputPath(click.Path):
+    """A path that the command will write. It is checked before the command does any work."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(path_type=Path, **settings)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path: Any = super().convert(value, param, ctx)
+        try:
+            files.require_writable(path)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+        return path
 
 
 class Group(click.Group):

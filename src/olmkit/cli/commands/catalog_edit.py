@@ -10,6 +10,7 @@ from olmkit.api.graph import MODES
 from olmkit.cli.options import (
     JOBS,
     PATH,
+    OutputPath,
     command,
     ignore_option,
     jobs_option,
@@ -71,7 +72,7 @@ _default_channel = click.option(
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @click.option(
     "--output-dir",
-    type=PATH,
+    type=OutputPath(),
     required=True,
     metavar="DIR",
     help="Write the catalog to this folder.",
@@ -108,7 +109,7 @@ def build(output_dir: Path, overwrite: bool, output: Output, **flags: Any) -> No
     "olmkit catalog add catalog quay.io/acme/widget-bundle:v1.2.0",
     "olmkit catalog add catalog ./bundle --channel fast --mode semver",
 )
-@click.argument("root", metavar="CATALOG", type=PATH)
+@click.argument("root", metavar="CATALOG", type=OutputPath())
 @click.argument("references", metavar="BUNDLE...", nargs=-1, required=True)
 @_channels(help="List the bundle in this channel, and not in those that it names.")
 @_default_channel
@@ -141,7 +142,7 @@ def add(
     "olmkit catalog remove catalog widget --channel alpha",
     "olmkit catalog remove catalog widget",
 )
-@click.argument("root", metavar="CATALOG", type=PATH)
+@click.argument("root", metavar="CATALOG", type=OutputPath())
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @_channels(help="Take a bundle out of only this channel, or remove this channel of a package.")
 @_default_channel

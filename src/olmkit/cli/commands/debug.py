@@ -10,6 +10,7 @@ import click
 from olmkit import events
 from olmkit.cli.options import (
     Cluster,
+    OutputPath,
     cluster_options,
     command,
     ignore_option,
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--dump",
-    type=click.Path(path_type=Path, file_okay=False),
+    type=OutputPath(file_okay=False),
     help="Also save what was read in this folder, with credentials masked.",
 )
 @strict_option

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from olmkit import files
 from olmkit.cli.options import (
     PATH,
+    OutputPath,
     comma_separated,
     command,
     ignore_option,
@@ -118,6 +120,8 @@ def generate(
     if stdout and (output_dir or output.is_json):
         raise click.UsageError("--stdout cannot be combined with --output-dir or -o.")
     folder = output_dir or Path("bundle")
+    if not stdout:
+        files.require_writable(folder)
     if is_image(options["replaces"]):
         options["replaces"] = str(locate([options["replaces"]], options["registry"])[0])
     if input_dir and layout.package_file(input_dir) and layout.version_folders(input_dir):
@@ -146,7 +150,7 @@ def generate(
     "olmkit init --input-dir deploy --package widget",
     "kustomize build config/default | olmkit init --input-dir -",
 )
-@click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", default=".", type=OutputPath(file_okay=False))
 @click.option(
     "--input-dir",
     type=click.Path(exists=True, allow_dash=True, path_type=Path),
@@ -182,7 +186,7 @@ def init(
 
 def _read_manifests(sources: list[Path], *, skip: Path) -> list["Document"]:
     """The documents in the files and folders, or on standard input if there are none."""
-    from olmkit import files, yamlio
+    from olmkit import yamlio
     from olmkit.bundle.generate.inputs import read_folders
 
     if sources:

@@ -9,6 +9,7 @@ import click
 from olmkit import files
 from olmkit.cli.options import (
     Cluster,
+    OutputPath,
     binaries_option,
     cluster_options,
     command,
@@ -117,10 +118,14 @@ _in_ci = together(
         "--changed-since", metavar="REF", help="Test only the packages changed since this git ref."
     ),
     click.option("--shard", metavar="I/N", help="Test only part I of N, counted from 1."),
-    click.option("--junit", type=_FILE, help="Also write the results to this file as JUnit XML."),
+    click.option(
+        "--junit",
+        type=OutputPath(dir_okay=False),
+        help="Also write the results to this file as JUnit XML.",
+    ),
     click.option(
         "--dump-dir",
-        type=click.Path(file_okay=False, path_type=Path),
+        type=OutputPath(file_okay=False),
         metavar="DIR",
         help="Save the cluster's state and logs here after a failure, for `olmkit doctor`. By "
         "default the state is saved without logs, in olmkit-dumps beside the --junit file.",
