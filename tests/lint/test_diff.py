@@ -10,6 +10,7 @@ from tests.lint.edits import (
     DEPLOYMENT,
     GONE,
     SPEC,
+    edited,
     manifest,
     sound_crd,
     verdict,
@@ -20,6 +21,9 @@ EDGE = {"spec/replaces": "widget.v1.0.0"}
 RULES = "spec/install/spec/permissions/0/rules"
 SIZE = f"{SPEC}/properties/size"
 V1 = sound_crd()["spec"]["versions"][0]
+SMALLER_V2 = edited(
+    V1, {"name": "v2", "schema/openAPIV3Schema/properties/spec/properties/size": GONE}
+)
 EXAMPLE = {
     "metadata/annotations/alm-examples": json.dumps(
         [manifest("Widget", "example.com/v1", spec={"size": 5})]
@@ -71,7 +75,10 @@ CHANGES = {
         {"crd": {f"{SIZE}/maximum": 3, "spec/conversion/strategy": "Webhook"}},
         {"old_crd": {"spec/versions/1": V1 | {"name": "v1beta1", "storage": False}}},
     ],
-    "warning crd-field-removed": [{"crd": {f"{SPEC}/properties/colour": GONE}}],
+    "warning crd-field-removed": [
+        {"crd": {f"{SPEC}/properties/colour": GONE}},
+        {"crd": {"spec/versions/0/storage": False, "spec/versions/1": SMALLER_V2}},
+    ],
     "warning crd-version-unserved": [{"crd": {"spec/versions/0/served": False}}],
     "info crd-added": [{"extras": [builders.crd("Gadget")]}],
     "error immutable-selector": [{"csv": {f"{DEPLOYMENT}/spec/selector/matchLabels/a": "b"}}],

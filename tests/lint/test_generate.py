@@ -398,3 +398,87 @@ def test_the_old_format_is_converted():
     again = olmkit("bundle", "generate", "--input-dir", "old", "--output-dir", "new", expect=1)
     assert "file-not-generated" in again.stderr
     assert Path("new/1.0.0/manifests/csv.yaml").read_text() == "# mine\n"
+
+
+def placed(obj, namespace="shop"):
+    return edited(obj, {"metadata/namespace": namespace})
+
+
+def with_variable(name, value):
+    return placed(edited(DEPLOYMENT, {ENV: [{"name": name, "value": value}]}))
+
+
+AT_HOME = placed(DEPLOYMENT)
+AGENT = placed(manifest("ServiceAccount", name="agent"))
+TO_AGENT = [ACCOUNT | {"name": "agent"}]
+
+
+@pytest.mark.parametrize(
+    ("objects", "named"),
+    [
+        ([AT_HOME, ROLE, placed(binding("RoleBinding"))], None),
+        ([with_variable("WATCH_NAMESPACE", "shop")], None),
+        ([DEPLOYMENT, placed(manifest("ConfigMap"))], None),
+        ([AT_HOME, ROLE, placed(binding("RoleBinding"), "bank")], "bank"),
+        ([DEPLOYMENT, ROLE, placed(binding("RoleBinding"), "bank")], "bank"),
+        ([DEPLOYMENT, placed(manifest("ConfigMap"), "kube-public")], "kube-public"),
+        ([AT_HOME, placed(manifest("Secret"), "bank")], "bank"),
+        ([AT_HOME, placed(edited(DEPLOYMENT, {"metadata/name": "other"}), "bank")], "bank"),
+        ([AT_HOME, ROLE, binding(subjects=[ACCOUNT | {"namespace": "bank"}])], "bank"),
+        ([AT_HOME, AGENT, ROLE, binding(subjects=TO_AGENT)], "agent"),
+        ([with_variable("WATCH_NAMESPACE", "bank")], "bank"),
+        ([with_variable("URL", "https://hooks.shop.svc:443")], "hooks.shop.svc"),
+    ],
+)
+def test_what_depends_on_a_namespace_is_reported(objects, named):
+    _, findings = generate(*objects)
+    assert verdict(findings) == (["warning namespace-changed"] if named else [])
+    assert all(named in finding.message for finding in findings)
+
+
+def test_a_role_binding_follows_its_account():
+    bundle, findings = generate(AT_HOME, AGENT, ROLE, binding("RoleBinding", subjects=TO_AGENT))
+    subjects = bundle.find("RoleBinding", "extra").value["subjects"]
+    assert (subjects, findings) == ([{"kind": "ServiceAccount", "name": "agent"}], [])
+
+
+def hooks(version="v1"):
+    hook = {"name": "a.example.com", "clientConfig": {"service": {"name": "hooks"}}}
+    api_version = f"admissionregistration.k8s.io/{version}"
+    return manifest("ValidatingWebhookConfiguration", api_version, webhooks=[hook])
+
+
+@pytest.mark.parametrize(
+    ("path", "others", "severity"),
+    [
+        (csvs.CERTIFICATE_MOUNTS["webhook-cert"], [SERVICE, hooks()], "info"),
+        (csvs.CERTIFICATE_MOUNTS["webhook-cert"], [], "warning"),
+        ("/etc/tls", [SERVICE, hooks()], "warning"),
+        (None, [SERVICE, hooks()], "warning"),
+    ],
+)
+def test_only_a_certificate_that_olm_replaces_is_not_needed(path, others, severity):
+    mounted = {
+        "spec/template/spec/volumes": [{"name": "tls", "secret": {"secretName": "tls"}}],
+        "spec/template/spec/containers/0/volumeMounts": [{"name": "tls", "mountPath": path}],
+    }
+    certificate = manifest("Certificate", "cert-manager.io/v1", spec={"secretName": "tls"})
+    _, findings = generate(edited(DEPLOYMENT, mounted if path else {}), certificate, *others)
+    assert verdict(findings) == [f"{severity} left-out"]
+
+
+def test_an_old_webhook_keeps_its_defaults():
+    bundle, _ = generate(DEPLOYMENT, SERVICE, hooks("v1beta1"))
+    assert csvs.webhooks(bundle.csv)[0]["failurePolicy"] == "Ignore"
+
+
+def test_a_namespace_that_allows_privileged_pods_is_missed():
+    labels = {"metadata/labels": {"pod-security.kubernetes.io/enforce": "privileged"}}
+    _, findings = generate(DEPLOYMENT, edited(manifest("Namespace"), labels))
+    assert verdict(findings) == ["warning left-out"]
+
+
+def test_an_exported_service_loses_the_address_that_its_cluster_chose():
+    exported = edited(SERVICE, {"metadata/uid": "a", "spec/clusterIP": "10.0.0.9"})
+    bundle, _ = generate(DEPLOYMENT, exported)
+    assert bundle.find("Service", "hooks").value == SERVICE

@@ -1,13 +1,19 @@
 """The commands that talk to a registry."""
 
+import asyncio
 import json
 import os
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from olmkit import yamlio
+from olmkit.bundle import model
+from olmkit.bundle.image import push_bundle
 from olmkit.bundle.load import load_bundle
+from olmkit.lint.validate import validate
+from olmkit.oci.options import RegistryOptions
 from tests import builders
 from tests.lint.edits import CONTAINER, GONE, edited, manifest, write
 from tests.registry import needs_registry, running_registry
@@ -97,3 +103,31 @@ def test_a_tag_of_a_release_moves_only_with_overwrite(tmp_path, host):
     assert (finding["id"], finding["evidence"]) == ("tag-in-use", [released])
     assert olmkit(*command, "--overwrite").stdout.strip() != released
     assert push(first, f"{host}/tags:latest") != push(second, f"{host}/tags:latest")
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        ({model.CHANNELS: "fast"}, "warning"),
+        ({model.PACKAGE: "gadget"}, "warning"),
+        ({model.PACKAGE: None}, "error"),
+    ],
+)
+def test_an_images_labels_must_repeat_its_annotations(tmp_path, host, changed, expected):
+    bundle, image = load_bundle(write(tmp_path / "bundle")), f"{host}/labelled:1"
+    annotations = bundle.metadata.annotations
+    labels = {key: value for key, value in (annotations.value | changed).items() if value}
+    metadata = replace(bundle.metadata, annotations=replace(annotations, value=labels))
+    registry = RegistryOptions(use_http=True)
+    asyncio.run(push_bundle(replace(bundle, metadata=metadata), image, registry, overwrite=True))
+    [finding] = validate(image, registry=registry).findings
+    assert (finding.severity, finding.id) == (expected, "labels-mismatch")
+    assert finding.file == f"{image}/metadata/annotations.yaml"
+
+
+@pytest.mark.parametrize("folder", ["manifests", "metadata"])
+def test_a_subfolder_that_olm_cannot_unpack_is_not_pushed(tmp_path, host, folder):
+    builders.write_yaml(write(tmp_path / "b") / folder / "more/a.yaml", manifest("ConfigMap"))
+    command = "bundle", "push", tmp_path / "b", f"{host}/nested:1", "--use-http"
+    [finding] = olmkit_json(*command, expect=1)["findings"]
+    assert finding["file"].endswith(f"{folder}/more")

@@ -44,6 +44,14 @@ CERTIFICATE = {
         {"name": "cert", "mountPath": "/tmp/k8s-webhook-server/serving-certs"}
     ],
 }
+WIDGET = {"name": "widgets.example.com", "version": "v1", "kind": "Widget"}
+V0 = sound_crd()["spec"]["versions"][0] | {"name": "v0", "served": False, "storage": False}
+RETIRED = {"spec/versions/1": V0}
+CLIENT = {"url": "https://example.com", "caBundle": "Cg=="}
+PLACEHOLDER = {
+    "spec/conversion/strategy": "Webhook",
+    "spec/conversion/webhook": {"clientConfig": CLIENT, "conversionReviewVersions": ["v1"]},
+}
 NODE_PORT = {"port": 80, "nodePort": 30080}
 OWNER = {"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "a"}
 RELATED = {"spec/relatedImages": [{"name": "a", "image": "example.com/a:1"}]}
@@ -109,7 +117,10 @@ MISTAKES = {
         csv(f"{ANNOTATIONS}/olm.skiprange", "<1.0.0"),
         csv(f"{ANNOTATIONS}/olm.properties", "{"),
     ],
-    "error csv-requirements-not-met": [{"crd": {"spec/versions/0/served": False}}],
+    "error csv-requirements-not-met": [
+        {"crd": {"spec/versions/0/served": False}},
+        {"crd": RETIRED, "csv": {OWNED: [WIDGET, WIDGET | {"version": "v0"}]}},
+    ],
     "warning default-channel-invalid": [{"default_channel": "fast"}],
     "error dependency-invalid": [
         needs("olm.package", packageName="gadget", version="about 1"),
@@ -168,6 +179,7 @@ MISTAKES = {
     "warning bundle-too-large": [csv("spec/description", NOISE[:950_000])],
 }
 HARMLESS = [
+    {"crd": RETIRED, "csv": {OWNED: [WIDGET | {"version": "v0"}, WIDGET]}},
     {"channels": "stable,LTS"},
     {"crd": {"metadata/resourceVersion": "", "metadata/creationTimestamp": None}},
     csv(HOOKS, [webhook(generateName=".example.com".rjust(63, "a"))]),
@@ -232,6 +244,8 @@ def test_a_stray_field_is_shown_its_place(tmp_path, path, advice):
 @pytest.mark.parametrize(
     ("bundle", "version", "expected"),
     [
+        ({"crd": PLACEHOLDER}, "1.30", "warning crd-rejected"),
+        ({"crd": PLACEHOLDER}, "1.31", "error crd-rejected"),
         ({"crd": BETA}, "1.21", "warning api-removed"),
         ({"crd": BETA}, "v1.22.4", "error crd-rejected"),
         ({"crd": BETA, "csv": {"spec/minKubeVersion": "1.22.0"}}, None, "error crd-rejected"),

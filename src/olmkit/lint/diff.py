@@ -9,7 +9,7 @@ from pathlib import Path
 
 from olmkit.api import crd as crds
 from olmkit.api import immutable, installmode, privileges
-from olmkit.api.crd import compatibility, validation
+from olmkit.api.crd import compatibility, schema_diff, validation
 from olmkit.api.csv import Api, apis, changed_selectors
 from olmkit.api.graph import upgrades
 from olmkit.bundle.load import load_bundle
@@ -209,6 +209,25 @@ def fields_remain(old: Subject, new: Subject) -> Findings:
                 f"the new schema of {api} removes fields, so their stored values will be lost",
                 "Keep the fields until no resource uses them.",
                 abridged([change.text for change in removed]),
+            )
+
+
+@rule
+def the_new_storage_version_holds_every_field(old: Subject, new: Subject) -> Findings:
+    """With no webhook, a resource is pruned by the schema of the version that stores it."""
+    for before, after in _pairs(old, new):
+        was, now = crds.storage_version(before.value), crds.storage_version(after.value)
+        if was == now or crds.converts(after.value):
+            continue
+        schemas = crds.schema_of(before.value, was), crds.schema_of(after.value, now) or None
+        found = schema_diff.changes(*schemas, prunes=crds.prunes(after.value))
+        if removed := [change.text for change in found if change.is_removal]:
+            yield _schema(after, now).warning(
+                "crd-field-removed",
+                f"{name_of(after.value)} is now stored as {now}, which lacks fields of {was}, so "
+                "their values will be lost",
+                "Keep the fields until no resource uses them, or add a conversion webhook.",
+                abridged(removed),
             )
 
 

@@ -4,7 +4,8 @@ import json
 
 from olmkit.api import crd as crds
 from olmkit.api import keys
-from olmkit.api.csv import Api, apis
+from olmkit.api.csv import Api, apis, checked_crds
+from olmkit.catalog.properties import from_base64
 from olmkit.findings import abridged
 from olmkit.lint.apiserver import crd as server
 from olmkit.lint.apiserver import metadata, names
@@ -27,6 +28,7 @@ def defined_apis(crd: Node) -> list[Api]:
 
 @rule
 def owned_apis_are_defined_and_served(subject: Subject) -> Findings:
+    checked = checked_crds(subject.csv.value)
     for owned in subject.owned_crds:
         name = owned.text("name")
         api = Api(name.partition(".")[2], owned.text("version"), owned.text("kind"))
@@ -38,9 +40,10 @@ def owned_apis_are_defined_and_served(subject: Subject) -> Findings:
             message = f"the CSV owns {api}, which the CRD {name} does not define"
             evidence = [f"it defines {defined}" for defined in defined_apis(crd)]
             yield owned.error("bundle-invalid", message, "Correct the version or kind.", evidence)
-        if (version := crds.versions(crd.value).get(api.version)) and not version.get("served"):
+        version = crds.versions(crd.value).get(api.version)
+        if version and not version.get("served") and owned.value in checked:
             message = f"the CSV owns {api}, which its CRD does not serve"
-            remedy = f"Serve that version, or remove it from {_OWNED}."
+            remedy = f"Serve that version, remove it from {_OWNED}, or list a served one after it."
             yield owned.error("csv-requirements-not-met", message, remedy)
 
 
@@ -64,6 +67,24 @@ def the_api_server_accepts_each_crd(subject: Subject) -> Findings:
         errors = errors or [*metadata.validate(crd, known_owners=()), *server.validate(crd)]
         remedy = "Correct the CRD, or the source that it is generated from."
         yield from as_findings("crd-rejected", errors, remedy)
+
+
+@rule.grouped
+def conversion_has_no_placeholder_certificate(subject: Subject) -> Findings:
+    """OLM sets the real one only after the CRD is established, so it never gets to that."""
+    target = subject.options.kubernetes or subject.min_kubernetes
+    is_refused = target is not None and (target.major, target.minor) >= (1, 31)
+    for crd in (it for it in subject.crds if crds.converts(it.value)):
+        node = crd.at("spec", "conversion", "webhook", "clientConfig", "caBundle")
+        content = from_base64(node.text())
+        if content is None or (content and b"-----BEGIN CERTIFICATE-----" not in content):
+            yield node.finding(
+                "crd-rejected",
+                "error" if is_refused or content is None else "warning",
+                f"the caBundle of {name_of(crd.value)} is not a certificate in base64, and "
+                "Kubernetes 1.31 and newer do not serve such a CRD",
+                "Remove caBundle. OLM fills it in.",
+            )
 
 
 def sample_resources(subject: Subject) -> list[Object]:

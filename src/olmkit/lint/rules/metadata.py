@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from olmkit.api import keys
+from olmkit.api.subscription import dependency_name
 from olmkit.bundle import layout, model
 from olmkit.catalog import properties, schemas
 from olmkit.catalog.render.blobs import requirement
@@ -65,7 +66,7 @@ def other_operators_can_depend_on_it(subject: Subject) -> Findings:
     """OLM prefers the default channel for a dependency, and names the Subscription after it."""
     channels = subject.bundle.channels
     channel = subject.bundle.metadata.default_channel or (channels[0] if len(channels) == 1 else "")
-    if channel and not names.SUBDOMAIN.fits(f"a-{channel}-a"):
+    if channel and not names.SUBDOMAIN.fits(dependency_name("a", channel, ("a", "a"))):
         yield subject.channels.warning(
             "channel-name-invalid",
             f"OLM cannot install this operator as a dependency from the channel {channel!r}, "
