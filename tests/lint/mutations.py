@@ -250,13 +250,9 @@ def mutations(obj):
 
 
 def sample(cases, count):
-    """The same few on every run, or all of them if OLMKIT_TEST_ALL_MUTATIONS is set."""
-    cases = list(cases)
-    return (
-        cases
-        if os.environ.get("OLMKIT_TEST_ALL_MUTATIONS")
-        else random.Random(1).sample(cases, count)
-    )
+    """The same few on every run, or as many as OLMKIT_TEST_MUTATIONS says."""
+    cases, count = list(cases), int(os.environ.get("OLMKIT_TEST_MUTATIONS", count))
+    return random.Random(1).sample(cases, min(count, len(cases)))
 
 
 def write(folder, *manifests, **metadata):

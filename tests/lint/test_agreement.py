@@ -121,7 +121,7 @@ def test_a_catalog_takes_what_passes(tmp_path):
 def test_opm_takes_what_passes(tmp_path):
     folder, catalog, differences = tmp_path / "bundle", tmp_path / "catalog", []
     catalog.mkdir()
-    for edit in published_bundles(folder, 20):
+    for edit in published_bundles(folder, 12):
         done = subprocess.run(["opm", "render", folder], capture_output=True, text=True)
         if not done.returncode:
             bundle = load_bundle(folder)

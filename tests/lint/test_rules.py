@@ -71,6 +71,11 @@ def csv(path, value):
     return {"csv": {path: value}}
 
 
+def owned_by_csv(name):
+    owner = {"apiVersion": "operators.coreos.com/v1alpha1", "kind": "ClusterServiceVersion"}
+    return edited(manifest("ConfigMap"), {"metadata/ownerReferences": [owner | {"name": name}]})
+
+
 MISTAKES = {
     "error bundle-invalid": [
         csv(f"{OWNED}/1", {"name": "others.example.com", "version": "v1", "kind": "Widget"}),
@@ -151,14 +156,20 @@ MISTAKES = {
     "error install-mode-unsupported": [csv("spec/installModes", GONE)],
     "error kind-unsupported": [{"extras": [manifest("Job", "batch/v1")]}],
     "warning kind-unsupported": [{"extras": [manifest("Secret", "example.com/v1")]}],
-    "error manifest-invalid": [{"crd": {"metadata/namespace": "shop"}}],
+    "error manifest-invalid": [
+        {"crd": {"metadata/namespace": "shop"}},
+        {"extras": [owned_by_csv("widget.v0.9.0")]},
+    ],
     "warning min-kube-version-missing": [csv("spec/minKubeVersion", GONE)],
     "warning operator-pod-unready": [
         {"csv": {f"{POD}/serviceAccountName": "absent", "spec/install/spec/permissions": []}},
         csv(f"{CONTAINER}/envFrom", [{"secretRef": {"name": "absent"}}]),
         {"csv": CERTIFICATE},
     ],
-    "error related-image-invalid": [csv("spec/relatedImages", [{"name": "a", "image": ""}])],
+    "error related-image-invalid": [
+        csv("spec/relatedImages", [{"name": "a", "image": image}])
+        for image in ("", "a" * 64, "x" * 248)
+    ],
     "error rbac-rejected": [
         csv("spec/install/spec/permissions/0/rules/0/nonResourceURLs", ["/metrics"])
     ],
@@ -179,6 +190,7 @@ MISTAKES = {
     "warning bundle-too-large": [csv("spec/description", NOISE[:950_000])],
 }
 HARMLESS = [
+    {"extras": [owned_by_csv("widget.v1.0.0")]},
     {"crd": RETIRED, "csv": {OWNED: [WIDGET | {"version": "v0"}, WIDGET]}},
     {"channels": "stable,LTS"},
     {"crd": {"metadata/resourceVersion": "", "metadata/creationTimestamp": None}},

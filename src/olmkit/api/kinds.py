@@ -41,3 +41,10 @@ SUPPORTED = TYPED | frozenset(
     | {"ConsolePlugin"}
 )
 """The kinds that OLM installs from a bundle. It finds those that are not `TYPED` by discovery."""
+
+NAMESPACED = frozenset(
+    {"ConfigMap", "Secret", "Service", "ServiceAccount", "Role", "RoleBinding"}
+    | {"PodDisruptionBudget", "NetworkPolicy", "VerticalPodAutoscaler"}
+    | {"PrometheusRule", "ServiceMonitor"}
+)
+"""The `SUPPORTED` kinds that OLM puts beside the CSV, in the operator's namespace."""

@@ -32,8 +32,13 @@ class Reference:
         is_host = "." in host or ":" in host or host == "localhost" or host != host.lower()
         if not slash or not is_host:
             host, repository = DOCKER_HUB, name
+        host = DOCKER_HUB if host == "index.docker.io" else host
+        if host == DOCKER_HUB and "/" not in repository:
+            repository = f"library/{repository}"
         if len(name) > 512 or len(repository) > 255:
             problem = "its name is longer than 255 characters"
+        elif re.fullmatch("[0-9a-f]{64}", text):
+            problem = "it is an image's ID, which no registry knows"
         elif not _HOST.fullmatch(host):
             problem = "its registry is not a host name"
         elif not all(map(_COMPONENT.fullmatch, repository.split("/"))):
@@ -43,9 +48,7 @@ class Reference:
         elif pinned and not DIGEST.fullmatch(digest):
             problem = "its digest is not sha256: and 64 hex digits"
         else:
-            host = DOCKER_HUB if host == "index.docker.io" else host
-            official = host == DOCKER_HUB and "/" not in repository
-            return cls(host, f"library/{repository}" if official else repository, tag, digest)
+            return cls(host, repository, tag, digest)
         shown = re.sub("[^/]*:[^/]*@(?!sha)", "...@", text[:300])  # user:password@host
         raise InputError(f"{shown!r} is not an image reference: {problem}")
 

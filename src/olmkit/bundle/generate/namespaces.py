@@ -9,11 +9,6 @@ from olmkit.bundle.model import CRD_KIND, CSV_KIND
 from olmkit.objects import Object, dig, name_of, namespace_of
 from olmkit.yamlio import Document
 
-_NAMESPACED = (
-    *("Deployment", "ServiceAccount", "Role", "RoleBinding", "ConfigMap", "Secret", "Service"),
-    *("PodDisruptionBudget", "NetworkPolicy", "VerticalPodAutoscaler"),
-    *("PrometheusRule", "ServiceMonitor"),
-)
 _OF_THE_CLUSTER = ("kube-", "openshift-")
 _LEAVE_IT = "Let the operator create it there, or tell users to."
 
@@ -33,7 +28,7 @@ def home_of(inputs: Inputs) -> str:
 
 def report_moves(inputs: Inputs, home: str) -> None:
     """Call this before any of the inputs has become a part of the CSV."""
-    for document in inputs.of_kind(*_NAMESPACED):
+    for document in inputs.of_kind("Deployment", *kinds.NAMESPACED):
         kind, where = document.value["kind"], namespace_of(document.value)
         if not where or where == home or not (home or where.startswith(_OF_THE_CLUSTER)):
             continue

@@ -1,7 +1,6 @@
 """The metadata of an object that OLM creates from a manifest as it stands."""
 
 import re
-from collections.abc import Collection
 
 from olmkit.api.kinds import CSV, TYPED
 from olmkit.bundle.model import CRD_KIND
@@ -13,8 +12,8 @@ _STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
 _CORE_KINDS = TYPED - {CSV.name, CRD_KIND} | {"NetworkPolicy", "PriorityClass"}
 
 
-def validate(manifest: Node, *, known_owners: Collection[str]) -> FieldErrors:
-    """All but the name. OLM fills in the uid of an owner that is a CSV in `known_owners`."""
+def validate(manifest: Node, *, bundle_name: str = "") -> FieldErrors:
+    """All but the name. Give `bundle_name` if OLM fills in the uid of an owner that is a CSV."""
     node = manifest.at("metadata")
     yield from names.metadata(node)
     if re.fullmatch("0*[1-9][0-9]*", node.text("resourceVersion")):
@@ -27,8 +26,10 @@ def validate(manifest: Node, *, known_owners: Collection[str]) -> FieldErrors:
     owners = node.each("ownerReferences")
     for owner in owners:
         yield from names.required(owner.at("apiVersion"), owner.at("kind"), owner.at("name"))
-        if owner.get("kind") != CSV.name or owner.get("name") not in known_owners:
+        if owner.get("kind") != CSV.name or not bundle_name:
             yield from names.required(owner.at("uid"))
+        elif owner.get("name") != bundle_name:
+            yield owner.at("name"), f"must be {bundle_name}, because OLM looks the CSV up"
     if sum(bool(owner.get("controller")) for owner in owners) > 1:
         yield node.at("ownerReferences"), "may name only one controller"
 

@@ -64,7 +64,7 @@ def bundled_crds_are_owned_and_distinct(subject: Subject) -> Findings:
 def the_api_server_accepts_each_crd(subject: Subject) -> Findings:
     for crd in subject.crds:
         errors = list(names.one_of(crd.at("apiVersion"), _API_VERSIONS, optional=False))
-        errors = errors or [*metadata.validate(crd, known_owners=()), *server.validate(crd)]
+        errors = errors or [*metadata.validate(crd), *server.validate(crd)]
         remedy = "Correct the CRD, or the source that it is generated from."
         yield from as_findings("crd-rejected", errors, remedy)
 

@@ -47,7 +47,7 @@ def names_are_valid(subject: Subject) -> Findings:
 
 @rule
 def metadata_is_valid(subject: Subject) -> Findings:
-    errors = metadata.validate(subject.csv, known_owners=())
+    errors = metadata.validate(subject.csv)
     yield from as_findings("csv-invalid", errors, "Correct the field, or remove it.")
 
 

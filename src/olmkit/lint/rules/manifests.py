@@ -46,10 +46,8 @@ def manifests_name_no_namespace(subject: Subject) -> Findings:
 def the_api_server_accepts_each_manifest(subject: Subject) -> Findings:
     for manifest in subject.extras:
         if manifest.get("kind") in kinds.SUPPORTED:
-            errors = [
-                *objects.validate(manifest),
-                *metadata.validate(manifest, known_owners=[subject.bundle.name]),
-            ]
+            name = subject.bundle.name if manifest.get("kind") in kinds.NAMESPACED else ""
+            errors = [*objects.validate(manifest), *metadata.validate(manifest, bundle_name=name)]
             yield from as_findings("manifest-invalid", errors, "Correct the manifest.")
 
 
