@@ -467,6 +467,12 @@ def test_only_a_certificate_that_olm_replaces_is_not_needed(path, others, severi
     assert verdict(findings) == [f"{severity} left-out"]
 
 
+def test_the_webhooks_certificate_is_not_missed_once_its_volume_is_patched_out():
+    spec = {"secretName": "tls", "dnsNames": ["hooks.shop.svc"]}
+    certificate = manifest("Certificate", "cert-manager.io/v1", spec=spec)
+    assert verdict(generate(DEPLOYMENT, SERVICE, hooks(), certificate)[1]) == ["info left-out"]
+
+
 def test_an_old_webhook_keeps_its_defaults():
     bundle, _ = generate(DEPLOYMENT, SERVICE, hooks("v1beta1"))
     assert csvs.webhooks(bundle.csv)[0]["failurePolicy"] == "Ignore"

@@ -52,6 +52,7 @@ def fill(base: Document, inputs: Inputs, extra_accounts: Collection[str]) -> Non
         made = [{"serviceAccountName": name, "rules": granted[name]} for name in sorted(granted)]
         _merge(strategy, scope, made, "serviceAccountName")
     namespaces.follow_accounts(inputs)
+    hook_services = webhooks.services(inputs)
     definitions = list(webhooks.take_admission(inputs, strategy["deployments"]))
     definitions += webhooks.conversions(inputs, strategy["deployments"])
     definitions.sort(key=lambda definition: definition["generateName"])
@@ -61,7 +62,7 @@ def fill(base: Document, inputs: Inputs, extra_accounts: Collection[str]) -> Non
     if len(kept) < len(csvs.webhooks(csv)):
         csv["spec"]["webhookdefinitions"] = kept
     _merge(csv["spec"], "webhookdefinitions", definitions, "generateName")
-    webhooks.take_certificates(inputs, csv)
+    webhooks.take_certificates(inputs, csv, hook_services)
     _own_crds(base, inputs)
     _add_examples(base, inputs)
     operands = ((it["name"].removeprefix(_PREFIX), it["value"]) for it in _variables(csv))

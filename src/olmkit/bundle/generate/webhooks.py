@@ -1,5 +1,6 @@
 """Turning webhook configurations and CRDs' conversions into the CSV's webhook definitions."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from olmkit.api import csv as csvs
@@ -66,37 +67,49 @@ def conversions(inputs: Inputs, deployments: Sequence[Object]) -> Iterator[Objec
         yield definition | {"generateName": f"c{plurals}.kb.io"}
 
 
-def take_certificates(inputs: Inputs, csv: Object) -> None:
+def services(inputs: Inputs) -> set[str]:
+    """The names of the Services through which the API server calls webhooks."""
+    hooks = [hook for it in inputs.of_kind(*_TYPES) for hook in it.value.get("webhooks", ())]
+    hooks += (dig(crd.value, "spec", "conversion", "webhook") for crd in inputs.of_kind(CRD_KIND))
+    return {name for hook in hooks if (name := dig(hook, "clientConfig", "service", "name"))}
+
+
+def take_certificates(inputs: Inputs, csv: Object, hook_services: Collection[str]) -> None:
     """Leave cert-manager's objects out. OLM replaces only a certificate that serves webhooks."""
-    servers = {
-        it.get("deploymentName") for it in csvs.webhooks(csv) + csvs.api_services(csv, "owned")
-    }
-    needed = {name_of(secret.value): False for secret in inputs.of_kind("Secret")}
-    for item in csvs.deployments(csv):
-        mounts = csvs.CERTIFICATE_MOUNTS if item.get("name") in servers else None
-        for source in pods.inputs(dig(item, "spec", "template", "spec"), mounts):
-            if source.kind == "Secret":
-                needed.setdefault(source.name, True)
+    served = csvs.webhooks(csv) + csvs.api_services(csv, "owned")
+    servers = {item.get("deploymentName") for item in served}
+    awaited = set(_awaited_secrets(csv, servers))
+    awaited -= {name_of(secret.value) for secret in inputs.of_kind("Secret")}
     replaced = set(_replaced_secrets(csv, servers))
-    ours = (
-        it for it in inputs.documents if group_of(it.value.get("apiVersion", "")) == _CERT_MANAGER
-    )
-    for document in inputs.take(ours):
-        kind, secret = document.value["kind"], str(dig(document.value, "spec", "secretName"))
-        is_authority = servers and dig(document.value, "spec", "isCA")
-        if kind == "Certificate" and needed.get(secret):
+    for document in list(inputs.documents):
+        if group_of(document.value.get("apiVersion", "")) != _CERT_MANAGER:
+            continue
+        inputs.take([document])
+        kind, spec = document.value["kind"], document.value.get("spec")
+        secret = str(dig(spec, "secretName"))
+        hosts = re.findall(r"([-\w]+)\.[-\w]+\.svc", str(dig(spec, "dnsNames")))
+        is_for_hooks = secret in replaced or any(host in hook_services for host in hosts)
+        if kind == "Certificate" and secret in awaited:
             inputs.leave_out(
                 document,
                 f"OLM does not install a Certificate, so the pods wait for its Secret {secret}",
                 f"If it serves webhooks, mount it at {csvs.CERTIFICATE_MOUNTS['webhook-cert']}, "
                 "where OLM puts its own. If not, let the operator create it, or tell users to.",
             )
-        elif kind == "Certificate" and secret not in replaced and not is_authority:
+        elif kind == "Certificate" and not (is_for_hooks or (servers and dig(spec, "isCA"))):
             message = f"OLM does not install a Certificate, so nothing creates its Secret {secret}"
             inputs.leave_out(document, message, "Let the operator create it, or tell users to.")
         else:
             message = f"the {kind} is not needed: OLM issues webhooks' certificates"
             inputs.leave_out(document, message, severity="info")
+
+
+def _awaited_secrets(csv: Object, servers: Collection[object]) -> Iterator[str]:
+    """The Secrets that the pods still cannot start without, once OLM has mounted its own."""
+    for item in csvs.deployments(csv):
+        mounts = csvs.CERTIFICATE_MOUNTS if item.get("name") in servers else None
+        needs = pods.inputs(dig(item, "spec", "template", "spec"), mounts)
+        yield from (need.name for need in needs if need.kind == "Secret")
 
 
 def _replaced_secrets(csv: Object, servers: Collection[object]) -> Iterator[str]:
