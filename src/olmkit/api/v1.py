@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from olmkit.api.kinds import SUPPORTED
 from olmkit.objects import Kind, Object, annotations_of, dig, labels_of
 
 Olm = Literal["v0", "v1"]
@@ -57,14 +58,41 @@ DEPRECATION_STATUS_UNKNOWN = "DeprecationStatusUnknown"
 
 DEPENDENCY_PROPERTIES = ("olm.package.required", "olm.gvk.required", "olm.constraint")
 """v1 refuses a bundle that has one of these properties, even if the dependency is installed."""
+BUNDLE_KINDS = SUPPORTED | {"PodMonitor"}
+"""The kinds that v1 installs from a bundle."""
+CLUSTER_SCOPED = frozenset(
+    {"CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "PriorityClass"}
+    | {"MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"}
+    | {kind for kind in SUPPORTED if kind.startswith("Console")}
+)
+"""The kinds without a namespace, among those that v1 installs or generates."""
+
+_LONGEST_NAME = 63
 
 
 def dependency_message(bundle: str, property_type: str) -> str:
-    """How v1 refuses a bundle with one of the `DEPENDENCY_PROPERTIES`."""
+    """Why v1 refuses a bundle. Its resolver puts `validating bundle "B": ` before this."""
     return (
-        f'validating bundle "{bundle}": bundle "{bundle}" has a dependency declared via property '
-        f'"{property_type}" which is currently not supported'
+        f'bundle "{bundle}" has a dependency declared via property "{property_type}" '
+        "which is currently not supported"
     )
+
+
+def generated_name(base: str, suffix: str) -> str:
+    """A name as v1 makes it. Upstream does not count the dash, so a name can have 64 characters."""
+    if len(base) + len(suffix) > _LONGEST_NAME:
+        base = base[: _LONGEST_NAME - len(suffix) - 1]
+    return f"{base}-{suffix}"
+
+
+def service_name(deployment: str) -> str:
+    """The Service that v1 makes for a Deployment that serves webhooks."""
+    return generated_name(deployment.replace(".", "-"), "service")
+
+
+def secret_name(deployment: str) -> str:
+    """The Certificate for that Service, and the Secret that holds it."""
+    return generated_name(service_name(deployment), "cert")
 
 
 def owned_by(extension: str) -> dict[str, str]:
