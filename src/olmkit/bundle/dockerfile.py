@@ -42,7 +42,7 @@ def of_bundle(bundle: Path) -> Iterator[Dockerfile]:
         shown = folder if folder is bundle else _shortened(folder)
         for path in sorted(shown.glob("*[Ff]ile")):
             if _NAME.fullmatch(path.name) and path.is_file():
-                with suppress(InputError, OSError):  # it is no part of the bundle
+                with suppress(InputError, OSError, ValueError):  # it is no part of the bundle
                     found = read(path)
                     is_for_bundles = any(key.startswith(PREFIX) for key in found.labels)
                     if is_for_bundles and (folder is bundle or found.builds(bundle)):

@@ -89,6 +89,8 @@ def _meaning(key: str, value: str) -> set[str]:
 @rule
 def olm_can_unpack_the_image(subject: Subject) -> Findings:
     """OLM copies all in manifests/ and metadata/ into one ConfigMap, with the names as its keys."""
+    if not subject.bundle.metadata.annotations:
+        return  # it comes from a package manifest or from a cluster, and has no such folders
     manifests = {Path(document.file) for document in subject.bundle.manifests}
     keys: dict[str, Path] = {}
     for path in _contents(subject.bundle):
