@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import random
+import socket
 import subprocess
 
 import pytest
@@ -15,7 +16,7 @@ from olmkit.catalog.render.blobs import metadata_of, object_properties
 from olmkit.catalog.validate.report import report_on
 from tests.builders import catalog_blobs, crd, csv, spoil
 from tests.catalog.support import blobs_of, write_json
-from tests.support import needs_program
+from tests.support import needs_program, olmkit
 
 ROUNDS = int(os.environ.get("OLMKIT_TEST_MUTATIONS", 30))
 DOCUMENTS = [yamlio.dump(blob) for blob in catalog_blobs()]
@@ -185,3 +186,12 @@ def test_mutated_layout_gets_opms_verdict(tmp_path, seed):
     folder = save(tmp_path, {"catalog.yaml": text})
     ours, theirs = refusals(folder), opm_refusal(folder)
     assert bool(ours) == bool(theirs), (text, ours, theirs)
+
+
+def test_push_refuses_what_the_images_opm_would_not_serve(tmp_path):
+    folder = save(tmp_path, FOLDERS["a slash in a schema"][0])
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        image = f"127.0.0.1:{unused.getsockname()[1]}/catalog"
+        done = olmkit("catalog", "push", folder, image, "--base", "scratch", expect=1)
+    assert "`opm serve` refuses the schema" in done.stderr

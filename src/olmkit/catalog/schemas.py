@@ -1,6 +1,5 @@
 """The kinds of blob in a file-based catalog, and their shapes."""
 
-import re
 from contextlib import suppress
 from functools import reduce
 from operator import or_
@@ -29,7 +28,6 @@ IGNORE_IT = "If it is no part of the catalog, list it in an .indexignore file."
 Key = tuple[str, str, str]
 """A blob's package, schema and name."""
 
-_CACHE_KEY = re.compile("[a-zA-Z0-9][a-zA-Z0-9._-]*")
 _ANY: Shape = {"name": str, "package": str}
 _NAMED: Shape = {**_ANY, "properties": [{"type": str, "value": object}]}
 KNOWN: dict[str, Shape] = {
@@ -90,7 +88,6 @@ def check_blob(document: Document, problems: Problems) -> bool:
         msgspec.convert(document.value, _WELL_TYPED)
         _fold_properties(document.value)
         return True
-    _check_header(document, problems)
     fold_keys(document.value, {"schema": str})
     schema = dig(document.value, "schema")
     if not schema or not isinstance(schema, str):
@@ -98,26 +95,13 @@ def check_blob(document: Document, problems: Problems) -> bool:
         return False
     shape = KNOWN.get(schema, _ANY)
     fold_keys(document.value, shape)
+    for key in (key for key in _ANY if document.value.get(key, "") is None):
+        # opm takes a null for an absent field everywhere else.
+        problems.note(document.error(f"{key} has no value", key), "Set it, or remove it.")
     for mistake in conform(document, shape):
         problems.refuse(mistake)
     _fold_properties(document.value)
-    for key in ("schema", "package") if schema not in KNOWN else ():
-        if (text := document.value.get(key)) and not _CACHE_KEY.fullmatch(text):
-            cause = f"`opm serve` refuses the {key} {text!r}"
-            remedy = "Start it with a letter or digit, and use only those, `.`, `_` and `-`."
-            problems.note(document.error(cause, key), remedy)
     return True
-
-
-def _check_header(document: Document, problems: Problems) -> None:
-    """opm is stricter about the top level of a blob than about the rest."""
-    spellings: dict[str, str] = {}
-    for key, value in document.value.items() if isinstance(document.value, dict) else ():
-        if (first := spellings.setdefault(key.casefold(), key)) != key:
-            cause = f"opm refuses the keys {first} and {key}, which differ only in case"
-            problems.note(document.error(cause, key), "Remove one of them.")
-        elif value is None and key.casefold() in _ANY:
-            problems.note(document.error(f"{key} has no value", key), "Set it, or remove it.")
 
 
 def _fold_properties(blob: Object) -> None:

@@ -15,6 +15,7 @@ from olmkit.catalog.validate.rules import (
     bundle_violations,
     channel_violations,
     deprecation_violations,
+    header_violations,
     package_violations,
 )
 from olmkit.errors import OlmkitError
@@ -49,7 +50,7 @@ def report_on(
     catalog: Catalog, unreadable: Iterable[Finding] = (), *, ignore: Collection[str] = ()
 ) -> Report:
     """Errors for what opm refuses or OLM cannot install, and warnings for what may fail."""
-    findings = [*unreadable, *validate_catalog(catalog), *size_findings(catalog)]
+    findings = [*unreadable, *validate_catalog(catalog), *upstream_findings(catalog)]
     findings += (*mistakes_in(catalog), *_unmet_requirements(catalog))
     if not catalog.packages and not findings:
         findings.append(Finding("catalog-invalid", "warning", "the catalog holds no package"))
@@ -86,8 +87,10 @@ def validate_catalog(catalog: Catalog) -> list[Finding]:
     return findings
 
 
-def size_findings(catalog: Catalog) -> Iterator[Finding]:
+def upstream_findings(catalog: Catalog) -> Iterator[Finding]:
+    """What opm or upstream OLM cannot use, although olmkit serves and installs it."""
     for document in catalog.documents:
+        yield from _located(document, header_violations(document.value))
         if finding := size_finding(document.value, document.file, document.line):
             yield finding
 

@@ -14,7 +14,7 @@ from olmkit.catalog.model import CatalogBundle, CatalogPackage, Channel, suggest
 from olmkit.catalog.properties import from_base64, name_error, property_faults, release_error
 from olmkit.errors import InputError
 from olmkit.findings import Finding, FindingId, Severity, abridged
-from olmkit.objects import dig
+from olmkit.objects import Object, dig
 from olmkit.oci.reference import Reference
 from olmkit.semver import Version
 from olmkit.yamlio import Document
@@ -40,6 +40,19 @@ class Violation(NamedTuple):
 
 _bad_graph = partial(Violation, id="catalog-graph-invalid")
 _MAX_NAMES = 10
+
+
+def header_violations(blob: Object) -> Iterator[Violation]:
+    """What opm refuses at the top level of any blob, although olmkit can use the blob."""
+    spellings: dict[str, str] = {}
+    for key in blob:
+        if (first := spellings.setdefault(key.casefold(), key)) != key:
+            message = f"opm refuses the keys {first} and {key}, which differ only in case"
+            yield Violation(message, (key,), "Remove one of them.")
+    for key in ("schema", "package") if blob["schema"] not in schemas.KNOWN else ():
+        if blob.get(key) and not re.fullmatch("[a-zA-Z0-9][a-zA-Z0-9._-]*", blob[key]):
+            remedy = "Start it with a letter or digit, and use only those, `.`, `_` and `-`."
+            yield Violation(f"`opm serve` refuses the {key} {blob[key]!r}", (key,), remedy)
 
 
 def package_violations(package: CatalogPackage, document: Document) -> Iterator[Violation]:

@@ -219,10 +219,10 @@ def push(
     It prints the image by digest.
     """
     from olmkit.catalog.image import push_catalog
-    from olmkit.catalog.validate.report import require_valid, size_findings
+    from olmkit.catalog.validate.report import require_valid, upstream_findings
 
     loaded = require_valid(_open(reference, registry))
-    findings = ignoring(size_findings(loaded), ignore)
+    findings = ignoring(upstream_findings(loaded), ignore)
     if has_errors(findings):
         message = "upstream OLM could not install from the catalog, so it was not pushed"
         raise OlmkitError(message, findings=findings)
