@@ -12,9 +12,13 @@ import pytest
 from olmkit import yamlio
 from olmkit.catalog import configmaps
 from olmkit.catalog.render.blobs import object_properties
+from olmkit.diagnosis.snapshot import collect
+from olmkit.kube import kinds
+from olmkit.kube.client import Client
 from tests.builders import catalog_blobs, csv, write_bundle
 from tests.capped import MIB, run_capped
 from tests.catalog.support import write_json
+from tests.faultproxy import FaultProxy
 
 CATALOG = "".join(map(json.dumps, catalog_blobs()))
 slow = pytest.mark.slow
@@ -99,6 +103,30 @@ def test_one_object_in_a_dump(big, past):
     done = run_capped("doctor", "--from", big)
     cause = "ConfigMap a is larger than the limit of 64 MiB"
     assert (cause in done.stderr, done.returncode == 2) == (past, past), done.stderr
+
+
+def test_a_log_in_a_dump(tmp_path):
+    write_json(tmp_path / "dump/pod.json", [kinds.POD.new("web", "shop")])
+    with (tmp_path / "dump/web.log").open("wb") as log:
+        log.seek(4096 * MIB)
+        log.write(b"line\n" * 9000 + b"end")
+    code = "import pathlib, olmkit.diagnosis.snapshot.dump as it\n"
+    code += "print(*it.read_dump(pathlib.Path(sys.argv[1])).logs.values(), end='')"
+    kept = run_capped(tmp_path / "dump", code=code, memory_mib=128).stdout
+    assert kept == ("line\n" * 9000 + "end")[-8192:]
+
+
+@slow
+async def test_the_logs_that_doctor_asks_a_cluster_for(bare_cluster):
+    status = {"containerStatuses": [{"name": "a", "lastState": {"terminated": {"exitCode": 1}}}]}
+    pods = [kinds.POD.new(f"p{number}", "default", status=status) for number in range(21)]
+    with FaultProxy(bare_cluster.config) as proxy:
+        async with Client(proxy.config) as client:
+            reader = collect._Reader(client)
+            reader.snapshot.add(pods)
+            await collect._read_events_and_logs(reader)
+    asked = {it.path: it.query["tailLines"] for it in proxy.requests if it.path.endswith("/log")}
+    assert list(asked.values()) == ["40"] * 20
 
 
 @at_and_past

@@ -11,7 +11,7 @@ from typing import Literal, Self
 
 import msgspec
 
-from olmkit import files
+from olmkit import yamlio
 from olmkit.errors import InputError
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference
@@ -129,7 +129,7 @@ def _listing(folder: Path) -> list[Path]:
 
 def _parse(path: Path) -> _File:
     try:
-        file = msgspec.convert(tomllib.loads(files.read(path).decode("utf-8-sig")), _File)
+        file = msgspec.convert(tomllib.loads(yamlio.read_text(path)), _File)
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(str(error), file=path) from None
     blocked = file.registries.get("block", {}).get("registries", ())
