@@ -70,7 +70,7 @@ FAULTS = {
     "the release '02' is not": setting(*IDENTITY, "release", "02"),
     "neither an image nor inline manifests": setting(2, "image", ""),
     "'Quay.io/UPPER' is not an image": setting(2, "relatedImages", [{"image": "Quay.io/UPPER"}]),
-    "with its registry, is longer": setting(2, "image", "b" * 250),
+    "with its registry, is longer": setting(2, "image", "b" * 240),
     "it is an image's ID": setting(2, "image", "a" * 64),
     "is an IPv6 address": setting(2, "image", "[::1]:5000/a"),
     "must be in lower case": setting(2, "image", "Acme/widget"),

@@ -109,8 +109,6 @@ def image_error(image: str) -> str | None:
         return str(error)
     if len(reference.name) > 255:
         problem = "its name, with its registry, is longer than 255 characters"
-    elif re.fullmatch("[0-9a-f]{64}", image):
-        problem = "it is an image's ID"
     elif reference.host.startswith("["):
         problem = "its registry is an IPv6 address"
     elif not re.search("[.:]|^localhost$", reference.host):
