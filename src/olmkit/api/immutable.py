@@ -19,11 +19,16 @@ class Conflict(NamedTuple):
     """What the new manifest does, such as "changes roleRef ...". It holds no Secret's value."""
 
 
-def changes(old: Object, new: Object) -> Iterator[Conflict]:
-    """Why OLM cannot put `new` in the place of the object that it made from `old`."""
+def changes(old: Object, new: Object, *, creates_first: bool = True) -> Iterator[Conflict]:
+    """Why OLM cannot put `new` in the place of the object that it made from `old`.
+
+    `creates_first` is how v0 works. v1 patches an object that exists.
+    """
     for key in ("uid", "deletionTimestamp", "deletionGracePeriodSeconds"):
         if dig(new, "metadata", key) not in (None, ""):  # the API server drops these on creation
             yield Conflict(("metadata", key), f"sets metadata.{key}, which an update cannot change")
+    if creates_first and new["kind"] == "Service":
+        yield from _still_allocated(old, new)
     if check := _BY_KIND.get(new["kind"]):
         yield from check(old, new)
 
@@ -79,7 +84,6 @@ def _frozen(
 
 
 def _service(old: Object, new: Object) -> Iterator[Conflict]:
-    yield from _still_allocated(old, new)
     types = [dig(obj, "spec", "type") or "ClusterIP" for obj in (old, new)]
     if "ExternalName" in types:
         return

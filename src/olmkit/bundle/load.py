@@ -51,7 +51,7 @@ def load_csv(folder: Path) -> tuple[Document, Version]:
     for path in layout.csv_candidates(folder):
         manifest = _read_manifest(path, problems)
         if manifest and manifest.value["kind"] == CSV_KIND:
-            if (version := _checked_version(manifest, problems)) is None:
+            if (version := checked_version(manifest, problems)) is None:
                 raise problems.error()
             return manifest, version
     _refuse_no_csv(folder, problems)
@@ -74,7 +74,7 @@ def _read(path: Path, metadata: Metadata | None, problems: Problems) -> Bundle |
     metadata = metadata or read_metadata(path / "metadata", problems)
     if not csvs:
         return None
-    version = _checked_version(csvs[0], problems) or Version(0, 0, 0)
+    version = checked_version(csvs[0], problems) or Version(0, 0, 0)
     return Bundle(path, csvs[0], tuple(manifests), metadata, version, tuple(problems.findings))
 
 
@@ -96,7 +96,7 @@ def _refuse_no_csv(folder: Path, problems: Problems) -> None:
         problems.refuse(InputError(cause, file=folder), remedy)
 
 
-def _checked_version(csv: Document, problems: Problems) -> Version | None:
+def checked_version(csv: Document, problems: Problems) -> Version | None:
     """The CSV's version. A missing name, or a missing or invalid version, is a problem."""
     text = dig(csv.value, "spec", "version", default="")
     if not name_of(csv.value):

@@ -12,6 +12,7 @@ from olmkit.api import immutable, installmode, privileges
 from olmkit.api.crd import compatibility, schema_diff, validation
 from olmkit.api.csv import Api, apis, changed_selectors
 from olmkit.api.graph import upgrades
+from olmkit.api.v1 import Olm
 from olmkit.bundle.load import load_bundle
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import load_package
@@ -21,7 +22,9 @@ from olmkit.lint.apiserver.schema import admit
 from olmkit.lint.node import Node
 from olmkit.lint.report import Report, local_folder, relocated
 from olmkit.lint.rules.crds import sample_resources
-from olmkit.lint.subject import Findings, PairRules, Subject
+from olmkit.lint.subject import Findings, Options, PairRules, Subject, v0_only
+from olmkit.lint.v1 import diff as v1_diff
+from olmkit.lint.v1.load import load_for_v1
 from olmkit.objects import Object, name_of
 from olmkit.oci.options import RegistryOptions
 
@@ -30,14 +33,24 @@ route_rule = PairRules()
 """The rules that ask whether any subscriber can get from the old version to the new."""
 
 
-def diff_bundles(old: Bundle, new: Bundle, *, judge_edges: bool = True) -> list[Finding]:
+def diff_bundles(
+    old: Bundle, new: Bundle, *, judge_edges: bool = True, olm: Olm = "v0"
+) -> list[Finding]:
     """An error blocks the upgrade, a warning may block it, and an info describes a change.
 
-    A caller that has checked the package's whole upgrade graph turns `judge_edges` off.
+    A caller that has checked the package's whole upgrade graph turns `judge_edges` off. For v1 the
+    bundles' folders are read again, because v1 reads them by other rules.
     """
-    pair = Subject(old), Subject(new)
+    if olm == "v1":
+        old, new = load_for_v1(old.path), load_for_v1(new.path)
+    return _compare(old, new, judge_edges, olm)
+
+
+def _compare(old: Bundle, new: Bundle, judge_edges: bool, olm: Olm) -> list[Finding]:
+    pair = Subject(old, Options(olm=olm)), Subject(new, Options(olm=olm))
     routes = route_rule.check(*pair) if judge_edges else ()
-    return by_severity([*routes, *rule.check(*pair)])
+    own = v1_diff.rule.check(*pair) if olm == "v1" else ()
+    return by_severity([*routes, *own, *rule.check(*pair)])
 
 
 def diff(
@@ -47,10 +60,12 @@ def diff(
     ignore: Collection[str] = (),
     strict: bool = False,
     registry: RegistryOptions | None = None,
+    olm: Olm = "v0",
 ) -> Report:
     """Compare two bundle folders or images. It blocks while it asks a registry."""
     (before, _), (after, _) = local_folder(old, registry), local_folder(new, registry)
-    findings = diff_bundles(load_bundle(before), load_bundle(after))
+    load = load_for_v1 if olm == "v1" else load_bundle
+    findings = _compare(load(before), load(after), True, olm)
     named = (relocated(finding, after, new) for finding in findings)
     return Report.of(named, (str(old), str(new)), ignore=ignore, strict=strict)
 
@@ -81,6 +96,7 @@ def an_edge_leads_to_the_new_version(old: Subject, new: Subject) -> Findings:
 
 
 @route_rule
+@v0_only
 def some_channel_continues(old: Subject, new: Subject) -> Findings:
     if set(old.bundle.channels).isdisjoint(new.bundle.channels):
         yield from _ended_channels(old, new, "error")
@@ -88,7 +104,8 @@ def some_channel_continues(old: Subject, new: Subject) -> Findings:
 
 @rule
 def every_channel_continues(old: Subject, new: Subject) -> Findings:
-    if not set(old.bundle.channels).isdisjoint(new.bundle.channels):
+    """Under v1, an extension that names no channel follows them all."""
+    if new.is_v1 or not set(old.bundle.channels).isdisjoint(new.bundle.channels):
         yield from _ended_channels(old, new, "warning")
 
 
@@ -98,7 +115,7 @@ def _ended_channels(old: Subject, new: Subject, severity: Severity) -> Findings:
             "no-upgrade-edge",
             severity,
             f"{new.bundle.name} is not in channel {', '.join(ended)}, whose subscribers miss it",
-            "Add the bundle to that channel, or tell users to change their Subscription's channel.",
+            "Add the bundle to that channel, or tell users to change their channel.",
         )
 
 
@@ -107,7 +124,8 @@ def the_version_rises(old: Subject, new: Subject) -> Findings:
     if new.bundle.version < old.bundle.version:
         message = f"the new version {new.bundle.version} is below the old {old.bundle.version}"
         remedy = "Name the older bundle first, or raise spec.version."
-        yield new.csv.at("spec", "version").warning("version-not-higher", message, remedy)
+        severity: Severity = "error" if new.is_v1 else "warning"  # v1 takes the highest version
+        yield new.csv.at("spec", "version").finding("version-not-higher", severity, message, remedy)
 
 
 def _route_in_package(old: Bundle, new: Bundle) -> list[str] | None:
@@ -131,13 +149,19 @@ def _route_in_package(old: Bundle, new: Bundle) -> list[str] | None:
 
 
 @rule
+@v0_only
 def crds_remain(old: Subject, new: Subject) -> Findings:
     before, after = old.crds_by_name, new.crds_by_name
     owned = new.csv.at("spec", "customresourcedefinitions", "owned")
     if removed := [name for name in before if name not in after]:
         message = "the new version drops these CRDs; OLM leaves them and their resources in place"
         yield owned.warning("crd-removed", message, "Tell users what to do with them.", removed)
-    if added := [name for name in after if name not in before]:
+
+
+@rule
+def crds_are_the_same(old: Subject, new: Subject) -> Findings:
+    if added := [name for name in new.crds_by_name if name not in old.crds_by_name]:
+        owned = new.csv.at("spec", "customresourcedefinitions", "owned")
         yield owned.finding("crd-added", "info", "the new version adds CRDs", "", added)
 
 
@@ -145,6 +169,8 @@ def crds_remain(old: Subject, new: Subject) -> Findings:
 def scope_and_kind_stay(old: Subject, new: Subject) -> Findings:
     for before, after in _pairs(old, new):
         for change in compatibility.immutable_changes(before.value, after.value):
+            if new.is_v1 and change.path == ("spec", "scope"):
+                continue  # v1's own check reports it
             remedy = "Undo the change, or define a new CRD with another name."
             yield after.at(*change.path).error("crd-upgrade-unsafe", change.text, remedy)
 
@@ -160,7 +186,8 @@ def versions_remain(old: Subject, new: Subject) -> Findings:
         for version, was in crds.versions(before.value).items():
             if version in stored:
                 message = f"{name} drops version {version}, in which its objects are stored"
-                yield node.error("crd-upgrade-unsafe", message, remedy)
+                if not new.is_v1:  # whose own check reports it
+                    yield node.error("crd-upgrade-unsafe", message, remedy)
             elif version not in kept:
                 message = f"{name} drops version {version}, which OLM rejects if it was ever stored"
                 yield node.warning("crd-upgrade-unsafe", message, remedy)
@@ -171,6 +198,7 @@ def versions_remain(old: Subject, new: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def old_resources_fit_the_new_schemas(old: Subject, new: Subject) -> Findings:
     """An error needs proof that real resources break. Any other tightening is a warning."""
     samples = sample_resources(old)
@@ -199,6 +227,7 @@ def old_resources_fit_the_new_schemas(old: Subject, new: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def fields_remain(old: Subject, new: Subject) -> Findings:
     for api, before, crd in _shared_versions(old, new):
         found = compatibility.schema_changes(before, crd.value, api.version)
@@ -278,7 +307,9 @@ def manifests_can_be_updated(old: Subject, new: Subject) -> Findings:
         kind, name = manifest.text("kind"), manifest.text("metadata", "name")
         if not (before := old.named(kind, name)):
             continue
-        for conflict in immutable.changes(before.value, manifest.value):
+        for conflict in immutable.changes(
+            before.value, manifest.value, creates_first=not new.is_v1
+        ):
             remedy = f"Undo the change, or give the {kind} a new name."
             if conflict in immutable.changes(manifest.value, manifest.value):
                 remedy = "Remove the field, so that the cluster chooses its value."
@@ -290,6 +321,7 @@ def manifests_can_be_updated(old: Subject, new: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def install_modes_stay(old: Subject, new: Subject) -> Findings:
     kept = installmode.supported(new.csv.value)
     if lost := [mode for mode in installmode.supported(old.csv.value) if mode not in kept]:
@@ -301,6 +333,7 @@ def install_modes_stay(old: Subject, new: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def requirements_are_the_same(old: Subject, new: Subject) -> Findings:
     before = _requirements(old)
     if added := [need for need in _requirements(new) if need not in before]:
@@ -331,7 +364,8 @@ def images_are_the_same(old: Subject, new: Subject) -> Findings:
 @rule
 def permissions_do_not_grow(old: Subject, new: Subject) -> Findings:
     before, after = ([manifest.value for manifest in side.manifests] for side in (old, new))
-    if gains := privileges.gains(before, after, installmode.supported(new.csv.value)):
+    modes = ["AllNamespaces"] if new.is_v1 else installmode.supported(new.csv.value)
+    if gains := privileges.gains(before, after, modes):
         first = next(it for it in new.manifests if it.value is gains[0].manifest)
         yield first.at(*gains[0].path).warning(
             "permissions-added",

@@ -3,9 +3,12 @@
 import marshal
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Generic, ParamSpec
 
 from olmkit.api import keys
+from olmkit.api.csv import converted_crds
+from olmkit.api.v1 import Olm
 from olmkit.bundle import fields
 from olmkit.bundle.model import CHANNELS, CRD_KIND, CSV_KIND, Bundle
 from olmkit.findings import Finding
@@ -32,6 +35,7 @@ class Options:
     values: Mapping[str, str] = field(default_factory=dict)
     """The `--optional-values`."""
     registry: RegistryOptions | None = None
+    olm: Olm = "v0"
 
 
 class Subject:
@@ -39,12 +43,19 @@ class Subject:
 
     def __init__(self, bundle: Bundle, options: Options | None = None) -> None:
         self.bundle, self.options = bundle, options or Options()
-        self.decoded = list(map(_decode, bundle.manifests))
+        self.is_v1 = self.options.olm == "v1"
+        self.decoded = [_decode(it, any_case=not self.is_v1) for it in bundle.manifests]
         """Each manifest, and the fields that were dropped or corrected in decoding it."""
         self.manifests = [node for node, _ in self.decoded]
         self.csv = self.of_kind(CSV_KIND)[0]
         self.crds = self.of_kind(CRD_KIND)
         self.crds_by_name = {crd.text("metadata", "name"): crd for crd in self.crds}
+        for name in converted_crds(self.csv.value) if self.is_v1 else ():
+            if (crd := self.crds_by_name.get(name)) and crd.get("spec"):
+                # v1 replaces whatever the manifest says here.
+                client = {"url": "https://webhook"}
+                webhook = {"clientConfig": client, "conversionReviewVersions": ["v1"]}
+                crd.value["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
         self.extras = [it for it in self.manifests if it.get("kind") not in (CSV_KIND, CRD_KIND)]
         self.bindings = self.of_kind("RoleBinding", "ClusterRoleBinding")
         self.annotations = self.csv.at("metadata", "annotations")
@@ -82,7 +93,7 @@ class Subject:
         return [it for it in self.served if it.get("deploymentName") == deployment.get("name")]
 
 
-def _decode(document: Document) -> tuple[Node, list[Flaw]]:
+def _decode(document: Document, *, any_case: bool) -> tuple[Node, list[Flaw]]:
     value = marshal.loads(marshal.dumps(document.value, 2))  # a deep copy, and a fast one
     flaws = decode(value, fields.shape_of(value["kind"], value.get("apiVersion")))
     node = Node(value, document)
@@ -91,7 +102,21 @@ def _decode(document: Document) -> tuple[Node, list[Flaw]]:
         for holder in (node.at("spec", "validation"), *versions):
             if (schema := holder.at("openAPIV3Schema")).value:
                 flaws += decode(schema.value, fields.SCHEMA, schema.path)
+    for flaw in (flaw for flaw in flaws if flaw.kind == "case" and not any_case):
+        if Node.of(document).get(*flaw.path[:-1], flaw.expected) is None:
+            (node.get(*flaw.path[:-1]) or {}).pop(flaw.expected, None)
     return node, flaws
+
+
+def v0_only(rule: Rule[P]) -> Rule[P]:
+    """Mark a rule that does not hold under OLM v1, or whose place a rule in `lint/v1/` takes."""
+
+    @wraps(rule)
+    def unless_v1(*subjects: P.args, **options: P.kwargs) -> Findings:
+        if not any(isinstance(it, Subject) and it.is_v1 for it in subjects):
+            yield from rule(*subjects, **options)
+
+    return unless_v1
 
 
 class RuleSet(Generic[P]):

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from olmkit.api.v1 import Olm
 from olmkit.bundle.layout import bundle_folders
 from olmkit.bundle.load import inspect_bundle
 from olmkit.bundle.metadata import read_metadata
@@ -34,6 +35,8 @@ from olmkit.lint.rules import (
     webhooks,
 )
 from olmkit.lint.subject import Options, Rules, Subject
+from olmkit.lint.v1 import rules as v1_rules
+from olmkit.lint.v1.load import inspect_for_v1
 from olmkit.oci.options import RegistryOptions
 from olmkit.semver import Version
 
@@ -51,15 +54,22 @@ class _Source(NamedTuple):
 
 
 def validate_bundle(
-    bundle: Bundle, *, k8s_version: str | None = None, package_channels: Collection[str] = ()
+    bundle: Bundle,
+    *,
+    k8s_version: str | None = None,
+    package_channels: Collection[str] = (),
+    olm: Olm = "v0",
 ) -> list[Finding]:
     """What the default rules and the loader find in a bundle, errors first. It needs no network.
 
     With `k8s_version`, what that version of Kubernetes would refuse is an error.
-    `package_channels` are the channels that the package's other versions are in.
+    `package_channels` are the channels that the package's other versions are in. For v1 the
+    bundle's folder is read again, because v1 reads it by other rules.
     """
-    subject = Subject(bundle, Options(_target(k8s_version), {bundle.package: package_channels}))
-    return by_severity(_check(subject, ()))
+    options = Options(_target(k8s_version), {bundle.package: package_channels}, olm=olm)
+    if olm == "v1":
+        return by_severity(_check_folder(options, "", (), _Source(bundle.path, bundle.labels)))
+    return by_severity(_check(Subject(bundle, options), ()))
 
 
 def validate(
@@ -72,6 +82,7 @@ def validate(
     strict: bool = False,
     registry: RegistryOptions | None = None,
     jobs: int = 1,
+    olm: Olm = "v0",
 ) -> Report:
     """Check bundle folders, bundle images, and every version in package folders.
 
@@ -92,7 +103,8 @@ def validate(
         for package in dict.fromkeys(folder.parent for folder in folders if folder != root):
             findings += _check_settings(package)
     channels = _channels_by_package(source.folder for source in found.values())
-    check = partial(_check_folder, Options(target, channels, values, registry), select, external)
+    options = Options(target, channels, values, registry, olm)
+    check = partial(_check_folder, options, select, external)
     with Workers(min(jobs, len(found) // _BUNDLES_PER_PROCESS)) as workers:
         results = workers.map(check, found.values(), ahead=len(found))
         for (name, source), result in zip(found.items(), results, strict=True):
@@ -123,7 +135,8 @@ def _check_folder(
 ) -> list[Finding]:
     (folder, labels), bundle, problems = source, None, Problems()
     with problems.collecting():  # one unreadable package file must not hide other bundles
-        bundle, problems.findings = inspect_bundle(folder)
+        inspect = inspect_for_v1 if options.olm == "v1" else inspect_bundle
+        bundle, problems.findings = inspect(folder)
     findings = list(map(_with_remedy, problems.findings))
     if bundle:
         subject = Subject(replace(bundle, labels=labels), options)
@@ -135,8 +148,11 @@ def _check_folder(
 
 def _check(subject: Subject, optional: Sequence[Rules]) -> Iterator[Finding]:
     yield from map(_with_remedy, subject.bundle.problems)
-    for rules in (*(topic.rule for topic in _TOPICS), *optional):
-        yield from rules.check(subject)
+    topics = (*_TOPICS, v1_rules) if subject.is_v1 else _TOPICS
+    # v1 itself refuses some mistakes that the rules also find.
+    refused = {(it.id, it.file, it.line) for it in subject.bundle.problems if subject.is_v1}
+    for rules in (*(topic.rule for topic in topics), *optional):
+        yield from (it for it in rules.check(subject) if (it.id, it.file, it.line) not in refused)
 
 
 def _with_remedy(finding: Finding) -> Finding:

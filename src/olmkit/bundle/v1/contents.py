@@ -17,6 +17,7 @@ from olmkit.bundle.model import CSV_KIND, PACKAGE, Metadata
 from olmkit.bundle.problems import Problems
 from olmkit.bundle.v1.refusal import Refusal
 from olmkit.errors import InputError
+from olmkit.findings import FindingId
 from olmkit.objects import Object, dig
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import conform
@@ -72,8 +73,13 @@ def read_contents(path: Path) -> Contents:
     return Contents(path, package, manifests, metadata, properties, tuple(refusals))
 
 
-def unreadable(message: str, error: InputError, fix: str = "Correct the file.") -> Refusal:
-    return Refusal.of("loading", "bundle-invalid", message, error, fix)
+def unreadable(
+    message: str,
+    error: InputError,
+    fix: str = "Correct the file.",
+    id_: FindingId = "bundle-invalid",
+) -> Refusal:
+    return Refusal.of("loading", id_, message, error, fix)
 
 
 def _package(path: Path, refusals: list[Refusal]) -> str:

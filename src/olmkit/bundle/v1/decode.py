@@ -16,6 +16,7 @@ from olmkit.bundle import fields
 from olmkit.bundle.model import CRD_KIND
 from olmkit.bundle.v1.contents import unreadable
 from olmkit.bundle.v1.refusal import Refusal
+from olmkit.findings import FindingId
 from olmkit.objects import Object, dig
 from olmkit.semver import Version
 from olmkit.yamlio import Document
@@ -58,6 +59,10 @@ def decode(manifest: Document) -> tuple[Document, list[Refusal]]:
     decoder = _Decoder(manifest)
     value = decoder.convert(manifest.value, fields.shape_of(manifest.value["kind"]), ())
     if value["kind"] == CRD_KIND:
+        if "spec" in value:
+            value["spec"].setdefault("scope", "")
+            value["spec"].setdefault("versions", None)
+        # Upstream passes on a file's own status, which the API server ignores.
         names = {"plural": "", "kind": ""}
         value["status"] = {"acceptedNames": names, "conditions": None, "storedVersions": None}
     elif isinstance(version := dig(manifest.value, "spec", "version"), str):
@@ -73,11 +78,13 @@ class _Decoder:
         self.manifest = manifest
         self.refusals: list[Refusal] = []
 
-    def refuse(self, path: FieldPath, message: str, cause: str) -> None:
+    def refuse(
+        self, path: FieldPath, message: str, cause: str, id_: FindingId = "bundle-invalid"
+    ) -> None:
         file = PurePath(self.manifest.file).name
         message = f'error parsing objects in "manifests/{file}": {message}'
         error = self.manifest.error(cause, *path)
-        self.refusals.append(unreadable(message, error, "Correct the value."))
+        self.refusals.append(unreadable(message, error, "Correct the value.", id_))
 
     def convert(self, value: Any, shape: Shape, path: FieldPath) -> Any:
         """The value in its Go type, or None if it is null or does not fit."""
@@ -93,7 +100,8 @@ class _Decoder:
             return self.convert(value, next(fitting, shape[0]), path)
         if found is not (expected := _type_of(shape)):
             cause = complaint(self.manifest, Flaw("type", path, expected, value))
-            self.refuse(path, _mismatch(found, shape), cause)
+            id_: FindingId = "crd-rejected" if "openAPIV3Schema" in path[:-1] else "bundle-invalid"
+            self.refuse(path, _mismatch(found, shape), cause, id_)
             return None
         if isinstance(shape, Record):
             return self._struct(value, shape, path)
@@ -131,7 +139,8 @@ class _Decoder:
             is_near = re.fullmatch(pattern, str(value).strip())
             message = f"quantities must match the regular expression '{pattern}'"
             cause = f"{dotted(path)} is {value!r}, but must be a quantity such as 100m or 128Mi"
-            self.refuse(path, "unable to parse quantity's suffix" if is_near else message, cause)
+            message = "unable to parse quantity's suffix" if is_near else message
+            self.refuse(path, message, cause, "deployment-rejected")
         return text
 
 
@@ -143,7 +152,8 @@ def _is_omitted(key: str, zero: Any, shape: Shape, parent: Record) -> bool:
     if isinstance(shape, Record) or shape in (object, dict) or type(shape) is tuple:
         return False
     if isinstance(zero, int | float):
-        return key in _OMITTED_IF_ZERO and "webhookPath" not in parent  # its timeout is a pointer
+        # A webhook's timeout is a pointer, and a printer column's priority is not.
+        return "jsonPath" in parent or (key in _OMITTED_IF_ZERO and "webhookPath" not in parent)
     return key not in _KEPT_IF_EMPTY and key not in parent.needs
 
 

@@ -1,4 +1,4 @@
-"""`olmkit bundle`: validate, diff and push."""
+"""`olmkit bundle`: validate, diff, render and push."""
 
 import os
 from contextlib import AbstractContextManager, nullcontext
@@ -14,6 +14,7 @@ from olmkit.cli.options import (
     group,
     ignore_option,
     key_values,
+    olm_option,
     output_option,
     registry_options,
     repeatable,
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 @group("olmkit bundle validate ./bundle", "olmkit bundle diff 1.0.0 1.1.0")
 def bundle() -> None:
-    """Validate, compare, generate and push bundles."""
+    """Validate, compare, render, generate and push bundles."""
 
 
 bundle.add_command(generate)
@@ -38,11 +39,13 @@ bundle.add_command(generate)
 
 @bundle.subcommand(
     "olmkit bundle validate ./bundle",
+    "olmkit bundle validate ./bundle --olm v1",
     "olmkit bundle validate ./bundle --k8s-version 1.34 --strict",
     "olmkit bundle validate ./bundle --select-optional suite=operatorframework",
     "olmkit bundle validate quay.io/acme/widget-bundle:v1.0.0 -o json",
 )
 @click.argument("references", nargs=-1, metavar="REF...")
+@olm_option("Check by the rules of this OLM.")
 @click.option("--k8s-version", metavar="VERSION", help="Fail on APIs that this Kubernetes lacks.")
 @ignore_option
 @strict_option
@@ -102,10 +105,12 @@ def validate(
 
 @bundle.subcommand(
     "olmkit bundle diff widget/1.0.0 widget/1.1.0",
+    "olmkit bundle diff --olm v1 widget/1.0.0 widget/1.1.0",
     "olmkit bundle diff quay.io/acme/widget-bundle:v1.0.0 ./bundle --strict",
 )
 @click.argument("old")
 @click.argument("new")
+@olm_option("Check by the rules of this OLM.")
 @ignore_option
 @strict_option
 @registry_options
@@ -120,6 +125,34 @@ def diff(old: str, new: str, output: Output, **options: Any) -> None:
     with _progress_of_pulls(old, new):
         report = checks.diff(old, new, **options)
     _show(report, f"{old} to {new}", output)
+
+
+@bundle.subcommand(
+    "olmkit bundle render ./bundle -n widget | kubectl apply --server-side -f -",
+    "olmkit bundle render ./bundle -n widget --installer-rbac",
+)
+@click.argument("reference", metavar="REF")
+@click.option(
+    "-n", "--namespace", metavar="NAME", required=True, help="Put the operator in this namespace."
+)
+@click.option(
+    "--installer-rbac",
+    is_flag=True,
+    help="Print instead the least account that OLM v1 needs before v1.11.0 to install them.",
+)
+@registry_options
+@output_option()
+def render(reference: str, output: Output, **options: Any) -> None:
+    """Print the plain manifests that OLM v1 would apply.
+
+    REF is a bundle's folder or image. The namespace is not among the manifests, and a bundle with
+    webhooks needs cert-manager.
+    """
+    from olmkit.lint.v1.render import render_manifests
+
+    with _progress_of_pulls(reference):
+        objects, findings = render_manifests(reference, **options)
+    printer.print_rendered(objects, findings, as_json=output.is_json)
 
 
 @bundle.subcommand("olmkit bundle push ./bundle quay.io/acme/widget-bundle:v1.0.0")

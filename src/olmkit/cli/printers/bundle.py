@@ -1,12 +1,15 @@
 """The results of the commands that check, generate and push bundles."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import click
 
 from olmkit.cli.printers.output import count_problems, echo, join, print_findings, style
 from olmkit.findings import Finding
+from olmkit.findings.remedy import CI_COMMAND
+from olmkit.objects import Object
 
 if TYPE_CHECKING:
     from olmkit.bundle.generate.plan import Generated
@@ -35,6 +38,19 @@ def print_manifests(generated: "Generated") -> None:
         if path.parent.name == "manifests":
             click.echo("---")
             click.echo(content, nl=False)
+
+
+def print_rendered(
+    objects: Sequence[Object], findings: Iterable[Finding], *, as_json: bool
+) -> None:
+    """The manifests are alone on standard output, with every number and string exact."""
+    from olmkit import yamlio
+
+    print_findings(findings, err=True)
+    if as_json:
+        click.echo(CI_COMMAND.sub(r"#\\u0023", json.dumps({"objects": objects}, indent=2)))
+    else:
+        click.echo(yamlio.dump_all(objects).encode(), nl=False)
 
 
 def print_pushed(image: object, findings: Iterable[Finding]) -> None:

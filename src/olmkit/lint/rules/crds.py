@@ -6,12 +6,12 @@ from olmkit.api import crd as crds
 from olmkit.api import keys
 from olmkit.api.csv import Api, apis, checked_crds
 from olmkit.catalog.properties import from_base64
-from olmkit.findings import abridged
+from olmkit.findings import Severity, abridged
 from olmkit.lint.apiserver import crd as server
 from olmkit.lint.apiserver import metadata, names
 from olmkit.lint.apiserver.schema import admit
 from olmkit.lint.node import Node, as_findings, repeated
-from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject, v0_only
 from olmkit.objects import Object, dig, name_of
 from olmkit.yamlio.builder import TOO_DEEP, too_deep
 
@@ -28,7 +28,7 @@ def defined_apis(crd: Node) -> list[Api]:
 
 @rule
 def owned_apis_are_defined_and_served(subject: Subject) -> Findings:
-    checked = checked_crds(subject.csv.value)
+    checked = [] if subject.is_v1 else checked_crds(subject.csv.value)
     for owned in subject.owned_crds:
         name = owned.text("name")
         api = Api(name.partition(".")[2], owned.text("version"), owned.text("kind"))
@@ -48,6 +48,7 @@ def owned_apis_are_defined_and_served(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def bundled_crds_are_owned_and_distinct(subject: Subject) -> Findings:
     owned = {item.text("name") for item in subject.owned_crds}
     bundled = [crd.at("metadata", "name") for crd in subject.crds]
@@ -113,17 +114,19 @@ def _parse(text: str) -> list[Object]:
 @rule
 def examples_match_the_owned_apis(subject: Subject) -> Findings:
     node, owned = subject.examples, apis(subject.csv.value, "owned")
+    # Upstream's validator fails a bundle for these, and it is made for v0.
+    severity: Severity = "warning" if subject.is_v1 else "error"
     try:
         shown = dict.fromkeys(map(Api.of, _parse(node.text())))
     except ValueError as error:
         message = f"{node.key} is not a JSON list of resources: {error}"
-        yield node.error("examples-invalid", message, "Correct the JSON.")
+        yield node.finding("examples-invalid", severity, message, "Correct the JSON.")
         return
     for api in shown:
         if api not in owned:
             message = f"{node.key} has an example of {api}, which the CSV does not own"
             remedy = "Correct the example's apiVersion and kind, or remove it."
-            yield node.error("example-not-owned", message, remedy)
+            yield node.finding("example-not-owned", severity, message, remedy)
     # One example of a kind is enough, in whichever version.
     kinds = {(api.group, api.kind) for api in shown}
     if lacking := dict.fromkeys(api.kind for api in owned if (api.group, api.kind) not in kinds):

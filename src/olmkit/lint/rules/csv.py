@@ -10,7 +10,7 @@ from olmkit.findings import Severity
 from olmkit.lint.apiserver import metadata, names
 from olmkit.lint.node import as_findings, repeated
 from olmkit.lint.rules.inputs import ADDED_BY_OLM
-from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject, v0_only
 
 rule = Rules()
 
@@ -18,6 +18,7 @@ _CASE_SENSITIVE = {key.lower(): key for key in (keys.SKIP_RANGE, keys.PROVIDED_A
 
 
 @rule
+@v0_only
 def required_csv_fields_are_correct(subject: Subject) -> Findings:
     for path in (("apiVersion",), ("spec", "displayName"), ("spec", "install")):
         if not (node := subject.csv.at(*path)).value:
@@ -34,9 +35,10 @@ def required_csv_fields_are_correct(subject: Subject) -> Findings:
 
 @rule
 def names_are_valid(subject: Subject) -> Findings:
-    """OLM puts a CSV's name in the labels of everything that it makes."""
+    """OLM v0 puts a CSV's name in the labels of everything that it makes."""
     for node in (subject.csv.at("metadata", "name"), subject.csv.at("spec", "replaces")):
-        if node.value and not (syntax := names.SUBDOMAIN._replace(longest=63)).fits(node.value):
+        syntax = names.SUBDOMAIN._replace(longest=63)
+        if node.value and not subject.is_v1 and not syntax.fits(node.value):
             message = f"{node.where} {syntax.complaint(node.value)}"
             yield node.error("csv-invalid", message, "Use a name such as widget.v1.2.3.")
     bundle, release = subject.bundle, subject.csv.text("spec", "release")
@@ -47,7 +49,10 @@ def names_are_valid(subject: Subject) -> Findings:
 
 @rule
 def metadata_is_valid(subject: Subject) -> Findings:
+    """v1 creates no CSV, but copies its annotations to the pods."""
     errors = metadata.validate(subject.csv)
+    if subject.is_v1:
+        errors = (error for error in errors if error[0].path[:2] == subject.annotations.path)
     yield from as_findings("csv-invalid", errors, "Correct the field, or remove it.")
 
 
@@ -94,6 +99,7 @@ def _has_other_edges(bundle: Bundle) -> bool:
 
 
 @rule
+@v0_only
 def required_apis_are_named_in_full(subject: Subject) -> Findings:
     for field in ("customresourcedefinitions", "apiservicedefinitions"):
         for api in subject.csv.each("spec", field, "required"):
@@ -104,6 +110,7 @@ def required_apis_are_named_in_full(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def an_install_mode_is_supported(subject: Subject) -> Findings:
     modes = subject.csv.at("spec", "installModes")
     types, known = [mode.at("type") for mode in modes.each()], ", ".join(installmode.TYPES)

@@ -7,7 +7,7 @@ from olmkit.lint.apiserver import deployment as server
 from olmkit.lint.apiserver import names
 from olmkit.lint.node import Node, as_findings, items_of, repeated
 from olmkit.lint.rules.inputs import certificate_mounts
-from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject, v0_only
 from olmkit.oci.reference import DOCKER_HUB, Reference, is_reference
 
 rule = Rules()
@@ -33,6 +33,7 @@ def the_api_server_accepts_each_deployment(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def deployments_have_their_own_names(subject: Subject) -> Findings:
     for name in repeated(item.at("name") for item in subject.deployments):
         message = f"two Deployments are named {name.value}, so one overwrites the other"
@@ -40,6 +41,7 @@ def deployments_have_their_own_names(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def keyed_lists_repeat_nothing(subject: Subject) -> Findings:
     """A Deployment may have these duplicates, but the CSV's own schema rejects them."""
     for pod in subject.pods:

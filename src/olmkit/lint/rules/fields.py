@@ -17,6 +17,8 @@ _LISTING = ("capabilities", "categories", "containerImage", "createdAt", "reposi
 _ANNOTATIONS = {name.lower(): name for name in (keys.SKIP_RANGE, keys.EXAMPLES, *_LISTING)}
 _ANNOTATIONS["skiprange"] = keys.SKIP_RANGE
 _NEARBY_LEVELS = 2
+# The CSV's CRD requires these, but v1 creates no CSV. `lint/v1/` checks sideEffects where needed.
+_OPTIONAL_IN_V1 = ("rules", "deployments", "sideEffects")
 
 
 @rule
@@ -27,12 +29,14 @@ def fields_fit_their_shapes(subject: Subject) -> Findings:
         id_: FindingId = "crd-rejected" if "openAPIV3Schema" in node.path else "bundle-invalid"
         yield node.error(id_, message, "Correct the value.", others)
     for node, _, others in _flaws(subject, "missing"):
-        yield node.error("field-missing", f"{node.where} is required", "Add the field.", others)
+        if not (subject.is_v1 and node.key in _OPTIONAL_IN_V1):
+            yield node.error("field-missing", f"{node.where} is required", "Add the field.", others)
     for node, flaw, others in _flaws(subject, "unknown"):
         message = f"{node.where} is not a known field, so OLM drops it"
         yield node.warning("field-unknown", message, _advice(node, flaw.expected), others)
     for node, flaw, others in _flaws(subject, "case"):
-        message = f"{node.where} has the wrong capitalisation, which only some tools accept"
+        effect = "so OLM v1 drops it" if subject.is_v1 else "which only some tools accept"
+        message = f"{node.where} has the wrong capitalisation, {effect}"
         yield node.warning("field-unknown", message, f"Rename it to {flaw.expected}.", others)
 
 

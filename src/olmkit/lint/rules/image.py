@@ -9,7 +9,7 @@ from olmkit import files
 from olmkit.bundle import dockerfile, model
 from olmkit.findings import Finding
 from olmkit.lint.node import Node, grouped
-from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject, v0_only
 
 rule = Rules()
 
@@ -87,6 +87,7 @@ def _meaning(key: str, value: str) -> set[str]:
 
 
 @rule
+@v0_only
 def olm_can_unpack_the_image(subject: Subject) -> Findings:
     """OLM copies all in manifests/ and metadata/ into one ConfigMap, with the names as its keys."""
     if not subject.bundle.metadata.annotations:
@@ -109,6 +110,7 @@ def olm_can_unpack_the_image(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def the_bundle_fits_a_config_map(subject: Subject) -> Findings:
     """In that ConfigMap, each file is gzipped and then in base64."""
     paths = [path for path in _contents(subject.bundle) if path.is_file()]

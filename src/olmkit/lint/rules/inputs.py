@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from olmkit.api import keys, pods
+from olmkit.api import keys, pods, v1
 from olmkit.api.csv import CERTIFICATE_MOUNTS, secret_name
 from olmkit.findings import abridged
 from olmkit.lint.apiserver.deployment import containers, pod_of
@@ -11,7 +11,7 @@ from olmkit.lint.subject import Findings, Rules, Subject
 
 rule = Rules()
 
-_CERTIFICATE_KEYS = {"tls.crt", "tls.key", "olmCAKey"}
+_CERTIFICATE_KEYS = {"tls.crt", "tls.key"}
 _ON_EVERY_CLUSTER = {("ServiceAccount", "default"), ("ConfigMap", "openshift-service-ca.crt")}
 # For each kind that a pod may wait for, how the bundle can do without the user's help.
 _ALTERNATIVES = {
@@ -124,13 +124,14 @@ def _provided(subject: Subject) -> set[tuple[str, str]]:
 
 
 def _certificate_secrets(subject: Subject) -> set[str]:
-    return {secret_name(item.text("deploymentName")) for item in subject.served}
+    name = v1.secret_name if subject.is_v1 else secret_name
+    return {name(item.text("deploymentName")) for item in subject.served}
 
 
 def _keys_of(subject: Subject, item: pods.Input) -> set[str] | None:
     """The keys that the reference can read, or None if the bundle does not decide them."""
     if item.kind == "Secret" and item.name in _certificate_secrets(subject):
-        return _CERTIFICATE_KEYS
+        return _CERTIFICATE_KEYS | {"ca.crt" if subject.is_v1 else "olmCAKey"}
     manifest = subject.named(item.kind, item.name)
     if manifest is None or _is_filled_later(manifest):
         return None

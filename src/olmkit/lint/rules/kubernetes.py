@@ -6,7 +6,7 @@ from typing import NamedTuple
 from olmkit.bundle.model import CRD_KIND
 from olmkit.findings import FindingId, abridged
 from olmkit.lint.node import Node
-from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject, v0_only
 from olmkit.semver import Version
 
 rule = Rules()
@@ -41,6 +41,7 @@ _REMOVED = {
     "flowcontrol.apiserver.k8s.io/v1beta2": (29, ""),
     "flowcontrol.apiserver.k8s.io/v1beta3": (32, ""),
 }
+_OLDEST_FOR_V1 = Version(1, 30, 0)  # its manifest holds a ValidatingAdmissionPolicy in v1
 MIGRATE = "Use a newer API: https://kubernetes.io/docs/reference/using-api/deprecation-guide/"
 
 
@@ -52,12 +53,13 @@ class Removal(NamedTuple):
     is_reached: bool
     """Whether the target version, or the CSV's minKubeVersion, no longer serves it."""
     is_rewritten: bool
-    """OLM creates RBAC as v1, whatever the manifest says."""
+    """OLM v0 creates RBAC as v1, whatever the manifest says."""
     message: str
     nodes: list[Node]
 
 
 @rule
+@v0_only
 def minimum_version_is_stated_and_met(subject: Subject) -> Findings:
     node = subject.csv.at("spec", "minKubeVersion")
     remedy = "Set it to the oldest version that you test on, such as 1.28.0."
@@ -91,6 +93,7 @@ def apis_are_still_served(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def native_apis_are_still_served(subject: Subject) -> Findings:
     for api in subject.csv.each("spec", "nativeAPIs"):
         api_version = f"{api.text('group')}/{api.text('version')}"
@@ -111,7 +114,7 @@ def removals(subject: Subject) -> Iterator[Removal]:
     for (api_version, kind), nodes in alike.items():
         if minor := _removed_in(api_version, kind):
             message = f"{api_version} {kind} was removed in Kubernetes 1.{minor}"
-            is_rewritten = api_version.startswith("rbac.")
+            is_rewritten = api_version.startswith("rbac.") and not subject.is_v1
             yield Removal(kind, minor, _is_reached(subject, minor), is_rewritten, message, nodes)
 
 
@@ -121,5 +124,6 @@ def _removed_in(api_version: str, kind: str) -> int | None:
 
 
 def _is_reached(subject: Subject, minor: int) -> bool:
-    versions = filter(None, (subject.options.kubernetes, subject.min_kubernetes))
+    oldest = _OLDEST_FOR_V1 if subject.is_v1 else subject.min_kubernetes
+    versions = filter(None, (subject.options.kubernetes, oldest))
     return any((version.major, version.minor) >= (1, minor) for version in versions)

@@ -1,9 +1,9 @@
 """The manifests beside the CSV, and the metadata of them all."""
 
-from olmkit.api import immutable, kinds
+from olmkit.api import immutable, kinds, v1
 from olmkit.lint.apiserver import metadata, objects
 from olmkit.lint.node import as_findings
-from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject, v0_only
 from olmkit.objects import group_of
 
 rule = Rules()
@@ -17,6 +17,7 @@ _INSTEAD = {
 
 
 @rule
+@v0_only
 def kinds_are_supported(subject: Subject) -> Findings:
     for kind in (manifest.at("kind") for manifest in subject.extras):
         if kind.value not in kinds.SUPPORTED:
@@ -26,6 +27,7 @@ def kinds_are_supported(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def core_kinds_are_in_the_core_group(subject: Subject) -> Findings:
     for manifest in subject.of_kind("ConfigMap", "Secret", "Service", "ServiceAccount"):
         if group := group_of(manifest.text("apiVersion")):
@@ -35,6 +37,7 @@ def core_kinds_are_in_the_core_group(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def manifests_name_no_namespace(subject: Subject) -> Findings:
     for manifest in subject.crds + subject.extras:
         if (node := manifest.at("metadata", "namespace")).value:
@@ -45,13 +48,15 @@ def manifests_name_no_namespace(subject: Subject) -> Findings:
 @rule
 def the_api_server_accepts_each_manifest(subject: Subject) -> Findings:
     for manifest in subject.extras:
-        if manifest.get("kind") in kinds.SUPPORTED:
-            name = subject.bundle.name if manifest.get("kind") in kinds.NAMESPACED else ""
+        if manifest.get("kind") in (v1.BUNDLE_KINDS if subject.is_v1 else kinds.SUPPORTED):
+            is_beside_csv = manifest.get("kind") in kinds.NAMESPACED and not subject.is_v1
+            name = subject.bundle.name if is_beside_csv else ""
             errors = [*objects.validate(manifest), *metadata.validate(manifest, bundle_name=name)]
             yield from as_findings("manifest-invalid", errors, "Correct the manifest.")
 
 
 @rule.grouped
+@v0_only
 def manifests_hold_nothing_from_a_cluster(subject: Subject) -> Findings:
     """These do not keep an object from being created."""
     for manifest in subject.crds + subject.extras:

@@ -10,7 +10,7 @@ from olmkit.catalog import properties, schemas
 from olmkit.catalog.render.blobs import requirement
 from olmkit.lint.apiserver import names
 from olmkit.lint.node import Node, repeated
-from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject, v0_only
 from olmkit.semver import Range
 from olmkit.yamlio import Document
 
@@ -62,6 +62,7 @@ def a_catalog_can_hold_the_package(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def other_operators_can_depend_on_it(subject: Subject) -> Findings:
     """OLM prefers the default channel for a dependency, and names the Subscription after it."""
     channels = subject.bundle.channels
@@ -123,6 +124,7 @@ def _dependency_faults(dependency: Node) -> Iterator[tuple[Node, str]]:
 
 
 @rule
+@v0_only
 def dependencies_can_be_met(subject: Subject) -> Findings:
     """A namespace holds one version of a package, so no other version can meet the need."""
     bundle = subject.bundle

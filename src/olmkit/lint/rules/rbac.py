@@ -8,7 +8,7 @@ from olmkit.api import installmode, pods, rbac
 from olmkit.lint.apiserver import names
 from olmkit.lint.discovery import Discovery, Resource
 from olmkit.lint.node import FieldError, FieldErrors, Node, as_findings, items_of
-from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject, v0_only
 
 rule = Rules()
 
@@ -30,6 +30,7 @@ _MEANT_SUBRESOURCES = {
 
 
 @rule
+@v0_only
 def accounts_are_left_to_olm(subject: Subject) -> Findings:
     used = {pod.get("serviceAccountName") for pod in subject.pods} - {None}
     for name in (node.at("metadata", "name") for node in subject.of_kind("ServiceAccount")):
@@ -46,8 +47,9 @@ def accounts_are_left_to_olm(subject: Subject) -> Findings:
 def the_api_server_accepts_each_role(subject: Subject) -> Findings:
     granted: list[FieldError] = []
     for item in subject.permissions:
-        granted += names.SUBDOMAIN.check(item.at("serviceAccountName"))
-        granted += _rule_errors(item, namespaced="permissions" in item.path)
+        # v1 reads an empty name as `default`, and makes a ClusterRole of every item.
+        granted += names.SUBDOMAIN.check(item.at("serviceAccountName"), optional=subject.is_v1)
+        granted += _rule_errors(item, namespaced="permissions" in item.path and not subject.is_v1)
     yield from as_findings("rbac-rejected", granted, "Correct the rule.")
     for role in subject.of_kind("Role", "ClusterRole"):
         errors = _rule_errors(role, namespaced=role.get("kind") == "Role")
@@ -119,7 +121,7 @@ def rules_grant_something(subject: Subject) -> Findings:
     """A mistaken rule is not reported if another rule grants what it was meant to grant."""
     discovery, roles = Discovery(subject.crds), _roles(subject)
     # Under an AllNamespaces OperatorGroup, OLM copies `permissions` into a ClusterRole.
-    is_promoted = installmode.supported(subject.csv.value) == ["AllNamespaces"]
+    is_promoted = subject.is_v1 or installmode.supported(subject.csv.value) == ["AllNamespaces"]
     for role in roles:
         held = [other for other in roles if other.holders & role.holders]
         for item in role.node.each("rules"):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
 
+from olmkit.api import v1
 from olmkit.findings import FindingId, Severity
 from olmkit.lint.apiserver import names
 from olmkit.lint.apiserver.deployment import pod_labels, pod_of, running_containers
@@ -24,7 +25,8 @@ def olm_can_make_each_service(subject: Subject) -> Findings:
     for deployment, served in subject.servers:
         id_: FindingId = "webhook-rejected" if served[0] in subject.webhooks else "csv-invalid"
         name = deployment.at("name")
-        if not names.IDENTIFIER.fits(service := f"{name.text()}-service"):
+        service = v1.service_name(name.text()) if subject.is_v1 else f"{name.text()}-service"
+        if not names.IDENTIFIER.fits(service):
             complaint = names.IDENTIFIER.complaint(service)
             message = f"the name of the Service that OLM makes {complaint}"
             yield name.error(id_, message, "Rename the Deployment, since OLM uses its name.")

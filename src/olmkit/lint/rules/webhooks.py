@@ -11,7 +11,7 @@ from olmkit.lint.apiserver import crd, names
 from olmkit.lint.apiserver.deployment import pod_labels
 from olmkit.lint.discovery import Discovery, Resource
 from olmkit.lint.node import FieldErrors, Node, as_findings, items_of, repeated
-from olmkit.lint.subject import Findings, Rules, Subject
+from olmkit.lint.subject import Findings, Rules, Subject, v0_only
 
 rule = Rules()
 
@@ -24,6 +24,7 @@ _NEEDED_FOR_A_POD = (Resource("", "pods", True), Resource("apps", "replicasets",
 
 
 @rule
+@v0_only
 def webhook_names_are_unique(subject: Subject) -> Findings:
     for name in repeated(webhook.at("generateName") for webhook in subject.webhooks):
         message = f"two webhooks have the generateName {name.value}"
@@ -31,6 +32,7 @@ def webhook_names_are_unique(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def rules_avoid_protected_groups(subject: Subject) -> Findings:
     for item in items_of(subject.webhooks, "rules"):
         groups, resources = item.get("apiGroups") or (), item.get("resources") or ()
@@ -44,6 +46,7 @@ def rules_avoid_protected_groups(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def deployment_names_exist(subject: Subject) -> Findings:
     deployments = [item.text("name") for item in subject.deployments]
     remedy = f"Name one of the CSV's Deployments: {', '.join(deployments)}."
@@ -56,6 +59,7 @@ def deployment_names_exist(subject: Subject) -> Findings:
 
 
 @rule
+@v0_only
 def conversion_is_of_owned_crds_in_all_namespaces(subject: Subject) -> Findings:
     converts = any(webhook.get("conversionCRDs") for webhook in subject.webhooks)
     if converts and installmode.supported(subject.csv.value) != ["AllNamespaces"]:
@@ -81,11 +85,11 @@ def conversion_is_of_owned_crds_in_all_namespaces(subject: Subject) -> Findings:
 
 @rule
 def the_api_server_accepts_each_webhook(subject: Subject) -> Findings:
-    errors = (error for webhook in subject.webhooks for error in _errors(webhook))
+    errors = (error for webhook in subject.webhooks for error in _errors(webhook, subject))
     yield from as_findings("webhook-rejected", errors, "Correct the webhook's definition.")
 
 
-def _errors(webhook: Node) -> FieldErrors:
+def _errors(webhook: Node, subject: Subject) -> FieldErrors:
     yield from names.one_of(webhook.at("type"), _TYPES, optional=False)
     yield from crd.webhook_path(webhook.at("webhookPath"))
     for key in ("containerPort", "targetPort"):
@@ -97,7 +101,7 @@ def _errors(webhook: Node) -> FieldErrors:
         return
     name = webhook.at("generateName")
     yield from names.SUBDOMAIN.check(name)
-    if len(name.text()) > (longest := names.LABEL_VALUE.longest):
+    if not subject.is_v1 and len(name.text()) > (longest := names.LABEL_VALUE.longest):
         yield name, f"must be at most {longest} characters, because OLM copies it into a label"
     if name.value and name.value.count(".") < 2:
         yield name, "must be a domain of at least three parts, such as vwidget.example.com"
@@ -140,6 +144,7 @@ def _overlaps(resources: Node) -> FieldErrors:
 
 
 @rule
+@v0_only
 def the_api_server_accepts_each_api_service(subject: Subject) -> Findings:
     """OLM names an APIService `<version>.<group>`, and puts `name` into the names of roles."""
     for item in subject.owned_api_services:
