@@ -15,6 +15,7 @@ from olmkit.errors import InputError
 from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
+    from olmkit.api.v1 import Olm
     from olmkit.diagnosis.diagnose import Report as Diagnosis
     from olmkit.kube.client import Client
     from olmkit.lint.report import Report as Validation
@@ -119,17 +120,21 @@ async def validate(
     ignore: Collection[str] = (),
     strict: bool = False,
     registry: RegistryOptions | None = None,
+    olm: "Olm" = "v0",
 ) -> "Validation":
     """Check bundle folders, package folders or images, as `olmkit bundle validate` does."""
     from olmkit.lint import validate as checks
 
     _require_lists(ignore=ignore)
+    if olm not in ("v0", "v1"):
+        raise InputError(f"olm is {olm!r}, but must be 'v0' or 'v1'")
     references = [os.fspath(bundle) for bundle in _some(bundles)]
     return await asyncio.to_thread(
         checks.validate,
         *references,
         k8s_version=k8s_version,
         select=select_optional,
+        olm=olm,
         ignore=ignore,
         strict=strict,
         registry=registry,

@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
 from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api.csv import Api
@@ -19,10 +17,9 @@ from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.errors import InputError
 from olmkit.objects import Object, annotations_of, dig
-from olmkit.yamlio import Document
+from olmkit.yamlio import Document, gojson
 
 _TEMPLATE_FIELD = re.compile(r"\{\{ *\.(Package|Name|Version) *\}\}")
-_GO_ESCAPES = [(char.encode(), b"\\u%04x" % ord(char)) for char in "<>&\u2028\u2029"]
 
 
 # Go writes the fields marked `!` even when they are empty, and drops those that it does not know.
@@ -124,10 +121,7 @@ def requirement(dependency: Document) -> Object:
 
 def manifest_json(obj: Any) -> bytes:
     """The bytes that Go writes, so that switching from opm changes no catalog."""
-    data = msgspec.json.encode(obj, order="sorted")
-    for char, escape in _GO_ESCAPES:
-        data = data.replace(char, escape)
-    return data
+    return gojson.marshal(obj)
 
 
 def object_properties(manifests: Iterable[bytes]) -> list[Object]:
