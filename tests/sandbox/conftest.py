@@ -1,5 +1,7 @@
 import pytest
 
+from tests.sandbox.webhooks import add_webhook, local_webhook  # noqa: F401 - fixtures
+
 
 @pytest.fixture
 def state(tmp_path, monkeypatch):

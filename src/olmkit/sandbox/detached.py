@@ -53,7 +53,7 @@ async def up(
         found = await find(k8s_version, binaries, real_pods=pods == "real", egress=egress)
         version = dotted(found.version)
         folder = os.fspath(binaries) if binaries else None
-        with events.task(f"Starting Kubernetes {version}"):
+        with events.task(f"Starting Kubernetes {version}{' and OLM' if olm else ''}"):
             await _launch(
                 name,
                 k8s_version=version,

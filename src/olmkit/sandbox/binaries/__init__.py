@@ -1,1 +1,1 @@
-"""Finding and downloading etcd and the Kubernetes servers."""
+"""Finding and downloading the sandbox's programs."""

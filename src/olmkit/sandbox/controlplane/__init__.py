@@ -1,1 +1,1 @@
-"""Running etcd, the API server and the controller manager."""
+"""Running etcd, the API server, the controller manager and the scheduler."""

@@ -1,7 +1,7 @@
 """The servers' arguments, by Kubernetes version. Paths are relative to the sandbox."""
 
 from olmkit.sandbox.binaries.releases import Version
-from olmkit.sandbox.network.addresses import SERVICE_RANGE
+from olmkit.sandbox.network.addresses import NODE_NAME, SERVICE_RANGE
 
 KUBECONFIG = "kubeconfig"
 AUTHORITY = "ca.crt"
@@ -12,7 +12,7 @@ FRONT_PROXY_AUTHORITY, FRONT_PROXY_PAIR = "front-proxy-ca.crt", "front-proxy.pem
 FRONT_PROXY_USER = "front-proxy-client"
 AUDIT_POLICY, AUDIT_LOG = "audit-policy.json", "audit.log"
 KUBELET_CLIENT_PAIR, KUBELET_CLIENT_USER = "kubelet-client.pem", "kube-apiserver-kubelet-client"
-NODE_USER = "system:node:sandbox"
+NODE_USER = f"system:node:{NODE_NAME}"
 PROXY_SELECTION, PROXY_SOCKET = "egress-selector.json", "proxy.sock"
 
 # Unlike HTTPS_PROXY, this also covers the streams of exec and port-forward, and plain HTTP.

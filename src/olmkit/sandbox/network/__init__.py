@@ -1,1 +1,1 @@
-"""Answering for Services, which have no containers behind them."""
+"""Services, DNS and the pod network, and the API server's way to them."""

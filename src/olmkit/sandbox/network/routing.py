@@ -11,14 +11,17 @@ otherwise by the stub server.
 import asyncio
 import os
 import socket
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+import ssl
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import aclosing, closing, suppress
 from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cryptography import x509
+
 from olmkit.api.keys import LOCAL_PORT
-from olmkit.engine.pki import KeyPair
+from olmkit.engine.pki import KeyPair, dns_names
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -65,14 +68,16 @@ async def route_to_pods(listener: socket.socket, client: Client, services: "Serv
     """Take the calls of an API server whose pods are real, until cancelled."""
 
     async def connect(host: str, port: int) -> Streams:
-        if host in (_LOOPBACK, "localhost"):
-            return await asyncio.open_connection(_LOOPBACK, port)
+        if host == _LOOPBACK:  # as for the built-in OLM's package server
+            listed = await client.list(kinds.SERVICE)
+            aliases = [it for it in listed if dig(it, "spec", "externalName") == host]
+            return await _open_if_certified(port, aliases)
         if _is_pod_address(host):
             return await services.connect(host, port)
         if not (service := await _service_at(client, host)):
             raise OlmkitError(f"the sandbox's API server calls no other machine ({host})")
         if local_port := await _local_port(client, service, port):
-            return await asyncio.open_connection(_LOOPBACK, local_port)
+            return await _open_if_certified(local_port, [service])
         if dig(service, "spec", "clusterIP") in (None, "None"):
             raise OlmkitError(f'service "{name_of(service)}" has no cluster IP')
         return await services.connect(service["spec"]["clusterIP"], port)
@@ -105,6 +110,34 @@ async def _proxy(
 
     async with aclosing(Calls()) as calls:
         await calls.accept(listener, serve)
+
+
+async def _open_if_certified(port: int, services: Iterable[Object]) -> Streams:
+    """Connect to a local process, if it shows a certificate for one of these Services.
+
+    Pods can write Services and webhooks. Without this check, they could have the API server call
+    any of the user's ports. The refusal does not tell whether anything listens.
+    """
+    names = {f"{name_of(it)}.{namespace_of(it)}.svc" for it in services}
+    if names.intersection(await _certified_names(port)) - {"kubernetes.default.svc"}:
+        return await asyncio.open_connection(_LOOPBACK, port)
+    raise OlmkitError(
+        f"nothing on port {port} of {_LOOPBACK} has a certificate for a Service that leads there"
+    )
+
+
+async def _certified_names(port: int) -> list[str]:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE  # the API server checks the issuer
+    try:
+        _, writer = await asyncio.open_connection(
+            _LOOPBACK, port, ssl=tls, ssl_handshake_timeout=10
+        )
+        with closing(writer):
+            shown = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
+        return dns_names(x509.load_der_x509_certificate(shown))
+    except (OSError, ValueError):
+        return []
 
 
 def _is_pod_address(host: str) -> bool:

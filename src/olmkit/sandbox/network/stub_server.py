@@ -18,7 +18,7 @@ from olmkit import files
 from olmkit.api import keys
 from olmkit.api.csv import api_services
 from olmkit.api.kinds import CSV
-from olmkit.engine.pki import KeyPair
+from olmkit.engine.pki import KeyPair, dns_names
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ClusterError
@@ -128,8 +128,7 @@ def pair_for(host: str, secret: Object) -> bytes | None:
     """The Secret's certificate and key, if they are for this host."""
     try:
         certificate, key = (base64.b64decode(secret["data"][f"tls.{x}"]) for x in ("crt", "key"))
-        extensions = x509.load_pem_x509_certificate(certificate).extensions
-        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    except (KeyError, ValueError, x509.ExtensionNotFound):
+        names = dns_names(x509.load_pem_x509_certificate(certificate))
+    except (KeyError, ValueError):
         return None
-    return certificate + b"\n" + key if host in names.get_values_for_type(x509.DNSName) else None
+    return certificate + b"\n" + key if host in names else None

@@ -1,1 +1,1 @@
-"""The simulated node, and what a real one would need to start a pod."""
+"""The two nodes: one that simulates pods, and one that runs them under the kubelet."""

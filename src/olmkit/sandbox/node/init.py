@@ -26,6 +26,9 @@ from typing import NoReturn
 from olmkit.sandbox.network import addresses, dns
 from olmkit.sandbox.node import kubelet, linux, root
 
+# It gives up if the runtime or the image service is slow to answer, as on a very busy machine.
+_KUBELET_RESTARTS = 5
+
 
 @dataclass(frozen=True, slots=True)
 class _Node:
@@ -39,14 +42,14 @@ class _Node:
     may_start: int
 
 
-def main(programs: Mapping[str, str], libraries: list[str]) -> NoReturn:
+def main(programs: Mapping[str, str]) -> NoReturn:
     os.environ.pop("PYTHONPATH")
-    os.environ["LD_LIBRARY_PATH"] = ":".join(libraries)  # crun's
+    os.environ["LD_LIBRARY_PATH"] = "/proc/1/cwd/crun"  # the folder's own path may have a colon
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     linux.enter_node_namespaces()
-    socket.sethostname(kubelet.NODE)
+    socket.sethostname(addresses.NODE_NAME)
     node_network = linux.current_network()
     linux.unshare(linux.NEW_NET)  # this process stays on the router's, where pasta looks for it
     signals = os.eventfd(0), os.eventfd(0)
@@ -89,9 +92,15 @@ def _first_process(node: _Node) -> None:
     root.furnish(node.programs["kubelet"], node.programs["coredns"])
     names[_fork(_kubelet, node, "kubelet")] = "kubelet"
     names[_fork(_coredns, node, "coredns")] = "coredns"
-    while (ended := os.wait())[0] not in names:
-        pass
-    name, status = names[ended[0]], os.waitstatus_to_exitcode(ended[1])
+    restarts = _KUBELET_RESTARTS
+    while True:
+        process, ending = os.wait()
+        name, status = names.pop(process, None), os.waitstatus_to_exitcode(ending)
+        if (name, status) == ("kubelet", 1) and restarts:
+            restarts -= 1
+            names[_fork(_kubelet, node, "kubelet")] = "kubelet"
+        elif name:
+            break
     how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
     last_words = Path(f"{name}.log").read_text(errors="replace").splitlines()[-2:]
     sys.stderr.writelines(f"Error: {line}\n" for line in (f"{name} {how}", *last_words))
@@ -161,4 +170,4 @@ def _fork(work: Callable[[_Node], None], node: _Node, name: str = "") -> int:
 
 
 if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))
+    main(json.loads(sys.argv[1]))

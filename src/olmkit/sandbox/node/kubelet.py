@@ -4,11 +4,9 @@ from olmkit.objects import Object
 from olmkit.sandbox.network import addresses
 from olmkit.sandbox.node.root import RUN
 
-NODE = "sandbox"
-
 # The files in RUN.
 CONFIG, KUBECONFIG, AUTHORITY, SERVING_PAIR = "kubelet.json", "kubeconfig", "ca.crt", "kubelet.pem"
-RUNTIME_SOCKET, IMAGE_SOCKET = "runtime.sock", "images.sock"
+RUNTIME_SOCKET, IMAGE_SOCKET, RESOLVER = "runtime.sock", "images.sock", "resolv.conf"
 
 ARGUMENTS = (
     f"--config={RUN}/{CONFIG}",
@@ -23,7 +21,7 @@ CONFIGURATION: Object = {
     "imageServiceEndpoint": f"unix://{RUN}/{IMAGE_SOCKET}",
     "clusterDNS": [addresses.DNS_SERVICE],
     "clusterDomain": "cluster.local",
-    "resolvConf": "",
+    "resolvConf": f"{RUN}/{RESOLVER}",
     # Its API is for callers whom the API server knows and allows.
     "tlsCertFile": f"{RUN}/{SERVING_PAIR}",
     "tlsPrivateKeyFile": f"{RUN}/{SERVING_PAIR}",

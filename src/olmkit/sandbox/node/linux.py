@@ -1,7 +1,7 @@
 """The system calls for namespaces, mounts and privileges that Python 3.11 lacks.
 
-Run as a script, this tries to make the node's namespaces, and exits with the number of the error.
-It imports only the standard library, so that the trial takes milliseconds.
+Run as a script in an empty folder, this tries out what the node needs, and exits with the number of
+the error. It imports only the standard library, so that the trial takes milliseconds.
 """
 
 import ctypes
@@ -66,9 +66,10 @@ def in_network(namespace: int) -> Iterator[None]:
         os.close(home)
 
 
-def mount(source: _Path, target: _Path, kind: str = "", flags: int = 0) -> None:
+def mount(source: _Path, target: _Path, kind: str = "", flags: int = 0, options: str = "") -> None:
     names = os.fsencode(source), os.fsencode(target), kind.encode()
-    _check(f"mount {target}", _libc.mount(*names, ctypes.c_ulong(flags), None))
+    result = _libc.mount(*names, ctypes.c_ulong(flags), options.encode() or None)
+    _check(f"mount {kind or target}", result)
 
 
 def pivot_root(root: _Path) -> None:
@@ -118,6 +119,10 @@ def _trial() -> int:
             return os.waitstatus_to_exitcode(os.wait()[1])
         mount("proc", "/proc", "proc", INERT)
         mount("sysfs", "/sys", "sysfs", INERT | READ_ONLY)
+        for folder in "lower", "upper", "work":
+            os.mkdir(folder)  # noqa: PTH102
+        layers = "lowerdir=lower,upperdir=upper,workdir=work,userxattr,volatile"
+        mount("overlay", "lower", "overlay", options=layers)
     except OSError as error:
         sys.stderr.write(f"{error.strerror}\n")
         return error.errno or 1

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import resource
+import shutil
 import socket
 import sys
 from collections.abc import AsyncIterator, Mapping
@@ -16,9 +18,11 @@ from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Object, condition
 from olmkit.oci.options import RegistryOptions
 from olmkit.sandbox.background import alongside
+from olmkit.sandbox.binaries import releases
 from olmkit.sandbox.controlplane import flags
 from olmkit.sandbox.controlplane.servers import ControlPlane, listen_at
 from olmkit.sandbox.images import service as image_service
+from olmkit.sandbox.images.platforms import ARCHITECTURE
 from olmkit.sandbox.images.store import Store
 from olmkit.sandbox.network import addresses, dns, routing, services
 from olmkit.sandbox.network.relay import Address, Calls
@@ -26,7 +30,7 @@ from olmkit.sandbox.node import kubelet, root, volumes
 from olmkit.sandbox.node.namespaces import Namespaces
 from olmkit.sandbox.node.support import search_path
 
-_STORAGE = {"ephemeral-storage": "1Ti"}
+_OPEN_FILES = 65536
 
 
 class RealNode:
@@ -51,6 +55,7 @@ class RealNode:
         egress: bool,
     ) -> AsyncIterator["RealNode"]:
         """Boot beside the API server. The kubelet's first calls wait until `serve` takes them."""
+        _allow_many_connections()
         async with AsyncExitStack() as stack:
             # The images are released last, when no container can be using them.
             image_stack = await stack.enter_async_context(AsyncExitStack())
@@ -91,7 +96,7 @@ class RealNode:
             )
 
     async def until_ready(self, client: Client) -> None:
-        async with watching(client, Selection.named(kinds.NODE, kubelet.NODE)) as view:
+        async with watching(client, Selection.named(kinds.NODE, addresses.NODE_NAME)) as view:
             await view.until(
                 lambda: any(condition(it, "Ready").get("status") == "True" for it in view.all())
             )
@@ -110,7 +115,7 @@ class RealNode:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(expose(), loop))
 
     def _write_files(self) -> None:
-        for name in "run", "images", "runtime":
+        for name in "run", "images", "runtime", "crun":
             (self._folder / name).mkdir(parents=True)
         authority = self._plane.authority
         config = self._plane.config_for(
@@ -121,7 +126,8 @@ class RealNode:
             kubelet.CONFIG: json.dumps(kubelet.CONFIGURATION),
             kubelet.KUBECONFIG: yamlio.dump(config.to_kubeconfig()),
             kubelet.AUTHORITY: authority.certificate_pem,
-            kubelet.SERVING_PAIR: authority.issue(kubelet.NODE, ips=(addresses.NODE,)).pem,
+            kubelet.SERVING_PAIR: authority.issue(addresses.NODE_NAME, ips=(addresses.NODE,)).pem,
+            kubelet.RESOLVER: f"nameserver {addresses.UPLINK_DNS}\n",
             dns.COREFILE: dns.corefile(kubeconfig, config.context, egress=self._egress),
         }
         for name, content in contents.items():
@@ -130,12 +136,15 @@ class RealNode:
     async def _start(self) -> None:
         paths = self._plane.binaries.paths
         programs = {name: paths[name] for name in ("kubelet", "coredns", "crun")}
-        libraries = {str(path.parent) for name, path in paths.items() if ".so." in name}
-        settings = {"programs": programs, "libraries": sorted(libraries)}
+        if self._plane.binaries.cached:
+            # Each new container needs these, even if the cache has been cleared by then.
+            for name in (path.name for release in releases.CRUN for path in release.paths(Path())):
+                shutil.copy(paths[name], self._folder / "crun")
+        crun = self._folder / "crun" / "crun" if self._plane.binaries.cached else paths["crun"]
         python = [sys.executable, "-P", "-m", "olmkit.sandbox.node.init"]
         init = await self._plane.spawn(
             "node",
-            [*python, json.dumps(settings, default=str)],
+            [*python, json.dumps(programs | {"crun": crun}, default=str)],
             programs=list(programs.values()),
             cwd=self._folder,
             stdin=self._namespaces.far_end.fileno(),
@@ -154,6 +163,12 @@ class RealNode:
         self._namespaces.start_programs()
 
 
+def _allow_many_connections() -> None:
+    """Each connection to a Service takes two open files, and 1,024 is a usual limit."""
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _OPEN_FILES)), most))
+
+
 def _pasta_arguments() -> list[str]:
     """pasta gives the router a way out. No port is forwarded, and no address leads to loopback."""
     return [
@@ -170,9 +185,20 @@ def _pasta_arguments() -> list[str]:
 
 def _cluster_objects() -> list[Object]:
     """What must exist before the kubelet and CoreDNS first call."""
+    # Pods can be scheduled before the kubelet has reported. It keeps the figure for storage, which
+    # it does not measure.
+    capacity = {
+        "cpu": str(root.CPUS),
+        "memory": f"{root.MEMORY_GIB}Gi",
+        "pods": str(kubelet.CONFIGURATION["maxPods"]),
+        "ephemeral-storage": "1Ti",
+    }
+    facts = {"hostname": addresses.NODE_NAME, "os": "linux", "arch": ARCHITECTURE}
+    labels = {f"kubernetes.io/{name}": value for name, value in facts.items()}
     return [
-        # The kubelet reports no storage, since it does not measure the disk. It keeps this figure.
-        kinds.NODE.new(kubelet.NODE, status={"capacity": _STORAGE}),
+        kinds.NODE.new(
+            addresses.NODE_NAME, metadata={"labels": labels}, status={"capacity": capacity}
+        ),
         volumes.STORAGE_CLASS,
         kinds.CLUSTER_ROLE.new("system:coredns", rules=dns.RULES),
         _binding("system:coredns", flags.NODE_USER),

@@ -12,6 +12,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from olmkit.sandbox.network import addresses
 from olmkit.sandbox.node import linux
 
 FOLDER = Path("root")
@@ -22,6 +23,11 @@ CPUS, MEMORY_GIB = 64, 256
 
 _FOLDERS = "dev etc proc sys tmp usr/bin run/olmkit var/lib/kubelet var/log/pods"
 _DEVICES = "null", "zero", "random", "urandom"
+_ETC = {
+    "hosts": f"127.0.0.1 localhost\n::1 localhost\n{addresses.NODE} {addresses.NODE_NAME}",
+    "machine-id": "0" * 32,
+    "os-release": 'PRETTY_NAME="olmkit sandbox"',
+}
 _SYSCTLS = {
     "kernel/keys/root_maxbytes": 25000000,
     "kernel/keys/root_maxkeys": 1000000,
@@ -53,7 +59,7 @@ def furnish(*programs: str) -> None:
     listing = subprocess.run(["ldd", *programs, *tools], capture_output=True, text=True).stdout
     for name, path in set(re.findall(r"\t(?:(\S+) => )?(/.*) \(0x", listing)):
         _copy(path, str(Path("/usr/lib", name or path)))  # only the loader is named by its path
-    _write(FOLDER / "etc", {"os-release": 'PRETTY_NAME="olmkit sandbox"', "machine-id": "0" * 32})
+    _write(FOLDER / "etc", _ETC)
 
 
 def enter() -> None:

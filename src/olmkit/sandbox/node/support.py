@@ -8,7 +8,9 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from olmkit import files
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import Step, command
@@ -51,9 +53,10 @@ def require_real_pods(k8s_version: str | None = None, *, egress: bool = False) -
     if missing := [name for name in _TOOLS if not shutil.which(name, path=search_path())]:
         fix = "Install util-linux and the C library's tools, as most distributions do by default."
         raise _unavailable(f"they need {', '.join(missing)} on PATH", fix)
-    trial = subprocess.run(
-        [sys.executable, "-I", "-S", linux.__file__], capture_output=True, text=True, check=False
-    )
+    files.state_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="trial-", dir=files.state_dir()) as folder:
+        script = [sys.executable, "-I", "-S", linux.__file__]
+        trial = subprocess.run(script, cwd=folder, capture_output=True, text=True, check=False)
     if trial.returncode:
         raise refusal(trial.returncode, trial.stderr.strip(), _settings(), _has_seccomp_filter())
     if egress and not os.access(_TUN, os.R_OK | os.W_OK):
@@ -78,17 +81,21 @@ def require_kubernetes(version: Version) -> None:
 
 def refusal(status: int, complaint: str, settings: Mapping[str, str], seccomp: bool) -> OlmkitError:
     """Why the trial in `linux` failed. Its `status` is the number of the error."""
+    if complaint.startswith("mount overlay"):
+        return _unavailable(
+            f"the file system of {files.state_dir()} cannot hold containers' files ({complaint})",
+            "Set OLMKIT_STATE_DIR to a folder on a local disk. In a container, use a volume.",
+        )
+    # In a container, the host's settings show too. But seccomp refuses first, with EPERM.
+    is_filtered = seccomp and complaint.startswith("unshare") and status != errno.ENOSPC
     for name, (forbidding, allowing) in _SETTINGS.items():
-        # A limit of zero gives ENOSPC. The other settings, which do not bind root, give EPERM.
-        if settings.get(name) == forbidding and name.startswith("user.") == (
-            status == errno.ENOSPC
-        ):
+        if settings.get(name) == forbidding and not is_filtered:
             cause = f"{name} is {forbidding}, which forbids the namespaces that they run in"
             return _unavailable(cause, "Allow them:", command(f"sudo sysctl {name}={allowing}"))
-    if seccomp or complaint.startswith("mount"):
+    if is_filtered or complaint.startswith("mount"):
         return _unavailable(
-            f"olmkit runs in a container or under a security profile that forbids the namespaces "
-            f"that they run in ({complaint})",
+            "olmkit runs in a container, or under a seccomp or AppArmor profile, that forbids the "
+            f"namespaces that they run in ({complaint})",
             "In Docker, start the container with `--security-opt seccomp=unconfined --security-opt "
             "apparmor=unconfined --security-opt systempaths=unconfined`, or with `--privileged`.",
         )
