@@ -131,6 +131,9 @@ def installs():
         _newer_kubernetes,
         _dropped_stored_version,
         _invalid_crd,
+        _capitals_in_channel,
+        _underscore_in_channel,
+        _dot_in_channel,
         _long_csv_name,
         _dotted_deployment,
         _retired_version_first,
@@ -229,7 +232,14 @@ def _invalid_crd(name):
 
 
 def _needing_channel(name, channel):
-    return Install([_needing(name, ">=1.0.0"), bundle(csv(f"{name}-base", maturity=channel))])
+    """The first CSV needs no account, so the order of the plan's bundles makes no difference."""
+    needy = csv(name)
+    strategy = needy["spec"]["install"]["spec"]
+    del strategy["permissions"]
+    del strategy["deployments"][0]["spec"]["template"]["spec"]["serviceAccountName"]
+    value = {"packageName": f"{name}-base", "versionRange": ">=1.0.0"}
+    first = bundle(needy, properties=[{"type": "olm.package.required", "value": value}])
+    return Install([first, bundle(csv(f"{name}-base", maturity=channel))])
 
 
 def _capitals_in_channel(name):
