@@ -80,6 +80,16 @@ def test_an_installed_dependent_is_named_from_a_package_manifest_alone(scene, wi
     assert "hunter2" not in str(read_dump(scene.write()).everything())
 
 
+def test_a_switch_to_another_channel_is_not_urged_if_it_would_be_held_back(scene, widget, gear):
+    widget.offer(stable=["1.0.0"], v2=["2.0.0"])
+    scene.only("no-upgrade-edge")
+    required = json.dumps({"properties": [needs("widget", "<2.0.0")]})
+    gear.csv["metadata"]["annotations"] = {keys.PROPERTIES: required}
+    [note] = scene.report().findings
+    assert (note.id, note.severity) == ("upgrade-in-other-channel", "info")
+    assert "gear.v1.0.0 requires package widget" in note.message
+
+
 def test_an_older_dump_has_the_unmet_requirements_in_place_of_properties(scene, widget):
     widget.offer(stable=["2.0.0", "1.0.0"])
     new, old = widget.manifest["status"]["channels"][0]["entries"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from olmkit.api import subscription as subscriptions
 from olmkit.findings import Finding
-from olmkit.findings.remedy import Comment, command
+from olmkit.findings.remedy import Comment, Step, command
 from olmkit.objects import Object, namespace_of, ref
 
 
@@ -13,7 +13,7 @@ def findings(
 ) -> list[Finding]:
     """A warning for each notice, by default for those that OLM has put on the Subscription."""
     package, where = subscriptions.package(subscription), ("-n", namespace_of(subscription))
-    remedies = {
+    remedies: dict[str, list[Step]] = {
         "package": [Comment(f"Plan to replace {package}, as the catalog's notice says.")],
         "channel": [
             Comment("Switch to a channel that is still maintained:"),

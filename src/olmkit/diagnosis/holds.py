@@ -7,7 +7,7 @@ resolver names the requirements that cannot all hold.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import zip_longest
+from itertools import pairwise
 
 from olmkit.api import csv as csvs
 from olmkit.api import keys
@@ -56,7 +56,7 @@ class Holds:
         if not present.satisfiable:
             return None  # OLM reports no such conflict, so the snapshot lacks something
         spec = install.subscription["spec"] | {"channel": channel, "startingCSV": successor}
-        forced = install.subscription | {"spec": spec, "status": {}}
+        forced: Object = install.subscription | {"spec": spec, "status": {}}
         others = [it for it in subscriptions if name_of(it) != name_of(forced)]
         installed.pop(install.installed_csv, None)
         answer = resolve(namespace, sources, [forced, *others], list(installed.values()))
@@ -118,7 +118,8 @@ def _entries(package: str, channel: Object, default: str) -> Iterator[Entry]:
     listed = {head: {"name": head, "version": dig(described, "spec", "version")}} if head else {}
     listed |= {item.get("name", ""): item for item in channel.get("entries", ())}
     name = channel.get("name", "")
-    for (csv, item), older in zip_longest(listed.items(), list(listed)[1:], fillvalue=""):
+    for csv, older in pairwise([*listed, ""]):
+        item = listed[csv]
         version = item.get("version", "")
         if "properties" in item:
             properties, edges = csvs.parse_properties(item["properties"]), item

@@ -23,7 +23,7 @@ _TYPES = {
     list: "array",
     dict: "object",
 }
-_SIZES = {
+_SIZES: dict[type, tuple[str, str]] = {
     str: ("Length", "characters"),
     list: ("Items", "items"),
     dict: ("Properties", "properties"),

@@ -10,7 +10,7 @@ from olmkit.api.graph import Entry, preference_order, upgrades
 from olmkit.diagnosis import remedies
 from olmkit.diagnosis.cause import SETTLED, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster, entry_names
-from olmkit.diagnosis.holds import Holds
+from olmkit.diagnosis.holds import Hold, Holds
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.rules.catalogs import is_serving
 from olmkit.findings.remedy import Advice, Comment, kubectl, patch
@@ -18,6 +18,10 @@ from olmkit.objects import Object, Ref, dig, name_of, namespace_of, ref
 from olmkit.semver import Version
 
 _OVERRIDE = {"type": "Upgradeable", "status": "True", "reason": "Overridden", "message": "by hand"}
+_RELEASE_HOLD = Advice(
+    "Add a catalog that has what is required, here or in the global namespace. If another "
+    "operator is in the way, move it to a version that fits, or remove it."
+)
 
 
 def blocked_by_condition(cluster: Cluster) -> Iterator[Cause]:
@@ -56,12 +60,18 @@ def not_taken(cluster: Cluster) -> Iterator[Cause]:
         if install.csv and followed in newer:
             yield _in_channel(cluster, holds, install, install.csv, followed)
         elif install.csv and followed and newer:
-            yield _in_other_channel(install, install.csv, cluster.package(install), newer)
+            yield _in_other_channel(cluster, holds, install, install.csv, newer)
 
 
 def is_behind(cluster: Cluster, install: Install) -> bool:
     """Whether OLM has stopped upgrading an operator before its channel's head."""
     return cluster.channel(install) in _newer_channels(cluster, install)
+
+
+def has_newer(cluster: Cluster, install: Install) -> bool:
+    """Whether `not_taken` would advise a newer version, in any channel."""
+    newer = _newer_channels(cluster, install)
+    return is_behind(cluster, install) or any(_is_successor(cluster, install, it) for it in newer)
 
 
 def _newer_channels(cluster: Cluster, install: Install) -> list[Object]:
@@ -95,20 +105,18 @@ def _in_channel(
         is_fallback=True,
         related=[Ref.to(olm.CSV.name, name, install.namespace) for name in (head, old)],
     )
-    is_read = any("skips" in entry for entry in entries)  # from the catalog itself
-    successors = _successors(channel, csv) if is_read else [head]
+    successors = _successors(channel, csv)
     if not successors:
         return replace(cause, lasting_after=2 * SETTLED)
-    new, name = successors[0], channel.get("name", "")
-    found = [holds.of(install, name, successor) for successor in successors]
-    if (hold := found[0]) and all(found):
+    new = successors[0]
+    if hold := _hold(holds, install, channel, successors):
         lasting = 2 * SETTLED if hold.is_certain else None
         return replace(_held(cause, new, *hold.sentences), lasting_after=lasting)
     if needs := [
         need for it in entries if it.get("name") == new for need in it.get("requires", ())
     ]:
         return _held(cause, new, f"It needs {listing(needs, 3)}.")
-    if is_read:
+    if _has_edges(channel):
         text = f"The catalog has an upgrade to {new}, which OLM has not taken."
         steps = [Advice("Run doctor again in a minute: OLM may not have read the catalog yet.")]
         return replace(cause, id="upgrade-not-taken", severity="info", message=text, remedy=steps)
@@ -122,8 +130,24 @@ def _in_channel(
     return cause
 
 
+def _has_edges(channel: Object) -> bool:
+    """Whether it was read from the catalog itself, and not from packageserver."""
+    return any("skips" in entry for entry in channel.get("entries", ()))
+
+
+def _hold(holds: Holds, install: Install, channel: Object, successors: list[str]) -> Hold | None:
+    """What holds back the first successor, if all of them are held back."""
+    found = [holds.of(install, channel.get("name", ""), successor) for successor in successors]
+    return found[0] if found and all(found) else None
+
+
 def _successors(channel: Object, csv: Object) -> list[str]:
-    """The entries that OLM would consider as an upgrade of the CSV, the preferred one first."""
+    """The entries that OLM would consider as an upgrade of the CSV, the preferred one first.
+
+    Where the edges are not known, the head stands in for them.
+    """
+    if not _has_edges(channel):
+        return [channel.get("currentCSV", "")]
     entries = {it.name: it for it in map(Entry.from_json, channel.get("entries", ()))}
     head = entries.get(channel.get("currentCSV", ""))
     ranked = preference_order(head, list(entries.values())) if head else []
@@ -131,40 +155,48 @@ def _successors(channel: Object, csv: Object) -> list[str]:
 
 
 def _held(cause: Cause, new: str, *sentences: str) -> Cause:
-    advice = (
-        "Add a catalog that has what is required, here or in the global namespace. If another "
-        "operator is in the way, move it to a version that fits, or remove it."
-    )
     return replace(
         cause,
         id="dependency-unsatisfiable",
         message=" ".join([f"OLM silently passes over {new}.", *sentences]),
-        remedy=[Advice(advice)],
+        remedy=[_RELEASE_HOLD],
     )
 
 
-def _in_other_channel(install: Install, csv: Object, package: Object, newer: list[Object]) -> Cause:
-    default = package.get("defaultChannel")
-
-    def is_successor(channel: Object) -> bool:
-        """Whether releases have moved to this channel, and it does not just get them sooner."""
-        head = _head_version(channel)
-        has_moved = channel.get("name") == default or name_of(csv) not in entry_names(channel)
-        return bool(head and not head.prerelease) and has_moved
-
-    channel = max(newer, key=lambda item: (is_successor(item), item.get("name") == default))
-    return Cause(
-        "no-upgrade-edge" if is_successor(channel) else "upgrade-in-other-channel",
+def _in_other_channel(
+    cluster: Cluster, holds: Holds, install: Install, csv: Object, newer: list[Object]
+) -> Cause:
+    default = cluster.package(install).get("defaultChannel")
+    channel = max(
+        newer, key=lambda it: (_is_successor(cluster, install, it), it.get("name") == default)
+    )
+    name, head = channel.get("name", ""), channel.get("currentCSV", "")
+    cause = Cause(
+        "upgrade-in-other-channel",
         install.subscription,
-        f"{channel.get('currentCSV')} is in channel {channel.get('name')}, and the Subscription "
-        f"follows {install.spec('channel') or default}, which has nothing after {name_of(csv)}.",
+        f"{head} is in channel {name}, and the Subscription follows "
+        f"{install.spec('channel') or default}, which has nothing after {name_of(csv)}.",
         _evidence(install, csv, channel),
-        [patch(install.subscription, spec={"channel": channel.get("name")})],
+        [patch(install.subscription, spec={"channel": name})],
         [install.scope],
-        "error" if is_successor(channel) else "info",
+        "info",
         is_fallback=True,
-        related=[Ref.to(olm.CSV.name, channel.get("currentCSV", ""), install.namespace), ref(csv)],
+        related=[Ref.to(olm.CSV.name, head, install.namespace), ref(csv)],
     )
+    if not _is_successor(cluster, install, channel):
+        return cause
+    if hold := _hold(holds, install, channel, _successors(channel, csv)):
+        # The Subscription is in the right channel for as long as the other could not be followed.
+        message = " ".join([cause.message, "A switch would not upgrade it.", *hold.sentences])
+        return replace(cause, message=message, remedy=[_RELEASE_HOLD])
+    return replace(cause, id="no-upgrade-edge", severity="error")
+
+
+def _is_successor(cluster: Cluster, install: Install, channel: Object) -> bool:
+    """Whether releases have moved to this channel, and it does not just get them sooner."""
+    head, default = _head_version(channel), cluster.package(install).get("defaultChannel")
+    has_moved = channel.get("name") == default or install.installed_csv not in entry_names(channel)
+    return bool(head and not head.prerelease) and has_moved
 
 
 def _evidence(install: Install, csv: Object, channel: Object) -> list[str]:

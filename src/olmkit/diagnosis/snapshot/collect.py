@@ -203,7 +203,7 @@ async def _read_packages(
         for install in unresolved:
             sources |= {ref(source): source for source in cluster.visible_catalogs(install)}
     await tasks.gather(*(_read_source(reader, source) for source in sources.values()))
-    await _read_edges(reader, Cluster(reader.snapshot, cluster.scope), set(sources))
+    await _read_edges(reader, Cluster(reader.snapshot, cluster.scope), set(sources), thorough)
 
 
 async def _read_source(reader: _Reader, source: Object) -> None:
@@ -228,9 +228,10 @@ async def _read_stored(reader: _Reader, source: Object) -> None:
         reader.snapshot.add(package_manifests(source, catalog))
 
 
-async def _read_edges(reader: _Reader, cluster: Cluster, known: set[Ref]) -> None:
+async def _read_edges(reader: _Reader, cluster: Cluster, known: set[Ref], thorough: bool) -> None:
     """Read in full each catalog that bears on an upgrade which OLM does not take."""
-    behind = (it for it in cluster.installs_in_scope if upgrades.is_behind(cluster, it))
+    is_behind = upgrades.has_newer if thorough else upgrades.is_behind
+    behind = (it for it in cluster.installs_in_scope if is_behind(cluster, it))
     sources = {ref(it): it for install in behind for it in cluster.visible_catalogs(install)}
 
     async def read(source: Object) -> None:

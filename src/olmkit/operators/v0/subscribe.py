@@ -98,7 +98,7 @@ async def _reach(transaction: Transaction, goal: Goal, channel: Channel | None) 
     await transaction.delete_csvs(list(filter(before.plan_failed, before.csvs)))
     after = await transaction.reach(goal)
     # The channel is asked first, since upstream OLM may set the conditions only a while later.
-    notices = channel and channel.deprecations_of(name_of(csvs.newest(after.csvs) or {}))
+    notices = channel.deprecations_of(name_of(csvs.newest(after.csvs) or {})) if channel else None
     warnings = deprecations.findings(state.require_subscription(after), notices)
     known = set(map(name_of, before.neighbours))
     for dependency in (it for it in after.neighbours if name_of(it) not in known):

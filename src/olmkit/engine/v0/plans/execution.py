@@ -148,7 +148,7 @@ class Execution:
         owners = [self._owner(it) if kind.namespaced else it for it in owners_of(manifest)]
         if csv and (generated or kind not in RBAC_KINDS):
             metadata |= _ownership(kind, csv, live, labels)
-            added = metadata["ownerReferences"] if kind.namespaced else []
+            added = owners_of({"metadata": metadata}) if kind.namespaced else []
             uids = {owner["uid"] for owner in added}
             owners = [*added, *(owner for owner in owners if owner.get("uid") not in uids)]
         return metadata | ({"ownerReferences": owners} if owners else {})
