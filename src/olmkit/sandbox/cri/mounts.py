@@ -73,15 +73,16 @@ class Volumes:
 
 def _origins(mount_point: Path) -> Iterator[Path]:
     """The other paths that show what is mounted at `mount_point`."""
-    mounts = []
-    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
-        device, *paths = line.split(b" ")[2:5]
-        unescaped = (re.sub(rb"\\(\d{3})", lambda it: bytes([int(it[1], 8)]), p) for p in paths)
-        mounts.append((device, *(Path(os.fsdecode(it)) for it in unescaped)))
+    lines = (it.split(b" ") for it in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    mounts = [(fields[2], _unescape(fields[3]), _unescape(fields[4])) for fields in lines]
     for device, shown, _ in [it for it in mounts if it[2] == mount_point][-1:]:
         for other_device, top, point in mounts:
             if other_device == device and point != mount_point and shown.is_relative_to(top):
                 yield point / shown.relative_to(top)
+
+
+def _unescape(path: bytes) -> Path:
+    return Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda it: bytes([int(it[1], 8)]), path)))
 
 
 def restrict(source: Path, user: User, security: Message) -> None:
