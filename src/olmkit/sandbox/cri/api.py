@@ -62,7 +62,8 @@ _MESSAGES = {
     "LinuxContainerSecurityContext": """capabilities:Capability privileged:bool
         namespace_options:NamespaceOption 5=run_as_user:Int64Value run_as_username
         readonly_rootfs:bool *supplemental_groups:int64 11=no_new_privs:bool
-        run_as_group:Int64Value 15=seccomp:SecurityProfile 17=supplemental_groups_policy:int32""",
+        run_as_group:Int64Value *masked_paths *readonly_paths seccomp:SecurityProfile
+        17=supplemental_groups_policy:int32""",
     "LinuxContainerResources": """cpu_period:int64 cpu_quota:int64 cpu_shares:int64
         memory_limit_in_bytes:int64""",
     "LinuxContainerConfig": """resources:LinuxContainerResources

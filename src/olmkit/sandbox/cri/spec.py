@@ -97,8 +97,8 @@ def linux(
             {"type": kind} | ({"path": str(path)} if path else {})
             for kind, path in {"mount": None, "cgroup": None, **namespaces}.items()
         ],
-        "maskedPaths": _HIDDEN,
-        "readonlyPaths": _READ_ONLY + read_only,
+        "maskedPaths": sorted({*_HIDDEN, *security.masked_paths}),
+        "readonlyPaths": sorted({*_READ_ONLY, *security.readonly_paths, *read_only}),
         "seccomp": _seccomp(security, user),
     }
     if not namespaces["user"]:  # the node has one id, and the container sees it as its own
