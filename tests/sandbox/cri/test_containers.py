@@ -44,6 +44,7 @@ def pods(private, app_image):
         {"name": "scratch", "emptyDir": {}},
         {"name": "settings", "configMap": {"name": "settings"}},
         {"name": "locked", "configMap": {"name": "settings", "defaultMode": 0o400}},
+        {"name": "key", "configMap": {"name": "settings", "defaultMode": 0o600}},
     ]
     seen = mounts(scratch="scratch", settings="settings", colour="settings/colour", locked="locked")
     host_paths = {"top": "/", "private": str(private), "proc": "/proc", "data": "/srv/data"}
@@ -56,7 +57,12 @@ def pods(private, app_image):
             "containers": [
                 container("root", "httpd -f -p 81 -h /tmp", volumeMounts=seen),
                 container("user", volumeMounts=seen, securityContext=NOT_ROOT),
-                container("named", image=app_image, readinessProbe={"exec": {"command": ["true"]}}),
+                container(
+                    "named",
+                    image=app_image,
+                    volumeMounts=mounts(key="key/colour"),
+                    readinessProbe={"exec": {"command": ["true"]}},
+                ),
                 container(
                     "sealed",
                     image=app_image,
@@ -212,6 +218,7 @@ def streaming(request, kubectl, monkeypatch):
         ("app/user", "id -u; id -g; grep CapEff /proc/self/status", r"1000\n2000\nCapEff:\s0+"),
         ("app/user", "cat /colour /settings/colour; touch /settings/x", "redred.*Read-only.*"),
         ("app/user", "cat /locked/colour", ".*Permission denied"),
+        ("app/named", "cat /key", ".*Permission denied"),
         (
             "app/user",
             "touch /scratch/a /dev/shm/a && httpd -p 80 && ls /bin/new",
@@ -267,8 +274,9 @@ def test_a_privileged_pod_sees_a_stand_in_for_the_host(kubectl, private):
     assert [it.name for it in private.iterdir()] == ["diary"]
     assert "kubelet" not in sh("ps")
     assert "permission denied" in sh("mount -t tmpfs none /tmp").lower()
-    options = sh('awk \'$2 == "/proc/sys" || $2 == "/sys" {print $4}\' /proc/mounts')
-    assert [it[:2] for it in options.split()] == ["ro", "ro"]
+    assert "not permitted" in sh("unshare -Urm true")  # which mounts, in its own namespaces
+    for path in "/proc/sys", "/sys", "/dev/null":
+        assert sh(f"grep ' {path} ' /proc/mounts").split()[3].startswith("ro,")
 
 
 def test_exec_passes_input_both_outputs_and_the_exit_code(streaming):

@@ -51,7 +51,8 @@ class Bundles:
         wanted += _image_volumes(folder, root, image) if security.readonly_rootfs else []
         for index, mount in enumerate(config.mounts):
             wanted.append(self._volume(mount, pod, folder, f"volume-{index}"))
-            mounts.restrict(Path(wanted[-1]["source"]), user, security)
+            if user.uid != 0 and not mount.image.image:
+                mounts.restrict(Path(wanted[-1]["source"]), user, security)
         # The last mount at a path wins, and a folder is mounted before those inside it.
         by_path = {Path("/", it["destination"]): it for it in wanted}
         covered = [users.locate(image, str(path)) for path in by_path]

@@ -11,7 +11,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_MS_BIND = 4096
+_MS_REMOUNT, _MS_BIND = 32, 4096
 _MNT_DETACH = 2
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -36,6 +36,14 @@ def bind(source: Path, target: Path) -> None:
         target.touch()
     result = _libc.mount(bytes(source), bytes(target), None, ctypes.c_ulong(_MS_BIND), None)
     _check(result, f"mount {source} at {target}")
+
+
+def make_read_only(path: Path) -> None:
+    """Mount `path` over itself, read-only. A device can still be written, but not altered."""
+    kept = os.statvfs(path).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+    for flags in _MS_BIND, _MS_BIND | _MS_REMOUNT | os.ST_RDONLY | kept:
+        result = _libc.mount(bytes(path), bytes(path), None, ctypes.c_ulong(flags), None)
+        _check(result, f"make {path} read-only")
 
 
 def unmount(target: Path) -> None:

@@ -90,12 +90,12 @@ def restrict(source: Path, user: User, security: Message) -> None:
 
     There they belong to root, or to the pod's fsGroup, so a mode of 0400 locks other users out.
     """
-    if user.uid == 0 or source.parent.name not in (
-        "kubernetes.io~secret",
-        "kubernetes.io~configmap",
-    ):
-        return
+    if source.match("volume-subpaths/*/*/*"):
+        pod, name = source.parents[3], source.parents[1].name
+    else:
+        pod, name = source.parents[2], source.name
+    volumes = (pod / f"volumes/kubernetes.io~{kind}" / name for kind in ("secret", "configmap"))
     readable = 0o044 if 0 in user.groups or security.supplemental_groups else 0o004
-    for path in source.rglob("*"):
+    for path in (it for volume in volumes for it in volume.rglob("*")):
         if not path.is_symlink() and path.is_file() and not path.stat().st_mode & readable:
             path.chmod(path.stat().st_mode & 0o077)

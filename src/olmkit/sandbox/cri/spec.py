@@ -34,11 +34,12 @@ _HIDDEN = [
 ]
 _READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"]
 
-# The kernel's keyrings belong to the user who runs olmkit, in any namespace.
-_KEYRING_CALLS = ["add_key", "keyctl", "request_key"]
+# In a user namespace of its own making, a container could mount the cgroup of the user who runs
+# olmkit. The kernel's keyrings are that user's in any namespace.
+_REFUSED_CALLS = ["mount", "fsopen", "add_key", "keyctl", "request_key"]
 # What RuntimeDefault refuses on a cluster, and would otherwise work without a capability.
 _UNUSUAL_CALLS = ["bpf", "io_uring_setup", "perf_event_open", "setns", "unshare", "userfaultfd"]
-_CHOWN_CALLS = ["chown", "chown32", "fchown", "fchown32", "fchownat", "lchown", "lchown32"]
+_CHOWN_CALLS = ["chown", "fchown", "fchownat", "lchown"]
 
 
 def capabilities(security: Message) -> frozenset[str]:
@@ -108,7 +109,7 @@ def linux(
 
 
 def _seccomp(security: Message, user: User) -> Object:
-    refused = list(_KEYRING_CALLS)
+    refused = list(_REFUSED_CALLS)
     confined = security.HasField("seccomp") and security.seccomp.profile_type == _RUNTIME_DEFAULT
     if confined and not security.privileged:
         refused += _UNUSUAL_CALLS
