@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import click
@@ -112,7 +113,12 @@ def shell(kubeconfig, tmp_path):
 
 def sessions():
     for page in PAGES:
-        if steps := session(page):
+        steps = session(page)
+        # From where a page builds the example's image, it takes a while. .ci/real-pods does that.
+        quick = list(takewhile(lambda step: "build_image.py" not in step[0], steps))
+        if slow := steps[len(quick) :]:
+            yield pytest.param(slow, id=f"{page.name}-real-pods", marks=pytest.mark.slow)
+        if steps := quick:
             programs = {command.split()[0] for command, _ in steps} & {"git", "kubectl"}
             yield pytest.param(steps, id=page.name, marks=list(map(needs_program, programs)))
 

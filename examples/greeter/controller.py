@@ -3,6 +3,8 @@
 Test it with the permissions that its CSV grants:
 
     olmkit test examples/greeter --run 'python examples/greeter/controller.py'
+
+`build_image.py` puts it in an image, for `olmkit test --pods real`.
 """
 
 import os

@@ -33,6 +33,17 @@ def test_the_new_bundle_passes_the_test_that_its_workflow_runs(tmp_path):
     assert olmkit_json(*arguments, cwd=tmp_path)["passed"]
 
 
+@pytest.mark.parametrize(
+    ("image", "flags"), [("quay.io/acme/widget:1", " --pods real"), ("controller:latest", "")]
+)
+def test_the_workflow_runs_real_pods_once_an_image_is_named(tmp_path, image, flags):
+    init(tmp_path, package="widget", image=image)
+    [workflow] = yamlio.load(tmp_path / ".github" / "workflows" / "olmkit.yaml")
+    *_, allow, test = (step.get("run") for step in workflow.value["jobs"]["test"]["steps"])
+    assert allow == "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+    assert test == f"olmkit test bundle{flags}"
+
+
 def test_generate_reproduces_the_first_bundle(tmp_path):
     init(tmp_path, package="widget")
     before = contents(tmp_path)

@@ -6,7 +6,7 @@ from math import inf
 import pytest
 
 from olmkit.testing.running import reports
-from olmkit.testing.running.history import NO_PODS, History
+from olmkit.testing.running.history import NO_EGRESS, NO_PODS, History
 
 EXAMPLE = {"kind": "Widget", "metadata": {"name": "small", "namespace": "shop"}}
 
@@ -113,3 +113,21 @@ def test_a_service_that_the_sandbox_cannot_serve_is_no_fault_of_the_operator():
     line = ZAP.replace("no gears", "dial tcp: lookup small.shop.svc: no such host")
     finding = history_of(repeated(line))[0].finding([NO_PODS])
     assert (finding.id, finding.severity) == ("example-needs-network", "warning")
+
+
+@pytest.mark.parametrize(
+    ("host", "id_"),
+    [("api.example.com", "example-needs-network"), ("db.shop.svc", "example-not-reconciled")],
+)
+def test_with_real_pods_only_the_outside_network_is_out_of_reach(host, id_):
+    line = ZAP.replace("no gears", f"dial tcp: lookup {host} on 10.96.0.10:53: no such host")
+    assert history_of(repeated(line))[0].finding([NO_EGRESS]).id == id_
+
+
+def test_a_success_that_an_older_version_wrote_excuses_no_failure():
+    example = EXAMPLE | condition("Ready", True)
+    history = History(example, inherited=example["status"])
+    history.update(example, 0)
+    for second in range(20):
+        history.add(reports.from_output(ZAP, example), second)
+    assert history.verdict(-inf, 20) == "failed"

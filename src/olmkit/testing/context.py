@@ -33,6 +33,7 @@ class Inputs:
     prerequisites: Sequence[Document]
     catalogs: Sequence[Catalog]
     dependencies: DependencyResolver
+    has_one_package: bool
 
     @classmethod
     async def read(cls, options: Options, sources: Sequence[Source]) -> Self:
@@ -49,7 +50,7 @@ class Inputs:
             catalogs = [await fetch_catalog(registries, name) for name in options.catalogs]
         folders = [source for source in sources if not isinstance(source, str)]
         dependencies = DependencyResolver(folders, catalogs, options.registry)
-        return cls(options, prerequisites, catalogs, dependencies)
+        return cls(options, prerequisites, catalogs, dependencies, len(sources) == 1)
 
 
 @dataclass(frozen=True, slots=True)

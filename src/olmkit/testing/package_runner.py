@@ -15,7 +15,7 @@ from olmkit.diagnosis.snapshot.collect import collect
 from olmkit.diagnosis.snapshot.dump import write_dump
 from olmkit.diagnosis.snapshot.redact import redact
 from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import Finding, by_severity, fails, has_errors, ignoring
+from olmkit.findings import Finding, Severity, by_severity, fails, has_errors, ignoring
 from olmkit.kube.wait import Deadline
 from olmkit.sandbox import Pods
 from olmkit.sandbox.background import alongside
@@ -89,7 +89,31 @@ class PackageRunner:
                 await self._target.clean_up(self._task)
             except OlmkitError as error:
                 done["uninstall"] = _judged("uninstall", StepOutput(error=error), options, 0)
+        if done["install"].status != "skipped" and (unused := self._unused_images()):
+            install = done["install"]
+            output = StepOutput(install.summary, [*install.findings, *unused])
+            done["install"] = _judged("install", output, options, install.seconds)
         return self._result(subject, list(done.values()), dump)
+
+    def _unused_images(self) -> list[Finding]:
+        """Only the end of a test shows that no pod, not even an operand, has wanted a stand-in."""
+        box = self._target.connection.sandbox
+        if not (box and box.images and self._inputs.has_one_package):
+            return []
+        # If none was used, the user believes that their build was tested, and it was not.
+        severity: Severity = "warning" if box.images.stood_in or self._target.stood_in else "error"
+        pulled = [f"pulled {name}" for name in box.images.pulled]
+        return [
+            Finding(
+                "image-not-used",
+                severity,
+                f"no pod asked for {name}, so its --image was not tested",
+                evidence=pulled,
+                fix="Give --image the name as the CSV has it. One with no tag matches every tag.",
+            )
+            for name in box.images.unused
+            if name not in self._target.stood_in.values()
+        ]
 
     async def _perform(self, step: Step, subject: Subject) -> StepOutput:
         try:
@@ -139,9 +163,8 @@ class PackageRunner:
             result = replace(result, ran=code_run.deployment)
         if self._options.keep and target.namespace and not target.is_lost:
             result = replace(result, kept=target.keep(target.namespace.name))
-        return replace(
-            result, version=str(subject.release.version), dump=dump, images=target.stood_in
-        )
+        images = {name: self._options.images[given] for name, given in target.stood_in.items()}
+        return replace(result, version=str(subject.release.version), dump=dump, images=images)
 
     def _unreadable(self, error: OlmkitError, seconds: float) -> PackageResult:
         """Nothing of the package can be tested, so no `--ignore` makes it pass."""

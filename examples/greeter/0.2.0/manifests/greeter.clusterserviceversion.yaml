@@ -93,5 +93,6 @@ spec:
                     readinessProbe:
                       tcpSocket:
                         port: webhook
+                      periodSeconds: 1
                     resources:
                       requests: {cpu: 10m, memory: 96Mi}

@@ -8,7 +8,7 @@ from string import Template
 
 from olmkit import yamlio
 from olmkit.api.crd import converts
-from olmkit.api.csv import containers
+from olmkit.api.csv import containers, deployments
 from olmkit.bundle.generate.bundle import BASE_SUFFIX, Settings, check_package_name, generate_bundle
 from olmkit.bundle.generate.csv import new_base
 from olmkit.bundle.generate.inputs import collect
@@ -54,20 +54,34 @@ def scaffold(
     )
     if not inputs.of_kind("Deployment", CSV_KIND):
         raise InputError("the manifests hold no Deployment, so there is no operator to package")
+    objects = [document.value for document in inputs.documents]
     base = settings.kustomize_dir / "bases" / f"{package}{BASE_SUFFIX}"
     if not inputs.of_kind(CSV_KIND):
-        text = _base(package, [document.value for document in inputs.documents])
+        text = _base(package, objects)
         if not base.is_file():
             made[base] = text
             inputs.documents += yamlio.parse(text, file=str(base))
     bundle = generate_bundle(inputs.documents, settings)
     made |= bundle.files
-    made[folder / ".github/workflows/olmkit.yaml"] = _render("workflow.yaml", package, image)
+    made[folder / ".github/workflows/olmkit.yaml"] = _workflow(package, objects)
     generated = Generated(made, [*inputs.findings, *bundle.findings], record=bundle.record)
     for path in generated.clashes():
         advice = "update a bundle with `olmkit bundle generate`, or remove the file"
         raise InputError(f"exists already, with other content; {advice}", file=path)
     return generated
+
+
+def _workflow(package: str, objects: Sequence[Object]) -> str:
+    """It runs real pods unless an image is still a placeholder, ours or kubebuilder's."""
+    inner = (it for obj in objects if obj["kind"] == CSV_KIND for it in deployments(obj))
+    workloads = [*(obj for obj in objects if obj["kind"] == "Deployment"), *inner]
+    images = {str(it.get("image")) for workload in workloads for it in containers(workload)}
+    if images & {PLACEHOLDER_IMAGE, "controller", "controller:latest"}:
+        advice, flags = "Once the bundle names your own image, add --pods real to run it.", ""
+    else:
+        advice = "To test a build that is not pushed yet, add --image NAME=docker:NAME."
+        flags = " --pods real"
+    return _render("workflow.yaml", package, "", advice=advice, flags=flags)
 
 
 def _base(package: str, objects: Sequence[Object]) -> str:
@@ -89,12 +103,13 @@ def _install_modes(objects: Sequence[Object]) -> list[str]:
     return ["AllNamespaces" if is_wide else "OwnNamespace"]
 
 
-def _render(name: str, package: str, image: str) -> str:
+def _render(name: str, package: str, image: str, **more: str) -> str:
     words = re.findall("[a-z][a-z0-9]*", package.removesuffix("-operator")) or ["sample"]
     kind = "".join(map(str.capitalize, words))
     singular = kind.lower()
     template = (resources.files(__name__) / "templates" / name).read_text(encoding="utf-8")
     return Template(template).substitute(
+        more,
         package=package,
         kind=kind,
         singular=singular,

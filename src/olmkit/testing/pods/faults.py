@@ -18,6 +18,7 @@ _NEVER_RUNS = re.compile(
     r"|exec.*(no such file or directory|permission denied|not permitted)",
     re.IGNORECASE,
 )
+_CHANGES_USER = re.compile(r"\bset(res?)?[ug]id\b|\b(set|init)groups\b|failed switching")
 # The node is still starting, or a volume is being made.
 _NOT_SCHEDULED_YET = re.compile(r"not-ready|no nodes available|PersistentVolumeClaim", re.I)
 _SETTLING_SECONDS = 3
@@ -94,8 +95,13 @@ def describe(failure: PodFailure) -> str:
     return failure.fault.value
 
 
-def remedy(failure: PodFailure) -> list[Step]:
+def remedy(failure: PodFailure, sandbox_log: Iterable[str] = ()) -> list[Step]:
     """What the bundle's author can do. The test's namespace is not worth repairing."""
+    if any(map(_CHANGES_USER.search, sandbox_log)):
+        return [
+            "A container in a sandbox has one user, so it cannot change to another. Set runAsUser "
+            "in the pod, or test on a cluster of your own."
+        ]
     image, local = failure.image or "the image", "To test a local build, pass --image NAME=SOURCE."
     match failure.fault:
         case Fault.IMAGE | Fault.IMAGE_NAME:

@@ -71,15 +71,17 @@ class OperatorPods(RunningOperator):
 
     @asynccontextmanager
     async def watched(self, task: events.Task) -> AsyncIterator[None]:
+        box = self.connection.sandbox
         async with watching(self.client, *Workload.selections(self.namespace)) as view:
             where = self.client, view, self.namespace, self._bundles, self.trail.earlier_pods
-            self._workload = Workload(*where)
+            self._workload = Workload(*where, box.images if box else None)
             try:
                 async with alongside(self._keep_looking()):
                     yield
             except StalledError as error:
                 if cause := await self._guard.explain(self._workload):
-                    error.findings = (cause, *(it for it in error.findings if it.id != cause.id))
+                    others = (it for it in error.findings if it.id not in (cause.id, UNREADY))
+                    error.findings = (cause, *others)
                 raise
             await self._look()
 

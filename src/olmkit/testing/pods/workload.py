@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from olmkit.api import csv as csvs
 from olmkit.api import pods as pod_specs
@@ -15,6 +16,9 @@ from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, condition_holds, dig, name_of, ref, uid_of
 from olmkit.testing.local.container import main_container
 from olmkit.testing.pods import faults, logs
+
+if TYPE_CHECKING:
+    from olmkit.sandbox.images.store import Store
 
 UNREADY: FindingId = "operator-pod-unready"
 
@@ -62,6 +66,7 @@ class Workload:
     bundles: Sequence[Bundle]
     earlier_pods: Collection[str]
     """The uids of the pods from before an upgrade, which say nothing about the new version."""
+    images: "Store | None"
 
     @staticmethod
     def selections(namespace: str) -> list[Selection]:
@@ -109,9 +114,17 @@ class Workload:
             log = await logs.tail(self.client, pod, container, ended=has_ended) if container else []
             evidence += log
         message = f"the pod of Deployment {deployment.name} {what or faults.describe(failure)}"
-        fix = faults.remedy(failure)
+        fix = faults.remedy(failure, evidence if self.images else ())
         finding = Finding(failure.id(id_), "error", message, evidence=evidence, fix=fix)
-        return deployment.place(finding, container)
+        return deployment.place(self._of_image(failure, container) or finding, container)
+
+    def _of_image(self, failure: PodFailure, container: str) -> Finding | None:
+        """What the sandbox knows of an image that cannot be unpacked, or is another platform's."""
+        for _, spec in pod_specs.containers(dig(failure.pod, "spec")):
+            if self.images and spec["name"] == container:
+                known = self.images.failure(spec["image"], spec.get("command"))
+                return known if known and known.id != "registry-access" else None
+        return None
 
 
 def is_ready(pod: Object) -> bool:

@@ -41,7 +41,7 @@ class SandboxTarget(Target):
 
         given = self._options.images
         matches = {name: stand_ins.match(given, Reference.parse(name)) for name in names}
-        self.stood_in = {name: given[match] for name, match in matches.items() if match}
+        self.stood_in = {name: match for name, match in matches.items() if match}
         await store.prefetch(names, registry=self._options.registry, stand_ins=given)
 
     async def ensure_olm(self) -> tuple[str, Sequence[Finding]]:

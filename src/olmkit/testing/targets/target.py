@@ -66,7 +66,7 @@ class Target(ABC):
         self.namespace: PackageNamespace | None = None
         """That of the current test, from its first install until it is released."""
         self.stood_in: Mapping[str, str] = {}
-        """The local build that takes the place of each of the current test's images."""
+        """For each of the current test's images that has a local build, its name in `--image`."""
         self._options = options
         # The client outlives a lost cluster, so that a step learns of the loss from `failure`.
         self._clients = AsyncExitStack()

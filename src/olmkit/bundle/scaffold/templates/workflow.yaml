@@ -17,7 +17,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      # The sandbox's Kubernetes binaries are downloaded once, and kept here.
+      # The sandbox's Kubernetes binaries and images are downloaded once, and kept here.
       - uses: actions/cache@v4
         with:
           path: ~/.cache/olmkit
@@ -26,4 +26,7 @@ jobs:
       - run: pip install "$${OLMKIT:?set the repository variable OLMKIT_SOURCE}"
         env:
           OLMKIT: $${{ vars.OLMKIT_SOURCE }}
-      - run: olmkit test bundle
+      # Real pods run in user namespaces, which Ubuntu's AppArmor confines.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      # $advice
+      - run: olmkit test bundle$flags
