@@ -4,6 +4,7 @@ Unlike v0, v1 reads no custom resource. It compares the schemas, and refuses eve
 it does not know to be safe. The checks and messages are those of crdify, which v1 runs.
 """
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -52,6 +53,7 @@ _UNHANDLED = {
     "x-kubernetes-validations": ("XValidations", "nil"),
 }
 _LONGEST_VALUE = 200
+_SUBSCHEMAS = ("items", "allOf", "anyOf", "oneOf", "not", "additionalProperties")
 _FIRST = "when there was none previously"
 _DOCUMENTATION = ("description", "title", "example", "externalDocs")
 _KUBE_VERSION = re.compile(r"v([0-9]{1,9})(?:(alpha|beta)([0-9]{1,9}))?")
@@ -88,7 +90,8 @@ def problems(old: Object, new: Object) -> list[Problem]:
     """
     found = list(_of_the_crd(old, new))
     for name in versions(old):
-        if name in versions(new) and schema_of(old, name) != schema_of(new, name):
+        # They are compared as JSON, because Python takes 1 and true for the same default.
+        if name in versions(new) and _json(schema_of(old, name)) != _json(schema_of(new, name)):
             before, after = _fields(old, name), _fields(new, name)
             found += _removals(name, before, after, _schema_path(new, name))
             found += _compare(name, before, after, _schema_path(new, name))
@@ -149,13 +152,11 @@ def _fields(crd: Object, version: str) -> _Fields:
                 visit(item, f"{path}[{index}]", (*place, index))
         elif isinstance(schema, dict):
             found[path] = place, schema
-            for key in ("items", "allOf", "anyOf", "oneOf", "not"):
+            for key in _SUBSCHEMAS:
                 if key in schema:
                     visit(schema[key], f"{path}.{key}", (*place, key))
             for name, child in schema.get("properties", {}).items():
                 visit(child, f"{path}.{name}", (*place, "properties", name))
-            if (key := "additionalProperties") in schema:
-                visit(schema[key], f"{path}.{key}", (*place, key))
 
     visit(schema_of(crd, version), "^", ())
     return found
@@ -165,7 +166,7 @@ def _compare(version: str, old: _Fields, new: _Fields, root: FieldPath) -> Itera
     for path, (old_place, before) in old.items():
         # A field that is gone is compared with an empty schema, so it fails `type` too.
         place, after = new.get(path, (old_place, {}))
-        if before == after:
+        if before == after and before.keys().isdisjoint(("default", "enum")):
             continue
         for check, detail in _handled(before, after):
             yield Problem(check, detail, version, path, (*root, *place, check))
@@ -222,7 +223,7 @@ def _alternative(schema: Object) -> str:
 
 
 def _differences(old: Any, new: Any, *path: str | int) -> Iterator[tuple[FieldPath, str]]:
-    """Each innermost value that differs. A list or a mapping is in JSON, and not in Go's syntax."""
+    """Each innermost value that differs. CEL rules and fields are in JSON, not in Go's syntax."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
             yield from _differences(old.get(key), new.get(key), *path, key)
@@ -236,13 +237,17 @@ def _differences(old: Any, new: Any, *path: str | int) -> Iterator[tuple[FieldPa
             zero = '""'
         if path[-2:-1] == ("properties",):
             name, zero = quote(key), "<empty>"
-        yield path, f"{name} {_in_go(old, zero)} -> {_in_go(new, zero)}"
+        yield path, f"{name} {_in_go(old, key, zero)} -> {_in_go(new, key, zero)}"
 
 
-def _in_go(value: Any, zero: str) -> str:
-    if value is None or isinstance(value, dict | list):
-        text = zero if value is None else _json(value)
-        return text if len(text) <= _LONGEST_VALUE else "<complex value>"
+def _in_go(value: Any, key: str, zero: str) -> str:
+    if value is None:
+        return zero
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return f"[]string{{{', '.join(map(quote, value))}}}"
+    if key in _SUBSCHEMAS or isinstance(value, dict | list):
+        text = json.dumps(value, ensure_ascii=False)
+        return "<complex value>" if key in _SUBSCHEMAS or len(text) > _LONGEST_VALUE else text
     text = quote(value) if isinstance(value, str) else _json(value)
     return f"&{text}" if zero == "nil" else text
 

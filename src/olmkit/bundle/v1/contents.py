@@ -4,12 +4,13 @@ opm and v0 read the first document of each manifest file, and skip what they do 
 v1 reads every document of every file, and refuses the bundle for any that it cannot decode.
 """
 
+import codecs
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from olmkit import yamlio
+from olmkit import files, yamlio
 from olmkit.bundle import layout
 from olmkit.bundle.load import load_bundle
 from olmkit.bundle.metadata import read_metadata
@@ -21,6 +22,10 @@ from olmkit.findings import FindingId
 from olmkit.objects import Object, dig
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import conform
+
+JSON_NAMES = {str: "string", bool: "bool", list: "array", dict: "object"}
+JSON_NAMES |= {int: "number", float: "number"}
+"""What Go's JSON decoder calls a value of each type."""
 
 _ANNOTATIONS = "metadata/annotations.yaml"
 _PROPERTIES = "metadata/properties.yaml"
@@ -135,18 +140,33 @@ def _manifests(path: Path, refusals: list[Refusal]) -> Iterator[Document]:
         fix = "Correct it, or remove it: OLM v1 reads every document of every file in manifests/."
         start = f'error parsing objects in "{name}": '
         try:
-            documents = yamlio.load(file)
+            documents = _documents(file)
         except InputError as error:
-            refusals.append(unreadable(f"{start}error parsing {name}: {error.cause}", error, fix))
+            message = f"{start}error parsing {name}: error converting YAML to JSON: {error.cause}"
+            refusals.append(unreadable(message, error, fix))
             continue
         for document in _with_lists_opened(documents):
             if isinstance(kind := dig(document.value, "kind"), str) and kind:
                 yield document
                 continue
             # Upstream quotes the document too, which could be a Secret.
-            message = f"{start}unable to decode \"{name}\": Object 'Kind' is missing"
+            cause = "Object 'Kind' is missing"
+            if not isinstance(document.value, dict):
+                found = JSON_NAMES.get(type(document.value), "null")
+                cause = (
+                    f"json: cannot unmarshal {found} into Go value of type unstructured.detector"
+                )
+            message = f'{start}unable to decode "{name}": {cause}'
             place = document.error("not a Kubernetes object: it has no kind")
             refusals.append(unreadable(message, place, fix))
+
+
+def _documents(file: Path) -> list[Document]:
+    data = files.read(file)
+    if data.startswith(codecs.BOM_UTF16_LE):
+        # Go splits the file after each newline byte, which is half of a character here.
+        raise InputError("OLM v1 cannot read UTF-16; save it as UTF-8", file=file, line=1)
+    return yamlio.parse(data, file=str(file))
 
 
 def _with_lists_opened(documents: Iterable[Document]) -> Iterator[Document]:

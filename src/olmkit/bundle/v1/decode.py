@@ -14,12 +14,13 @@ from typing import Any
 from olmkit.api.pods import quantity
 from olmkit.bundle import fields
 from olmkit.bundle.model import CRD_KIND
-from olmkit.bundle.v1.contents import unreadable
+from olmkit.bundle.v1.contents import JSON_NAMES, unreadable
 from olmkit.bundle.v1.refusal import Refusal
 from olmkit.findings import FindingId
 from olmkit.objects import Object, dig
 from olmkit.semver import Version
 from olmkit.yamlio import Document
+from olmkit.yamlio.gojson import quote
 from olmkit.yamlio.shapes import FieldPath, Flaw, Record, Shape, complaint, dotted
 
 _GO_NAMES = {str: "string", int: "int64", float: "float64", list: "slice", dict: "map"}
@@ -46,6 +47,8 @@ _ALWAYS: dict[str, Object] = {
     "httpHeaders": {"name": "", "value": ""},
     "versions": {"served": False, "storage": False},
     "grpc": {"service": None},
+    "httpGet": {"port": 0},
+    "ports": {"containerPort": 0},
 }
 _QUANTITY = (str, int, float)
 _EXACT = Context(prec=200)
@@ -65,12 +68,17 @@ def decode(manifest: Document) -> tuple[Document, list[Refusal]]:
         # Upstream passes on a file's own status, which the API server ignores.
         names = {"plural": "", "kind": ""}
         value["status"] = {"acceptedNames": names, "conditions": None, "storedVersions": None}
-    elif isinstance(version := dig(manifest.value, "spec", "version"), str):
-        try:
-            Version.parse(version)
-        except ValueError as error:
-            decoder.refuse(("spec", "version"), str(error), f"spec.version: {error}")
+    elif (version := dig(value, "spec", "version")) and not Version.try_parse(version):
+        cause = f"spec.version is {version!r}, but must be a version such as 1.2.3"
+        decoder.refuse(("spec", "version"), f"invalid version {quote(version)}", cause)
     return replace(manifest, value=value), decoder.refusals
+
+
+def check_metadata(manifest: Document) -> list[Refusal]:
+    """Of any other manifest, v1 decodes only the metadata, and then applies it as written."""
+    decoder = _Decoder(manifest)
+    decoder.convert(manifest.value, Record(metadata=fields.shape_of("")["metadata"]), ())
+    return decoder.refusals
 
 
 class _Decoder:
@@ -82,6 +90,8 @@ class _Decoder:
         self, path: FieldPath, message: str, cause: str, id_: FindingId = "bundle-invalid"
     ) -> None:
         file = PurePath(self.manifest.file).name
+        if path[0] == "metadata":
+            message = f'unable to decode "manifests/{file}": {message}'
         message = f'error parsing objects in "manifests/{file}": {message}'
         error = self.manifest.error(cause, *path)
         self.refusals.append(unreadable(message, error, "Correct the value.", id_))
@@ -101,7 +111,7 @@ class _Decoder:
         if found is not (expected := _type_of(shape)):
             cause = complaint(self.manifest, Flaw("type", path, expected, value))
             id_: FindingId = "crd-rejected" if "openAPIV3Schema" in path[:-1] else "bundle-invalid"
-            self.refuse(path, _mismatch(found, shape), cause, id_)
+            self.refuse(path, _mismatch(found, shape, path), cause, id_)
             return None
         if isinstance(shape, Record):
             return self._struct(value, shape, path)
@@ -157,9 +167,13 @@ def _is_omitted(key: str, zero: Any, shape: Shape, parent: Record) -> bool:
     return key not in _KEPT_IF_EMPTY and key not in parent.needs
 
 
-def _mismatch(found: type, shape: Shape) -> str:
+def _mismatch(found: type, shape: Shape, path: FieldPath) -> str:
     """What Go's converter says of a value of the wrong type."""
     expected, name = _type_of(shape), _GO_NAMES.get(found, "bool")
+    if path[0] == "metadata":  # which Go's JSON decoder reads first
+        wanted = "map[string]string" if expected is dict else _GO_NAMES.get(expected, "bool")
+        field = f"Go struct field ObjectMeta.{dotted(path[:2])}"
+        return f"json: cannot unmarshal {JSON_NAMES[found]} into {field} of type {wanted}"
     if isinstance(shape, Record):
         return f"cannot restore struct from: {name}"
     if expected in (list, dict):

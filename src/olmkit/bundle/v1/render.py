@@ -11,7 +11,7 @@ from olmkit.bundle.model import CRD_KIND, CSV_KIND
 from olmkit.bundle.v1 import checks, webhooks
 from olmkit.bundle.v1.checks import Decoded
 from olmkit.bundle.v1.contents import Contents, unreadable
-from olmkit.bundle.v1.decode import decode
+from olmkit.bundle.v1.decode import check_metadata, decode
 from olmkit.bundle.v1.installer import binding
 from olmkit.bundle.v1.refusal import Refusal, in_order
 from olmkit.errors import InputError
@@ -75,6 +75,7 @@ def examine(contents: Contents) -> tuple[Decoded | None, tuple[Refusal, ...]]:
     for manifest in contents.manifests:
         if manifest.value["kind"] not in (CSV_KIND, CRD_KIND):
             others.append(manifest)
+            refusals += check_metadata(manifest)
             continue
         decoded, mistakes = decode(manifest)
         refusals += mistakes
