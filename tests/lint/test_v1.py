@@ -85,7 +85,8 @@ MISTAKES = {
         {"csv": HOOK | CERTIFICATES | {f"{CONTAINER}/volumeMounts/1": OTHER_MOUNT}}
     ],
     "warning bundle-api-missing": [
-        {"extras": [manifest("PodMonitor", "monitoring.coreos.com/v1")]}
+        {"extras": [manifest("PodMonitor", "monitoring.coreos.com/v1")]},
+        {"extras": [manifest("Service", "serving.knative.dev/v1")]},
     ],
     "warning object-rendered-twice": [
         {"extras": [manifest("ServiceAccount", name="widget-operator")]}

@@ -52,7 +52,7 @@ class Subject:
         self.crds_by_name = {crd.text("metadata", "name"): crd for crd in self.crds}
         for name in converted_crds(self.csv.value) if self.is_v1 else ():
             if (crd := self.crds_by_name.get(name)) and crd.get("spec"):
-                # v1 replaces whatever the manifest says here.
+                # v1 replaces what the manifest says here, so the rules get a valid webhook.
                 client = {"url": "https://webhook"}
                 webhook = {"clientConfig": client, "conversionReviewVersions": ["v1"]}
                 crd.value["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}

@@ -8,6 +8,7 @@ from olmkit.objects import group_of
 
 rule = Rules()
 
+_CORE_KINDS = ("ConfigMap", "Secret", "Service", "ServiceAccount")
 _INSTEAD = {
     "Deployment": "Move it to the CSV's spec.install.spec.deployments.",
     "ValidatingWebhookConfiguration": "Describe it in the CSV's spec.webhookdefinitions.",
@@ -29,7 +30,7 @@ def kinds_are_supported(subject: Subject) -> Findings:
 @rule
 @v0_only
 def core_kinds_are_in_the_core_group(subject: Subject) -> Findings:
-    for manifest in subject.of_kind("ConfigMap", "Secret", "Service", "ServiceAccount"):
+    for manifest in subject.of_kind(*_CORE_KINDS):
         if group := group_of(manifest.text("apiVersion")):
             message = f"OLM ignores the API group {group}, and creates the core kind of that name"
             remedy = "If it is a sample, move it to alm-examples."
@@ -51,7 +52,11 @@ def the_api_server_accepts_each_manifest(subject: Subject) -> Findings:
         if manifest.get("kind") in (v1.BUNDLE_KINDS if subject.is_v1 else kinds.SUPPORTED):
             is_beside_csv = manifest.get("kind") in kinds.NAMESPACED and not subject.is_v1
             name = subject.bundle.name if is_beside_csv else ""
-            errors = [*objects.validate(manifest), *metadata.validate(manifest, bundle_name=name)]
+            # v0 takes another project's Service or Secret for the core kind, and v1 does not.
+            group = group_of(manifest.text("apiVersion"))
+            is_foreign = subject.is_v1 and manifest.get("kind") in _CORE_KINDS and group
+            errors = [] if is_foreign else list(objects.validate(manifest))
+            errors += metadata.validate(manifest, bundle_name=name)
             yield from as_findings("manifest-invalid", errors, "Correct the manifest.")
 
 

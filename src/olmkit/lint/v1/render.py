@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from olmkit.bundle import layout
 from olmkit.bundle.v1.contents import read_contents
 from olmkit.bundle.v1.installer import installer_rbac as account_for
 from olmkit.bundle.v1.render import render
@@ -28,6 +29,10 @@ def render_manifests(
         raise InputError(f"the namespace {names.LABEL.complaint(namespace)}")
     folder, _ = local_folder(reference, registry)
     contents = read_contents(folder)
+    if not contents.csvs and (versions := layout.bundles_of_package(folder)):
+        raise InputError(
+            f"a package; name one of its versions, such as {versions[-1]}", file=folder
+        )
     rendering = render(contents, namespace)
     if rendering.refusals:
         refusals = [relocated(it.finding, folder, reference) for it in rendering.refusals]
