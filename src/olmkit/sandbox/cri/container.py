@@ -23,6 +23,8 @@ from olmkit.sandbox.images.unpacked import Unpacked
 # The CRI's ContainerState
 CREATED, RUNNING, EXITED = range(3)
 
+_LAST_OUTPUT_SECONDS = 10
+
 Listener: TypeAlias = Callable[[str, bytes], Awaitable[None]]
 """Takes the name of a stream, and a piece of its output."""
 
@@ -83,8 +85,10 @@ class Container:
             copying = asyncio.gather(*(self._copy(name, output) for name, output in outputs))
             code = await self._process.wait()
             processes.kill(self.root_device)  # a shared PID namespace outlives the container
-            await copying  # so that the log is whole when the kubelet learns of the exit
-        self._record_exit(code, "Error" if code else "Completed")
+            # The log is whole by the time the exit is known, unless an attached client stalls.
+            await asyncio.wait([copying], timeout=_LAST_OUTPUT_SECONDS)
+            self._record_exit(code, "Error" if code else "Completed")
+            await copying
 
     async def _copy(self, stream: str, output: Output) -> None:
         while True:

@@ -48,8 +48,7 @@ class Output(asyncio.StreamReaderProtocol):
     def end(self) -> None:
         """End after what has been written so far."""
         if not self._pipe.is_closing():
-            with suppress(OSError):
-                self._reader.feed_data(os.read(self._fd, 1 << 20))
+            self._reader.feed_data(_pending(self._fd))
             self._pipe.close()
 
 
@@ -119,7 +118,7 @@ class Crun:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.bundle)))
             ours, theirs = {}, {}
-            for name in [] if tty else ["stdout", "stderr", *["stdin"] * stdin]:
+            for name in ["stderr"] if tty else ["stdout", "stderr", *["stdin"] * stdin]:
                 read, write = os.pipe()
                 ours[name], theirs[name] = (write, read) if name == "stdin" else (read, write)
                 stack.callback(os.close, read)
@@ -132,7 +131,9 @@ class Crun:
                 command = [*command, f"--console-socket={console.getsockname()}"]
 
             began = time.monotonic()
-            pid = await self._call(command, theirs, scratch)
+            if status := await self._call([*command, f"--pid-file={scratch / 'pid'}"], theirs):
+                cause = _pending(ours["stderr"]).decode(errors="replace").strip()
+                raise OlmkitError(cause or f"crun exited with status {status}")
 
             if tty:
                 with console.accept()[0] as connection:
@@ -141,22 +142,23 @@ class Crun:
                 ours = {"stdin": terminal, "stdout": terminal}
             writer = await _writer(os.dup(ours.pop("stdin"))) if "stdin" in ours else None
             outputs = {name: await Output(os.dup(fd)).open() for name, fd in ours.items()}
-            return Process(pid, writer, outputs, started_after=began)
+            return Process(int((scratch / "pid").read_text()), writer, outputs, started_after=began)
 
-    async def _call(self, command: list[str], streams: dict[str, int], scratch: Path) -> int:
-        """Run crun to its end, and return the pid of the process that it started."""
-        log, pid_file = scratch / "log", scratch / "pid"
-        options = [f"--root={self.bundle / 'crun'}", f"--log={log}", "--log-format=json"]
-        command = [*command, "--detach", f"--pid-file={pid_file}", "main"]
-        crun = children.spawn(
-            [self.program, *options, "--cgroup-manager=disabled", *command],
-            *(streams.get(name, DEVNULL) for name in ("stdin", "stdout", "stderr")),
-        )
-        if status := await crun.wait():
-            lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-            causes = [json.loads(line)["msg"] for line in lines]
-            raise OlmkitError("; ".join(causes) or f"crun exited with status {status}")
-        return int(pid_file.read_text())
+    async def _call(self, command: list[str], streams: dict[str, int]) -> int:
+        """Run crun to its end. The process that it starts keeps its streams."""
+        options = f"--root={self.bundle / 'crun'}", "--cgroup-manager=disabled"
+        fds = (streams.get(name, DEVNULL) for name in ("stdin", "stdout", "stderr"))
+        return await children.spawn(
+            [self.program, *options, *command, "--detach", "main"], *fds
+        ).wait()
+
+
+def _pending(fd: int) -> bytes:
+    """What a pipe holds at this moment."""
+    os.set_blocking(fd, False)
+    with suppress(OSError):
+        return os.read(fd, 1 << 20)
+    return b""
 
 
 async def _writer(fd: int) -> asyncio.StreamWriter:
