@@ -61,7 +61,7 @@ class Pod:
             self.namespaces = {it: self.folder.bind(ns / name, name) for it, name in files.items()}
         if self._modes.pid in (POD, NODE):  # hostPID shows the pod's processes, not the node's
             # Process 1 is a shell, which reaps orphans while it waits.
-            pause = _unshare(["--pid", "--fork"], "while :; do sleep 1d; done")
+            pause = _unshare(["--pid", "--fork"], "while :; do cat; done")
             ns = await self._running.enter_async_context(pause)
             self.namespaces["pid"] = self.folder.bind(ns / "pid_for_children", "pid")
         if own_network:
