@@ -129,6 +129,17 @@ def test_rules_of_v0_raise_no_alarm(bundle, tmp_path):
     assert validate(tmp_path, olm="v1").findings == ()
 
 
+@pytest.mark.parametrize(
+    ("port", "passes"),
+    [({"port": 80}, False), ({"port": 80, "name": "web"}, True), ({"port": 443}, True)],
+)
+def test_a_twin_of_the_webhooks_service_must_merge_with_it(port, passes, tmp_path):
+    twin = manifest("Service", name="widget-operator-service", spec={"ports": [port]})
+    report = validate(write(tmp_path, HOOK, extras=[twin]), olm="v1")
+    assert {finding.id for finding in report.findings} == {"object-rendered-twice"}
+    assert report.passed == passes
+
+
 def test_rights_to_manage_other_operators_are_no_loss(tmp_path):
     write(tmp_path, **on_v0("clusterserviceversions", "subscriptions"))
     assert validate_bundle(load_bundle(tmp_path), olm="v1") == []

@@ -79,11 +79,30 @@ def objects_have_names_of_their_own(subject: Subject) -> Findings:
             message = f"every namespace has the {title}, and OLM v1 takes over no existing object"
             yield node.error("object-already-exists", message, "Rename or remove the manifest.")
         elif node.value in generated:
-            message = f"OLM v1 also generates the {title}, so one of the two is lost"
+            message = f"OLM v1 also generates the {title}, so it fails once and then merges the two"
             yield node.warning("object-rendered-twice", message, "Remove or rename the manifest.")
     for node in repeated(names):
-        message = f"the {' '.join(node.value)} is in the bundle twice, so one of the two is lost"
+        message = f"the {' '.join(node.value)} is in the bundle twice, so OLM v1 merges the two"
         yield node.warning("object-rendered-twice", message, "Remove or rename one of them.")
+
+
+@rule
+def services_with_one_name_can_be_merged(subject: Subject) -> Findings:
+    """Helm patches the ports of each into the one Service, where every port then needs a name."""
+    for deployment, served in subject.servers:
+        service = subject.named("Service", name := v1.service_name(deployment.text("name")))
+        generated = {webhook.get("containerPort") or 443 for webhook in served}
+        for port in service.each("spec", "ports") if service else ():
+            if port.get("port") not in generated and port.text("name") in (
+                "",
+                *map(str, generated),
+            ):
+                yield port.error(
+                    "object-rendered-twice",
+                    f"OLM v1 merges this port into the Service {name} that it generates, which "
+                    "fails on every upgrade because the port has no name of its own",
+                    "Remove or rename the manifest.",
+                )
 
 
 @rule
