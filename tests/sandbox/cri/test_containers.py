@@ -112,6 +112,7 @@ def pods(private, app_image):
                     securityContext={"privileged": True},
                     volumeMounts=mounts(
                         host="top",
+                        dev="top",
                         private="private",
                         data="data",
                         sub="top/srv/data",

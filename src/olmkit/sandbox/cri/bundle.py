@@ -13,6 +13,9 @@ from olmkit.sandbox.cri.folder import Folder
 from olmkit.sandbox.cri.pod import Pod, mount_proc
 from olmkit.sandbox.images.unpacked import Unpacked
 
+# Node agents mount the host's over these. An empty stand-in would only take their own away.
+_KERNEL_FOLDERS = Path("/dev"), Path("/proc"), Path("/sys")
+
 
 @dataclass(frozen=True, slots=True)
 class Bundles:
@@ -50,6 +53,8 @@ class Bundles:
         wanted = [proc, *pod.mounts(readonly_etc=security.readonly_rootfs or user.uid != 0)]
         wanted += _image_volumes(folder, root, image) if security.readonly_rootfs else []
         for index, mount in enumerate(config.mounts):
+            if Path(mount.container_path) in _KERNEL_FOLDERS:
+                continue
             wanted.append(self._volume(mount, pod, folder, f"volume-{index}"))
             if user.uid != 0 and not mount.image.image:
                 mounts.restrict(Path(wanted[-1]["source"]), user, security)

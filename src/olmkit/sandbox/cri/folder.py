@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from olmkit.sandbox.cri import linux
+from olmkit.sandbox.node.linux import BIND, mount
 
 
 class Folder:
@@ -17,11 +18,16 @@ class Folder:
 
     def mount(self, kind: str, name: str, options: str = "", *, flags: int = 0) -> Path:
         (self.path / name).mkdir()
-        linux.mount(kind, self.path / name, options, flags=flags)
+        mount(kind, self.path / name, kind, flags, options)
         return self.add_mount(name)
 
     def bind(self, source: Path, name: str) -> Path:
-        linux.bind(source, self.path / name)
+        """Mount `source` here, without the mounts that are below it."""
+        if source.is_dir():
+            (self.path / name).mkdir()
+        else:
+            (self.path / name).touch()
+        mount(source, self.path / name, flags=BIND)
         return self.add_mount(name)
 
     def add_mount(self, name: str) -> Path:

@@ -1,4 +1,4 @@
-"""The system calls that the runtime needs and Python 3.11 lacks."""
+"""The system calls that only the runtime needs. Those of the whole node are in `node/linux.py`."""
 
 import ctypes
 import os
@@ -8,42 +8,27 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from olmkit.sandbox.node.linux import BIND, READ_ONLY, mount
+
 T = TypeVar("T")
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_MS_REMOUNT, _MS_BIND = 32, 4096
+_MS_REMOUNT = 32
 _MNT_DETACH = 2
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def _check(result: int, action: str) -> int:
-    if result < 0:
+def _check(result: int, action: str) -> None:
+    if result:
         code = ctypes.get_errno()
         raise OSError(code, f"cannot {action}: {os.strerror(code)}")
-    return result
-
-
-def mount(kind: str, target: Path, options: str = "", *, flags: int = 0) -> None:
-    arguments = kind.encode(), bytes(target), kind.encode(), ctypes.c_ulong(flags)
-    _check(_libc.mount(*arguments, os.fsencode(options)), f"mount {kind} at {target}")
-
-
-def bind(source: Path, target: Path) -> None:
-    """Create `target`, and mount `source` there without the mounts that are below it."""
-    if source.is_dir():
-        target.mkdir()
-    else:
-        target.touch()
-    result = _libc.mount(bytes(source), bytes(target), None, ctypes.c_ulong(_MS_BIND), None)
-    _check(result, f"mount {source} at {target}")
 
 
 def make_read_only(path: Path) -> None:
     """Mount `path` over itself, read-only. A device can still be written, but not altered."""
     kept = os.statvfs(path).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
-    for flags in _MS_BIND, _MS_BIND | _MS_REMOUNT | os.ST_RDONLY | kept:
-        result = _libc.mount(bytes(path), bytes(path), None, ctypes.c_ulong(flags), None)
-        _check(result, f"make {path} read-only")
+    mount(path, path, flags=BIND)
+    mount(path, path, flags=BIND | _MS_REMOUNT | READ_ONLY | kept)
 
 
 def unmount(target: Path) -> None:

@@ -20,6 +20,7 @@ from olmkit.objects import Object
 from olmkit.sandbox.cri import children, linux, mounts
 from olmkit.sandbox.cri.api import Message
 from olmkit.sandbox.cri.folder import Folder
+from olmkit.sandbox.node.linux import INERT, READ_ONLY
 
 # The CRI's NamespaceMode and PodSandboxState
 POD, CONTAINER, NODE, TARGET = range(4)
@@ -27,7 +28,6 @@ READY, NOT_READY = range(2)
 
 # containerd's defaults. The range of groups is as wide as the node's one id allows.
 _NETWORK_SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0", "net.ipv4.ping_group_range": "0 0"}
-_READ_ONLY, _NO_PROGRAMS = 0b1, 0b1110  # MS_RDONLY, and MS_NOSUID | MS_NODEV | MS_NOEXEC
 
 
 class Network(Protocol):
@@ -77,9 +77,9 @@ class Pod:
         sysctls = _NETWORK_SYSCTLS if "network" in self.namespaces else {}
         for name, value in (sysctls | dict(self.config.linux.sysctls)).items():
             self._set_sysctl(name, value)
-        self.folder.mount("sysfs", "sys", flags=_READ_ONLY | _NO_PROGRAMS)
-        self.folder.mount("mqueue", "mqueue", flags=_NO_PROGRAMS)
-        self.folder.mount("tmpfs", "shm", "mode=1777,size=64m", flags=_NO_PROGRAMS)
+        self.folder.mount("sysfs", "sys", flags=READ_ONLY | INERT)
+        self.folder.mount("mqueue", "mqueue", flags=INERT)
+        self.folder.mount("tmpfs", "shm", "mode=1777,size=64m", flags=INERT)
         dns = self.config.dns_config
         lines = [f"search {' '.join(dns.searches)}"] if dns.searches else []
         lines += [f"nameserver {server}" for server in dns.servers]
