@@ -175,6 +175,7 @@ class OperatorPods(RunningOperator):
                 awaited = "a pod is not ready, or does not listen for its webhook"
             elif will_ask and self.unasked_kinds() and not await self.lacks_a_rule():
                 awaited = f"the operator has not asked for {self.unasked_kinds()}"
+                await self._workload.release_leases()
             else:
                 has_asked = will_ask and not self.unasked_kinds()
                 if has_asked or not pods or monotonic() - up_since >= self.terms.watch_seconds:

@@ -1,6 +1,7 @@
 """What the processes of a pod on this machine are doing, which no API of Kubernetes tells."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,10 +22,10 @@ class Activity:
 
     @classmethod
     def of(cls, pod_uid: str) -> Self | None:
-        """None if the pod has no process on this machine."""
+        """None if the pod has no process on this machine, or only those of another user."""
         sockets: list[list[str]] | None = None
         ticks = 0
-        for folder in Path("/proc").glob("[0-9]*"):
+        for folder in _in_other_mount_namespaces():
             with suppress(OSError, IndexError):  # the process has just ended
                 if _is_in_pod(folder, pod_uid):
                     ticks += cpu_ticks((folder / "stat").read_bytes())
@@ -40,6 +41,16 @@ class Activity:
 def cpu_ticks(stat: bytes) -> int:
     """The CPU time in a process's /proc/PID/stat, with that of its children that have ended."""
     return sum(map(int, stat.rpartition(b")")[2].split()[11:15]))
+
+
+def _in_other_mount_namespaces() -> Iterator[Path]:
+    """The processes that may be in a container, which are few. Other users' are left out."""
+    with suppress(FileNotFoundError):  # only Linux has /proc
+        own = os.readlink("/proc/self/ns/mnt")  # noqa: PTH115 - pathlib would take most of the time
+        for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+            with suppress(OSError):
+                if os.readlink(f"/proc/{pid}/ns/mnt") != own:  # noqa: PTH115
+                    yield Path("/proc", pid)
 
 
 def _is_in_pod(process: Path, uid: str) -> bool:

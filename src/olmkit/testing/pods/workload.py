@@ -1,5 +1,6 @@
 """The Deployments of an operator and its dependencies, their pods, and findings about those."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from olmkit.bundle.model import Bundle
 from olmkit.diagnosis.cause import quote_condition
 from olmkit.diagnosis.pods import Fault, PodFailure, container_statuses, deployment_failure
 from olmkit.findings import Finding, FindingId
-from olmkit.kube import kinds
+from olmkit.kube import kinds, prune
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, condition_holds, dig, name_of, ref, uid_of
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from olmkit.sandbox.images.store import Store
 
 UNREADY: FindingId = "operator-pod-unready"
+# The name of a Deployment's pod, which Kubernetes ends with five letters and digits but no vowel.
+_POD_NAME = re.compile(r"[a-z0-9-]+[b-df-hj-np-tv-z2-9]{5}(_|$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +73,7 @@ class Workload:
 
     @staticmethod
     def selections(namespace: str) -> list[Selection]:
-        watched = kinds.POD, kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.EVENT
+        watched = kinds.POD, kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.EVENT, kinds.LEASE
         return [Selection(kind, namespace) for kind in watched]
 
     def deployments(self) -> list[Deployment]:
@@ -100,6 +103,22 @@ class Workload:
             and event.get("message", "").startswith(start)
         ]
         return [quote_condition(pod, event) for event in found[-1:]]
+
+    async def release_leases(self) -> None:
+        """Delete the Leases that the operator's pods held and left, as they lapse only in time.
+
+        Most operators do not release theirs, and one of minutes would outlast the test's timeout.
+        """
+        prefixes = tuple(f"{deployment.name}-"[:58] for deployment in self.deployments())
+        alive = tuple(name_of(pod)[:63] for pod in self.view.all(kinds.POD))
+        for lease in self.view.all(kinds.LEASE):
+            holder = dig(lease, "spec", "holderIdentity", default="")
+            if (
+                _POD_NAME.match(holder)
+                and holder.startswith(prefixes)
+                and not holder.startswith(alive)
+            ):
+                await prune.delete(self.client, [lease])
 
     async def finding(
         self, deployment: Deployment, failure: PodFailure, id_: FindingId = UNREADY, what: str = ""

@@ -12,7 +12,7 @@ from olmkit.kube import kinds, prune
 from olmkit.kube.errors import ApiError
 from olmkit.kube.wait import Deadline
 from olmkit.kube.watch import Selection, watching
-from olmkit.objects import Object, name_of
+from olmkit.objects import Object, dig, name_of, namespace_of
 from olmkit.testing.context import CodeRun, Placement, StepContext, StepOutput
 from olmkit.testing.local import environment
 from olmkit.testing.local.operator import Command, LocalOperator
@@ -21,6 +21,7 @@ from olmkit.testing.pods.operator import OperatorPods
 from olmkit.testing.running import history
 from olmkit.testing.running.history import Observer
 from olmkit.testing.running.operator import POLL_SECONDS, RunningOperator
+from olmkit.testing.running.output import stored_secrets
 from olmkit.testing.steps.examples import Examples
 
 
@@ -136,6 +137,8 @@ class Trial:
                 context.task.waiting(awaited)
             failing = observer.having("failed", "undecided")
             of_operands = await operands.findings(context.client, with_slow=bool(failing))
+            quoted = {namespace_of(pod) for pod in operands.pods if of_operands}
+            operator.secrets |= await stored_secrets(context.client, quoted)
             findings = [it.finding(self._obstacles(of_operands)) for it in failing]
         self.summary = f"{seen.count(True)} of {len(seen)} seen to be reconciled" if seen else ""
         await operator.until_healthy(context.task)
@@ -195,7 +198,14 @@ async def own_resources(context: StepContext) -> list[Object]:
 
 async def abandon_examples(context: StepContext) -> None:
     """In a sandbox, spare the examples' removal from waiting for an operator that does not work."""
-    if not context.namespace.connection.shared:
-        with suppress(ApiError):  # the operator's webhook may refuse, and the removal will say so
-            client = context.client.using(retry_timeout=0)
-            await prune.remove_finalizers(client, await own_resources(context))
+    namespace, client = context.namespace, context.client.using(retry_timeout=0)
+    if namespace.connection.shared or (namespace.pods and context.options.keep):
+        return
+    with suppress(ApiError):  # the removal will say what is in its way
+        for kind in (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS) if namespace.pods else ():
+            for configuration in await client.list(kind):
+                for hook in configuration.get("webhooks") or ():
+                    if dig(hook, "clientConfig", "service", "namespace") == namespace.name:
+                        hook["failurePolicy"] = "Ignore"
+                await client.update(configuration)
+        await prune.remove_finalizers(client, await own_resources(context))

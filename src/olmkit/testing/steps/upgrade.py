@@ -50,7 +50,8 @@ async def upgrade(context: StepContext) -> StepOutput:
             await Examples(context, placement, first.spec.bundle).submit(create=True)
             await _let_reconcile(context, placement)
         for catalog in later[:-1]:
-            findings += await deploy(context, catalog, _PAST_FAULTS)
+            found = await deploy(context, catalog, _PAST_FAULTS)
+            findings += (finding for finding in found if finding.id not in _PAST_FAULTS)
         inherited = await _examples_and_events(context, placement)
         findings += await deploy(context, later[-1])
         findings += await _try_upgraded(context, placement, inherited)
