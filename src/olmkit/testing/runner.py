@@ -95,8 +95,8 @@ async def _install_modes(source: Source, options: Options) -> Sequence[str | Non
 
 
 async def _read_inputs(options: Options, sources: Sequence[Source]) -> "Inputs":
-    # In a thread, so that the control planes start meanwhile.
-    await asyncio.to_thread(importlib.import_module, "olmkit.testing.package_runner")
+    if not options.names_a_cluster:  # in a thread, so that the control planes start meanwhile
+        await asyncio.to_thread(importlib.import_module, "olmkit.testing.package_runner")
     from olmkit.testing.context import Inputs
 
     return await Inputs.read(options, sources)
