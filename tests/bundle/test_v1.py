@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from olmkit.bundle.v1.contents import Contents, read_contents
+from olmkit.bundle.v1.installer import installer_rbac
 from olmkit.bundle.v1.render import render
 from olmkit.objects import ref
 from tests import builders
@@ -137,7 +138,9 @@ def test_of_two_objects_with_one_name_the_useful_one_is_last(tmp_path):
 
 def test_rendering_changes_no_input_and_survives_any_wrong_type():
     hooks = ONLY_ALL | {HOOKS: [webhook(containerPort=443), conversion(containerPort=443)]}
-    sound = [edited(builders.csv(owns=[sound_crd()]), hooks), sound_crd(), manifest("Secret")]
+    rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+    role = manifest("Role", "rbac.authorization.k8s.io/v1", rules=rules)
+    sound = [edited(builders.csv(owns=[sound_crd()]), hooks), sound_crd(), role]
     chance, outcomes = random.Random(1), set()
     for _ in range(400):
         objects = copy.deepcopy(sound)
@@ -145,6 +148,7 @@ def test_rendering_changes_no_input_and_survives_any_wrong_type():
         if all(isinstance(obj["kind"], str) for obj in objects):
             before = copy.deepcopy(objects)
             rendering = render(Contents.of(objects, "widget"), "shop")
+            assert installer_rbac(rendering.objects, "shop", package="widget", bundle="widget.v1")
             assert objects == before
             assert bool(rendering.objects) != bool(rendering.refusals)
             outcomes.add(bool(rendering.objects))

@@ -71,6 +71,7 @@ CASES = {
     "a short version": {"csv": {"spec/version": "1.0"}},
     "no version": {"csv": {"spec/version": "new"}},
     "a number for a label": {"extras": [MAP | {"metadata": {"name": "a", "labels": {"a": 1}}}]},
+    "a number for the apiVersion": {"extras": [MAP | {"apiVersion": 1}]},
     "a number for a value": {"extras": [MAP | {"data": {"a": 1}}]},
     "UTF-16": file(b"\xff\xfe" + yamlio.dump(MAP).encode("utf-16-le")),
     "UTF-16, big-endian": file(b"\xfe\xff" + yamlio.dump(MAP).encode("utf-16-be")),

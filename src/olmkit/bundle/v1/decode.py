@@ -50,6 +50,11 @@ _ALWAYS: dict[str, Object] = {
     "httpGet": {"port": 0},
     "ports": {"containerPort": 0},
 }
+# Go's JSON decoder reads these fields of every manifest first, into these structs.
+_READ_FIRST: dict[str | int, str] = {
+    "metadata": "ObjectMeta",
+    "apiVersion": "metadataOnlyObject.TypeMeta",
+}
 _QUANTITY = (str, int, float)
 _EXACT = Context(prec=200)
 
@@ -75,9 +80,9 @@ def decode(manifest: Document) -> tuple[Document, list[Refusal]]:
 
 
 def check_metadata(manifest: Document) -> list[Refusal]:
-    """Of any other manifest, v1 decodes only the metadata, and then applies it as written."""
+    """Of any other manifest, v1 decodes only the type and metadata, and then applies it as written."""
     decoder = _Decoder(manifest)
-    decoder.convert(manifest.value, Record(metadata=fields.shape_of("")["metadata"]), ())
+    decoder.convert(manifest.value, Record(**fields.shape_of("")), ())
     return decoder.refusals
 
 
@@ -90,7 +95,7 @@ class _Decoder:
         self, path: FieldPath, message: str, cause: str, id_: FindingId = "bundle-invalid"
     ) -> None:
         file = PurePath(self.manifest.file).name
-        if path[0] == "metadata":
+        if path[0] in _READ_FIRST:
             message = f'unable to decode "manifests/{file}": {message}'
         message = f'error parsing objects in "manifests/{file}": {message}'
         error = self.manifest.error(cause, *path)
@@ -170,9 +175,9 @@ def _is_omitted(key: str, zero: Any, shape: Shape, parent: Record) -> bool:
 def _mismatch(found: type, shape: Shape, path: FieldPath) -> str:
     """What Go's converter says of a value of the wrong type."""
     expected, name = _type_of(shape), _GO_NAMES.get(found, "bool")
-    if path[0] == "metadata":  # which Go's JSON decoder reads first
+    if struct := _READ_FIRST.get(path[0]):
         wanted = "map[string]string" if expected is dict else _GO_NAMES.get(expected, "bool")
-        field = f"Go struct field ObjectMeta.{dotted(path[:2])}"
+        field = f"Go struct field {struct}.{dotted(path[:2])}"
         return f"json: cannot unmarshal {JSON_NAMES[found]} into {field} of type {wanted}"
     if isinstance(shape, Record):
         return f"cannot restore struct from: {name}"

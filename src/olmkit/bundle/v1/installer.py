@@ -1,11 +1,14 @@
 """The account with which releases of OLM v1 before v1.11.0 install a bundle."""
 
+import copy
 import re
 from collections.abc import Iterator, Sequence
 
 from olmkit.api import rbac, v1
+from olmkit.bundle.fields import shape_of
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, group_of, name_of, namespace_of
+from olmkit.yamlio.shapes import decode
 
 _RBAC = kinds.ROLE.group
 
@@ -19,6 +22,7 @@ def installer_rbac(
     so that those of the next version add to them: an upgrade must delete the old objects too.
     """
     account = kinds.SERVICE_ACCOUNT.new(f"{package}-installer", namespace)
+    objects = list(map(_well_typed, objects))
     finalizers = _rule(v1.GROUP, f"{v1.CLUSTER_EXTENSION.plural}/finalizers", ["update"], [package])
     needs = [(True, finalizers), *_to_manage(objects), *_to_grant(objects)]
     everywhere = _without_repeats([rule for is_global, rule in needs if is_global], [])
@@ -40,6 +44,13 @@ def binding(role: Object, account: str, namespace: str) -> Object:
         subjects=[{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
         roleRef={"apiGroup": _RBAC, "kind": role["kind"], "name": name_of(role)},
     )
+
+
+def _well_typed(obj: Object) -> Object:
+    """v1 passes roles and bindings on unchecked. The API server refuses what this leaves out."""
+    if obj["kind"].endswith(("Role", "RoleBinding")):
+        decode(obj := copy.deepcopy(obj), shape_of(obj["kind"]))
+    return obj
 
 
 def _to_manage(objects: Sequence[Object]) -> Iterator[tuple[bool, Object]]:
