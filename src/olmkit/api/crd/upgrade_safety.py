@@ -253,7 +253,12 @@ def _in_go(value: Any, key: str, zero: str) -> str:
 
 
 def _json(value: Any) -> str:
-    return marshal(value).decode()
+    """Go writes 1.0 as 1."""
+    text = marshal(value).decode()
+    if ".0" in text:
+        value = json.loads(text, parse_float=lambda number: json.loads(number.removesuffix(".0")))
+        text = marshal(value).decode()
+    return text
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -80,7 +80,7 @@ def decode(manifest: Document) -> tuple[Document, list[Refusal]]:
 
 
 def check_metadata(manifest: Document) -> list[Refusal]:
-    """Of any other manifest, v1 decodes only the type and metadata, and then applies it as written."""
+    """Of any other manifest, v1 decodes only the type and metadata. It applies it as written."""
     decoder = _Decoder(manifest)
     decoder.convert(manifest.value, Record(**fields.shape_of("")), ())
     return decoder.refusals
