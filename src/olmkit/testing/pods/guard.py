@@ -16,6 +16,10 @@ from olmkit.testing.pods.probes import ClosedPort, PodMonitor
 from olmkit.testing.pods.workload import UNREADY, Deployment, Workload, is_ready
 
 _KILLED_BY: dict[str, FindingId] = {"startup": UNREADY, "liveness": "operator-unhealthy"}
+_PROBE_REMEDY = (
+    "Serve that port and path on the pod's own address, or correct the CSV. If the program is only "
+    "slow to open it, give the container a startupProbe that allows for that."
+)
 
 
 @dataclass(slots=True)
@@ -50,7 +54,8 @@ class Guard:
                 await self.monitors[uid_of(pod)].sample(uid_of(pod))
                 for id_, container, what in self._failed_probes(workload, deployment, pod):
                     unready = PodFailure(Fault.UNREADY, pod=pod, container=container)
-                    yield await workload.finding(deployment, unready, id_, what)
+                    finding = await workload.finding(deployment, unready, id_, what)
+                    yield replace(finding, fix=_PROBE_REMEDY)
                 # It may crash for want of another Deployment, for as long as that one starts.
                 is_early = bool(starting - {deployment.name})
                 for status in container_statuses(pod):
