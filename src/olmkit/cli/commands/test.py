@@ -136,7 +136,7 @@ _in_ci = together(
 @command(
     "olmkit test ./bundle",
     "olmkit test operators/widget --k8s-version 1.29 --k8s-version 1.34",
-    "olmkit test ./bundle --pods real --image quay.io/acme/widget:v1.2.0=widget.tar",
+    "olmkit test ./bundle --pods real --image quay.io/acme/widget=widget.tar",
     "olmkit test ./bundle --run 'go run ./cmd' --check 'chainsaw test'",
     "olmkit test quay.io/acme/widget-bundle:v1.2.0 --context kind-kind",
     "olmkit test operators --changed-since origin/main --junit results.xml",

@@ -104,10 +104,11 @@ class Trial:
             self._findings += (await submission.submit(create=context.options.creates_examples))[1]
         return await self.reconcile()
 
-    async def reconcile(self) -> list[Finding]:
+    async def reconcile(self, *, until_rest: bool = True) -> list[Finding]:
         """Watch for `--run-for`, and then for as long as a failure may still heal.
 
-        Unless the user gave `--run-for`, the watch ends once all is seen to be done.
+        Unless the user gave `--run-for`, the watch ends once all is seen to be done, and with
+        `until_rest` once the operator has come to rest too.
         """
         context, operator, terms = self.context, self.operator, self.operator.terms
         async with watching(context.client, *self._selections()) as view:
@@ -127,7 +128,8 @@ class Trial:
             async for _ in view.changes(at_least_every=POLL_SECONDS):
                 observer.catch_up(await operator.new_output())
                 seen = [it.shows_success for it in observer.histories]
-                is_done = seen and all(seen) and operands.all_run and operator.is_resting()
+                is_done = seen and all(seen) and operands.all_run
+                is_done = is_done and (not until_rest or operator.is_resting())
                 if watch.remaining and not (is_done and terms.run_for is None):
                     continue
                 if await operator.lacks_a_rule():

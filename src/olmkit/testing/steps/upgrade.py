@@ -67,10 +67,11 @@ async def upgrade(context: StepContext) -> StepOutput:
 async def _let_reconcile(context: StepContext, placement: Placement) -> None:
     """Give the older version its turn, since users upgrade with what it has made."""
     if (pods := context.namespace.pods) and "run" not in context.options.skip:
-        pods.terms = replace(pods.terms, timeout=0)  # its failures are not worth waiting for
+        # It is not under test, so it gets no long watch, and its failures are not waited for.
+        pods.terms = replace(pods.terms, timeout=0, run_for=None)
         with suppress(OlmkitError):
             async with pods.watched(context.task):
-                await Trial(context, placement, pods).reconcile()
+                await Trial(context, placement, pods).reconcile(until_rest=False)
 
 
 async def _examples_and_events(context: StepContext, placement: Placement) -> list[Object]:
