@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from olmkit.olm.status import Status as OlmStatus
     from olmkit.olm.uninstall.remove import Removal as OlmRemoval
     from olmkit.resolver.v0.resolve import Resolution
+    from olmkit.resolver.v1.resolve import Resolution as V1Resolution
     from olmkit.testing.results import Report
 
 __all__ = [
@@ -145,21 +146,44 @@ async def resolve(
     *packages: str,
     catalogs: Mapping[str, _Path],
     files: Sequence[_Path] = (),
-    channel: str = "",
+    channel: str | Sequence[str] = "",
     namespace: str | None = None,
     registry: RegistryOptions | None = None,
-) -> "Resolution":
+    olm: "Olm" = "v0",
+    version: str = "",
+    installed: str = "",
+    self_certified: bool = False,
+) -> "Resolution | V1Resolution":
     """What OLM would install for `packages` and the Subscriptions in `files`, with no cluster.
 
     `catalogs` maps the name of each CatalogSource to a folder, a file or an image.
+
+    With `olm="v1"` it gives the next bundle of one package, and `files` hold ClusterCatalogs and a
+    ClusterExtension. Only v1 takes several channels, `version`, `installed` and `self_certified`.
     """
     from olmkit.catalog.load.sources import open_catalog
     from olmkit.resolver.v0 import offline
+    from olmkit.resolver.v1 import offline as extensions
+    from olmkit.resolver.v1.resolve import Request
 
-    def work() -> "Resolution":
+    channels = list(filter(None, [channel] if isinstance(channel, str) else channel))
+    if olm not in ("v0", "v1"):
+        raise InputError(f"olm is 'v0' or 'v1', not {olm!r}")
+    if olm == "v1" and (len(packages) > 1 or namespace):
+        raise InputError("OLM v1 resolves one package at a time, and takes no namespace")
+    if olm == "v0" and (len(channels) > 1 or version or installed or self_certified):
+        raise InputError("several channels, version, installed and self_certified need olm='v1'")
+
+    def work() -> "Resolution | V1Resolution":
         opened = {name: open_catalog(os.fspath(ref), registry) for name, ref in catalogs.items()}
-        objects = [obj for path in files for obj in offline.read_objects(Path(path))]
-        objects += (offline.subscription_to(name, opened, channel=channel) for name in packages)
+        read = extensions.read_objects if olm == "v1" else offline.read_objects
+        objects = [obj for path in files for obj in read(Path(path))]
+        if olm == "v1":
+            request = Request("".join(packages), channels, version, self_certified)
+            return extensions.resolve_objects(opened, objects, request, installed)
+        objects += (
+            offline.subscription_to(it, opened, channel="".join(channels)) for it in packages
+        )
         return offline.resolve_objects(opened, objects, namespace=namespace)
 
     _require_lists(files=files)

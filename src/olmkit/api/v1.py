@@ -3,7 +3,7 @@
 from typing import Literal
 
 from olmkit.api.kinds import SUPPORTED
-from olmkit.objects import Kind, Object, annotations_of, dig, labels_of
+from olmkit.objects import Kind, Object, annotations_of, dig, labels_of, name_of, selects
 
 Olm = Literal["v0", "v1"]
 """A generation of OLM, as `--olm` names it."""
@@ -106,6 +106,15 @@ def owner(obj: Object) -> str:
     return labels.get(OWNER_NAME, "") if labels.get(OWNER_KIND) == CLUSTER_EXTENSION.name else ""
 
 
+def helm_marks(extension: str, namespace: str) -> tuple[dict[str, str], dict[str, str]]:
+    """The labels and the annotations without which an extension does not adopt an object."""
+    annotations = {
+        "meta.helm.sh/release-name": extension,
+        "meta.helm.sh/release-namespace": namespace,
+    }
+    return {"app.kubernetes.io/managed-by": "Helm"}, annotations
+
+
 def is_kept(obj: Object) -> bool:
     """Whether a manifest survives both an upgrade that drops it and its extension's deletion."""
     return str(annotations_of(obj).get(RESOURCE_POLICY)).strip().lower() == "keep"
@@ -132,3 +141,18 @@ def checks_crds(extension: Object | None) -> bool:
     """Whether v1 compares the extension's CRDs with the live ones before it applies them."""
     policy = dig(extension, "spec", "install", "preflight", "crdUpgradeSafety", "enforcement")
     return bool(policy != "None")
+
+
+def selects_catalog(extension: Object | None, catalog: Object) -> bool:
+    """A catalog counts as having the label with its name, which a webhook gives it."""
+    selector = dig(extension, "spec", "source", "catalog", "selector", default={})
+    return selects(selector, labels_of(catalog) | {METADATA_NAME: name_of(catalog)})
+
+
+def is_available(catalog: Object) -> bool:
+    """Whether a ClusterCatalog is meant to be served. Its condition Serving says whether it is."""
+    return bool(dig(catalog, "spec", "availabilityMode") != UNAVAILABLE)
+
+
+def priority(catalog: Object) -> int:
+    return int(dig(catalog, "spec", "priority", default=0))

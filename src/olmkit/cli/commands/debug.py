@@ -14,6 +14,7 @@ from olmkit.cli.options import (
     cluster_options,
     command,
     ignore_option,
+    olm_option,
     output_option,
     registry_options,
     repeatable,
@@ -21,7 +22,7 @@ from olmkit.cli.options import (
 )
 from olmkit.cli.printers import doctor as printer
 from olmkit.cli.printers import progress
-from olmkit.cli.printers.operators import print_resolution
+from olmkit.cli.printers.operators import print_resolution, print_v1_resolution
 from olmkit.cli.printers.output import Output, echo, print_table
 from olmkit.errors import InputError
 from olmkit.findings.explanations import explanations
@@ -120,17 +121,24 @@ def explain(id_: str | None, output: Output) -> None:
         output.show(document, lambda _: print_table(("ID", "MEANING"), rows))
 
 
+_RESOLVE_OPTIONS = {
+    **dict.fromkeys(("starting_csv", "namespace", "global_namespace"), "v0"),
+    **dict.fromkeys(("version", "installed", "self_certified"), "v1"),
+}
+
+
 @command(
     "olmkit resolve --catalog ./catalog greeter",
     "olmkit resolve --catalog ours=./catalog --catalog hub=./hub -f subs.yaml",
     "kubectl get sub,csv -o yaml | olmkit resolve --catalog ours=./catalog -f -",
+    "olmkit resolve --olm v1 greeter --catalog ./catalog --installed greeter.v0.1.0",
 )
 @click.argument("packages", nargs=-1, metavar="[PACKAGE]...")
 @repeatable(
     "--catalog",
     "catalogs",
     metavar="[NAME=]REF",
-    help="Use this catalog folder, file or image as the CatalogSource NAME.",
+    help="Use this catalog folder, file or image as the CatalogSource or ClusterCatalog NAME.",
 )
 @repeatable(
     "-f",
@@ -138,9 +146,23 @@ def explain(id_: str | None, output: Output) -> None:
     "paths",
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="Read CatalogSources, Subscriptions and CSVs from this YAML or JSON file, or with - "
-    "from standard input.",
+    "from standard input. For v1, read ClusterCatalogs and a ClusterExtension.",
 )
-@click.option("--channel", default="", metavar="NAME", help="Subscribe PACKAGE to this channel.")
+@olm_option("Resolve by the rules of this OLM.")
+@click.option(
+    "--channel",
+    "channels",
+    multiple=True,
+    metavar="NAME",
+    help="Take PACKAGE from this channel. For v1 it can be repeated.",
+)
+@click.option("--version", default="", metavar="RANGE", help="For v1, take only these versions.")
+@click.option("--installed", default="", metavar="BUNDLE", help="For v1, upgrade from this bundle.")
+@click.option(
+    "--self-certified",
+    is_flag=True,
+    help="For v1, move to any version, whatever the upgrade edges.",
+)
 @click.option("--starting-csv", default="", metavar="NAME", help="Start PACKAGE at this CSV.")
 @click.option(
     "-n", "--namespace", metavar="NAME", help="Resolve this namespace, if the files have several."
@@ -157,29 +179,48 @@ def resolve(
     packages: Sequence[str],
     catalogs: Sequence[str],
     paths: Sequence[Path],
-    namespace: str | None,
-    global_namespace: str | None,
+    olm: str,
+    channels: Sequence[str],
     registry: RegistryOptions,
     output: Output,
-    **subscription: str,
+    **flags: Any,
 ) -> None:
     """Show what OLM would install, with no cluster.
 
     It resolves the Subscriptions in the files, and one for each PACKAGE. If there is no answer it
-    gives the smallest set of constraints that conflict, and exits 1.
+    gives the smallest set of constraints that conflict, and exits 1. With `--olm v1` it shows the
+    next bundle of one PACKAGE, or why there is none.
     """
     from olmkit.catalog.load.sources import open_catalog
-    from olmkit.resolver.v0 import offline
 
+    for name, owner in _RESOLVE_OPTIONS.items():
+        if flags[name] and olm != owner:
+            raise click.UsageError(f"--{name.replace('_', '-')} is only for --olm {owner}")
     if not packages and not paths:
-        raise click.UsageError("name a PACKAGE, or a file of Subscriptions with -f")
+        wanted = "a ClusterExtension" if olm == "v1" else "a file of Subscriptions"
+        raise click.UsageError(f"name a PACKAGE, or {wanted} with -f")
+    if olm == "v1" and len(packages) > 1:
+        raise click.UsageError("OLM v1 resolves each package alone; name one PACKAGE")
     with progress.showing_progress():
         opened = {name: open_catalog(ref, registry) for name, ref in _named(catalogs).items()}
+    if olm == "v1":
+        from olmkit.resolver.v1 import offline as extensions
+        from olmkit.resolver.v1.resolve import Request
+
+        request = Request("".join(packages), channels, flags["version"], flags["self_certified"])
+        objects = [obj for path in paths for obj in extensions.read_objects(path)]
+        step = extensions.resolve_objects(opened, objects, request, flags["installed"])
+        output.show(step, print_v1_resolution, passed=step.satisfiable)
+        return
+
+    from olmkit.resolver.v0 import offline
+
+    subscription = {"channel": "".join(channels[-1:]), "starting_csv": flags["starting_csv"]}
     objects = [obj for path in paths for obj in offline.read_objects(path)]
     objects += (offline.subscription_to(package, opened, **subscription) for package in packages)
-    visible = [global_namespace] if global_namespace else offline.GLOBAL_NAMESPACES
+    visible = [name] if (name := flags["global_namespace"]) else offline.GLOBAL_NAMESPACES
     answer = offline.resolve_objects(
-        opened, objects, namespace=namespace, global_namespaces=visible
+        opened, objects, namespace=flags["namespace"], global_namespaces=visible
     )
     output.show(answer, print_resolution, passed=answer.satisfiable)
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from olmkit.operators.v0.approval.review import Review
     from olmkit.operators.v0.listing import Available, Installed
     from olmkit.resolver.v0.resolve import Resolution
+    from olmkit.resolver.v1.resolve import Resolution as V1Resolution
 
 
 def print_outcome(outcome: "Outcome") -> None:
@@ -81,6 +82,17 @@ def print_removal(removal: "Removal") -> None:
         echo("would delete" if removal.dry_run else "deleted", name)
     for kept in removal.kept:
         echo(style("kept", "info"), f"{kept.object}: {kept.reason}")
+
+
+def print_v1_resolution(answer: "V1Resolution") -> None:
+    if not answer.satisfiable:
+        echo(style("OLM v1 would give up:", "error"))
+    elif answer.install:
+        echo(style(f"OLM v1 would install {answer.bundle}:", "good"))
+    else:
+        echo(style("OLM v1 would change nothing.", "good"))
+    for sentence in answer.explanation:
+        echo(f"  {sentence}")
 
 
 def print_resolution(answer: "Resolution") -> None:
