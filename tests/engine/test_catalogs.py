@@ -8,7 +8,7 @@ import pytest
 from olmkit import yamlio
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
-from olmkit.engine.run import running
+from olmkit.engine.v0.run import running
 from olmkit.kube import kinds
 from olmkit.objects import dig
 from olmkit.oci import image

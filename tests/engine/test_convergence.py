@@ -10,7 +10,7 @@ import pytest
 from olmkit import tasks
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.engine.run import running
+from olmkit.engine.v0.run import running
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import dig

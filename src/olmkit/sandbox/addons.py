@@ -6,9 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from math import inf
 from typing import TYPE_CHECKING
 
-from olmkit import events
-from olmkit.engine.run import running
-from olmkit.engine.v0.setup import install_api
+from olmkit import events, tasks
+from olmkit.engine.run import load
 from olmkit.kube.client import Client
 from olmkit.kube.config import Config
 from olmkit.sandbox.background import alongside
@@ -44,10 +43,11 @@ async def run_addons(
             stubs = route_to_stubs(plane.proxy, client, plane.authority, box.folder)
             jobs = [Node(patient, box.kubernetes).run(), stubs]
         await stack.enter_async_context(alongside(start_controllers(), *jobs))
-        if not box.bare:
+        if engines := list(map(load, box.engines)):
             with events.task("Starting the built-in OLM"):
-                await install_api(client)
-                await stack.enter_async_context(running(client, sandbox=True))
+                await tasks.gather(*(engine.install_api(client) for engine in engines))
+                for engine in engines:
+                    await stack.enter_async_context(engine.running(client, sandbox=True))
         kinds_known.set()
         if not eager:
             with events.task("Starting the controllers"):

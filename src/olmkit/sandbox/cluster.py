@@ -7,12 +7,13 @@ and another to report that it is ready, so as much as possible is done during th
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, get_args
 
 from olmkit import events
+from olmkit.api.v1 import Olm
 from olmkit.errors import InputError
 from olmkit.kube.config import Config
 from olmkit.oci.options import RegistryOptions
@@ -37,6 +38,7 @@ async def start(
     k8s_version: str | None = None,
     *,
     bare: bool = False,
+    engines: Sequence[Olm] = ("v0",),
     binaries: str | os.PathLike[str] | None = None,
     audit: bool = False,
     eager: bool = False,
@@ -49,6 +51,8 @@ async def start(
     olm: "converge.Options | None" = None,
 ) -> AsyncIterator[state.Sandbox]:
     """A sandbox that ends with the block. Unless `bare`, the built-in OLM runs on it.
+
+    `engines` says whose API the built-in OLM serves: that of OLM v0, of v1, or of both.
 
     The node and OLM share the caller's event loop. If a server dies, the block is cancelled and an
     OlmkitError says why.
@@ -63,6 +67,7 @@ async def start(
     """
     check_pods(pods, k8s_version, images=images, egress=egress, olm=olm)
     real_pods, bare = pods == "real", bare or olm is not None
+    engines = check_engines(engines, bare=bare)
     images = stand_ins.check(images or {})
     found = await find(k8s_version, binaries, real_pods=real_pods, egress=egress)
     if real_pods:
@@ -70,7 +75,9 @@ async def start(
     name = name or f"temp-{secrets.token_hex(4)}"
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(state.claim(name))
-        box = state.Sandbox(name, dotted(found.version), bare, os.getpid(), folder, pods, egress)
+        box = state.Sandbox(
+            name, dotted(found.version), bare, os.getpid(), folder, pods, egress, engines=engines
+        )
         group = await stack.enter_async_context(process_group())
         proxy = stack.enter_context(
             listen_at(folder / flags.PROXY_SOCKET)
@@ -91,7 +98,7 @@ async def start(
                     egress=egress,
                 )
                 box = replace(box, node=await stack.enter_async_context(booting))
-            config = await _until_serving(plane, config)
+            config = await _until_serving(plane, config, engines)
         await stack.enter_async_context(alongside(plane.watch()))
 
         from olmkit.sandbox.addons import install_upstream_olm, run_addons
@@ -100,6 +107,13 @@ async def start(
         if olm:
             box = replace(box, upstream_olm=await install_upstream_olm(config, olm))
         yield box
+
+
+def check_engines(engines: Sequence[Olm], *, bare: bool) -> tuple[Olm, ...]:
+    """The built-in OLMs that a sandbox runs, in order."""
+    if not engines or not set(engines) <= set(get_args(Olm)):
+        raise InputError(f"the built-in OLMs are a list of `v0`, `v1` or both, not {engines!r}")
+    return () if bare else tuple(sorted(set(engines)))
 
 
 def check_pods(
@@ -116,12 +130,15 @@ def check_pods(
             raise InputError(f"in a sandbox, {flag} needs --pods real")
 
 
-async def _until_serving(plane: ControlPlane, config: Config) -> Config:
+async def _until_serving(plane: ControlPlane, config: Config, engines: Sequence[Olm]) -> Config:
     """Wait until requests are served. If the API server's port was taken, it moves to another."""
     # These load while the servers boot.
+    from olmkit.engine.run import load
     from olmkit.sandbox import addons  # noqa: F401
     from olmkit.sandbox.controlplane import health
 
+    for olm in engines:
+        load(olm)
     tries = 0
     while True:
         tries += 1

@@ -7,19 +7,20 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from olmkit import events, files
+from olmkit.api.v1 import Olm
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.oci.options import RegistryOptions
 from olmkit.sandbox import state
 from olmkit.sandbox.binaries.lookup import find, parse_version
 from olmkit.sandbox.binaries.releases import dotted, numbers
-from olmkit.sandbox.cluster import check_pods
+from olmkit.sandbox.cluster import check_engines, check_pods
 from olmkit.sandbox.images import stand_ins
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ async def up(
     k8s_version: str | None = None,
     *,
     bare: bool = False,
+    engines: Sequence[Olm] = ("v0",),
     binaries: str | os.PathLike[str] | None = None,
     audit: bool = False,
     pods: state.Pods = "simulated",
@@ -48,6 +50,7 @@ async def up(
     """
     check_pods(pods, k8s_version, images=images, egress=egress, olm=olm)
     bare, images = bare or olm is not None, stand_ins.check(images or {})
+    built_in = check_engines(engines, bare=bare)
     wanted = parse_version(k8s_version) if k8s_version else ()
     if not (was_running := await _lookup(name)):
         found = await find(k8s_version, binaries, real_pods=pods == "real", egress=egress)
@@ -58,6 +61,7 @@ async def up(
                 name,
                 k8s_version=version,
                 bare=bare,
+                engines=engines,
                 binaries=folder,
                 audit=audit,
                 pods=pods,
@@ -72,6 +76,7 @@ async def up(
     olm_version = (olm.version or "" if olm else "").removeprefix("v")
     if (
         (box.bare, box.pods, box.egress, bool(box.upstream_olm)) != (bare, pods, egress, bool(olm))
+        or not set(built_in) <= set(box.engines)
         or numbers(box.kubernetes)[: len(wanted)] != wanted
         or olm_version not in ("", "latest", box.upstream_olm)
     ):

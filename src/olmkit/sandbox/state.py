@@ -15,6 +15,7 @@ import filelock
 import msgspec
 
 from olmkit import files
+from olmkit.api.v1 import Olm
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube.config import Config, load_config
 from olmkit.results import Result
@@ -36,7 +37,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 class Sandbox(Result):
     """A running sandbox."""
 
-    JSON_KEYS = "name kubeconfig kubernetes bare pid pods egress upstreamOlm"
+    JSON_KEYS = "name kubeconfig kubernetes bare pid pods egress upstreamOlm engines"
 
     name: str
     kubernetes: str
@@ -51,12 +52,16 @@ class Sandbox(Result):
     """Whether real pods can reach the network outside the sandbox."""
     upstream_olm: str | None = None
     """The version of upstream's OLM, if the sandbox was started with that."""
+    engines: tuple[Olm, ...] = ()
+    """The generations of OLM whose API the built-in OLM serves."""
     node: "RealNode | None" = field(default=None, compare=False, repr=False)
     """With real pods, in the process that owns the sandbox."""
 
     @property
     def description(self) -> str:
         olm = "no OLM" if self.bare else "the built-in OLM"
+        if "v1" in self.engines:
+            olm += f" {' and '.join(self.engines)}"
         if self.upstream_olm:
             olm = f"upstream's OLM {self.upstream_olm}"
         pods = f" and real pods that {'can' if self.egress else 'cannot'} reach the outside network"
@@ -165,4 +170,5 @@ def _read(record: Path) -> Sandbox:
         pods=fields.get("pods", "simulated"),
         egress=fields.get("egress", False),
         upstream_olm=fields.get("upstreamOlm"),
+        engines=tuple(fields.get("engines", () if fields["bare"] else ("v0",))),
     )

@@ -10,6 +10,7 @@ from olmkit.cli.options import (
     binaries_option,
     command,
     group,
+    olm_option,
     output_option,
     pods_options,
     registry_options,
@@ -90,11 +91,13 @@ def sandbox() -> None:
 @sandbox.subcommand(
     'eval "$(olmkit sandbox up)"',
     "olmkit sandbox up --name old --k8s-version 1.25 --bare",
+    "olmkit sandbox up --olm v1",
     "olmkit sandbox up --pods real --image example.com/shop/operator=build/image.tar",
 )
 @_name_option
 @click.option("--k8s-version", metavar="VERSION", help="Run this Kubernetes, 1.17 or later.")
 @click.option("--bare", is_flag=True, help="Leave out the built-in OLM.")
+@olm_option("Serve this OLM's API with the built-in OLM. Repeat it for both.", multiple=True)
 @pods_options
 @click.option(
     "--install-olm", is_flag=True, help="Run upstream's OLM in real pods, in place of the built-in."
@@ -108,6 +111,7 @@ def sandbox() -> None:
 def up(
     name: str,
     k8s_version: str | None,
+    olm: Sequence[str],
     install_olm: bool,
     olm_version: str | None,
     olm_manifests: str | None,
@@ -118,6 +122,11 @@ def up(
     """Start a sandbox, and print the line that points kubectl at it."""
     from olmkit.sandbox import detached
 
+    if "v1" in olm and (flags["bare"] or install_olm or olm_version or olm_manifests):
+        raise click.UsageError(
+            "--olm v1 runs the built-in OLM, which --bare and --install-olm leave out"
+        )
+    flags["engines"] = olm
     if install_olm or olm_version or olm_manifests:
         from olmkit.olm.install.converge import Options
 

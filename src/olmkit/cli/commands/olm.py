@@ -1,5 +1,6 @@
 """`olmkit olm`, which manages upstream's OLM, and `olmkit engine`, which runs the built-in one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from olmkit.cli.options import (
     group,
     ignore_option,
     image_mirror_option,
+    olm_option,
     output_option,
     registry_options,
     together,
@@ -24,6 +26,7 @@ from olmkit.findings import has_errors
 from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
+    from olmkit.api.v1 import Olm
     from olmkit.olm.install.converge import Options
 
 _cluster_options = cluster_options(
@@ -142,10 +145,13 @@ def _options(
     return options
 
 
-@command("olmkit engine --context kind-kind", "olmkit engine --kubeconfig ./dev.yaml --use-http")
+@command(
+    "olmkit engine --context kind-kind", "olmkit engine --kubeconfig ./dev.yaml --olm v1 --use-http"
+)
+@olm_option("Serve this OLM's API. Repeat it for both.", multiple=True)
 @cluster_options()
 @registry_options
-def engine(cluster: Cluster, registry: RegistryOptions) -> None:
+def engine(olm: "Sequence[Olm]", cluster: Cluster, registry: RegistryOptions) -> None:
     """Run the built-in OLM against a cluster, until interrupted.
 
     It installs OLM's CRDs, then serves every namespace from this machine. Installed operators
@@ -159,4 +165,4 @@ def engine(cluster: Cluster, registry: RegistryOptions) -> None:
             "name the cluster with --kubeconfig or --context: the engine installs CRDs and acts "
             "in every namespace, so it never takes the current context"
         )
-    cluster.run(lambda client: serve(client, registry, timeout=cluster.timeout))
+    cluster.run(lambda client: serve(client, registry, olm, timeout=cluster.timeout))

@@ -34,7 +34,8 @@ def print_sandboxes(boxes: Sequence["Sandbox"]) -> None:
 
 
 def _olm(box: "Sandbox") -> str:
-    return box.upstream_olm or ("none" if box.bare else "built-in")
+    generations = f" {','.join(box.engines)}" if "v1" in box.engines else ""
+    return box.upstream_olm or ("none" if box.bare else f"built-in{generations}")
 
 
 def print_cache(sizes: Mapping[cache.Area, int]) -> None:

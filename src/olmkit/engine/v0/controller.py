@@ -1,4 +1,4 @@
-"""The Controller type, the Engine that controllers share, and the common triggers."""
+"""The Engine that v0's controllers share, and the common triggers."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Cache, Key, key_of
+from olmkit.engine.runtime.manager import Controller
 from olmkit.engine.runtime.writer import Writer
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.catalogs.store import CatalogStore
@@ -67,23 +68,14 @@ Trigger = Callable[[Engine, Object], Iterable[Key]]
 """Maps a changed object to the keys to reconcile. It is called with the old and the new object."""
 
 
-@dataclass(frozen=True)
-class Controller:
-    name: str
-    reconcile: Reconcile
-    triggers: Mapping[Kind, Trigger]
-    workers: int
-    delay: float
-
-
 def controller(
     name: str, triggers: Mapping[Kind, Trigger], *, workers: int = 8, delay: float = 0
-) -> Callable[[Reconcile], Controller]:
+) -> Callable[[Reconcile], Controller[Engine]]:
     """Decorate a function that rereads the state behind a key, and writes only what differs.
 
     `delay` is how long to batch changes before reconciling, where nothing waits for the result.
     """
-    return lambda reconcile: Controller(name, reconcile, triggers, workers, delay)
+    return lambda reconcile: Controller(name, reconcile, dict(triggers.items()), workers, delay)
 
 
 def itself(_: Engine, obj: Object) -> list[Key]:

@@ -4,29 +4,23 @@ Upstream starts pods to fetch catalogs and bundles, and the engine does it itsel
 gRPC are imported on first use, since most sandboxes never need them.
 """
 
-import base64
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
-from yarl import URL
-
-from olmkit import tasks, yamlio
+from olmkit import tasks
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.catalog.model import Catalog, CatalogPackage
+from olmkit.engine.pulling import Puller
 from olmkit.engine.runtime.cache import Cache, Key, key_of
 from olmkit.engine.v0.plans.steps import Lookup
 from olmkit.errors import OlmkitError
-from olmkit.http import is_loopback
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Object, annotations_of, dig, namespace_of, ref, uid_of
-from olmkit.oci.failures import PlainHttpError
-from olmkit.oci.options import RegistryOptions
-from olmkit.oci.reference import Reference
 from olmkit.resolver.v0.sources import Source
 
 if TYPE_CHECKING:
@@ -69,9 +63,9 @@ def invalid_spec(source: Object) -> str:
 
 
 class Reader:
-    def __init__(self, client: Client, registry: RegistryOptions, *, sandbox: bool) -> None:
+    def __init__(self, client: Client, puller: Puller, *, sandbox: bool) -> None:
         self._client = client
-        self._registry = registry
+        self._puller = puller
         self._sandbox = sandbox
 
     async def catalog(self, source: Object) -> Catalog:
@@ -119,29 +113,8 @@ class Reader:
     async def _pull(
         self, pull: Callable[["Registries", str], Awaitable[T]], source: Object, image: str
     ) -> T:
-        """As containerd does, it takes plain HTTP from a registry on loopback."""
-        from olmkit.oci.registry import Registries
-
-        # Whoever can create a CatalogSource must not be able to pull with the user's logins.
-        secrets = await self._logins(source)
-        options = replace(self._registry, pull_secrets=secrets, own_logins=self._sandbox)
-        try:
-            async with Registries(options) as registries:
-                return await pull(registries, image)
-        except PlainHttpError:
-            if not is_loopback(URL(f"//{Reference.parse(image).host}")):
-                raise
-        async with Registries(replace(options, use_http=True)) as registries:
-            return await pull(registries, image)
-
-    async def _logins(self, source: Object) -> list[Object]:
-        logins: list[Object] = []
-        for name in filter(None, source["spec"].get("secrets", ())):
-            secret = await self._client.get(kinds.SECRET, name, namespace_of(source))
-            if data := dig(secret, "data", ".dockerconfigjson"):
-                documents = yamlio.parse(base64.b64decode(data), file=f"Secret {name}")
-                logins += (each.value for each in documents if isinstance(each.value, dict))
-        return logins
+        secrets = source["spec"].get("secrets", ())
+        return await self._puller.pull(pull, image, secrets, namespace_of(source))
 
 
 class CatalogStore:
