@@ -27,6 +27,10 @@ from tests.support import needs_program
 
 needs_busybox = needs_program("busybox")
 
+INDEX = "application/vnd.oci.image.index.v1+json"
+S390X_PROGRAM = b"\x7fELF\x02\x02".ljust(19, b"\0") + b"\x16".ljust(45, b"\0")
+"""The header of one, which is enough for the kernel to refuse it."""
+
 
 def file(name, content=b"", mode=0o644, **fields):
     content = content.encode() if isinstance(content, str) else content
@@ -138,6 +142,20 @@ def push(registry, name, manifest, blobs=()):
     with ThreadPoolExecutor() as pool:  # the caller's thread may have a running loop
         pool.submit(asyncio.run, upload()).result()
     return str(reference)
+
+
+def push_index(registry, name, images):
+    """`images` are keyed by platform."""
+    items = []
+    for platform, image in images.items():
+        manifest, blobs = image.parts()
+        push(registry, f"{name}@{manifest.digest}", manifest, blobs)
+        described = dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False))
+        size, type_ = len(manifest.content), manifest.media_type
+        items += [
+            {"mediaType": type_, "digest": manifest.digest, "size": size, "platform": described}
+        ]
+    return push(registry, name, raw_manifest(INDEX, manifests=items))
 
 
 def build(files=None, *, architecture=platforms.ARCHITECTURE, user="", **settings):

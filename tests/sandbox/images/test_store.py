@@ -20,12 +20,11 @@ from olmkit.sandbox.cri.api import MESSAGES
 from olmkit.sandbox.images import entries, platforms
 from olmkit.sandbox.images.store import prefetch
 from olmkit.sandbox.images.unpacked import LISTING, Unpacked
-from tests.images import Image, file, link, push, raw_manifest, tar
+from tests.images import S390X_PROGRAM, Image, file, link, push_index, tar
 from tests.registry import PASSWORD, USER, needs_registry, running_registry
 from tests.support import olmkit_json
 
 pytestmark = needs_registry
-INDEX = "application/vnd.oci.image.index.v1+json"
 
 
 def saying(text, **fields):
@@ -34,20 +33,6 @@ def saying(text, **fields):
 
 def said(image):
     return (image.root / "said").read_text()
-
-
-def push_index(registry, name, images):
-    """`images` are keyed by platform."""
-    items = []
-    for platform, image in images.items():
-        manifest, blobs = image.parts()
-        push(registry, f"{name}@{manifest.digest}", manifest, blobs)
-        described = dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False))
-        size, type_ = len(manifest.content), manifest.media_type
-        items += [
-            {"mediaType": type_, "digest": manifest.digest, "size": size, "platform": described}
-        ]
-    return push(registry, name, raw_manifest(INDEX, manifests=items))
 
 
 async def failure(store, name):
@@ -107,8 +92,9 @@ async def test_the_platform_is_this_machines(registry, new_store):
 
 
 async def test_a_program_for_another_platform_is_named(registry, new_store):
-    s390x = b"\x7fELF\x02\x02".ljust(18, b"\0") + b"\0\x16"
-    layer = tar(file("opt/manager", s390x), link("bin", "/opt"), file("opt/script", "#!/bin/sh"))
+    layer = tar(
+        file("opt/manager", S390X_PROGRAM), link("bin", "/opt"), file("opt/script", "#!/bin/sh")
+    )
     name = Image([layer], {"Entrypoint": ["manager"], "Env": ["PATH=/sbin:/bin"]})
     name = name.push(registry, "mislabelled")
     async with new_store() as store:
