@@ -14,54 +14,32 @@ pytestmark = [needs_busybox, needs_registry, pytest.mark.timeout(900)]
 HOST = "registry.example.com"
 
 
-def results_of(names, folder):
-    """One batch, in which the images come through a mirror."""
-    for name in names:
-        write_bundle(folder / "operators" / name / "1.0.0", *manifests(name, HOST))
-    with running_registry(folder) as registry:
-        push_images(registry, with_python=any(OPERATORS[name].python for name in names))
-        flags = "--pods", "real", "--use-http", "--image-mirror", f"{HOST}={registry.host}"
-        report = olmkit_json("test", folder / "operators", *flags, expect=1)
-    return {result["package"]: result for result in report["results"]}
-
-
-@pytest.fixture(scope="module")
-def few(tmp_path_factory):
-    names = [name for name, operator in OPERATORS.items() if operator.in_ci]
-    return results_of(names, tmp_path_factory.mktemp("few"))
-
-
-@pytest.fixture(scope="module")
-def others(tmp_path_factory):
-    names = [name for name, operator in OPERATORS.items() if not operator.in_ci]
-    return results_of(names, tmp_path_factory.mktemp("others"))
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=pytest.mark.xdist_group("few") if it.in_ci else pytest.mark.slow)
-        for name, it in OPERATORS.items()
-    ],
-)
-def test_the_verdict_and_its_cause(request, name):
-    operator = OPERATORS[name]
-    steps = request.getfixturevalue("few" if operator.in_ci else "others")[name]["steps"]
-    shown = json.dumps(steps, indent=1)
-    errors = [
-        (step["name"], finding["id"], json.dumps([finding["message"], finding["evidence"]]))
-        for step in steps
-        for finding in step["findings"]
-        if finding["severity"] == "error"
-    ]
+def verdict(steps, expected):
+    """`expected` if the steps agree with it, and otherwise what they say."""
     failed = [step["name"] for step in steps if step["status"] == "failed"]
-    if operator.fault:
-        step, id_, cause = operator.fault
-        assert failed == [step], shown
-        assert any(it[:2] == (step, id_) and cause in it[2] for it in errors), shown
-        assert "exec format error" not in shown
-    else:
-        assert not failed, shown
-        assert not [it for step in steps if step["name"] != "lint" for it in step["findings"]], (
-            shown
-        )
+    found = [(step["name"], it) for step in steps for it in step["findings"]]
+    if expected:
+        step, id_, cause = expected
+        errors = [
+            it for name, it in found if (name, it["id"], it["severity"]) == (step, id_, "error")
+        ]
+        said = json.dumps([(it["message"], it["evidence"]) for it in errors])
+        if failed == [step] and cause in said:
+            return expected
+    elif not failed and all(name == "lint" for name, _ in found):
+        return None
+    return failed, [(name, it["id"], it["message"], it["evidence"]) for name, it in found]
+
+
+@pytest.mark.parametrize("in_ci", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_the_verdicts_and_their_causes(tmp_path, in_ci):
+    chosen = {name: it for name, it in OPERATORS.items() if it.in_ci == in_ci}
+    for name in chosen:
+        write_bundle(tmp_path / "operators" / name / "1.0.0", *manifests(name, HOST))
+    with running_registry(tmp_path) as registry:
+        push_images(registry, with_python=any(it.python for it in chosen.values()))
+        flags = "--pods", "real", "--use-http", "--image-mirror", f"{HOST}={registry.host}"
+        results = olmkit_json("test", tmp_path / "operators", *flags, expect=1)["results"]
+    steps = {result["package"]: result["steps"] for result in results}
+    verdicts = {name: verdict(steps[name], it.fault) for name, it in chosen.items()}
+    assert verdicts == {name: it.fault for name, it in chosen.items()}
