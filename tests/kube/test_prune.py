@@ -6,7 +6,8 @@ from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
 from olmkit.kube import kinds, prune
 from olmkit.kube.wait import Deadline, StalledError
-from olmkit.objects import uid_of
+from olmkit.kube.watch import Selection, watching
+from olmkit.objects import dig, uid_of
 
 
 @pytest.fixture
@@ -51,3 +52,19 @@ async def test_a_missing_object_is_not_ready(client, namespace, create):
     objects = [await create("here"), kinds.CONFIG_MAP.new("absent", namespace)]
     with pytest.raises(StalledError, match="ConfigMap absent is missing"):
         await stalls.waiter(client, Scope(namespace), Deadline(0)).until_ready(objects)
+
+
+async def test_an_aggregated_role_does_not_come_back(client, namespace):
+    mark, roles = {"part-of": namespace}, []
+    for name in (f"{namespace}-{number}" for number in range(40)):
+        rule = {"apiGroups": [name], "resources": ["*"], "verbs": ["get"]}
+        roles.append(kinds.CLUSTER_ROLE.new(name, metadata={"labels": mark}, rules=[rule]))
+    selecting = {"clusterRoleSelectors": [{"matchLabels": mark}]}
+    roles.insert(20, kinds.CLUSTER_ROLE.new(namespace, aggregationRule=selecting))
+    async with watching(client, Selection(kinds.CLUSTER_ROLE)) as view:
+        created = [await client.create(role) for role in roles]
+        await view.until(
+            lambda: len(dig(view.get(kinds.CLUSTER_ROLE, namespace), "rules") or ()) == 40
+        )
+    await prune.delete(client, created)
+    assert not await client.get(kinds.CLUSTER_ROLE, namespace)

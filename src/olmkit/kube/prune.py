@@ -24,7 +24,17 @@ async def delete(client: Client, objects: Iterable[Object]) -> None:
         with suppress(NotServedError):  # it went with its CRD
             await client.delete(*await client.address_of(obj), uid=uid_of(obj))
 
-    await tasks.gather(*map(delete_one, objects))
+    # Kubernetes updates an aggregated ClusterRole when one of its parts goes, and that update
+    # creates it again if it is deleted at the same moment.
+    objects = list(objects)
+    await tasks.gather(*(delete_one(obj) for obj in objects if _is_aggregated(obj)))
+    await tasks.gather(*(delete_one(obj) for obj in objects if not _is_aggregated(obj)))
+
+
+def _is_aggregated(obj: Object) -> bool:
+    """It is read from the metadata, which is all that many callers have."""
+    managers = dig(obj, "metadata", "managedFields", default=())
+    return any("f:aggregationRule" in (it.get("fieldsV1") or ()) for it in managers)
 
 
 async def delete_and_wait(
