@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from olmkit.errors import OlmkitError
 from olmkit.sandbox.cri.api import Message
-from olmkit.sandbox.images.unpacked import Unpacked, resolve
+from olmkit.sandbox.images.unpacked import Unpacked
 
 _STRICT_GROUPS = 1
 
@@ -42,7 +42,7 @@ def find(security: Message, image: Unpacked) -> User:
 
 def locate(image: Unpacked, name: str) -> str:
     try:
-        return resolve(name, image._link_target)
+        return image.locate(name)
     except ValueError as error:
         raise OlmkitError(f"cannot find {name} in the image: {error}") from None
 

@@ -62,10 +62,14 @@ class Unpacked:
         for folder in folders:
             name = posixpath.join(self.config.get("WorkingDir") or "/", folder, words[0])
             with suppress(OSError, ValueError):
-                with (self.root / resolve(name, self._link_target)).open("rb") as program:
+                with (self.root / self.locate(name)).open("rb") as program:
                     other = platforms.foreign_architecture(program.read(platforms.ELF_HEADER_BYTES))
                 return platforms.foreign_program(self.name, name, other) if other else None
         return None
+
+    def locate(self, name: str) -> str:
+        """Where a path of the container lies below `root`."""
+        return resolve(name, self._link_target)
 
     def _link_target(self, name: str) -> str | None:
         path = self.root / name
