@@ -22,7 +22,10 @@ class Operator:
     end: str
     """What `test_ends.observe` sees."""
     fault: tuple[str, str, str] | None = None
-    """The step that fails, the id of its finding, and words that give the cause."""
+    """The step that fails, the id of its finding, and words that give the cause.
+
+    A fault that takes some seconds is met by the step that is under way, so `|` parts the choices.
+    """
     shell: str = SERVE
     python: str = ""
     """In place of `shell`, a script with the names of `toolkit`. The operator then owns a CRD."""
@@ -182,7 +185,7 @@ OPERATORS = {
     ),
     "liveness-on-wrong-port": Operator(
         "installed, manager: exit 137",
-        ("run", "operator-unhealthy", "9091"),
+        ("install|run", "operator-unhealthy", "9091"),
         container={"livenessProbe": probe(9091, failureThreshold=12)},
     ),
     "root-under-non-root": Operator(
@@ -218,7 +221,7 @@ OPERATORS = {
     ),
     "crash-later": Operator(
         "installed, manager: exit 3",
-        ("run", "operator-crashed", "cache never synced"),
+        ("install|run", "operator-pod-unready|operator-crashed", "cache never synced"),
         shell="httpd -p 8081 -h /www; sleep 6; echo cache never synced; exit 3",
     ),
     "failing-init": Operator(
@@ -244,12 +247,12 @@ OPERATORS = {
     ),
     "missing-secret": Operator(
         "not installed, manager: ContainerCreating",
-        ("install", "pod-input-missing", "absent"),
+        unready("absent"),
         **mounted(login={"secret": {"secretName": "absent"}}),
     ),
     "missing-key": Operator(
         "not installed, manager: CreateContainerConfigError",
-        ("install", "pod-input-missing", "shade"),
+        unready("shade"),
         container={
             "env": [
                 {

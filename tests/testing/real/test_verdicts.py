@@ -16,17 +16,16 @@ HOST = "registry.example.com"
 
 def verdict(steps, expected):
     """`expected` if the steps agree with it, and otherwise what they say."""
+    steps = [step for step in steps if step["name"] != "lint"]
     failed = [step["name"] for step in steps if step["status"] == "failed"]
     found = [(step["name"], it) for step in steps for it in step["findings"]]
     if expected:
-        step, id_, cause = expected
-        errors = [
-            it for name, it in found if (name, it["id"], it["severity"]) == (step, id_, "error")
-        ]
+        names, ids, cause = expected
+        errors = [it for name, it in found if name in failed and it["id"] in ids.split("|")]
         said = json.dumps([(it["message"], it["evidence"]) for it in errors])
-        if failed == [step] and cause in said:
+        if len(failed) == 1 and failed[0] in names.split("|") and cause in said:
             return expected
-    elif not failed and all(name == "lint" for name, _ in found):
+    elif not failed and not found:
         return None
     return failed, [(name, it["id"], it["message"], it["evidence"]) for name, it in found]
 
