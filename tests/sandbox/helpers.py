@@ -58,6 +58,26 @@ async def gone(client, obj):
     await until(client, obj, lambda live: live is None)
 
 
+def pod(name, namespace, script, *, labels=None, container=None, **spec):
+    main = {"name": "main", "image": "busybox", "command": ["sh", "-ec", script]}
+    spec = {"containers": [main | (container or {})], "terminationGracePeriodSeconds": 0, **spec}
+    return kinds.POD.new(name, namespace, metadata={"labels": labels or {}}, spec=spec)
+
+
+async def log_of(client, pod):
+    return await client.text(client.path(kinds.POD, name_of(pod), namespace_of(pod), "log"))
+
+
+async def output_of(client, pod):
+    """Run a pod to its end, which must be good."""
+    pod["spec"]["restartPolicy"] = "Never"
+    await client.create(pod)
+    ended = await until(client, pod, lambda it: it["status"]["phase"] in ("Succeeded", "Failed"))
+    output = await log_of(client, pod)
+    assert ended["status"]["phase"] == "Succeeded", output
+    return output
+
+
 async def add_service(client, name, namespace, *, annotations=None, target=8443):
     spec = {"selector": {"app": name}, "ports": [{"port": 443, "targetPort": target}]}
     metadata = {"annotations": annotations or {}}
