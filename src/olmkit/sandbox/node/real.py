@@ -195,6 +195,8 @@ def _cluster_objects() -> list[Object]:
     }
     facts = {"hostname": addresses.NODE_NAME, "os": "linux", "arch": ARCHITECTURE}
     labels = {f"kubernetes.io/{name}": value for name, value in facts.items()}
+    # The one node plays every role that a pod's affinity may ask for.
+    labels |= {f"node-role.kubernetes.io/{it}": "" for it in ("control-plane", "master", "worker")}
     return [
         kinds.NODE.new(
             addresses.NODE_NAME, metadata={"labels": labels}, status={"capacity": capacity}
