@@ -51,8 +51,8 @@ class Shop:
             await self.client.apply(part)
         await self.catalog(f"olmkit.invalid/{self.name}:1", {"annotations": packed.annotations})
 
-    async def catalog(self, image, metadata=None, **spec):
-        spec["source"] = {"type": "Image", "image": {"ref": image}}
+    async def catalog(self, image, metadata=None, polling=None, **spec):
+        spec["source"] = {"type": "Image", "image": {"ref": image, **(polling or {})}}
         await self.client.apply(v1.CLUSTER_CATALOG.new(self.name, metadata=metadata, spec=spec))
 
     def extension(self, install=None, **wanted):

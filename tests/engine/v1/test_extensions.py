@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import random
+import subprocess
 
 import pytest
 
@@ -12,6 +13,8 @@ from olmkit.engine.v1.run import running
 from olmkit.kube import kinds
 from olmkit.kube.errors import ApiError
 from olmkit.objects import condition, dig, name_of, owners_of, uid_of
+from tests import builders
+from tests.support import command
 
 KEEP = {"annotations": {v1.RESOURCE_POLICY: "keep"}}
 NO_CHECK = {"preflight": {"crdUpgradeSafety": {"enforcement": "None"}}}
@@ -44,6 +47,21 @@ async def test_an_install_marks_its_objects_and_a_deletion_spares_only_the_kept(
     await shop.gone(kinds.DEPLOYMENT, shop.operator)
     await shop.gone(kinds.CRD, name_of(shop.crd()))
     assert await shop.get(kinds.CONFIG_MAP, "kept")
+
+
+async def test_a_deletion_with_orphaning_spares_everything_for_the_next_extension(shop):
+    await shop.publish(shop.bundle("1.0.0", shop.crd()))
+    await shop.ask()
+    await shop.reaches("1.0.0")
+    before = await shop.get(kinds.CRD, name_of(shop.crd()))
+    path = shop.client.path(v1.CLUSTER_EXTENSION, shop.name)
+    await shop.client.request("DELETE", path, body={"propagationPolicy": "Orphan"})
+    await shop.gone(v1.CLUSTER_EXTENSION, shop.name)
+    assert owners_of(await shop.get(kinds.CRD, name_of(before))) == []
+    await shop.ask()
+    extension = await shop.reaches("1.0.0")
+    after = await shop.get(kinds.CRD, name_of(before))
+    assert (uid_of(after), owners_of(after)[0]["uid"]) == (uid_of(before), uid_of(extension))
 
 
 async def test_an_upgrade_prunes_and_keeps_what_others_added(shop):
@@ -168,6 +186,9 @@ async def test_refusals_and_deprecations_come_in_upstreams_words(shop):
     monitor = {"apiVersion": "monitoring.coreos.com/v1", "kind": "ServiceMonitor"}
     await shop.publish(shop.bundle("1.0.0", monitor | {"metadata": {"name": "metrics"}}))
     await shop.says('resource mapping not found for name: "metrics"')
+    await shop.publish(shop.bundle("1.0.0"), extra=[{"schema": "olm.channel", "entries": "none"}])
+    catalog = await shop.says("error storing fbc: ", v1.CLUSTER_CATALOG)
+    assert condition(catalog, v1.SERVING)["status"] == "True"
 
 
 async def test_webhooks_are_trusted_and_get_a_new_certificate_for_a_deleted_one(shop):
@@ -193,6 +214,23 @@ async def test_webhooks_are_trusted_and_get_a_new_certificate_for_a_deleted_one(
     )
     path = "spec", "conversion", "webhook", "clientConfig", "caBundle"
     assert dig(await shop.get(kinds.CRD, name_of(crd)), *path) == new
+
+
+async def test_the_command_serves_v1_until_upstream_arrives(client, idle_shop, target):
+    shop, item = idle_shop, builders.deployment("catalogd")
+    arguments = command("engine", "--olm", "v1", "--kubeconfig", target.kubeconfig)
+    marked = {"labels": {"app.kubernetes.io/name": "catalogd"}}
+    upstream = kinds.DEPLOYMENT.new("catalogd", shop.name, metadata=marked, spec=item["spec"])
+    await shop.publish(shop.bundle("1.0.0"))
+    await shop.ask()
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as engine:
+        try:
+            await shop.reaches("1.0.0")
+            await client.create(upstream)
+            assert engine.wait() == 1
+        finally:
+            engine.kill()
+        assert "another-olm-running" in engine.stderr.read()
 
 
 async def test_a_release_larger_than_a_secret_is_stored_whole(client, idle_shop):

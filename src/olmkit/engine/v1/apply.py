@@ -1,12 +1,11 @@
 """Writing a ClusterExtension's objects as Helm does for upstream, with Helm's messages."""
 
-import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
-from olmkit import tasks
+from olmkit import http, tasks
 from olmkit.api import v1
 from olmkit.api.crd import upgrade_safety
 from olmkit.engine.runtime.writer import refuse_other_uid, satisfies
@@ -16,7 +15,7 @@ from olmkit.engine.v1.releases import Bundle, Release
 from olmkit.engine.v1.state import Engine, Memory
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
-from olmkit.kube.errors import ApiError, ConflictError, NotServedError
+from olmkit.kube.errors import ApiError, ConflictError, NotFoundError, NotServedError
 from olmkit.kube.watch import Selection
 from olmkit.objects import (
     Kind,
@@ -25,6 +24,7 @@ from olmkit.objects import (
     annotations_of,
     dig,
     group_of,
+    is_terminating,
     labels_of,
     name_of,
     namespace_of,
@@ -35,6 +35,7 @@ from olmkit.objects import (
 )
 
 _LONGEST_NAME = 53
+_RACE_SECONDS = 5
 _DRY_RUN = "failed to get release state using server-side dry-run: "
 _OWNED = {v1.OWNER_KIND: v1.CLUSTER_EXTENSION.name}
 _SET_BY_SERVER = ("creationTimestamp", "generation", "managedFields", "selfLink")
@@ -206,22 +207,34 @@ class Applier:
         is_as_left = seen and self.memory.settled.get(ref(wanted)) == (wanted, _revision(seen))
         if is_as_left and satisfies(dig(seen, "metadata"), wanted["metadata"]):
             return ""
+        backoff = http.Backoff(_RACE_SECONDS)
         while True:
             live = await self._get(wanted)
+            if live and await self._is_being_orphaned(live):
+                return ""
             try:
                 written = await self._put(wanted, live, previous)
                 break
             except OlmkitError as error:
-                is_race = isinstance(error, ConflictError) and not _pins_revision(wanted, live)
-                if not is_race:
+                if not (_is_race(error, wanted, live) and await backoff.pause()):
                     return _failure(wanted, live, repairing) + str(error)
-            await asyncio.sleep(0.05)
         self.memory.settled[ref(wanted)] = wanted, _revision(written)
         if v1.owner(written):
             self.engine.cache.assume(
                 {key: written[key] for key in ("apiVersion", "kind", "metadata")}
             )
         return ""
+
+    async def _is_being_orphaned(self, live: Object) -> bool:
+        """The cache may not show yet that the extension was deleted with `--cascade=orphan`.
+
+        Restoring the owner reference then would have the object deleted after all.
+        """
+        uid = uid_of(self.extension)
+        if any(owner["uid"] == uid for owner in owners_of(live)):
+            return False
+        found = await self.engine.client.get(v1.CLUSTER_EXTENSION, name_of(self.extension))
+        return found is None or is_terminating(found)
 
     async def _put(self, wanted: Object, live: Object | None, previous: Object | None) -> Object:
         if live is None:
@@ -278,9 +291,12 @@ def _is_for_cert_manager(obj: Object) -> bool:
     return group_of(str(obj.get("apiVersion"))) == v1.CERTIFICATE.group
 
 
-def _pins_revision(wanted: Object, live: Object | None) -> bool:
+def _is_race(error: OlmkitError, wanted: Object, live: Object | None) -> bool:
     """A manifest that was exported with its `resourceVersion` conflicts on every update."""
-    return bool(live and "resourceVersion" in wanted["metadata"])
+    if live is None:
+        return isinstance(error, ConflictError)
+    is_exported = "resourceVersion" in wanted["metadata"]
+    return isinstance(error, ConflictError | NotFoundError) and not is_exported
 
 
 def _revision(live: Object) -> object:

@@ -14,7 +14,7 @@ from olmkit.engine.runtime.manager import Controller
 from olmkit.engine.v1 import conditions
 from olmkit.engine.v1.conditions import BlockedError
 from olmkit.engine.v1.state import Engine, Reading, Served, retry_delay
-from olmkit.errors import OlmkitError
+from olmkit.errors import InputError, OlmkitError
 from olmkit.kube import kinds
 from olmkit.objects import (
     Object,
@@ -104,11 +104,16 @@ async def _read(engine: Engine, catalog: Object, last: Reading | None) -> Readin
         else:
             served = await engine.pull(partial(_pulled, served), image, "catalogd")
     except OlmkitError as error:
-        failure: OlmkitError = OlmkitError(f"source catalog content: {error}")
-        if isinstance(error, BlockedError):
-            failure = BlockedError(f"source catalog content: terminal error: {error}")
-        return Reading(_origin(catalog), served, failure, last.failures + 1 if last else 1)
+        return Reading(_origin(catalog), served, _worded(error), last.failures + 1 if last else 1)
     return Reading(_origin(catalog), served)
+
+
+def _worded(error: OlmkitError) -> OlmkitError:
+    if isinstance(error, InputError):
+        return OlmkitError(f"error storing fbc: {error}")
+    if isinstance(error, BlockedError):
+        return BlockedError(f"source catalog content: terminal error: {error}")
+    return OlmkitError(f"source catalog content: {error}")
 
 
 async def _stored(engine: Engine, catalog: Object, names: list[str], image: str) -> Served:

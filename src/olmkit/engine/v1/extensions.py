@@ -7,6 +7,7 @@ from pathlib import Path
 from olmkit.api import v1
 from olmkit.bundle.v1.contents import Contents, read_contents
 from olmkit.bundle.v1.render import render
+from olmkit.catalog import configmaps
 from olmkit.catalog.model import CatalogBundle
 from olmkit.catalog.schemas import OBJECT
 from olmkit.engine.runtime.cache import Key, key_of
@@ -18,7 +19,15 @@ from olmkit.engine.v1.releases import Bundle
 from olmkit.engine.v1.state import Engine, Memory, retry_delay
 from olmkit.errors import OlmkitError
 from olmkit.kube.errors import ApiError
-from olmkit.objects import Object, dig, is_terminating, name_of, uid_of
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    condition_holds,
+    dig,
+    is_terminating,
+    name_of,
+    uid_of,
+)
 from olmkit.resolver.v1.resolve import Choice, Installed, Request, Source, resolve
 from olmkit.semver import Version
 
@@ -142,12 +151,14 @@ def _revisions(objects: Iterable[Object]) -> set[str]:
 
 def _source(engine: Engine, catalog: Object, package: str) -> Source:
     name, reading = name_of(catalog), catalogs.current(engine, catalog)
-    if reading is None:
+    is_serving = condition_holds(catalog, v1.SERVING)
+    if reading is None and (is_serving or configmaps.PARTS in annotations_of(catalog)):
         raise _NotLoadedError
-    if reading.served is None:
+    if reading is None or reading.served is None:
+        problem = f'catalog "{name}" is not being served'
         raise OlmkitError(
             f'error walking catalogs: error getting package "{package}" from catalog "{name}": '
-            f'catalog "{name}" is not being served'
+            + (f'cache for catalog "{name}" not found' if is_serving else problem)
         )
     return Source(name, reading.served.catalog, v1.priority(catalog))
 

@@ -13,10 +13,11 @@ from olmkit.engine.runtime.manager import Manager
 from olmkit.engine.runtime.writer import Writer
 from olmkit.engine.v1.conditions import BlockedError
 from olmkit.engine.v1.releases import Release
-from olmkit.errors import InputError
+from olmkit.errors import InputError, OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Object, Ref, dig
+from olmkit.oci.failures import RegistryError
 from olmkit.oci.reference import Reference
 from olmkit.yamlio.gojson import quote
 
@@ -88,7 +89,10 @@ class Engine:
         name = f"{controller}-controller-manager"
         account = await self.client.get(kinds.SERVICE_ACCOUNT, name, v1.NAMESPACE)
         secrets = (item.get("name", "") for item in dig(account, "imagePullSecrets", default=()))
-        return await self.puller.pull(read, image, secrets, v1.NAMESPACE)
+        try:
+            return await self.puller.pull(read, image, secrets, v1.NAMESPACE)
+        except RegistryError as error:
+            raise OlmkitError(f"error creating image source: {error}") from error
 
 
 def retry_delay(failures: int) -> float:
