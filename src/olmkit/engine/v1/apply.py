@@ -215,6 +215,9 @@ class Applier:
             try:
                 written = await self._put(wanted, live, previous)
                 break
+            except NotServedError:  # its CRD was deleted since the kind was looked up
+                self.engine.client.forget(kind.group)
+                return _DRY_RUN + str(_UnknownKindError(wanted))
             except OlmkitError as error:
                 if not (_is_race(error, wanted, live) and await backoff.pause()):
                     return _failure(wanted, live, repairing) + str(error)
@@ -268,15 +271,18 @@ class Applier:
         try:
             return await self.engine.client.kind_of(obj)
         except NotServedError:
-            raise _UnknownKindError(
-                f'resource mapping not found for name: "{name_of(obj)}" '
-                f'namespace: "{namespace_of(obj)}" from "": no matches for kind "{obj["kind"]}" '
-                f'in version "{obj.get("apiVersion") or ""}"\nensure CRDs are installed first'
-            ) from None
+            raise _UnknownKindError(obj) from None
 
 
 class _UnknownKindError(OlmkitError):
     """The cluster does not serve an object's kind."""
+
+    def __init__(self, obj: Object) -> None:
+        super().__init__(
+            f'resource mapping not found for name: "{name_of(obj)}" '
+            f'namespace: "{namespace_of(obj)}" from "": no matches for kind "{obj["kind"]}" '
+            f'in version "{obj.get("apiVersion") or ""}"\nensure CRDs are installed first'
+        )
 
 
 def _failure(wanted: Object, live: Object | None, repairing: bool) -> str:
