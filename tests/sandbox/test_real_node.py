@@ -194,6 +194,18 @@ async def test_a_large_pod_gets_every_kind_of_volume(client, namespace, real_box
     assert not folder.exists()
 
 
+async def test_resizing_a_pod_is_refused_and_does_not_crash_the_kubelet(client, namespace):
+    def asking(cpu):
+        return {"resources": {"requests": {"cpu": cpu}}}
+
+    small = pod("small", namespace, "sleep inf", container=asking("10m"))
+    await until_ready(client, small)
+    live = await client.get(kinds.POD, "small", namespace)
+    live["spec"]["containers"][0] |= asking("20m")
+    with pytest.raises(ApiError, match="without support for resize"):
+        await client.update(live, subresource="resize")
+
+
 async def test_a_job_completes_and_a_daemon_set_runs(client, namespace):
     once = {"spec": pod("", namespace, "true", restartPolicy="Never")["spec"]}
     job = await client.create(kinds.JOB.new("once", namespace, spec={"template": once}))

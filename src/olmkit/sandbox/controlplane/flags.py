@@ -41,7 +41,7 @@ AUDITED = {
 # Memory for speed: collecting garbage at the default rate takes a fifth of the servers' CPU.
 GO_RUNTIME = {"GOGC": "400", "GOMEMLIMIT": "2GiB"}
 # Real pods need that memory, and the wait for them outweighs the difference.
-GO_RUNTIME_WITH_REAL_PODS = {"GOGC": "100"}
+GO_RUNTIME_WITH_REAL_PODS = {"GOGC": "70"}
 
 # A socket in the private folder keeps other local users out of etcd. etcd wants its name to look
 # like host:port, and a relative name escapes the limit of about 100 bytes on a socket's path.

@@ -96,7 +96,7 @@ def _first_process(node: _Node) -> None:
     while True:
         process, ending = os.wait()
         name, status = names.pop(process, None), os.waitstatus_to_exitcode(ending)
-        if (name, status) == ("kubelet", 1) and restarts:
+        if name == "kubelet" and status > 0 and restarts:
             restarts -= 1
             names[_fork(_kubelet, node, "kubelet")] = "kubelet"
         elif name:

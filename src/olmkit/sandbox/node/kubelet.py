@@ -1,8 +1,11 @@
 """The kubelet's settings. Its paths are those inside its own root."""
 
 from olmkit.objects import Object
+from olmkit.sandbox.binaries.releases import Version
 from olmkit.sandbox.network import addresses
 from olmkit.sandbox.node.root import RUN
+
+MAX_PODS = 250
 
 # The files in RUN.
 CONFIG, KUBECONFIG, AUTHORITY, SERVING_PAIR = "kubelet.json", "kubeconfig", "ca.crt", "kubelet.pem"
@@ -14,7 +17,7 @@ ARGUMENTS = (
     f"--node-ip={addresses.NODE}",
 )
 
-CONFIGURATION: Object = {
+_SETTINGS: Object = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "containerRuntimeEndpoint": f"unix://{RUN}/{RUNTIME_SOCKET}",
@@ -31,8 +34,7 @@ CONFIGURATION: Object = {
     },
     "authorization": {"mode": "Webhook"},
     "healthzPort": 0,
-    # A user has no cgroups to hand out, and cannot change the kernel's settings.
-    "featureGates": {"KubeletInUserNamespace": True},
+    # A user has no cgroups to hand out, and cannot change the firewall.
     "cgroupsPerQOS": False,
     "enforceNodeAllocatable": [],
     "failSwapOn": False,
@@ -41,9 +43,16 @@ CONFIGURATION: Object = {
     "localStorageCapacityIsolation": False,
     "evictionHard": {"memory.available": "0%"},
     "imageGCHighThresholdPercent": 100,
-    "maxPods": 250,
+    "maxPods": MAX_PODS,
     "serializeImagePulls": False,
     "registryPullQPS": 0,
     "kubeAPIQPS": 500,
     "kubeAPIBurst": 1000,
 }
+
+
+def configuration(version: Version) -> Object:
+    gates = {"KubeletInUserNamespace": True}
+    if version < (1, 35):  # a later kubelet may refuse to turn it off
+        gates["InPlacePodVerticalScaling"] = False  # it crashes on resizing a pod with no cgroup
+    return _SETTINGS | {"featureGates": gates}

@@ -123,7 +123,7 @@ class RealNode:
         )
         kubeconfig = f"{root.RUN}/{kubelet.KUBECONFIG}"
         contents = {
-            kubelet.CONFIG: json.dumps(kubelet.CONFIGURATION),
+            kubelet.CONFIG: json.dumps(kubelet.configuration(self._plane.binaries.version)),
             kubelet.KUBECONFIG: yamlio.dump(config.to_kubeconfig()),
             kubelet.AUTHORITY: authority.certificate_pem,
             kubelet.SERVING_PAIR: authority.issue(addresses.NODE_NAME, ips=(addresses.NODE,)).pem,
@@ -190,7 +190,7 @@ def _cluster_objects() -> list[Object]:
     capacity = {
         "cpu": str(root.CPUS),
         "memory": f"{root.MEMORY_GIB}Gi",
-        "pods": str(kubelet.CONFIGURATION["maxPods"]),
+        "pods": str(kubelet.MAX_PODS),
         "ephemeral-storage": "1Ti",
     }
     facts = {"hostname": addresses.NODE_NAME, "os": "linux", "arch": ARCHITECTURE}
