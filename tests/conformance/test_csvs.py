@@ -150,6 +150,7 @@ async def test_deleting_a_csv_removes_its_objects_but_not_its_crd(world):
     csv["spec"]["install"]["spec"]["clusterPermissions"] = wide
     await world.install(csv, crd)
     assert await world.allowed("list", "nodes", "")
+    await world.plan(phase="Complete")  # until then, upstream may run it again and restore the CSV
 
     await world.delete(olm.CSV, world.name())
 

@@ -13,6 +13,7 @@ from olmkit.kube.errors import ApiError
 from olmkit.kube.portforward import forwarding
 from olmkit.objects import condition, name_of
 from olmkit.sandbox.network import addresses
+from olmkit.sandbox.network.services import Route
 from olmkit.sandbox.node.volumes import CLAIM, VOLUME
 from tests.sandbox.helpers import gone, log_of, output_of, pod, real_pods, until
 from tests.sandbox.webhooks import add_backend, until_verdict
@@ -226,3 +227,12 @@ async def test_older_versions_run_real_pods(minor, tmp_path):
     ):
         lookup = "until nslookup kubernetes.default.svc.cluster.local; do sleep 0.2; done"
         assert addresses.API_SERVICE in await output_of(client, pod("one", "default", lookup))
+
+
+def test_a_sticky_service_keeps_a_caller_on_its_endpoint_as_others_go():
+    endpoints = [(f"10.244.0.{n}", 80) for n in range(3, 9)]
+    chosen = {Route(endpoints, is_sticky=True).choose(f"10.244.1.{n}") for n in range(50)}
+    assert len(chosen) > 1
+    mine = Route(endpoints, is_sticky=True).choose("10.244.1.1")
+    for other in set(endpoints) - {mine}:
+        assert Route([other, mine], is_sticky=True).choose("10.244.1.1") == mine
