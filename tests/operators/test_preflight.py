@@ -14,9 +14,8 @@ from olmkit.bundle.load import load_bundle
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import annotations_of, dig, name_of
-from olmkit.operators import preflight
 from olmkit.operators.preflight import RefusedError
-from olmkit.operators.v0 import subscriptions
+from olmkit.operators.v0 import checks, subscriptions
 from olmkit.operators.v0.approval import unpacked
 from olmkit.operators.v0.packages import PackageQuery
 from olmkit.operators.v0.subscribe import install_package, upgrade_package
@@ -43,7 +42,7 @@ async def refusal(operation):
 async def verdict(lab, path, **options):
     """The preflight's errors, as pairs of an id and an object."""
     try:
-        await preflight.check(lab.client, [load_bundle(path)], lab.namespace, **options)
+        await checks.check(lab.client, [load_bundle(path)], lab.namespace, **options)
     except RefusedError as error:
         return {(it.id, it.object) for it in error.findings if it.severity == "error"}
     return set()

@@ -43,6 +43,8 @@ PACKAGE = "olmkit.package"
 """A label on what olmkit made for one package: its Subscription, and its catalog's objects."""
 PINNED = "olmkit.pinned"
 """On a Manual Subscription: no plan of another operator may move this one."""
+LEFT_BY_PREFIX = "olmkit.left-by/"
+"""The prefix of a label on a CRD or a shared object that outlived its operator."""
 LOCAL_PORT = "olmkit.local-port"
 """In a sandbox: the port on this machine at which a locally run operator serves its webhooks."""
 
@@ -77,3 +79,12 @@ def component_label(package: str, namespace: str) -> str:
 def components_of(obj: Object) -> dict[str, str]:
     """The object's labels that tie it to an Operator."""
     return {key: "" for key in labels_of(obj) if key.startswith(COMPONENT_PREFIX)}
+
+
+def left_by_label(package: str, namespace: str) -> str:
+    return LEFT_BY_PREFIX + component_label(package, namespace).removeprefix(COMPONENT_PREFIX)
+
+
+def left_by(obj: Object) -> list[str]:
+    """The object's labels that name an operator which it has outlived."""
+    return [key for key in labels_of(obj) if key.startswith(LEFT_BY_PREFIX)]

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api.graph import Entry
 from olmkit.findings import Finding
-from olmkit.objects import Object, name_of
+from olmkit.objects import Object, annotations_of, name_of
 from olmkit.semver import Version
 from olmkit.yamlio import Document
 
@@ -53,6 +55,8 @@ class Bundle:
     image: str = ""
     labels: Mapping[str, str] | None = field(default=None, repr=False)
     """The image's labels, if the bundle was pulled."""
+    v1_refusals: tuple[Finding, ...] | None = field(default=None, repr=False)
+    """The problems for which OLM v1 refuses it. None unless it was read by v1's rules."""
 
     @property
     def csv(self) -> Object:
@@ -83,6 +87,14 @@ class Bundle:
     @property
     def crds(self) -> list[Document]:
         return [manifest for manifest in self.manifests if manifest.value["kind"] == CRD_KIND]
+
+    @property
+    def has_dependencies(self) -> bool:
+        """Whether OLM might install other operators for this bundle."""
+        types = [str(document.value.get("type")) for document in self.metadata.properties]
+        properties = " ".join([*types, annotations_of(self.csv).get(keys.DECLARED_PROPERTIES, "")])
+        constrains = ".required" in properties or "olm.constraint" in properties
+        return bool(self.metadata.dependencies or csvs.apis(self.csv, "required") or constrains)
 
     def find(self, kind: str, name: str) -> Document | None:
         """A manifest, which knows its file and lines."""

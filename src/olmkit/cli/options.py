@@ -321,6 +321,13 @@ def olm_option(
     )
 
 
+push_to_option = click.option(
+    "--push-to",
+    metavar="REPOSITORY",
+    help="Push the bundle and a catalog here, for upstream's OLM v1, which installs only images.",
+)
+
+
 def _parse_finding_ids(values: Iterable[str]) -> list[str]:
     if ids := comma_separated(values):
         from olmkit.findings.explanations import explanations

@@ -24,7 +24,7 @@ from olmkit.lint.report import Report, local_folder, relocated
 from olmkit.lint.rules.crds import sample_resources
 from olmkit.lint.subject import Findings, Options, PairRules, Subject, v0_only
 from olmkit.lint.v1 import diff as v1_diff
-from olmkit.lint.v1.load import load_for_v1
+from olmkit.lint.v1.load import for_v1, load_for_v1
 from olmkit.objects import Object, name_of
 from olmkit.oci.options import RegistryOptions
 
@@ -38,11 +38,11 @@ def diff_bundles(
 ) -> list[Finding]:
     """An error blocks the upgrade, a warning may block it, and an info describes a change.
 
-    A caller that has checked the package's whole upgrade graph turns `judge_edges` off. For v1 the
-    bundles' folders are read again, because v1 reads them by other rules.
+    A caller that has checked the package's whole upgrade graph turns `judge_edges` off. For v1, a
+    bundle that was read by v0's rules is read again.
     """
     if olm == "v1":
-        old, new = load_for_v1(old.path), load_for_v1(new.path)
+        old, new = for_v1(old), for_v1(new)
     return _compare(old, new, judge_edges, olm)
 
 

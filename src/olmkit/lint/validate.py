@@ -63,11 +63,11 @@ def validate_bundle(
     """What the default rules and the loader find in a bundle, errors first. It needs no network.
 
     With `k8s_version`, what that version of Kubernetes would refuse is an error.
-    `package_channels` are the channels that the package's other versions are in. For v1 the
-    bundle's folder is read again, because v1 reads it by other rules.
+    `package_channels` are the channels that the package's other versions are in. For v1, a
+    bundle that was read by v0's rules is read again.
     """
     options = Options(_target(k8s_version), {bundle.package: package_channels}, olm=olm)
-    if olm == "v1":
+    if olm == "v1" and bundle.v1_refusals is None:
         return by_severity(_check_folder(options, "", (), _Source(bundle.path, bundle.labels)))
     return by_severity(_check(Subject(bundle, options), ()))
 

@@ -54,10 +54,7 @@ class Installer(Protocol):
 
     @property
     def kinds(self) -> Sequence[Kind]:
-        """OLM's own kinds that an install creates in the namespace and a removal must delete."""
-
-    def is_operator(self, obj: Object) -> bool:
-        """Whether creating this object makes OLM run an operator."""
+        """OLM's own kinds that an install creates, and a removal must delete."""
 
     def is_for_operator(self, obj: Object) -> bool:
         """Whether OLM made this object, wherever it is, for the namespace's operators."""
@@ -67,9 +64,6 @@ class Installer(Protocol):
 
     async def conflicts(self) -> Sequence[Object]:
         """The objects which show that somebody else already uses OLM in the namespace."""
-
-    async def has_operators_anywhere(self) -> bool:
-        """Whether any namespace of the cluster has an operator."""
 
     async def prepare(self, targets: Sequence[str], labels: Mapping[str, str]) -> None:
         """Have later installs watch these namespaces, and use no catalog but their own.

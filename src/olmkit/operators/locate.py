@@ -18,12 +18,14 @@ Path = tuple[str | int, ...]
 _ABOUT_A_MANIFEST = ("crd-rejected", "crd-upgrade-unsafe", "bundle-api-missing", "bundle-invalid")
 _ABOUT_A_DEPLOYMENT: dict[str, Path] = {
     "immutable-selector": ("spec", "selector"),
+    "deployment-rejected": ("spec",),
     "operator-pod-unready": ("spec", "template", "spec"),
 }
 _ABOUT_THE_CSV: dict[str, Path] = {
     "api-owner-conflict": ("spec", "customresourcedefinitions", "owned"),
     "csv-requirements-not-met": ("spec",),
     "install-mode-unsupported": ("spec", "installModes"),
+    "crd-removed": ("spec", "customresourcedefinitions", "owned"),
     "no-upgrade-edge": ("spec", "replaces"),
 }
 _NOT_SERVED = re.compile(r"\bserved?\b|no matches|not find|apiextensions.k8s.io/v1beta1")

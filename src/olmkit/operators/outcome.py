@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from olmkit.api.v1 import Olm
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.objects import Object
@@ -13,6 +14,7 @@ from olmkit.results import Result
 @dataclass(frozen=True, slots=True)
 class Outcome(Result):
     JSON_KEYS = "package namespace csv version previous changed subscription catalog findings"
+    JSON_KEYS += " olm extension"
 
     package: str
     namespace: str
@@ -21,9 +23,15 @@ class Outcome(Result):
     previous: str | None
     """The CSV that was there before, if it was another."""
     changed: bool
-    subscription: str
+    subscription: str | None
     catalog: str
     findings: Sequence[Finding]
+    extension: str | None = None
+    """The ClusterExtension, which takes the Subscription's place under OLM v1."""
+
+    @property
+    def olm(self) -> Olm:
+        return "v1" if self.extension else "v0"
 
     def json_extras(self) -> Object:
         return {"passed": True}
@@ -37,7 +45,7 @@ class Kept(Result):
 
 @dataclass(frozen=True, slots=True)
 class Removal(Result):
-    JSON_KEYS = "package namespace dryRun deleted findings"
+    JSON_KEYS = "package namespace dryRun deleted findings olm"
 
     package: str
     namespace: str
@@ -46,6 +54,7 @@ class Removal(Result):
     """Each as `Kind/namespace/name`. After a dry run, what would be deleted."""
     kept: Sequence[Kept]
     findings: Sequence[Finding]
+    olm: Olm = "v0"
 
     def json_extras(self) -> Object:
         return {"passed": True, "kept": list(self.kept)}

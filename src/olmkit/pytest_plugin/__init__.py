@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _SETTINGS = {
     "bundle": ("DIR", "the bundle that olmkit_operator installs"),
     "k8s_version": ("VERSION", "the sandbox's Kubernetes version"),
+    "olm": ("v0|v1", "the OLM that installs the operators (default: v0)"),
     "pods": ("simulated|real", "whether the sandbox runs the pods' images (default: simulated)"),
     "timeout": ("DURATION", "how long each helper waits (default: 2m)"),
 }
@@ -39,6 +40,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     # Not settings: only the person who runs the tests may point them at a real cluster.
     group.addoption("--olmkit-kubeconfig", metavar="FILE", help="use this cluster, not a sandbox")
     group.addoption("--olmkit-context", metavar="NAME", help="use this context, not a sandbox")
+    text = "push bundles here, for upstream's OLM v1 on that cluster"
+    group.addoption("--olmkit-push-to", metavar="REPOSITORY", help=text)
 
 
 def pytest_configure(config: pytest.Config) -> None:

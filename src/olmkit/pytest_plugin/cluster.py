@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from filelock import FileLock
 
 from olmkit import files, sandbox, yamlio
+from olmkit.api.v1 import Olm
 from olmkit.bundle.model import Bundle
 from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import Scope
@@ -46,11 +47,15 @@ class Cluster:
     simulated: bool
     """Whether its pods run no containers."""
     connection: Connection = field(repr=False)
-    timeout: float = field(repr=False)
-    ignore: Collection[str] = field(repr=False)
+    options: Options = field(repr=False)
     flags: UserFlags = field(repr=False)
     """What a printed command needs in order to reach this cluster."""
     loop: asyncio.AbstractEventLoop = field(repr=False)
+
+    @property
+    def olm(self) -> Olm:
+        """The OLM that installs the operators."""
+        return self.options.olms[0]
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Finish work that uses the connection, which belongs to `loop`."""
@@ -83,7 +88,7 @@ class Cluster:
     async def _locked(self, purpose: str) -> AsyncIterator[None]:
         async with (
             Client(self.connection.client.config) as client,
-            cluster_lock(client, purpose, wait=self.timeout),
+            cluster_lock(client, purpose, wait=self.options.timeout),
         ):
             yield
 
@@ -101,6 +106,7 @@ def open_cluster(options: Options) -> Iterator[Cluster]:
         else:
             starting = sandbox.start(
                 next(iter(options.k8s_versions), None),
+                engines=options.olms,
                 audit=True,
                 pods=options.pods,
                 images=options.images,
@@ -113,7 +119,7 @@ def open_cluster(options: Options) -> Iterator[Cluster]:
             path, flags = box.kubeconfig, UserFlags(kubeconfig=str(box.kubeconfig))
         connection, loop = stack.enter_context(in_thread(_connect(path, box)))
         described = path, connection.kubernetes, connection.simulated
-        yield Cluster(*described, connection, options.timeout, options.ignore, flags, loop)
+        yield Cluster(*described, connection, options, flags, loop)
 
 
 @asynccontextmanager
@@ -146,7 +152,7 @@ class Namespace:
         self._run = cluster.run
         self._flags = cluster.flags
         self._root = root
-        self._scratch = FixtureNamespace(cluster.connection, cluster.timeout, cluster.ignore)
+        self._scratch = FixtureNamespace(cluster.connection, cluster.options)
         self.name = self._scratch.name
 
     def __enter__(self) -> Self:
@@ -191,7 +197,7 @@ class Namespace:
     def install(
         self, path: PathLike, install_mode: str | None = None, *, ignore: Collection[str] = ()
     ) -> "Operator":
-        """Install a bundle folder, by default in OwnNamespace mode where it supports that."""
+        """Install a bundle folder, on OLM v0 by default in OwnNamespace mode if it has that."""
         bundle = self._load(path)
         return self._operator(self._run(self._scratch.install(bundle, install_mode, ignore)))
 

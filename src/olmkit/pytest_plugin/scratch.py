@@ -22,6 +22,7 @@ from olmkit.pytest_plugin.running import RunningCommand, judged
 from olmkit.sandbox.background import alongside
 from olmkit.testing.local.operator import Command, LocalOperator
 from olmkit.testing.namespace import ScratchNamespace
+from olmkit.testing.options import Options
 from olmkit.testing.running.operator import RunningOperator, Terms
 from olmkit.testing.targets.target import Connection
 
@@ -31,11 +32,11 @@ class FixtureNamespace(ScratchNamespace):
 
     IN_USE_REMEDY = "Save and delete those resources, and then their CRDs."
 
-    def __init__(self, connection: Connection, timeout: float, ignore: Collection[str]) -> None:
-        super().__init__(connection, f"olmkit-{secrets.token_hex(4)}")
-        self._timeout = timeout
-        self._ignore = set(ignore)
-        self._ignore_for_operators = set(ignore)
+    def __init__(self, connection: Connection, options: Options) -> None:
+        super().__init__(connection, f"olmkit-{secrets.token_hex(4)}", options.olms[0], options)
+        self._timeout = options.timeout
+        self._ignore = set(options.ignore)
+        self._ignore_for_operators = set(options.ignore)
         """With those of earlier installs, which hold for their upgrades and their removal."""
         self._bundles: list[Bundle] = []
         self._originals: dict[str, Object] = {}
@@ -136,7 +137,8 @@ class FixtureNamespace(ScratchNamespace):
         self, bundle: Bundle, install_mode: str | None, ignore: Collection[str]
     ) -> Outcome:
         # An operator that watches its own namespace acts on nobody else's resources.
-        own = "OwnNamespace" if "OwnNamespace" in installmode.supported(bundle.csv) else None
+        has_own = self.olm == "v0" and "OwnNamespace" in installmode.supported(bundle.csv)
+        own = "OwnNamespace" if has_own else None
         mode = InstallMode.parse(text) if (text := install_mode or own) else None
         for name in mode.default_targets(self.name) if mode else ():
             await self.apply(NAMESPACE.new(name), ())  # so that it is deleted after the test

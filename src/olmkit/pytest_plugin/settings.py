@@ -31,6 +31,8 @@ def read_settings(config: pytest.Config) -> Options:
         return Options(
             kubeconfig=kubeconfig and os.fspath(here / kubeconfig),
             context=context,
+            olms=[config.getoption("olmkit_olm") or config.getini("olmkit_olm") or "v0"],
+            push_to=config.getoption("olmkit_push_to"),
             k8s_versions=[version] if version else [],
             pods=pods,
             images=dict([*configured, *_images(config.getoption("olmkit_image"), here)]),

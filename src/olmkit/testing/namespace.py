@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from olmkit import events, sandbox, tasks
+from olmkit.api.v1 import Olm
 from olmkit.bundle.model import Bundle
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
@@ -19,10 +20,10 @@ from olmkit.kube import prune
 from olmkit.kube.kinds import CRD, NAMESPACE
 from olmkit.kube.wait import Deadline, Waiter
 from olmkit.objects import Object, is_dependent, name_of, namespace_of, ref, uid_of
-from olmkit.operators.installer import Installer
+from olmkit.operators import generations
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.preflight import enforce
-from olmkit.operators.v0.installer import V0Installer
+from olmkit.testing.options import Options
 from olmkit.testing.running.operator import Terms
 from olmkit.testing.targets.target import Connection
 
@@ -36,10 +37,21 @@ class ScratchNamespace(ABC):
     IN_USE_REMEDY: ClassVar[str]
     """How to finish a teardown that `test-crd-in-use` has stopped."""
 
-    def __init__(self, connection: Connection, name: str, *, borrowed: bool = False) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        name: str,
+        olm: Olm,
+        options: Options,
+        *,
+        borrowed: bool = False,
+    ) -> None:
         self.connection = connection
         self.client = connection.client
-        self.installer: Installer = V0Installer(connection.client, name)
+        self.olm = olm
+        self.installer = generations.installer(
+            olm, self.client, name, options.push_to, options.registry
+        )
         self.name = name
         self.borrowed = borrowed
         """Whether the namespace existed before the test, and so must stay."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
+from olmkit.api.v1 import Olm
 from olmkit.errors import InputError
 from olmkit.oci.options import RegistryOptions
 from olmkit.sandbox import Pods
@@ -35,6 +36,7 @@ class Options:
     changed_since: str | None = None
     shard: Shard | None = None
 
+    olms: Sequence[Olm] = ("v0",)
     skip: Collection[str] = ()
     ignore: Collection[str] = ()
     strict: bool = False
@@ -72,12 +74,14 @@ class Options:
     olm_version: str | None = None
     olm_manifests: str | None = None
     index_image: str | None = None
+    push_to: str | None = None
 
     def __post_init__(self) -> None:
         for name in set(self.skip) - set(STEP_NAMES):
             raise InputError(f"there is no step {name!r}; the steps are {', '.join(STEP_NAMES)}")
         if self.pods not in get_args(Pods):
             raise InputError(f"pods are `simulated` or `real`, not {self.pods!r}")
+        self._check_olms()
         has_pods = self.pods == "real"
         for_pods = {"--image": self.images, "--egress": self.egress}
         for_sandbox = {"--run": self.run, "--k8s-version": self.k8s_versions, "--pods": has_pods}
@@ -104,6 +108,24 @@ class Options:
             raise InputError("--run-deployment needs --run")
         if self.env and not self.run:
             raise InputError("--env needs --run")
+
+    def _check_olms(self) -> None:
+        if not self.olms or set(self.olms) - set(get_args(Olm)):
+            raise InputError(f"--olm is `v0` or `v1`, not {', '.join(self.olms)!r}")
+        if "v1" not in self.olms and self.push_to:
+            raise InputError("--push-to needs --olm v1")
+        if "v1" in self.olms and self.wants_olm:
+            raise InputError(
+                "--install-olm, --olm-version and --olm-manifests are for OLM v0. To test on "
+                "upstream's v1, run `olmkit olm install --olm v1`, and name that cluster"
+            )
+        if "v0" not in self.olms:
+            for mode in set(self.install_modes) - {EVERY_MODE, "AllNamespaces"}:
+                raise InputError(
+                    f"OLM v1 installs only in AllNamespaces, so not --install-mode {mode}"
+                )
+            if self.index_image:
+                raise InputError("OLM v1 runs no pod for a catalog, so not --index-image")
 
     @property
     def creates_examples(self) -> bool:

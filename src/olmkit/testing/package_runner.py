@@ -66,7 +66,7 @@ class PackageRunner:
     async def _run(self, folder: Path) -> PackageResult:
         job, options, began = self._job, self._options, monotonic()
         try:
-            subject = await load_subject(job.source, job.from_version, self._inputs, folder)
+            subject = await load_subject(job, self._inputs, folder)
         except OlmkitError as error:
             if (options.version or job.from_version) and not error.findings:
                 raise
@@ -176,13 +176,15 @@ class PackageRunner:
     def _bare_result(self, package: str, steps: Sequence[StepResult]) -> PackageResult:
         pods: Pods = "real" if self._options.names_a_cluster else self._options.pods
         result = PackageResult(package, None, self._job.k8s_version or "", pods, steps)
-        return replace(result, install_mode=self._job.install_mode, variant=self._variant)
+        job = self._job
+        return replace(result, install_mode=job.install_mode, variant=self._variant, olm=job.olm)
 
 
 def _variant(job: Job, options: Options) -> str:
     origin = len(set(options.from_versions)) > 1 and f"from {job.from_version}"
     mode = options.tests_several_modes and job.install_mode and f"in {job.install_mode}"
-    return " ".join(words for words in (origin, mode) if words)
+    olm = "v1" in options.olms and f"with OLM {job.olm}"
+    return " ".join(words for words in (origin, mode, olm) if words)
 
 
 def _judged(name: str, output: StepOutput, options: Options, seconds: float) -> StepResult:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from olmkit.api.v1 import Olm
 from olmkit.findings import Finding
 from olmkit.results import Result
 from olmkit.sandbox import Pods
@@ -36,11 +37,11 @@ class Kept(Result):
 
 @dataclass(frozen=True, slots=True)
 class PackageResult(Result):
-    """One package on one version of Kubernetes, in one install mode, from one older version."""
+    """One package under one OLM, on one Kubernetes, in one install mode, from one older version."""
 
     JSON_KEYS = (
         "package version kubernetes install_mode from_version pods images passed steps ran dump "
-        "kept"
+        "kept olm"
     )
 
     package: str
@@ -62,6 +63,7 @@ class PackageResult(Result):
     """What tells it from the other results of its package, such as `in AllNamespaces`."""
     images: Mapping[str, str] = field(default_factory=dict)
     """The local build that stood in for each of the operator's images."""
+    olm: Olm = "v0"
 
     @property
     def passed(self) -> bool:

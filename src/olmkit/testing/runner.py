@@ -42,9 +42,10 @@ async def run_tests(paths: Sequence[str | os.PathLike[str]], options: Options) -
         sandbox.require_real_pods(version, egress=options.egress)
     origins: list[str | None] = list(dict.fromkeys(options.from_versions)) or [None]
     jobs = [
-        Job(source, version, mode, origin)
+        Job(source, version, mode, origin, olm)
         for source in _chosen(sources, options)
-        for mode in await _install_modes(source, options)
+        for olm in dict.fromkeys(options.olms)
+        for mode in (await _install_modes(source, options) if olm == "v0" else [None])
         for origin in origins
         for version in versions
     ]

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from olmkit import files
+from olmkit.api.v1 import Olm
 from olmkit.cli.options import (
     Cluster,
     OutputPath,
@@ -17,8 +18,10 @@ from olmkit.cli.options import (
     ignore_option,
     install_mode_option,
     jobs_option,
+    olm_option,
     output_option,
     pods_options,
+    push_to_option,
     registry_options,
     repeatable,
     strict_option,
@@ -32,6 +35,7 @@ from olmkit.testing.options import STEP_NAMES, Options
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 _what = together(
+    olm_option("Test with this OLM. Give it twice for both.", multiple=True),
     click.option("--version", metavar="VERSION", help="Test this version, and not the newest."),
     repeatable(
         "--from",
@@ -108,6 +112,7 @@ _on_a_cluster = together(
     ),
     click.option("--olm-manifests", metavar="DIR|URL", help="Read that OLM's manifests from here."),
     click.option("--index-image", metavar="IMAGE", help="Run the catalog's pod from this image."),
+    push_to_option,
 )
 _in_ci = together(
     jobs_option(
@@ -135,6 +140,7 @@ _in_ci = together(
 
 @command(
     "olmkit test ./bundle",
+    "olmkit test ./bundle --olm v0 --olm v1",
     "olmkit test operators/widget --k8s-version 1.29 --k8s-version 1.34",
     "olmkit test ./bundle --pods real --image quay.io/acme/widget=widget.tar",
     "olmkit test ./bundle --run 'go run ./cmd' --check 'chainsaw test'",
@@ -150,6 +156,7 @@ _in_ci = together(
 @output_option()
 def test(
     paths: tuple[str, ...],
+    olm: tuple[Olm, ...],
     shard: str | None,
     junit: Path | None,
     dump_dir: Path | None,
@@ -172,6 +179,7 @@ def test(
     from olmkit.testing.runner import run_tests
 
     options = Options(
+        olms=olm,
         kubeconfig=cluster.kubeconfig,
         context=cluster.context,
         namespace=cluster.namespace,

@@ -129,7 +129,7 @@ def _on_kubernetes(result: PackageResult, report: Report) -> str:
 def _suite(result: PackageResult, name: str) -> Element:
     suite = Element("testsuite", _totals(result.steps), name=name, time=f"{result.seconds:.3f}")
     properties = SubElement(suite, "properties")
-    for key in ("package", "version", "kubernetes", "pods", "install_mode", "from_version"):
+    for key in ("package", "version", "kubernetes", "pods", "install_mode", "from_version", "olm"):
         SubElement(properties, "property", name=key, value=_text(getattr(result, key) or ""))
     # Jenkins splits a class's name at its last dot, into a package and a class.
     classname = f"olmkit.{name.replace('.', '_')}"

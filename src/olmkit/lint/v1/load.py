@@ -1,5 +1,6 @@
 """A bundle as OLM v1 reads it, in the form that the rules take."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from olmkit.bundle import layout
@@ -22,7 +23,8 @@ def inspect_for_v1(path: Path) -> tuple[Bundle | None, list[Finding]]:
     opm counts too, because v1 installs only what is in a catalog.
     """
     contents = read_contents(path)
-    findings = [refusal.finding for refusal in examine(contents)[1]]
+    refusals = tuple(refusal.finding for refusal in examine(contents)[1])
+    findings = list(refusals)
     if not contents.csvs:
         return None, findings
     *earlier, csv = contents.csvs
@@ -40,7 +42,8 @@ def inspect_for_v1(path: Path) -> tuple[Bundle | None, list[Finding]]:
         read_metadata(path / "metadata", problems)
     known = {(finding.file, finding.line) for finding in findings}
     findings += (it for it in problems.findings if (it.file, it.line) not in known)
-    return Bundle(path, csv, manifests, contents.metadata, version, tuple(findings)), findings
+    bundle = Bundle(path, csv, manifests, contents.metadata, version, tuple(findings))
+    return replace(bundle, v1_refusals=refusals), findings
 
 
 def load_for_v1(path: Path) -> Bundle:
@@ -50,3 +53,10 @@ def load_for_v1(path: Path) -> Bundle:
         first = findings[0]
         raise InputError(first.message, file=first.file, line=first.line, findings=findings)
     return bundle
+
+
+def for_v1(bundle: Bundle) -> Bundle:
+    """The bundle as v1 reads it. Its folder is read again, unless it was read for v1."""
+    if bundle.v1_refusals is not None:
+        return bundle
+    return replace(load_for_v1(bundle.path), image=bundle.image, labels=bundle.labels)

@@ -1,7 +1,7 @@
-"""What a bundle's CRDs would do to stored resources, and to the others who use those CRDs."""
+"""What a bundle's CRDs would do to stored resources."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from olmkit import tasks
 from olmkit.api import crd as crds
@@ -20,23 +20,28 @@ from olmkit.objects import (
     name_of,
     ref,
 )
-from olmkit.operators.preflight import overwrites
-from olmkit.operators.preflight.owners import Owners
-from olmkit.operators.v0.ownership import Writes, crd_names
 from olmkit.yamlio.shapes import decode
 
-_SHOWN = 10
+SHOWN = 10
+
+OtherUsers = Callable[[Object, Object, list[str]], Iterable[Finding]]
+"""Takes the live CRD, the new one, and what that takes away. It says who else would be harmed."""
 
 
-async def check(client: Client, bundle: Bundle, owners: Owners) -> tuple[list[Finding], bool]:
-    """The findings, and whether the bundle changes any CRD that the cluster has."""
-    checks = (_check(client, bundle, crd.value, owners) for crd in bundle.crds)
+async def check(
+    client: Client, bundle: Bundle, users: OtherUsers, unseen: str = ""
+) -> tuple[list[Finding], bool]:
+    """The findings, and whether the bundle changes any CRD that the cluster has.
+
+    `unseen` says why `users` may not know of everyone, if so.
+    """
+    checks = (_check(client, bundle, crd.value, users, unseen) for crd in bundle.crds)
     results = await tasks.gather(*checks, limit=4)
     return [it for some, _ in results for it in some], any(changes for _, changes in results)
 
 
 async def _check(
-    client: Client, bundle: Bundle, manifest: Object, owners: Owners
+    client: Client, bundle: Bundle, manifest: Object, users: OtherUsers, unseen: str
 ) -> tuple[list[Finding], bool]:
     try:
         old = await client.get(CRD, name_of(manifest)) if name_of(manifest) else None
@@ -47,7 +52,7 @@ async def _check(
     changes = not compatibility.is_same_api(old, manifest)
     new = _well_typed(manifest) if changes else manifest
     narrowings = list(compatibility.narrowings(old, new)) if changes else []
-    findings = list(_other_users(bundle, old, new, narrowings, owners))
+    findings = list(users(old, new, narrowings))
     resources: dict[Kind, list[Object]] = {}
     try:
         for kind in compatibility.kinds_to_read(old, new):
@@ -62,8 +67,8 @@ async def _check(
         evidence = [str(error)]
         findings += [Finding("dead-conversion-webhook", "error", message, ref(new), evidence, fix)]
     else:
-        if owners.forbidden and narrowings:
-            findings.append(_not_checked(new, owners.forbidden, may_lose=True))
+        if unseen and narrowings:
+            findings.append(_not_checked(new, unseen, may_lose=True))
     findings += _stored_resources(bundle, old, new, resources)
     return findings, changes
 
@@ -90,7 +95,7 @@ def _stored_resources(
             "error" if blocking else "warning",
             f"the new {name_of(new)} does not fit what the cluster has stored",
             object=ref(new),
-            evidence=abridged(blocking or [it.message for it in objections], _SHOWN),
+            evidence=abridged(blocking or [it.message for it in objections], SHOWN),
             fix="Keep every stored version and a schema that the existing resources fit, "
             "or migrate the resources first.",
         )
@@ -103,34 +108,10 @@ def _stored_resources(
             "so their values would be lost",
             object=ref(new),
             evidence=abridged(
-                [f"{ref(obj)} would lose {', '.join(it)}" for obj, it in lost], _SHOWN
+                [f"{ref(obj)} would lose {', '.join(it)}" for obj, it in lost], SHOWN
             ),
             fix="Keep the fields in the schema, or take them out of these resources first.",
         )
-
-
-def _other_users(
-    bundle: Bundle, old: Object, new: Object, narrowings: list[str], owners: Owners
-) -> Iterator[Finding]:
-    name = name_of(new)
-    sharers = [it for it in owners.others if name in crd_names([it.csv], "owned")]
-    if sharers and narrowings:
-        yield Finding(
-            "crd-shared",
-            "error",
-            f"{name} is also owned by {', '.join(map(str, sharers))}, "
-            f"and {bundle.name} would take away part of its API",
-            object=ref(new),
-            evidence=abridged(narrowings, _SHOWN),
-            fix="A CRD is shared by the whole cluster. Use a version whose CRD keeps all that "
-            "the other operator has, or another cluster.",
-        )
-    if not sharers and not owners.is_from_a_bundle(old, Writes(())):
-        effects = [*narrowings, *overwrites.lost_metadata(old, new)]
-        if crds.converts(old):
-            effects.append("its conversion webhook would be replaced")
-        if effects:
-            yield overwrites.already_exists(bundle, old, (), abridged(effects, _SHOWN))
 
 
 def _not_checked(crd: Object, refusal: str, *, may_lose: bool) -> Finding:

@@ -23,7 +23,6 @@ from olmkit.objects import dig
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference, is_reference
 from olmkit.oci.registry import Registries
-from olmkit.operators.preflight.requirements import has_dependencies
 
 
 def load_folder(reference: str) -> Bundle | None:
@@ -67,7 +66,7 @@ async def pull(access: Registries, reference: str) -> Bundle:
 
 async def dependencies(access: Registries, bundle: Bundle, image: str | None) -> Catalog | None:
     """The catalog in the pod's image, if it has one and the bundle could need it."""
-    if not image or _is_plain_opm(image) or not has_dependencies(bundle):
+    if not image or _is_plain_opm(image) or not bundle.has_dependencies:
         return None
     try:
         return await sources.pull_catalog(access, image)

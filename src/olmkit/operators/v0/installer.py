@@ -20,11 +20,10 @@ from olmkit.objects import (
     labels_of,
     name_of,
 )
-from olmkit.operators import preflight
 from olmkit.operators.installer import Footprint, InstallSpec
 from olmkit.operators.outcome import Outcome, Removal
 from olmkit.operators.publish.serving import source_name
-from olmkit.operators.v0 import run, state
+from olmkit.operators.v0 import checks, run, state
 from olmkit.operators.v0.cleanup.discover import discover
 from olmkit.operators.v0.cleanup.remove import cleanup
 from olmkit.operators.v0.state import Operator
@@ -40,9 +39,6 @@ class V0Installer:
 
     kinds = (CATALOG_SOURCE, CSV, SUBSCRIPTION)
 
-    def is_operator(self, obj: Object) -> bool:
-        return obj["kind"] in (CSV.name, SUBSCRIPTION.name)
-
     def is_for_operator(self, obj: Object) -> bool:
         return labels_of(obj).get(keys.OWNER_NAMESPACE) == self.namespace
 
@@ -52,9 +48,6 @@ class V0Installer:
     async def conflicts(self) -> list[Object]:
         groups = await self.client.list(OPERATOR_GROUP, self.namespace)
         return groups or await self.client.list(SUBSCRIPTION, self.namespace)
-
-    async def has_operators_anywhere(self) -> bool:
-        return bool(await self.client.list(CSV, labels=keys.NOT_A_COPY, metadata_only=True))
 
     async def prepare(self, targets: Sequence[str], labels: Mapping[str, str]) -> None:
         # A global catalog that is down would block resolution, and a dependency from one could
@@ -68,7 +61,7 @@ class V0Installer:
         return [OPERATOR_GROUP.new(_GROUP, self.namespace)]
 
     async def preflight(self, spec: InstallSpec, *, ignore: Collection[str]) -> list[Finding]:
-        return await preflight.check(self.client, spec.bundles, self.namespace, ignore=ignore)
+        return await checks.check(self.client, spec.bundles, self.namespace, ignore=ignore)
 
     async def install(
         self, spec: InstallSpec, *, deadline: Deadline, ignore: Collection[str]

@@ -37,9 +37,6 @@ from olmkit.operators.v0.state import Operator
 
 NAMED_AS_THE_CSV = (olm.CSV.name, olm.OPERATOR_CONDITION.name)
 """The kinds of owner that stand for a CSV."""
-_LEFT_BY = "olmkit.left-by/"
-"""The prefix of a label on a CRD or a shared object that outlived its operator."""
-_VERBS: dict[csvs.Relation, str] = {"owned": "owns", "required": "requires"}
 _UNPROVEN = ("Present", "Unknown")
 """The statuses of a step that do not show that it created its object."""
 _SDK_GROUP = "operator-sdk-og"
@@ -103,7 +100,7 @@ def is_marked_for_any(obj: Object) -> bool:
     labels = labels_of(obj)
     if owners := {*(it["kind"] for it in owners_of(obj)), labels.get(keys.OWNER_KIND)} - {None}:
         return olm.CSV.name in owners  # OLM also makes objects for catalogs and OperatorGroups
-    return keys.MANAGED in labels or bool(keys.components_of(obj)) or _was_left(obj)
+    return keys.MANAGED in labels or bool(keys.components_of(obj)) or bool(keys.left_by(obj))
 
 
 def is_owned(
@@ -134,14 +131,6 @@ def labelled_owner(obj: Object, namespace: str) -> str | None:
 def crd_names(versions: Iterable[Object], relation: csvs.Relation) -> set[str]:
     """The CRDs that any of these CSVs owns, or requires."""
     return {crd.get("name", "") for csv in versions for crd in csvs.crds(csv, relation)}
-
-
-def left_by_label(operator: Operator) -> str:
-    return _LEFT_BY + operator.component_label.removeprefix(keys.COMPONENT_PREFIX)
-
-
-def _was_left(obj: Object) -> bool:
-    return any(key.startswith(_LEFT_BY) for key in labels_of(obj))
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,7 +173,7 @@ class History:
         steps = (write.step for write in self.writes.for_csvs(self.names))
         written = [StepResource.of(step) for step in steps if step["status"] not in _UNPROVEN]
         created = {resource.name for resource in written if resource.kind == CRD.name}
-        labels = {self.operator.component_label, left_by_label(self.operator)}
+        labels = {self.operator.component_label, self.operator.left_by_label}
         return [
             crd
             for crd in crds
@@ -273,16 +262,6 @@ def csv_names(operator: Operator) -> set[str]:
 
 def _stem(csv: str) -> str:
     return re.split(r"[.-]v?[0-9]+\.[0-9]", csv)[0]
-
-
-def reason_to_keep_crd(crd: Object, other_csvs: Iterable[Object]) -> str | None:
-    if name_of(crd).partition(".")[2] == olm.GROUP:
-        return "it is part of OLM"
-    for csv in other_csvs:
-        for relation, verb in _VERBS.items():
-            if name_of(crd) in crd_names([csv], relation):
-                return f"{ref(csv)} {verb} it"
-    return None
 
 
 def is_own_catalog(source: Object, operator: Operator) -> bool:

@@ -20,13 +20,13 @@ from olmkit.operators import preflight
 from olmkit.operators.installer import InstallSpec
 from olmkit.operators.locate import locate, locating
 from olmkit.operators.outcome import Outcome, collecting
-from olmkit.operators.preflight import requirements
 from olmkit.operators.publish import serving
 from olmkit.operators.publish.catalog_pod import PodOptions
 from olmkit.operators.publish.oversized_crds import OversizedCRDs
-from olmkit.operators.v0 import groups, state, subscriptions
+from olmkit.operators.v0 import checks, groups, state, subscriptions
 from olmkit.operators.v0.actions import Goal, stale_plans
 from olmkit.operators.v0.approval import neighbours
+from olmkit.operators.v0.checks import requirements
 from olmkit.operators.v0.replacement import ReplacementPlan
 from olmkit.operators.v0.state import Operator
 from olmkit.operators.v0.transaction import Transaction
@@ -111,7 +111,7 @@ async def deploy(
         if not is_installed and is_next:
             warnings += await _check(transaction, spec, deleted)
         # Any other bundle is known only from OLM's plan, which must then wait for the preflight.
-        has_more = not is_installed and (not is_next or requirements.has_dependencies(bundle))
+        has_more = not is_installed and (not is_next or bundle.has_dependencies)
         checked = [] if has_more else [bundle.name]
         is_automatic = subscriptions.is_automatic(present or wanted)
         hold = subscriptions.HOLD if has_more and is_automatic else {}
@@ -170,7 +170,7 @@ async def _check(
 ) -> list[Finding]:
     client, operator, ignore = transaction.client, transaction.before, transaction.ignore
     where = operator.namespace
-    found = await preflight.check(client, [spec.bundle], where, ignore=ignore, deleted=deleted)
+    found = await checks.check(client, [spec.bundle], where, ignore=ignore, deleted=deleted)
     if operator.csvs:
         missing = await requirements.missing_dependencies(client, spec, operator)
         found += preflight.enforce(missing, ignore)

@@ -65,6 +65,10 @@ class Operator:
         return next(iter(self.subscriptions), None)
 
     @property
+    def left_by_label(self) -> str:
+        return keys.left_by_label(self.package, self.namespace)
+
+    @property
     def component_label(self) -> str:
         return keys.component_label(self.package, self.namespace)
 

@@ -88,6 +88,8 @@ async def missing_inputs(
     The `bundles` give the findings a file and a line.
     """
     installed = await client.list(CSV, namespace, labels=keys.NOT_A_COPY)
+    # OLM v1 creates no CSV.
+    installed += [it.csv for it in bundles if it.name not in map(name_of, installed)]
     findings: dict[tuple[str, str], Finding] = {}
     for csv in (it for it in installed if csvs.phase(it) not in ("Replacing", "Deleting")):
         bundle = next((it for it in bundles if it.name == name_of(csv)), None)

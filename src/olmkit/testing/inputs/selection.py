@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
+from olmkit.api.v1 import Olm
 from olmkit.errors import InputError
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ class Job:
     k8s_version: str | None
     install_mode: str | None
     from_version: str | None
+    olm: Olm = "v0"
 
 
 @dataclass(frozen=True, slots=True)

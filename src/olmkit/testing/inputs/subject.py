@@ -1,11 +1,13 @@
 """The version under test, and the upgrade that leads to it."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from olmkit.api.graph import Entry, upgrades
+from olmkit.api.v1 import Olm
 from olmkit.bundle.image import pull_package
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import Package, Release, assemble, load_package
@@ -13,7 +15,7 @@ from olmkit.catalog.load.sources import is_image
 from olmkit.errors import InputError
 from olmkit.oci.registry import Registries
 from olmkit.testing.inputs.predecessors import Search, Wanted, with_siblings
-from olmkit.testing.inputs.selection import Source
+from olmkit.testing.inputs.selection import Job, Source
 from olmkit.testing.inputs.upgrades import Upgrade, declared_upgrade, predecessor, upgrade_from
 from olmkit.testing.options import Options
 
@@ -27,6 +29,21 @@ class Subject:
     release: Release
     bundle: Bundle
     upgrade: Upgrade
+    olm: Olm = "v0"
+
+    def load(self, release: Release) -> Bundle:
+        """Another version of the package. It blocks while it reads the files."""
+        known = self.upgrade.origin_bundle if release is self.upgrade.origin else None
+        return known or load_as(self.olm, release)
+
+
+def load_as(olm: Olm, release: Release) -> Bundle:
+    """The release's bundle, as that OLM reads it."""
+    if olm == "v0":
+        return release.load()
+    from olmkit.lint.v1.load import load_for_v1
+
+    return replace(load_for_v1(release.path), image=release.image, labels=release.labels)
 
 
 async def load_release(source: Source, options: Options) -> tuple[Package, Release]:
@@ -34,16 +51,14 @@ async def load_release(source: Source, options: Options) -> tuple[Package, Relea
     return package, package.find(options.version) if options.version else package.newest()
 
 
-async def load_subject(
-    source: Source, from_version: str | None, inputs: "Inputs", scratch: Path
-) -> Subject:
+async def load_subject(job: Job, inputs: "Inputs", scratch: Path) -> Subject:
     """`scratch` receives an older version from a catalog or from git, and must outlive the test."""
-    options = inputs.options
-    package, release = await load_release(source, options)
-    bundle = await asyncio.to_thread(release.load)
+    options, from_version, olm = inputs.options, job.from_version, job.olm
+    package, release = await load_release(job.source, options)
+    bundle = await asyncio.to_thread(load_as, olm, release)
     package = await asyncio.to_thread(with_siblings, package)
     if "upgrade" in options.skip:
-        return Subject(package, release, bundle, Upgrade())
+        return Subject(package, release, bundle, Upgrade(), olm)
     search = Search(release, inputs.catalogs, options.registry, scratch)
     has_edges = release.entry != Entry(release.name)
     if not has_edges and not package.older(release) and (listed := search.listed_entry()):
@@ -51,14 +66,28 @@ async def load_subject(
         package = _including(package, release)
     if not from_version:
         package = await _with_predecessor(package, release, search)
-        return Subject(package, release, bundle, declared_upgrade(package, bundle, search))
+        upgrade = declared_upgrade(package, bundle, search, olm)
+        if olm == "v1":
+            upgrade = await asyncio.to_thread(_unless_refused, upgrade)
+        return Subject(package, release, bundle, upgrade, olm)
     origin = await _named_release(from_version, package, search, options)
     if origin.package != package.name:
         raise InputError(f"--from names a bundle of {origin.package}, not of {package.name}")
     if origin.rank >= release.rank or origin.name == release.name:
         raise InputError(f"--from {origin.version} is not older than {release.version}")
     package = _including(package, origin)
-    return Subject(package, release, bundle, upgrade_from(package, bundle, origin, search, "error"))
+    upgrade = upgrade_from(package, bundle, origin, search, "error", olm)
+    return Subject(package, release, bundle, upgrade, olm)
+
+
+def _unless_refused(upgrade: Upgrade) -> Upgrade:
+    """There is no upgrade to test from a version that OLM v1 refuses, since nobody runs it there."""
+    with suppress(InputError):  # `diff` reports a version that cannot be read
+        old = upgrade.origin and load_as("v1", upgrade.origin)
+        if old and old.v1_refusals:
+            return Upgrade(reason=f"OLM v1 refuses {old.version}, so nobody upgrades from it")
+        return replace(upgrade, origin_bundle=old)
+    return upgrade
 
 
 async def _with_predecessor(package: Package, release: Release, search: Search) -> Package:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from olmkit.api.graph import preference_order, upgrade_path, upgrades
+from olmkit.api.v1 import Olm
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import Package, Release
 from olmkit.errors import OlmkitError
@@ -34,6 +35,8 @@ class Upgrade:
     """Why there is no route."""
     untagged: Sequence[tuple[str, Release]] = ()
     """Earlier git commits of the origin's version, any of which may be the one released."""
+    origin_bundle: Bundle | None = None
+    """The origin's files, if they have been read already."""
 
     def noting_place(self, summary: str) -> str:
         return f"{summary}, from {self.place}" if self.place else summary
@@ -50,7 +53,7 @@ def predecessor(package: Package, release: Release) -> Release | None:
     return min(older, key=lambda it: it.name != release.entry.replaces, default=None)
 
 
-def declared_upgrade(package: Package, bundle: Bundle, search: Search) -> Upgrade:
+def declared_upgrade(package: Package, bundle: Bundle, search: Search, olm: Olm = "v0") -> Upgrade:
     """The upgrade from the bundle's predecessor, once the search has added it to the package."""
     release = package.find(bundle.name)
     origin, older = predecessor(package, release), package.older(release)
@@ -62,11 +65,11 @@ def declared_upgrade(package: Package, bundle: Bundle, search: Search) -> Upgrad
     if origin:
         # A skipRange into another channel is how a new channel begins; `replaces` promises more.
         severity: Severity = "error" if origin.name == release.entry.replaces else "warning"
-        upgrade = upgrade_from(package, bundle, origin, search, severity)
+        upgrade = upgrade_from(package, bundle, origin, search, severity, olm)
         others = [_no_edge(bundle, it, release, "error") for it in stranded if it != origin]
         return replace(upgrade, findings=[*missing, *upgrade.findings, *others])
     if stranded:
-        upgrade = upgrade_from(package, bundle, stranded[0], search, "error")
+        upgrade = upgrade_from(package, bundle, stranded[0], search, "error", olm)
         return replace(upgrade, findings=[*upgrade.findings, *missing])
     if older:
         findings = [*missing, _no_edge(bundle, older[0], release, "warning")]
@@ -74,7 +77,7 @@ def declared_upgrade(package: Package, bundle: Bundle, search: Search) -> Upgrad
     return Upgrade(findings=missing, reason="no older version was found") if missing else Upgrade()
 
 
-def route(package: Package, origin: Release, target: Release) -> Route | None:
+def route(package: Package, origin: Release, target: Release, olm: Olm = "v0") -> Route | None:
     """A single upgrade if there is one, and otherwise OLM's path. The default channel leads."""
     if direct := package.upgrade_channel(origin, target):
         return Route(direct, [origin, target])
@@ -84,6 +87,8 @@ def route(package: Package, origin: Release, target: Release) -> Route | None:
     for channel in sorted(shared, key=lambda name: name != package.default_channel):
         entries = [entry for entry in package.entries(channel) if entry.name in releases]
         order = preference_order(package.entry(target, channel), entries)
+        if olm == "v1":  # it takes the highest version that has an edge, even a skipped one
+            order = sorted(entries, key=lambda it: releases[it.name].rank, reverse=True)
         steps = [
             releases[it.name] for it in upgrade_path(origin.name, origin.version, order, versions)
         ]
@@ -111,16 +116,23 @@ def not_installable(version: str, error: OlmkitError) -> Finding:
 
 
 def upgrade_from(
-    package: Package, bundle: Bundle, origin: Release, search: Search, severity: Severity
+    package: Package,
+    bundle: Bundle,
+    origin: Release,
+    search: Search,
+    severity: Severity,
+    olm: Olm = "v0",
 ) -> Upgrade:
     """The upgrade from `origin`. `severity` is that of having no way from it within a channel."""
     release, place = package.find(bundle.name), search.places.get(origin.name, "")
     untagged = search.untagged.get(origin.name, ())
-    if path := route(package, origin, release):
+    if path := route(package, origin, release, olm):
         return Upgrade(origin, path, place, untagged=untagged)
     for channel in release.channels:
         if upgrades(package.entry(release, channel), origin.name, origin.version):
             path = path or Route(channel, [origin, release])
+    if path and olm == "v1":  # an extension that names no channel follows the edges of them all
+        severity = "warning"
     findings = [_no_edge(bundle, origin, release, severity, by_switching=path is not None)]
     return Upgrade(origin, path, place, findings, f"no edge leads from {origin.version}", untagged)
 

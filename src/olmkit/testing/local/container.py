@@ -13,7 +13,7 @@ from typing import get_args
 
 from olmkit import files, tasks, yamlio
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import keys, v1
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -53,6 +53,8 @@ class TargetContainer:
     spec: Object
     service: Object | None
     """The Service through which the API server calls its webhooks."""
+    secret: str = ""
+    """The name of the Secret with that Service's certificate."""
 
     @property
     def account(self) -> str:
@@ -89,9 +91,13 @@ async def select_container(
     pod = next((pod for pod in pods if not is_terminating(pod) and is_pod_of(pod, name)), None)
     if pod is None:
         raise InputError(f"Deployment {name} has no pod whose place the command could take")
-    service = await client.get(kinds.SERVICE, csvs.service_name(name), namespace)
+    live = await client.get(kinds.DEPLOYMENT, name, namespace, metadata_only=True)
+    names = v1 if v1.owner(live or {}) else csvs  # OLM v1 shortens long ones
+    service = await client.get(kinds.SERVICE, names.service_name(name), namespace)
     has_hooks = any(hook.get("deploymentName") == name for hook in csvs.webhooks(csv))
-    return TargetContainer(name, pod, main_container(pod), service if has_hooks else None)
+    return TargetContainer(
+        name, pod, main_container(pod), service if has_hooks else None, names.secret_name(name)
+    )
 
 
 def main_container(pod: Object) -> Object:
@@ -149,7 +155,7 @@ async def _set_up(
     )
     sources = {(obj["kind"], name_of(obj)): obj for some in lists for obj in some}
     if container.service:
-        secret = sources["Secret", csvs.secret_name(container.deployment)]
+        secret = sources["Secret", container.secret]
         for key in ("tls.crt", "tls.key"):
             files.write(
                 temporary / _CERTIFICATES / key, base64.b64decode(secret["data"][key]), private=True

@@ -18,6 +18,7 @@ from olmkit.findings.remedy import Advice, Command, Step
 from olmkit.kube.wait import Deadline
 from olmkit.objects import dig, ref
 from olmkit.oci.reference import is_reference
+from olmkit.operators import generations
 from olmkit.operators.installer import InstallSpec
 from olmkit.operators.outcome import collecting
 from olmkit.operators.publish.catalog_pod import PodOptions
@@ -28,7 +29,7 @@ from olmkit.testing.context import (
     StepOutput,
     find_artifact,
 )
-from olmkit.testing.inputs.dependencies import single_bundle_package
+from olmkit.testing.inputs.dependencies import Dependencies, single_bundle_package
 
 _PREFERRED_MODES = ("OwnNamespace", "AllNamespaces", "SingleNamespace", "MultiNamespace")
 
@@ -56,11 +57,11 @@ def _operator_images(context: StepContext) -> list[str]:
 
 
 async def olm(context: StepContext) -> StepOutput:
-    return StepOutput(*await context.target.ensure_olm())
+    return StepOutput(*await context.target.ensure_olm(context.subject.olm))
 
 
 async def install(context: StepContext) -> StepOutput:
-    """Install the bundle afresh, until its CSV has succeeded."""
+    """Install the bundle afresh, until the operator runs."""
     catalog = context.artifact(BundleCatalog)
     placement, ignored = await prepare(context, [catalog])
     with collecting(*ignored) as findings:
@@ -82,7 +83,7 @@ async def uninstall(context: StepContext) -> StepOutput:
     findings = []
     if left := sorted(map(ref, await target.leftovers(namespace))):
         # The operator's code, the check or an operator among the prerequisites may have made them.
-        others = (namespace.installer.is_operator(it.value) for it in context.inputs.prerequisites)
+        others = (generations.is_operator(it.value) for it in context.inputs.prerequisites)
         has_run = context.options.runs_code or context.options.checks
         severity: Severity = "warning" if has_run or any(others) else "error"
         message = f"objects outlived the removal of {namespace.package}"
@@ -104,8 +105,9 @@ async def prepare(
     specs, deadline = [catalog.spec for catalog in catalogs], context.deadline
     supported = [installmode.supported(bundle.csv) for spec in specs for bundle in spec.bundles]
     default = installmode.default(_PREFERRED_MODES, *supported)
-    mode = InstallMode.parse(context.install_mode or default)
-    namespace, ignored = await context.target.prepare(context.subject.package.name, specs, deadline)
+    package, olm = context.subject.package.name, context.subject.olm
+    mode = InstallMode.parse("AllNamespaces" if olm == "v1" else context.install_mode or default)
+    namespace, ignored = await context.target.prepare(package, olm, specs, deadline)
     targets = mode.targets(namespace.name)
     with collecting(*ignored):
         await namespace.create_prerequisites(context.inputs.prerequisites, deadline)
@@ -129,7 +131,11 @@ async def deploy(
         return await namespace.install(catalog.spec, deadline, terms)
     except OlmkitError as error:
         deleted = None if context.options.keep else namespace.name
-        findings = (for_the_author(it, deleted, catalog.unsatisfied) for it in error.findings)
+        refusals = catalog.spec.bundle.v1_refusals or ()  # these are written for the author
+        findings = (
+            it if it in refusals else for_the_author(it, deleted, catalog.unsatisfied)
+            for it in error.findings
+        )
         error.findings = tuple(findings)
         raise
 
@@ -187,7 +193,9 @@ async def build_catalog(context: StepContext, bundle: Bundle, channel: str) -> B
     package = context.subject.package
     blob = await asyncio.to_thread(render_bundle, bundle, image="")
     own = single_bundle_package(blob, channel, package.entry(package.find(bundle.name), channel))
-    dependencies = await context.inputs.dependencies.resolve(Catalog.of(own))
+    dependencies = Dependencies()  # OLM v1 installs none
+    if context.subject.olm == "v0":
+        dependencies = await context.inputs.dependencies.resolve(Catalog.of(own))
     whole = Catalog.of([*own, *dependencies.blobs])
     pod = PodOptions(image=context.options.index_image)
     spec = InstallSpec(whole, bundle, channel, dependencies.bundles, pod)

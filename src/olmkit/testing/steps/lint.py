@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import Release
 from olmkit.errors import InputError
 from olmkit.findings import Finding
@@ -19,7 +20,11 @@ async def lint(context: StepContext) -> StepOutput:
     """Apply the rules of `olmkit bundle validate`."""
     bundle, channels = context.subject.bundle, context.subject.package.channels
     findings = await asyncio.to_thread(
-        validate_bundle, bundle, k8s_version=context.target.k8s_version, package_channels=channels
+        validate_bundle,
+        bundle,
+        k8s_version=context.target.k8s_version,
+        package_channels=channels,
+        olm=context.subject.olm,
     )
     if {"catalog", "cluster", "install"}.isdisjoint(context.options.skip):
         # `install` judges what the pods need on the cluster itself, after --apply.
@@ -35,15 +40,19 @@ async def diff(context: StepContext) -> StepOutput:
     if not (origin := upgrade.origin):
         return StepOutput(upgrade.reason, findings, skipped=True)
     try:
-        old = await asyncio.to_thread(origin.load)
+        old = await asyncio.to_thread(context.subject.load, origin)
     except InputError as error:
         findings.append(not_installable(str(origin.version), error))
         return StepOutput(f"{origin.version} cannot be read", findings, skipped=True)
-    found = await asyncio.to_thread(diff_bundles, old, context.subject.bundle, judge_edges=False)
+    found = await asyncio.to_thread(_compare, old, context.subject)
     # The rest lists what any release changes, such as its images.
     findings += [finding for finding in found if finding.severity != "info"]
     findings += await asyncio.to_thread(_untagged_errors, context.subject, found)
     return StepOutput(upgrade.noting_place(f"against {origin.version}"), findings)
+
+
+def _compare(old: Bundle, subject: Subject) -> list[Finding]:
+    return diff_bundles(old, subject.bundle, judge_edges=False, olm=subject.olm)
 
 
 def _untagged_errors(subject: Subject, known: Sequence[Finding]) -> list[Finding]:
@@ -51,7 +60,7 @@ def _untagged_errors(subject: Subject, known: Sequence[Finding]) -> list[Finding
     errors: dict[tuple[object, ...], Finding] = {}
     for label, release in subject.upgrade.untagged:
         with suppress(InputError):  # nobody released a bundle that cannot be read
-            for finding in diff_bundles(release.load(), subject.bundle, judge_edges=False):
+            for finding in _compare(subject.load(release), subject):
                 if finding.severity == "error":
                     errors.setdefault(_identity(finding), _if_released(finding, release, label))
     reported = set(map(_identity, known))

@@ -100,7 +100,9 @@ async def _try_upgraded(
 
 async def _catalog_of(context: StepContext, release: Release, channel: str) -> BundleCatalog:
     if release != context.subject.release:
-        return await build_catalog(context, await asyncio.to_thread(release.load), channel)
+        return await build_catalog(
+            context, await asyncio.to_thread(context.subject.load, release), channel
+        )
     built = context.artifact(BundleCatalog)
     if channel != built.spec.channel:
         return await build_catalog(context, context.subject.bundle, channel)

@@ -13,6 +13,7 @@ from olmkit.api.kinds import PACKAGE_MANIFEST
 from olmkit.kube import kinds, prune
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Kind, Object, annotations_of, labels_of, name_of, owners_of, uid_of
+from olmkit.operators import generations
 from olmkit.testing.targets.namespace import LABEL, PackageNamespace
 
 _CLUSTER_WIDE = (
@@ -102,7 +103,7 @@ class Baseline:
         """
         namespace, deadline = self.namespace, Deadline(_RESTORE_SECONDS)
         await namespace.clear(deadline)
-        if await namespace.installer.has_operators_anywhere():
+        if await generations.has_operators(namespace.client):
             return False
         present = await _list(namespace, _CLUSTER_WIDE)
         await namespace.delete(self._added(present), deadline, ignore=())

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 
 from olmkit import events
+from olmkit.api.v1 import Olm
 from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
@@ -40,8 +41,12 @@ class ClusterTarget(Target):
     def description(self) -> str:
         return f"context {self.connection.client.config.context}"
 
-    async def ensure_olm(self) -> tuple[str, Sequence[Finding]]:
+    async def ensure_olm(self, olm: Olm) -> tuple[str, Sequence[Finding]]:
         options, client = self._options, self.connection.client
+        if olm == "v1":
+            from olmkit.operators.v1.state import Api
+
+            return "built-in, v1" if (await Api.read(client)).is_builtin else "v1", ()
         installation = await survey(client, None)
         if installation.state in ("absent", "partial") and options.wants_olm:
             return await self._install_olm()
@@ -52,7 +57,7 @@ class ClusterTarget(Target):
         return " ".join(map(str, filter(None, (installation.provider, installation.version)))), ()
 
     async def prepare(
-        self, package: str, specs: Sequence[InstallSpec], deadline: Deadline
+        self, package: str, olm: Olm, specs: Sequence[InstallSpec], deadline: Deadline
     ) -> tuple[PackageNamespace, Sequence[Finding]]:
         """Every check comes before the test's first object."""
         if namespace := self.namespace:
@@ -60,7 +65,7 @@ class ClusterTarget(Target):
             return namespace, await self._guard_crds(namespace, specs)
         with collecting() as ignored:
             ignored += await self._clear_earlier_tests(package, deadline)
-            namespace = await PackageNamespace.choose(self.connection, package, self._options)
+            namespace = await PackageNamespace.choose(self.connection, package, olm, self._options)
             ignored += await self._guard_crds(namespace, specs)
             for spec in specs:  # the install will repeat the warnings
                 await namespace.installer.preflight(spec, ignore=self._options.ignore)
@@ -172,7 +177,8 @@ def _was_kept(namespace: PackageNamespace, packages: Sequence[str]) -> Finding:
 
 def _removal_commands(namespace: PackageNamespace, packages: Sequence[str]) -> Iterator[Command]:
     for package in packages:
-        yield command("olmkit cleanup", package, "-n", namespace.name, "--delete-crds")
+        olm = ["--olm", "v1"] if namespace.olm == "v1" else []
+        yield command("olmkit cleanup", package, "-n", namespace.name, "--delete-crds", *olm)
     setup = namespace.installer.setup_objects() if namespace.borrowed else []
     for obj in (*setup, *reversed(namespace.made)):
         resource = f"{obj['kind'].lower()}.{group_of(obj['apiVersion'])}".rstrip(".")

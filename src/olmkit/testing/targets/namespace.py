@@ -13,6 +13,7 @@ from typing import Self
 import msgspec
 
 from olmkit import tasks
+from olmkit.api.v1 import Olm
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube.errors import ApiError, NotServedError
@@ -42,7 +43,7 @@ RECORD = "olmkit.test-record"
 _FIELD_MANAGER = "olmkit-test"
 _CREATED_FIRST = (NAMESPACE.name, CRD.name)
 _FORMAT = 2
-"""Format 1 has no `kept`, and its tests held no Lease."""
+"""Format 1 has no `kept` and no `olm`, and its tests held no Lease."""
 
 
 class _Record(msgspec.Struct):
@@ -51,6 +52,7 @@ class _Record(msgspec.Struct):
     made: list[Object] = []
     """The type, name and namespace of each prerequisite that the test created."""
     kept: bool | None = None
+    olm: Olm = "v0"
 
 
 class PackageNamespace(ScratchNamespace):
@@ -66,7 +68,7 @@ class PackageNamespace(ScratchNamespace):
         record: _Record,
         options: Options,
     ) -> None:
-        super().__init__(connection, name, borrowed=record.borrowed)
+        super().__init__(connection, name, record.olm, options, borrowed=record.borrowed)
         self.made = record.made
         self.kept = record.kept
         """Whether the user asked for it to outlive its test. None if the record does not say."""
@@ -77,12 +79,14 @@ class PackageNamespace(ScratchNamespace):
         self._may_have_operators = True
 
     @classmethod
-    async def choose(cls, connection: Connection, package: str, options: Options) -> Self:
+    async def choose(cls, connection: Connection, package: str, olm: Olm, options: Options) -> Self:
         """The namespace for a new test. Nothing is written to the cluster until `save`."""
         random = f"test-{slug(package)[:40].rstrip('-')}-{secrets.token_hex(3)}"
         name = options.namespace or random
         live = await connection.client.get(NAMESPACE, name) if options.namespace else None
-        record = _Record(_FORMAT, bool(live), kept=options.keep or "uninstall" in options.skip)
+        record = _Record(
+            _FORMAT, bool(live), kept=options.keep or "uninstall" in options.skip, olm=olm
+        )
         namespace = cls(connection, name, package, record, options)
         for obj in await namespace.installer.conflicts() if live else ():
             raise InputError(f"a test needs a namespace to itself, and {name} has {ref(obj)}")
@@ -106,7 +110,9 @@ class PackageNamespace(ScratchNamespace):
 
     async def save(self) -> None:
         """Create the namespace if need be, and write the record on it."""
-        record = msgspec.json.encode(_Record(_FORMAT, self.borrowed, self.made, self.kept))
+        record = msgspec.json.encode(
+            _Record(_FORMAT, self.borrowed, self.made, self.kept, self.olm)
+        )
         metadata = {"labels": self._labels, "annotations": {RECORD: record.decode()}}
         namespace = NAMESPACE.new(self.name, metadata=metadata)
         await self.client.using(manager=_FIELD_MANAGER).apply(namespace)

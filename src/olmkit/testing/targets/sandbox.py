@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from olmkit import events, sandbox
 from olmkit.api.kinds import OLM_CONFIG
+from olmkit.api.v1 import Olm
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.objects import Object
@@ -44,16 +45,18 @@ class SandboxTarget(Target):
         self.stood_in = {name: match for name, match in matches.items() if match}
         await store.prefetch(names, registry=self._options.registry, stand_ins=given)
 
-    async def ensure_olm(self) -> tuple[str, Sequence[Finding]]:
+    async def ensure_olm(self, olm: Olm) -> tuple[str, Sequence[Finding]]:
         if self._options.wants_olm:
             return await self._install_olm()
+        if olm == "v1":
+            return "built-in, v1", ()
         if not self._options.keep:  # nobody will look at the copied CSVs, which are large
             patch = {"spec": {"features": {"disableCopiedCSVs": True}}}
             await self.connection.client.patch(OLM_CONFIG, "cluster", patch=patch)
         return "built-in", ()
 
     async def prepare(
-        self, package: str, specs: Sequence["InstallSpec"], deadline: "Deadline"
+        self, package: str, olm: Olm, specs: Sequence["InstallSpec"], deadline: "Deadline"
     ) -> tuple["PackageNamespace", Sequence[Finding]]:
         from olmkit.testing.targets.baseline import Baseline
         from olmkit.testing.targets.namespace import PackageNamespace
@@ -62,7 +65,9 @@ class SandboxTarget(Target):
             await self.namespace.remove_operators(deadline)
             await self._collect_garbage()
         else:
-            self.namespace = await PackageNamespace.choose(self.connection, package, self._options)
+            self.namespace = await PackageNamespace.choose(
+                self.connection, package, olm, self._options
+            )
             await self.namespace.save()
             self._baseline = await Baseline.take(self.namespace)
         return self.namespace, ()
@@ -118,6 +123,7 @@ class SandboxTarget(Target):
         options = self._options
         return {
             "bare": options.wants_olm,
+            "engines": list(dict.fromkeys(options.olms)),
             "binaries": options.binaries,
             "audit": options.runs_code,
             "pods": options.pods,

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from olmkit import events
+from olmkit.api.v1 import Olm
 from olmkit.findings import Finding
 from olmkit.kube.config import Config
 from olmkit.objects import Object
@@ -109,12 +110,12 @@ class Target(ABC):
         """How a report names the cluster."""
 
     @abstractmethod
-    async def ensure_olm(self) -> tuple[str, Sequence[Finding]]:
+    async def ensure_olm(self, olm: Olm) -> tuple[str, Sequence[Finding]]:
         """Raise unless the cluster has or gets an OLM. Return its description, and any warnings."""
 
     @abstractmethod
     async def prepare(
-        self, package: str, specs: Sequence["InstallSpec"], deadline: "Deadline"
+        self, package: str, olm: Olm, specs: Sequence["InstallSpec"], deadline: "Deadline"
     ) -> tuple["PackageNamespace", Sequence[Finding]]:
         """Make `namespace` ready for installing the specs in turn, with no operator in it.
 

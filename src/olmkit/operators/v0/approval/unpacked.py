@@ -26,6 +26,7 @@ from olmkit.kube.kinds import CONFIG_MAP
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
 from olmkit.operators import preflight
 from olmkit.operators.publish import serving
+from olmkit.operators.v0 import checks
 from olmkit.semver import Version
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import conform
@@ -43,7 +44,7 @@ async def check(
     unread = sorted(set(names) - {bundle.name for bundle in found})
     findings = preflight.enforce([_unread(plan, unread)] if unread else [], ignore)
     if found:
-        findings += await preflight.check(client, found, where, ignore=ignore, is_resolved=True)
+        findings += await checks.check(client, found, where, ignore=ignore, is_resolved=True)
     return findings
 
 

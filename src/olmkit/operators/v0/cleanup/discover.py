@@ -27,6 +27,7 @@ from olmkit.objects import (
     ref,
     uid_of,
 )
+from olmkit.operators import removal
 from olmkit.operators.outcome import Kept
 from olmkit.operators.publish import serving
 from olmkit.operators.v0 import ownership
@@ -160,7 +161,7 @@ async def _crds(client: Client, found: Inventory, delete: bool) -> None:
     crds = found.history.owned_crds(await listing)
     others = await _other_csvs(client, found.operator) if crds and delete else []
     for crd in crds:
-        reason = ownership.reason_to_keep_crd(crd, others) if delete else "no --delete-crds"
+        reason = removal.reason_to_keep_crd(crd, others) if delete else "no --delete-crds"
         if not found.history.created_for(crd):
             found.keep(crd, found.foreign, _EXISTED)
         elif not found.add(crd, found.crds, reason):

@@ -14,15 +14,13 @@ from olmkit.api import subscription as subs
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import Finding
-from olmkit.findings.remedy import patch
 from olmkit.kube import prune
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.kinds import CRD
-from olmkit.kube.wait import Deadline, StalledError, Waiter
+from olmkit.kube.wait import Deadline, Waiter
 from olmkit.objects import (
     Object,
-    dig,
     name_of,
     namespace_of,
     owner_reference,
@@ -30,14 +28,12 @@ from olmkit.objects import (
     ref,
     uid_of,
 )
+from olmkit.operators import removal
 from olmkit.operators.outcome import Removal, collecting
 from olmkit.operators.v0 import ownership, state
 from olmkit.operators.v0.cleanup import discover, subscription_config
 from olmkit.operators.v0.cleanup.discover import Inventory
 from olmkit.operators.v0.state import Operator
-
-_NO_OPERATOR_SECONDS = 5
-"""Seconds to wait for the finalizers of operands whose operator is gone."""
 
 
 async def cleanup(
@@ -79,16 +75,10 @@ async def _remove_apis(waiter: Waiter, found: Inventory) -> None:
     """Operands go while their operator still runs, so that it can run their finalizers."""
     for obj in [*found.operands, *found.crds]:
         events.note(f"Deleting {ref(obj)}")
-    if found.operands:
-        deadline = waiter.deadline if found.operator.csvs else Deadline(_NO_OPERATOR_SECONDS)
-        limited = stalls.waiter(waiter.client, Scope(found.operator.namespace), deadline)
-        with events.task("Delete the custom resources") as task:
-            try:
-                await prune.delete_and_wait(limited, found.operands, task)
-            except StalledError as error:
-                left = await prune.survivors(waiter.client, found.operands, 0)
-                error.findings = (*filter(None, map(_stuck, left)), *error.findings)
-                raise
+    operator = found.operator
+    await removal.delete_operands(
+        waiter, found.operands, operator.namespace, is_running=bool(operator.csvs)
+    )
     if found.crds:
         with events.task("Delete the CRDs") as task:
             await prune.delete_and_wait(waiter, found.crds, task)
@@ -145,7 +135,7 @@ def _orphaning(obj: Object, operator: Operator, *, is_left: bool = False) -> Obj
     if owner is not None and owner not in others:
         labels |= dict.fromkeys(keys.owned_by(owner, operator.namespace))
     if is_left:
-        labels[ownership.left_by_label(operator)] = ""
+        labels[operator.left_by_label] = ""
     if namespace_of(obj) != operator.namespace:
         return {"labels": labels}
     kept = [
@@ -159,7 +149,7 @@ def _orphaning(obj: Object, operator: Operator, *, is_left: bool = False) -> Obj
 async def _mark_inherited(client: Client, found: Inventory) -> None:
     """Label what an earlier version made. Once the plans are gone, it would look foreign."""
     installed = min(map(ownership.created, found.operator.csvs), default="")
-    label = {"labels": {ownership.left_by_label(found.operator): ""}}
+    label = {"labels": {found.operator.left_by_label: ""}}
     with suppress(ForbiddenError):
         older = ((obj, label) for obj in found.owned if ownership.created(obj) < installed)
         await prune.patch_metadata(client, older)
@@ -168,7 +158,7 @@ async def _mark_inherited(client: Client, found: Inventory) -> None:
 async def _release_crds(client: Client, found: Inventory) -> None:
     """Take OLM's label off the CRDs that stay, since it keeps the `Operator` object alive."""
     operator = found.operator
-    foreign = {"labels": {operator.component_label: None, ownership.left_by_label(operator): None}}
+    foreign = {"labels": {operator.component_label: None, operator.left_by_label: None}}
     changes = [(crd, _orphaning(crd, operator, is_left=True)) for crd in found.kept_crds]
     changes += ((crd, foreign) for crd in filter(CRD.matches, found.foreign))
     with suppress(ForbiddenError):
@@ -190,18 +180,3 @@ def _plans_for_neighbours(operator: Operator) -> Iterator[tuple[Object, Object]]
         ]
         if added:
             yield plan, {"ownerReferences": owners + added}
-
-
-def _stuck(operand: Object) -> Finding | None:
-    if not (finalizers := dig(operand, "metadata", "finalizers")):
-        return None
-    return Finding(
-        "operand-finalizer-stuck",
-        "error",
-        f"nothing has run the finalizer {', '.join(finalizers)}",
-        object=ref(operand),
-        fix=[
-            "Start the operator and repeat the cleanup. Or skip the finalizer:",
-            patch(operand, metadata={"finalizers": None}),
-        ],
-    )

@@ -33,8 +33,8 @@ from olmkit.objects import (
     ref,
 )
 from olmkit.operators.installer import InstallSpec
-from olmkit.operators.preflight.owners import Owners
 from olmkit.operators.publish import oversized_crds
+from olmkit.operators.v0.checks.owners import Owners
 from olmkit.operators.v0.plans import kind_of
 from olmkit.operators.v0.state import Operator
 from olmkit.semver import Version
@@ -60,7 +60,7 @@ async def check(
     unnamed = [obj for obj in bundle.objects if ref(obj) not in named]
     tries = (_dry_run(client, obj, owners.namespace) for obj in unnamed)
     findings += filter(None, await tasks.gather(*tries, limit=4))
-    if is_resolved or not has_dependencies(bundle):
+    if is_resolved or not bundle.has_dependencies:
         findings += await _served_apis(client, bundle, list(incoming.values()))
     return findings
 
@@ -197,14 +197,6 @@ async def _dry_run(client: Client, obj: Object, namespace: str) -> Finding | Non
             raise
         return error.findings[0]
     return None
-
-
-def has_dependencies(bundle: Bundle) -> bool:
-    """Whether OLM might install other operators for this bundle."""
-    types = [str(document.value.get("type")) for document in bundle.metadata.properties]
-    properties = " ".join([*types, annotations_of(bundle.csv).get(keys.DECLARED_PROPERTIES, "")])
-    constrains = ".required" in properties or "olm.constraint" in properties
-    return bool(bundle.metadata.dependencies or csvs.apis(bundle.csv, "required") or constrains)
 
 
 async def missing_dependencies(

@@ -1,21 +1,23 @@
-"""Objects other than CRDs that a bundle would overwrite, although they are somebody else's."""
+"""Objects that a bundle would overwrite, although they are somebody else's."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from olmkit import tasks
+from olmkit.api import crd as crds
 from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.bundle.model import Bundle
-from olmkit.findings import Finding
+from olmkit.findings import Finding, abridged
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError, NotServedError
 from olmkit.objects import Kind, Object, annotations_of, is_terminating, labels_of, name_of, ref
-from olmkit.operators.preflight.owners import Installed, Owners, list_everywhere
-from olmkit.operators.v0.ownership import Writes
+from olmkit.operators.preflight.crds import SHOWN
+from olmkit.operators.v0.checks.owners import Installed, Owners, list_everywhere
+from olmkit.operators.v0.ownership import Writes, crd_names
 from olmkit.operators.v0.plans import kind_of
 
 _NEVER_OWNED = (kinds.ROLE, kinds.ROLE_BINDING, kinds.SERVICE_ACCOUNT)
@@ -65,6 +67,31 @@ async def check(client: Client, bundle: Bundle, owners: Owners) -> list[Finding]
     writes = Writes(plans)
     judged = (_judge(bundle, target, live, owners, writes) for target, live in changed)
     return [*filter(None, judged), *([_not_checked(bundle, refusals)] if refusals else [])]
+
+
+def of_crd(
+    bundle: Bundle, owners: Owners, old: Object, new: Object, narrowings: list[str]
+) -> Iterator[Finding]:
+    """What replacing a CRD would do to the others who use it."""
+    name = name_of(new)
+    sharers = [it for it in owners.others if name in crd_names([it.csv], "owned")]
+    if sharers and narrowings:
+        yield Finding(
+            "crd-shared",
+            "error",
+            f"{name} is also owned by {', '.join(map(str, sharers))}, "
+            f"and {bundle.name} would take away part of its API",
+            object=ref(new),
+            evidence=abridged(narrowings, SHOWN),
+            fix="A CRD is shared by the whole cluster. Use a version whose CRD keeps all that "
+            "the other operator has, or another cluster.",
+        )
+    if not sharers and not owners.is_from_a_bundle(old, Writes(())):
+        effects = [*narrowings, *lost_metadata(old, new)]
+        if crds.converts(old):
+            effects.append("its conversion webhook would be replaced")
+        if effects:
+            yield already_exists(bundle, old, (), abridged(effects, SHOWN))
 
 
 def lost_metadata(live: Object, manifest: Object, containing: str = "") -> Iterator[str]:

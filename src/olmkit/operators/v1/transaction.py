@@ -1,0 +1,226 @@
+"""Taking a ClusterExtension to one bundle that has passed the preflight.
+
+v1 has no approval, so only a pinned `version` keeps it from a bundle that has not been checked. An
+extension that is to follow its catalog is therefore held: it is pinned until its last bundle runs,
+with an annotation from which this run or the next restores its spec.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from olmkit import events, tasks
+from olmkit.api import keys, v1
+from olmkit.bundle.v1.installer import installer_rbac
+from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import Finding
+from olmkit.kube import kinds, prune
+from olmkit.kube.client import Client
+from olmkit.kube.wait import Deadline
+from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref, timestamp
+from olmkit.operators.v1 import state
+from olmkit.operators.v1.checks import Checked
+from olmkit.operators.v1.state import Operator
+from olmkit.operators.v1.waiting import Waits
+from olmkit.semver import Version
+
+HELD = "olmkit.held-spec"
+"""An extension's annotation: the merge patch that makes its spec what the user asked for."""
+_RETRIED = "olmkit.retried-at"
+_FORMAT = 1
+_NO_CRD_CHECK = {"install": {"preflight": {"crdUpgradeSafety": {"enforcement": "None"}}}}
+INSTALLER_KINDS = (
+    kinds.CLUSTER_ROLE_BINDING,
+    kinds.CLUSTER_ROLE,
+    kinds.ROLE_BINDING,
+    kinds.ROLE,
+    kinds.SERVICE_ACCOUNT,
+)
+
+
+@dataclass
+class Transaction:
+    """Moves one operator during one command."""
+
+    client: Client
+    operator: Operator
+    """As it was last read."""
+    deadline: Deadline
+    ignore: Collection[str] = ()
+    account: str | None = None
+    """The user's own installer account, for a release that needs one."""
+    warnings: list[Finding] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.account and not self.operator.api.needs_account:
+            events.note("--installer-account has no effect: this OLM v1 installs with its own")
+
+    @property
+    def waits(self) -> Waits:
+        return Waits(self.client, self.operator, self.deadline)
+
+    async def reach(
+        self, name: str, version: Version, checked: Checked, source: Object, *, hold: bool
+    ) -> Object:
+        """Install the named bundle, and return the extension once the operator runs.
+
+        `source` is the extension's `spec.source.catalog` for when the command has ended. With
+        `hold` it is pinned to the version meanwhile. Either way, `release` must follow.
+        """
+        self.warnings += checked.warnings
+        final = await self._prepare(checked) | {"source": {"sourceType": "Catalog"}}
+        final["source"]["catalog"] = source
+        spec = merged(final, _NO_CRD_CHECK) if checked.overrides_crd_check else final
+        if hold:
+            spec = merged(spec, {"source": {"catalog": {"version": pin(version)}}})
+        verb = "Upgrade to" if self.operator.bundle not in ("", name) else "Install"
+        with events.task(f"{verb} {name}") as task:
+            written = await self._write(spec, final)
+            applied = await self.waits.until_applied(written, name, version, checked, task)
+            await self.waits.until_running(checked, task)
+        if checked.bundle and self.operator.api.needs_account:
+            current = set(map(ref, self._installer(checked)))
+            outdated = await installer_objects(self.client, self.operator)
+            await prune.delete(self.client, (it for it in outdated if ref(it) not in current))
+        self.operator = await self.operator.again(self.client)
+        return applied
+
+    async def release(self) -> Object:
+        """Restore the spec of an extension that is held, and return it once v1 has seen that."""
+        operator = self.operator
+        extension, version = operator.require_extension(), operator.version
+        if HELD not in annotations_of(extension) or not version:
+            return extension
+        final = intended_spec(extension)
+        with events.task(f"Release ClusterExtension {operator.name}") as task:
+            written = await self._write(final, final)
+            return await self.waits.until_applied(
+                written, operator.bundle, version, Checked(()), task
+            )
+
+    async def held_warnings(self) -> list[Finding]:
+        """After a failure: that the extension stays pinned, if it does."""
+        extension = (await self.operator.again(self.client)).extension or {}
+        if HELD not in annotations_of(extension):
+            return []
+        message = f"ClusterExtension {name_of(extension)} stays pinned, so it gets no upgrades"
+        fix = "Fix the error and run the command again, which restores the extension's settings."
+        return [Finding("extension-held", "warning", message, ref(extension), fix=fix)]
+
+    async def _prepare(self, checked: Checked) -> Object:
+        """Write what the extension needs, and return its spec apart from the source."""
+        client, operator = self.client, self.operator
+        spec = intended_spec(operator.extension or {}) | {"namespace": operator.namespace}
+        installer: list[Object] = []
+        if operator.api.needs_account:
+            own = f"{operator.name}-installer"
+            account = self.account or dig(spec, "serviceAccount", "name", default=own)
+            spec["serviceAccount"] = {"name": account}
+            live = await client.get(kinds.SERVICE_ACCOUNT, account, operator.namespace)
+            is_ours = operator.labels.items() <= labels_of(live).items() if live else account == own
+            if not live and not (is_ours and checked.bundle):
+                raise InputError(
+                    f"this OLM v1 installs with an account, and namespace {operator.namespace} "
+                    f"has no ServiceAccount {account}: name one with --installer-account"
+                )
+            installer = list(self._installer(checked)) if is_ours else []
+        if not await client.get(kinds.NAMESPACE, operator.namespace, metadata_only=True):
+            events.note(f"Creating namespace {operator.namespace}")
+            await client.apply(kinds.NAMESPACE.new(operator.namespace))
+        for obj in installer:  # a binding can be made only after its role
+            await client.apply(obj)
+        await prune.patch_metadata(client, ((it, self._adopting(it)) for it in checked.to_adopt))
+        return spec
+
+    def _installer(self, checked: Checked) -> Iterator[Object]:
+        operator = self.operator
+        if checked.bundle:
+            # An edited bundle may need other rights under the same name.
+            digest = state.digest(checked.objects)
+            names = {"package": operator.name, "bundle": f"{operator.name}-{digest}"}
+            for obj in installer_rbac(checked.objects, operator.namespace, **names):
+                yield obj | {"metadata": obj["metadata"] | {"labels": operator.labels}}
+
+    def _adopting(self, live: Object) -> Object:
+        """The metadata with which v1 takes a kept object over, and a cleanup still finds it."""
+        operator = self.operator
+        labels, annotations = v1.helm_marks(operator.name, operator.namespace)
+        left_by = {keys.left_by_label(operator.package, operator.namespace): ""}
+        events.note(f"Adopting {ref(live)}, which an earlier cleanup kept")
+        return {
+            "labels": dict.fromkeys(keys.left_by(live)) | left_by | labels,
+            "annotations": annotations,
+        }
+
+    async def _write(self, spec: Object, final: Object) -> Object:
+        """Give the extension `spec`, with a record of how `final` differs from that."""
+        operator, extension = self.operator, self.operator.extension
+        record = {"format": _FORMAT, "spec": difference(spec, final)}
+        annotations = {HELD: json.dumps(record)} if spec != final else {}
+        if not extension:
+            metadata = {"labels": {keys.PACKAGE: operator.package}, "annotations": annotations}
+            new = v1.CLUSTER_EXTENSION.new(operator.name, metadata=metadata, spec=spec)
+            return await self.client.apply(new)
+        before = {key: it for key, it in annotations_of(extension).items() if key == HELD}
+        if state.failure(extension):  # any change makes v1 try again at once
+            annotations[_RETRIED] = timestamp()
+        patch = {
+            "metadata": {"annotations": difference(before, annotations)},
+            "spec": difference(extension["spec"], spec),
+        }
+        if before == annotations and not patch["spec"]:
+            return extension
+        return await self.client.patch(v1.CLUSTER_EXTENSION, operator.name, patch=patch)
+
+
+async def installer_objects(client: Client, operator: Operator) -> list[Object]:
+    """The account that olmkit made for the operator's install, with its roles and bindings."""
+    lists = await tasks.gather(
+        *(
+            client.list(kind, operator.namespace, labels=operator.labels, metadata_only=True)
+            for kind in INSTALLER_KINDS
+        )
+    )
+    return [obj for some in lists for obj in some]
+
+
+def intended_spec(extension: Object) -> Object:
+    """The extension's spec as it is when no command holds it."""
+    spec: Object = extension.get("spec", {})
+    if not (text := annotations_of(extension).get(HELD)):
+        return dict(spec)
+    try:
+        record = json.loads(text)
+    except ValueError:
+        record = None
+    if dig(record, "format") != _FORMAT or not isinstance(dig(record, "spec"), dict):
+        raise OlmkitError(f"cannot read {HELD} of {ref(extension)}; a newer olmkit may have set it")
+    return merged(spec, record["spec"])
+
+
+def pin(version: Version) -> str:
+    """The range that holds only this version. Ranges ignore build metadata."""
+    return str(version).partition("+")[0]
+
+
+def merged(obj: Object, patch: Object) -> Object:
+    """The result of a JSON merge patch."""
+    result = dict(obj)
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged(obj.get(key) or {}, value) if isinstance(value, dict) else value
+    return result
+
+
+def difference(old: Object, new: Object) -> Object:
+    """The JSON merge patch that turns `old` into `new`."""
+    patch: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        if isinstance(value, dict) and isinstance(old.get(key), dict):
+            patch |= {key: inner} if (inner := difference(old[key], value)) else {}
+        elif old.get(key) != value:
+            patch[key] = value
+    return patch

@@ -1,0 +1,257 @@
+"""Waiting for OLM v1, which retries for ever whatever the error, and waits for no pod."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from math import inf
+from time import monotonic
+from typing import NamedTuple, NoReturn
+
+from olmkit import events, tasks
+from olmkit.api import v1
+from olmkit.diagnosis import refusals
+from olmkit.diagnosis.cause import SETTLED, SLOW
+from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.stalls import StallMonitor
+from olmkit.findings import Finding, FindingId
+from olmkit.findings.remedy import Step, command
+from olmkit.kube import kinds, readiness
+from olmkit.kube.client import Client
+from olmkit.kube.wait import Deadline, Pending, StalledError, Waiter
+from olmkit.kube.watch import Selection, View
+from olmkit.objects import Object, condition_holds, is_terminating, name_of, ref
+from olmkit.operators.v1 import checks, state
+from olmkit.operators.v1.checks import Checked
+from olmkit.operators.v1.state import Operator
+from olmkit.resolver.v1.resolve import precedence
+from olmkit.semver import Version
+
+_LOOK_SECONDS = 0.5
+
+
+class Fault(NamedTuple):
+    finding: Finding
+    lasting_after: float
+    """The seconds after which it is taken not to heal."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Monitor:
+    """Ends a wait once `look` has found the same fault for long enough."""
+
+    look: Callable[[View], Awaitable[Fault | None]]
+    doctor: Callable[[View], StallMonitor]
+    view: View
+
+    def notice(self, awaited: str) -> None:
+        """`run` looks at the view by itself."""
+
+    async def run(self) -> NoReturn:
+        last, since, is_shown = None, monotonic(), False
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            fault = await self.look(self.view)
+            if (key := fault and (fault.finding.id, fault.finding.object)) != last:
+                last, since, is_shown = key, monotonic(), False
+            if fault and monotonic() - since >= fault.lasting_after:
+                raise StalledError.of(fault.finding)
+            if fault and not is_shown and monotonic() - since >= 2:
+                events.emit(events.Suspected(fault.finding))
+                is_shown = True
+
+    async def explain(self) -> list[Finding]:
+        fault = await self.look(self.view)
+        return [fault.finding] if fault else await self.doctor(self.view).explain()
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    """The waits of one command for one operator."""
+
+    client: Client
+    operator: Operator
+    deadline: Deadline
+
+    async def until_serving(self, names: Sequence[str], task: events.Task) -> list[Object]:
+        """The named catalogs, once each is served as its present spec says."""
+
+        def unserved(view: View) -> list[Object]:
+            named = (it for it in view.all() if name_of(it) in names)
+            return [it for it in named if not _is_serving(it)]
+
+        def pending(view: View) -> str | None:
+            return next((f"catalog {name_of(it)} is not served yet" for it in unserved(view)), None)
+
+        async def look(view: View) -> Fault | None:
+            return next((_catalog_fault(it) for it in unserved(view) if state.failure(it)), None)
+
+        view = await self._watch([Selection(v1.CLUSTER_CATALOG)], pending, look, task)
+        return [it for it in view.all() if name_of(it) in names]
+
+    async def until_applied(
+        self, written: Object, bundle: str, version: Version, checked: Checked, task: events.Task
+    ) -> Object:
+        """The extension, once v1 has applied the bundle as `written` asks, or has gone beyond it."""
+        name, before = name_of(written), self.operator.extension or {}
+        # The status may still hold the error of an earlier attempt, which v1 is about to repeat.
+        stale = state.failure(written) and state.failure(before)
+        rejected: dict[str, list[Finding]] = {}
+
+        def pending(view: View) -> str | None:
+            live = view.get(v1.CLUSTER_EXTENSION, name)
+            if not live or is_terminating(live):
+                return f"ClusterExtension {name} has been deleted"
+            installed = v1.installed_bundle(live)
+            reached = Version.try_parse(v1.installed_version(live))
+            has_moved = installed not in (bundle, self.operator.bundle)
+            if has_moved and precedence(reached) > precedence(version):
+                return None
+            if not state.progress(live):
+                return f"OLM v1 has not reported on ClusterExtension {name} yet"
+            if text := state.failure(live):
+                return f"OLM v1 is retrying: {text.splitlines()[0][:200]}"
+            return None if installed == bundle else f"OLM v1 stays at {installed or 'no bundle'}"
+
+        async def look(view: View) -> Fault | None:
+            live = view.get(v1.CLUSTER_EXTENSION, name)
+            if not live or is_terminating(live):
+                return Fault(self.operator.not_installed(), 0)
+            if not (text := state.failure(live)):
+                return Fault(_stays(live, bundle), 3 * SLOW) if state.progress(live) else None
+            if checked.bundle and text not in rejected:
+                rejected[text] = await checks.rejections(
+                    self.client, checked.bundle, checked.objects
+                )
+            if rejected.get(text):
+                return Fault(rejected[text][0], 0)
+            finding, seconds = _extension_fault(live, is_builtin=self.operator.api.is_builtin)
+            finding = checks.place(finding, checked.bundle) if checked.bundle else finding
+            return Fault(finding, max(seconds, SLOW) if text == stale else seconds)
+
+        view = await self._watch([Selection.named(v1.CLUSTER_EXTENSION, name)], pending, look, task)
+        return view.all()[0]
+
+    async def until_running(self, checked: Checked, task: events.Task) -> None:
+        """Return once the extension's CRDs are served and its Deployments are available."""
+        operator, owned = self.operator, v1.owned_by(self.operator.name)
+        expected = {ref(it) for it in checked.objects if kinds.DEPLOYMENT.matches(it)}
+
+        def pending(view: View) -> str | None:
+            if missing := expected - set(map(ref, view.all())):
+                return f"{min(missing)} is missing"
+            staying = (it for it in view.all() if not is_terminating(it))
+            return next(filter(None, map(readiness.describe, staying)), None)
+
+        async def look(view: View) -> Fault | None:
+            unready = [it for it in view.all(kinds.DEPLOYMENT) if readiness.pending(it)]
+            fault = next(filter(None, map(_crd_fault, view.all(kinds.CRD))), None)
+            fault = fault or (await self._pod_fault(unready) if unready else None)
+            if fault and checked.bundle:
+                return fault._replace(finding=checks.place(fault.finding, checked.bundle))
+            return fault
+
+        selections = [
+            Selection(kinds.CRD, labels=owned),
+            Selection(kinds.DEPLOYMENT, operator.namespace, owned),
+        ]
+        try:
+            await self._watch(selections, pending, look, task)
+        except StalledError as error:
+            error.findings = tuple(self._as_unready(it, checked) for it in error.findings)
+            raise
+
+    async def _watch(
+        self,
+        selections: Sequence[Selection],
+        pending: Pending,
+        look: Callable[[View], Awaitable[Fault | None]],
+        task: events.Task,
+    ) -> View:
+        scope = Scope(self.operator.namespace, self.operator.package)
+        monitor = partial(_Monitor, look, partial(StallMonitor, self.client, scope, self.deadline))
+        return await Waiter(self.client, self.deadline, monitor).watch(selections, pending, task)
+
+    def _as_unready(self, finding: Finding, checked: Checked) -> Finding:
+        """A pod that shows no fault, and still is not ready at the deadline."""
+        if finding.id != "wait-timed-out":
+            return finding
+        pods = command("kubectl", "-n", self.operator.namespace, "describe", "pods")
+        fix: list[Step] = ["If the pods are only slow, raise --timeout. To see why:", pods]
+        finding = replace(finding, id="operator-pod-unready", fix=fix, field=("spec", "install"))
+        return checks.place(finding, checked.bundle) if checked.bundle else finding
+
+    async def _pod_fault(self, deployments: Sequence[Object]) -> Fault | None:
+        # Doctor's rules load only now, so an install that goes well rarely pays for them.
+        from olmkit.diagnosis import pods, remedies
+        from olmkit.diagnosis.cluster import Cluster
+        from olmkit.diagnosis.snapshot.model import Snapshot
+
+        namespace, snapshot = self.operator.namespace, Snapshot(datetime.now(UTC))
+        wanted = kinds.POD, kinds.REPLICA_SET, kinds.EVENT
+        for found in await tasks.gather(*(self.client.list(it, namespace) for it in wanted)):
+            snapshot.add(found)
+        cluster = Cluster(snapshot, Scope(namespace))
+        for deployment in deployments:
+            if failure := pods.deployment_failure(cluster, deployment):
+                finding = Finding(
+                    failure.id("operator-pod-unready"),
+                    "error",
+                    f"the pod of Deployment {name_of(deployment)} {failure.fault.value}",
+                    object=ref(deployment),
+                    evidence=failure.evidence,
+                    fix=remedies.for_pod(cluster, failure, namespace) or "Correct the pod's spec.",
+                )
+                is_refused = failure.fault is pods.Fault.REFUSED
+                return Fault(finding, failure.lasting_after or (SLOW if is_refused else inf))
+        return None
+
+
+def _is_serving(catalog: Object) -> bool:
+    """A poll that fails leaves the earlier content served."""
+    return condition_holds(catalog, v1.SERVING) and bool(state.progress(catalog))
+
+
+def _catalog_fault(catalog: Object) -> Fault:
+    text = state.failure(catalog)
+    id_: FindingId = "registry-access" if refusals.registry_fault(text) else "catalog-not-served"
+    finding = Finding(
+        id_,
+        "error",
+        f"OLM v1 cannot serve catalog {name_of(catalog)}",
+        object=ref(catalog),
+        evidence=[text],
+        fix="catalogd pulls a catalog itself, so its pod must reach and trust the registry, and "
+        "have a login for it. The image must hold a file-based catalog.",
+    )
+    return Fault(finding, 0 if state.progress(catalog)["reason"] == v1.BLOCKED else SLOW)
+
+
+def _extension_fault(extension: Object, *, is_builtin: bool) -> Fault:
+    text, name = state.failure(extension), name_of(extension)
+    id_ = refusals.classify(text)
+    # Upstream passes through errors of its own while it loads a catalog or applies an object.
+    seconds = (SETTLED if id_ else SLOW / 2) if is_builtin else (SLOW / 2 if id_ else 2 * SLOW)
+    fix = "Correct what the evidence names, and run the command again."
+    if refusals.registry_fault(text):
+        id_ = "registry-access"
+        fix = "operator-controller pulls a bundle itself, so its pod must reach and trust the "
+        fix += "registry, and have a login for it."
+    message = f"OLM v1 cannot install ClusterExtension {name}"
+    finding = Finding(id_ or "extension-failed", "error", message, ref(extension), [text], fix)
+    return Fault(finding, seconds if state.progress(extension)["reason"] == v1.RETRYING else 0)
+
+
+def _stays(extension: Object, bundle: str) -> Finding:
+    message = f"OLM v1 stays at {v1.installed_bundle(extension)}, and does not take {bundle}"
+    fix = "Ask why with `olmkit resolve --olm v1`, and run the command again."
+    return Finding("no-upgrade-edge", "error", message, ref(extension), fix=fix)
+
+
+def _crd_fault(crd: Object) -> Fault | None:
+    if not (obstacle := readiness.crd_obstacle(crd)):
+        return None
+    fix = "Give the CRD names that no other CRD of its group has."
+    message = f"CRD {name_of(crd)} {obstacle}"
+    return Fault(Finding("crd-rejected", "error", message, ref(crd), fix=fix), SETTLED)
