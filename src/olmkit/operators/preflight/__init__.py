@@ -4,18 +4,12 @@ Each OLM has its own `checks`. Both use `crds`, which protects stored resources,
 through which the user can accept a refusal with `--ignore`.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from olmkit import events
-from olmkit.api.kinds import CSV
-from olmkit.bundle.model import Bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, by_severity, has_errors, ignoring
 from olmkit.findings.remedy import Comment
-from olmkit.kube.client import Client
-from olmkit.objects import Ref
-from olmkit.operators.locate import locate
 
 
 class RefusedError(OlmkitError):

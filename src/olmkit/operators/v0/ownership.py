@@ -169,7 +169,8 @@ class History:
 
     def owned_crds(self, crds: Iterable[Object]) -> list[Object]:
         """Those that its CSVs own, or owned, and those that a failed plan had already created."""
-        owned, required = (crd_names(self.operator.csvs, relation) for relation in _VERBS)
+        owned = crd_names(self.operator.csvs, "owned")
+        required = crd_names(self.operator.csvs, "required")
         steps = (write.step for write in self.writes.for_csvs(self.names))
         written = [StepResource.of(step) for step in steps if step["status"] not in _UNPROVEN]
         created = {resource.name for resource in written if resource.kind == CRD.name}
@@ -192,7 +193,7 @@ class History:
         if SERVICE_ACCOUNT.matches(obj) and name_of(obj) == "default":
             return False
         writes = [write for write in self.writes.to(obj) if write.csv in self.names]
-        if _was_left(obj) or any(_created_by(write, obj) for write in writes):
+        if keys.left_by(obj) or any(_created_by(write, obj) for write in writes):
             return True
         if writes:
             # OLM keeps five plans, so the one that created the object may be gone.

@@ -111,7 +111,7 @@ async def rejections(client: Client, bundle: Bundle, objects: Sequence[Object]) 
 
 
 def place(finding: Finding, bundle: Bundle) -> Finding:
-    """The finding at the manifest that it is about, or else in the CSV, from which the rest comes."""
+    """The finding at its manifest, or else in the CSV, from which v1 generates the rest."""
     if not bundle.csv_document.file:
         return replace(finding, file=None, line=None)
     if (finding := locate(finding, [bundle])).file:
@@ -174,7 +174,7 @@ def _has_marks(live: Object, operator: Operator) -> bool:
 
 
 def _was_kept(live: Object, operator: Operator) -> bool:
-    """Whether a cleanup of the package, under either OLM, left it, and nobody has taken it since."""
+    """Whether a cleanup of the package, under either OLM, left it, and nobody has it now."""
     prefix = keys.left_by_label(operator.package, "")
     is_left = any(prefix in (key, key.rpartition(".")[0]) for key in keys.left_by(live))
     is_taken = v1.owner(live) or keys.components_of(live) or is_terminating(live)

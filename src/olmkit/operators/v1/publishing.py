@@ -66,9 +66,7 @@ async def publish(waits: Waits, catalog: Catalog, bundle: Bundle, push: Push) ->
     labels, annotations = operator.labels | {configmaps.SOURCE: name}, {}
     if is_stored:
         if push.repository:
-            events.note(
-                "Nothing is pushed, since the built-in OLM reads the bundle from ConfigMaps"
-            )
+            events.note("Nothing is pushed, since the built-in OLM needs no registry")
         packed = configmaps.pack(catalog.blobs, name, v1.NAMESPACE)
         for part in packed.config_maps:
             part["metadata"]["labels"] = labels

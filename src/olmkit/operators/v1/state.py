@@ -15,7 +15,7 @@ from olmkit.findings import Finding
 from olmkit.findings.remedy import Command, Step, command
 from olmkit.kube.client import Client
 from olmkit.kube.kinds import CRD
-from olmkit.objects import Object, condition, dig, is_terminating, labels_of, name_of, ref
+from olmkit.objects import Object, dig, is_terminating, labels_of, name_of, ref
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.publish.serving import source_name
 from olmkit.semver import Version
@@ -107,9 +107,7 @@ class Operator:
         namesakes = (it for it in self.extensions if name_of(it) == self.name)
         for other in (*self._of_package, *namesakes):
             package, where = v1.package(other), v1.install_namespace(other)
-            message = (
-                f"ClusterExtension {name_of(other)} already has {package} in namespace {where}"
-            )
+            message = f"ClusterExtension {name_of(other)} has {package} in namespace {where}"
             fix = [
                 "Under OLM v1 one install serves the whole cluster. Use that one, or remove it:",
                 replace(self, namespace=where).command("olmkit cleanup", package),
@@ -159,18 +157,6 @@ class Operator:
     @property
     def _of_package(self) -> list[Object]:
         return [it for it in self.extensions if v1.package(it) == self.package]
-
-
-def progress(obj: Object) -> Object:
-    """The condition Progressing of an extension or a catalog, if it is about the present spec."""
-    found = condition(obj, v1.PROGRESSING)
-    return found if found.get("observedGeneration") == dig(obj, "metadata", "generation") else {}
-
-
-def failure(obj: Object) -> str:
-    """Why v1 has not reached the object's present spec, in its own words, if it has tried."""
-    found = progress(obj)
-    return "" if found.get("reason") == v1.SUCCEEDED else str(found.get("message", ""))
 
 
 def selector_for(catalog: str) -> Object:

@@ -13,6 +13,7 @@ from typing import Any
 from olmkit import events, tasks
 from olmkit.api import keys, v1
 from olmkit.bundle.v1.installer import installer_rbac
+from olmkit.diagnosis.v1.failures import failure_of
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube import kinds, prune
@@ -163,7 +164,7 @@ class Transaction:
             new = v1.CLUSTER_EXTENSION.new(operator.name, metadata=metadata, spec=spec)
             return await self.client.apply(new)
         before = {key: it for key, it in annotations_of(extension).items() if key == HELD}
-        if state.failure(extension):  # any change makes v1 try again at once
+        if failure_of(extension):  # any change makes v1 try again at once
             annotations[_RETRIED] = timestamp()
         patch = {
             "metadata": {"annotations": difference(before, annotations)},

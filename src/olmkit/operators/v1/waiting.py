@@ -11,18 +11,18 @@ from typing import NamedTuple, NoReturn
 
 from olmkit import events, tasks
 from olmkit.api import v1
-from olmkit.diagnosis import refusals
 from olmkit.diagnosis.cause import SETTLED, SLOW
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.stalls import StallMonitor
-from olmkit.findings import Finding, FindingId
+from olmkit.diagnosis.v1.failures import Failure, failure_of, is_observed
+from olmkit.findings import Finding
 from olmkit.findings.remedy import Step, command
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline, Pending, StalledError, Waiter
 from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, condition_holds, is_terminating, name_of, ref
-from olmkit.operators.v1 import checks, state
+from olmkit.operators.v1 import checks
 from olmkit.operators.v1.checks import Checked
 from olmkit.operators.v1.state import Operator
 from olmkit.resolver.v1.resolve import precedence
@@ -85,7 +85,7 @@ class Waits:
             return next((f"catalog {name_of(it)} is not served yet" for it in unserved(view)), None)
 
         async def look(view: View) -> Fault | None:
-            return next((_catalog_fault(it) for it in unserved(view) if state.failure(it)), None)
+            return next(filter(None, map(_catalog_fault, unserved(view))), None)
 
         view = await self._watch([Selection(v1.CLUSTER_CATALOG)], pending, look, task)
         return [it for it in view.all() if name_of(it) in names]
@@ -93,10 +93,10 @@ class Waits:
     async def until_applied(
         self, written: Object, bundle: str, version: Version, checked: Checked, task: events.Task
     ) -> Object:
-        """The extension, once v1 has applied the bundle as `written` asks, or has gone beyond it."""
-        name, before = name_of(written), self.operator.extension or {}
+        """The extension, once v1 has applied the bundle as `written` asks, or a later one."""
+        name = name_of(written)
         # The status may still hold the error of an earlier attempt, which v1 is about to repeat.
-        stale = state.failure(written) and state.failure(before)
+        stale = failure_of(written)
         rejected: dict[str, list[Finding]] = {}
 
         def pending(view: View) -> str | None:
@@ -108,27 +108,29 @@ class Waits:
             has_moved = installed not in (bundle, self.operator.bundle)
             if has_moved and precedence(reached) > precedence(version):
                 return None
-            if not state.progress(live):
+            if not is_observed(live):
                 return f"OLM v1 has not reported on ClusterExtension {name} yet"
-            if text := state.failure(live):
-                return f"OLM v1 is retrying: {text.splitlines()[0][:200]}"
+            if failure := failure_of(live):
+                return failure.summary
             return None if installed == bundle else f"OLM v1 stays at {installed or 'no bundle'}"
 
         async def look(view: View) -> Fault | None:
             live = view.get(v1.CLUSTER_EXTENSION, name)
             if not live or is_terminating(live):
                 return Fault(self.operator.not_installed(), 0)
-            if not (text := state.failure(live)):
-                return Fault(_stays(live, bundle), 3 * SLOW) if state.progress(live) else None
+            if not (failure := failure_of(live)):
+                return Fault(_stays(live, bundle), 3 * SLOW) if is_observed(live) else None
+            # A dry run tells which manifest the API server refuses, which v1 does not always say.
+            text = failure.message
             if checked.bundle and text not in rejected:
                 rejected[text] = await checks.rejections(
                     self.client, checked.bundle, checked.objects
                 )
             if rejected.get(text):
                 return Fault(rejected[text][0], 0)
-            finding, seconds = _extension_fault(live, is_builtin=self.operator.api.is_builtin)
+            finding, seconds = failure.finding(live), self._patience(failure)
             finding = checks.place(finding, checked.bundle) if checked.bundle else finding
-            return Fault(finding, max(seconds, SLOW) if text == stale else seconds)
+            return Fault(finding, max(seconds, SLOW) if failure == stale else seconds)
 
         view = await self._watch([Selection.named(v1.CLUSTER_EXTENSION, name)], pending, look, task)
         return view.all()[0]
@@ -161,6 +163,14 @@ class Waits:
         except StalledError as error:
             error.findings = tuple(self._as_unready(it, checked) for it in error.findings)
             raise
+
+    def _patience(self, failure: Failure) -> float:
+        """Upstream may resolve once more with a catalog's earlier content."""
+        if not self.operator.api.is_builtin:
+            return 4 * SETTLED if failure.permanent else inf
+        if failure.permanent:
+            return SETTLED
+        return 2 * SLOW if failure.id == "extension-failed" else inf
 
     async def _watch(
         self,
@@ -210,37 +220,14 @@ class Waits:
 
 def _is_serving(catalog: Object) -> bool:
     """A poll that fails leaves the earlier content served."""
-    return condition_holds(catalog, v1.SERVING) and bool(state.progress(catalog))
+    return condition_holds(catalog, v1.SERVING) and is_observed(catalog)
 
 
-def _catalog_fault(catalog: Object) -> Fault:
-    text = state.failure(catalog)
-    id_: FindingId = "registry-access" if refusals.registry_fault(text) else "catalog-not-served"
-    finding = Finding(
-        id_,
-        "error",
-        f"OLM v1 cannot serve catalog {name_of(catalog)}",
-        object=ref(catalog),
-        evidence=[text],
-        fix="catalogd pulls a catalog itself, so its pod must reach and trust the registry, and "
-        "have a login for it. The image must hold a file-based catalog.",
-    )
-    return Fault(finding, 0 if state.progress(catalog)["reason"] == v1.BLOCKED else SLOW)
-
-
-def _extension_fault(extension: Object, *, is_builtin: bool) -> Fault:
-    text, name = state.failure(extension), name_of(extension)
-    id_ = refusals.classify(text)
-    # Upstream passes through errors of its own while it loads a catalog or applies an object.
-    seconds = (SETTLED if id_ else SLOW / 2) if is_builtin else (SLOW / 2 if id_ else 2 * SLOW)
-    fix = "Correct what the evidence names, and run the command again."
-    if refusals.registry_fault(text):
-        id_ = "registry-access"
-        fix = "operator-controller pulls a bundle itself, so its pod must reach and trust the "
-        fix += "registry, and have a login for it."
-    message = f"OLM v1 cannot install ClusterExtension {name}"
-    finding = Finding(id_ or "extension-failed", "error", message, ref(extension), [text], fix)
-    return Fault(finding, seconds if state.progress(extension)["reason"] == v1.RETRYING else 0)
+def _catalog_fault(catalog: Object) -> Fault | None:
+    """Even a passing fault is not borne for long, since it stops other people's extensions."""
+    if not (failure := failure_of(catalog)):
+        return None
+    return Fault(failure.finding(catalog), SETTLED if failure.permanent else 3 * SLOW)
 
 
 def _stays(extension: Object, bundle: str) -> Finding:

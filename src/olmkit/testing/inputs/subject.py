@@ -81,7 +81,7 @@ async def load_subject(job: Job, inputs: "Inputs", scratch: Path) -> Subject:
 
 
 def _unless_refused(upgrade: Upgrade) -> Upgrade:
-    """There is no upgrade to test from a version that OLM v1 refuses, since nobody runs it there."""
+    """Nobody runs a version that OLM v1 refuses, so there is no upgrade from it to test."""
     with suppress(InputError):  # `diff` reports a version that cannot be read
         old = upgrade.origin and load_as("v1", upgrade.origin)
         if old and old.v1_refusals:
