@@ -44,6 +44,7 @@ async def test(
     *paths: _Path,
     version: str | None = None,
     from_version: str | Sequence[str] | None = None,
+    olm: "Olm | Sequence[Olm]" = "v0",
     k8s_versions: Sequence[str] = (),
     skip: Collection[str] = (),
     install_mode: str | Sequence[str] | None = None,
@@ -66,6 +67,7 @@ async def test(
     jobs: int | None = None,
     kubeconfig: _Path | None = None,
     context: str | None = None,
+    push_to: str | None = None,
     registry: RegistryOptions | None = None,
     timeout: float = 120,
 ) -> "Report":
@@ -83,6 +85,8 @@ async def test(
     options = Options(
         version=version,
         from_versions=_listed(from_version),
+        olms=[olm] if isinstance(olm, str) else olm,
+        push_to=push_to,
         k8s_versions=k8s_versions,
         skip=skip,
         install_modes=_listed(install_mode),

@@ -134,7 +134,7 @@ async def test_an_earlier_test_is_cleared_only_if_it_died_and_holds_nothing_of_o
 async def test_a_crd_stays_if_others_began_to_use_it_during_the_test(client, namespace):
     definition = crd(f"W{secrets.token_hex(3)}", "named.test", scope="Cluster")
     scratch = await PackageNamespace.choose(
-        await Connection.of(client), "lender", Options(namespace=namespace)
+        await Connection.of(client), "lender", "v0", Options(namespace=namespace)
     )
     await scratch.create_prerequisites([Document(definition, "", 0)], Deadline(60))
     [kind] = served_kinds(definition)

@@ -10,7 +10,7 @@ from olmkit.catalog.model import Catalog
 from olmkit.catalog.render import blobs
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
-from olmkit.findings.remedy import Comment, json_patch
+from olmkit.findings.remedy import Comment, Step, json_patch
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
 from olmkit.lint.v1.load import for_v1
@@ -41,7 +41,7 @@ async def run_bundle(
     operator.refuse_if_blocked()
     is_foreign = operator.extension and not _is_from_a_bundle(operator)
     if is_foreign or operator.bundle not in ("", bundle.name):
-        fix = [
+        fix: list[Step] = [
             operator.command("olmkit run bundle-upgrade", bundle.image or str(bundle.path)),
             Comment("Or, to start afresh:"),
             operator.command("olmkit cleanup", operator.package),

@@ -7,7 +7,6 @@ from typing import Self
 
 import msgspec
 
-from olmkit import tasks
 from olmkit.api import keys, v1
 from olmkit.api.crd import schema_of
 from olmkit.errors import OlmkitError
@@ -54,8 +53,9 @@ class Operator:
 
     @classmethod
     async def read(cls, client: Client, package: str, namespace: str) -> Self:
-        api, extensions = await tasks.gather(Api.read(client), client.list(v1.CLUSTER_EXTENSION))
-        return cls(package, namespace, api, extensions)
+        return cls(
+            package, namespace, await Api.read(client), await client.list(v1.CLUSTER_EXTENSION)
+        )
 
     async def again(self, client: Client) -> Self:
         return replace(self, extensions=await client.list(v1.CLUSTER_EXTENSION))

@@ -70,8 +70,8 @@ class Transaction:
         `hold` it is pinned to the version meanwhile. Either way, `release` must follow.
         """
         self.warnings += checked.warnings
-        final = await self._prepare(checked) | {"source": {"sourceType": "Catalog"}}
-        final["source"]["catalog"] = source
+        final = await self._prepare(checked)
+        final["source"] = {"sourceType": "Catalog", "catalog": source}
         spec = merged(final, _NO_CRD_CHECK) if checked.overrides_crd_check else final
         if hold:
             spec = merged(spec, {"source": {"catalog": {"version": pin(version)}}})

@@ -83,7 +83,7 @@ async def load_subject(job: Job, inputs: "Inputs", scratch: Path) -> Subject:
 def _unless_refused(upgrade: Upgrade) -> Upgrade:
     """Nobody runs a version that OLM v1 refuses, so there is no upgrade from it to test."""
     with suppress(InputError):  # `diff` reports a version that cannot be read
-        old = upgrade.origin and load_as("v1", upgrade.origin)
+        old = load_as("v1", upgrade.origin) if upgrade.origin else None
         if old and old.v1_refusals:
             return Upgrade(reason=f"OLM v1 refuses {old.version}, so nobody upgrades from it")
         return replace(upgrade, origin_bundle=old)
