@@ -7,6 +7,7 @@ import os
 import pty
 import random
 import re
+import signal
 import socket
 import subprocess
 import termios
@@ -73,6 +74,7 @@ def pods(private, app_image):
                     },
                 ),
                 container("network", securityContext={"capabilities": {"add": ["NET_ADMIN"]}}),
+                container("database", image=app_image, securityContext={"runAsUser": 0}),
                 container("echo", command=["cat"], stdin=True, stdinOnce=True),
             ],
         },
@@ -173,7 +175,7 @@ def kubectl(real_box, private, tmp_path_factory):
     )
     owned = images.folder("cache", uid=65534)
     files = images.file("app/defaults", "a\n"), images.file("app/key", "k", 0o600)
-    image.layers.append(images.tar(owned, images.folder("data"), *files))
+    image.layers.append(images.tar(owned, images.folder("data"), images.file("bin/gosu"), *files))
     with running_registry(tmp_path_factory.mktemp("registry")) as registry:
         specs = pods(private, image.push(registry, "app:1"))
         objects = [
@@ -215,6 +217,9 @@ def streaming(request, kubectl, monkeypatch):
         ),
         ("app/root", "touch /bin/new && chown 1000 /scratch && cat /locked/colour", "red"),
         ("app/root", "ip link add probe type bridge", ".*not permitted"),
+        ("app/root", "su nobody -c 'id -u; sh -c \"id -g\"'; id -u", r"65534\n65534\n0"),
+        ("app/root", "su nobody -c 'nsenter -S0 true'", ".*not permitted"),
+        ("app/database", "su nobody -c 'stat -Lc %u /tmp'; stat -Lc %u /tmp", r"65534\n0"),
         ("app/network", "ip link add probe type bridge", ""),
         ("app/user", "id -u; id -g; grep CapEff /proc/self/status", r"1000\n2000\nCapEff:\s0+"),
         ("app/user", "cat /colour /settings/colour; touch /settings/x", "redred.*Read-only.*"),
@@ -296,19 +301,34 @@ def test_exec_names_a_command_that_is_missing(kubectl):
     assert b"`bash` not found" in done.stderr
 
 
-def test_exec_has_a_terminal_of_the_clients_size(streaming):
+def test_exec_has_a_terminal_that_follows_the_clients_size(streaming):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(ours, (31, 97))
-    script = (
-        'until [ "$(stty size)" = "31 97" ]; do sleep 0.05; done; read a; echo "got $a"; exit 3'
-    )
+    script = """
+        for rows in 31 50; do
+            until [ "$(stty size)" = "$rows 97" ]; do sleep 0.05; done; echo "$rows rows"
+        done
+        read code; exit $code
+    """
     command = [*streaming.command, "exec", "-it", "app", "-c", "user", "--", "sh", "-c", script]
-    with os.fdopen(ours, "r+b", 0) as terminal, os.fdopen(theirs, "r+b", 0) as other_end:
-        terminal.write(b"this\n")
-        assert subprocess.run(command, stdin=other_end, stdout=other_end).returncode == 3
-        seen = b""
-        while b"got this" not in seen:
-            seen += terminal.read(4096)
+    with (
+        subprocess.Popen(command, stdin=theirs, stdout=theirs) as client,
+        os.fdopen(ours, "r+b", 0) as terminal,
+    ):
+        os.close(theirs)
+        assert any(b"31 rows" in line for line in terminal)
+        termios.tcsetwinsize(ours, (50, 97))
+        client.send_signal(signal.SIGWINCH)
+        assert any(b"50 rows" in line for line in terminal)
+        terminal.write(b"3\n")
+        assert client.wait() == 3
+
+
+def test_debug_shows_the_processes_of_its_target(kubectl):
+    kubectl("debug", "app", "--image=busybox", "--target=root", "-c", "debug", "--", "sleep", "inf")
+    running = "--for=jsonpath={.status.ephemeralContainerStatuses[0].state.running}"
+    kubectl("wait", "pod/app", running, "--timeout=120s")
+    assert "httpd -f -p 81" in kubectl.sh("app/debug", "ps")
 
 
 def test_cp_copies_in_and_out(kubectl, private, tmp_path):

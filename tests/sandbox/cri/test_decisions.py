@@ -6,7 +6,7 @@ from stat import S_IFDIR, S_IFREG
 import pytest
 
 from olmkit.errors import OlmkitError
-from olmkit.sandbox.cri import permissions, spec, users
+from olmkit.sandbox.cri import permissions, setuid, spec, users
 from olmkit.sandbox.cri.api import MESSAGES
 from olmkit.sandbox.cri.logs import Log
 from olmkit.sandbox.images.unpacked import Unpacked
@@ -96,6 +96,18 @@ def test_the_user_is_found_in_the_images_accounts(image, image_user, security, e
 def test_a_user_that_the_image_lacks_is_named(image):
     with pytest.raises(OlmkitError, match="no user 'nobody' in its /etc/passwd"):
         users.find(Security(), image("nobody"))
+
+
+def test_a_change_of_user_is_final_once_the_real_uid_changes():
+    keep, root = 2**32 - 1, setuid.Ids(0, 0)
+    borrowed = root.after("setresuid", [keep, 7, keep])
+    assert (borrowed, borrowed.after("setreuid", [keep, 0])) == (setuid.Ids(7, 0), root)
+    final = root.after("setgid", [8]).after("setuid", [7])
+    assert final == final.after("setuid", [7]) == setuid.Ids(7, 8, is_final=True)
+    assert final == root.after("setresuid", [7, 7, 7]).after("setresgid", [8, 8, 8])
+    for call in "setuid", "setgid":
+        with pytest.raises(PermissionError):
+            final.after(call, [0])
 
 
 def test_a_user_gets_the_access_that_a_real_node_gives():

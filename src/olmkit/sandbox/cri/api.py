@@ -124,7 +124,6 @@ _SERVICES = {
         "RemoveContainer": ("container_id", ""),
         "ContainerStatus": ("container_id", "status:ContainerStatus"),
         "ListContainers": ("filter:ContainerFilter", "*containers:Container"),
-        "UpdateContainerResources": ("container_id linux:LinuxContainerResources", ""),
         "ReopenContainerLog": ("container_id", ""),
         "ContainerStats": ("container_id", "stats:ContainerStats"),
         "ListContainerStats": ("filter:ContainerStatsFilter", "*stats:ContainerStats"),

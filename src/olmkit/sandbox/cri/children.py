@@ -9,7 +9,8 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +28,6 @@ class Child:
         self.pid = pid
         self._exited = asyncio.Event()
         self._exit_code = 0
-        self._popen: subprocess.Popen[bytes] | None = None
         exited_at, code = _unclaimed.pop(pid, (0, 0))
         if exited_at >= started_after:
             self._record_exit(code)
@@ -37,8 +37,6 @@ class Child:
     def _record_exit(self, code: int) -> None:
         self._exit_code = code
         self._exited.set()
-        if self._popen:
-            self._popen.returncode = code  # or it would wait for the pid once more
 
     async def wait(self) -> int:
         """The exit code, which is 128 plus the signal's number if a signal ended the process."""
@@ -56,19 +54,31 @@ class Child:
             os.kill(-self.pid if is_leader else self.pid, signal.SIGKILL)
 
 
-def spawn(
+async def spawn(
     command: Sequence[str | Path],
     stdin: int = subprocess.DEVNULL,
     stdout: int = subprocess.DEVNULL,
     stderr: int | None = None,
+    *,
+    prepare: Callable[[], None] = lambda: None,
 ) -> Child:
-    """Start a program. By default its errors go to the runtime's log."""
-    popen = subprocess.Popen(
-        command, stdin=stdin, stdout=stdout, stderr=stderr, cwd="/", start_new_session=True
-    )
-    child = Child(popen.pid, started_after=time.monotonic())
-    child._popen = popen
-    return child
+    """Start a program. By default its errors go to the runtime's log.
+
+    `prepare` runs first, on a new thread whose settings the program inherits.
+    """
+
+    def start() -> subprocess.Popen[bytes]:
+        prepare()
+        return subprocess.Popen(
+            command, stdin=stdin, stdout=stdout, stderr=stderr, cwd="/", start_new_session=True
+        )
+
+    began, thread = time.monotonic(), ThreadPoolExecutor(1)
+    starting = thread.submit(start)
+    thread.shutdown(wait=False)
+    popen = await asyncio.wrap_future(starting)
+    popen.returncode = 0  # or it would try to reap the pid too
+    return Child(popen.pid, started_after=began)
 
 
 def start_reaping() -> None:

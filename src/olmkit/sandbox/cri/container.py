@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from olmkit.errors import OlmkitError
 from olmkit.objects import Object
-from olmkit.sandbox.cri import processes
+from olmkit.sandbox.cri import processes, setuid
 from olmkit.sandbox.cri.api import Message
 from olmkit.sandbox.cri.crun import Crun, Output, Process
 from olmkit.sandbox.cri.folder import Folder
@@ -47,7 +47,8 @@ class Container:
         self.attached: set[Listener] = set()
         self.root_device = Path(spec["root"]["path"]).stat().st_dev
         self._image, self._folder, self._spec = image, folder, spec
-        self._crun = Crun(crun, folder.path)
+        held = spec["process"]["capabilities"]["effective"]
+        self._crun = Crun(crun, folder.path, setuid.calls_for(held, image))
         self._stop_signal = stop_signal(image.config)
         self._log_path = Path("/", pod.config.log_directory, config.log_path)
         self._log_file = kubelet_root / self._log_path.relative_to("/")

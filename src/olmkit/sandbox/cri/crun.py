@@ -15,12 +15,13 @@ import termios
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL
 
 from olmkit.errors import OlmkitError
 from olmkit.objects import Object
-from olmkit.sandbox.cri import children, linux
+from olmkit.sandbox.cri import children, linux, setuid
 
 # How long output is awaited after the exit, from children that the process left running.
 _LINGER_SECONDS = 2
@@ -100,6 +101,8 @@ class Crun:
 
     program: Path
     bundle: Path
+    intercepted: list[str]
+    """The system calls that `setuid` answers for the container."""
 
     async def run(self, spec: Object, *, stdin: bool) -> Process:
         (self.bundle / "config.json").write_text(json.dumps(spec, ensure_ascii=False), "utf-8")
@@ -147,10 +150,13 @@ class Crun:
     async def _call(self, command: list[str], streams: dict[str, int]) -> int:
         """Run crun to its end. The process that it starts keeps its streams."""
         options = f"--root={self.bundle / 'crun'}", "--cgroup-manager=disabled"
-        fds = (streams.get(name, DEVNULL) for name in ("stdin", "stdout", "stderr"))
-        return await children.spawn(
-            [self.program, *options, *command, "--detach", "main"], *fds
-        ).wait()
+        stdin, stdout, stderr = (
+            streams.get(name, DEVNULL) for name in ("stdin", "stdout", "stderr")
+        )
+        command = [str(self.program), *options, *command, "--detach", "main"]
+        intercept = partial(setuid.intercept, self.intercepted, asyncio.get_running_loop())
+        crun = await children.spawn(command, stdin, stdout, stderr, prepare=intercept)
+        return await crun.wait()
 
 
 def _pending(fd: int) -> bytes:

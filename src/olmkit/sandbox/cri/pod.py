@@ -61,7 +61,7 @@ class Pod:
             self.namespaces = {it: self.folder.bind(ns / name, name) for it, name in files.items()}
         if self._modes.pid in (POD, NODE):  # hostPID shows the pod's processes, not the node's
             # Process 1 is a shell, which reaps orphans while it waits.
-            pause = _unshare(["--pid", "--fork"], "while :; do cat; done")
+            pause = _unshare(["--pid", "--fork"], "until cat; do :; done")
             ns = await self._running.enter_async_context(pause)
             self.namespaces["pid"] = self.folder.bind(ns / "pid_for_children", "pid")
         if own_network:
@@ -153,7 +153,7 @@ async def _unshare(flags: list[str], script: str) -> AsyncIterator[Path]:
     with ours:
         with theirs:
             command = ["unshare", *flags, "sh", "-c", f"echo; {script}"]
-            child = children.spawn(command, stdin=theirs.fileno(), stdout=theirs.fileno())
+            child = await children.spawn(command, stdin=theirs.fileno(), stdout=theirs.fileno())
         try:
             ours.setblocking(False)
             if not await asyncio.get_running_loop().sock_recv(ours, 1):
@@ -168,6 +168,7 @@ async def mount_proc(pid_namespace: Path, folder: Folder) -> Path:
     """Mount /proc for a container that joins a PID namespace, and so may not do it itself."""
     (target := folder.path / "proc").mkdir()
     mount = ["mount", "-n", "-t", "proc", "-o", "nosuid,nodev,noexec", "proc", str(target)]
-    if await children.spawn(["nsenter", f"--pid={pid_namespace}", *mount]).wait():
+    child = await children.spawn(["nsenter", f"--pid={pid_namespace}", *mount])
+    if await child.wait():
         raise OlmkitError("cannot mount /proc for a shared PID namespace")
     return folder.add_mount("proc")

@@ -162,12 +162,6 @@ class RuntimeService:
         found = _select(self._containers.values(), wanted)
         return [it for it in found if wanted.pod_sandbox_id in ("", it.pod.id)]
 
-    async def update_container_resources(self, request: Message) -> None:
-        """Limits are not enforced, but the kubelet completes a resize once it reads them back."""
-        _find(self._containers, request.container_id).config.linux.resources.MergeFrom(
-            request.linux
-        )
-
     async def reopen_container_log(self, request: Message) -> None:
         _find(self._containers, request.container_id).reopen_log()
 

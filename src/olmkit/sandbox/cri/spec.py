@@ -114,7 +114,10 @@ def _seccomp(security: Message, user: User) -> Object:
     if confined and not security.privileged:
         refused += _UNUSUAL_CALLS
     rules: list[Object] = [{"names": refused, "action": "SCMP_ACT_ERRNO"}]
-    if user.uid == 0 and "CHOWN" in capabilities(security):
+    held = capabilities(security) if user.uid == 0 else frozenset()
+    if "SETGID" in held:  # the rest of changing user is in setuid.py
+        rules.append({"names": ["setgroups"], "action": "SCMP_ACT_ERRNO", "errnoRet": 0})
+    if "CHOWN" in held:
         # Root may give a volume to another user. No other id exists here, and each container
         # owns the volume already, so the call succeeds and does nothing.
         rules.append({"names": _CHOWN_CALLS, "action": "SCMP_ACT_ERRNO", "errnoRet": 0})
