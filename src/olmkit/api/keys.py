@@ -34,6 +34,9 @@ LEGACY_EXAMPLES = "olm.examples"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 SERVICE_ACCOUNT_NAME = "kubernetes.io/service-account.name"
 
+CONDITION_VARIABLE = "OPERATOR_CONDITION_NAME"
+"""The environment variable that tells an operator the name of its OperatorCondition."""
+
 # olmkit's own.
 ENGINE = "olmkit.engine"
 """On OLMConfig `cluster`, when the built-in OLM serves the cluster. It holds a format version."""

@@ -200,9 +200,9 @@ class Cluster:
     def pods(self, workload: Object) -> list[Object]:
         """The pods of a Deployment or Job that are not being deleted, newest first."""
         selector = dig(workload, "spec", "selector")
-        pods = self.snapshot.all(kinds.POD, namespace_of(workload)) if selector else []
-        chosen = (pod for pod in pods if selects(selector, labels_of(pod)))
-        own = (pod for pod in chosen if _is_owned_by(pod, workload) and not is_terminating(pod))
+        owners = ((namespace_of(workload), name) for name in (name_of(workload), None))
+        pods = (pod for owner in owners for pod in self._pods_by_owner.get(owner, ()) if selector)
+        own = (pod for pod in pods if selects(selector, labels_of(pod)) and not is_terminating(pod))
         return sorted(own, key=self.snapshot.age)
 
     def catalog_deployments(self, catalog: Object) -> list[Object]:
@@ -258,6 +258,10 @@ class Cluster:
     @cached_property
     def _catalogs_with_packages(self) -> dict[str, list[tuple[str, str]]]:
         return indexed(self.packages, lambda key: [key[0]])
+
+    @cached_property
+    def _pods_by_owner(self) -> dict[tuple[str, str | None], list[Object]]:
+        return indexed(self.snapshot.all(kinds.POD), _workloads_of)
 
     @cached_property
     def _by_owned_crd(self) -> dict[str, list[Object]]:
@@ -321,11 +325,13 @@ def _owners(obj: Object) -> list[tuple[str, str]]:
     return [(owner.get("kind", ""), owner.get("name", "")) for owner in owners_of(obj)]
 
 
-def _is_owned_by(pod: Object, workload: Object) -> bool:
-    """Operators in one namespace often share a selector such as `control-plane`."""
-    owners = _owners(pod)
-    names = (name if kind == "Job" else name.rpartition("-")[0] for kind, name in owners)
-    return not owners or name_of(workload) in names
+def _workloads_of(pod: Object) -> list[tuple[str, str | None]]:
+    """The namespace and name of a pod's Deployment or Job. The name is None if it has no owner.
+
+    A selector is not enough, since operators in one namespace often share one.
+    """
+    names = [name if kind == "Job" else name.rpartition("-")[0] for kind, name in _owners(pod)]
+    return [(namespace_of(pod), name) for name in names] or [(namespace_of(pod), None)]
 
 
 def _is_operand(obj: Object) -> bool:

@@ -5,14 +5,17 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from olmkit.api import kinds as olm
+from olmkit.api import kinds as olm_kinds
+from olmkit.api.v1 import Olm
 from olmkit.diagnosis import deprecations, unknown
 from olmkit.diagnosis.cause import Cause, listing
 from olmkit.diagnosis.cluster import Cluster
-from olmkit.diagnosis.rules import RULES
+from olmkit.diagnosis.rules import RULES, SHARED_RULES, V1_RULES
+from olmkit.diagnosis.rules.olm import is_present as has_v0
 from olmkit.diagnosis.scope import CLUSTER, Scope
-from olmkit.diagnosis.snapshot.model import Snapshot
-from olmkit.diagnosis.tree import Node, state_of, trees
+from olmkit.diagnosis.snapshot.model import Gap, Snapshot
+from olmkit.diagnosis.tree import Node, extension_trees, state_of, trees
+from olmkit.diagnosis.v1.cluster import V1Cluster
 from olmkit.findings import Finding, abridged, by_severity, fails, has_errors, ignoring
 from olmkit.findings.remedy import Comment
 from olmkit.objects import Object, ref
@@ -51,24 +54,49 @@ def diagnose(
     snapshot: Snapshot,
     scope: Scope = CLUSTER,
     *,
+    olm: Olm | None = None,
     ignore: Collection[str] = (),
     strict: bool = False,
 ) -> Report:
+    """Without `olm`, it examines each OLM of which there is a sign."""
     cluster = Cluster(snapshot, scope)
-    causes = root_causes(cluster)
-    findings = ignoring((as_finding(cluster, cause) for cause in causes), ignore)
+    of_v1 = V1Cluster(cluster) if olm != "v0" else None
+    if of_v1 and not olm and not of_v1.is_present:
+        of_v1 = None
+    with_v0 = not of_v1 or (not olm and has_v0(cluster))
+    v0_causes = root_causes(cluster) if with_v0 else []
+    v1_causes = v1_root_causes(of_v1, is_alone=not with_v0) if of_v1 else []
+    causes = v0_causes + v1_causes
+    found = [as_finding(cluster, cause) for cause in v0_causes]
+    found += (as_finding(cluster, cause, "v1") for cause in v1_causes)
+    findings = ignoring(found, ignore)
     # An error that was found settles the verdict, whatever else could not be seen.
     if not has_errors(findings):
-        findings += unknown.reasons(cluster, causes)
-    for install in cluster.installs_in_scope:
+        findings += unknown.reasons(cluster, causes, of_v1, with_v0=with_v0)
+    for install in cluster.installs_in_scope if with_v0 else ():
         findings += deprecations.findings(install.subscription)
-    findings = by_severity(ignoring([*findings, *_incomplete(snapshot)], ignore))
-    return Report(findings, trees(cluster, causes), strict)
+    for extension in of_v1.in_scope if of_v1 else ():
+        findings += deprecations.of_extension(extension)
+    gaps = unknown.gaps(cluster, of_v1, with_v0=with_v0)
+    findings = by_severity(ignoring([*findings, *_incomplete(gaps)], ignore))
+    operators = trees(cluster, v0_causes) if with_v0 else []
+    operators += extension_trees(of_v1, v1_causes) if of_v1 else ()
+    return Report(findings, operators, strict)
 
 
 def root_causes(cluster: Cluster) -> list[Cause]:
-    """The causes in scope that no other cause explains."""
-    found = [cause for rule in RULES for cause in rule(cluster)]
+    """The causes in scope, under OLM v0, that no other cause explains."""
+    return _roots(cluster, [cause for rule in RULES for cause in rule(cluster)])
+
+
+def v1_root_causes(of_v1: V1Cluster, *, is_alone: bool = True) -> list[Cause]:
+    """The same under OLM v1. Beside v0, the rules that hold for both are left to that."""
+    found = [cause for rule in V1_RULES for cause in rule(of_v1)]
+    found += (cause for rule in SHARED_RULES if is_alone for cause in rule(of_v1.cluster))
+    return _roots(of_v1.cluster, found)
+
+
+def _roots(cluster: Cluster, found: list[Cause]) -> list[Cause]:
     roots = _without_symptoms([cause for cause in found if not cause.is_fallback])
     explained = {ref(obj) for root in roots for obj in root.explains}
     blocked = {scope for root in roots if root.is_blocking for scope in root.blocks}
@@ -80,7 +108,8 @@ def root_causes(cluster: Cluster) -> list[Cause]:
     return [root for root in roots if any(map(cluster.scope.overlaps, root.blocks))]
 
 
-def as_finding(cluster: Cluster, cause: Cause) -> Finding:
+def as_finding(cluster: Cluster, cause: Cause, olm: Olm = "v0") -> Finding:
+    symptoms = _symptoms(cluster, cause, olm) if cause.is_blocking else []
     return Finding(
         cause.id,
         cause.severity,
@@ -88,7 +117,7 @@ def as_finding(cluster: Cluster, cause: Cause) -> Finding:
         ref(cause.subject),
         list(dict.fromkeys(cause.evidence)),
         cause.remedy,
-        symptoms=abridged(_symptoms(cluster, cause), _MAX_SYMPTOMS) if cause.is_blocking else (),
+        symptoms=abridged(symptoms, _MAX_SYMPTOMS),
         related=cause.related,
         field=cause.field,
     )
@@ -115,24 +144,24 @@ def _without_symptoms(causes: list[Cause]) -> list[Cause]:
     return list(roots.values())
 
 
-def _symptoms(cluster: Cluster, cause: Cause) -> list[str]:
+def _symptoms(cluster: Cluster, cause: Cause, olm: Olm) -> list[str]:
     """The unhealthy objects among those that the cause explains, and in the installs it blocks."""
     objects: list[Object] = list(cause.explains)
-    for scope in dict.fromkeys(cause.blocks):
+    for scope in dict.fromkeys(cause.blocks) if olm == "v0" else ():
         for install in cluster.installs_in(scope):
             objects += [install.subscription, *([install.csv] if install.csv else [])]
     states = ((obj, state_of(obj)) for obj in objects if ref(obj) != ref(cause.subject))
     lines = (
         f"{ref(obj)}: {state.text}"
         for obj, state in states
-        if not state.is_healthy and ("status" in obj or olm.SUBSCRIPTION.matches(obj))
+        if not state.is_healthy and ("status" in obj or olm_kinds.SUBSCRIPTION.matches(obj))
     )
     return list(dict.fromkeys(lines))
 
 
-def _incomplete(snapshot: Snapshot) -> Iterator[Finding]:
-    reasons = {gap.what: gap.why for gap in reversed(snapshot.gaps)}
-    if names := list(dict.fromkeys(gap.what for gap in snapshot.gaps)):
+def _incomplete(gaps: list[Gap]) -> Iterator[Finding]:
+    reasons = {gap.what: gap.why for gap in reversed(gaps)}
+    if names := list(dict.fromkeys(gap.what for gap in gaps)):
         yield Finding(
             "snapshot-incomplete",
             "info",

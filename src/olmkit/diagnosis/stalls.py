@@ -8,6 +8,7 @@ from time import monotonic
 from typing import NoReturn
 
 from olmkit import events
+from olmkit.api import v1
 from olmkit.catalog.configmaps import SOURCE
 from olmkit.diagnosis.cause import Cause
 from olmkit.diagnosis.scope import Scope
@@ -27,27 +28,31 @@ _STALE_SECONDS = 1.5
 _SHOWN_AFTER = {"error": 1.0, "warning": 5.0}
 """How long a cause must have stood before it is shown. A healthy install passes through many."""
 
-_INSTALL_KINDS = ("Subscription", "InstallPlan", "ClusterServiceVersion")
+_INSTALL_KINDS = ("Subscription", "InstallPlan", "ClusterServiceVersion", "ClusterExtension")
 _BLOCK_DELETION = (
     "olm-pod-unready",
     "olm-engine-stopped",
     "packageserver-unavailable",
     "namespace-stuck-terminating",
     "dead-conversion-webhook",
+    "extension-stuck-deleting",
 )
 
 _Key = tuple[str, str, float | None]
 
 
-def waiter(client: Client, scope: Scope, deadline: Deadline) -> Waiter:
+def waiter(client: Client, scope: Scope, deadline: Deadline, olm: v1.Olm = "v0") -> Waiter:
     """A waiter that explains a stall by the faults in `scope`."""
-    return Waiter(client, deadline, partial(StallMonitor, client, scope, deadline))
+    return Waiter(client, deadline, partial(StallMonitor, client, scope, deadline, olm=olm))
 
 
 class StallMonitor:
     """Diagnoses the cluster while a wait is stalled, less often the longer that lasts."""
 
-    def __init__(self, client: Client, scope: Scope, deadline: Deadline, view: View) -> None:
+    def __init__(
+        self, client: Client, scope: Scope, deadline: Deadline, view: View, olm: v1.Olm = "v0"
+    ) -> None:
+        self._olm = olm
         self._client = client
         self._view = view
         self._scope = scope
@@ -95,17 +100,20 @@ class StallMonitor:
     async def _diagnose(self) -> None:
         # The rules load only now, so a wait that ends in time never pays for them.
         from olmkit.diagnosis.cluster import Cluster
-        from olmkit.diagnosis.diagnose import as_finding, root_causes
+        from olmkit.diagnosis.diagnose import as_finding, root_causes, v1_root_causes
         from olmkit.diagnosis.snapshot.collect import collect
+        from olmkit.diagnosis.v1.cluster import V1Cluster
 
         began = monotonic()
-        cluster = Cluster(await collect(self._client, self._scope, thorough=False), self._scope)
+        snapshot = await collect(self._client, self._scope, olm=self._olm, thorough=False)
+        cluster = Cluster(snapshot, self._scope)
+        roots = v1_root_causes(V1Cluster(cluster)) if self._olm == "v1" else root_causes(cluster)
         causes = {
             (cause.id, ref(cause.subject), cause.lasting_after): cause
-            for cause in root_causes(cluster)
+            for cause in roots
             if cause.is_blocking and self._is_awaited(cause)
         }
-        findings = {key: as_finding(cluster, cause) for key, cause in causes.items()}
+        findings = {key: as_finding(cluster, cause, self._olm) for key, cause in causes.items()}
         self._findings = list(findings.values())
         self._first_seen = {key: self._first_seen.get(key, began) for key in causes}
         for key, cause in causes.items():

@@ -1,16 +1,19 @@
-"""Each operator as a short tree, from its Subscription to its pods."""
+"""Each operator as a short tree, from its Subscription or ClusterExtension to its pods."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from olmkit.api import v1
 from olmkit.diagnosis.cause import Cause
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
+from olmkit.diagnosis.v1.cluster import V1Cluster
+from olmkit.diagnosis.v1.failures import failure_of, is_observed
 from olmkit.findings import Severity
 from olmkit.kube import kinds, readiness
-from olmkit.objects import Object, dig, is_terminating, ref
+from olmkit.objects import Object, condition_holds, dig, is_terminating, ref
 from olmkit.results import Result
 
 _MAX_PODS = 3
@@ -50,6 +53,11 @@ def trees(cluster: Cluster, causes: list[Cause]) -> list[Node]:
     return [*map(builder.install, cluster.installs_in_scope), *map(builder.csv, alone)]
 
 
+def extension_trees(of_v1: V1Cluster, causes: list[Cause]) -> list[Node]:
+    builder = _TreeBuilder(of_v1.cluster, [cause for cause in causes if cause.is_blocking])
+    return [builder.extension(it, of_v1) for it in of_v1.in_scope]
+
+
 def state_of(obj: Object) -> State:
     """An object's state in a few words."""
     status, kind = obj.get("status", {}), obj["kind"]
@@ -61,6 +69,8 @@ def state_of(obj: Object) -> State:
         problems = [name for name in true if not name.endswith(_INFORMATIONAL)]
         text = ", ".join(filter(None, (status.get("state"), *problems))) or "not resolved"
         return State(text, text == "AtLatestKnown")
+    if any(it.matches(obj) for it in v1.KINDS):
+        return _v1_state(obj)
     pending = readiness.pending(obj)
     if kind in ("ClusterServiceVersion", "InstallPlan"):
         words = (status.get("phase", "no phase"), status.get("reason") if pending else None)
@@ -71,6 +81,19 @@ def state_of(obj: Object) -> State:
     if kind in ("Pod", "Deployment", "Job", "APIService"):
         return State((pending or "ready").partition(":")[0].removeprefix("is "), not pending)
     return State("", True)
+
+
+def _v1_state(obj: Object) -> State:
+    awaited = v1.SERVING if v1.CLUSTER_CATALOG.matches(obj) else v1.INSTALLED
+    works, failure = condition_holds(obj, awaited), failure_of(obj)
+    words = [
+        f"{awaited} {v1.installed_version(obj)}".strip() if works else f"not {awaited.lower()}"
+    ]
+    if failure:
+        words.append(f"failing ({'permanent' if failure.permanent else 'may pass'})")
+    elif not is_observed(obj):
+        words.append("not reconciled")
+    return State(", ".join(words), works and len(words) == 1)
 
 
 class _TreeBuilder:
@@ -90,14 +113,21 @@ class _TreeBuilder:
             children.append(self._node(plan))
         if install.csv:
             children.append(self.csv(install.csv))
-        # A cause in any other object, such as another catalog, is shown under the Subscription.
-        shown = {ref(install.subscription), *_objects(children)}
-        for scope in (install.scope, Scope(install.namespace), Scope()):
+        return self._root(install.subscription, install.scope, children)
+
+    def extension(self, extension: Object, of_v1: V1Cluster) -> Node:
+        children = [self._with_pods(it) for it in of_v1.deployments(extension)]
+        return self._root(extension, of_v1.scope_of(extension), children)
+
+    def _root(self, top: Object, own: Scope, children: list[Node]) -> Node:
+        """A cause in any other object, such as another catalog, is shown under the top one."""
+        shown = {ref(top), *_objects(children)}
+        for scope in (own, Scope(own.namespace), Scope()):
             for cause in self._causes_by_scope.get(scope, ()):
                 if ref(cause.subject) not in shown:
                     shown.add(ref(cause.subject))
                     children.append(self._with_pods(cause.subject))
-        return self._node(install.subscription, children)
+        return self._node(top, children)
 
     def csv(self, csv: Object) -> Node:
         return self._node(csv, [self._with_pods(item) for item in self._cluster.deployments(csv)])

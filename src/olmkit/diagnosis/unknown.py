@@ -5,10 +5,12 @@ from difflib import get_close_matches
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
+from olmkit.api import v1
 from olmkit.diagnosis.cause import Cause, listing
 from olmkit.diagnosis.cluster import INSTALL_KINDS, PACKAGE_SERVER, Cluster
-from olmkit.diagnosis.scope import Scope
-from olmkit.diagnosis.snapshot.model import EVERYWHERE, Snapshot
+from olmkit.diagnosis.scope import CLUSTER, Scope
+from olmkit.diagnosis.snapshot.model import EVERYWHERE, Gap, Snapshot
+from olmkit.diagnosis.v1.cluster import V1Cluster
 from olmkit.findings import Finding
 from olmkit.findings.remedy import Comment, command
 from olmkit.kube import kinds
@@ -18,25 +20,61 @@ IDS = ("olm-absent", "cluster-unreadable", "namespace-not-found", "operator-not-
 """An error with one of these ids makes the verdict "unknown"."""
 
 
-def reasons(cluster: Cluster, causes: Sequence[Cause]) -> Iterator[Finding]:
-    """Errors for what doctor needed to see and could not, or was asked about and did not find."""
+def reasons(
+    cluster: Cluster, causes: Sequence[Cause], of_v1: V1Cluster | None, *, with_v0: bool
+) -> Iterator[Finding]:
+    """Errors for what doctor needed to see and could not, or was asked about and did not find.
+
+    `of_v1` and `with_v0` say which OLMs were examined.
+    """
     scope, snapshot = cluster.scope, cluster.snapshot
     if scope.olm or any(cause.id == "olm-absent" for cause in causes):
         return
-    is_found = any(scope.overlaps(found) for found in _operators(cluster, causes))
-    if scope.namespace and _is_absent(snapshot, scope.namespace):
+    operators = _operators(cluster) if with_v0 else []
+    in_v0 = any(map(scope.overlaps, operators))
+    operators += map(of_v1.scope_of, of_v1.extensions) if of_v1 else ()
+    operators += (it for cause in causes for it in cause.blocks if it.package)
+    is_found = any(map(scope.overlaps, operators))
+    unread = []
+    if with_v0 and not (scope.package and not in_v0 and of_v1 and of_v1.in_scope):
+        unread = _unread(cluster, is_found=is_found) or _unread_while_stuck(cluster, causes)
+    unread += _unread_of_v1(of_v1, with_v0=with_v0) if of_v1 else ()
+    if scope.namespace and _is_absent(snapshot, scope.namespace) and not (of_v1 and of_v1.in_scope):
         yield _no_namespace(snapshot, scope.namespace)
-    elif unread := _unread(cluster, is_found=is_found) or _unread_while_stuck(cluster, causes):
+    elif unread:
         yield _unreadable(cluster, unread)
     elif scope.package and not is_found:
-        yield _no_operator(cluster, causes)
+        yield _no_operator(scope, operators, with_v0=with_v0, with_v1=bool(of_v1))
 
 
-def _operators(cluster: Cluster, causes: Sequence[Cause]) -> list[Scope]:
-    """The operators that are installed, or that a cause names."""
+def gaps(cluster: Cluster, of_v1: V1Cluster | None, *, with_v0: bool) -> list[Gap]:
+    """What could not be read, and bears on an OLM that was examined."""
+    snapshot = cluster.snapshot
+    idle = [*(() if with_v0 else INSTALL_KINDS), *(() if of_v1 else v1.KINDS)]
+    found = [gap for gap in snapshot.gaps if all(gap.what != kind.resource for kind in idle)]
+    if of_v1 and not snapshot.covers(v1.CLUSTER_EXTENSION):
+        found.append(Gap(v1.CLUSTER_EXTENSION.resource, "not in the dump"))
+    return found
+
+
+def _unread_of_v1(of_v1: V1Cluster, *, with_v0: bool) -> list[tuple[Kind, str]]:
+    """An extension is `Installed` whether or not it runs, so its Deployments must be seen too."""
+    snapshot, kind = of_v1.snapshot, v1.CLUSTER_EXTENSION
+    if not snapshot.covers(kind):
+        # Rights in one namespace, or a dump of v0's kinds, still give a verdict on OLM v0.
+        is_refused = any(gap.what == kind.resource for gap in snapshot.gaps)
+        is_needed = not with_v0 or (is_refused and of_v1.cluster.scope == CLUSTER)
+        return [(kind, EVERYWHERE)] if is_needed else []
+    spaces = {v1.install_namespace(it) for it in of_v1.in_scope if v1.installed_bundle(it)}
+    return [
+        (kinds.DEPLOYMENT, at) for at in sorted(spaces) if not snapshot.covers(kinds.DEPLOYMENT, at)
+    ]
+
+
+def _operators(cluster: Cluster) -> list[Scope]:
+    """The operators that OLM v0 has installed."""
     found = [install.scope for install in cluster.installs]
     found += map(cluster.scope_of, cluster.csvs)
-    found += (scope for cause in causes for scope in cause.blocks if scope.package)
     if cluster.packageserver:
         found.append(Scope(cluster.olm_namespace, PACKAGE_SERVER))
     return found
@@ -59,7 +97,7 @@ def _unread(cluster: Cluster, *, is_found: bool) -> list[tuple[Kind, str]]:
         return _missing_from_dump(cluster)
     spaces = {scope.namespace or snapshot.namespace or EVERYWHERE}
     if is_found and scope.package:
-        spaces = {item.namespace or "" for item in _operators(cluster, ()) if scope.overlaps(item)}
+        spaces = {item.namespace or "" for item in _operators(cluster) if scope.overlaps(item)}
     wanted = ((kind, at) for at in sorted(spaces) for kind in INSTALL_KINDS)
     return [(kind, at) for kind, at in wanted if not snapshot.covers(kind, at)]
 
@@ -81,7 +119,9 @@ def _missing_from_dump(cluster: Cluster) -> list[tuple[Kind, str]]:
 def _unread_while_stuck(cluster: Cluster, causes: Sequence[Cause]) -> list[tuple[Kind, str]]:
     """The unread kinds that could explain an install which is not running for no known cause."""
     unread = []
-    for cause in (cause for cause in causes if cause.id == "install-in-progress"):
+    for cause in (
+        it for it in causes if it.id == "install-in-progress" and namespace_of(it.subject)
+    ):
         is_installing = olm.CSV.matches(cause.subject) and csvs.phase(cause.subject) != "Pending"
         needed = (kinds.DEPLOYMENT, kinds.POD) if is_installing else INSTALL_KINDS
         at = namespace_of(cause.subject)
@@ -125,10 +165,11 @@ def _no_namespace(snapshot: Snapshot, name: str) -> Finding:
     )
 
 
-def _no_operator(cluster: Cluster, causes: Sequence[Cause]) -> Finding:
-    package, namespace = cluster.scope.package or "", cluster.scope.namespace
+def _no_operator(scope: Scope, others: list[Scope], *, with_v0: bool, with_v1: bool) -> Finding:
+    package, namespace = scope.package or "", scope.namespace
+    what = " or ".join(["Subscription or CSV"] * with_v0 + ["ClusterExtension"] * with_v1)
+    listed = [olm.SUBSCRIPTION.resource] * with_v0 + [v1.CLUSTER_EXTENSION.plural] * with_v1
     where = f"namespace {namespace}" if namespace else "any namespace"
-    others = _operators(cluster, causes)
     if namespaces := listing(item.namespace or "" for item in others if item.package == package):
         hint = f" It is in {namespaces}."
     else:
@@ -136,8 +177,8 @@ def _no_operator(cluster: Cluster, causes: Sequence[Cause]) -> Finding:
     return Finding(
         "operator-not-found",
         "error",
-        f"There is no Subscription or CSV of package {package} in {where}.{hint}",
-        fix=[command("kubectl", "get", olm.SUBSCRIPTION.resource, "--all-namespaces")],
+        f"There is no {what} of package {package} in {where}.{hint}",
+        fix=[command("kubectl", "get", ",".join(listed), "--all-namespaces")],
     )
 
 

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 @command(
     "olmkit doctor",
     "olmkit doctor widget -n shop",
+    "olmkit doctor --olm v1",
     "olmkit doctor --dump ./dump",
     "olmkit doctor --from ./must-gather -o json",
 )
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     type=OutputPath(file_okay=False),
     help="Also save what was read in this folder, with credentials masked.",
 )
+@olm_option("Examine only this OLM. The default is each that is there.", None)
 @strict_option
 @ignore_option
 @cluster_options("1m", namespace_help="Look only at the operators in this namespace.")
@@ -79,7 +81,7 @@ def doctor(
         from olmkit.diagnosis.snapshot.collect import collect
 
         with events.task("Reading the cluster"):
-            return await collect(client, scope, timeout=cluster.timeout)
+            return await collect(client, scope, olm=options["olm"], timeout=cluster.timeout)
 
     if cluster.namespace and all_namespaces:
         raise click.UsageError("-n and -A exclude each other")

@@ -1,5 +1,6 @@
 """The rules: pure functions from a `Cluster` to the `Cause`s in it.
 
+OLM v1's are in `diagnosis/v1`, and take a `V1Cluster`.
 To add one, write it in the module of the object that it judges, list it here, and add its id to
 `findings`. Findings of one severity are reported in this order, from OLM itself down to the pods.
 """
@@ -22,6 +23,8 @@ from olmkit.diagnosis.rules import (
     upgrades,
     workloads,
 )
+from olmkit.diagnosis.v1 import controllers, extensions
+from olmkit.diagnosis.v1.cluster import V1Cluster
 
 RULES: tuple[Callable[[Cluster], Iterator[Cause]], ...] = (
     olm.half_installed,
@@ -51,4 +54,18 @@ RULES: tuple[Callable[[Cluster], Iterator[Cause]], ...] = (
     leftovers.leftovers,
     workloads.unexplained,
     workloads.unsubscribed,
+)
+SHARED_RULES = (namespaces.stuck_terminating, conversion.dead_webhook)
+"""Those of `RULES` that hold on a cluster without OLM v0 too."""
+V1_RULES: tuple[Callable[[V1Cluster], Iterator[Cause]], ...] = (
+    controllers.half_installed,
+    controllers.engine_stopped,
+    controllers.cert_manager_unavailable,
+    controllers.pods_unready,
+    extensions.crd_stuck_deleting,
+    extensions.stuck_deleting,
+    extensions.catalog_failed,
+    extensions.extension_failed,
+    extensions.pod_unready,
+    extensions.unexplained,
 )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from olmkit.api import keys
+from olmkit.api import keys, v1
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.cause import SETTLED, Cause, quote
 from olmkit.diagnosis.cluster import Cluster, history, split_operator_name
@@ -30,7 +30,9 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
             continue
         owners = cluster.crd_owners(name)
         # A bundle's CRD can name any Service. OLM points it at the real one as the CSV installs.
+        extension = snapshot.get(v1.CLUSTER_EXTENSION, v1.owner(crd))
         is_installing = not all(map(_has_run, owners))
+        is_installing |= bool(extension) and not v1.installed_bundle(extension)
         if not blocked and (is_installing or len(dig(crd, "spec", "versions", default=())) < 2):
             continue
         evidence = [quote(obj, text) for obj, text in blocked[:2]]
@@ -39,7 +41,7 @@ def dead_webhook(cluster: Cluster) -> Iterator[Cause]:
         failed_plans = [obj for obj, _ in blocked if olm.INSTALL_PLAN.matches(obj)]
         stop = patch(crd, spec=NO_CONVERSION)
         # An installed operator relies on the conversion, and without it would misread its data.
-        is_needed = not failed_plans and any(map(_has_run, owners))
+        is_needed = extension or (not failed_plans and any(map(_has_run, owners)))
         steps: list[Step] = [
             Advice("Make the conversion webhook available again."),
             Comment("Or, if the versions share a schema, stop converting:"),

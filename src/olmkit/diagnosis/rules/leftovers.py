@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
-from olmkit.api import installplan, keys
+from olmkit.api import installplan, keys, v1
 from olmkit.api import kinds as olm
 from olmkit.api.creator import created_by_olm
 from olmkit.diagnosis.cause import Cause, quote
@@ -68,7 +68,9 @@ def _delete_crd(crd: Object) -> list[Step]:
 
 
 def _used(cluster: Cluster) -> Iterator[tuple[str, str, str]]:
-    """The kind, namespace and name of each object that an existing CSV needs, however labelled."""
+    """The kind, namespace and name of each object that an operator needs, however labelled."""
+    for obj in filter(v1.owner, cluster.snapshot.everything()):  # OLM v1 has adopted it
+        yield obj["kind"], namespace_of(obj), name_of(obj)
     for csv in cluster.snapshot.all(olm.CSV):
         for crd in csvs.crds(csv, "owned") + csvs.crds(csv, "required"):
             yield kinds.CRD.name, EVERYWHERE, crd.get("name", "")

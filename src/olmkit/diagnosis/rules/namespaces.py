@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
+from olmkit.api import v1
 from olmkit.diagnosis.cause import Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import OLM_DEPLOYMENTS, PACKAGE_API, PACKAGE_SERVER, Cluster
 from olmkit.diagnosis.remedies import kubectl_in
@@ -84,6 +85,8 @@ def _is_abandoned(cluster: Cluster, resource: str) -> bool:
         operator = (kinds.DEPLOYMENT, "olm-operator", cluster.olm_namespace)
         return not cluster.is_builtin and cluster.snapshot.lacks(*operator)
     is_run = any(csvs.phase(csv) == "Succeeded" for csv in cluster.crd_owners(resource))
+    extension = v1.owner(cluster.snapshot.get(kinds.CRD, resource) or {})
+    is_run |= bool(extension) and not cluster.snapshot.lacks(v1.CLUSTER_EXTENSION, extension)
     return "." in group and not group.endswith(".k8s.io") and not is_run
 
 

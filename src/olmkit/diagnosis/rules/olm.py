@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from olmkit.api import csv as csvs
@@ -35,6 +35,14 @@ AUTH_READER = kinds.ROLE.new("extension-apiserver-authentication-reader", "kube-
 _EXPIRED = re.compile(r"certificate has expired|expired certificate")
 _RECENT_SECONDS = 300
 _STARTUP_SECONDS = 30
+
+
+def is_present(cluster: Cluster) -> bool:
+    """Whether there is any sign of OLM v0, even a refusal to list its kinds."""
+    snapshot = cluster.snapshot
+    unread = {gap.what for gap in snapshot.gaps if not snapshot.is_inferred}
+    is_refused = any(kind.resource in unread for kind in INSTALL_KINDS)
+    return bool(is_refused or _parts(cluster)[0] or any(map(snapshot.all, INSTALL_KINDS)))
 
 
 def half_installed(cluster: Cluster) -> Iterator[Cause]:
@@ -105,11 +113,18 @@ def pods_unready(cluster: Cluster) -> Iterator[Cause]:
 
 
 def engine_stopped(cluster: Cluster) -> Iterator[Cause]:
+    if cluster.is_builtin:
+        yield from lapsed_engine(cluster, OLM_NAMESPACE)
+
+
+def lapsed_engine(
+    cluster: Cluster, namespace: str, waiting: Sequence[Object] = (), *flags: str
+) -> Iterator[Cause]:
     """A sandbox's engine has no Lease: it lives as long as its API server."""
-    lease = cluster.snapshot.get(kinds.LEASE, keys.ENGINE_LEASE, OLM_NAMESPACE)
-    if cluster.is_builtin and lease and has_lapsed(lease, cluster.snapshot.now):
+    lease = cluster.snapshot.get(kinds.LEASE, keys.ENGINE_LEASE, namespace)
+    if lease and has_lapsed(lease, cluster.snapshot.now):
         holder, renewed = (dig(lease, "spec", key) for key in ("holderIdentity", "renewTime"))
-        start = command("olmkit engine")
+        start = command("olmkit engine", *flags)
         yield Cause(
             "olm-engine-stopped",
             lease,
@@ -117,6 +132,7 @@ def engine_stopped(cluster: Cluster) -> Iterator[Cause]:
             [quote(lease, f"last renewed by {holder} at {renewed}" if holder else "released")],
             [Comment("Start it again, with the cluster's --kubeconfig or --context:"), start],
             [CLUSTER],
+            explains=waiting,
         )
 
 

@@ -5,14 +5,14 @@ their namespaces, then the events and logs of whatever is not ready.
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from typing import TypeVar
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import installplan, keys
+from olmkit.api import installplan, keys, v1
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.catalog.model import Catalog
@@ -26,6 +26,7 @@ from olmkit.diagnosis.snapshot.fields import trimmed
 from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Gap, Snapshot
 from olmkit.diagnosis.snapshot.packages import WITH_EDGES, package_manifests
 from olmkit.diagnosis.snapshot.redact import redact
+from olmkit.diagnosis.v1.cluster import CERT_MANAGER, CONTROLLERS, V1Cluster
 from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, portforward, readiness
@@ -42,22 +43,55 @@ _CATALOG_SECONDS = 20
 
 
 async def collect(
-    client: Client, scope: Scope, *, thorough: bool = True, timeout: float = 60
+    client: Client,
+    scope: Scope,
+    *,
+    olm: v1.Olm | None = None,
+    thorough: bool = True,
+    timeout: float = 60,
 ) -> Snapshot:
-    """Without `thorough` it reads only what can block the scope, as cheaply as it can."""
+    """Without `thorough` it reads only what can block the scope, as cheaply as it can.
+
+    Without `olm` it reads the objects of both OLMs.
+    """
+    async with _reading(client, scope, timeout) as reader:
+        if olm != "v0":
+            await _read_v1(reader, scope)
+        if olm != "v1":
+            await _read_olm_objects(reader, scope, thorough)
+            await _read_workloads(reader, Cluster(reader.snapshot, scope), thorough)
+        elif thorough or scope.olm:
+            await tasks.gather(
+                reader.read_all(kinds.NAMESPACE), _read_cluster_scoped(reader, scope)
+            )
+        await _read_details(reader, Cluster(reader.snapshot, scope), thorough)
+        await _read_events_and_logs(reader)
+    return reader.snapshot
+
+
+async def collect_installs(client: Client, scope: Scope, *, timeout: float = 60) -> Snapshot:
+    """Only OLM v0's own objects, which say what is installed and how."""
+    async with _reading(client, scope, timeout) as reader:
+        await _read_olm_objects(reader, scope, thorough=True)
+        installs = Cluster(reader.snapshot, scope).installs_in_scope
+        await tasks.gather(
+            reader.list_in((item.source[0] for item in installs), olm.CATALOG_SOURCE),
+            reader.read_all(olm.OPERATOR_CONDITION, scope.namespace or EVERYWHERE),
+        )
+    return reader.snapshot
+
+
+@asynccontextmanager
+async def _reading(client: Client, scope: Scope, timeout: float) -> AsyncIterator["_Reader"]:
     reader = _Reader(client)
     reader.snapshot.namespace = scope.namespace or EVERYWHERE
     try:
         async with asyncio.timeout(timeout):
-            await _read_olm_objects(reader, scope, thorough)
-            await _read_workloads(reader, Cluster(reader.snapshot, scope), thorough)
-            await _read_details(reader, Cluster(reader.snapshot, scope), thorough)
-            await _read_events_and_logs(reader)
+            yield reader
     except TimeoutError:
         waited = format_duration(timeout)
         raise ClusterError(f"the cluster was not read in {waited}; raise --timeout") from None
     redact(reader.snapshot)
-    return reader.snapshot
 
 
 class _Reader:
@@ -124,6 +158,38 @@ class _Reader:
         return None
 
 
+async def _read_v1(reader: _Reader, scope: Scope) -> None:
+    """Discovery comes first, since a user with few rights is refused even a kind that is absent."""
+    snapshot, discover = reader.snapshot, reader.client.discover
+    with suppress(ApiError):  # the lists then say what is wrong
+        if not await discover(v1.CLUSTER_EXTENSION.api_version):
+            snapshot.listed |= {(kind.resource, EVERYWHERE) for kind in v1.KINDS}
+            return
+        if not await discover(olm.SUBSCRIPTION.api_version):
+            absent = (*INSTALL_KINDS, olm.OLM_CONFIG, olm.OPERATOR, olm.OPERATOR_CONDITION)
+            snapshot.listed |= {(kind.resource, EVERYWHERE) for kind in absent}
+
+    async def find(name: str) -> None:
+        with suppress(ApiError):  # then only the usual namespaces are read
+            found = await reader.client.list(kinds.DEPLOYMENT, fields=f"metadata.name={name}")
+            snapshot.add(map(trimmed, found))
+
+    await tasks.gather(*map(reader.read_all, v1.KINDS), *map(find, (*CONTROLLERS, CERT_MANAGER)))
+    own = set(map(namespace_of, snapshot.all(kinds.DEPLOYMENT)))
+    of_v1 = V1Cluster(Cluster(snapshot, scope))
+    spaces = {of_v1.namespace, *map(v1.install_namespace, of_v1.in_scope)}
+    failures = filter(None, map(of_v1.failure, of_v1.in_scope))
+    contested = (it.culprit for it in failures if it.culprit and kinds.CRD.matches(it.culprit))
+    await tasks.gather(
+        reader.list_in(spaces | own, kinds.DEPLOYMENT, kinds.POD),
+        reader.read_named(kinds.NAMESPACE, spaces),
+        reader.read_named(kinds.CRD, map(name_of, contested)),
+        reader.read_named(
+            kinds.LEASE, [] if of_v1.controllers else [keys.ENGINE_LEASE], v1.NAMESPACE
+        ),
+    )
+
+
 async def _read_olm_objects(reader: _Reader, scope: Scope, thorough: bool) -> None:
     """Read all namespaces if that is allowed, since another owner of an API can be in any."""
     near = scope.namespace or (OLM_NAMESPACE if scope.olm else reader.client.namespace)
@@ -165,6 +231,7 @@ async def _read_cluster_scoped(reader: _Reader, scope: Scope) -> None:
     if not scope.olm:
         await tasks.gather(
             reader.read_all(olm.OPERATOR),
+            reader.read_all(olm.OPERATOR_CONDITION),
             *(reader.read_all(kind, labels=keys.OWNER, metadata_only=True) for kind in marked),
         )
         await reader.read_named(kinds.CRD, map(name_of, filter(_may_convert, crds)))

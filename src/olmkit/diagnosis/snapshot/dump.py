@@ -11,6 +11,7 @@ import msgspec
 from olmkit import files, yamlio
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
+from olmkit.api import v1
 from olmkit.api.keys import is_copy
 from olmkit.diagnosis.cluster import INSTALL_KINDS
 from olmkit.diagnosis.snapshot.copies import MAX_OBJECT_BYTES, read_originals
@@ -23,11 +24,13 @@ from olmkit.objects import Object, condition, dig, name_of, namespace_of, timest
 from olmkit.yamlio.shapes import conform
 
 FORMAT = 1
+"""It changes only if an older olmkit would misread a dump. Additions raise the revision."""
 FILE_NAME = "olmkit-dump.json"
 
 _HEADER = "olmkitDump"
 _HEADER_SHAPE = {
     "format": int,
+    "revision": int,
     "taken": str,
     "namespace": str,
     "inferred": bool,
@@ -57,6 +60,7 @@ def write_dump(snapshot: Snapshot, folder: Path, *, logs: bool = False) -> Path:
         snapshot = without_output(snapshot)
     header = {
         "format": FORMAT,
+        "revision": snapshot.revision,
         "taken": timestamp(snapshot.now),
         "namespace": snapshot.namespace,
         "inferred": snapshot.is_inferred,
@@ -170,6 +174,7 @@ def _read_header(snapshot: Snapshot, document: yamlio.Document) -> bool:
     if not (taken := moment(header.get("taken"))):
         raise document.error("taken must be a timestamp", _HEADER, "taken")
     snapshot.now = taken
+    snapshot.revision = header.get("revision") or 1
     snapshot.namespace = header.get("namespace") or EVERYWHERE
     snapshot.is_inferred = bool(header.get("inferred"))
     snapshot.listed = set(rows("listed", "resource", "namespace"))
@@ -195,6 +200,11 @@ def _infer(snapshot: Snapshot, path: Path, *, may_be_whole: bool) -> None:
         _cover_cluster(snapshot)
     else:
         _cover_namespaces(snapshot)
+    # v1's kinds are cluster-scoped, and whoever dumps its catalogs asks for its extensions too.
+    if snapshot.all(v1.CLUSTER_CATALOG):
+        snapshot.listed |= {(kind.resource, EVERYWHERE) for kind in v1.KINDS}
+    elif snapshot.all(v1.CLUSTER_EXTENSION):
+        snapshot.listed.add((v1.CLUSTER_EXTENSION.resource, EVERYWHERE))
 
 
 def _read_logs(snapshot: Snapshot, logs: list[Path]) -> None:
@@ -217,6 +227,7 @@ def _read_logs(snapshot: Snapshot, logs: list[Path]) -> None:
 
 def _cover_cluster(snapshot: Snapshot) -> None:
     whole = [*INSTALL_KINDS, *_WORKLOADS, *_CLUSTER_KINDS]
+    whole += [kind for kind in v1.KINDS if not snapshot.get(kinds.CRD, kind.resource)]
     whole += [kinds.ROLE] if snapshot.all(kinds.ROLE) else []
     if not snapshot.all(olm.OPERATOR_GROUP) and _implies_group(snapshot, None):
         whole.remove(olm.OPERATOR_GROUP)

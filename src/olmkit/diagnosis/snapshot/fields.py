@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from olmkit.api import keys
+from olmkit.api import keys, v1
 from olmkit.api import kinds as olm
 from olmkit.api.csv import parse_properties
 from olmkit.catalog import schemas
@@ -63,6 +63,17 @@ _DESCRIPTION = _text("version", "minKubeVersion") | {
 }
 _REQUIREMENT = _API | _text("status", "message")
 
+_RULES = [{"apiGroups": [str], "resources": [str]}]
+_STRATEGY = {
+    "deployments": [{"name": str, "spec": _WORKLOAD_SPEC}],
+    "permissions": [{"rules": _RULES}],
+    "clusterPermissions": [{"rules": _RULES}],
+}
+_WEBHOOK = _text("type", "generateName", "deploymentName") | {
+    "conversionCRDs": [str],
+    "rules": _RULES,
+}
+
 _METADATA = _text("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp") | {
     "generation": int,
     "labels": _LABELS,
@@ -113,7 +124,8 @@ _BODIES: dict[Any, dict[str, Shape]] = {
         "spec": _DESCRIPTION
         | {
             "replaces": str,
-            "install": {"spec": {"deployments": [{"name": str, "spec": _WORKLOAD_SPEC}]}},
+            "install": {"spec": _STRATEGY},
+            "webhookdefinitions": [_WEBHOOK],
         },
         "status": _STATUS
         | {
@@ -166,6 +178,26 @@ _BODIES: dict[Any, dict[str, Shape]] = {
         "status": _STATUS
         | _text("state", "currentCSV", "installedCSV", "lastUpdated")
         | {"installPlanRef": _REFERENCE, "catalogHealth": [{"catalogSourceRef": _REFERENCE}]},
+    },
+    v1.CLUSTER_CATALOG: {
+        "spec": {
+            "availabilityMode": str,
+            "priority": int,
+            "source": {"image": {"ref": str, "pollIntervalMinutes": int}},
+        },
+        "status": _STATUS | {"lastUnpacked": str, "resolvedSource": {"image": {"ref": str}}},
+    },
+    # `spec.config` is left out, since it can hold environment values.
+    v1.CLUSTER_EXTENSION: {
+        "spec": {
+            "namespace": str,
+            "serviceAccount": {"name": str},
+            "source": {
+                "catalog": _text("packageName", "version", "upgradeConstraintPolicy")
+                | {"channels": [str], "selector": _SELECTOR}
+            },
+        },
+        "status": _STATUS | {"install": {"bundle": _text("name", "version")}},
     },
 }
 _SHAPES = {(kind.group, kind.name): _ANY | body for kind, body in _BODIES.items()}

@@ -12,6 +12,8 @@ EVERYWHERE = ""
 """The namespace of cluster-scoped objects, and in `Snapshot.listed` all namespaces."""
 LOG_BYTES = 8 << 10
 """How much of the end of a log is kept."""
+REVISION = 2
+"""It grows when a snapshot keeps more. Revision 2 added OLM v1, and a CSV's webhooks and rights."""
 # Three times the duration of the engine's Lease, since two machines' clocks are compared.
 _LAPSED_SECONDS = 45
 
@@ -40,6 +42,7 @@ class Snapshot:
     """Whether `listed` is a guess, as it is for another tool's dump."""
     namespace: str = EVERYWHERE
     """The namespace that it was taken for."""
+    revision: int = REVISION
     gaps: list[Gap] = field(default_factory=list)
     logs: dict[tuple[str, str], str] = field(default_factory=dict)
     """The last lines that pods wrote, by namespace and name."""

@@ -16,6 +16,7 @@ _SHORTEST_SECRET = 6
 _FREE_FORM = frozenset(
     ("labels", "annotations", "resources", "valueFrom", "selector", "nodeSelector")
 )
+_PUBLIC = ("name", "namespace", "image", "packageName", "ref")
 _QUOTING_EVENTS = ("Unhealthy", "ProbeWarning", "FailedPostStartHook", "FailedPreStopHook")
 
 # Keys whose value is always a credential, and keys that error messages also use as plain words.
@@ -113,7 +114,8 @@ def redact(snapshot: Snapshot, secrets: Iterable[str] = ()) -> None:
     object or image, which evidence must be able to quote. So is each of `secrets`.
     """
     records = list(records_in(snapshot.everything()))
-    public = {record.get(key) for record in records for key in ("name", "namespace", "image")}
+    names = (record.get(key) for record in records for key in _PUBLIC)
+    public = {name for name in names if isinstance(name, str)}
     literals = {item.pop("value", "") for record in records for item in record.get("env", ())}
     masked = cache(_Secrets(literals.union(secrets) - public).masked)
     for record in records:

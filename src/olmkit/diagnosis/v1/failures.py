@@ -39,7 +39,6 @@ _PERMANENT, _PASSING = True, False
 _PULL = (
     r"source catalog content: |error (creating image source|copying image|getting manifest"
     r"|reading image|getting layer blob|parsing image reference)"
-    r"|: (the registry |the TLS certificate of |cannot reach )"  # as the built-in OLM words them
 )
 _NO_IMAGE = r"(manifest|name).unknown|not found|\b404\b|no such image|parsing image reference"
 _BUILT_IN_REGISTRY_FAULTS = {
@@ -90,6 +89,7 @@ _PATTERNS: tuple[tuple[FindingId, bool, str], ...] = (
     ("catalog-not-file-based", _PERMANENT, r"catalog image is missing the required label"),
     ("catalog-invalid", _PERMANENT, r"error storing fbc: (?!.{0,300}?no space left)"),
     ("image-pull-failed", _PASSING, _PULL),
+    ("bundle-invalid", _PERMANENT, r"^error updating status: "),
     ("release-interrupted", _PERMANENT, r"another operation \(install/upgrade/rollback\) is in"),
     ("object-already-exists", _PERMANENT, _EXISTS),
     ("extension-namespace-missing", _PERMANENT, _NO_NAMESPACE),
@@ -130,7 +130,7 @@ _BUNDLE_FAULTS: dict[FindingId, tuple[str, str]] = {
 }
 
 
-def failure_of(obj: Object) -> Failure | None:
+def failure_of(obj: Object, olm_namespace: str = v1.NAMESPACE) -> Failure | None:
     """Why OLM's last attempt failed. It is None if it did not, or if the spec has changed since."""
     progress = condition(obj, v1.PROGRESSING)
     reason, message = progress.get("reason"), str(progress.get("message") or "")
@@ -142,6 +142,8 @@ def failure_of(obj: Object) -> Failure | None:
         message = message if cause in message else f"{message}: {cause}"
     id_, permanent = _classify(obj, message)
     summary, remedy, culprit = _explain(id_, obj, message, permanent=permanent)
+    if id_ == "release-interrupted":
+        remedy = _forget_attempt(obj, olm_namespace)
     return Failure(id_, permanent or is_final, message, summary, remedy, culprit)
 
 
@@ -217,13 +219,7 @@ def _explain_other(
             steps = [Advice("Correct what the evidence names."), kubectl("edit", obj)]
             return f"OLM v1 cannot use the name or the spec of {name}.", steps, None
         case "release-interrupted":
-            pending = "status in (pending-install,pending-upgrade,pending-rollback)"
-            selector = f"owner=operator-controller,name={name},{pending}"
-            steps = [
-                Comment("Delete Helm's record of the unfinished attempt. The operator stays:"),
-                command("kubectl", "-n", v1.NAMESPACE, "delete", "secret", "-l", selector),
-            ]
-            return f"operator-controller was stopped while it applied {name}.", steps, None
+            return f"operator-controller was stopped while it applied {name}.", [], None
         case "extension-namespace-missing":
             namespace = kinds.NAMESPACE.new(_groups(_NO_NAMESPACE, message)[0])
             state = "is being deleted" if "being terminated" in message else "does not exist"
@@ -267,8 +263,8 @@ def _explain_image(
         advice = "Publish a file-based catalog, with the label that the evidence names."
         return f"{image} is not the image of a file-based catalog.", [Advice(advice), *repoint]
     if id_ == "catalog-invalid":
-        steps = [Advice("Correct the catalog."), command("olmkit catalog validate", image or "REF")]
-        return f"catalogd cannot parse the files of {what}.", steps
+        validate = command("olmkit catalog validate", image or "REF")
+        return f"catalogd cannot parse {what}.", [Advice("Correct the catalog."), validate]
     if id_ == "image-pull-failed" and permanent:
         advice = "Push the image, or correct the reference to it."
         return f"{puller} does not find {what}.", [Advice(advice), *repoint]
@@ -333,6 +329,15 @@ def _explain_existing(
         disabled(kubectl("annotate", found, "--overwrite", *annotations)),
     ]
     return f"{kind} {name} exists already, and OLM v1 takes over no object.", steps, found
+
+
+def _forget_attempt(extension: Object, olm_namespace: str) -> list[Step]:
+    pending = "status in (pending-install,pending-upgrade,pending-rollback)"
+    selector = f"owner=operator-controller,name={name_of(extension)},{pending}"
+    return [
+        Comment("Delete Helm's record of the unfinished attempt. The operator stays:"),
+        command("kubectl", "-n", olm_namespace, "delete", "secret", "-l", selector),
+    ]
 
 
 def _registry_fault(message: str) -> str | None:
