@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import signal
 import socket
@@ -18,6 +19,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError
 from olmkit.sandbox.background import in_thread
 from olmkit.sandbox.controlplane import health, servers
+from olmkit.sandbox.state import claim
 from tests.sandbox.helpers import eventually, ready, servers_under, until, workload
 
 
@@ -116,6 +118,14 @@ def test_clearing_stale_state_spares_what_is_not_ours(state):
     with pytest.raises(OlmkitError, match="is in the way"), in_thread(sandbox.start(name="mine")):
         pass
     assert (state / "sandboxes" / "mine" / "notes.txt").exists()
+
+
+def test_a_record_from_before_real_pods_opens(state):
+    record = {"format": 1, "name": "old", "kubernetes": "1.34.3", "bare": False, "pid": 1}
+    with claim("old") as folder:
+        files.write(folder / "sandbox.json", json.dumps(record))
+        [box] = sandbox.running()
+    assert (box.name, box.pods, box.egress, box.upstream_olm) == ("old", "simulated", False, None)
 
 
 def test_a_failure_to_start_reaches_the_blocking_caller(state):

@@ -1,5 +1,6 @@
 """Starting and ending a sandbox with real pods, and refusing to where it cannot work."""
 
+import asyncio
 import errno
 import json
 import os
@@ -18,7 +19,7 @@ from olmkit.results import to_json
 from olmkit.sandbox.binaries.lookup import find
 from olmkit.sandbox.folders import remove_tree
 from olmkit.sandbox.node import support
-from tests.sandbox.helpers import eventually, pod, real_pods, until
+from tests.sandbox.helpers import eventually, pod, real_pods, servers_under, until
 from tests.support import command, needs_program, olmkit, olmkit_json
 
 REPOSITORY = Path(__file__).parents[2]
@@ -70,6 +71,23 @@ async def test_sigkill_leaves_no_process_and_the_next_command_frees_the_disk(tmp
     eventually(lambda: not any(map(is_running, processes)))
     assert str(tmp_path) not in Path("/proc/self/mountinfo").read_text()
     eventually(lambda: not sandbox.running() and not list(state.glob("sandboxes/*/")))
+
+
+@pytest.mark.slow
+async def test_a_program_of_the_node_that_dies_is_named(tmp_path, state):
+    async def outlive_it():
+        others = set(descendants(os.getpid()))  # those of shared sandboxes
+        async with sandbox.start(bare=True, **real_pods(tmp_path)):
+            for pid in set(descendants(os.getpid())) - others:
+                if is_running(pid) and Path(f"/proc/{pid}/cmdline").read_bytes()[:7] == b"coredns":
+                    os.kill(pid, signal.SIGKILL)
+            await asyncio.Future()
+
+    with pytest.raises(OlmkitError, match="node exited") as failure:
+        await outlive_it()
+    assert "coredns was killed by signal 9" in failure.value.findings[0].evidence[0]
+    assert servers_under(state) == {}
+    assert list(state.glob("sandboxes/*/")) == []
 
 
 def parent_of(pid):

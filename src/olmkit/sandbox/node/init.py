@@ -56,9 +56,9 @@ def main(programs: Mapping[str, str]) -> NoReturn:
     node = _Node(programs, channel, linux.current_network(), node_network, *signals)
 
     first = os.pidfd_open(_fork(_first_process, node))
-    if first not in select.select([node.network_is_up, first], [], [])[0]:
+    if first not in _readable(node.network_is_up, first):
         socket.send_fds(channel, [b"."], [first])
-        while first not in select.select([channel, first], [], [])[0] and _answer(node):
+        while first not in _readable(channel.fileno(), first) and _answer(node):
             pass
     with suppress(ProcessLookupError):
         signal.pidfd_send_signal(first, signal.SIGKILL)
@@ -148,8 +148,13 @@ def _run_in_root(node: _Node, *command: str, capabilities: tuple[int, ...] = ())
     program = os.open(node.programs[command[0]], os.O_RDONLY)  # it stays outside the root
     root.enter()
     linux.keep_capabilities(*capabilities)
-    select.select([node.may_start], [], [])
+    _readable(node.may_start)
     os.execve(program, command, root.ENVIRONMENT)
+
+
+def _readable(*files: int) -> list[int]:
+    """Wait until one of these can be read."""
+    return select.select(files, [], [])[0]
 
 
 def _fork(work: Callable[[_Node], None], node: _Node, name: str = "") -> int:

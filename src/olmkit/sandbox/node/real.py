@@ -122,7 +122,7 @@ class RealNode:
             f"https://{addresses.ROUTER}:{addresses.API_PORT}", self._plane.node_token
         )
         kubeconfig = f"{root.RUN}/{kubelet.KUBECONFIG}"
-        contents = {
+        contents: dict[str, str | bytes] = {
             kubelet.CONFIG: json.dumps(kubelet.configuration(self._plane.binaries.version)),
             kubelet.KUBECONFIG: yamlio.dump(config.to_kubeconfig()),
             kubelet.AUTHORITY: authority.certificate_pem,
@@ -157,8 +157,8 @@ class RealNode:
         )
         await self._namespaces.until_made()
         if self._egress:
-            command = [paths["pasta"], *_pasta_arguments(), str(init.process.pid)]
-            await self._plane.spawn("pasta", command, programs=[paths["pasta"]])
+            pasta, arguments = paths["pasta"], [*_pasta_arguments(), str(init.process.pid)]
+            await self._plane.spawn("pasta", [pasta, *arguments], programs=[pasta])
         self._api_listener.set_result(self._namespaces.listen(addresses.ROUTER, addresses.API_PORT))
         self._namespaces.start_programs()
 
