@@ -81,5 +81,5 @@ async def test_an_image_without_the_label_is_retried_by_tag_and_blocked_by_diges
     ]
     await shop.says(f'catalog "{shop.name}" is not being served')
     await shop.catalog(str(pinned.pinned(pinned.digest)))
-    catalog = await shop.says("terminal error", v1.CLUSTER_CATALOG)
+    catalog = await shop.says("error applying image: terminal error", v1.CLUSTER_CATALOG)
     assert condition(catalog, v1.PROGRESSING)["reason"] == v1.BLOCKED

@@ -37,6 +37,10 @@ from olmkit.objects import (
 _LONGEST_NAME = 53
 _RACE_SECONDS = 5
 _DRY_RUN = "failed to get release state using server-side dry-run: "
+_POST_RENDER = (
+    f"{_DRY_RUN}error while running post render on files: "
+    "postrenderer[0] (*client.ownerPostRenderer) failed: "
+)
 _OWNED = {v1.OWNER_KIND: v1.CLUSTER_EXTENSION.name}
 _SET_BY_SERVER = ("creationTimestamp", "generation", "managedFields", "selfLink")
 # A pod needs the other objects, and a webhook would be asked about them before its pod runs.
@@ -125,9 +129,7 @@ class Applier:
         try:
             await self._watch(objects)
         except _UnknownKindError as error:
-            raise OlmkitError(
-                f"{_DRY_RUN}error while running post render on files: {error}"
-            ) from None
+            raise OlmkitError(f"{_POST_RENDER}{error}") from None
         checks_crds = v1.checks_crds(self.extension)
         read = [it for it in objects if ref(it) not in previous or kinds.CRD.matches(it)]
         pairs = zip(read, await tasks.gather(*map(self._get, read)), strict=True)
@@ -217,7 +219,7 @@ class Applier:
                 break
             except NotServedError:  # its CRD was deleted since the kind was looked up
                 self.engine.client.forget(kind.group)
-                return _DRY_RUN + str(_UnknownKindError(wanted))
+                return _POST_RENDER + str(_UnknownKindError(wanted))
             except OlmkitError as error:
                 if not (_is_race(error, wanted, live) and await backoff.pause()):
                     return _failure(wanted, live, repairing) + str(error)

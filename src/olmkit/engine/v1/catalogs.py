@@ -13,7 +13,7 @@ from olmkit.engine.runtime.cache import Key, key_of
 from olmkit.engine.runtime.manager import Controller
 from olmkit.engine.v1 import conditions
 from olmkit.engine.v1.conditions import BlockedError
-from olmkit.engine.v1.state import Engine, Reading, Served, retry_delay
+from olmkit.engine.v1.state import BadReferenceError, Engine, Reading, Served, retry_delay
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube import kinds
 from olmkit.objects import (
@@ -111,9 +111,10 @@ async def _read(engine: Engine, catalog: Object, last: Reading | None) -> Readin
 def _worded(error: OlmkitError) -> OlmkitError:
     if isinstance(error, InputError):
         return OlmkitError(f"error storing fbc: {error}")
-    if isinstance(error, BlockedError):
+    if isinstance(error, BadReferenceError):
         return BlockedError(f"source catalog content: terminal error: {error}")
-    return OlmkitError(f"source catalog content: {error}")
+    kind = BlockedError if isinstance(error, BlockedError) else OlmkitError
+    return kind(f"source catalog content: {error}")
 
 
 async def _stored(engine: Engine, catalog: Object, names: list[str], image: str) -> Served:
@@ -138,10 +139,10 @@ async def _pulled(served: Served | None, registries: "Registries", reference: st
     if served and served.image == pinned:
         return served
     if CONFIGS_LABEL not in image.labels:
-        error = BlockedError if image.reference.digest else OlmkitError  # a tag may yet move
-        raise error(
-            f'error applying image: catalog image is missing the required label "{CONFIGS_LABEL}"'
-        )
+        problem = f'catalog image is missing the required label "{CONFIGS_LABEL}"'
+        if image.reference.digest:  # a tag may yet move
+            raise BlockedError(f"error applying image: terminal error: {problem}")
+        raise OlmkitError(f"error applying image: {problem}")
     return Served(await pull_catalog(registries, pinned), pinned, timestamp(), is_stored=False)
 
 

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class BadReferenceError(BlockedError):
+    """An image reference does not parse."""
+
+
 @dataclass(frozen=True)
 class Served:
     """A catalog's content."""
@@ -85,7 +89,9 @@ class Engine:
         try:
             Reference.parse(image)
         except InputError as error:
-            raise BlockedError(f"error parsing image reference {quote(image)}: {error}") from None
+            raise BadReferenceError(
+                f"error parsing image reference {quote(image)}: {error}"
+            ) from None
         name = f"{controller}-controller-manager"
         account = await self.client.get(kinds.SERVICE_ACCOUNT, name, v1.NAMESPACE)
         secrets = (item.get("name", "") for item in dig(account, "imagePullSecrets", default=()))
