@@ -11,11 +11,12 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError
 from olmkit.kube.portforward import forwarding
-from olmkit.objects import condition, name_of
+from olmkit.objects import Kind, condition, name_of
 from olmkit.sandbox.network import addresses
 from olmkit.sandbox.network.services import Route
 from olmkit.sandbox.node.volumes import CLAIM, VOLUME
-from tests.sandbox.helpers import gone, log_of, output_of, pod, real_pods, until
+from tests import builders
+from tests.sandbox.helpers import gone, log_of, output_of, pod, ready, real_pods, until
 from tests.sandbox.webhooks import add_backend, until_verdict
 from tests.support import needs_program
 
@@ -116,10 +117,24 @@ async def test_the_kubelet_serves_the_api_server_and_no_stranger(client, namespa
     assert refusal.value.status == 401
 
 
+async def assert_converts(client, namespace, backend):
+    group = f"{namespace}.example.com"
+    crd = builders.crd("Widget", group, ("v1", "v2"))
+    webhook = {"clientConfig": backend, "conversionReviewVersions": ["v1"]}
+    crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+    await ready(client, crd)
+    old = Kind(f"{group}/v1", "Widget", "widgets").new("one", namespace)
+    await client.once_served(lambda: client.create(old))
+    assert await client.get(Kind(f"{group}/v2", "Widget", "widgets"), "one", namespace)
+    await client.delete(kinds.CRD, name_of(crd))
+    await gone(client, crd)
+
+
 async def test_a_webhook_is_answered_by_its_pod_or_by_a_certified_local_process(
     client, namespace, real_box, add_webhook, local_webhook
 ):
-    await add_webhook(await add_backend(client, namespace))
+    backend = await add_backend(client, namespace)
+    await add_webhook(backend)
     await until_verdict(client, namespace, "connect: connection refused")
 
     # busybox has no TLS, so the pod passes each connection on to a server of ours.
@@ -127,6 +142,7 @@ async def test_a_webhook_is_answered_by_its_pod_or_by_a_certified_local_process(
     hooks = pod("hooks", namespace, f"nc -ll -p 8443 -e nc {host} {port}", labels={"app": "hooks"})
     await until_ready(client, hooks)
     await until_verdict(client, namespace, "no way")
+    await assert_converts(client, namespace, backend)
     await client.delete(kinds.POD, "hooks", namespace)
     await until_verdict(client, namespace, "connect: connection refused")
 
@@ -207,13 +223,16 @@ async def test_resizing_a_pod_is_refused_and_does_not_crash_the_kubelet(client, 
         await client.update(live, subresource="resize")
 
 
-async def test_a_job_completes_and_a_daemon_set_runs(client, namespace):
+async def test_jobs_daemon_sets_and_stateful_sets_run(client, namespace):
     once = {"spec": pod("", namespace, "true", restartPolicy="Never")["spec"]}
     job = await client.create(kinds.JOB.new("once", namespace, spec={"template": once}))
     labels = {"app": "each"}
     each = {"metadata": {"labels": labels}, "spec": pod("", namespace, "sleep inf")["spec"]}
     spec = {"selector": {"matchLabels": labels}, "template": each}
     daemons = await client.create(kinds.DAEMON_SET.new("each", namespace, spec=spec))
+    wanted = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": wanted}]
+    await ready(client, kinds.STATEFUL_SET.new("kept", namespace, spec=spec))
     await until(client, daemons, lambda it: it["status"]["numberReady"] == 1)
     await until(client, job, lambda it: it["status"].get("succeeded") == 1)
 

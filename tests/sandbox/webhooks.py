@@ -11,6 +11,7 @@ from olmkit.engine import pki
 from olmkit.kube import kinds
 from olmkit.kube.errors import ApiError
 from olmkit.objects import Kind
+from olmkit.sandbox.network.stub_server import reply_to
 from tests.sandbox.helpers import add_service
 
 AUTHORITY = pki.KeyPair.authority("operator")
@@ -69,10 +70,12 @@ async def until_verdict(client, namespace, text):
 
 @pytest.fixture
 async def local_webhook(namespace, tmp_path):
-    """The port of a server that denies everything."""
+    """The port of a server that denies everything, and converts by relabelling."""
 
     async def deny(request):
         review = await request.json()
+        if review["kind"] == "ConversionReview":
+            return web.json_response(reply_to(review))
         denial = {
             "uid": review["request"]["uid"],
             "allowed": False,
