@@ -74,16 +74,25 @@ def _megabytes(pid):
 def _peer_seconds(layout):
     """Building and pushing the images is left out, as it is for olmkit."""
     options = {"env": os.environ | {"CLUSTER_NAME": "olmkit-benchmark"}, "cwd": ROOT}
+    olm, opm = layout.with_name("olm"), layout.with_name("opm")
+    _write_root(olm, OLM_PROGRAMS)
+    _write_root(opm, ["opm"])
     try:
         up = run("real-cluster", "up", **options).seconds
+        for image in (
+            (olm, f"quay.io/operator-framework/olm:{RELEASE}", "/bin/olm"),
+            (opm, "quay.io/operator-framework/opm:latest", "/bin/opm"),
+            (opm, "quay.io/operatorhubio/catalog:latest", "/bin/opm", "serve", "/configs"),
+        ):
+            run("real-cluster", "image", *image, **options)
         inside = ["real-cluster", "exec", sys.executable, "-m", __name__, layout]
         return up + float(subprocess.check_output(inside, **options))
     finally:
         run("real-cluster", "down", **options)
 
 
-def _push_programs(folder, programs, *names, entrypoint=("/bin/opm",)):
-    """Push an image of busybox and these programs from PATH."""
+def _write_root(folder, programs):
+    """The files of an image with busybox and these programs from PATH."""
     (folder / "bin").mkdir(parents=True)
     (folder / "tmp").mkdir()
     (folder / "tmp").chmod(0o1777)
@@ -95,19 +104,11 @@ def _push_programs(folder, programs, *names, entrypoint=("/bin/opm",)):
             (folder / "bin" / applet).symlink_to("busybox")
     (folder / "bin/grpc_health_probe").write_text("#!/bin/sh\nnetstat -ltn | grep -q :50051\n")
     (folder / "bin/grpc_health_probe").chmod(0o755)
-    for name in names:
-        run("real-cluster", "image", folder, name, *entrypoint)
 
 
-def _push_images(layout):
-    """Push all that the cluster will pull, and return the images of the example's bundles."""
+def _push_example(layout):
+    """Push the example's images, and return the names of its bundles'."""
     scratch, bundles = layout.parent, []
-    _push_programs(scratch / "olm", OLM_PROGRAMS, f"quay.io/operator-framework/olm:{RELEASE}")
-    _push_programs(scratch / "opm", ["opm"], "quay.io/operator-framework/opm:latest")
-    serve = "/bin/opm", "serve", "/configs"
-    _push_programs(
-        scratch / "hub", ["opm"], "quay.io/operatorhubio/catalog:latest", entrypoint=serve
-    )
     for version in ("0.1.0", "0.2.0"):
         target = f"docker://{REGISTRY}/greeter:{version}"
         run("skopeo", "copy", "--dest-tls-verify=false", f"oci:{layout}", target)
@@ -120,7 +121,7 @@ def _push_images(layout):
 
 
 def _operator_sdk_seconds(layout):
-    (old, new), scratch = _push_images(layout), layout.parent
+    (old, new), scratch = _push_example(layout), layout.parent
 
     def sdk(*arguments, **variables):
         options = {"cwd": scratch, "env": os.environ | variables, "stderr": None}

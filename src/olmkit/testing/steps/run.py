@@ -92,7 +92,12 @@ class Trial:
                 raise
             findings += error.findings
         reported = await operator.report(findings)
-        if has_errors(ignoring(reported, context.options.ignore)) or (deletes and not has_pods):
+        # What keeps an operator from finishing an example may keep it from finalizing one too.
+        is_hindered = any(
+            it.id in ("example-needs-network", "operand-not-running") for it in reported
+        )
+        has_failed = has_errors(ignoring(reported, context.options.ignore))
+        if has_failed or (deletes and (is_hindered or not has_pods)):
             await abandon_examples(context)
         return reported
 
