@@ -17,12 +17,14 @@ from benchmarks.harness import OLMKIT, ROOT, MissingError, Row, median_seconds, 
 from benchmarks.olm import EMBEDDED, RELEASE, SameImage
 from olmkit import OlmkitError, sandbox
 from olmkit.kube.config import load_config
-from tests.operators.quay import SDK_FLAGS, quay_stand_in
+from tests.operators.quay import quay_stand_in
 
 RUNS = 3
 EXAMPLE = ROOT / "examples" / "greeter"
 IMAGE = "registry.example.com/greeter"
+CLUSTER = "olmkit-benchmark"
 REGISTRY = "registry.test:5000"
+DECOMPRESSION_IMAGE = "registry.access.redhat.com/ubi9/ubi:9.4"
 OLM_PROGRAMS = ("olm", "catalog", "package-server", "cpb", "copy-content")
 PEERS = ("real-cluster", "operator-sdk", "opm", "skopeo", "kubectl", "busybox", *OLM_PROGRAMS)
 
@@ -73,15 +75,19 @@ def _megabytes(pid):
 
 def _peer_seconds(layout):
     """Building and pushing the images is left out, as it is for olmkit."""
-    options = {"env": os.environ | {"CLUSTER_NAME": "olmkit-benchmark"}, "cwd": ROOT}
+    options = {"env": os.environ | {"CLUSTER_NAME": CLUSTER}, "cwd": ROOT}
     olm, opm = layout.with_name("olm"), layout.with_name("opm")
     _write_root(olm, OLM_PROGRAMS)
     _write_root(opm, ["opm"])
     try:
         up = run("real-cluster", "up", **options).seconds
+        # bundle-upgrade has no flag for that image, so the node must look for it locally too.
+        mirrors = Path("/var/tmp", CLUSTER, "certs.d")
+        shutil.copytree(mirrors / "quay.io", mirrors / DECOMPRESSION_IMAGE.partition("/")[0])
         for image in (
             (olm, f"quay.io/operator-framework/olm:{RELEASE}", "/bin/olm"),
             (opm, "quay.io/operator-framework/opm:latest", "/bin/opm"),
+            (opm, DECOMPRESSION_IMAGE, "/bin/sh"),
             (opm, "quay.io/operatorhubio/catalog:latest", "/bin/opm", "serve", "/configs"),
         ):
             run("real-cluster", "image", *image, **options)
@@ -131,7 +137,7 @@ def _operator_sdk_seconds(layout):
         kubeconfig = str(proxy.write_kubeconfig(scratch))
         seconds = sdk("olm", "install", "--version", EMBEDDED, KUBECONFIG=kubeconfig)
     with quay_stand_in(REGISTRY, scratch) as variables:
-        seconds += sdk("run", "bundle", old, "--use-http", *SDK_FLAGS, **variables)
+        seconds += sdk("run", "bundle", old, "--use-http", **variables)
         seconds += sdk("run", "bundle-upgrade", new, "--use-http", **variables)
     return seconds + sdk("cleanup", "greeter")
 

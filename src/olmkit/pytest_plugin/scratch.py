@@ -26,6 +26,9 @@ from olmkit.testing.options import Options
 from olmkit.testing.running.operator import RunningOperator, Terms
 from olmkit.testing.targets.target import Connection
 
+# Shorter than in `olmkit test`, since the pods are watched for the whole test too.
+_STAY_UP_SECONDS = 5
+
 
 class FixtureNamespace(ScratchNamespace):
     """Each `ignore` adds to the ids that the plugin's settings accept."""
@@ -160,7 +163,7 @@ class FixtureNamespace(ScratchNamespace):
         install = partial(deploy, bundle, deadline=deadline, ignore=ignore)
         self._in_pods.pop(bundle.package, None)
         outcome = await self.checking_pods(
-            install, [bundle], deadline, Terms(ignore, self._timeout)
+            install, [bundle], deadline, Terms(ignore, self._timeout, _STAY_UP_SECONDS)
         )
         if self.pods:
             self._in_pods[bundle.package] = self.pods

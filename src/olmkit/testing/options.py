@@ -64,7 +64,7 @@ class Options:
     egress: bool = False
     run: str | None = None
     run_for: float | None = None
-    """None is five seconds, or with real pods less once the examples are seen to be reconciled."""
+    """None leaves it to the kind of `RunningOperator`, and lets a watch of real pods end early."""
     run_deployment: str | None = None
     env: Sequence[str] = ()
 

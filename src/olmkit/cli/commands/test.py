@@ -87,8 +87,8 @@ _on_a_sandbox = together(
     duration_option(
         "--run-for",
         None,
-        "Watch the running operator for this long. The default is 5s, and with real pods less once "
-        "its examples are seen to be reconciled.",
+        "Watch the running operator for this long. The default is 5s with --run. For real pods it "
+        "is 15s, or less once the examples are seen to be reconciled.",
     ),
     click.option(
         "--run-deployment",

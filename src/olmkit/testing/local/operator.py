@@ -57,6 +57,8 @@ class Command:
 class LocalOperator(RunningOperator):
     """The command is started for each block of `watched`, and killed at its end."""
 
+    WATCH_SECONDS = 5
+
     container: TargetContainer
     _child: Child
     _output: GrowingFile
@@ -121,7 +123,7 @@ class LocalOperator(RunningOperator):
         while probe and (complaint := await probe.complaint()):
             task.waiting(message := f"the readiness probe fails: {complaint}")
             if await self.lacks_a_rule():
-                limit = min(limit, monotonic() + self.terms.watch_seconds)
+                limit = min(limit, monotonic() + self.watch_seconds)
             if monotonic() > limit or not await startup.pause(POLL_SECONDS):
                 self._fail(self._finding("operator-not-ready", message))
                 return

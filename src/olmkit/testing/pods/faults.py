@@ -18,7 +18,9 @@ _NEVER_RUNS = re.compile(
     r"|exec.*(no such file or directory|permission denied|not permitted)",
     re.IGNORECASE,
 )
-_CHANGES_USER = re.compile(r"\bset(res?)?[ug]id\b|\b(set|init)groups\b|failed switching")
+_CHECKS_OWNER = re.compile(
+    r"(wrong|bad|dubious) owner|(be|not) owned by|effective uid is not 0|must be s(et)?uid", re.I
+)
 # The node is still starting, or a volume is being made.
 _NOT_SCHEDULED_YET = re.compile(r"not-ready|no nodes available|PersistentVolumeClaim", re.I)
 _SETTLING_SECONDS = 3
@@ -97,10 +99,10 @@ def describe(failure: PodFailure) -> str:
 
 def remedy(failure: PodFailure, sandbox_log: Iterable[str] = ()) -> list[Step]:
     """What the bundle's author can do. The test's namespace is not worth repairing."""
-    if any(map(_CHANGES_USER.search, sandbox_log)):
+    if any(map(_CHECKS_OWNER.search, sandbox_log)):
         return [
-            "A container in a sandbox has one user, so it cannot change to another. Set runAsUser "
-            "in the pod, or test on a cluster of your own."
+            "This may be a limit of the sandbox, where a container's first user owns every file "
+            "and setuid programs gain nothing. Set runAsUser, or test on a cluster of your own."
         ]
     image, local = failure.image or "the image", "To test a local build, pass --image NAME=SOURCE."
     match failure.fault:

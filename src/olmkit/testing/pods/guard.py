@@ -59,8 +59,8 @@ class Guard:
                 # It may crash for want of another Deployment, for as long as that one starts.
                 is_early = bool(starting - {deployment.name})
                 for status in container_statuses(pod):
-                    if finding := await self._end(workload, deployment, pod, status, is_early):
-                        yield finding
+                    if ended := await self._end(workload, deployment, pod, status, is_early):
+                        yield ended
 
     async def explain(self, workload: Workload) -> Finding | None:
         """Why a pod does not work, now that the time has run out."""

@@ -35,6 +35,9 @@ _REST_SECONDS = 0.5
 class OperatorPods(RunningOperator):
     """The pods of the first bundle. Those of the others must start and stay up too."""
 
+    # An operator that is seen to reconcile is let off sooner. Any other has only this to show.
+    WATCH_SECONDS = 15
+
     _workload: Workload
 
     def __init__(
@@ -125,7 +128,7 @@ class OperatorPods(RunningOperator):
         if rules and not self.trail.is_complete:
             await self._read_output()
             self.trail.read_output(line for finding in failures for line in finding.evidence)
-        if any(finding.id == UNREADY for finding in failures):  # the restart was only the first
+        if failures and not self._guard.has_started:  # a restart was only their first sign
             self.findings = [it for it in self.findings if it.id != "operator-restarted"]
         return await super().report(failures, rules=rules)
 
@@ -178,7 +181,7 @@ class OperatorPods(RunningOperator):
                 await self._workload.release_leases()
             else:
                 has_asked = will_ask and not self.unasked_kinds()
-                if has_asked or not pods or monotonic() - up_since >= self.terms.watch_seconds:
+                if has_asked or not pods or monotonic() - up_since >= self.watch_seconds:
                     return
                 task.waiting("watching whether the pods stay up")
                 continue

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from olmkit import events
 from olmkit.api import keys
@@ -22,7 +23,6 @@ LOG_LINES = 20
 """How much of the end of an operator's output a finding quotes."""
 POLL_SECONDS = 0.1
 """Files, logs and ports have no watch, so they are looked at this often."""
-_RUN_FOR_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +33,12 @@ class Terms:
     timeout: float
     run_for: float | None = None
 
-    @property
-    def watch_seconds(self) -> float:
-        return _RUN_FOR_SECONDS if self.run_for is None else self.run_for
-
 
 class RunningOperator(ABC):
     """The work of a test goes in the block of `watched`, and `report` then gives the verdict."""
+
+    WATCH_SECONDS: ClassVar[float]
+    """The default of `--run-for`."""
 
     def __init__(
         self, connection: Connection, namespace: str, bundle: Bundle, terms: Terms
@@ -72,6 +71,10 @@ class RunningOperator(ABC):
     @abstractmethod
     def is_resting(self) -> bool:
         """Whether it is known to have done nothing for a moment."""
+
+    @property
+    def watch_seconds(self) -> float:
+        return self.WATCH_SECONDS if self.terms.run_for is None else self.terms.run_for
 
     @cached_property
     def kinds(self) -> list[Kind]:

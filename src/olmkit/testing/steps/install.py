@@ -1,7 +1,7 @@
 """The steps `catalog`, `cluster`, `olm`, `install` and `uninstall`."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -31,6 +31,7 @@ from olmkit.testing.context import (
 )
 from olmkit.testing.inputs.dependencies import Dependencies, single_bundle_package
 
+_CURABLE = ("operator-crashed", "operator-restarted", "operator-unhealthy")
 _PREFERRED_MODES = ("OwnNamespace", "AllNamespaces", "SingleNamespace", "MultiNamespace")
 
 
@@ -117,18 +118,21 @@ async def prepare(
 
 
 async def deploy(
-    context: StepContext, catalog: BundleCatalog, ignore: Collection[str] = ()
+    context: StepContext, catalog: BundleCatalog, *, is_older: bool = False
 ) -> Sequence[Finding]:
     """Install the catalog's bundle, or upgrade to it, after `prepare`. Return the warnings.
 
-    `ignore` adds to the findings that the user accepts in real pods.
+    The pods of an older version only have to start: the upgrade may be what cures them.
     """
     namespace = context.namespace
-    terms = replace(namespace.terms, ignore={*namespace.ignore, *ignore})
+    terms, excused = namespace.terms, _CURABLE if is_older else ()
+    if is_older:
+        terms = replace(terms, ignore={*terms.ignore, *excused}, run_for=0)
     # Real pods take their time, so each version has the whole timeout.
     deadline = context.deadline if namespace.connection.simulated else Deadline(terms.timeout)
     try:
-        return await namespace.install(catalog.spec, deadline, terms)
+        warnings = await namespace.install(catalog.spec, deadline, terms)
+        return [finding for finding in warnings if finding.id not in excused]
     except OlmkitError as error:
         deleted = None if context.options.keep else namespace.name
         refusals = catalog.spec.bundle.v1_refusals or ()  # these are written for the author

@@ -109,11 +109,11 @@ class Trial:
             self._findings += (await submission.submit(create=context.options.creates_examples))[1]
         return await self.reconcile()
 
-    async def reconcile(self, *, until_rest: bool = True) -> list[Finding]:
+    async def reconcile(self, *, briefly: bool = False) -> list[Finding]:
         """Watch for `--run-for`, and then for as long as a failure may still heal.
 
-        Unless the user gave `--run-for`, the watch ends once all is seen to be done, and with
-        `until_rest` once the operator has come to rest too.
+        Unless the user gave `--run-for`, the watch ends once all is seen to be done and the
+        operator has come to rest. `briefly` ends it as soon as all is done.
         """
         context, operator, terms = self.context, self.operator, self.operator.terms
         async with watching(context.client, *self._selections()) as view:
@@ -125,17 +125,15 @@ class Trial:
             }
             observer = Observer(view, operator.examples | older, operator.trail, self.inherited)
             operands = Operands(view, self._is_operand)
-            # With no example, the pods have had their watch while they started.
-            is_needless = isinstance(operator, OperatorPods) and not (operator.examples or older)
-            watch = Deadline(0 if is_needless else terms.watch_seconds)
+            watch = Deadline(operator.watch_seconds if self._has_work(bool(older)) else 0)
             extension = Deadline(watch.seconds + terms.timeout)
             context.task.waiting(f"watching the operator for {format_duration(watch.seconds)}")
             async for _ in view.changes(at_least_every=POLL_SECONDS):
                 observer.catch_up(await operator.new_output())
                 seen = [it.shows_success for it in observer.histories]
                 is_done = seen and all(seen) and operands.all_run
-                is_done = is_done and (not until_rest or operator.is_resting())
-                if watch.remaining and not (is_done and terms.run_for is None):
+                may_end = briefly or (terms.run_for is None and operator.is_resting())
+                if watch.remaining and not (is_done and may_end):
                     continue
                 if await operator.lacks_a_rule():
                     return []
@@ -151,6 +149,15 @@ class Trial:
         await operator.until_healthy(context.task)
         return [*findings, *of_operands, *self._idleness(bool(seen))]
 
+    def _has_work(self, has_older_examples: bool) -> bool:
+        """Pods with no example to work on have had their watch while they started."""
+        operator = self.operator
+        if not isinstance(operator, OperatorPods):
+            return True
+        if operator.trail.is_complete and operator.unasked_kinds():
+            return False
+        return bool(operator.examples) or has_older_examples
+
     def _selections(self) -> list[Selection]:
         """What shows the work on the examples. Other people's namespaces are left out."""
         scope = self.placement.examples_namespace if self.operator.connection.shared else None
@@ -161,7 +168,7 @@ class Trial:
         client, resources = self.context.client, await own_resources(self.context)
         await prune.delete(client, resources)
         # Survivors are no failure: a finalizer may wait for something that a sandbox lacks.
-        await prune.survivors(client, resources, self.operator.terms.watch_seconds)
+        await prune.survivors(client, resources, self.operator.watch_seconds)
 
     def _is_operand(self, pod: Object) -> bool:
         operator, namespace = self.operator, self.context.namespace

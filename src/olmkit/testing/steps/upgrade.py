@@ -20,8 +20,8 @@ from olmkit.testing.steps.examples import Examples
 from olmkit.testing.steps.install import build_catalog, deploy, prepare
 from olmkit.testing.steps.run import Trial, abandon_examples, running_operator
 
-_PAST_FAULTS = ("operator-crashed", "operator-unhealthy")
-"""An older version only has to start: the upgrade may be what cures it of these."""
+_OLDER_SECONDS = 5
+"""How long the older version gets for its examples, unless it is seen to finish sooner."""
 
 
 async def upgrade(context: StepContext) -> StepOutput:
@@ -42,7 +42,7 @@ async def upgrade(context: StepContext) -> StepOutput:
         placement, ignored = await prepare(context, [first, *later])
         findings += ignored
         try:
-            await deploy(context, first, _PAST_FAULTS)
+            await deploy(context, first, is_older=True)
         except OlmkitError as error:
             return _origin_failed(context, origin, error, findings)
         if context.options.creates_examples:
@@ -50,8 +50,7 @@ async def upgrade(context: StepContext) -> StepOutput:
             await Examples(context, placement, first.spec.bundle).submit(create=True)
             await _let_reconcile(context, placement)
         for catalog in later[:-1]:
-            found = await deploy(context, catalog, _PAST_FAULTS)
-            findings += (finding for finding in found if finding.id not in _PAST_FAULTS)
+            findings += await deploy(context, catalog, is_older=True)
         inherited = await _examples_and_events(context, placement)
         findings += await deploy(context, later[-1])
         findings += await _try_upgraded(context, placement, inherited)
@@ -67,11 +66,11 @@ async def upgrade(context: StepContext) -> StepOutput:
 async def _let_reconcile(context: StepContext, placement: Placement) -> None:
     """Give the older version its turn, since users upgrade with what it has made."""
     if (pods := context.namespace.pods) and "run" not in context.options.skip:
-        # It is not under test, so it gets no long watch, and its failures are not waited for.
-        pods.terms = replace(pods.terms, timeout=0, run_for=None)
+        # It is not under test, so its failures are not waited for.
+        pods.terms = replace(pods.terms, timeout=0, run_for=_OLDER_SECONDS)
         with suppress(OlmkitError):
             async with pods.watched(context.task):
-                await Trial(context, placement, pods).reconcile(until_rest=False)
+                await Trial(context, placement, pods).reconcile(briefly=True)
 
 
 async def _examples_and_events(context: StepContext, placement: Placement) -> list[Object]:
