@@ -156,3 +156,19 @@ async def test_once_settled_it_writes_nothing_even_when_restarted(client, proxy)
             await quiet(proxy, 3)
 
         assert [write for write in proxy.writes[settled:] if world.id in write.path] == []
+
+
+async def test_rights_in_all_namespaces_outlast_an_upgrade(client):
+    """With no copied CSVs, nothing else makes the engine look at the new CSV again."""
+    async with running(client), World(client) as world:
+        without_copies = {"spec": {"features": {"disableCopiedCSVs": True}}}
+        await world.patch(olm.OLM_CONFIG, "cluster", without_copies)
+        try:
+            await world.install(group={"upgradeStrategy": "Default"})
+            await world.eventually(lambda: world.allowed("list", "configmaps", "default"))
+            (old,) = await world.owned(kinds.CLUSTER_ROLE)
+            await world.publish(bundle(world.csv()), bundle(world.csv("1.1.0", replaces="1.0.0")))
+            await world.gone(kinds.CLUSTER_ROLE, old["metadata"]["name"])
+            await world.eventually(lambda: world.allowed("list", "configmaps", "default"))
+        finally:
+            await world.patch(olm.OLM_CONFIG, "cluster", {"spec": {"features": None}})

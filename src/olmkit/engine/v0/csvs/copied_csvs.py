@@ -33,9 +33,12 @@ def _original(_: Engine, csv: Object) -> list[Key]:
     return [(labels_of(csv).get(keys.COPIED_FROM, namespace_of(csv)), name_of(csv))]
 
 
-def _owner_of_grant(engine: Engine, grant: Object) -> Iterable[Key]:
+def _users_of_grant(engine: Engine, grant: Object) -> Iterable[Key]:
+    """Its owner and the CSVs beside that: a successor relies on the grant until it is deleted."""
     home = labels_of(grant).get(keys.COPIED_FROM)
-    return [(home or namespace, name) for namespace, name in owners(olm.CSV)(engine, grant)]
+    for namespace, name in owners(olm.CSV)(engine, grant):
+        yield home or namespace, name
+        yield from map(key_of, engine.csvs(home or namespace))
 
 
 def _watching_other_namespaces(engine: Engine, _: Object) -> Iterable[Key]:
@@ -51,7 +54,7 @@ def _watching_other_namespaces(engine: Engine, _: Object) -> Iterable[Key]:
         olm.OLM_CONFIG: _watching_other_namespaces,
         olm.OPERATOR_GROUP: all_in_namespace(olm.CSV),
         kinds.NAMESPACE: _watching_other_namespaces,
-        **dict.fromkeys(_GRANT_KINDS, _owner_of_grant),
+        **dict.fromkeys(_GRANT_KINDS, _users_of_grant),
     },
 )
 async def reconcile_copies(engine: Engine, key: Key) -> None:
