@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from olmkit import events
 from olmkit.api import csv as csvs
-from olmkit.api import kinds as olm
-from olmkit.api import v1
+from olmkit.api import kinds, v1
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import Finding
@@ -23,7 +22,7 @@ def reason_to_keep_crd(
     crd: Object, other_csvs: Iterable[Object], extension: str = ""
 ) -> str | None:
     """`extension` names the ClusterExtension that is being removed, if one is."""
-    if name_of(crd).partition(".")[2] in (olm.GROUP, v1.GROUP):
+    if name_of(crd).partition(".")[2] in (kinds.GROUP, v1.GROUP):
         return "it is part of OLM"
     if v1.owner(crd) not in ("", extension):
         return f"ClusterExtension {v1.owner(crd)} owns it"
@@ -35,13 +34,13 @@ def reason_to_keep_crd(
 
 
 async def delete_operands(
-    waiter: Waiter, operands: Sequence[Object], namespace: str, *, is_running: bool
+    waiter: Waiter, operands: Sequence[Object], namespace: str, olm: v1.Olm, *, is_running: bool
 ) -> None:
     """Delete custom resources, and wait for the finalizers of the operator in the namespace."""
     if not operands:
         return
     deadline = waiter.deadline if is_running else Deadline(_NO_OPERATOR_SECONDS)
-    limited = stalls.waiter(waiter.client, Scope(namespace), deadline)
+    limited = stalls.waiter(waiter.client, Scope(namespace), deadline, olm)
     with events.task("Delete the custom resources") as task:
         try:
             await prune.delete_and_wait(limited, operands, task)

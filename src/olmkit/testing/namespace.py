@@ -74,7 +74,7 @@ class ScratchNamespace(ABC):
         return namespace in self.created_namespaces or self.created(obj)
 
     def waiter(self, deadline: Deadline) -> Waiter:
-        return stalls.waiter(self.client, Scope(self.name), deadline)
+        return stalls.waiter(self.client, Scope(self.name), deadline, self.olm)
 
     def refuse(self, finding: Finding, ignore: Collection[str]) -> list[Finding]:
         """Raise the finding if other people use the cluster. An ignored one is returned."""

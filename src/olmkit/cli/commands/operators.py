@@ -1,13 +1,15 @@
 """`olmkit install`, `upgrade`, `list`, `approve` and `cleanup`."""
 
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from olmkit import events
 from olmkit.api.installmode import InstallMode
+from olmkit.api.v1 import Olm
 from olmkit.cli.options import (
     Cluster,
     cluster_options,
@@ -15,15 +17,20 @@ from olmkit.cli.options import (
     dry_run_option,
     ignore_option,
     install_mode_option,
+    olm_option,
     output_option,
+    registry_options,
 )
 from olmkit.cli.printers import operators as printer
 from olmkit.cli.printers.output import Output, print_findings
 from olmkit.errors import InputError
+from olmkit.oci.options import RegistryOptions
 from olmkit.results import to_json
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
+    from olmkit.operators.generations import Choice
+    from olmkit.operators.outcome import Outcome, Removal
     from olmkit.operators.v0.approval.review import Review
 
 mode_option = install_mode_option(
@@ -32,11 +39,30 @@ mode_option = install_mode_option(
 )
 
 
-def _run(cluster: Cluster, operation: Callable[..., Awaitable[Any]], on: Any, **flags: Any) -> Any:
-    """Run an operation on a package, in the cluster's namespace and within its timeout."""
-    return cluster.run(
-        lambda client: operation(client, on, client.namespace, deadline=cluster.deadline(), **flags)
-    )
+which_olm_option = olm_option(
+    "Work with this OLM, on a cluster that has both. There the default is v0, unless only v1 has "
+    "installed the package in the namespace.",
+    default=None,
+)
+installer_account_option = click.option(
+    "--installer-account",
+    "account",
+    metavar="NAME",
+    help="Have OLM v1 before v1.11.0 install as this ServiceAccount. By default olmkit makes the "
+    "least one that the bundle needs.",
+)
+
+
+async def choose_olm(client: "Client", package: str, olm: Olm | None, cluster: Cluster) -> "Choice":
+    from olmkit.operators import generations
+
+    return await generations.choose(client, package, olm, cluster.namespace)
+
+
+def note_unused(olm: Olm, flags: Mapping[str, object]) -> None:
+    """Say which of these flags were given, although only the other OLM has a use for them."""
+    for flag in (flag for flag, value in flags.items() if value):
+        events.note(f"{flag} has no effect under OLM {olm}")
 
 
 @command(
@@ -45,60 +71,124 @@ def _run(cluster: Cluster, operation: Callable[..., Awaitable[Any]], on: Any, **
 )
 @click.argument("package")
 @click.option("--channel", metavar="NAME", help="Follow this channel, and not the default one.")
-@click.option("--version", metavar="VERSION", help="Install this version, and stay on it.")
+@click.option(
+    "--version",
+    metavar="VERSION",
+    help="Install this version, and stay on it. OLM v1 also takes a range.",
+)
 @click.option(
     "--catalog",
     metavar="[NAMESPACE/]NAME",
-    help="Use this CatalogSource, if several offer the package.",
+    help="Use this CatalogSource or ClusterCatalog, if several offer the package.",
 )
 @mode_option
+@which_olm_option
+@installer_account_option
 @ignore_option
 @cluster_options("5m")
+@registry_options
 @output_option()
 def install(
-    mode: InstallMode | None, ignore: list[str], cluster: Cluster, output: Output, **query: Any
+    package: str,
+    mode: InstallMode | None,
+    olm: Olm | None,
+    account: str | None,
+    ignore: list[str],
+    cluster: Cluster,
+    registry: RegistryOptions,
+    output: Output,
+    **query: Any,
 ) -> None:
     """Install an operator from the cluster's catalogs.
 
-    It creates the namespace and the OperatorGroup if they are missing.
+    It creates the namespace and OLM v0's OperatorGroup if they are missing.
     """
-    from olmkit.operators.v0.packages import PackageQuery
-    from olmkit.operators.v0.subscribe import install_package
 
-    outcome = _run(cluster, install_package, PackageQuery(**query), mode=mode, ignore=ignore)
-    output.show(outcome, printer.print_outcome)
+    async def work(client: "Client") -> "Outcome":
+        terms: dict[str, Any] = {"deadline": cluster.deadline(), "mode": mode, "ignore": ignore}
+        chosen, namespace = await choose_olm(client, package, olm, cluster)
+        if chosen == "v1":
+            from olmkit.operators.v1 import packages
+
+            terms |= {"account": account, "registry": registry}
+            return await packages.install_package(client, package, namespace, **query, **terms)
+        from olmkit.operators.v0.packages import PackageQuery
+        from olmkit.operators.v0.subscribe import install_package
+
+        note_unused(chosen, {"--installer-account": account})
+        return await install_package(client, PackageQuery(package, **query), namespace, **terms)
+
+    output.show(cluster.run(work), printer.print_outcome)
 
 
 @command("olmkit upgrade widget -n shop", "olmkit upgrade widget -n shop --to 1.3.0")
 @click.argument("package")
 @click.option("--to", metavar="VERSION", help="Stop at this version, and stay on it.")
 @click.option("--channel", metavar="NAME", help="Switch to this channel first.")
+@which_olm_option
 @ignore_option
 @cluster_options("10m")
+@registry_options
 @output_option()
-def upgrade(package: str, cluster: Cluster, output: Output, **flags: Any) -> None:
-    """Upgrade an operator along its channel, one InstallPlan after another.
+def upgrade(
+    package: str,
+    olm: Olm | None,
+    cluster: Cluster,
+    registry: RegistryOptions,
+    output: Output,
+    **flags: Any,
+) -> None:
+    """Upgrade an operator along its channel, one version after another.
 
-    An InstallPlan that failed earlier is tried again.
+    An upgrade that failed earlier is tried again.
     """
-    from olmkit.operators.v0.subscribe import upgrade_package
 
-    output.show(_run(cluster, upgrade_package, package, **flags), printer.print_outcome)
+    async def work(client: "Client") -> "Outcome":
+        flags["deadline"] = cluster.deadline()
+        chosen, namespace = await choose_olm(client, package, olm, cluster)
+        if chosen == "v1":
+            from olmkit.operators.v1 import packages
+
+            return await packages.upgrade_package(
+                client, package, namespace, registry=registry, **flags
+            )
+        from olmkit.operators.v0.subscribe import upgrade_package
+
+        return await upgrade_package(client, package, namespace, **flags)
+
+    output.show(cluster.run(work), printer.print_outcome)
 
 
 @command("olmkit list -A", "olmkit list --available -n shop", name="list")
 @click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
 @click.option("--available", is_flag=True, help="List the packages that the catalogs offer.")
+@olm_option(
+    "List only this OLM's. By default it lists the operators of both, and the packages of "
+    "v0 where there is one.",
+    default=None,
+)
 @cluster_options()
+@registry_options
 @output_option()
-def list_(all_namespaces: bool, available: bool, cluster: Cluster, output: Output) -> None:
+def list_(
+    all_namespaces: bool,
+    available: bool,
+    olm: Olm | None,
+    cluster: Cluster,
+    registry: RegistryOptions,
+    output: Output,
+) -> None:
     """List the installed operators, with their health and waiting upgrades."""
-    from olmkit.operators.v0 import listing
+    from olmkit.operators import generations
 
     async def read(client: "Client") -> Sequence[Any]:
-        list_rows = listing.list_available if available else listing.list_installed
         client = client.using(retry_timeout=min(cluster.timeout, client.retry_timeout))
-        return await list_rows(client, None if all_namespaces else client.namespace)
+        if available:
+            namespace = None if all_namespaces else client.namespace
+            return await generations.list_available(client, olm, namespace, registry)
+        return await generations.list_installed(
+            client, olm, cluster.namespace, registry, everywhere=all_namespaces
+        )
 
     rows = cluster.run(read)
     if available:
@@ -116,11 +206,18 @@ def list_(all_namespaces: bool, available: bool, cluster: Cluster, output: Outpu
     is_flag=True,
     help="Approve without asking. This is required with no terminal, or with -o json.",
 )
+@which_olm_option
 @ignore_option
 @cluster_options("5m")
 @output_option()
 def approve(
-    package: str, dry_run: bool, yes: bool, ignore: list[str], cluster: Cluster, output: Output
+    package: str,
+    dry_run: bool,
+    yes: bool,
+    olm: Olm | None,
+    ignore: list[str],
+    cluster: Cluster,
+    output: Output,
 ) -> None:
     """Review an operator's waiting InstallPlan, and approve it.
 
@@ -131,6 +228,11 @@ def approve(
     may_approve = yes or (not output.is_json and sys.stdin.isatty())
 
     async def read(client: "Client") -> "Review":
+        if (await choose_olm(client, package, olm, cluster)).olm == "v1":
+            raise InputError(
+                "OLM v1 has no InstallPlans to approve. It holds an operator back by a pinned "
+                "version, which `olmkit upgrade` moves"
+            )
         found = await review.review(client, package, client.namespace, ignore=ignore)
         if dry_run or not (found.lacks_plan and may_approve):
             return found
@@ -180,21 +282,46 @@ def approve(
     default=None,
     help="Turn --delete-crds and --delete-operator-groups both on, or both off.",
 )
+@which_olm_option
 @dry_run_option
 @cluster_options()
 @output_option()
 def cleanup(
-    package: str, delete_all: bool | None, cluster: Cluster, output: Output, **flags: Any
+    package: str,
+    delete_all: bool | None,
+    delete_operator_groups: bool | None,
+    olm: Olm | None,
+    cluster: Cluster,
+    output: Output,
+    **flags: Any,
 ) -> None:
     """Remove an operator, and what OLM leaves behind.
 
-    Unlike operator-sdk, it keeps CRDs unless told otherwise. What existed before the operator,
-    shared catalogs, and CRDs that another operator owns or requires always stay.
+    Unlike operator-sdk and OLM v1, it keeps CRDs unless told otherwise. What existed before the
+    operator, shared catalogs, and CRDs that another operator owns or requires always stay.
     """
-    from olmkit.operators.v0.cleanup.remove import cleanup as remove
-
     flags["delete_crds"] |= bool(delete_all)
-    if flags["delete_operator_groups"] is None:
-        flags["delete_operator_groups"] = delete_all is not False
-    announce = partial(print_findings, err=output.is_json)
-    output.show(_run(cluster, remove, package, announce=announce, **flags), printer.print_removal)
+    flags["announce"] = partial(print_findings, err=output.is_json)
+
+    async def work(client: "Client") -> "Removal":
+        flags["deadline"] = cluster.deadline()
+        chosen, namespace = await choose_olm(client, package, olm, cluster)
+        if chosen == "v1":
+            from olmkit.operators.v1 import cleanup as v1_cleanup
+
+            note_unused(
+                chosen,
+                {
+                    "--delete-operator-groups": delete_operator_groups,
+                    "--keep-operator-groups": delete_operator_groups is False,
+                },
+            )
+            return await v1_cleanup.cleanup(client, package, namespace, **flags)
+        from olmkit.operators.v0.cleanup.remove import cleanup as remove
+
+        groups = (
+            delete_all is not False if delete_operator_groups is None else delete_operator_groups
+        )
+        return await remove(client, package, namespace, delete_operator_groups=groups, **flags)
+
+    output.show(cluster.run(work), printer.print_removal)

@@ -7,9 +7,9 @@ from olmkit.cli.printers.output import count, echo, print_findings, print_table,
 from olmkit.objects import name_of
 
 if TYPE_CHECKING:
+    from olmkit.operators.listing import Available, Installed
     from olmkit.operators.outcome import Outcome, Removal
     from olmkit.operators.v0.approval.review import Review
-    from olmkit.operators.v0.listing import Available, Installed
     from olmkit.resolver.v0.resolve import Resolution
     from olmkit.resolver.v1.resolve import Resolution as V1Resolution
 
@@ -44,10 +44,7 @@ def print_available(packages: Sequence["Available"]) -> None:
     if not packages:
         echo("No packages.", err=True)
         return
-    rows = (
-        (it.package, it.version, it.catalog, ", ".join(channel.name for channel in it.channels))
-        for it in packages
-    )
+    rows = ((it.package, it.version, it.catalog, ", ".join(it.channels)) for it in packages)
     print_table(("PACKAGE", "VERSION", "CATALOG", "CHANNELS"), rows)
     for it in packages:
         for notice in it.deprecations:
@@ -69,6 +66,7 @@ def print_installed(operators: Sequence["Installed"]) -> None:
             "CHANNEL": it.channel,
             "CATALOG": it.catalog,
         }
+        | ({"OLM": it.olm} if any(one.olm == "v1" for one in operators) else {})
         for it in operators
     ]
     print_table(list(rows[0]), (list(row.values()) for row in rows))

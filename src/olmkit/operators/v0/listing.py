@@ -1,7 +1,6 @@
 """The operators that are installed, and those that could be."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 from olmkit import tasks
@@ -10,54 +9,11 @@ from olmkit.api import kinds
 from olmkit.api import subscription as subs
 from olmkit.kube.client import Client
 from olmkit.objects import Object, condition, dig, name_of, namespace_of
+from olmkit.operators.listing import Available, Installed
 from olmkit.operators.v0 import packages, state
 from olmkit.operators.v0.state import Operator
-from olmkit.results import Result
 
 _FAILURES = ("ResolutionFailed", "BundleUnpackFailed", "InstallPlanFailed")
-
-
-@dataclass(frozen=True, slots=True)
-class Installed(Result):
-    namespace: str
-    package: str
-    csv: str | None
-    version: str | None
-    phase: str | None
-    healthy: bool
-    problem: str | None
-    upgrade: str | None
-    """The CSV that waits for approval."""
-    catalog: str | None
-    channel: str | None
-    approval: str | None
-    pinned: bool
-    deprecations: Sequence[str] = ()
-    """The catalog's notices about its package, its channel and its version."""
-
-
-@dataclass(frozen=True, slots=True)
-class Available(Result):
-    JSON_KEYS = "package catalog version deprecations"
-
-    package: str
-    catalog: str
-    channels: list[packages.Channel]
-    """The default comes first."""
-
-    @property
-    def version(self) -> str:
-        return self.channels[0].versions[self.channels[0].head]
-
-    @property
-    def deprecations(self) -> list[str]:
-        """The catalog's notices about the package, its channels and their heads."""
-        notices = (notice for it in self.channels for notice in it.deprecations_of(it.head))
-        return list(dict.fromkeys(map(str, notices)))
-
-    def json_extras(self) -> Object:
-        channels = {it.name: list(it.versions.values()) for it in self.channels}
-        return {"defaultChannel": self.channels[0].name, "channels": channels}
 
 
 async def list_installed(client: Client, namespace: str | None) -> list[Installed]:
@@ -79,9 +35,16 @@ async def list_available(client: Client, namespace: str | None) -> list[Availabl
     channels = await packages.list_channels(client, namespace)
     channels.sort(key=lambda it: (it.package, it.catalog, not it.is_default, it.name))
     return [
-        Available(package, "/".join(catalog), list({it.name: it for it in group}.values()))
+        _offered(package, "/".join(catalog), list({it.name: it for it in group}.values()))
         for (package, catalog), group in groupby(channels, lambda it: (it.package, it.catalog))
     ]
+
+
+def _offered(package: str, catalog: str, channels: Sequence[packages.Channel]) -> Available:
+    notices = (notice for it in channels for notice in it.deprecations_of(it.head))
+    versions = {it.name: list(it.versions.values()) for it in channels}
+    head = channels[0].versions[channels[0].head]
+    return Available(package, catalog, head, versions, list(dict.fromkeys(map(str, notices))))
 
 
 def describe(operator: Operator) -> Installed:

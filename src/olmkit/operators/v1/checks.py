@@ -112,7 +112,7 @@ async def rejections(client: Client, bundle: Bundle, objects: Sequence[Object]) 
 
 def place(finding: Finding, bundle: Bundle) -> Finding:
     """The finding at its manifest, or else in the CSV, from which v1 generates the rest."""
-    if not bundle.csv_document.file:
+    if not bundle.csv_document.file or bundle.image:  # its files are nothing that users can edit
         return replace(finding, file=None, line=None)
     if (finding := locate(finding, [bundle])).file:
         return finding

@@ -101,11 +101,11 @@ async def cleanup(
         announce(findings)
     if dry_run or not deleted:
         return Removal(package, namespace, dry_run, deleted, found.kept, findings, "v1")
-    waiter = stalls.waiter(client, Scope(namespace), deadline)
+    waiter = stalls.waiter(client, Scope(namespace), deadline, "v1")
     for obj in [*found.operands, *found.crds]:
         events.note(f"Deleting {ref(obj)}")
     is_running = any(map(kinds.DEPLOYMENT.matches, found.owned))
-    await removal.delete_operands(waiter, found.operands, namespace, is_running=is_running)
+    await removal.delete_operands(waiter, found.operands, namespace, "v1", is_running=is_running)
     with events.task(f"Remove {package}") as task:
         if operator.extension:
             await _take_from_olm(waiter, operator.extension, task)

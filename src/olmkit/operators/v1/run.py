@@ -15,7 +15,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
 from olmkit.lint.v1.load import for_v1
 from olmkit.objects import Object, ref
-from olmkit.operators.outcome import Outcome, collecting
+from olmkit.operators.outcome import Outcome
 from olmkit.operators.publish.serving import source_name
 from olmkit.operators.v1 import checks, publishing, state
 from olmkit.operators.v1.publishing import Push
@@ -98,7 +98,7 @@ async def deploy(
         "selector": state.selector_for(name),
         "upgradeConstraintPolicy": "CatalogProvided" if catalog else "SelfCertified",
     }
-    with collecting(*notices) as transaction.warnings:
+    async with transaction.reporting(*notices):
         await transaction.reach(bundle.name, bundle.version, checked, source, hold=False)
         after = await transaction.release()
         await publishing.withdraw_others(client, before, transaction.operator.extensions)

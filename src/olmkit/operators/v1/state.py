@@ -1,6 +1,7 @@
 """One operator under OLM v1, as the cluster shows it."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,13 +15,19 @@ from olmkit.findings import Finding
 from olmkit.findings.remedy import Command, Step, command
 from olmkit.kube.client import Client
 from olmkit.kube.kinds import CRD
-from olmkit.objects import Object, dig, is_terminating, labels_of, name_of, ref
+from olmkit.objects import (
+    Object,
+    condition,
+    condition_holds,
+    dig,
+    is_terminating,
+    labels_of,
+    name_of,
+    ref,
+)
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.publish.serving import source_name
 from olmkit.semver import Version
-
-NAMESPACE_LABEL = "olmkit.namespace"
-"""With `keys.PACKAGE`, it marks what olmkit made for one operator outside its namespace."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +89,7 @@ class Operator:
 
     @property
     def labels(self) -> dict[str, str]:
-        return {keys.PACKAGE: self.package, NAMESPACE_LABEL: self.namespace}
+        return {keys.PACKAGE: self.package, keys.NAMESPACE: self.namespace}
 
     def command(self, program: str, *arguments: str) -> Command:
         """One of olmkit's commands, for this operator's namespace and OLM."""
@@ -173,3 +180,14 @@ def selected_catalog(extension: Object) -> str | None:
 def digest(content: object) -> str:
     """A short name for anything that JSON can hold."""
     return hashlib.sha256(msgspec.json.encode(content)).hexdigest()[:10]
+
+
+def is_pin(text: str) -> bool:
+    """Whether an extension's `version` allows exactly one."""
+    return bool(re.fullmatch(r"\s*=?\s*v?\d+\.\d+\.\d+([-+][\w.+-]+)?\s*", text))
+
+
+def deprecations(extension: Object) -> list[str]:
+    """The catalog's notices about the extension's package, channels and bundle."""
+    types = v1.PACKAGE_DEPRECATED, v1.CHANNEL_DEPRECATED, v1.BUNDLE_DEPRECATED
+    return [condition(extension, it)["message"] for it in types if condition_holds(extension, it)]

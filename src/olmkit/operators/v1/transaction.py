@@ -6,7 +6,8 @@ with an annotation from which this run or the next restores its spec.
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ from olmkit.kube import kinds, prune
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref, timestamp
+from olmkit.operators.outcome import collecting
 from olmkit.operators.v1 import state
 from olmkit.operators.v1.checks import Checked
 from olmkit.operators.v1.state import Operator
@@ -100,14 +102,17 @@ class Transaction:
                 written, operator.bundle, version, Checked(()), task
             )
 
-    async def held_warnings(self) -> list[Finding]:
-        """After a failure: that the extension stays pinned, if it does."""
-        extension = (await self.operator.again(self.client)).extension or {}
-        if HELD not in annotations_of(extension):
-            return []
-        message = f"ClusterExtension {name_of(extension)} stays pinned, so it gets no upgrades"
-        fix = "Fix the error and run the command again, which restores the extension's settings."
-        return [Finding("extension-held", "warning", message, ref(extension), fix=fix)]
+    @asynccontextmanager
+    async def reporting(self, *notices: Finding) -> AsyncIterator[None]:
+        """Give a failure the warnings so far, and say if it leaves the extension held."""
+        with collecting(*notices) as self.warnings:
+            try:
+                yield
+            except OlmkitError as error:
+                if error.findings:  # otherwise the cluster may be unreachable
+                    extension = (await self.operator.again(self.client)).extension or {}
+                    self.warnings += [_held(extension)] if HELD in annotations_of(extension) else []
+                raise
 
     async def _prepare(self, checked: Checked) -> Object:
         """Write what the extension needs, and return its spec apart from the source."""
@@ -198,6 +203,13 @@ def intended_spec(extension: Object) -> Object:
     if dig(record, "format") != _FORMAT or not isinstance(dig(record, "spec"), dict):
         raise OlmkitError(f"cannot read {HELD} of {ref(extension)}; a newer olmkit may have set it")
     return merged(spec, record["spec"])
+
+
+def _held(extension: Object) -> Finding:
+    message = f"ClusterExtension {name_of(extension)} keeps the temporary settings of this command"
+    evidence = [f"still to be restored: {annotations_of(extension)[HELD]}"]
+    fix = "Fix the error and run the command again. Until then it gets no upgrades."
+    return Finding("extension-held", "warning", message, ref(extension), evidence, fix)
 
 
 def pin(version: Version) -> str:

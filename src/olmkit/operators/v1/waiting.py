@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from functools import partial
 from math import inf
 from time import monotonic
 from typing import NamedTuple, NoReturn
@@ -19,7 +17,7 @@ from olmkit.findings import Finding
 from olmkit.findings.remedy import Step, command
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
-from olmkit.kube.wait import Deadline, Pending, StalledError, Waiter
+from olmkit.kube.wait import Deadline, Monitor, Pending, StalledError, Waiter
 from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, condition_holds, is_terminating, name_of, ref
 from olmkit.operators.v1 import checks
@@ -37,33 +35,45 @@ class Fault(NamedTuple):
     """The seconds after which it is taken not to heal."""
 
 
+Look = Callable[[View], Awaitable[Fault | None]]
+
+
 @dataclass(frozen=True, slots=True)
 class _Monitor:
-    """Ends a wait once `look` has found the same fault for long enough."""
+    """Ends a wait once `look` has found the same fault for long enough, or doctor's rules have.
 
-    look: Callable[[View], Awaitable[Fault | None]]
-    doctor: Callable[[View], StallMonitor]
+    `look` comes first, because it knows the bundle that the command installs.
+    """
+
+    look: Look
+    doctor: Monitor
     view: View
 
     def notice(self, awaited: str) -> None:
-        """`run` looks at the view by itself."""
+        self.doctor.notice(awaited)
 
     async def run(self) -> NoReturn:
-        last, since, is_shown = None, monotonic(), False
-        while True:
-            await asyncio.sleep(_LOOK_SECONDS)
-            fault = await self.look(self.view)
-            if (key := fault and (fault.finding.id, fault.finding.object)) != last:
-                last, since, is_shown = key, monotonic(), False
-            if fault and monotonic() - since >= fault.lasting_after:
-                raise StalledError.of(fault.finding)
-            if fault and not is_shown and monotonic() - since >= 2:
-                events.emit(events.Suspected(fault.finding))
-                is_shown = True
+        doctor = asyncio.create_task(self.doctor.run())
+        last, since = None, monotonic()
+        try:
+            while True:
+                await asyncio.sleep(_LOOK_SECONDS)
+                fault = await self.look(self.view)
+                if (key := fault and (fault.finding.id, fault.finding.object)) != last:
+                    last, since = key, monotonic()
+                if fault and monotonic() - since >= fault.lasting_after:
+                    raise StalledError.of(fault.finding)
+                if doctor.done() and fault:  # its verdict may be out of date when the fault ends
+                    doctor.exception()
+                    doctor = asyncio.create_task(self.doctor.run())
+                elif doctor.done():
+                    doctor.result()
+        finally:
+            await tasks.cancel([doctor])
 
     async def explain(self) -> list[Finding]:
         fault = await self.look(self.view)
-        return [fault.finding] if fault else await self.doctor(self.view).explain()
+        return [fault.finding] if fault else await self.doctor.explain()
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,12 +157,7 @@ class Waits:
             return next(filter(None, map(readiness.describe, staying)), None)
 
         async def look(view: View) -> Fault | None:
-            unready = [it for it in view.all(kinds.DEPLOYMENT) if readiness.pending(it)]
-            fault = next(filter(None, map(_crd_fault, view.all(kinds.CRD))), None)
-            fault = fault or (await self._pod_fault(unready) if unready else None)
-            if fault and checked.bundle:
-                return fault._replace(finding=checks.place(fault.finding, checked.bundle))
-            return fault
+            return next(filter(None, map(_crd_fault, view.all(kinds.CRD))), None)
 
         selections = [
             Selection(kinds.CRD, labels=owned),
@@ -161,7 +166,7 @@ class Waits:
         try:
             await self._watch(selections, pending, look, task)
         except StalledError as error:
-            error.findings = tuple(self._as_unready(it, checked) for it in error.findings)
+            error.findings = tuple(self._of_the_pods(it, checked) for it in error.findings)
             raise
 
     def _patience(self, failure: Failure) -> float:
@@ -176,46 +181,28 @@ class Waits:
         self,
         selections: Sequence[Selection],
         pending: Pending,
-        look: Callable[[View], Awaitable[Fault | None]],
+        look: Look,
         task: events.Task,
     ) -> View:
         scope = Scope(self.operator.namespace, self.operator.package)
-        monitor = partial(_Monitor, look, partial(StallMonitor, self.client, scope, self.deadline))
+
+        def monitor(view: View) -> Monitor:
+            return _Monitor(look, StallMonitor(self.client, scope, self.deadline, view, "v1"), view)
+
         return await Waiter(self.client, self.deadline, monitor).watch(selections, pending, task)
 
-    def _as_unready(self, finding: Finding, checked: Checked) -> Finding:
-        """A pod that shows no fault, and still is not ready at the deadline."""
-        if finding.id != "wait-timed-out":
-            return finding
-        pods = command("kubectl", "-n", self.operator.namespace, "describe", "pods")
-        fix: list[Step] = ["If the pods are only slow, raise --timeout. To see why:", pods]
-        finding = replace(finding, id="operator-pod-unready", fix=fix, field=("spec", "install"))
-        return checks.place(finding, checked.bundle) if checked.bundle else finding
-
-    async def _pod_fault(self, deployments: Sequence[Object]) -> Fault | None:
-        # Doctor's rules load only now, so an install that goes well rarely pays for them.
-        from olmkit.diagnosis import pods, remedies
-        from olmkit.diagnosis.cluster import Cluster
-        from olmkit.diagnosis.snapshot.model import Snapshot
-
-        namespace, snapshot = self.operator.namespace, Snapshot(datetime.now(UTC))
-        wanted = kinds.POD, kinds.REPLICA_SET, kinds.EVENT
-        for found in await tasks.gather(*(self.client.list(it, namespace) for it in wanted)):
-            snapshot.add(found)
-        cluster = Cluster(snapshot, Scope(namespace))
-        for deployment in deployments:
-            if failure := pods.deployment_failure(cluster, deployment):
-                finding = Finding(
-                    failure.id("operator-pod-unready"),
-                    "error",
-                    f"the pod of Deployment {name_of(deployment)} {failure.fault.value}",
-                    object=ref(deployment),
-                    evidence=failure.evidence,
-                    fix=remedies.for_pod(cluster, failure, namespace) or "Correct the pod's spec.",
-                )
-                is_refused = failure.fault is pods.Fault.REFUSED
-                return Fault(finding, failure.lasting_after or (SLOW if is_refused else inf))
-        return None
+    def _of_the_pods(self, finding: Finding, checked: Checked) -> Finding:
+        """The finding at its place in the bundle. A timeout here is about a pod with no fault."""
+        if finding.id == "wait-timed-out":
+            pods = command("kubectl", "-n", self.operator.namespace, "describe", "pods")
+            fix: list[Step] = ["If the pods are only slow, raise --timeout. To see why:", pods]
+            finding = replace(
+                finding, id="operator-pod-unready", fix=fix, field=("spec", "install")
+            )
+        is_about_olm = finding.id.startswith("olm-")
+        return (
+            finding if is_about_olm or not checked.bundle else checks.place(finding, checked.bundle)
+        )
 
 
 def _is_serving(catalog: Object) -> bool:

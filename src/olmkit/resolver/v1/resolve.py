@@ -9,6 +9,7 @@ from olmkit.api import v1
 from olmkit.api.graph import Entry, edge
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogBundle, CatalogPackage, suggest
+from olmkit.findings import FindingId
 from olmkit.objects import Object, dig
 from olmkit.resolver.v1.ranges import VersionRange
 from olmkit.results import Result
@@ -69,6 +70,8 @@ class Resolution(Result):
     error: str = ""
     """Why there is no choice, in OLM's wording."""
     reasons: Sequence[str] = ()
+    cause: FindingId = "no-matching-bundle"
+    """The id of the finding for `error`."""
 
     @property
     def satisfiable(self) -> bool:
@@ -125,10 +128,15 @@ def resolve(
             for source, _, bundle in (choice, *tied)
         ]
         reasons.append("Give one catalog a higher priority, or select one in the ClusterExtension.")
-        return Resolution(error=_failure(request, installed, offers), reasons=reasons)
+        return Resolution(
+            error=_failure(request, installed, offers),
+            reasons=reasons,
+            cause="catalog-priority-tie",
+        )
     if refusal := _refusal(choice.bundle):
         reason = f"Catalog {choice.source.name} offers {choice.bundle.name}, and v1 tries no other."
-        return Resolution(error=refusal, reasons=[reason])
+        cause: FindingId = "dependency-unsupported" if choice.bundle.version else "bundle-invalid"
+        return Resolution(error=refusal, reasons=[reason], cause=cause)
     return Resolution(choice, installed, reasons=_reasons(choice, rivals, installed))
 
 

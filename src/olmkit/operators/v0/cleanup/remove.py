@@ -77,7 +77,7 @@ async def _remove_apis(waiter: Waiter, found: Inventory) -> None:
         events.note(f"Deleting {ref(obj)}")
     operator = found.operator
     await removal.delete_operands(
-        waiter, found.operands, operator.namespace, is_running=bool(operator.csvs)
+        waiter, found.operands, operator.namespace, "v0", is_running=bool(operator.csvs)
     )
     if found.crds:
         with events.task("Delete the CRDs") as task:
