@@ -85,10 +85,11 @@ class Layout:
         blobs |= {name: blobs[target] for name, target in links.items() if target in blobs}
         if "index.json" in blobs:
             layout._write_index(layout.decode(blobs["index.json"], Object))
-        elif "manifest.json" in blobs:
+        # Docker's index may leave out an image that has no tag.
+        if "manifest.json" in blobs and not layout.entries():
             for image in layout.decode(blobs["manifest.json"], list[_Saved]):
                 layout._add_saved(image, blobs)
-        else:
+        elif "index.json" not in blobs:
             raise RegistryError(
                 "it has neither index.json nor manifest.json; "
                 "make it with `docker save`, and not with `docker export`"

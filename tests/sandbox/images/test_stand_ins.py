@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from olmkit.errors import InputError
-from olmkit.oci.layout import Layout
+from olmkit.oci.layout import Entry, Layout
 from olmkit.oci.reference import Reference
-from olmkit.sandbox.images import stand_ins
+from olmkit.oci.registry import Descriptor
+from olmkit.sandbox.images import builds, stand_ins
 from tests.images import Image, file, link, tar
 from tests.sandbox.images.test_store import said, saying
 from tests.support import needs_program
@@ -85,6 +86,12 @@ async def test_one_of_several_images_is_chosen_by_name_or_tag(tmp_path, new_stor
             pass
 
 
+def test_a_saved_signature_is_not_a_second_image():
+    image = Entry("app:dev", Descriptor("", ONE, 1))
+    signature = Descriptor("", TWO, 1, annotations={"io.containerd.manifest.subject": ONE})
+    assert builds.choose([image, Entry("", signature)], "a.invalid/app") == [image]
+
+
 @needs_program("skopeo")
 @pytest.mark.parametrize("transport", ["oci", "oci-archive", "docker-archive"])
 async def test_what_skopeo_writes_from_our_layout_is_read(tmp_path, new_store, transport):
@@ -100,6 +107,7 @@ def test_a_compressed_archive_with_a_repeated_layer_is_extracted_by_digest(tmp_p
     image = Image(saying("twice").layers * 2)
     manifest = '[{"Config": "../c", "RepoTags": null, "Layers": ["1/layer.tar", "2/layer.tar"]}]'
     members = [file("../c", image.config), file("./manifest.json", manifest)]
+    members += [file("index.json", '{"manifests": null}')]
     members += [link("2/layer.tar", "../1/layer.tar"), file("1/layer.tar", image.layers[0])]
     (tmp_path / "saved").write_bytes(gzip.compress(tar(*members)))
     with (tmp_path / "saved").open("rb") as archive:

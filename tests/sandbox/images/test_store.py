@@ -144,7 +144,13 @@ async def test_the_cache_keeps_what_is_in_use_and_drops_what_is_stale(registry, 
         assert said(old) == "old"
     os.utime(old.root.parent / LISTING, (0, 0))
     (unfinished.root.parent / LISTING).unlink()
+    blobs = {*cache.folder("blobs").glob("*/*")}
+    abandoned = cache.folder("blobs") / "sha256" / f".olmkit-{'0' * 16}.tmp"
+    for path in (abandoned, *blobs):
+        path.touch()
+        os.utime(path, (0, 0))
     entries.remove_stale()
+    assert {*cache.folder("blobs").glob("*/*")} == blobs
     assert list(cache.folder("containers").iterdir()) == [recent.root.parent]
     size = olmkit_json("cache", "list")["bytes"]["containers"]
     assert olmkit_json("cache", "clear", "containers") == {"freedBytes": size}

@@ -222,7 +222,7 @@ OPERATORS = {
     "crash-later": Operator(
         "installed, manager: exit 3",
         ("install|run", "operator-pod-unready|operator-crashed", "cache never synced"),
-        shell="httpd -p 8081 -h /www; sleep 3; echo cache never synced; exit 3",
+        shell="httpd -p 8081 -h /www; sleep 6; echo cache never synced; exit 3",
     ),
     "failing-init": Operator(
         "not installed, init: exit 4, manager: PodInitializing",

@@ -16,9 +16,9 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, ConflictError
 from olmkit.objects import dig, name_of
-from olmkit.oci.options import RegistryOptions
 from tests.images import needs_busybox
 from tests.registry import Registry, needs_registry, running_registry
+from tests.sandbox.helpers import real_pods
 from tests.testing.real.operators import OPERATORS, manifests, push_images
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600), needs_busybox]
@@ -104,9 +104,9 @@ async def assert_ends(config, registry):
 
 @needs_registry
 async def test_in_the_sandbox(tmp_path, fresh_cluster):
+    box = fresh_cluster(**real_pods(tmp_path))
     with running_registry(tmp_path) as registry:
         push_images(registry)
-        box = fresh_cluster(pods="real", registry=RegistryOptions(use_http=True))
         await assert_ends(box.config, registry.host)
 
 

@@ -7,6 +7,7 @@ import pytest
 from tests.builders import write_bundle
 from tests.images import needs_busybox
 from tests.registry import needs_registry, running_registry
+from tests.sandbox.helpers import real_pods
 from tests.support import olmkit_json
 from tests.testing.real.operators import OPERATORS, manifests, push_images
 
@@ -32,6 +33,7 @@ def verdict(steps, expected):
 
 @pytest.mark.parametrize("in_ci", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_the_verdicts_and_their_causes(tmp_path, in_ci):
+    real_pods(tmp_path)  # which skips the test where they cannot run
     chosen = {name: it for name, it in OPERATORS.items() if it.in_ci == in_ci}
     for name in chosen:
         write_bundle(tmp_path / "operators" / name / "1.0.0", *manifests(name, HOST))

@@ -18,6 +18,9 @@ from olmkit.oci.registry import Descriptor, Manifest
 from olmkit.sandbox.images.sources import Advance
 from olmkit.sandbox.images.stand_ins import InEngine, parse_source
 
+_SUBJECT = "io.containerd.manifest.subject"
+"""It marks a signature or an attestation that Docker has saved with its image."""
+
 
 @dataclass(frozen=True, slots=True)
 class Build:
@@ -59,6 +62,7 @@ async def load(name: str, source: str, scratch: Path) -> Build:
 
 def choose(entries: list[Entry], name: str, asked: str = "") -> list[Entry]:
     """The entries called `asked`; without it, the only image, or else the one called `name`."""
+    entries = [entry for entry in entries if _SUBJECT not in (entry.descriptor.annotations or ())]
     if not entries:
         raise RegistryError("it holds no image")
     if not asked and _is_one_image(entries):

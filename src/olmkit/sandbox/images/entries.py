@@ -43,14 +43,20 @@ async def fill(entry: Path, layers: Callable[[], Awaitable[Sequence[tuple[Path, 
 
 
 def remove_stale() -> None:
-    """Delete what a killed process left half unpacked, and images that are no longer used."""
+    """Delete what a killed process left unfinished, and images that are no longer used."""
 
     def is_stale(entry: Path) -> bool:
         with suppress(OSError):
             return (entry / LISTING).stat().st_mtime < time.time() - KEPT_DAYS * 86400
         return True
 
+    def is_abandoned(blob: Path) -> bool:
+        with suppress(OSError):
+            return blob.match(files.DRAFTS) and blob.stat().st_mtime < time.time() - 3600
+        return False
+
     cache.clear("containers", only=is_stale)
+    cache.clear("blobs", only=is_abandoned)
 
 
 def _unpack(entry: Path, layers: Sequence[tuple[Path, str]], cancelled: threading.Event) -> None:
