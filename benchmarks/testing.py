@@ -19,7 +19,7 @@ def bench_batch():
 
 def bench_olm_v1():
     """Packages that pass under both OLMs. The two take turns, so that they share any noise."""
-    packages = [shared("corpus", name) for name in ("ack-acmpca-controller", "telegraf-operator")]
+    packages = [shared("corpus", name) for name in ("apollo-operator", "telegraf-operator")]
     for package in (ROOT / "examples" / "greeter", *packages):
         seconds = {"v0": [], "v1": []}
         for _ in range(3):
