@@ -101,6 +101,20 @@ def test_it_imports_nothing_when_unused(project):
     project.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+def test_the_fixtures_work_under_olm_v1(project):
+    project.makepyfile(
+        USERS_TESTS
+        + """
+def test_it_is_v1(olmkit_cluster, olmkit_operator, olmkit_namespace):
+    assert olmkit_cluster.olm == "v1"
+    extension = {"apiVersion": "olm.operatorframework.io/v1", "kind": "ClusterExtension"}
+    assert olmkit_namespace.get(extension | {"metadata": {"name": "greeter"}})
+"""
+    )
+    chosen = "configured_bundle or an_upgrade or is_v1"
+    project.runpytest_subprocess("--olmkit-olm=v1", "-k", chosen).assert_outcomes(passed=3)
+
+
 @pytest.mark.parametrize("workers", [pytest.param("0", marks=pytest.mark.slow), "2"])
 def test_tests_do_not_disturb_each_other_and_a_failure_shows_the_findings(project, workers):
     project.makepyfile(USERS_TESTS)

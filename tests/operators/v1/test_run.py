@@ -7,8 +7,8 @@ import pytest
 
 from olmkit.api import keys, v1
 from olmkit.errors import OlmkitError
-from olmkit.kube import kinds
-from olmkit.objects import dig, is_terminating, name_of, owners_of, uid_of
+from olmkit.kube import kinds, prune
+from olmkit.objects import dig, is_terminating, name_of, owners_of, ref, uid_of
 from olmkit.operators.v1 import state
 from tests import builders
 from tests.operators.lab import cluster_role, ids
@@ -48,6 +48,17 @@ async def test_cleanup_keeps_the_data_for_the_next_install_even_in_another_names
     await moved.cleanup(delete_crds=True)
     assert await lab.traces() == []
     await lab.client.delete(kinds.NAMESPACE, moved.namespace)
+
+
+async def test_cleanup_finds_what_outlived_an_extension_that_was_deleted_by_hand(lab):
+    crd = lab.crd()
+    crd["metadata"]["annotations"] = {v1.RESOURCE_POLICY: "keep"}
+    await lab.run(lab.bundle("1.0.0", crds=[crd]))
+    extension = await lab.extension()
+    await prune.delete(lab.client, [extension])
+    assert not await prune.survivors(lab.client, [extension], 60)
+    assert ref(crd) in (await lab.cleanup(delete_crds=True)).deleted
+    assert not await lab.get(kinds.CRD, name_of(crd))
 
 
 async def test_resources_are_deleted_while_their_operator_runs(lab):

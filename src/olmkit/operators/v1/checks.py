@@ -15,7 +15,7 @@ from olmkit.api.crd import compatibility, upgrade_safety
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.v1.contents import Contents
 from olmkit.bundle.v1.render import render
-from olmkit.findings import Finding, FindingId, abridged
+from olmkit.findings import Finding, FindingId, abridged, has_errors, ignoring
 from olmkit.findings.remedy import Comment, Step, kubectl
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -71,7 +71,7 @@ async def check(
             findings = findings + [it for it in stored if unsafe or it.id != "crd-upgrade-unsafe"]
         if operator.extension:
             findings += await _deleted_crds(client, bundle, objects, operator)
-        if existing and not findings:
+        if existing and not has_errors(ignoring(findings, ignore)):
             same = {ref(new) for old, new in pairs if compatibility.is_same_api(old, new)}
             findings += await rejections(
                 client, bundle, [it for it in objects if ref(it) not in same]

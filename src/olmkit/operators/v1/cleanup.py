@@ -8,6 +8,7 @@ stays is detached and the rest is deleted. Until the end the extension shows a r
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from olmkit import events, tasks
 from olmkit.api import keys, v1
@@ -134,7 +135,7 @@ async def discover(
         reason = f"it is annotated {v1.RESOURCE_POLICY}: keep"
         why: str | None = reason if v1.is_kept(obj) and not delete_kept else None
         if is_crd := kinds.CRD.matches(obj):
-            own = name_of(operator.extension or {})
+            own = _owner(operator)
             why = removal.reason_to_keep_crd(obj, csvs, own) if delete_crds else "no --delete-crds"
         found.kept += [Kept(ref(obj), why)] if why else []
         (found.staying if why else found.crds if is_crd else found.owned).append(obj)
@@ -156,25 +157,21 @@ async def _objects(client: Client, operator: Operator) -> list[Object]:
     """What v1 applied for the operator, and what an earlier cleanup of it kept."""
     served = await tasks.gather(*map(client.discover, _OTHER_APIS))
     wanted = [*_KINDS, *(it for some in served for it in some if it.name in v1.BUNDLE_KINDS)]
-    left_by, extension = (
-        keys.left_by_label(operator.package, operator.namespace),
-        operator.extension,
-    )
-    marks = v1.helm_marks(operator.name, operator.namespace)[1].items()
+    extension, owned = operator.extension, v1.owned_by(_owner(operator))
+    left_by = keys.left_by_label(operator.package, operator.namespace)
+    marks = v1.helm_marks(_owner(operator), operator.namespace)[1].items()
+
+    def is_own(obj: Object) -> bool:
+        """An operator may copy its labels to what it makes, and v0 marks what it leaves too."""
+        if marks <= annotations_of(obj).items() or is_dependent(obj, [uid_of(extension or {})]):
+            return True
+        return kinds.CRD.matches(obj) and left_by in labels_of(obj) and not keys.components_of(obj)
 
     async def of_kind(kind: Kind) -> list[Object]:
-        selector = v1.owned_by(operator.name) if extension else left_by
-        found = await client.list(kind, operator.namespace, labels=selector, metadata_only=True)
-        if kind == kinds.CRD and extension:
-            found += await client.list(kind, labels=left_by, metadata_only=True)
-        # An operator may copy its own labels to what it makes, and v0 marks what it leaves too.
-        return [
-            obj
-            for obj in found
-            if marks <= annotations_of(obj).items()
-            or is_dependent(obj, [uid_of(extension or {})])
-            or (kind == kinds.CRD and not keys.components_of(obj))
-        ]
+        listing = partial(client.list, kind, operator.namespace, metadata_only=True)
+        found = await listing(labels=owned)
+        found += await listing(labels=left_by) if kind == kinds.CRD or not extension else ()
+        return list(filter(is_own, found))
 
     objects = [obj for some in await tasks.gather(*map(of_kind, wanted)) for obj in some]
     for certificate in list(filter(v1.CERTIFICATE.matches, objects)):
@@ -184,6 +181,12 @@ async def _objects(client: Client, operator: Operator) -> list[Object]:
         if secret and _created(secret) >= _created(extension or certificate):
             objects.append(secret)
     return list({uid_of(obj): obj for obj in objects}.values())
+
+
+def _owner(operator: Operator) -> str:
+    """The extension whose objects go, even if it is gone. Empty if its name is now another's."""
+    is_taken = not operator.extension and operator.name in map(name_of, operator.extensions)
+    return "" if is_taken else operator.name
 
 
 def _created(obj: Object) -> str:
@@ -214,8 +217,8 @@ async def _take_from_olm(waiter: Waiter, extension: Object, task: events.Task) -
 
 async def _remove(waiter: Waiter, found: Inventory, task: events.Task) -> None:
     client, operator, extension = waiter.client, found.operator, found.operator.extension
-    staying = [it for it in found.staying if v1.owner(it) in ("", operator.name)]
-    for crd in filter(kinds.CRD.matches, staying if extension else ()):
+    staying = [it for it in found.staying if v1.owner(it) in ("", _owner(operator))]
+    for crd in filter(kinds.CRD.matches, staying):
         # Without its webhook, no resource could be read and no namespace deleted.
         if converts(await client.get(kinds.CRD, name_of(crd)) or {}):
             await prune.disable_conversion(client, [crd])

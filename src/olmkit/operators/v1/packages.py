@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from olmkit import events
-from olmkit.api import v1
+from olmkit.api import keys, v1
 from olmkit.api.installmode import InstallMode
 from olmkit.catalog.model import suggest
 from olmkit.errors import InputError, OlmkitError
@@ -14,7 +14,7 @@ from olmkit.findings import Finding, FindingId
 from olmkit.findings.remedy import Comment, Step, command
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
-from olmkit.objects import Object, annotations_of, dig, name_of, ref
+from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.registry import Registries
 from olmkit.operators.outcome import Outcome
@@ -65,7 +65,7 @@ async def install_package(
     before = await Operator.read(client, package, namespace)
     before.refuse_if_blocked()
     transaction = Transaction(client, before, deadline, ignore, account)
-    source: Object = {"packageName": package, "upgradeConstraintPolicy": "CatalogProvided"}
+    source: Object = {"packageName": package}
     source |= {"selector": state.selector_for(catalog)} if catalog else {}
     source |= {"channels": [_channel(channel)]} if channel else {}
     source |= {"version": _range(version)} if version else {}
@@ -81,8 +81,13 @@ async def install_package(
             else:
                 await _stay(transaction, source)
         else:
+            # Somebody else's extension keeps what the flags do not change.
+            is_theirs = before.extension and keys.PACKAGE not in labels_of(before.extension)
+            if before.extension and is_theirs:
+                source = intended_spec(before.extension)["source"]["catalog"] | source
             async with _offer(transaction, source, registry) as offer:
-                source = source if channel else _in_default_channel(source, offer.sources)
+                if not channel and not is_theirs:
+                    source = _in_default_channel(source, offer.sources)
                 choice = _require(resolve(_request(source), offer.sources), before)
                 await _take(transaction, offer, choice, source)
                 served = choice.source.name
@@ -166,6 +171,9 @@ def path(
         choice = _require(answer, operator)
         if not answer.install or choice.bundle.name in (it.bundle.name for it in steps):
             return steps
+        if installed and not target and _version(choice) < installed.version:
+            remedy = "Choose a channel that has this version or a later one, or name one with --to."
+            raise operator.downgrade_refused(choice.bundle.name, remedy)
         steps.append(choice)
         installed = Installed(choice.bundle.name, _version(choice))
 
