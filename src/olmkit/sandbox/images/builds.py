@@ -113,7 +113,7 @@ async def _save(source: InEngine, scratch: Path) -> Layout:
                 engine.kill()
             await engine.wait()
         if engine.returncode:
-            said = complaint.decode(errors="replace").strip()[-500:]
+            said = complaint.decode(errors="replace").strip().rpartition("\n")[2][:500]
             raise RegistryError(f"`{source.program} save` failed: {said}")
         archive.seek(0)
         return await asyncio.to_thread(Layout.extract, io.BufferedReader(archive), scratch)
