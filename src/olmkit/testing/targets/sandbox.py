@@ -115,8 +115,9 @@ class SandboxTarget(Target):
         options = self._options
         # Only code that runs, or an account given with --apply, can use aggregated roles.
         aggregates = bool(options.runs_code or options.check or options.apply)
+        eager = not options.wants_olm  # upstream's OLM needs the default roles from its start
         return sandbox.start(
-            self.k8s_version, eager=True, aggregate_roles=aggregates, **self._settings()
+            self.k8s_version, eager=eager, aggregate_roles=aggregates, **self._settings()
         )
 
     def _settings(self) -> dict[str, Any]:
