@@ -224,6 +224,7 @@ async def diagnose(
 async def install_olm(
     version: str | None = None,
     *,
+    olm: "Olm" = "v0",
     manifests: _Path | None = None,
     image_mirrors: Mapping[str, str] | None = None,
     default_catalog: bool | None = None,
@@ -239,6 +240,7 @@ async def install_olm(
 
     _require_lists(ignore=ignore)
     options = Options(
+        olm=olm,
         version=version,
         manifests=manifests,
         image_mirrors=image_mirrors,
@@ -255,6 +257,7 @@ async def install_olm(
 async def upgrade_olm(
     version: str | None = None,
     *,
+    olm: "Olm" = "v0",
     allow_downgrade: bool = False,
     manifests: _Path | None = None,
     image_mirrors: Mapping[str, str] | None = None,
@@ -271,6 +274,7 @@ async def upgrade_olm(
 
     _require_lists(ignore=ignore)
     options = Options(
+        olm=olm,
         version=version,
         manifests=manifests,
         image_mirrors=image_mirrors,
@@ -285,17 +289,22 @@ async def upgrade_olm(
 
 
 async def olm_status(
-    *, kubeconfig: _Path | None = None, context: str | None = None, timeout: float = 120
+    *,
+    olm: "Olm" = "v0",
+    kubeconfig: _Path | None = None,
+    context: str | None = None,
+    timeout: float = 120,
 ) -> "OlmStatus":
     """OLM's version and state, however far its install got."""
     from olmkit.olm.status import status
 
     async with _connect(kubeconfig, context) as client:
-        return await status(client, timeout=timeout)
+        return await status(client, olm=olm, timeout=timeout)
 
 
 async def uninstall_olm(
     *,
+    olm: "Olm" = "v0",
     force: bool = False,
     dry_run: bool = False,
     kubeconfig: _Path | None = None,
@@ -306,7 +315,7 @@ async def uninstall_olm(
     from olmkit.olm.uninstall.remove import uninstall
 
     async with _connect(kubeconfig, context) as client:
-        return await uninstall(client, force=force, dry_run=dry_run, timeout=timeout)
+        return await uninstall(client, olm=olm, force=force, dry_run=dry_run, timeout=timeout)
 
 
 def _connect(

@@ -10,6 +10,10 @@ Olm = Literal["v0", "v1"]
 
 GROUP = "olm.operatorframework.io"
 NAMESPACE = "olmv1-system"
+CATALOGD = "catalogd-controller-manager"
+OPERATOR_CONTROLLER = "operator-controller-controller-manager"
+CERT_MANAGER = "cert-manager"
+"""Its usual namespace, and the name of its main Deployment."""
 
 CLUSTER_CATALOG = Kind(f"{GROUP}/v1", "ClusterCatalog", "clustercatalogs", namespaced=False)
 CLUSTER_EXTENSION = Kind(f"{GROUP}/v1", "ClusterExtension", "clusterextensions", namespaced=False)

@@ -1,12 +1,12 @@
 """The state of OLM on a cluster, worked out from objects that have already been read."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal
 
-from olmkit.api import csv, keys
+from olmkit.api import csv, keys, v1
 from olmkit.api import kinds as olm
 from olmkit.diagnosis.snapshot.model import has_lapsed
 from olmkit.kube import kinds, readiness
@@ -14,6 +14,8 @@ from olmkit.objects import (
     Kind,
     Object,
     annotations_of,
+    condition,
+    condition_holds,
     dig,
     labels_of,
     name_of,
@@ -21,7 +23,7 @@ from olmkit.objects import (
     uid_of,
 )
 from olmkit.olm import inventory
-from olmkit.olm.inventory import DIGEST, Item
+from olmkit.olm.inventory import DIGEST, Generation, Item
 from olmkit.olm.record import Record
 from olmkit.olm.release import version_of
 from olmkit.semver import Version
@@ -44,12 +46,13 @@ class Part:
 
     @property
     def is_required(self) -> bool:
-        """OLM is healthy without its default catalog, though no Subscription resolves."""
-        return self.item.kind != olm.CATALOG_SOURCE
+        """OLM is healthy without its default catalog, though nothing resolves."""
+        return self.item.kind not in (olm.CATALOG_SOURCE, v1.CLUSTER_CATALOG)
 
 
 @dataclass(frozen=True)
 class Installation:
+    generation: Generation
     namespace: str
     record: Record | None
     found: Mapping[Item, Object]
@@ -62,7 +65,7 @@ class Installation:
     @cached_property
     def owned(self) -> dict[Item, Object]:
         """The objects that are OLM's. The rest are never changed or deleted."""
-        known = inventory.known(self.namespace)
+        known = self.generation.known(self.namespace)
         return {
             item: obj
             for item, obj in self.found.items()
@@ -91,10 +94,10 @@ class Installation:
 
     @cached_property
     def provider(self) -> Provider:
-        if self.namespace == inventory.PLATFORM_NAMESPACE:
+        if self.namespace == self.generation.platform_namespace:
             return "platform"
         marked = (labels_of(obj) | annotations_of(obj) for obj in self.found.values())
-        has_pods = Item(kinds.DEPLOYMENT, inventory.OLM_OPERATOR, self.namespace) in self.found
+        has_pods = Item(kinds.DEPLOYMENT, self.generation.operator, self.namespace) in self.found
         if not has_pods and any(keys.ENGINE in marks for marks in marked):
             return "built-in"
         return "upstream"
@@ -117,7 +120,7 @@ class Installation:
     def parts(self) -> list[Part]:
         if not self.owned:
             return []
-        expected = list(self._expected())
+        expected = self._expected()
         items = [*expected, *(item for item in self.owned if item not in expected)]
         parts = [Part(item, self.found.get(item), self._pending(item)) for item in items]
         return [part for part in parts if part.live or part.is_required]
@@ -131,16 +134,12 @@ class Installation:
             return "partial"
         return "unhealthy" if any(part.pending for part in required) else "healthy"
 
-    def _expected(self) -> Iterator[Item]:
+    def _expected(self) -> Sequence[Item]:
         if self.provider == "built-in":
-            yield from inventory.api(None) + inventory.groups(self.namespace)
-        elif self.intent:
-            yield from self.intent.inventory
-        else:
-            yield from inventory.api(self.version)
-            if self.namespace == inventory.DEFAULT_NAMESPACE:  # elsewhere, the names vary
-                yield from inventory.groups(self.namespace) + inventory.access(self.namespace)
-            yield from inventory.workloads(self.namespace)
+            return self.generation.built_in(self.namespace)
+        if self.intent:
+            return self.intent.inventory
+        return self.generation.required(self.namespace, self.version)
 
     def _is_outdated(self, item: Item) -> bool:
         live = self.owned.get(item)
@@ -154,7 +153,7 @@ class Installation:
             return f"is not yet that of v{self.intent.version}"
         if self.intent and item in self.intent.dropped:
             return f"is not part of v{self.intent.version}"
-        is_engine_lease = item == inventory.ENGINE_LEASE and self.provider == "built-in"
+        is_engine_lease = item == self.generation.engine_lease and self.provider == "built-in"
         if is_engine_lease and has_lapsed(live, datetime.now(UTC)):
             return "is held by no engine"
         if item.kind == kinds.DEPLOYMENT:
@@ -165,13 +164,23 @@ class Installation:
             for wanted in csv.deployments(server):
                 if wanted.get("name") == name_of(live) and _images(wanted) != _images(live):
                     return "does not have its CSV's image yet"
-        return readiness.pending(live)
+        return readiness.pending(live) or _awaited_by_v1(live)
 
     def refreshed(self, items: Iterable[Item], objects: Mapping[Item, Object]) -> "Installation":
         """The same installation, after reading `items` again has found `objects`."""
         reread = set(items)
         others = {item: obj for item, obj in self.found.items() if item not in reread}
-        return Installation(self.namespace, self.record, {**others, **objects})
+        return replace(self, found={**others, **objects})
+
+
+def _awaited_by_v1(live: Object) -> str | None:
+    if v1.CLUSTER_CATALOG.matches(live) and not condition_holds(live, v1.SERVING):
+        reason = condition(live, v1.SERVING).get("reason")
+        return "is switched off" if reason == v1.USER_SPECIFIED_UNAVAILABLE else "is not served"
+    if any(key.startswith(v1.INJECT_CA_FROM) for key in annotations_of(live)):
+        authorities = (dig(it, "clientConfig", "caBundle") for it in live.get("webhooks") or ())
+        return None if all(authorities) else "has no authority from cert-manager yet"
+    return None
 
 
 def _images(deployment: Object) -> list[str | None]:
@@ -179,8 +188,8 @@ def _images(deployment: Object) -> list[str | None]:
 
 
 def _has_common_name(obj: Object) -> bool:
-    """Anyone may have a namespace called `operators`, or a policy called `default-allow-all`."""
-    return kinds.NAMESPACE.matches(obj) or kinds.NETWORK_POLICY.matches(obj)
+    """Anyone may use a name such as `operators`, `default-allow-all` or `self-sign-issuer`."""
+    return any(kind.matches(obj) for kind in (kinds.NAMESPACE, kinds.NETWORK_POLICY, v1.ISSUER))
 
 
 def judge_ownership(found: Collection[Object], recorded: Mapping[str, bool]) -> dict[str, bool]:
@@ -203,8 +212,8 @@ def judge_ownership(found: Collection[Object], recorded: Mapping[str, bool]) -> 
 
 
 def _came_with(obj: Object, certain: Sequence[Object]) -> bool:
-    """Installers create the CRDs first, and everything else right after."""
-    crds = [other for other in certain if kinds.CRD.matches(other)]
+    """Installers create all objects at about the same time, and for v0 the CRDs first."""
+    crds = [it for it in certain if kinds.CRD.matches(it) and not name_of(it).endswith(v1.GROUP)]
     crds_came_first = crds and min(map(_created, crds)) == min(map(_created, certain))
     if crds_came_first and _order(obj) < min(map(_order, crds)):
         return False

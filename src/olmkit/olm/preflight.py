@@ -6,11 +6,10 @@ from olmkit import tasks
 from olmkit.api.crd.compatibility import dropped_versions
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, FindingId
-from olmkit.findings.remedy import Step, command
+from olmkit.findings.remedy import Step
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Kind, Ref, dig
-from olmkit.olm import record
 from olmkit.olm.install.plan import Change
 from olmkit.olm.installation import Installation
 from olmkit.olm.release import Release
@@ -29,20 +28,22 @@ def refuse_platform(installation: Installation) -> None:
         raise _refusal(
             "olm-platform-owned",
             "this cluster's OLM is part of OpenShift, which installs and upgrades it",
-            ["Use it as it is. To see its health:", command("olmkit olm status")],
+            ["Use it as it is. To see its health:", installation.generation.command("olm status")],
             about=Ref.to("Namespace", installation.namespace),
         )
 
 
-def built_in(what: str) -> OlmkitError:
+def built_in(installation: Installation, what: str) -> OlmkitError:
+    generation = installation.generation
+    mark = Ref.to("Namespace", installation.namespace)
     return _refusal(
         "olm-built-in",
         f"this cluster has olmkit's built-in OLM, which {what}",
         [
             "For upstream OLM, start a sandbox with --bare. Or stop the engine, and remove it:",
-            command("olmkit olm uninstall"),
+            generation.command("olm uninstall"),
         ],
-        about=Ref.to("OLMConfig", "cluster"),
+        about=Ref.to("OLMConfig", "cluster") if generation.name == "v0" else mark,
     )
 
 
@@ -67,7 +68,7 @@ def version_mismatch(installation: Installation, expected: Version | None) -> Fi
         f"the cluster has OLM v{others[-1]}, not v{expected}",
         fix=[
             "To replace it:",
-            command("olmkit olm upgrade", "--version", f"v{expected}", *flags),
+            installation.generation.command("olm upgrade", "--version", f"v{expected}", *flags),
             f"To go on with it, name that release in place of v{expected}: --version v{others[-1]}",
         ],
     )
@@ -82,11 +83,17 @@ def refuse_downgrade(installation: Installation, release: Release) -> None:
         )
 
 
-async def check_changes(client: Client, changes: Sequence[Change]) -> None:
-    await require_permissions(client, _needs(changes), to="install OLM")
+async def check_changes(
+    client: Client, installation: Installation, changes: Sequence[Change]
+) -> None:
+    needs = _needs([Change("create", installation.generation.record), *changes])
+    await require_permissions(client, needs, to="install OLM")
     if unsafe := list(_unsafe_crds(changes)):
         raise OlmkitError("the release would make stored objects unreadable", findings=unsafe)
-    if not await client.get(kinds.ROLE, _AUTHENTICATION_READER, "kube-system"):
+    has_packageserver = installation.generation.name == "v0"
+    if has_packageserver and not await client.get(
+        kinds.ROLE, _AUTHENTICATION_READER, "kube-system"
+    ):
         raise _refusal(
             "rbac-disabled",
             "RBAC seems to be off, and packageserver cannot start without this Role",
@@ -144,7 +151,7 @@ async def _allowed(client: Client, need: Permission) -> bool:
 
 def _needs(changes: Sequence[Change]) -> Iterator[Permission]:
     verbs = {"create": ("create", "patch"), "update": ("patch",), "delete": ("delete",)}
-    for change in (Change("create", record.ADDRESS), *changes):
+    for change in changes:
         kind, namespace = change.item.kind, change.item.namespace
         yield from ((verb, kind, namespace) for verb in verbs[change.action])
         # OLM's role allows everything, and granting more than one has takes a right of its own.

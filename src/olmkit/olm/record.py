@@ -1,6 +1,7 @@
 """The record of an install or uninstall, which olmkit writes before it changes anything.
 
 The record lives in kube-system, because it must be there before OLM's namespace and after it.
+Each generation of OLM has its own.
 """
 
 from typing import Annotated
@@ -10,13 +11,11 @@ import msgspec
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import Step, kubectl
-from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import dig
-from olmkit.olm.inventory import Item
+from olmkit.olm.inventory import V0, Generation, Item
 
 FORMAT = 1
-ADDRESS = Item(kinds.CONFIG_MAP, "olmkit-olm", "kube-system")
 
 _KEY = "record.json"
 
@@ -34,8 +33,8 @@ class Record(msgspec.Struct, rename="camel"):
     default_catalog: bool = True
 
 
-async def read(client: Client) -> Record | None:
-    stored = await client.get(*ADDRESS.address)
+async def read(client: Client, generation: Generation = V0) -> Record | None:
+    stored = await client.get(*generation.record.address)
     if stored is None:
         return None
     found = dig(stored, "data", "format", default="")
@@ -46,10 +45,11 @@ async def read(client: Client) -> Record | None:
     except msgspec.DecodeError as error:
         message = f"the record of OLM's installation is damaged ({error})"
         fix: list[Step] = ["olmkit can work without it, so delete it:", kubectl("delete", stored)]
-        finding = Finding("olm-record-damaged", "error", message, ADDRESS.ref, fix=fix)
+        finding = Finding("olm-record-damaged", "error", message, generation.record.ref, fix=fix)
         raise OlmkitError.of(finding) from None
 
 
-async def write(client: Client, record: Record) -> None:
+async def write(client: Client, record: Record, generation: Generation) -> None:
     data = {"format": str(FORMAT), _KEY: msgspec.json.encode(record).decode()}
-    await client.apply(ADDRESS.kind.new(ADDRESS.name, ADDRESS.namespace, data=data))
+    kind, name, namespace = generation.record.address
+    await client.apply(kind.new(name, namespace, data=data))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,23 +13,26 @@ from yarl import URL
 
 from olmkit import cache, events, files, http, tasks, yamlio
 from olmkit.api import kinds as olm
+from olmkit.api import v1
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube import kinds
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, dig, labels_of, name_of, namespace_of, ref
-from olmkit.olm.inventory import DEFAULT_CATALOG, OLM_OPERATOR, PACKAGE_SERVER
+from olmkit.olm.inventory import PACKAGE_SERVER, V0, Generation
+from olmkit.olm.v1.inventory import V1
 from olmkit.semver import Version
 from olmkit.yamlio.shapes import conform
 
 DEFAULT_VERSION = "v0.46.0"
-RELEASES = "https://github.com/operator-framework/operator-lifecycle-manager/releases"
+DEFAULT_V1_VERSION = "v1.11.0"
 MAX_MANIFEST_BYTES = 32 << 20
-FILES = ("crds.yaml", "olm.yaml")
+CATALOGS_FILE = "default-catalogs.yaml"
+"""The one file that a release may lack."""
 
 _FIRST_TAG_WITH_V = Version(0, 17, 0)
 _RETRY_SECONDS = 10
-_IMAGE_FIELDS = ("image", "command", "args", "value")
+_IMAGE_FIELDS = ("image", "command", "args", "value", "ref")
 # What olmkit itself reads. The API server judges the rest.
 _POD = {"template": {"spec": {"containers": [dict], "initContainers": [dict]}}}
 _OBJECT = {
@@ -44,24 +47,59 @@ _SPECS = {
 
 
 @dataclass(frozen=True, slots=True)
+class _Publisher:
+    repository: str
+    variable: str
+    """The environment variable that names a mirror of the repository's releases."""
+    default_version: str
+    files: tuple[str, ...]
+
+
+_PUBLISHERS = {
+    "v0": _Publisher(
+        "operator-lifecycle-manager",
+        "OLMKIT_OLM_RELEASES",
+        DEFAULT_VERSION,
+        ("crds.yaml", "olm.yaml"),
+    ),
+    "v1": _Publisher(
+        "operator-controller",
+        "OLMKIT_OLM_V1_RELEASES",
+        DEFAULT_V1_VERSION,
+        (CATALOGS_FILE, "operator-controller.yaml"),
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
 class Release:
     version: Version
     namespace: str
     objects: tuple[Object, ...]
 
     @classmethod
-    def parse(cls, documents: Iterable[yamlio.Document], *, origin: str) -> Self:
+    def parse(
+        cls,
+        documents: Iterable[yamlio.Document],
+        generation: Generation = V0,
+        *,
+        origin: str,
+        stated: Version | None = None,
+    ) -> Self:
+        """`stated` is the version to assume if the manifests name none."""
         found = {ref(obj): obj for obj in map(_checked, yamlio.load_objects(documents))}
         objects = tuple(found.values())
-        operator = next((obj for obj in objects if _is_olm_operator(obj)), None)
+        operator = next((obj for obj in objects if _is_operator(obj, generation)), None)
+        wrong, crd = f"not a release of {generation.title}", generation.main_kind.resource
         if operator is None or not namespace_of(operator):
-            cause = f"not a release of OLM: no Deployment {OLM_OPERATOR} with a namespace"
+            cause = f"{wrong}: no Deployment {generation.operator} with a namespace"
             raise InputError(cause, file=origin)
-        if not any(kinds.CRD.matches(obj) and name_of(obj) == olm.CSV.resource for obj in objects):
-            raise InputError(f"not a release of OLM: no CRD {olm.CSV.resource}", file=origin)
-        version = version_of(objects)
+        if not any(kinds.CRD.matches(obj) and name_of(obj) == crd for obj in objects):
+            raise InputError(f"{wrong}: no CRD {crd}", file=origin)
+        version = version_of(objects) or stated
         if version is None:
-            cause = f"cannot tell the release's version: no CSV {PACKAGE_SERVER} states it"
+            source = f"CSV {PACKAGE_SERVER}" if generation is V0 else "image's tag"
+            cause = f"cannot tell the release's version: no {source} states it; pass --version"
             raise InputError(cause, file=origin)
         return cls(version, namespace_of(operator), objects)
 
@@ -73,33 +111,46 @@ class Release:
         prefixes = "|".join(map(re.escape, sorted(mirrors, key=len, reverse=True)))
         pattern = re.compile(rf"(?<![^\s=,])(?:{prefixes})(?![^/:@\s,]|:\d+/)")
 
+        def mirror(text: str, field: str) -> str:
+            return pattern.sub(lambda it: mirrors[it[0]], text) if field in _IMAGE_FIELDS else text
+
+        return self._rewritten(mirror)
+
+    def moved(self, namespace: str) -> Self:
+        """In another namespace, as upstream's script for v1 puts it there."""
+        moved = self._rewritten(lambda text, _: text.replace(self.namespace, namespace))
+        return replace(moved, namespace=namespace)
+
+    def _rewritten(self, change: Callable[[str, str], str]) -> Self:
+        """`change` gets each string outside the CRDs, and the name of its field."""
+
         def rewrite(value: Any, field: str = "") -> Any:
             if isinstance(value, dict):
                 return {key: rewrite(item, key) for key, item in value.items()}
             if isinstance(value, list):
                 return [rewrite(item, field) for item in value]
-            if isinstance(value, str) and field in _IMAGE_FIELDS:
-                return pattern.sub(lambda match: mirrors[match[0]], value)
-            return value
+            return change(value, field) if isinstance(value, str) else value
 
         objects = (obj if kinds.CRD.matches(obj) else rewrite(obj) for obj in self.objects)
         return replace(self, objects=tuple(objects))
 
 
 def is_default_catalog(obj: Object) -> bool:
-    return olm.CATALOG_SOURCE.matches(obj) and name_of(obj) == DEFAULT_CATALOG
+    defaults = ((olm.CATALOG_SOURCE, V0), (v1.CLUSTER_CATALOG, V1))
+    return any(kind.matches(obj) and name_of(obj) == it.default_catalog for kind, it in defaults)
 
 
 def version_of(objects: Iterable[Object]) -> Version | None:
-    """What the packageserver CSV says, or else the tag of olm-operator's image."""
+    """What the packageserver CSV says, or else the tag of the main Deployment's image."""
     stated, tagged = [], []
     for obj in objects:
         name, _, suffix = name_of(obj).partition(".")
         if olm.CSV.matches(obj) and name == PACKAGE_SERVER:
             stated += [labels_of(obj).get("olm.version"), suffix, dig(obj, "spec", "version")]
-        elif _is_olm_operator(obj):
+        elif _is_operator(obj, V0) or _is_operator(obj, V1):
             containers = dig(obj, "spec", "template", "spec", "containers", default=())
-            images = (str(dig(container, "image")) for container in containers)
+            own_first = sorted(containers, key=lambda it: dig(it, "name") != "manager")
+            images = (str(dig(container, "image")) for container in own_first)
             tagged += [image.partition("@")[0].rpartition(":")[2] for image in images]
     for text in stated + tagged:
         with suppress(ValueError):
@@ -107,8 +158,8 @@ def version_of(objects: Iterable[Object]) -> Version | None:
     return None
 
 
-def _is_olm_operator(obj: Object) -> bool:
-    return kinds.DEPLOYMENT.matches(obj) and name_of(obj) == OLM_OPERATOR
+def _is_operator(obj: Object, generation: Generation) -> bool:
+    return kinds.DEPLOYMENT.matches(obj) and name_of(obj) == generation.operator
 
 
 def _checked(document: yamlio.Document) -> Object:
@@ -117,7 +168,13 @@ def _checked(document: yamlio.Document) -> Object:
         raise errors[0]
     if not document.value.get("apiVersion") or not name_of(document.value):
         raise document.error("an object needs an apiVersion and a metadata.name")
-    return dict(document.value)
+    obj = dict(document.value)
+    if v1.CLUSTER_CATALOG.matches(obj):
+        # Upstream's file gives it a namespace. With this label the API server does not call
+        # catalogd's webhook, so the catalog can be applied before catalogd runs.
+        metadata = {key: value for key, value in obj["metadata"].items() if key != "namespace"}
+        obj["metadata"] = metadata | {"labels": labels_of(obj) | {v1.METADATA_NAME: name_of(obj)}}
+    return obj
 
 
 def parse_version(text: str | None) -> Version | None:
@@ -129,15 +186,19 @@ def parse_version(text: str | None) -> Version | None:
 
 
 async def load_release(
-    version: str | None, manifests: str | os.PathLike[str] | None, deadline: Deadline
+    version: str | None,
+    manifests: str | os.PathLike[str] | None,
+    deadline: Deadline,
+    generation: Generation = V0,
 ) -> Release:
     if manifests is None:
-        return await _published(parse_version(version or DEFAULT_VERSION), deadline)
+        default = _PUBLISHERS[generation.name].default_version
+        return await _published(parse_version(version or default), deadline, generation)
     wanted = parse_version(version)
     if "://" in str(manifests):
-        release, _ = await _download(_url(str(manifests)), deadline)
+        release, _ = await _download(_url(str(manifests)), deadline, generation, wanted)
     else:
-        release = _read(Path(manifests))
+        release = _read(Path(manifests), generation, wanted)
     if wanted and wanted != release.version:
         raise InputError(f"--version is {wanted}, but the manifests are those of {release.version}")
     return release
@@ -149,45 +210,66 @@ def quotable(manifests: str | os.PathLike[str]) -> str:
     return "URL" if "://" in text and ("@" in text or "?" in text) else text
 
 
-async def _published(version: Version | None, deadline: Deadline) -> Release:
-    base = _url(os.environ.get("OLMKIT_OLM_RELEASES") or RELEASES)
+async def _published(
+    version: Version | None, deadline: Deadline, generation: Generation
+) -> Release:
+    publisher = _PUBLISHERS[generation.name]
+    if version and (version.major > 0) != (generation is V1):
+        other = V0 if generation is V1 else V1
+        raise InputError(f"v{version} is a release of OLM {other.name}; pass --olm {other.name}")
+    upstream = f"https://github.com/operator-framework/{publisher.repository}/releases"
+    base = _url(os.environ.get(publisher.variable) or upstream)
     cached = cache.folder("releases")
     if version is None:
         url = base / "latest" / "download"
     else:
         with suppress(InputError):  # not cached, or damaged
-            return _read(cached / f"v{version}")
+            return _read(cached / f"v{version}", generation, version)
         url = base / "download" / (f"v{version}" if version >= _FIRST_TAG_WITH_V else str(version))
-    release, contents = await _download(url, deadline)
+    release, contents = await _download(url, deadline, generation, version)
+    # The last file is one that is needed, so a folder that was not finished is never used.
     with suppress(OSError):  # a read-only home only costs the next run a download
-        for name, content in zip(FILES, contents, strict=True):
+        for name, content in contents.items():
             files.write(cached / f"v{version or release.version}" / name, content)
     return release
 
 
-def _read(folder: Path) -> Release:
+def _read(folder: Path, generation: Generation = V0, stated: Version | None = None) -> Release:
+    names = _PUBLISHERS[generation.name].files
     if not folder.is_dir():
-        raise InputError(f"not a folder with {' and '.join(FILES)}", file=folder)
+        raise InputError(f"not a folder with {' and '.join(names)}", file=folder)
     documents = []
-    for path in (folder / name for name in FILES):
-        saved = (path.with_suffix(suffix) for suffix in yamlio.SUFFIXES)
-        documents += yamlio.load(next(filter(Path.exists, saved), path), limit=MAX_MANIFEST_BYTES)
-    return Release.parse(documents, origin=str(folder))
+    for path in (folder / name for name in names):
+        saved = next(filter(Path.exists, map(path.with_suffix, yamlio.SUFFIXES)), None)
+        if saved or path.name != CATALOGS_FILE:
+            documents += yamlio.load(saved or path, limit=MAX_MANIFEST_BYTES)
+    return Release.parse(documents, generation, origin=str(folder), stated=stated)
 
 
-async def _download(folder: URL, deadline: Deadline) -> tuple[Release, list[bytes]]:
+async def _download(
+    folder: URL, deadline: Deadline, generation: Generation, stated: Version | None
+) -> tuple[Release, dict[str, bytes]]:
+    publisher = _PUBLISHERS[generation.name]
     origin, retry_timeout = _shown(folder), min(deadline.remaining, _RETRY_SECONDS)
+
+    async def fetch(name: str) -> bytes:
+        url = folder.joinpath(name).with_query(folder.query)
+        content = await _fetch(session, url, retry_timeout)
+        if content is None and name != CATALOGS_FILE:
+            raise OlmkitError.of(_missing(url, publisher))
+        return content or b""
+
     with events.task(f"Downloading {origin}"):
         async with http.session() as session:
-            urls = (folder.joinpath(name).with_query(folder.query) for name in FILES)
-            contents = await tasks.gather(*(_fetch(session, url, retry_timeout) for url in urls))
-    documents = []
-    for name, content in zip(FILES, contents, strict=True):
+            fetched = await tasks.gather(*map(fetch, publisher.files))
+    contents, documents = dict(zip(publisher.files, fetched, strict=True)), []
+    for name, content in contents.items():
         documents += yamlio.parse(content, file=f"{origin}/{name}")
-    return Release.parse(documents, origin=origin), contents
+    return Release.parse(documents, generation, origin=origin, stated=stated), contents
 
 
-async def _fetch(session: aiohttp.ClientSession, url: URL, retry_timeout: float) -> bytes:
+async def _fetch(session: aiohttp.ClientSession, url: URL, retry_timeout: float) -> bytes | None:
+    """None if there is no such file."""
     backoff = http.Backoff(retry_timeout)
     while True:
         retry_after = None
@@ -196,7 +278,7 @@ async def _fetch(session: aiohttp.ClientSession, url: URL, retry_timeout: float)
                 if reply.status == 200:
                     return await http.read_body(reply, limit=MAX_MANIFEST_BYTES, what=_shown(url))
                 if reply.status == 404:
-                    raise OlmkitError.of(_missing(url))
+                    return None
                 problem, retry_after = f"HTTP {reply.status}", reply.headers.get("Retry-After")
                 retry = reply.status in http.RETRIED_STATUSES
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -208,10 +290,10 @@ async def _fetch(session: aiohttp.ClientSession, url: URL, retry_timeout: float)
             )
 
 
-def _missing(url: URL) -> Finding:
+def _missing(url: URL, publisher: _Publisher) -> Finding:
     message = f"the release does not exist, or was published without {url.name}"
     evidence = [f"HTTP 404 for {_shown(url)}"]
-    fix = f"Name another release, such as --version {DEFAULT_VERSION}."
+    fix = f"Name another release, such as --version {publisher.default_version}."
     return Finding("olm-release-missing", "error", message, evidence=evidence, fix=fix)
 
 

@@ -3,25 +3,30 @@
 from collections.abc import Iterable
 
 from olmkit import tasks
+from olmkit.api.v1 import Olm
 from olmkit.errors import InputError, OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.objects import Object, namespace_of
-from olmkit.olm import inventory, record
+from olmkit.olm import record
 from olmkit.olm.installation import Installation
-from olmkit.olm.inventory import Item
+from olmkit.olm.inventory import V0, Generation, Item
 from olmkit.olm.preflight import permission_denied
+from olmkit.olm.v1.inventory import V1
 
 
-async def survey(client: Client, namespace: str | None = None) -> Installation:
+async def survey(client: Client, namespace: str | None = None, olm: Olm = "v0") -> Installation:
     """Find OLM in any namespace. It is an error if it is not in the given `namespace`."""
+    generation = {"v0": V0, "v1": V1}.get(olm)
+    if generation is None:
+        raise InputError(f"olm must be v0 or v1, not {olm!r}")
     try:
-        recorded = await record.read(client)
-        home = await _locate(client, namespace, recorded)
+        recorded = await record.read(client, generation)
+        home = await _locate(client, generation, namespace, recorded)
         listed = [*recorded.inventory, *recorded.dropped] if recorded else []
-        found = await read_items(client, inventory.known(home) + listed)
-        return Installation(home, recorded, found)
+        found = await read_items(client, generation.known(home) + listed)
+        return Installation(generation, home, recorded, found)
     except ForbiddenError as error:
         raise OlmkitError.of(permission_denied("look for OLM's objects", [str(error)])) from None
 
@@ -33,13 +38,15 @@ async def read_items(client: Client, items: Iterable[Item]) -> dict[Item, Object
     return {item: obj for item, obj in zip(items, objects, strict=True) if obj}
 
 
-async def _locate(client: Client, expected: str | None, recorded: record.Record | None) -> str:
-    if await client.get(kinds.NAMESPACE, inventory.PLATFORM_NAMESPACE, metadata_only=True):
-        return inventory.PLATFORM_NAMESPACE
+async def _locate(
+    client: Client, generation: Generation, expected: str | None, recorded: record.Record | None
+) -> str:
+    if await client.get(kinds.NAMESPACE, generation.platform_namespace, metadata_only=True):
+        return generation.platform_namespace
     named = await client.list(
         kinds.DEPLOYMENT,
-        labels={"app": inventory.OLM_OPERATOR},
-        fields=f"metadata.name={inventory.OLM_OPERATOR}",
+        labels=generation.operator_labels or None,
+        fields=f"metadata.name={generation.operator}",
         metadata_only=True,
     )
     found = sorted(map(namespace_of, named))
@@ -49,4 +56,4 @@ async def _locate(client: Client, expected: str | None, recorded: record.Record 
         raise InputError(f"there is an OLM in each of {', '.join(found)}; pass --olm-namespace")
     if found:
         return expected or found[0]
-    return recorded.namespace if recorded else expected or inventory.DEFAULT_NAMESPACE
+    return recorded.namespace if recorded else expected or generation.namespace

@@ -49,8 +49,8 @@ REFUSED = {
     "absent-api": lambda world: (
         world.bundle("1.0.0", MONITOR.new("metrics")),
         f"{DRY_RUN}error while running post render on files: ...resource mapping not found for "
-        f'name: "metrics" namespace: "{world.namespace}" from "": no matches for kind "ServiceMonitor" '
-        'in version "monitoring.coreos.com/v1"\nensure CRDs are installed first',
+        f'name: "metrics" namespace: "{world.namespace}" from "": no matches for kind '
+        '"ServiceMonitor" in version "monitoring.coreos.com/v1"\nensure CRDs are installed first',
     ),
 }
 

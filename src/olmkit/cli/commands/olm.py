@@ -32,13 +32,20 @@ if TYPE_CHECKING:
 _cluster_options = cluster_options(
     is_for_olm=True, namespace_help="Look for OLM in this namespace. By default it is detected."
 )
+_olm_option = olm_option("Act on this generation of OLM. A cluster can have both.")
 _release_options = together(
+    _olm_option,
     click.option(
         "--version",
         metavar="VERSION",
-        help="Use this release of OLM, or `latest`. The default is v0.46.0.",
+        help="Use this release of OLM, or `latest`. The default is v0.46.0, or for v1 v1.11.0.",
     ),
-    click.option("--manifests", metavar="DIR|URL", help="Read crds.yaml and olm.yaml from here."),
+    click.option(
+        "--manifests",
+        metavar="DIR|URL",
+        help="Read crds.yaml and olm.yaml from here, or for v1 operator-controller.yaml and "
+        "default-catalogs.yaml.",
+    ),
     image_mirror_option(" Later runs remember it."),
     click.option(
         "--default-catalog/--no-default-catalog",
@@ -58,6 +65,7 @@ def olm() -> None:
 
 @olm.subcommand(
     "olmkit olm install",
+    "olmkit olm install --olm v1",
     "olmkit olm install --version 0.45.0 --no-default-catalog",
     "olmkit olm install --manifests ./olm --image-mirror quay.io=mirror.local",
 )
@@ -87,10 +95,11 @@ def upgrade(allow_downgrade: bool, cluster: Cluster, output: Output, **flags: An
 
 
 @olm.subcommand("olmkit olm status", "olmkit olm status -o json")
+@_olm_option
 @click.option("--version", metavar="VERSION", help="Fail if the cluster has another version.")
 @_cluster_options
 @output_option()
-def status(version: str | None, cluster: Cluster, output: Output) -> None:
+def status(cluster: Cluster, output: Output, **flags: Any) -> None:
     """Show OLM's version and the readiness of its objects.
 
     It exits with 0 only if OLM is healthy.
@@ -98,13 +107,14 @@ def status(version: str | None, cluster: Cluster, output: Output) -> None:
     from olmkit.olm.status import status
 
     result = cluster.run(
-        partial(status, version=version, namespace=cluster.olm_namespace, timeout=cluster.timeout)
+        partial(status, namespace=cluster.olm_namespace, timeout=cluster.timeout, **flags)
     )
     is_healthy = result.state == "healthy" and not has_errors(result.findings)
     output.show(result, printer.print_status, passed=is_healthy)
 
 
 @olm.subcommand("olmkit olm uninstall --dry-run", "olmkit olm uninstall --force")
+@_olm_option
 @click.option(
     "--force", is_flag=True, help="Also remove operators, and whatever is in OLM's namespaces."
 )

@@ -33,7 +33,9 @@ def print_outcome(outcome: "Outcome") -> None:
 
 def print_status(status: "Status") -> None:
     if status.state == "absent":
-        echo(f"OLM is absent. Install it with `{render_steps(command('olmkit olm install'))}`.")
+        choice = () if status.olm == "v0" else ("--olm", status.olm)
+        install = render_steps(command("olmkit olm install", *choice))
+        echo(f"{_title(None, status.olm)} is absent. Install it with `{install}`.")
         return
     rows = []
     for part in status.parts:
@@ -42,7 +44,9 @@ def print_status(status: "Status") -> None:
     print_table(("KIND", "NAME", "STATUS"), rows)
     echo()
     print_findings(status.findings)
-    title = "The built-in OLM" if status.provider == "built-in" else _title(status.version)
+    title = (
+        "The built-in OLM" if status.provider == "built-in" else _title(status.version, status.olm)
+    )
     echo(title, "is", style(f"{status.state}.", "good" if status.state == "healthy" else "error"))
 
 
@@ -55,12 +59,14 @@ def print_removal(removal: "Removal") -> None:
     for name in removal.kept_namespaces:
         echo(f"Namespace {name} did not come with OLM, so it stays.")
     if not removal.removed:
-        echo("OLM is not installed.")
+        echo(f"{_title(None, removal.olm)} is not installed.")
     elif removal.dry_run:
         echo("This was a dry run: nothing was removed.")
     else:
-        echo(f"{_title(removal.version)} is uninstalled.")
+        echo(f"{_title(removal.version, removal.olm)} is uninstalled.")
 
 
-def _title(version: object) -> str:
-    return f"OLM v{version}" if version else "OLM"
+def _title(version: object, olm: str = "v0") -> str:
+    if version:
+        return f"OLM v{version}"
+    return "OLM" if olm == "v0" else f"OLM {olm}"

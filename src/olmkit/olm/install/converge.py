@@ -1,43 +1,51 @@
 """`olmkit olm install` and `upgrade`: different checks, then the same steps to a release."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from olmkit import events, tasks
 from olmkit.api import kinds as olm
 from olmkit.api.crd import served_kinds
+from olmkit.api.v1 import Olm
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, has_errors, ignoring
-from olmkit.findings.remedy import command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError
 from olmkit.kube.wait import Deadline, Waiter, limited
 from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, is_terminating, name_of, namespace_of
-from olmkit.olm import inventory, preflight, record
+from olmkit.olm import preflight, record
 from olmkit.olm.install import plan, shared_namespaces
 from olmkit.olm.install.plan import Change
 from olmkit.olm.installation import Installation, Provider, State
 from olmkit.olm.inventory import Item
 from olmkit.olm.record import Record
-from olmkit.olm.release import Release, is_default_catalog, load_release, parse_version
+from olmkit.olm.release import (
+    CATALOGS_FILE,
+    Release,
+    is_default_catalog,
+    load_release,
+    parse_version,
+)
 from olmkit.olm.status import check_default_catalog
 from olmkit.olm.survey import read_items, survey
 from olmkit.olm.uninstall.remove import finish_deletions
+from olmkit.olm.v1 import prerequisites
 from olmkit.results import Result
 from olmkit.semver import Version
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
+    olm: Olm = "v0"
     version: str | None = None
     """With or without `v`, or `latest`."""
     manifests: str | os.PathLike[str] | None = None
-    """A folder or URL with `crds.yaml` and `olm.yaml`."""
+    """A folder or URL with the files of a release."""
     image_mirrors: Mapping[str, str] | None = None
     """Replacements for the starts of images' names. None keeps those of the last run."""
     allow_unused_mirrors: bool = False
@@ -54,7 +62,7 @@ class Options:
 
 @dataclass(frozen=True, slots=True)
 class Outcome(Result):
-    JSON_KEYS = "version provider state dryRun findings"
+    JSON_KEYS = "olm version provider state dryRun findings"
 
     version: Version | None
     previous: Version | None
@@ -63,6 +71,7 @@ class Outcome(Result):
     findings: tuple[Finding, ...] = ()
     dry_run: bool = False
     provider: Provider = "upstream"
+    olm: Olm = "v0"
 
     def json_extras(self) -> Object:
         changes = [{"action": it.action, "object": it.item.ref} for it in self.changes]
@@ -74,17 +83,18 @@ async def install(client: Client, options: Options) -> Outcome:
     deadline = Deadline(options.timeout)
     parse_version(options.version)
     async with limited(client, deadline) as client:
-        installation = await survey(client, options.namespace)
+        installation = await survey(client, options.namespace, options.olm)
         preflight.refuse_platform(installation)
         unnamed = not options.version and not options.manifests
         if installation.provider == "built-in":
             if unnamed and installation.state == "healthy":
-                return Outcome(None, None, "healthy", dry_run=options.dry_run, provider="built-in")
-            raise preflight.built_in("cannot share it with another")
+                outcome = Outcome(None, None, "healthy", provider="built-in", olm=options.olm)
+                return replace(outcome, dry_run=options.dry_run)
+            raise preflight.built_in(installation, "cannot share it with another")
         installation = await _after_deletions(client, installation, options, deadline)
         if unnamed and installation.state == "partial" and installation.version:
             options = replace(options, version=str(installation.version))
-        release = await load_release(options.version, options.manifests, deadline)
+        release = await _release_for(client, installation, options, deadline)
         if mismatch := preflight.version_mismatch(installation, release.version):
             raise OlmkitError.of(mismatch)
         return await _converge(client, installation, release, options, deadline, repair=True)
@@ -95,21 +105,41 @@ async def upgrade(client: Client, options: Options, *, allow_downgrade: bool = F
     deadline = Deadline(options.timeout)
     parse_version(options.version)
     async with limited(client, deadline) as client:
-        installation = await survey(client, options.namespace)
+        installation = await survey(client, options.namespace, options.olm)
         preflight.refuse_platform(installation)
         if installation.provider == "built-in":
-            raise preflight.built_in("is upgraded with olmkit itself")
+            raise preflight.built_in(installation, "is upgraded with olmkit itself")
         installation = await _after_deletions(client, installation, options, deadline)
         if installation.state == "absent":
-            message, fix = "the cluster has no OLM to upgrade", [command("olmkit olm install")]
+            message = f"the cluster has no {installation.generation.title} to upgrade"
+            fix = [installation.generation.command("olm install")]
             raise OlmkitError.of(Finding("olm-absent", "error", message, fix=fix))
-        release = await load_release(options.version, options.manifests, deadline)
+        release = await _release_for(client, installation, options, deadline)
         if not allow_downgrade:
             preflight.refuse_downgrade(installation, release)
         if options.default_catalog is None and installation.state != "partial":
             has_catalog = any(map(is_default_catalog, installation.owned.values()))
             options = replace(options, default_catalog=has_catalog)
         return await _converge(client, installation, release, options, deadline)
+
+
+async def _release_for(
+    client: Client, installation: Installation, options: Options, deadline: Deadline
+) -> Release:
+    """The release to apply. For v1, cert-manager is looked for before anything is downloaded."""
+    generation = installation.generation
+    if options.olm == "v1":
+        missing = prerequisites.missing_cert_manager(await prerequisites.find_cert_manager(client))
+        _refuse_errors(ignoring(missing, options.ignore))
+    release = await load_release(options.version, options.manifests, deadline, generation)
+    if options.olm == "v1" and release.namespace == generation.namespace:
+        return release.moved(installation.namespace)
+    return release
+
+
+def _refuse_errors(findings: Sequence[Finding]) -> None:
+    if has_errors(findings):
+        raise OlmkitError("nothing was changed", findings=findings)
 
 
 async def _after_deletions(
@@ -121,7 +151,7 @@ async def _after_deletions(
     if not terminating:
         return installation
     await finish_deletions(client, installation, deadline)
-    return await survey(client, options.namespace)
+    return await survey(client, options.namespace, options.olm)
 
 
 async def _converge(
@@ -137,17 +167,22 @@ async def _converge(
     preflight.refuse_other_namespace(installation, release, options.namespace)
     intent = _intent(installation, release, options)
     manifests = await _manifests(client, release, intent)
-    unseen = manifests.keys() - inventory.known(installation.namespace)
+    unseen = manifests.keys() - installation.generation.known(installation.namespace)
     installation = replace(installation, namespace=release.namespace)
     installation = installation.refreshed(unseen, await read_items(client, unseen))
     changes = plan.plan(installation, manifests, adopt=adopt, repair=repair, manager=client.manager)
-    outcome = Outcome(release.version, installation.version, installation.state, tuple(changes))
+    outcome = Outcome(
+        release.version, installation.version, installation.state, tuple(changes), olm=options.olm
+    )
+    cert_manager: dict[str, Object] = {}
     if changes:
-        await preflight.check_changes(client, changes)
+        await preflight.check_changes(client, installation, changes)
         findings = await shared_namespaces.check(client, installation, changes)
+        if options.olm == "v1":
+            cert_manager = await prerequisites.find_cert_manager(client)
+            findings += await prerequisites.check(client, changes, cert_manager)
         findings = ignoring([*findings, *preflight.dropped_settings(changes)], options.ignore)
-        if has_errors(findings):
-            raise OlmkitError("nothing was changed", findings=findings)
+        _refuse_errors(findings)
         outcome = replace(outcome, findings=tuple(findings))
         for setting in (setting for change in changes for setting in change.kept):
             events.note(f"Keeping {setting}, which differs from the release's.")
@@ -157,16 +192,22 @@ async def _converge(
         return replace(outcome, dry_run=True)
 
     if changes:
+        waiter = stalls.waiter(client, OLM_ITSELF, deadline, options.olm)
+        if cert_manager and "cert-manager-unavailable" not in options.ignore:
+            with events.task("Waiting for cert-manager") as task:
+                await waiter.until_ready(cert_manager.values(), task)
         intent.inventory = plan.inventory_after(installation, manifests, changes)
         intent.dropped = tuple(change.item for change in changes if change.action == "delete")
         intent.ownership = installation.ownership
-        await record.write(client, intent)
-        await _roll_out(stalls.waiter(client, OLM_ITSELF, deadline), changes, intent)
-        installation = await survey(client, release.namespace)
+        await record.write(client, intent, installation.generation)
+        await _roll_out(waiter, changes, intent)
+        installation = await survey(client, release.namespace, options.olm)
     if not options.wait:
         return replace(outcome, state=installation.state)
     if installation.state != "healthy":
-        waiter = stalls.waiter(client, Scope(installation.namespace, olm=True), deadline)
+        waiter = stalls.waiter(
+            client, Scope(installation.namespace, olm=True), deadline, options.olm
+        )
         installation = await _until_healthy(waiter, installation)
     findings = await check_default_catalog(client, installation)
     return replace(outcome, state=installation.state, findings=(*outcome.findings, *findings))
@@ -182,6 +223,13 @@ def _intent(installation: Installation, release: Release, options: Options) -> R
         intent.image_mirrors = dict(options.image_mirrors)
     if options.default_catalog is not None:
         intent.default_catalog = options.default_catalog
+    lacks_catalog = options.olm == "v1" and not any(map(is_default_catalog, release.objects))
+    has_catalog = any(map(is_default_catalog, installation.owned.values()))
+    if lacks_catalog and has_catalog and intent.default_catalog:
+        raise InputError(
+            f"the release has no {CATALOGS_FILE}, so the cluster's default catalog would be "
+            "deleted; add that file, or pass --no-default-catalog"
+        )
     for start, mirror in (options.image_mirrors or {}).items():
         is_unused = start != mirror and release.mirrored({start: mirror}) == release
         if is_unused and not options.allow_unused_mirrors:
@@ -222,9 +270,9 @@ async def _roll_out(waiter: Waiter, changes: list[Change], intent: Record) -> No
 
 
 async def _until_healthy(waiter: Waiter, installation: Installation) -> Installation:
-    home = installation.namespace
+    home, generation = installation.namespace, installation.generation
     waiting = [part.item for part in installation.parts if part.pending]
-    watched = list(dict.fromkeys(waiting + inventory.workloads(home) + inventory.generated(home)))
+    watched = list(dict.fromkeys(waiting + generation.workloads(home) + generation.generated(home)))
 
     def current(view: View) -> Installation:
         found = {item: obj for item in watched if (obj := view.get(*item.address))}

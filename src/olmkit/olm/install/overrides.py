@@ -36,6 +36,7 @@ _CONTAINER_LISTS = {"env": "name", "envFrom": None, "volumeMounts": "mountPath",
 _LISTS = _POD_LISTS | _CONTAINER_LISTS
 # Only some of upstream's releases set these, so their absence from one says nothing.
 _RELEASE_FLAGS = ("set-workload-user-id", "writeStatusName")
+_GATES = "feature-gates"
 _UNMODIFYING_INSTALLER = "operator-sdk"
 
 
@@ -71,7 +72,9 @@ def carry_over(
             if any(key in it and contains(entry, it[key]) for it in releases):
                 continue
             if field == "flags":
-                if key in wanted[name] or key not in _RELEASE_FLAGS:
+                # Releases list the gates that are off, and drop those that no longer exist.
+                is_unused_gate = key.startswith(_GATES) and entry == "false"
+                if key in wanted[name] or not (key in _RELEASE_FLAGS or is_unused_gate):
                     dropped.append(f"{name}/{key}")
             elif key in wanted[name] and (repair or name not in earlier_lists):
                 dropped.append(f"{name}/{key}")  # it may be an earlier release's value
@@ -151,7 +154,11 @@ def _flags(container: Object) -> Object:
     for word in map(str, (*(container.get("command") or ()), *(container.get("args") or ()))):
         if word.startswith("-"):
             name, has_value, value = word.lstrip("-").partition("=")
-            values = flags[name] = [value] if has_value else []
+            earlier = flags.get(name, []) if name == _GATES else []  # this one may be repeated
+            values = flags[name] = [*earlier, value] if has_value else earlier
         else:
             values.append(word)
+    for gate in filter(None, ",".join(flags.pop(_GATES, ())).split(",")):
+        name, _, value = gate.partition("=")
+        flags[f"{_GATES}/{name}"] = [value]
     return {name: " ".join(words) for name, words in flags.items() if "image" not in name.lower()}

@@ -12,7 +12,6 @@ from olmkit.api import kinds as olm
 from olmkit.api.keys import LAST_APPLIED
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, uid_of
-from olmkit.olm import inventory
 from olmkit.olm.install import overrides
 from olmkit.olm.installation import Installation
 from olmkit.olm.inventory import DIGEST, Item
@@ -116,6 +115,8 @@ def _phase(change: Change) -> int:
         return 0
     if kind == olm.CSV:
         return 3  # last, because it carries the version, and fails without its OperatorGroup
+    if kind == kinds.MUTATING_WEBHOOKS:
+        return 3  # it refuses writes until its pod runs
     return 1 if kind in kinds.BUILT_IN and kind != kinds.DEPLOYMENT else 2
 
 
@@ -131,7 +132,8 @@ def _needs_update(installation: Installation, item: Item, manifest: Object, *, a
 
 
 def _dropped(installation: Installation, manifests: Mapping[Item, Object]) -> Iterator[Item]:
-    needed = {item.ref for item in (*manifests, *inventory.generated(installation.namespace))}
+    generated = installation.generation.generated(installation.namespace)
+    needed = {item.ref for item in (*manifests, *generated)}
     return (item for item in installation.owned if item.ref not in needed)
 
 

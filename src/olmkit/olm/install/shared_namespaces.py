@@ -20,6 +20,7 @@ from olmkit.objects import (
 from olmkit.olm import inventory
 from olmkit.olm.install.plan import Change
 from olmkit.olm.installation import Installation
+from olmkit.olm.v1.inventory import CONTROLLERS
 
 _ID: FindingId = "olm-namespace-shared"
 _ENFORCE = "pod-security.kubernetes.io/enforce"
@@ -54,7 +55,8 @@ def _judge(
     installation: Installation, namespace: str, changes: list[Change], present: list[Object]
 ) -> Iterator[Finding]:
     own = {item.ref for item in installation.owned}
-    others = [it for it in present if not (ref(it) in own or is_terminating(it) or _is_olms(it))]
+    is_own = _is_olms if installation.generation.name == "v0" else _is_v1_controller
+    others = [it for it in present if not (ref(it) in own or is_terminating(it) or is_own(it))]
     is_olms = namespace in installation.namespaces
     reached = {change.item: _affected_by(change, others, is_olms=is_olms) for change in changes}
     if affected := sorted({ref(obj) for found in reached.values() for obj in found}):
@@ -121,6 +123,10 @@ def _is_olms(obj: Object) -> bool:
         or ("Job" in owners and keys.MANAGED in labels)
         or labels.get("app") in apps
     )
+
+
+def _is_v1_controller(obj: Object) -> bool:
+    return labels_of(_pod(obj)).get("control-plane") in CONTROLLERS
 
 
 def _describe(change: Change) -> str:

@@ -1,9 +1,10 @@
 """Listing everything that an uninstall has to decide about."""
 
+from collections.abc import Collection
 from itertools import chain
 
 from olmkit import tasks
-from olmkit.api import keys
+from olmkit.api import keys, v1
 from olmkit.api import kinds as olm
 from olmkit.api.crd import served_kinds
 from olmkit.kube import kinds, readiness
@@ -11,8 +12,9 @@ from olmkit.kube.client import Client, selecting
 from olmkit.kube.errors import ApiError
 from olmkit.objects import Kind, Object, uid_of
 from olmkit.olm.installation import Installation
-from olmkit.olm.inventory import Item
+from olmkit.olm.inventory import BUDGET, Item
 from olmkit.olm.uninstall.footprint import ACCESS_KINDS, BACKED_KINDS, UNREADABLE, Footprint
+from olmkit.olm.v1.footprint import INSTALLED_KINDS, ExtensionFootprint
 
 _READ_WHOLE = (*BACKED_KINDS, kinds.DEPLOYMENT, kinds.SERVICE)
 # OLM makes these in any namespace, for itself or from a bundle.
@@ -24,7 +26,7 @@ _ANYWHERE = (
     kinds.NETWORK_POLICY,
     kinds.POD,
     kinds.SECRET,
-    Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
+    BUDGET,
 )
 _FROM_BUNDLES = ("PodMonitor", "PrometheusRule", "ServiceMonitor", "VerticalPodAutoscaler")
 # These hold nobody's data: they record what happened, or who is the leader now.
@@ -33,28 +35,45 @@ _CONVERSION_RETRY_SECONDS = 2  # a dead conversion webhook looks like a transien
 
 
 async def discover(client: Client, installation: Installation) -> Footprint:
-    csvs, subscriptions, catalogs, groups, all_crds = await tasks.gather(
+    namespaces = installation.namespaces
+    if installation.generation.name == "v1":
+        extensions, catalogs = await tasks.gather(
+            _list_olm(client, installation, v1.CLUSTER_EXTENSION),
+            _list_olm(client, installation, v1.CLUSTER_CATALOG),
+        )
+        contents = await _contents(client, installation, INSTALLED_KINDS)
+        return ExtensionFootprint(installation, namespaces, [], [], catalogs, *contents, extensions)
+    csvs, subscriptions, catalogs, groups = await tasks.gather(
         _list_olm(client, installation, olm.CSV, keys.NOT_A_COPY),
         _list_olm(client, installation, olm.SUBSCRIPTION),
         _list_olm(client, installation, olm.CATALOG_SOURCE),
         _list_olm(client, installation, olm.OPERATOR_GROUP),
-        client.list(kinds.CRD),
     )
-    crds = [crd for crd in all_crds if crd["spec"]["group"] != olm.GROUP]
-    stored = [kind for crd in crds for kind in served_kinds(crd)[:1] if kind.namespaced]
+    contents = await _contents(client, installation, _FROM_BUNDLES)
+    return Footprint(installation, namespaces, csvs, subscriptions, catalogs + groups, *contents)
+
+
+async def _contents(
+    client: Client, installation: Installation, from_bundles: Collection[str]
+) -> tuple[list[Object], list[tuple[Kind, Object]], list[Object]]:
+    """A footprint's `crds`, `custom` and `others`."""
+    all_crds, own = await client.list(kinds.CRD), installation.generation.main_kind.group
+    crds = [crd for crd in all_crds if crd["spec"]["group"] != own]
+    defined_kinds = [kind for crd in crds for kind in served_kinds(crd)[:1]]
+    stored = [kind for kind in defined_kinds if kind.namespaced]
+    bundled = [it for it in (*defined_kinds, kinds.PRIORITY_CLASS) if it.name in from_bundles]
     namespaces = installation.namespaces
     defined = {crd["spec"]["group"] for crd in all_crds}
     built_in = await _other_kinds(client, defined) if namespaces else []
     listed = await tasks.gather(
         *(_list(client, kind) for kind in _ANYWHERE),
-        *(_list(client, kind) for kind in stored if kind.name in _FROM_BUNDLES),
+        *(_list(client, kind) for kind in bundled),
         *(_list_stored(client, kind, namespace) for kind in built_in for namespace in namespaces),
     )
     places = [(kind, namespace) for kind in stored for namespace in namespaces]
     listings = await tasks.gather(*(_list_custom(client, *place) for place in places))
     custom = [(kind, it) for (kind, _), found in zip(places, listings, strict=True) for it in found]
-    settings, others = catalogs + groups, list(chain(*listed))
-    return Footprint(installation, namespaces, csvs, subscriptions, settings, crds, custom, others)
+    return crds, custom, list(chain(*listed))
 
 
 async def _other_kinds(client: Client, defined: set[str]) -> list[Kind]:

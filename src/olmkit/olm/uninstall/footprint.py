@@ -68,7 +68,7 @@ class Footprint:
     @cached_property
     def made_by_olm(self) -> list[Object]:
         """olmkit deletes these, since the garbage collector cannot once OLM's CRDs are gone."""
-        return list(filter(_is_made_by_olm, self.others))
+        return list(filter(self.is_made_by_olm, self.others))
 
     @property
     def group_roles(self) -> list[Object]:
@@ -79,7 +79,7 @@ class Footprint:
     def backed(self) -> list[Object]:
         """Webhooks and APIServices that would be left with no backend, whoever made them."""
         found = (obj for obj in self.others if is_one_of(BACKED_KINDS, obj))
-        return [obj for obj in found if _is_made_by_olm(obj) or self._loses_all_backends(obj)]
+        return [obj for obj in found if self.is_made_by_olm(obj) or self._loses_all_backends(obj)]
 
     @cached_property
     def partly_backed(self) -> list[tuple[Object, list[str]]]:
@@ -133,22 +133,27 @@ class Footprint:
 
     def lost_objects(self) -> list[str]:
         """Other people's objects that would be deleted, or would lose their backend."""
+        group = self.installation.generation.main_kind.group
         released = {item.ref for item in self.installation.owned}
         found = self.others + self.configuration + [obj for _, obj in self.custom]
         inside = [obj for obj in found if namespace_of(obj) in self.namespaces]
         present = {obj["kind"] for obj in inside}
         services = set(map(_key, filter(kinds.SERVICE.matches, inside)))
         derived = [obj for obj in inside if kinds.ENDPOINTS.matches(obj) and _key(obj) in services]
-        foreign = [obj for obj in inside if _is_foreign(obj, present) and obj not in derived]
+        foreign = [obj for obj in inside if _is_foreign(obj, present, group) and obj not in derived]
         foreign += (
             obj
             for obj in self.configuration
-            if namespace_of(obj) not in self.namespaces and _is_foreign(obj, set())
+            if namespace_of(obj) not in self.namespaces and _is_foreign(obj, set(), group)
             if labels_of(obj).keys().isdisjoint(_MADE_BY_OLMKIT)
         )
-        pointing = [obj for obj in self.backed if not _is_made_by_olm(obj)]
+        pointing = [*self.backed]
         pointing += (obj for obj, _ in self.partly_backed)
-        return sorted({ref(obj) for obj in foreign + pointing} - released)
+        others = (obj for obj in foreign + pointing if not self.is_made_by_olm(obj))
+        return sorted(set(map(ref, others)) - released)
+
+    def is_made_by_olm(self, obj: Object) -> bool:
+        return _is_made_by_olm(obj)
 
     def _is_package_server(self, obj: Object, csv_name: str) -> bool:
         is_beside_olm = namespace_of(obj) == self.installation.namespace
@@ -210,14 +215,15 @@ def _is_made_by_olm(obj: Object) -> bool:
     return is_labelled and is_one_of(BACKED_KINDS + ACCESS_KINDS, obj)
 
 
-def _is_foreign(obj: Object, present: set[str]) -> bool:
+def _is_foreign(obj: Object, present: set[str], group: str) -> bool:
     """Whether deleting it needs `--force`. `present` names the kinds in the namespaces to delete.
 
-    An object whose owner is there too does not count, since its owner does.
+    An object whose owner is there too does not count, since its owner does. Nor does one
+    whose owner is in OLM's API `group`.
     """
     owners = owners_of(obj)
-    derived = any(it["kind"] in present or group_of(it["apiVersion"]) == olm.GROUP for it in owners)
+    derived = any(it["kind"] in present or group_of(it["apiVersion"]) == group for it in owners)
     token = annotations_of(obj).get(keys.SERVICE_ACCOUNT_NAME)
     is_default = kinds.SERVICE_ACCOUNT.matches(obj) and name_of(obj) == "default"
-    automatic = is_default or name_of(obj) in _AUTOMATIC or _is_made_by_olm(obj)
+    automatic = is_default or name_of(obj) in _AUTOMATIC
     return not (derived or token or automatic or is_terminating(obj))

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from olmkit import events, tasks
-from olmkit.api import keys
-from olmkit.api import kinds as olm
+from olmkit.api import keys, v1
+from olmkit.api.kinds import CSV
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
 from olmkit.errors import OlmkitError
@@ -23,20 +23,22 @@ from olmkit.kube.watch import Selection, watching
 from olmkit.objects import Object, Ref, dig, is_terminating, labels_of, name_of, namespace_of, ref
 from olmkit.olm import inventory, preflight, record
 from olmkit.olm.installation import Installation
+from olmkit.olm.inventory import Item
 from olmkit.olm.release import parse_version
 from olmkit.olm.survey import read_items, survey
 from olmkit.olm.uninstall.discover import discover
 from olmkit.olm.uninstall.footprint import UNREADABLE, Footprint, is_one_of
+from olmkit.olm.v1.footprint import api_objects, issued_secrets, let_go
 from olmkit.results import Result
 from olmkit.semver import Version
 
 _STRATEGIC_MERGE = "application/strategic-merge-patch+json"
-_OLM_FINALIZERS = f"{olm.GROUP}/"
+_OLM_FINALIZERS = f"{CSV.group}/"
 
 
 @dataclass(frozen=True, slots=True)
 class Removal(Result):
-    JSON_KEYS = "version dryRun lost keptNamespaces findings"
+    JSON_KEYS = "olm version dryRun lost keptNamespaces findings"
 
     version: Version | None
     removed: tuple[str, ...]
@@ -46,6 +48,7 @@ class Removal(Result):
     kept_namespaces: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     dry_run: bool = False
+    olm: v1.Olm = "v0"
 
     def json_extras(self) -> Object:
         return {"changes": [{"action": "delete", "object": name} for name in self.removed]}
@@ -54,6 +57,7 @@ class Removal(Result):
 async def uninstall(
     client: Client,
     *,
+    olm: v1.Olm = "v0",
     namespace: str | None = None,
     version: str | None = None,
     force: bool = False,
@@ -63,12 +67,12 @@ async def uninstall(
     """Without `force` it stops if anything but OLM would be lost. `version` is only a guard."""
     deadline, expected = Deadline(timeout), parse_version(version)
     async with limited(client, deadline) as client:
-        installation = await survey(client, namespace)
+        installation = await survey(client, namespace, olm)
         preflight.refuse_platform(installation)
         if installation.state == "absent":
-            return await _remove_remnants(client, dry_run=dry_run)
+            return await _remove_remnants(client, installation, dry_run=dry_run)
         if installation.provider == "built-in" and installation.state == "healthy":
-            raise preflight.built_in("is running")
+            raise preflight.built_in(installation, "is running")
         if mismatch := preflight.version_mismatch(installation, expected):
             raise OlmkitError.of(mismatch)
 
@@ -82,31 +86,38 @@ async def uninstall(
         needs = await _needs(client, footprint)
         await preflight.require_permissions(client, needs, to="uninstall OLM")
         findings = await _remove(client, footprint, deadline)
-        await _remove_remnants(client, dry_run=False)
+        await _remove_remnants(client, installation, dry_run=False)
     return replace(result, findings=tuple(findings))
 
 
 async def finish_deletions(client: Client, installation: Installation, deadline: Deadline) -> None:
     """Complete a deletion that someone else began, as with `kubectl delete -f olm.yaml`.
 
-    It hangs on packageserver's finalizer and APIService, which only OLM would have removed.
+    It hangs on packageserver's finalizer and APIService, which only OLM would have removed. In v1
+    it hangs on the finalizers of catalogs and extensions. The extensions' operators are kept.
     """
     terminating = list(filter(is_terminating, installation.found.values()))
-    csvs = installation.owned_of(olm.CSV)
+    csvs = installation.owned_of(CSV)
     with events.task("Waiting for an earlier deletion") as task:
-        if Ref.to(kinds.NAMESPACE.name, installation.namespace) in map(ref, terminating):
+        if installation.generation.name == "v1":
+            held = await api_objects(client, terminating)
+            if installation.state != "healthy":  # or else catalogd finalizes the default catalog
+                held += filter(v1.CLUSTER_CATALOG.matches, terminating)
+            await let_go(client, held)
+        elif Ref.to(kinds.NAMESPACE.name, installation.namespace) in map(ref, terminating):
             await prune.delete(client, installation.owned_of(kinds.API_SERVICE))
         else:
             csvs = list(filter(is_terminating, csvs))
         await prune.remove_finalizers(client, csvs, _OLM_FINALIZERS)
-        await _until_gone(client, terminating, deadline, task)
+        await _until_gone(client, installation, terminating, deadline, task)
 
 
 async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> list[Finding]:
     installation = footprint.installation
+    is_v1 = installation.generation.name == "v1"
     intent = installation.record or record.Record(installation.namespace)
     intent.ownership = installation.ownership
-    await record.write(client, intent)
+    await record.write(client, intent, installation.generation)
 
     with events.task("Stopping OLM"):
         # Without its binding OLM can put nothing back, however long its pods take to go.
@@ -114,7 +125,7 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
         await prune.delete(client, installation.owned_of(kinds.DEPLOYMENT))
         # A webhook that is down, or denies the request, would block deleting the operands.
         admission = (obj for obj in footprint.backed if not kinds.API_SERVICE.matches(obj))
-        await prune.delete(client, admission)
+        await prune.delete(client, [*admission, *installation.owned_of(kinds.MUTATING_WEBHOOKS)])
         await tasks.gather(*(_remove_webhooks(client, *it) for it in footprint.partly_backed))
 
     seconds = deadline.remaining / 2
@@ -129,6 +140,10 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
         await prune.delete(client, footprint.backed)
         # OLM no longer runs, and the cleanup that its finalizer stands for is done here.
         await prune.remove_finalizers(client, footprint.csvs, _OLM_FINALIZERS)
+        if is_v1:
+            # Once the extensions are gone, a later run could not tell which objects were theirs.
+            await prune.delete(client, footprint.made_by_olm)
+            await let_go(client, await api_objects(client, installation.owned_of(kinds.CRD)))
         # From here nothing holds the namespaces up, and Kubernetes takes 5 s to start on them.
         await prune.delete(client, installation.owned_of(kinds.NAMESPACE))
         # Pods are stopped even in the namespaces to delete, which would wait for them later.
@@ -138,14 +153,15 @@ async def _remove(client: Client, footprint: Footprint, deadline: Deadline) -> l
             for obj in footprint.made_by_olm
             if namespace_of(obj) not in footprint.namespaces or is_one_of(running, obj)
         )
-        await tasks.gather(prune.delete(client, generated), _unlabel_namespaces(client))
+        if not is_v1:
+            await tasks.gather(prune.delete(client, generated), _unlabel_namespaces(client))
         # The CRDs tell a later run that OLM was here, and the Lease that no engine runs.
         last = (kinds.CRD, kinds.LEASE)
         rest = {item.kind for item in installation.owned}.difference(last, [kinds.NAMESPACE])
         await prune.delete(client, installation.owned_of(*rest))
         await prune.delete(client, installation.owned_of(*last))
         remaining = await read_items(client, installation.owned)
-        await _until_gone(client, remaining.values(), deadline, task)
+        await _until_gone(client, installation, remaining.values(), deadline, task)
     return findings
 
 
@@ -196,33 +212,51 @@ async def _unlabel_namespaces(client: Client) -> None:
 
 
 async def _until_gone(
-    client: Client, objects: Iterable[Object], deadline: Deadline, task: events.Task
+    client: Client,
+    installation: Installation,
+    objects: Iterable[Object],
+    deadline: Deadline,
+    task: events.Task,
 ) -> None:
     """Wait for one at a time, so that a stuck namespace is diagnosed in that namespace."""
     for obj in objects:
         scope = Scope(name_of(obj)) if kinds.NAMESPACE.matches(obj) else OLM_ITSELF
-        await stalls.waiter(client, scope, deadline).until_gone([obj], task)
+        waiter = stalls.waiter(client, scope, deadline, installation.generation.name)
+        await waiter.until_gone([obj], task)
 
 
-async def _remove_remnants(client: Client, *, dry_run: bool) -> Removal:
+async def _remove_remnants(client: Client, installation: Installation, *, dry_run: bool) -> Removal:
     """Remove what may remain when OLM is gone, the record last."""
-    found = await read_items(client, [*inventory.REMNANTS, record.ADDRESS])
+    found = await _remnants(client, installation)
     if not dry_run:
         for item in found:
             await client.delete(*item.address)
-    return Removal(None, tuple(item.ref for item in found), dry_run=dry_run)
+    removed = tuple(item.ref for item in found)
+    return Removal(None, removed, dry_run=dry_run, olm=installation.generation.name)
+
+
+async def _remnants(client: Client, installation: Installation) -> list[Item]:
+    generation = installation.generation
+    if generation.name == "v0":
+        return list(await read_items(client, [*inventory.REMNANTS, generation.record]))
+    secrets = await issued_secrets(client, installation.namespace)
+    items = [Item(kinds.SECRET, name_of(secret), namespace_of(secret)) for secret in secrets]
+    return [*items, *await read_items(client, [generation.record])]
 
 
 async def _needs(client: Client, footprint: Footprint) -> list[preflight.Permission]:
-    items = (*footprint.installation.owned, *inventory.REMNANTS, record.ADDRESS)
+    installation = footprint.installation
+    address = installation.generation.record
+    items = (*installation.owned, *await _remnants(client, installation), address)
     others = footprint.made_by_olm + footprint.backed
+    held = footprint.csvs + footprint.operators
     return [
-        *((verb, record.ADDRESS.kind, record.ADDRESS.namespace) for verb in ("create", "patch")),
+        *((verb, address.kind, address.namespace) for verb in ("create", "patch")),
         *(("delete", item.kind, item.namespace) for item in items),
         *[("delete", await client.kind_of(obj), namespace_of(obj)) for obj in others],
         *(("delete", kind, namespace_of(obj)) for kind, obj in footprint.operands),
         *[("patch", await client.kind_of(obj), "") for obj, _ in footprint.partly_backed],
-        *(("patch", olm.CSV, namespace_of(csv)) for csv in footprint.csvs),
+        *[("patch", await client.kind_of(obj), namespace_of(obj)) for obj in held],
     ]
 
 
@@ -236,6 +270,7 @@ def _summary(footprint: Footprint) -> Removal:
         tuple(dict.fromkeys(removed)),
         lost=(*footprint.lost_operators(), *footprint.lost_objects()),
         kept_namespaces=tuple(installation.shared_namespaces),
+        olm=installation.generation.name,
     )
 
 
@@ -254,6 +289,8 @@ def _losses(footprint: Footprint, severity: Severity) -> Iterator[Finding]:
     if operators := footprint.lost_operators():
         text = "these operators would go with OLM; their CRDs and other namespaces' resources stay"
         cleanup = command("olmkit cleanup", "PACKAGE", "-n", "NAMESPACE")
+        if footprint.installation.generation.name == "v1":
+            cleanup = footprint.installation.generation.command("cleanup", "PACKAGE")
         fix = ("Pass --force, or first remove each:", cleanup)
         yield Finding("olm-in-use", severity, text, evidence=operators, fix=fix)
     if objects := footprint.lost_objects():

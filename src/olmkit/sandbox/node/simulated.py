@@ -103,9 +103,12 @@ def _warning(pod: Object, missing: Missing) -> Object:
 def _node(kubernetes: str) -> Object:
     labels = {"hostname": NODE, "os": "linux", "arch": "amd64"}
     system = {"operatingSystem": "linux", "architecture": "amd64", "osImage": OS_IMAGE}
+    role = {"node-role.kubernetes.io/control-plane": ""}  # OLM v1 installs only with such a node
     return kinds.NODE.new(
         NODE,
-        metadata={"labels": {f"kubernetes.io/{key}": value for key, value in labels.items()}},
+        metadata={
+            "labels": {f"kubernetes.io/{key}": value for key, value in labels.items()} | role
+        },
         status={
             "conditions": [_true_condition("Ready", timestamp())],
             "addresses": [{"type": "InternalIP", "address": _NODE_IP}],

@@ -1,0 +1,1 @@
+"""What the commands need to know about OLM v1: its objects, its prerequisites, its extensions."""
