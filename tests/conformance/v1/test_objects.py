@@ -167,6 +167,9 @@ async def test_a_deletion_with_orphaning_spares_everything_for_the_next_extensio
     before = await world.get(kinds.CRD, name_of(world.crd()))
     # The garbage collector orphans only the objects that it has seen.
     await world.until(kinds.DEPLOYMENT, world.operator, lambda it: not readiness.pending(it))
+    # Upstream puts the owner back if it is applying the objects at that moment.
+    await world.ask(version="9.0.0")
+    await world.retries("...no bundles found...")
 
     path = world.client.path(v1.CLUSTER_EXTENSION, world.package)
     await world.client.request("DELETE", path, body={"propagationPolicy": "Orphan"})
