@@ -199,6 +199,7 @@ async def diagnose(
     *,
     namespace: str | None = None,
     dump: _Path | None = None,
+    olm: "Olm | None" = None,
     ignore: Collection[str] = (),
     strict: bool = False,
     kubeconfig: _Path | None = None,
@@ -212,13 +213,15 @@ async def diagnose(
     from olmkit.diagnosis.snapshot.dump import read_dump
 
     _require_lists(ignore=ignore)
+    if olm not in (None, "v0", "v1"):
+        raise InputError(f"olm is `v0`, `v1` or None for both, not {olm!r}")
     scope = Scope(namespace, package)
     if dump:
         snapshot = await asyncio.to_thread(read_dump, Path(dump))
     else:
         async with _connect(kubeconfig, context) as client:
-            snapshot = await collect(client, scope, timeout=timeout)
-    return rules.diagnose(snapshot, scope, ignore=ignore, strict=strict)
+            snapshot = await collect(client, scope, olm=olm, timeout=timeout)
+    return rules.diagnose(snapshot, scope, olm=olm, ignore=ignore, strict=strict)
 
 
 async def install_olm(

@@ -31,6 +31,8 @@ METADATA_NAME = f"{GROUP}/metadata.name"
 """A label on each ClusterCatalog that holds its name, so that a selector can choose it."""
 FEATURE_SET = f"{GROUP}/feature-set"
 RESOURCE_POLICY = "helm.sh/resource-policy"
+RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
+"""On each of an extension's objects: its `spec.namespace`."""
 
 # Finalizers.
 CATALOG_FINALIZER = f"{GROUP}/delete-server-cache"
@@ -114,7 +116,7 @@ def helm_marks(extension: str, namespace: str) -> tuple[dict[str, str], dict[str
     """The labels and the annotations without which an extension does not adopt an object."""
     annotations = {
         "meta.helm.sh/release-name": extension,
-        "meta.helm.sh/release-namespace": namespace,
+        RELEASE_NAMESPACE: namespace,
     }
     return {"app.kubernetes.io/managed-by": "Helm"}, annotations
 

@@ -66,6 +66,12 @@ def diagnose(
     with_v0 = not of_v1 or (not olm and has_v0(cluster))
     v0_causes = root_causes(cluster) if with_v0 else []
     v1_causes = v1_root_causes(of_v1, is_alone=not with_v0) if of_v1 else []
+    if with_v0 and of_v1 and scope != CLUSTER:
+        # A fault of one OLM does not hold up the operators of the other.
+        if not of_v1.in_scope and cluster.installs_in_scope:
+            v1_causes = _within(scope, v1_causes)
+        elif of_v1.in_scope and not cluster.installs_in_scope:
+            v0_causes = _within(scope, v0_causes)
     causes = v0_causes + v1_causes
     found = [as_finding(cluster, cause) for cause in v0_causes]
     found += (as_finding(cluster, cause, "v1") for cause in v1_causes)
@@ -121,6 +127,11 @@ def as_finding(cluster: Cluster, cause: Cause, olm: Olm = "v0") -> Finding:
         related=cause.related,
         field=cause.field,
     )
+
+
+def _within(scope: Scope, causes: list[Cause]) -> list[Cause]:
+    """The causes that block something in the scope, other than by blocking the whole cluster."""
+    return [it for it in causes if any(scope.overlaps(at) for at in it.blocks if at != CLUSTER)]
 
 
 def _without_symptoms(causes: list[Cause]) -> list[Cause]:

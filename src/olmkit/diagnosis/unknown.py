@@ -63,9 +63,12 @@ def _unread_of_v1(of_v1: V1Cluster, *, with_v0: bool) -> list[tuple[Kind, str]]:
     if not snapshot.covers(kind):
         # Rights in one namespace, or a dump of v0's kinds, still give a verdict on OLM v0.
         is_refused = any(gap.what == kind.resource for gap in snapshot.gaps)
-        is_needed = not with_v0 or (is_refused and of_v1.cluster.scope == CLUSTER)
+        is_whole = of_v1.cluster.scope == CLUSTER and not snapshot.namespace
+        is_needed = not with_v0 or (is_refused and is_whole)
         return [(kind, EVERYWHERE)] if is_needed else []
     spaces = {v1.install_namespace(it) for it in of_v1.in_scope if v1.installed_bundle(it)}
+    if snapshot.namespace and not of_v1.cluster.scope.namespace:  # a dump of one namespace
+        spaces &= {snapshot.namespace}
     return [
         (kinds.DEPLOYMENT, at) for at in sorted(spaces) if not snapshot.covers(kinds.DEPLOYMENT, at)
     ]

@@ -84,6 +84,8 @@ _METADATA = _text("name", "namespace", "uid", "creationTimestamp", "deletionTime
 _CREATOR = _text("manager", "operation") | {"fieldsV1": {"f:spec": {"f:group": dict}}}
 _ANY = _text("apiVersion", "kind") | {"metadata": _METADATA}
 
+_TIMED = {"metadata": _METADATA | {"managedFields": [{"time": str}]}}
+
 _BODIES: dict[Any, dict[str, Shape]] = {
     kinds.API_SERVICE: {"spec": {"service": _SERVICE, "caBundle": str}, "status": _STATUS},
     kinds.CRD: {
@@ -179,7 +181,8 @@ _BODIES: dict[Any, dict[str, Shape]] = {
         | _text("state", "currentCSV", "installedCSV", "lastUpdated")
         | {"installPlanRef": _REFERENCE, "catalogHealth": [{"catalogSourceRef": _REFERENCE}]},
     },
-    v1.CLUSTER_CATALOG: {
+    v1.CLUSTER_CATALOG: _TIMED
+    | {
         "spec": {
             "availabilityMode": str,
             "priority": int,
@@ -188,7 +191,8 @@ _BODIES: dict[Any, dict[str, Shape]] = {
         "status": _STATUS | {"lastUnpacked": str, "resolvedSource": {"image": {"ref": str}}},
     },
     # `spec.config` is left out, since it can hold environment values.
-    v1.CLUSTER_EXTENSION: {
+    v1.CLUSTER_EXTENSION: _TIMED
+    | {
         "spec": {
             "namespace": str,
             "serviceAccount": {"name": str},
@@ -203,7 +207,7 @@ _BODIES: dict[Any, dict[str, Shape]] = {
 _SHAPES = {(kind.group, kind.name): _ANY | body for kind, body in _BODIES.items()}
 
 # Other annotations hold whole manifests and examples, with whatever secrets those have.
-_ANNOTATION_PREFIXES = ("olm.", "olmkit.", keys.INSTALLED_ALONGSIDE_PREFIX)
+_ANNOTATION_PREFIXES = ("olm.", "olmkit.", keys.INSTALLED_ALONGSIDE_PREFIX, v1.RELEASE_NAMESPACE)
 _FREE_FORM_ANNOTATIONS = (keys.LEGACY_EXAMPLES, keys.DECLARED_PROPERTIES)
 _RESOLVED = (
     *(f"olm.{name}{end}" for name in ("package", "gvk", "label") for end in ("", ".required")),

@@ -17,6 +17,7 @@ from olmkit.findings.remedy import Advice, Comment, Step, command, disabled, kub
 from olmkit.kube import kinds, readiness
 from olmkit.objects import (
     Object,
+    annotations_of,
     condition,
     condition_holds,
     dig,
@@ -95,6 +96,7 @@ def crd_stuck_deleting(found: V1Cluster) -> Iterator[Cause]:
         limit = _PATIENCE_SECONDS if is_run else _ABANDONED_SECONDS
         if not owner or _deleting_seconds(found, crd) < limit:
             continue
+        home = annotations_of(crd).get(v1.RELEASE_NAMESPACE, "")
         name, strip = name_of(crd), '{"metadata":{"finalizers":null}}'
         skip = remedies.kubectl_in(
             "NAMESPACE", "patch", f"{name}/NAME", "--type=merge", "-p", strip
@@ -111,7 +113,7 @@ def crd_stuck_deleting(found: V1Cluster) -> Iterator[Cause]:
                 Comment("Run the operator again to clean up after them, or skip that for each:"),
                 disabled(skip),
             ],
-            [found.scope_of(extension) if extension else Scope("", owner)],
+            [found.scope_of(extension) if extension else Scope(home, owner)],
             explains=[extension] if extension and is_terminating(extension) else (),
         )
 
@@ -163,9 +165,9 @@ def unexplained(found: V1Cluster) -> Iterator[Cause]:
 def _reported(found: V1Cluster, obj: Object, failure: Failure) -> Cause:
     """The cause that an object's own conditions name."""
     works = condition_holds(obj, v1.INSTALLED) or condition_holds(obj, v1.SERVING)
-    # The conditions do not say since when they fail, so only a first install can be timed.
     is_overdue = found.snapshot.age(obj) > _PATIENCE_SECONDS or failure.id == "image-pull-failed"
-    severity: Severity = "error" if failure.permanent or (is_overdue and not works) else "warning"
+    has_lasted = (is_overdue and not works) or _unchanged_seconds(found, obj) > STALL_SECONDS
+    severity: Severity = "error" if failure.permanent or has_lasted else "warning"
     outlook = "Retrying will not fix this." if failure.permanent else "A retry may get past this."
     if installed := v1.installed_bundle(obj):
         outlook += f" {installed} stays installed."
@@ -250,8 +252,8 @@ def _pod_fault(
 def _pending(found: V1Cluster, obj: Object) -> tuple[str, float]:
     """What an object that reports no failure still waits for, and for how many seconds."""
     if not is_observed(obj):
-        # A change to the spec leaves no time behind.
-        age = 0 if condition(obj, v1.PROGRESSING) else found.snapshot.age(obj)
+        is_edited = condition(obj, v1.PROGRESSING)
+        age = _unchanged_seconds(found, obj) if is_edited else found.snapshot.age(obj)
         return "OLM has not reconciled its spec", age
     awaited = v1.SERVING if v1.CLUSTER_CATALOG.matches(obj) else v1.INSTALLED
     if not condition_holds(obj, awaited) and v1.is_available(obj):
@@ -261,6 +263,15 @@ def _pending(found: V1Cluster, obj: Object) -> tuple[str, float]:
         if state := readiness.pending(deployment):
             return f"Deployment {name_of(deployment)} {state}", 0
     return "", 0
+
+
+def _unchanged_seconds(found: V1Cluster, obj: Object) -> float:
+    """The time since the last write, or 0 if a dump does not show it.
+
+    The conditions cannot time a failure, since `Progressing` is true before it and during it.
+    """
+    writes = dig(obj, "metadata", "managedFields", default=())
+    return min((found.snapshot.since(it["time"]) for it in writes if "time" in it), default=0)
 
 
 def _deleting_seconds(found: V1Cluster, obj: Object) -> float:
