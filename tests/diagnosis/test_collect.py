@@ -42,6 +42,17 @@ async def test_doctor_only_reads_and_asks_for_no_copy_secret_or_crd_body(lab, cl
     assert lab.crd()["metadata"]["name"] not in paths
 
 
+async def test_the_migration_list_reads_a_live_cluster(lab, cluster):
+    await lab.install(builders.csv(modes=["OwnNamespace"]))
+    await lab.running("widget.v1.0.0")
+    where = "-n", lab.namespace, "--kubeconfig", cluster.kubeconfig
+    [widget] = olmkit_json("list", "--migration", *where)["operators"]
+    assert (widget["verdict"], widget["findings"][0]["id"]) == (
+        "blocked",
+        "install-mode-unsupported",
+    )
+
+
 async def tenant(lab, cluster, *resources):
     """The kubeconfig of a user who may list these kinds of OLM in the lab's namespace."""
     rules = [{"apiGroups": [olm.GROUP], "resources": resources, "verbs": ["list"]}]

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -159,9 +160,22 @@ def upgrade(
     output.show(cluster.run(work), printer.print_outcome)
 
 
-@command("olmkit list -A", "olmkit list --available -n shop", name="list")
+@command(
+    "olmkit list -A", "olmkit list --available -n shop", "olmkit list --migration -A", name="list"
+)
 @click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
 @click.option("--available", is_flag=True, help="List the packages that the catalogs offer.")
+@click.option(
+    "--migration",
+    is_flag=True,
+    help="Say which of OLM v0's operators could move to OLM v1, and what blocks the others.",
+)
+@click.option(
+    "--from",
+    "source",
+    type=click.Path(path_type=Path, allow_dash=True),
+    help="With --migration, read a dump as doctor does, and not a cluster.",
+)
 @olm_option(
     "List only this OLM's. By default it lists the operators of both, and the packages of "
     "v0 where there is one.",
@@ -173,12 +187,22 @@ def upgrade(
 def list_(
     all_namespaces: bool,
     available: bool,
+    migration: bool,
+    source: Path | None,
     olm: Olm | None,
     cluster: Cluster,
     registry: RegistryOptions,
     output: Output,
 ) -> None:
     """List the installed operators, with their health and waiting upgrades."""
+    if migration and (available or olm == "v1"):
+        raise click.UsageError("--migration lists v0's operators, so not --available or --olm v1")
+    if source and not migration:
+        raise click.UsageError("--from is only for --migration")
+    if migration:
+        _list_migration(cluster, source, output, everywhere=all_namespaces)
+        return
+
     from olmkit.operators import generations
 
     async def read(client: "Client") -> Sequence[Any]:
@@ -195,6 +219,28 @@ def list_(
         output.show({"packages": rows}, lambda _: printer.print_available(rows))
     else:
         output.show({"operators": rows}, lambda _: printer.print_installed(rows))
+
+
+def _list_migration(
+    cluster: Cluster, source: Path | None, output: Output, *, everywhere: bool
+) -> None:
+    from olmkit.cli.printers.migration import print_candidates
+    from olmkit.diagnosis.migration import Candidate, assess
+    from olmkit.diagnosis.scope import Scope
+    from olmkit.diagnosis.snapshot.dump import read_dump
+
+    async def read(client: "Client") -> list[Candidate]:
+        from olmkit.diagnosis.snapshot.collect import collect_installs
+
+        scope = Scope(None if everywhere else client.namespace)
+        snapshot = await collect_installs(client, scope, timeout=cluster.timeout)
+        return assess(snapshot, scope.namespace)
+
+    if source and (cluster.kubeconfig or cluster.context):
+        raise click.UsageError("--from reads no cluster, so it takes no --kubeconfig or --context")
+    namespace = None if everywhere else cluster.namespace or None
+    rows = assess(read_dump(source), namespace) if source else cluster.run(read)
+    output.show({"operators": rows}, lambda _: print_candidates(rows))
 
 
 @command("olmkit approve widget -n shop --dry-run", "olmkit approve widget -n shop --yes")
