@@ -39,9 +39,16 @@ def print_status(status: "Status") -> None:
         return
     rows = []
     for part in status.parts:
+        # v1 has forty objects, with names too long for a table.
+        is_main = part.item.kind.name in ("Deployment", "ClusterCatalog")
+        if status.olm == "v1" and not is_main and not part.pending:
+            continue
         name = "/".join(filter(None, (part.item.namespace, part.item.name)))
         rows.append((part.item.kind.name, name, part.pending or "ready"))
-    print_table(("KIND", "NAME", "STATUS"), rows)
+    if rows:
+        print_table(("KIND", "NAME", "STATUS"), rows)
+    if others := len(status.parts) - len(rows):
+        echo(f"{others} {'other ' if rows else ''}objects are ready.")
     echo()
     print_findings(status.findings)
     title = (
