@@ -186,7 +186,7 @@ def test_the_command_reference_is_current():
 
 def test_every_environment_variable_is_documented():
     source = "".join(map(text_of, (ROOT / "src").rglob("*.py")))
-    read = set(re.findall(r'"(OLMKIT_[A-Z_]+)"', source))
+    read = set(re.findall(r'"(OLMKIT_[A-Z0-9_]+)"', source))
     listed = re.findall(r"^\| `(OLMKIT_\w+)`", text_of(DOCS / "reference/conventions.md"), re.M)
     assert read
     assert read == set(listed)
