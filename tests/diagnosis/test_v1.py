@@ -19,7 +19,6 @@ from olmkit.diagnosis.diagnose import diagnose
 from olmkit.diagnosis.examine import examine
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot.dump import read_dump, write_dump
-from olmkit.diagnosis.v1.cluster import CATALOGD, OPERATOR_CONTROLLER
 from olmkit.findings.remedy import Command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -124,7 +123,7 @@ def add_extension(scene, name="gear", namespace="shop", error=None, age=300):
 def add_v1(scene):
     for kind in (*v1.KINDS, v1.CERTIFICATE):
         scene.add(kinds.CRD, kind.resource)
-    for name in (CATALOGD, OPERATOR_CONTROLLER):
+    for name in (v1.CATALOGD, v1.OPERATOR_CONTROLLER):
         scene.workload(name, v1.NAMESPACE)
     scene.workload("cert-manager", "cert-manager")
     serving = [progressing(reason="Succeeded"), condition("Serving")]
@@ -165,9 +164,9 @@ def test_the_flag_chooses_and_the_default_examines_both(both, widget):
 
 
 def test_a_fault_of_one_olm_does_not_count_against_an_operator_of_the_other(both):
-    both.find(kinds.DEPLOYMENT, CATALOGD)["spec"]["replicas"] = 0
+    both.find(kinds.DEPLOYMENT, v1.CATALOGD)["spec"]["replicas"] = 0
     assert (both.ids(None, "widget"), both.ids(None, "gear")) == ([], ["olm-pod-unready"])
-    both.find(kinds.DEPLOYMENT, CATALOGD)["spec"]["replicas"] = 1
+    both.find(kinds.DEPLOYMENT, v1.CATALOGD)["spec"]["replicas"] = 1
     both.find(kinds.DEPLOYMENT, "olm-operator")["spec"]["replicas"] = 0
     assert (both.ids(None, "widget"), both.ids(None, "gear")) == (["olm-pod-unready"], [])
 
@@ -192,7 +191,7 @@ def test_the_last_write_times_the_failure_of_an_installed_extension(only_v1, sec
 
 
 def test_cert_manager_is_the_root_of_pods_that_wait_for_a_certificate(only_v1):
-    pod = only_v1.find(kinds.POD, CATALOGD)
+    pod = only_v1.find(kinds.POD, v1.CATALOGD)
     waiting(pod, "ContainerCreating")
     only_v1.warn(pod, "FailedMount", 'secret "catalogd-service-cert-v1.11.0" not found')
     assert "create secret" not in only_v1.only("olm-pod-unready").remedy

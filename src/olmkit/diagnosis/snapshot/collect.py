@@ -26,7 +26,7 @@ from olmkit.diagnosis.snapshot.fields import trimmed
 from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Gap, Snapshot
 from olmkit.diagnosis.snapshot.packages import WITH_EDGES, package_manifests
 from olmkit.diagnosis.snapshot.redact import redact
-from olmkit.diagnosis.v1.cluster import CERT_MANAGER, CONTROLLERS, V1Cluster
+from olmkit.diagnosis.v1.cluster import CONTROLLERS, V1Cluster
 from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, portforward, readiness
@@ -174,7 +174,7 @@ async def _read_v1(reader: _Reader, scope: Scope) -> None:
             found = await reader.client.list(kinds.DEPLOYMENT, fields=f"metadata.name={name}")
             snapshot.add(map(trimmed, found))
 
-    await tasks.gather(*map(reader.read_all, v1.KINDS), *map(find, (*CONTROLLERS, CERT_MANAGER)))
+    await tasks.gather(*map(reader.read_all, v1.KINDS), *map(find, (*CONTROLLERS, v1.CERT_MANAGER)))
     own = set(map(namespace_of, snapshot.all(kinds.DEPLOYMENT)))
     of_v1 = V1Cluster(Cluster(snapshot, scope))
     spaces = {of_v1.namespace, *map(v1.install_namespace, of_v1.in_scope)}

@@ -9,12 +9,8 @@ from olmkit.diagnosis.v1.failures import Failure, failure_of
 from olmkit.kube import kinds
 from olmkit.objects import Kind, Object, Ref, labels_of, name_of, namespace_of, ref
 
-CATALOGD = "catalogd-controller-manager"
-OPERATOR_CONTROLLER = "operator-controller-controller-manager"
-CONTROLLERS = {CATALOGD: v1.CLUSTER_CATALOG, OPERATOR_CONTROLLER: v1.CLUSTER_EXTENSION}
+CONTROLLERS = {v1.CATALOGD: v1.CLUSTER_CATALOG, v1.OPERATOR_CONTROLLER: v1.CLUSTER_EXTENSION}
 """OLM v1's Deployments, and the kind that each reconciles."""
-CERT_MANAGER = "cert-manager"
-"""Its usual namespace, and the name of its main Deployment."""
 NO_OPERATOR = Scope("", "")
 """What a cause blocks if it concerns only whoever asks about the whole cluster."""
 
@@ -55,7 +51,7 @@ class V1Cluster:
     @cached_property
     def namespace(self) -> str:
         """operator-controller's namespace, which also holds Helm's records."""
-        found = self.controllers.get(OPERATOR_CONTROLLER) or self.controllers.get(CATALOGD)
+        found = self.controllers.get(v1.OPERATOR_CONTROLLER) or self.controllers.get(v1.CATALOGD)
         scope = self.cluster.scope
         return namespace_of(found or {}) or (scope.olm and scope.namespace) or v1.NAMESPACE
 

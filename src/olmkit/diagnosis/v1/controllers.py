@@ -8,7 +8,7 @@ from olmkit.diagnosis.cause import Cause, listing, quote
 from olmkit.diagnosis.pods import PodFailure
 from olmkit.diagnosis.rules.olm import lapsed_engine
 from olmkit.diagnosis.scope import CLUSTER, OLM_ITSELF
-from olmkit.diagnosis.v1.cluster import CATALOGD, CERT_MANAGER, CONTROLLERS, V1Cluster
+from olmkit.diagnosis.v1.cluster import CONTROLLERS, V1Cluster
 from olmkit.diagnosis.v1.failures import is_observed
 from olmkit.findings.remedy import Advice, Comment, Step, command, kubectl
 from olmkit.kube import kinds
@@ -19,7 +19,11 @@ _ASK_OPENSHIFT: list[Step] = [
     Comment("This OLM belongs to OpenShift, whose cluster operator restores it:"),
     command("kubectl", "describe", "clusteroperator", "olm"),
 ]
-_CERT_MANAGER_PARTS = (CERT_MANAGER, f"{CERT_MANAGER}-webhook", f"{CERT_MANAGER}-cainjector")
+_CERT_MANAGER_PARTS = (
+    v1.CERT_MANAGER,
+    f"{v1.CERT_MANAGER}-webhook",
+    f"{v1.CERT_MANAGER}-cainjector",
+)
 _ISSUING_SECONDS = 30
 """A healthy install, too, has pods that wait for their certificate."""
 
@@ -107,7 +111,7 @@ def pods_unready(found: V1Cluster) -> Iterator[Cause]:
             continue
         fault, evidence, steps = down
         failure = pods.deployment_failure(found.cluster, deployment)
-        effect = "no catalog is served" if name == CATALOGD else "no extension makes progress"
+        effect = "no catalog is served" if name == v1.CATALOGD else "no extension makes progress"
         yield Cause(
             "olm-pod-unready",
             deployment,
@@ -170,6 +174,6 @@ def _waiting_for(found: V1Cluster, controller: str) -> list[Object]:
         return []
     objects = found.snapshot.all(CONTROLLERS[controller])
     waiting = [obj for obj in objects if is_terminating(obj) or not is_observed(obj)]
-    if controller == CATALOGD:
+    if controller == v1.CATALOGD:
         waiting += (it for catalog in objects for it in found.waiting_for(catalog))
     return waiting
