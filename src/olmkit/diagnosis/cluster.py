@@ -47,6 +47,7 @@ INSTALL_KINDS = (
 )
 """The kinds through which OLM installs an operator."""
 _CATALOG_LABELS = (keys.CATALOG_SOURCE, configmaps.SOURCE)
+_CATALOG_ERROR = re.compile(r"error using catalogsource ([\w.-]+)/([\w.-]+): ([^\]]*)")
 
 
 class Cluster:
@@ -61,6 +62,7 @@ class Cluster:
         self.installs_in_scope = [item for item in self.installs if item.scope.overlaps(scope)]
         self.by_namespace = indexed(self.installs, lambda it: [it.namespace])
         self._by_package = indexed(self.installs, lambda it: [it.package])
+        self._by_place = indexed(self.installs, lambda it: [(it.namespace, it.package)])
         self._by_source = indexed(self.installs, lambda it: [it.source])
         self.packageserver = snapshot.get(olm.CSV, PACKAGE_SERVER, self.olm_namespace)
         self.csvs = [csv for csv in self.live(olm.CSV) if csv is not self.packageserver]
@@ -132,7 +134,9 @@ class Cluster:
 
     def installs_in(self, scope: Scope) -> list[Install]:
         near = self.installs
-        if scope.namespace is not None:
+        if scope.namespace is not None and scope.package is not None:
+            near = self._by_place.get((scope.namespace, scope.package), [])
+        elif scope.namespace is not None:
             near = self.by_namespace.get(scope.namespace, [])
         elif scope.package is not None:
             near = self._by_package.get(scope.package, [])
@@ -141,12 +145,31 @@ class Cluster:
     def subscribers(self, catalog: Object) -> list[Install]:
         return self._by_source.get((namespace_of(catalog), name_of(catalog)), [])
 
+    def resolution_errors(self, catalog: Object) -> list[tuple[Install, str]]:
+        """The installs whose resolution failed on this catalog, and how."""
+        namespace = namespace_of(catalog)
+        return [
+            (install, match[3])
+            for install, match in self.catalog_errors.get((namespace, name_of(catalog)), ())
+            if namespace in self.global_namespaces or namespace == install.namespace
+        ]
+
     def crd_owners(self, name: str) -> list[Object]:
         return self._by_owned_crd.get(name, [])
 
     def lineage(self, csv: Object) -> list[Object]:
         """A CSV and those that it is replacing, newest first."""
-        return [csv, *csvs.predecessors(csv, self.snapshot.all(olm.CSV, namespace_of(csv)))]
+        line = {name_of(csv): csv}
+        while (name := csvs.replaces(csv)) not in line and (
+            earlier := self.snapshot.get(olm.CSV, name, namespace_of(csv))
+        ):
+            line[name] = csv = earlier
+        return list(line.values())
+
+    def installs_of(self, csv_names: Iterable[str], namespace: str) -> list[Install]:
+        """Those that wait for one of these CSVs, run it, or are replacing it."""
+        found = {it for name in csv_names for it in self._by_csv.get((namespace, name), ())}
+        return sorted(found, key=self._positions.__getitem__)
 
     def install_of(self, csv: Object) -> Install | None:
         return self._owners.get((namespace_of(csv), name_of(csv)))
@@ -200,15 +223,28 @@ class Cluster:
     def pods(self, workload: Object) -> list[Object]:
         """The pods of a Deployment or Job that are not being deleted, newest first."""
         selector = dig(workload, "spec", "selector")
-        owners = ((namespace_of(workload), name) for name in (name_of(workload), None))
-        pods = (pod for owner in owners for pod in self._pods_by_owner.get(owner, ()) if selector)
+        if not selector:
+            return []
+        namespace = namespace_of(workload)
+        near = self._pods_near(namespace, selector.get("matchLabels") or {})
+        unowned = (pod for pod in near if not owners_of(pod))
+        pods = self._pods_by_owner.get((namespace, name_of(workload)), [])
+        # A selector that many operators share is searched only if some pod there has no owner.
+        pods = [*pods, *(unowned if (namespace, None) in self._pods_by_owner else ())]
         own = (pod for pod in pods if selects(selector, labels_of(pod)) and not is_terminating(pod))
         return sorted(own, key=self.snapshot.age)
 
+    def _pods_near(self, namespace: str, labels: Object) -> list[Object]:
+        """The pods that have the rarest of these labels."""
+        labelled = [self._pods_by_label.get((namespace, *label), []) for label in labels.items()]
+        return min(labelled, key=len) if labelled else self.snapshot.all(kinds.POD, namespace)
+
     def catalog_deployments(self, catalog: Object) -> list[Object]:
         """The Deployments by which olmkit serves the catalog."""
-        nearby = self.live(kinds.DEPLOYMENT, namespace_of(catalog))
-        return [obj for obj in nearby if labels_of(obj).get(configmaps.SOURCE) == name_of(catalog)]
+        return self._deployments_by_catalog.get((namespace_of(catalog), name_of(catalog)), [])
+
+    def replica_sets(self, deployment: Object) -> list[Object]:
+        return self._replica_sets.get((namespace_of(deployment), name_of(deployment)), [])
 
     def catalog_pods(self, catalog: Object) -> list[Object]:
         """The pods that OLM made for a catalog, or that its address leads to."""
@@ -216,13 +252,9 @@ class Cluster:
         name, _, domain = host.partition(".")
         namespace = domain.partition(".")[0] or namespace_of(catalog)
         selector = dig(self.snapshot.get(kinds.SERVICE, name, namespace), "spec", "selector")
-        behind = self.snapshot.all(kinds.POD, namespace) if selector else []
-        pods = [pod for pod in behind if selects({"matchLabels": selector}, labels_of(pod))] or [
-            pod
-            for pod in self.snapshot.all(kinds.POD, namespace_of(catalog))
-            if name_of(catalog) in map(labels_of(pod).get, _CATALOG_LABELS)
-            or ("CatalogSource", name_of(catalog)) in _owners(pod)
-        ]
+        behind = self._pods_near(namespace, selector) if selector else []
+        pods = [pod for pod in behind if selects({"matchLabels": selector}, labels_of(pod))]
+        pods = pods or self._pods_by_catalog.get((namespace_of(catalog), name_of(catalog)), [])
         return [pod for pod in pods if not is_terminating(pod)]
 
     def warnings(self, obj: Object) -> list[Object]:
@@ -260,8 +292,50 @@ class Cluster:
         return indexed(self.packages, lambda key: [key[0]])
 
     @cached_property
+    def catalog_errors(self) -> dict[tuple[str, str], list[tuple[Install, re.Match[str]]]]:
+        """The resolution errors that name a catalog, by its namespace and name."""
+        errors = (
+            (install, match)
+            for install in self.installs
+            for match in _CATALOG_ERROR.finditer(install.resolution_error)
+        )
+        return indexed(errors, lambda error: [(error[1][1], error[1][2])])
+
+    @cached_property
     def _pods_by_owner(self) -> dict[tuple[str, str | None], list[Object]]:
         return indexed(self.snapshot.all(kinds.POD), _workloads_of)
+
+    @cached_property
+    def _pods_by_label(self) -> dict[tuple[str, str, str], list[Object]]:
+        pods = self.snapshot.all(kinds.POD)
+        return indexed(
+            pods, lambda pod: ((namespace_of(pod), *it) for it in labels_of(pod).items())
+        )
+
+    @cached_property
+    def _pods_by_catalog(self) -> dict[tuple[str, str], list[Object]]:
+        return indexed(self.snapshot.all(kinds.POD), _catalogs_of)
+
+    @cached_property
+    def _deployments_by_catalog(self) -> dict[tuple[str, str | None], list[Object]]:
+        live = self.live(kinds.DEPLOYMENT)
+        return indexed(live, lambda it: [(namespace_of(it), labels_of(it).get(configmaps.SOURCE))])
+
+    @cached_property
+    def _replica_sets(self) -> dict[tuple[str, str], list[Object]]:
+        found = self.snapshot.all(kinds.REPLICA_SET)
+        return indexed(found, lambda it: [(namespace_of(it), name_of(it).rpartition("-")[0])])
+
+    @cached_property
+    def _by_csv(self) -> dict[tuple[str, str], list[Install]]:
+        def names(item: Install) -> list[str]:
+            return [item.current_csv, *map(name_of, self.lineage(item.csv) if item.csv else ())]
+
+        return indexed(self.installs, lambda it: ((it.namespace, name) for name in names(it)))
+
+    @cached_property
+    def _positions(self) -> dict[Install, int]:
+        return {item: position for position, item in enumerate(self.installs)}
 
     @cached_property
     def _by_owned_crd(self) -> dict[str, list[Object]]:
@@ -323,6 +397,13 @@ def split_operator_name(name: str) -> tuple[str, str]:
 
 def _owners(obj: Object) -> list[tuple[str, str]]:
     return [(owner.get("kind", ""), owner.get("name", "")) for owner in owners_of(obj)]
+
+
+def _catalogs_of(pod: Object) -> list[tuple[str, str]]:
+    """The namespace and name of the catalog that a pod serves, by its labels or its owner."""
+    names = [labels_of(pod).get(key) for key in _CATALOG_LABELS]
+    names += (name for kind, name in _owners(pod) if kind == "CatalogSource")
+    return [(namespace_of(pod), name) for name in names if name]
 
 
 def _workloads_of(pod: Object) -> list[tuple[str, str | None]]:

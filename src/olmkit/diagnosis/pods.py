@@ -10,7 +10,7 @@ from olmkit.diagnosis import refusals
 from olmkit.diagnosis.cause import SETTLED, SLOW, quote, quote_condition, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.findings import FindingId
-from olmkit.kube import kinds, readiness
+from olmkit.kube import readiness
 from olmkit.objects import Object, condition, condition_holds, dig, labels_of, name_of, namespace_of
 
 STARTUP_SECONDS = 120
@@ -238,6 +238,4 @@ def missing_object(message: str) -> tuple[str, str] | None:
 
 def _replica_sets(cluster: Cluster, deployment: Object) -> list[Object]:
     """Its newest ReplicaSet, if the snapshot has any."""
-    nearby = cluster.snapshot.all(kinds.REPLICA_SET, namespace_of(deployment))
-    own = [item for item in nearby if name_of(item).rpartition("-")[0] == name_of(deployment)]
-    return sorted(own, key=cluster.snapshot.age)[:1]
+    return sorted(cluster.replica_sets(deployment), key=cluster.snapshot.age)[:1]

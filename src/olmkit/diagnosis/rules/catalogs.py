@@ -9,7 +9,6 @@ from olmkit.catalog import configmaps
 from olmkit.diagnosis import pods, refusals, remedies
 from olmkit.diagnosis.cause import SLOW, Cause, quote
 from olmkit.diagnosis.cluster import Cluster
-from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.diagnosis.scope import CLUSTER, Scope
 from olmkit.diagnosis.snapshot.model import EVERYWHERE
@@ -20,7 +19,6 @@ from olmkit.objects import Object, condition, condition_holds, dig, labels_of, n
 
 _NOT_SERVING: FindingId = "catalog-pod-not-serving"
 _CONNECTED = ("READY", "IDLE")
-_CATALOG_ERROR = re.compile(r"error using catalogsource ([\w.-]+)/([\w.-]+): ([^\]]*)")
 _CONNECTION_ERROR = re.compile(r"Unavailable|DeadlineExceeded|Canceled|no registry client|context ")
 _RECONNECT_SECONDS = 30
 """How long OLM's back-off may keep it from a pod that has become ready."""
@@ -51,7 +49,7 @@ def _failure(cluster: Cluster, catalog: Object) -> PodFailure | None:
     text = dig(catalog, "status", "message", default="")
     servers = cluster.catalog_pods(catalog)
     ready = [pod for pod in servers if condition_holds(pod, "Ready")]
-    errors = [text for _, text in _resolution_errors(cluster, catalog)]
+    errors = [text for _, text in cluster.resolution_errors(catalog)]
     if not ready and (failure := pods.first_failure(cluster, servers)):
         return failure
     if state in _CONNECTED:
@@ -94,7 +92,7 @@ def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
     if connection := dig(catalog, "status", "connectionState"):
         state, address = connection.get("lastObservedState"), connection.get("address")
         evidence.append(quote(catalog, f"connection to {address}", state))
-    for install, _ in _resolution_errors(cluster, catalog)[:1]:
+    for install, _ in cluster.resolution_errors(catalog)[:1]:
         evidence.append(install.quote("ResolutionFailed"))
     has_pod = failure.pod or failure.fault in (Fault.SECURITY, Fault.QUOTA)
     what = f"its pod {failure.fault.value}" if has_pod else failure.message or "nothing answers"
@@ -164,24 +162,10 @@ def _remedy(cluster: Cluster, catalog: Object, failure: PodFailure) -> list[Step
     return [*steps, note, patch(catalog, spec={field: field.upper()})]
 
 
-def _resolution_errors(cluster: Cluster, catalog: Object) -> list[tuple[Install, str]]:
-    """The installs whose resolution failed on this catalog, and how."""
-    namespace = namespace_of(catalog)
-    is_global = namespace in cluster.global_namespaces
-    return [
-        (install, match[3])
-        for install in (cluster.installs if is_global else cluster.by_namespace.get(namespace, []))
-        for match in _CATALOG_ERROR.finditer(install.resolution_error)
-        if match.group(1, 2) == (namespace, name_of(catalog))
-    ]
-
-
 def _unread_catalogs(cluster: Cluster) -> list[Object]:
     """The catalogs that resolution errors name, in namespaces that the snapshot could not read."""
-    errors = (_CATALOG_ERROR.findall(install.resolution_error) for install in cluster.installs)
-    named = {(namespace, name) for found in errors for namespace, name, _ in found}
     return [
         olm.CATALOG_SOURCE.new(name, namespace)
-        for namespace, name in sorted(named)
+        for namespace, name in sorted(cluster.catalog_errors)
         if not cluster.snapshot.covers(olm.CATALOG_SOURCE, namespace)
     ]

@@ -186,13 +186,7 @@ def _approval(cluster: Cluster, plan: Object) -> list[Step]:
 
 
 def _installs(cluster: Cluster, plan: Object) -> list[Install]:
-    names = set(installplan.csv_names(plan))
-    return [
-        item
-        for item in cluster.by_namespace.get(namespace_of(plan), ())
-        if item.current_csv in names
-        or (item.csv and names & set(map(name_of, cluster.lineage(item.csv))))
-    ]
+    return cluster.installs_of(installplan.csv_names(plan), namespace_of(plan))
 
 
 def _csvs(cluster: Cluster, plan: Object) -> dict[str, Object | None]:

@@ -108,7 +108,10 @@ class _Problem:
         subscriptions: Sequence[Object],
         csvs: Sequence[Object],
     ) -> None:
-        existing = (installed_entry(csv, subscriptions) for csv in sorted(csvs, key=name_of))
+        holders: dict[str, list[Object]] = defaultdict(list)
+        for subscription in subscriptions:
+            holders[installed_csv(subscription)].append(subscription)
+        existing = (installed_entry(it, holders[name_of(it)]) for it in sorted(csvs, key=name_of))
         self.installed = Source(INSTALLED, namespace, existing)
         self.candidates: list[reasons.Candidate] = []
         self.constraints: dict[Constraint, reasons.Reason] = {}
@@ -118,6 +121,7 @@ class _Problem:
         self._sources = sorted(
             sources, key=lambda s: (-s.priority, s.namespace != namespace, s.name)
         )
+        self._named_sources = {(s.namespace, s.name): s for s in reversed(self._sources)}
         self._variables: dict[Entry, int] = {}
         self._matches: dict[tuple[Requirement, Source], _Matches] = {}
 
@@ -143,8 +147,7 @@ class _Problem:
 
     def _subscribe(self, subscription: Object, current: Entry | None) -> None:
         start = "" if current else str(dig(subscription, "spec", "startingCSV", default=""))
-        named = (s for s in self._sources if (s.namespace, s.name) == catalog(subscription))
-        source = next(named, None)
+        source = self._named_sources.get(catalog(subscription))
         entries = source.packages.get(package(subscription), []) if source else []
         entries = [entry for entry in entries if channel(subscription) in ("", entry.channel)]
         entries = [entry for entry in entries if start in ("", entry.name)]
