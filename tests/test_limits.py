@@ -11,11 +11,14 @@ import pytest
 
 from olmkit import yamlio
 from olmkit.catalog import configmaps
+from olmkit.catalog.model import Catalog
 from olmkit.catalog.render.blobs import object_properties
 from olmkit.diagnosis.snapshot import collect
+from olmkit.errors import InputError, OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from tests.builders import catalog_blobs, csv, write_bundle
+from olmkit.operators.publish.oversized_crds import OversizedCRDs
+from tests.builders import catalog_blobs, crd, csv, write_bundle
 from tests.capped import MIB, run_capped
 from tests.catalog.support import write_json
 from tests.faultproxy import FaultProxy
@@ -143,6 +146,37 @@ def test_aliases(big, past):
     check(run_capped("catalog", "validate", big, memory_mib=128), past, "limit of 16 MiB")
 
 
+DENSE = {
+    "mappings": ('{"schema": "a", "b": [', "{},", "{}]}", "10,000,000 values"),
+    "documents": ("", '{"schema":"a"}', "", "500,000 documents"),
+    "YAML documents": ("", "---\n", "", "500,000 documents"),
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["mappings", *(pytest.param(it, marks=slow) for it in [*DENSE][1:])]
+)
+def test_a_file_full_of_tiny_values(big, name):
+    opening, item, closing, cause = DENSE[name]
+    big.write_text(opening + item * (64 * MIB // len(item)) + closing)
+    check(run_capped("catalog", "validate", big), True, f"limit of {cause}")
+
+
+@pytest.mark.parametrize("text", ['{"a": [1, "[{,\\",,"], "b": 2}', "a: [1, '[{,']\nb: 2"])
+def test_keys_and_items_count_as_values_and_text_does_not(monkeypatch, text):
+    for module in (yamlio.builder, yamlio.reader):
+        monkeypatch.setattr(module, "MAX_VALUES", 4)
+    assert yamlio.parse(text, file="a")[0].value["b"] == 2
+    with pytest.raises(InputError, match="values"):
+        yamlio.parse(text.replace("1", "1, 1"), file="a")
+
+
+@slow
+def test_a_catalog_full_of_faults(big):
+    write_json(big, catalog_blobs(properties=[{}] * 2_000_000))
+    check(run_capped("catalog", "validate", big), True, "limit of 100,000 faults")
+
+
 def validate_and_resolve(path, constraint, cause, *others):
     need = {"type": "olm.constraint", "value": constraint}
     write_json(path, catalog_blobs("p", properties=[need]) + catalog_blobs("q", properties=others))
@@ -252,6 +286,25 @@ def test_inline_manifests(big, size, severity):
     done = run_capped("catalog", "validate", write_json(big, blobs), "-o", "json", memory_mib=128)
     found = [item["severity"] for item in json.loads(done.stdout)["findings"]]
     assert found == ([severity] if severity else [])
+
+
+@pytest.mark.parametrize(
+    ("kib", "outcome"), [(800, "inline"), (1200, "CRDs apart"), (1299, "CRDs apart"), (1301, None)]
+)
+def test_the_manifests_that_run_bundle_puts_into_a_plan(kib, outcome):
+    """A CRD counts towards the 900 KiB, but not towards the 1,300 KiB."""
+    definition = crd() | {"description": "x" * (50 << 10)}
+    manifests = [json.dumps(definition).encode(), config_map("a", kib << 10).encode()]
+    blobs = catalog_blobs(properties=object_properties(manifests))
+    blobs[2]["image"] = ""
+    if not outcome:
+        with pytest.raises(OlmkitError, match="1301 KiB of manifests besides its CRDs"):
+            OversizedCRDs.of(Catalog.of(blobs), "shop")
+        return
+    split = OversizedCRDs.of(Catalog.of(blobs), "shop")
+    [kept] = Catalog.of(split.blobs).packages["widget"].bundles.values()
+    expected = (2, []) if outcome == "inline" else (1, [kept.name])
+    assert (len(kept.objects()), list(split.crds)) == expected
 
 
 @slow

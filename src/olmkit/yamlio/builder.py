@@ -2,6 +2,7 @@
 
 import base64
 import marshal
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,9 +15,23 @@ from olmkit.yamlio import scalars
 # These bounds keep a small file from costing much. Real manifests nest under 60 deep.
 MAX_DEPTH = 200
 MAX_ALIAS_CHARACTERS = 16 << 20
+# A value takes up to 250 bytes of memory and a document 500, however short their text is.
+MAX_VALUES = 10_000_000
+MAX_DOCUMENTS = 500_000
 
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 TOO_MANY_ALIASES = f"aliases expand past the limit of {MAX_ALIAS_CHARACTERS >> 20} MiB"
+TOO_MANY_VALUES = f"holds more than the limit of {MAX_VALUES:,} values"
+TOO_MANY_DOCUMENTS = f"holds more than the limit of {MAX_DOCUMENTS:,} documents"
+
+_TO_NEXT_VALUE = r'(?:[^"{\[,]++|"(?:[^"\\]++|\\.)*+")*+[{\[,]'
+
+
+def has_more_values(json_text: str, limit: int) -> bool:
+    """Counts without parsing: outside strings, each `{`, `[` and `,` stands for one value."""
+    if len(json_text) <= limit or sum(map(json_text.count, "{[,")) <= limit:
+        return False
+    return re.match(f"(?:{_TO_NEXT_VALUE}){{{limit + 1}}}+", json_text) is not None
 
 
 def too_deep(value: Any) -> bool:
@@ -41,13 +56,18 @@ class Builder:
         self._next: Any = yaml.CBaseLoader(text).get_event
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._expanded = 0
+        self.values = 0
+        """How many items and keys have been read."""
         self.overwrote = False
         """Whether any key was set twice, which a merge may do with good reason."""
 
     def documents(self) -> Iterator[tuple[Any, int]]:
         """Each document's value and first line."""
+        count = 0
         while (event := self._next()) is not None:
             if type(event) is yaml.DocumentStartEvent:
+                if (count := count + 1) > MAX_DOCUMENTS:
+                    raise self._error(TOO_MANY_DOCUMENTS, event)
                 self._anchors.clear()
                 first = self._next()
                 value = self._value(first, 0)
@@ -69,6 +89,7 @@ class Builder:
         else:
             value = []
             while type(last := self._next()) is not SequenceEndEvent:
+                self._count(last)
                 value.append(self._value(last, depth + 1))
         if event.anchor:
             size = last.end_mark.index - event.start_mark.index + self._expanded - expanded
@@ -78,6 +99,7 @@ class Builder:
     def _mapping(self, depth: int) -> tuple[dict[str, Any], Any]:
         mapping: dict[str, Any] = {}
         while type(event := self._next()) is not MappingEndEvent:
+            self._count(event)
             key = self._value(event, depth)
             value = self._value(self._next(), depth)
             if type(key) is not str:
@@ -91,6 +113,11 @@ class Builder:
                 self.overwrote = True
             mapping[key] = value
         return mapping, event
+
+    def _count(self, event: Any) -> None:
+        self.values += 1
+        if self.values > MAX_VALUES:
+            raise self._error(TOO_MANY_VALUES, event)
 
     def _merge(self, mapping: dict[str, Any], value: Any, event: Any) -> None:
         for merged in reversed(value) if isinstance(value, list) else [value]:

@@ -10,8 +10,12 @@ import yaml
 
 from olmkit.errors import InputError
 from olmkit.yamlio import scalars
+from olmkit.yamlio.builder import has_more_values
 
 FieldPath = tuple[str | int, ...]
+
+# A value's position takes up to 1 KB. In a larger text, a value gets its document's first line.
+_MAX_POSITIONS = 1_500_000
 
 
 class RepeatedKey(NamedTuple):
@@ -31,6 +35,7 @@ class Source:
     first_line: int = 1
     is_json: bool = False
     keys_are_unique: bool = False
+    yaml_values: int = 0
 
     @cached_property
     def may_repeat_keys(self) -> bool:
@@ -43,6 +48,10 @@ class Source:
 
     @cached_property
     def roots(self) -> list[yaml.Node]:
+        if self.yaml_values > _MAX_POSITIONS or (
+            self.is_json and has_more_values(self.text, _MAX_POSITIONS)
+        ):
+            return []
         text = self.text.replace("\t", " ") if self.is_json else self.text
         try:
             return list(yaml.compose_all(text, Loader=yaml.CBaseLoader))

@@ -14,7 +14,17 @@ import yaml
 
 from olmkit import files
 from olmkit.errors import InputError
-from olmkit.yamlio.builder import MAX_DEPTH, TOO_DEEP, Builder, too_deep
+from olmkit.yamlio.builder import (
+    MAX_DEPTH,
+    MAX_DOCUMENTS,
+    MAX_VALUES,
+    TOO_DEEP,
+    TOO_MANY_DOCUMENTS,
+    TOO_MANY_VALUES,
+    Builder,
+    has_more_values,
+    too_deep,
+)
 from olmkit.yamlio.document import Document, Source
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -39,6 +49,8 @@ def parse(data: bytes | str, *, file: str) -> list[Document]:
     text = data if isinstance(data, str) else decode(data, file=file)
     if not text.startswith(("{", "["), _skip_blanks(text, 0)):
         return _parse_yaml(text, file)
+    if has_more_values(text, MAX_VALUES):
+        raise InputError(TOO_MANY_VALUES, file=file)
     try:
         return list(_parse_json(text, file))
     except json.JSONDecodeError as error:
@@ -103,10 +115,12 @@ def _skip_blanks(text: str, start: int) -> int:
 
 def _parse_json(text: str, file: str) -> Iterator[Document]:
     decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
-    line, counted, end = 1, 0, 0
+    line, counted, end, documents = 1, 0, 0, 0
     while (start := _skip_blanks(text, end)) < len(text):
         line += text.count("\n", counted, start)
         counted = start
+        if (documents := documents + 1) > MAX_DOCUMENTS:
+            raise InputError(TOO_MANY_DOCUMENTS, file=file, line=line)
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError:
@@ -143,7 +157,7 @@ def _parse_yaml(text: str, file: str) -> list[Document]:
             raise InputError("a binary file, not text", file=file) from None
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise InputError(f"invalid YAML: {error.reason}", file=file, line=line) from None
-    source = Source(text, keys_are_unique=not builder.overwrote)
+    source = Source(text, keys_are_unique=not builder.overwrote, yaml_values=builder.values)
     return [
         Document(value, file, line, source, position)
         for position, (value, line) in enumerate(values)

@@ -12,6 +12,7 @@ from olmkit.catalog.properties import property_faults
 from olmkit.catalog.validate import mistakes
 from olmkit.catalog.validate.rules import (
     Violation,
+    bounded,
     bundle_violations,
     channel_violations,
     deprecation_violations,
@@ -50,8 +51,8 @@ def report_on(
     catalog: Catalog, unreadable: Iterable[Finding] = (), *, ignore: Collection[str] = ()
 ) -> Report:
     """Errors for what opm refuses or OLM cannot install, and warnings for what may fail."""
-    findings = [*unreadable, *validate_catalog(catalog), *upstream_findings(catalog)]
-    findings += (*mistakes_in(catalog), *_unmet_requirements(catalog))
+    findings = [*unreadable, *validate_catalog(catalog), *bounded(upstream_findings(catalog))]
+    findings += (*bounded(mistakes_in(catalog)), *bounded(_unmet_requirements(catalog)))
     if not catalog.packages and not findings:
         findings.append(Finding("catalog-invalid", "warning", "the catalog holds no package"))
     bundles = sum(len(package.bundles) for package in catalog.packages.values())
@@ -68,11 +69,15 @@ def require_valid(catalog: Catalog) -> Catalog:
 
 
 def validate_catalog(catalog: Catalog) -> list[Finding]:
-    findings = list(_repeats(catalog))
+    return bounded(_findings(catalog))
+
+
+def _findings(catalog: Catalog) -> Iterator[Finding]:
+    yield from _repeats(catalog)
     orphans: dict[str, list[Document]] = {}
     for package in catalog.packages.values():
         if package.document:
-            findings += _package_findings(package, package.document)
+            yield from _package_findings(package, package.document)
     for document in catalog.documents:
         if document.value["schema"] not in schemas.KNOWN:
             continue
@@ -80,11 +85,10 @@ def validate_catalog(catalog: Catalog) -> list[Finding]:
         if package.document is None:
             orphans.setdefault(package.name, []).append(document)
         elif document.value["schema"] == schemas.DEPRECATIONS:
-            findings += _located(document, deprecation_violations(package, document))
+            yield from _located(document, deprecation_violations(package, document))
     declared = catalog.packages.keys() - orphans.keys()
     for documents in orphans.values():
-        findings += _located(documents[0], [_orphans(documents, declared)])
-    return findings
+        yield from _located(documents[0], [_orphans(documents, declared)])
 
 
 def upstream_findings(catalog: Catalog) -> Iterator[Finding]:
@@ -124,7 +128,7 @@ def _package_findings(package: CatalogPackage, document: Document) -> Iterator[F
     listed = package.listed
     versions: dict[str, str] = {}
     for bundle in package.bundles.values():
-        violations = list(bundle_violations(bundle))
+        violations = bounded(bundle_violations(bundle))
         if bundle.name not in listed:
             remedy = "List it in a channel's entries, or remove it."
             violations.append(Violation(f"{bundle.name} is in no channel", ("name",), remedy))

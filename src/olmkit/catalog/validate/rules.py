@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import partial
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 from olmkit.api import graph
 from olmkit.api.graph import Entry
@@ -40,6 +41,17 @@ class Violation(NamedTuple):
 
 _bad_graph = partial(Violation, id="catalog-graph-invalid")
 _MAX_NAMES = 10
+MAX_FAULTS = 100_000
+
+T = TypeVar("T")
+
+
+def bounded(faults: Iterable[T]) -> list[T]:
+    """A file of tiny wrong values could otherwise fill the memory with its findings."""
+    kept = list(islice(faults, MAX_FAULTS + 1))
+    if len(kept) > MAX_FAULTS:
+        raise InputError(f"the catalog has more than the limit of {MAX_FAULTS:,} faults")
+    return kept
 
 
 def header_violations(blob: Object) -> Iterator[Violation]:
@@ -82,7 +94,7 @@ def bundle_violations(bundle: CatalogBundle) -> Iterator[Violation]:
     """What is wrong with a bundle, whatever else the catalog holds."""
     if not bundle.name:
         yield Violation("the bundle has no name")
-    violations = list(_property_violations(bundle))
+    violations = bounded(_property_violations(bundle))
     yield from violations
     if not any(violation.is_refusal for violation in violations):
         yield from _identity_violations(bundle)
