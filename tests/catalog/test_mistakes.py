@@ -239,3 +239,17 @@ def test_a_published_catalog_has_only_its_real_faults():
     findings = report_on(*inspect_catalog(str(SHARED / "catalogs/openshift-v4.20"))).findings
     others = {it.message.split(" in ")[0] for it in findings if it.id != "dependency-unsatisfiable"}
     assert others == {"aws-neuron-operator.v0.0.5"}  # it replaces 0.1.2
+
+
+@pytest.mark.parametrize("command", ["build", "add"])
+def test_a_range_that_does_not_parse_is_left_out_with_a_warning(tmp_path, command):
+    package, out = tmp_path / "widget", tmp_path / "out"
+    write_bundle(package / "1.0.0")
+    write_bundle(package / "2.0.0", csv(version="2.0.0", replaces="1.0.0", skip_range="<v2.0.0"))
+    if command == "build":
+        [finding] = build_catalog([package], out).findings
+    else:
+        [finding] = add_bundles(out, [load_bundle(it) for it in package.iterdir()]).findings
+    assert "olm.skipRange of widget.v2.0.0 is left out" in finding.message
+    assert finding.severity == "warning"
+    assert not report_on(*inspect_catalog(str(out))).findings

@@ -13,7 +13,12 @@ from olmkit.catalog.edit.draft import Draft, Edited
 from olmkit.catalog.model import Catalog, CatalogPackage, suggest
 from olmkit.catalog.render import write
 from olmkit.catalog.render.blobs import PLAIN, RenderOptions, channel_blob, package_blob
-from olmkit.catalog.render.packages import guessed_default, ignored_content
+from olmkit.catalog.render.packages import (
+    bad_range_warning,
+    guessed_default,
+    ignored_content,
+    without_bad_range,
+)
 from olmkit.catalog.validate.report import size_finding
 from olmkit.changes import changing
 from olmkit.errors import InputError, OlmkitError
@@ -52,7 +57,9 @@ def add_bundles(
                 raise InputError(cause, file=bundle.path)
             package = draft.package(bundle.package)
             is_changed = _put_bundle(draft, package, bundle, options, overwrite)
-            entry = bundle.entry if replaces is None else bundle.entry._replace(replaces=replaces)
+            draft.result.findings += bad_range_warning(bundle.entry, bundle.path)
+            entry = without_bad_range(bundle.entry)
+            entry = entry if replaces is None else entry._replace(replaces=replaces)
             by_folder = "replaces" if bundle.image or replaces else update_graph(bundle.path.parent)
             versions = package.versions | {bundle.name: bundle.version}
             for name in names:

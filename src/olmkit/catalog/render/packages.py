@@ -106,9 +106,9 @@ def plan_channels(package: Package) -> tuple[dict[str, list[Entry]], list[Findin
 def _entries(package: Package, channel: str) -> list[Entry]:
     """As in opm, a channel includes every version that its head replaces, directly or not."""
     if package.mode != "replaces":
-        return list(map(_without_bad_range, package.entries(channel)))
+        return list(map(without_bad_range, package.entries(channel)))
     members = [release for release in package.releases if channel in release.channels]
-    declared = {release.name: _without_bad_range(release.entry) for release in package.releases}
+    declared = {release.name: without_bad_range(release.entry) for release in package.releases}
     head = (graph.heads([declared[member.name] for member in members]) or [members[-1].entry])[-1]
     chain = graph.replaces_chain(head.name, declared.values())
     on_chain = {entry.name for entry in chain}
@@ -128,9 +128,16 @@ def _entries(package: Package, channel: str) -> list[Entry]:
     return [entries[release.name] for release in package.releases if release.name in entries]
 
 
-def _without_bad_range(entry: Entry) -> Entry:
+def without_bad_range(entry: Entry) -> Entry:
     """OLM ignores a skipRange that it cannot parse, but opm refuses it in a catalog."""
     return entry._replace(skip_range=entry.skip_range if graph.range_error(entry) is None else "")
+
+
+def bad_range_warning(entry: Entry, bundle: Path) -> Iterator[Finding]:
+    if error := graph.range_error(entry):
+        message = f"the olm.skipRange of {entry.name} is left out: {error}"
+        fix = "Correct it. OLM ignores such a range, and opm refuses it in a file-based catalog."
+        yield Finding("no-upgrade-edge", "warning", message, fix=fix, file=str(bundle))
 
 
 def _without_stranding_skips(chain: list[Entry]) -> list[Entry]:
@@ -191,8 +198,7 @@ def _warnings(package: Package, channels: dict[str, list[Entry]]) -> Iterator[Fi
         fix = "Name a channel in its annotations, or let a version that has one replace it."
         yield _warning(release, f"{release.name} is in no channel", fix)
     for release in package.releases:
-        if error := graph.range_error(release.entry):
-            yield _warning(release, f"the olm.skipRange of {release.name} is left out: {error}")
+        yield from bad_range_warning(release.entry, release.path)
     if channels and (newest := package.releases[-1]).default_channel not in ("", *channels):
         message = (
             f"{newest.name} names the default channel {newest.default_channel}, which holds no "

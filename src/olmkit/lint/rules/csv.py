@@ -90,7 +90,7 @@ def skip_range_is_a_range(subject: Subject) -> Findings:
 
 def _has_other_edges(bundle: Bundle) -> bool:
     """Whether users still get to this version if a catalog drops the range, as ours do."""
-    if bundle.entry.replaces:
+    if bundle.entry.replaces or bundle.entry.skips:
         return True
     try:
         return update_graph(bundle.path.resolve().parent) != "replaces"
