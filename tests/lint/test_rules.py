@@ -480,3 +480,21 @@ def test_a_bad_skip_range_is_an_error_unless_another_edge_remains(tmp_path, mode
     package = tmp_path / "widget"
     builders.write_package(package, "1.0.0", update_graph=mode, skip_range="<v1.0.0")
     assert verdict(validate(package / "1.0.0").findings) == [f"{severity} catalog-graph-invalid"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_missed"),
+    [
+        ({"env": [{"name": "RELATED_IMAGE_CACHE", "value": "redis:7"}]}, True),
+        ({"env": [{"name": "IMAGE_REGISTRY", "value": "mirror:5000"}]}, False),
+        ({"args": ["--agent-image", "example.com/agent:1"]}, True),
+        ({"args": ["--agent-image=example.com/db:1", "example.com/agent:1"]}, False),
+    ],
+)
+def test_an_operand_image_is_found_in_each_spelling(tmp_path, fields, is_missed):
+    manifest = builders.csv()
+    manifest["spec"]["relatedImages"] = [{"name": "db", "image": "example.com/db:1"}]
+    [deployment] = manifest["spec"]["install"]["spec"]["deployments"]
+    deployment["spec"]["template"]["spec"]["containers"][0] |= fields
+    found = verdict(validate(builders.write_bundle(tmp_path, manifest)).findings)
+    assert ("warning related-image-missing" in found) == is_missed

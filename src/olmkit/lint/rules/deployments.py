@@ -107,14 +107,19 @@ def _operand_images(subject: Subject) -> Iterator[tuple[Node, str, str]]:
         (variable.at("value"), variable.text("name"), variable.text("value"))
         for variable in items_of(subject.containers, "env")
     ]
-    for word in items_of(subject.containers, "command") + items_of(subject.containers, "args"):
-        settings.append((word, *word.text().partition("=")[::2]))
+    for container in subject.containers:
+        flag = ""
+        for word in (*container.each("command"), *container.each("args")):
+            name, equals, text = word.text().partition("=")
+            settings.append((word, name, text) if equals else (word, flag, name))
+            flag = name if name.startswith("-") and not equals else ""
     is_mirrored = bool(subject.csv.get("spec", "relatedImages"))
     for node, name, text in settings:
         # A name with no version is often a prefix, which the operator completes.
-        is_whole = is_reference(text) and "/" in text and ":" in text.rpartition("/")[2]
-        is_image = "image" in name.lower() or "@sha256:" in text
-        if is_whole and (name.startswith("RELATED_IMAGE_") or (is_mirrored and is_image)):
+        is_whole = is_reference(text) and ":" in text.rpartition("/")[2]
+        # Without a slash, it may as well be a host and a port.
+        is_image = "/" in text and ("image" in name.lower() or "@sha256:" in text)
+        if name and is_whole and (name.startswith("RELATED_IMAGE_") or (is_mirrored and is_image)):
             yield node, name, text
 
 
