@@ -9,6 +9,7 @@ from olmkit.api import keys
 from olmkit.catalog.model import Catalog
 from olmkit.diagnosis.snapshot.dump import read_dump
 from olmkit.diagnosis.snapshot.packages import package_manifests
+from olmkit.kube import kinds
 from olmkit.objects import name_of
 from tests import builders
 from tests.conformance.world import World, blobs, bundle
@@ -158,3 +159,20 @@ async def test_an_install_fails_with_a_dependency_that_fails_after_it_has_succee
         result = await ask("install", world.package, expect=1)
         assert result["findings"][0]["object"].endswith(name_of(base[1]))
         await world.phase("Succeeded")
+
+
+async def test_a_rerun_fails_while_a_failed_plan_lacks_an_object(world, ask):
+    settings = kinds.CONFIG_MAP.new("settings", data={"not a key": "a"})
+    csv = world.csv()
+    csv["spec"]["install"]["spec"] |= {"permissions": [], "clusterPermissions": []}
+    await world.publish(bundle(csv, settings))
+    first = await ask("install", world.package, expect=1)
+    await world.put(kinds.SERVICE_ACCOUNT, world.operator)  # all that the CSV itself lacks
+    await world.phase("Succeeded")
+    for command in ("install", "upgrade"):
+        again = await ask(command, world.package, expect=1)
+        assert again["findings"][0]["id"] == first["findings"][0]["id"]
+        assert "never wrote ConfigMap settings" in again["findings"][0]["message"]
+
+    await world.put(kinds.CONFIG_MAP, "settings")
+    await ask("install", world.package)

@@ -46,6 +46,21 @@ async def read_written(
     return await client.get(kind, planned.name, namespace, metadata_only=metadata_only)
 
 
+async def left_undone(client: Client, plan: Object) -> Object | None:
+    """The first step of a failed plan that nobody has since made up for by hand."""
+    undone = [it for it in installplan.steps(plan) if it.get("status") not in installplan.STEP_DONE]
+    for step in undone:
+        live = await read_written(client, step, namespace_of(plan))
+        # An object from before the plan is the one that the failing step could not update.
+        if not live or (step is undone[0] and _created(live) < _created(plan)):
+            return step
+    return None
+
+
+def _created(obj: Object) -> str:
+    return str(dig(obj, "metadata", "creationTimestamp"))
+
+
 async def approve(client: Client, plan: Object, *, without: Collection[str] = ()) -> None:
     """Approve the plan, less the steps of the CSVs in `without`."""
     address = kinds.INSTALL_PLAN, name_of(plan), namespace_of(plan)

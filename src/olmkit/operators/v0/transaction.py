@@ -10,11 +10,14 @@ from dataclasses import dataclass, field
 
 from olmkit import events
 from olmkit.api import keys
+from olmkit.api.csv import newest
 from olmkit.api.kinds import SUBSCRIPTION
-from olmkit.diagnosis import stalls
+from olmkit.diagnosis import refusals, stalls
+from olmkit.diagnosis.rules.plans import error_message, has_failed
 from olmkit.diagnosis.scope import Scope
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.findings.remedy import command, kubectl
 from olmkit.kube import prune
 from olmkit.kube.client import Client
 from olmkit.kube.errors import NotFoundError
@@ -143,6 +146,10 @@ class Transaction:
                     await self._wait_for(next(iter(awaited)), goal, task)
                     operator = await self.read()
                     awaited = actions.unfinished(operator, goal)
+        # A plan that failed before this command is not waited for, and its CSV may run without it.
+        for plan in operator.plans_with(name_of(newest(operator.csvs) or {}))[:1]:
+            if has_failed(plan) and (step := await plans.left_undone(self.client, plan)):
+                raise OlmkitError.of(_incomplete(operator, plan, step))
         return operator
 
     async def _wait_for(self, package: str, goal: Goal, task: events.Task) -> None:
@@ -286,6 +293,24 @@ class Transaction:
 def _versions(operator: Operator) -> set[str]:
     watched = [*operator.subscriptions, *operator.plans, *operator.csvs]
     return {obj["metadata"]["resourceVersion"] for obj in watched}
+
+
+def _incomplete(operator: Operator, plan: Object, step: Object) -> Finding:
+    missing, why = plans.StepResource.of(step), error_message(plan)
+    return Finding(
+        refusals.classify_step(why, step.get("resource", {})),
+        "error",
+        f"{operator.package} runs, but its InstallPlan failed and never wrote "
+        f"{missing.kind} {missing.name}",
+        object=ref(plan),
+        evidence=[why],
+        fix=[
+            "OLM does not retry a plan. Fix the cause, then remove the operator and install again:",
+            command("olmkit cleanup", operator.package, "-n", operator.namespace),
+            "Or write the plan's remaining objects yourself, and then delete it:",
+            kubectl("delete", plan),
+        ],
+    )
 
 
 def _off_path(operator: Operator, csv: str, goal: Goal) -> Finding:
