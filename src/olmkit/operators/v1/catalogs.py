@@ -74,7 +74,8 @@ async def fetch_bundle(api: Api, registries: Registries, choice: Choice, catalog
 async def _from_catalogd(client: Client, catalog: Object, packages: Collection[str]) -> Catalog:
     """Through the API server's proxy, since catalogd may pull from where olmkit cannot."""
     base = urlsplit(dig(catalog, "status", "urls", "base", default=""))
-    service, namespace, *_ = *(base.hostname or "").split("."), ""
+    service, _, domain = str(base.hostname).partition(".")
+    namespace = domain.partition(".")[0]
     proxy = client.path(kinds.SERVICE, f"https:{service}:{base.port or 443}", namespace, "proxy")
     try:
         text = await client.text(f"{proxy}/catalogs/{name_of(catalog)}/api/v1/all")

@@ -92,7 +92,7 @@ async def _held_back(
     except OlmkitError as error:
         events.note(f"Upgrades are not shown: {error}")
         return {}
-    found = {}
+    found: dict[str, str] = {}
     for extension in pinned:
         names = {name_of(it) for it in used if v1.selects_catalog(extension, it)}
         if version := Version.try_parse(v1.installed_version(extension)):
