@@ -127,7 +127,7 @@ class Waits:
         async def look(view: View) -> Fault | None:
             live = view.get(v1.CLUSTER_EXTENSION, name)
             if not live or is_terminating(live):
-                return Fault(self.operator.not_installed(), 0)
+                return Fault(_deleted(written), 0)
             if not (failure := failure_of(live)):
                 return Fault(_stays(live, bundle), 3 * SLOW) if is_observed(live) else None
             # A dry run tells which manifest the API server refuses, which v1 does not always say.
@@ -215,6 +215,12 @@ def _catalog_fault(catalog: Object) -> Fault | None:
     if not (failure := failure_of(catalog)):
         return None
     return Fault(failure.finding(catalog), SETTLED if failure.permanent else 3 * SLOW)
+
+
+def _deleted(extension: Object) -> Finding:
+    message = f"ClusterExtension {name_of(extension)} was deleted while this command waited for it"
+    fix = "Find out who or what removed it, and then install the operator again."
+    return Finding("operator-not-installed", "error", message, ref(extension), fix=fix)
 
 
 def _stays(extension: Object, bundle: str) -> Finding:
