@@ -177,6 +177,12 @@ def test_a_catalog_full_of_faults(big):
     check(run_capped("catalog", "validate", big), True, "limit of 100,000 faults")
 
 
+def test_a_manifest_full_of_faults(tmp_path):
+    role = kinds.ROLE.new("a", rules=[{}] * 300_000)
+    write_json(write_bundle(tmp_path) / "manifests/role.json", [role])
+    check(run_capped("bundle", "validate", tmp_path), True, "limit of 300,000 values")
+
+
 def validate_and_resolve(path, constraint, cause, *others):
     need = {"type": "olm.constraint", "value": constraint}
     write_json(path, catalog_blobs("p", properties=[need]) + catalog_blobs("q", properties=others))

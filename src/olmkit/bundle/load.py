@@ -1,7 +1,7 @@
 """Loading a bundle from its folder."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +20,9 @@ from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import conform
 
 # Go splits a stream at each `---` before it parses, so comments above one count as a document.
+MAX_MANIFEST_VALUES = 300_000
+"""More than fit into the 1.5 MiB that etcd stores for an object, at five bytes a value."""
+
 _EMPTY_START = re.compile(r"(?:[ \t\r]*(?:#.*)?\n|%.*\n|---[ \t\r]*(?:#.*)?\n)+(?=---)")
 
 
@@ -125,6 +128,14 @@ def _read_manifests(folder: Path, problems: Problems) -> Iterator[Document]:
             yield manifest
 
 
+def _count_values(values: Iterable[object]) -> int:
+    """The keys and items inside these values, at any depth."""
+    parents = (it for it in values if isinstance(it, dict | list))
+    return sum(
+        len(it) + _count_values(it.values() if isinstance(it, dict) else it) for it in parents
+    )
+
+
 def _read_manifest(path: Path, problems: Problems) -> Document | None:
     """A file's first document, which is the only one that OLM installs."""
     try:
@@ -134,6 +145,10 @@ def _read_manifest(path: Path, problems: Problems) -> Document | None:
             problems.refuse(error)
             return None
         documents = []
+    if _count_values([it.value for it in documents]) > MAX_MANIFEST_VALUES:
+        cause = f"holds more than the limit of {MAX_MANIFEST_VALUES:,} values for a manifest"
+        problems.refuse(InputError(cause, file=path))
+        return None
     kind = dig(documents[0].value, "kind") if documents else None
     if not kind or not isinstance(kind, str):
         line = documents[0].line if documents else None
