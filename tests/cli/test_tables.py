@@ -7,6 +7,7 @@ import pytest
 from olmkit.cli.printers import local, olm, operators
 from olmkit.cli.printers.output import table_lines
 from olmkit.cli.printers.report import print_report
+from olmkit.operators.listing import Available
 from olmkit.testing.options import STEP_NAMES
 from olmkit.testing.results import PackageResult, Report, StepResult
 from tests.cli.test_manners import on_a_terminal
@@ -24,13 +25,14 @@ KUBECONFIG = "/home/alexandra/.local/state/olmkit/sandboxes/upgrade-test/kubecon
 def installed():
     names = {"namespace": NAMESPACE, "package": PACKAGE, "channel": CHANNELS[0], "catalog": CATALOG}
     names |= {"version": "1.12.0-202501150912", "upgrade": "1.13.0", "approval": "Manual"}
-    operators.print_installed([SimpleNamespace(**names, healthy=True, pinned=False, problem="")])
+    names |= {"olm": "v1"}
+    state = {"pinned": False, "problem": "", "deprecations": []}
+    operators.print_installed([SimpleNamespace(**names, healthy=True, **state)])
     return [*names.values(), "healthy"]
 
 
 def available():
-    channels = [SimpleNamespace(name=name) for name in CHANNELS]
-    row = SimpleNamespace(package=PACKAGE, version="1.0.17", catalog=CATALOG, channels=channels)
+    row = Available(PACKAGE, CATALOG, "1.0.17", dict.fromkeys(CHANNELS, ()), [])
     operators.print_available([row])
     return [PACKAGE, "1.0.17", CATALOG, *CHANNELS]
 
@@ -42,14 +44,15 @@ def olm_status():
 
     parts = [part("CustomResourceDefinition", "", CRD), part("Deployment", NAMESPACE, "x", WAITING)]
     state = {"state": "unhealthy", "provider": "upstream", "version": "0.46.0", "findings": []}
-    olm.print_status(SimpleNamespace(parts=parts, **state))
+    olm.print_status(SimpleNamespace(parts=parts, olm="v0", **state))
     return [CRD, f"{NAMESPACE}/x", *WAITING.replace(",", "").split()]
 
 
 def sandboxes():
     box = SimpleNamespace(name="upgrade", kubernetes="1.34.3", bare=False, kubeconfig=KUBECONFIG)
+    box.engines, box.upstream_olm, box.pods = ["v0", "v1"], None, "simulated"
     local.print_sandboxes([box])
-    return ["upgrade", "1.34.3", KUBECONFIG]
+    return ["upgrade", "1.34.3", "v0", "v1", "simulated", KUBECONFIG]
 
 
 def batch():

@@ -92,7 +92,7 @@ def sandbox() -> None:
     'eval "$(olmkit sandbox up)"',
     "olmkit sandbox up --name old --k8s-version 1.25 --bare",
     "olmkit sandbox up --olm v1",
-    "olmkit sandbox up --pods real --image example.com/shop/operator=build/image.tar",
+    "olmkit sandbox up --pods real --image example.com/shop=image.tar",
 )
 @_name_option
 @click.option("--k8s-version", metavar="VERSION", help="Run this Kubernetes, 1.17 or later.")
