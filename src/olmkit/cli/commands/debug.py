@@ -133,7 +133,7 @@ _RESOLVE_OPTIONS = {
     "olmkit resolve --catalog ./catalog greeter",
     "olmkit resolve --catalog ours=./catalog --catalog hub=./hub -f subs.yaml",
     "kubectl get sub,csv -o yaml | olmkit resolve --catalog ours=./catalog -f -",
-    "olmkit resolve --olm v1 greeter --catalog ./catalog --installed greeter.v0.1.0",
+    "olmkit resolve --olm v1 greeter --catalog fbc --installed greeter.v0.1.0",
 )
 @click.argument("packages", nargs=-1, metavar="[PACKAGE]...")
 @repeatable(
