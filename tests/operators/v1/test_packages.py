@@ -58,3 +58,14 @@ async def test_a_channel_switch_stops_before_the_bundle_that_would_delete_a_crd(
     assert await lab.state() == ("3.0.0", None, False)
     await lab.cleanup()
     assert await lab.widget()
+
+
+async def test_widening_a_pin_to_a_range_checks_each_bundle_that_it_lets_in(lab):
+    await lab.publish(lab.bundle("1.0.0"), lab.bundle("2.0.0", replaces="1.0.0", crds=[]))
+    await lab.install(version="1.0.0")
+    await lab.operand()
+    assert (await refusal(lab.install(version=">=1.0.0"))).id == "crd-removed"
+    assert await lab.state() == ("1.0.0", "1.0.0", False)
+    await lab.install(version="1.x")
+    assert await lab.state() == ("1.0.0", "1.x", False)
+    assert await lab.widget()

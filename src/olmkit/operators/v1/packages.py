@@ -73,10 +73,12 @@ async def install_package(
         if before.extension and before.bundle:
             wanted, source = source, intended_spec(before.extension)["source"]["catalog"]
             _require_match(before, source, wanted)
+            earlier = source.get("version")
             source = source | ({"version": wanted["version"]} if version else {})
+            is_new_range = source.get("version") != earlier and not state.is_pin(source["version"])
             served = state.selected_catalog(before.extension) or ""
-            if HELD in annotations_of(before.extension):
-                # The hold may be all that keeps v1 from a bundle which has not been checked.
+            if is_new_range or HELD in annotations_of(before.extension):
+                # The earlier `version` may be all that keeps v1 from an unchecked bundle.
                 await _follow(transaction, source, _request(source), registry)
             else:
                 await _stay(transaction, source)
