@@ -2,7 +2,9 @@
 
 import pytest
 
-from olmkit.objects import uid_of
+from olmkit.api import v1
+from olmkit.objects import name_of, uid_of
+from olmkit.operators.preflight import RefusedError
 from tests.operators import lab as v0
 from tests.operators.lab import ids
 
@@ -40,3 +42,19 @@ async def test_upstream_needs_a_push(lab):
     bundle = lab.bundle("1.0.0")
     assert ids(lab.cli("run", "bundle", bundle, "--olm", "v1", expect=1)) == ["push-needed"]
     assert lab.cli("run", "bundle", bundle, "--olm", "v1", *lab.push_flags)["olm"] == "v1"
+
+
+@pytest.mark.parametrize("target", ["sandbox"], indirect=True)
+async def test_v0_does_not_overwrite_a_kept_crd_that_an_extension_has_adopted(lab):
+    crd = lab.crd()
+    crd["metadata"]["annotations"] = {v1.RESOURCE_POLICY: "keep"}
+    bundle = lab.bundle("1.0.0", crds=[crd])
+    await lab.run(bundle)
+    await lab.cleanup()
+    await lab.run(bundle)
+    old = v0.Lab(lab.client, lab.kubeconfig, f"{lab.namespace}-v0", lab.folder, lab.package)
+    with pytest.raises(RefusedError) as caught:
+        await old.run(bundle)
+    assert [(it.id, it.object.name) for it in caught.value.findings] == [
+        ("object-already-exists", name_of(crd))
+    ]

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from olmkit.api import csv as csvs
-from olmkit.api import installplan, keys
+from olmkit.api import installplan, keys, v1
 from olmkit.api import kinds as olm
 from olmkit.api import subscription as subs
 from olmkit.api.creator import created_by_olm
@@ -97,6 +97,8 @@ def is_marked_for(obj: Object, csv: Object, package: str) -> bool:
 
 def is_marked_for_any(obj: Object) -> bool:
     """Whether OLM has marked the object for an operator, even one that has been removed since."""
+    if v1.owner(obj):  # what OLM v1 adopts keeps its earlier marks, and may get no owner reference
+        return False
     labels = labels_of(obj)
     if owners := {*(it["kind"] for it in owners_of(obj)), labels.get(keys.OWNER_KIND)} - {None}:
         return olm.CSV.name in owners  # OLM also makes objects for catalogs and OperatorGroups

@@ -7,7 +7,7 @@ from typing import Any
 from olmkit import tasks
 from olmkit.api import crd as crds
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import keys, v1
 from olmkit.api import kinds as olm
 from olmkit.bundle.model import Bundle
 from olmkit.findings import Finding, abridged
@@ -109,6 +109,8 @@ def already_exists(
     bundle: Bundle, live: Object, users: Sequence[Installed], effects: Sequence[str]
 ) -> Finding:
     whose = f"belongs to {', '.join(map(str, users))}" if users else "was not made by OLM for it"
+    if extension := v1.owner(live):
+        whose = f"belongs to ClusterExtension {extension}"
     return Finding(
         "object-already-exists",
         "error",
