@@ -197,6 +197,23 @@ def test_an_owner_conflict_names_the_rival(scene, widget):
     assert "ClusterServiceVersion/shop/widget.v1.0.0" in scene.only("api-owner-conflict").message
 
 
+@pytest.mark.parametrize(
+    ("targets", "copies_disabled", "id_"),
+    [
+        ("", False, "operator-already-installed"),
+        ("dev,other", True, "operator-already-installed"),
+        ("", True, "csv-missing"),
+        ("shop", False, "csv-missing"),
+    ],
+)
+def test_a_copy_that_takes_the_name_of_a_csv(scene, widget, targets, copies_disabled, id_):
+    scene.remove_all(olm.OLM_CONFIG)
+    scene.add(olm.OLM_CONFIG, "cluster", spec={"features": {"disableCopiedCSVs": copies_disabled}})
+    widget.csv["metadata"].setdefault("annotations", {})["olm.targetNamespaces"] = targets
+    scene.remove(scene.operator("widget", "other").csv)
+    assert scene.only(id_).object == "Subscription/other/widget"
+
+
 def test_two_groups_in_an_empty_namespace_hold_nothing_up(scene):
     for name in ("one", "two"):
         scene.add(olm.OPERATOR_GROUP, name, "empty")

@@ -43,6 +43,16 @@ def phase(csv: Object) -> str:
     return str(dig(csv, "status", "phase", default=""))
 
 
+def is_copied_into(csv: Object, namespace: str, olm_config: Object | None) -> bool:
+    """Whether OLM keeps a copy of this running CSV there. No other CSV can then have its name."""
+    targets = annotations_of(csv).get(keys.TARGET_NAMESPACES)
+    if targets is None or phase(csv) != "Succeeded" or namespace_of(csv) == namespace:
+        return False
+    if not targets:
+        return not dig(olm_config, "spec", "features", "disableCopiedCSVs")
+    return namespace in targets.split(",")
+
+
 def version(csv: Object | None) -> Version | None:
     return Version.try_parse(dig(csv, "spec", "version"))
 

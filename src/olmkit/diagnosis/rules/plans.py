@@ -8,11 +8,11 @@ from olmkit.api import kinds as olm
 from olmkit.api import subscription as subscriptions
 from olmkit.diagnosis import refusals, remedies
 from olmkit.diagnosis.cause import AT_ONCE, SETTLED, SLOW, Cause, listing, quote
-from olmkit.diagnosis.cluster import Cluster, entry_names
+from olmkit.diagnosis.cluster import Cluster, entry_names, indexed
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import FindingId
-from olmkit.findings.remedy import Comment, Step, disabled, kubectl, patch
+from olmkit.findings.remedy import Comment, Step, command, disabled, kubectl, patch
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, Ref, annotations_of, condition, dig, name_of, namespace_of
 
@@ -62,6 +62,8 @@ def plan_missing(cluster: Cluster) -> Iterator[Cause]:
 
 
 def csv_missing(cluster: Cluster) -> Iterator[Cause]:
+    by_name = indexed(cluster.csvs, lambda csv: [name_of(csv)])
+    config = cluster.snapshot.get(olm.OLM_CONFIG, "cluster")
     for install in cluster.installs:
         if install.csv or not cluster.snapshot.covers(olm.CSV, install.namespace):
             continue
@@ -77,6 +79,12 @@ def csv_missing(cluster: Cluster) -> Iterator[Cause]:
         else:
             continue
         is_alone = _installs(cluster, plan) == [install]
+        copied = (
+            it for it in by_name.get(lost, ()) if csvs.is_copied_into(it, install.namespace, config)
+        )
+        if original := next(copied, None):
+            yield _name_taken(install, original, [plan] if is_alone else [])
+            continue
         steps: list[Step] = [remedies.approve(install.subscription, "--yes")]
         if lost != wanted or phase == "Complete":
             entries = entry_names(cluster.channel(install))
@@ -94,6 +102,23 @@ def csv_missing(cluster: Cluster) -> Iterator[Cause]:
             # Approving the plan that waits ends this too.
             lasting_after=SLOW if phase == "Complete" else None,
         )
+
+
+def _name_taken(install: Install, original: Object, plans: list[Object]) -> Cause:
+    return Cause(
+        "operator-already-installed",
+        install.subscription,
+        f"{name_of(original)} in namespace {namespace_of(original)} watches {install.namespace}, "
+        "where OLM's copy of it takes the name that this install needs.",
+        [quote(original, "Succeeded")],
+        [
+            Comment("Remove this second install:"),
+            command("olmkit cleanup", install.package, "-n", install.namespace),
+        ],
+        [install.scope],
+        explains=plans,
+        lasting_after=SLOW,
+    )
 
 
 def approval_pending(cluster: Cluster) -> Iterator[Cause]:

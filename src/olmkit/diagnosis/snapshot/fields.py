@@ -135,6 +135,7 @@ _BODIES: dict[Any, dict[str, Shape]] = {
             "requirementStatus": [_REQUIREMENT | {"dependents": [_REQUIREMENT]}],
         },
     },
+    olm.OLM_CONFIG: {"spec": {"features": {"disableCopiedCSVs": bool}}},
     olm.INSTALL_PLAN: {
         "spec": {
             "clusterServiceVersionNames": [str],

@@ -42,6 +42,7 @@ async def check(
             users = partial(overwrites.of_crd, bundle, owners)
             about_crds, changes_a_crd = await crds.check(client, bundle, users, owners.forbidden)
             found[bundle.name] = [*about_crds, *await overwrites.check(client, bundle, owners)]
+            found[bundle.name] += await overwrites.of_csv(client, bundle, owners)
             replaces |= changes_a_crd
         for bundle in bundles if replaces else ():
             unsafe = {it.object for it in found[bundle.name] if it.id == "crd-upgrade-unsafe"}

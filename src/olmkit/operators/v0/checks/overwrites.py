@@ -1,6 +1,7 @@
 """Objects that a bundle would overwrite, although they are somebody else's."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,20 @@ from olmkit.api import keys, v1
 from olmkit.api import kinds as olm
 from olmkit.bundle.model import Bundle
 from olmkit.findings import Finding, abridged
+from olmkit.findings.remedy import Comment, Step, command
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError, NotServedError
-from olmkit.objects import Kind, Object, annotations_of, is_terminating, labels_of, name_of, ref
+from olmkit.objects import (
+    Kind,
+    Object,
+    annotations_of,
+    is_terminating,
+    labels_of,
+    name_of,
+    namespace_of,
+    ref,
+)
 from olmkit.operators.preflight.crds import SHOWN
 from olmkit.operators.v0.checks.owners import Installed, Owners, list_everywhere
 from olmkit.operators.v0.ownership import Writes, crd_names
@@ -67,6 +78,34 @@ async def check(client: Client, bundle: Bundle, owners: Owners) -> list[Finding]
     writes = Writes(plans)
     judged = (_judge(bundle, target, live, owners, writes) for target, live in changed)
     return [*filter(None, judged), *([_not_checked(bundle, refusals)] if refusals else [])]
+
+
+async def of_csv(client: Client, bundle: Bundle, owners: Owners) -> list[Finding]:
+    """OLM takes the copy of another namespace's CSV for the bundle's, and never installs that."""
+    if any(name_of(it.csv) == bundle.name for it in owners.replaced):
+        return []
+    where, homes = owners.namespace, list[str]()
+    with suppress(ForbiddenError):
+        if owners.forbidden:
+            copy = await client.get(olm.CSV, bundle.name, where, metadata_only=True)
+            homes += filter(None, [labels_of(copy or {}).get(keys.COPIED_FROM)])
+        elif namesakes := [it.csv for it in owners.others if name_of(it.csv) == bundle.name]:
+            config = await client.get(olm.OLM_CONFIG, "cluster")
+            homes += (
+                namespace_of(it) for it in namesakes if csvs.is_copied_into(it, where, config)
+            )
+    if not homes:
+        return []
+    message = (
+        f"{bundle.name} is already installed in namespace {homes[0]} and watches {where}, "
+        "where OLM's copy of its CSV takes the name that a second install needs"
+    )
+    fix: list[Step] = [
+        Comment("Use that install, or remove it:"),
+        command("olmkit cleanup", bundle.package, "-n", homes[0]),
+    ]
+    original = ref(olm.CSV.new(bundle.name, homes[0]))
+    return [Finding("operator-already-installed", "error", message, original, fix=fix)]
 
 
 def of_crd(
