@@ -2,12 +2,14 @@
 
 import json
 from math import inf
+from types import SimpleNamespace
 
 import pytest
 
 from olmkit import yamlio
 from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.testing.pods import faults, probes
+from olmkit.testing.pods.guard import Guard
 from olmkit.testing.pods.processes import Activity
 from olmkit.testing.running.audit import AuditTrail, missing_rules
 from tests.builders import csv
@@ -114,3 +116,33 @@ def test_the_requests_of_the_version_before_an_upgrade_do_not_count(tmp_path):
             )
     trail.catch_up()
     assert trail.asked == {("", "new")}
+    assert trail.asked_by == {("", "new"): {"new"}}
+
+
+def with_sidecar(field, **sidecar):
+    subject = pod()
+    subject["spec"]["containers"].pop()
+    subject["spec"].setdefault(field, []).append({"name": "proxy", **sidecar})
+    return subject
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        with_sidecar("containers"),
+        with_sidecar("initContainers", restartPolicy="Always", ports=[{"containerPort": 8443}]),
+    ],
+)
+def test_a_sidecars_port_does_not_show_that_a_slow_program_is_up(subject):
+    [port] = probes.closed_ports(subject, Activity(frozenset({8443})), (), is_active=False)
+    assert port.grace == inf
+
+
+def test_one_pods_requests_do_not_show_that_another_is_up():
+    guard, graces = Guard(shared=False, active_pods={"fast"}), []
+    deployment = SimpleNamespace(webhook_ports=())
+    for uid in ("fast", "slow"):
+        guard.monitors[uid].activity = Activity()
+        [port] = guard.closed_ports(deployment, pod() | {"metadata": {"uid": uid}})
+        graces.append(port.grace)
+    assert graces == [10, inf]

@@ -33,8 +33,8 @@ class Guard:
     shared: bool
     """Whether other people use the cluster."""
     has_started: bool = False
-    is_active: bool = False
-    """Whether the operator has asked for its examples, and so is past its startup."""
+    active_pods: set[str] = field(default_factory=set)
+    """The uids of the pods that have asked for the examples, and so are past their startup."""
     monitors: dict[str, PodMonitor] = field(default_factory=lambda: defaultdict(PodMonitor))
     """By the pod's uid."""
     _ends: dict[tuple[str, str], int] = field(default_factory=dict)
@@ -77,8 +77,8 @@ class Guard:
 
     def closed_ports(self, deployment: Deployment, pod: Object) -> Iterator[ClosedPort]:
         if activity := self.monitors[uid_of(pod)].activity:
-            webhooks = deployment.webhook_ports
-            yield from probes.closed_ports(pod, activity, webhooks, is_active=self.is_active)
+            webhooks, is_active = deployment.webhook_ports, uid_of(pod) in self.active_pods
+            yield from probes.closed_ports(pod, activity, webhooks, is_active=is_active)
 
     async def _lasts(self, workload: Workload, deployment: Deployment, failure: PodFailure) -> bool:
         lasted = monotonic() - self._failing_since[deployment.name, failure.fault]

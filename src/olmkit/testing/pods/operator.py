@@ -144,7 +144,9 @@ class OperatorPods(RunningOperator):
 
     async def _look(self) -> None:
         self._follow(self.pods)
-        self._guard.is_active = bool(self.examples) and not self.unasked_kinds()
+        self.trail.catch_up()
+        for kind, _ in self.examples:
+            self._guard.active_pods.update(self.trail.asked_by.get((kind.group, kind.plural), ()))
         async with aclosing(self._guard.look(self._workload)) as findings:
             async for finding in findings:
                 if finding.id == "operator-restarted":

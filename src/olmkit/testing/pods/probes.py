@@ -68,21 +68,25 @@ class ClosedPort:
 def closed_ports(
     pod: Object, activity: Activity, webhooks: Collection[int | str], *, is_active: bool
 ) -> Iterator[ClosedPort]:
-    """`webhooks` are target ports. `is_active` says that the operator already watches its kinds."""
+    """`webhooks` are target ports. `is_active` says that this pod already watches its kinds."""
     containers = pod["spec"]["containers"]
     statuses = {it["name"]: it for it in dig(pod, "status", "containerStatuses", default=())}
     # A startup probe says how long the container may take, and the kubelet enforces that.
     if not all(dig(statuses, it["name"], "started") for it in containers):
         return
     listening = activity.ports | activity.loopback_ports
+    sidecars = [it for it in pod["spec"].get("initContainers") or () if it.get("restartPolicy")]
 
     def closed(id_: FindingId, owner: Object, user: str, port: int, delay: float) -> ClosedPort:
-        others = {it for other in containers if other is not owner for it in _ports_of(other)}
+        others = [_ports_of(it) for it in (*containers, *sidecars) if it is not owner]
+        # Containers share their ports, so one that declares none may have opened any of them.
+        has_own_port = all(others) and listening.difference(*others)
+        is_up = has_own_port or (is_active and owner is main_container(pod))
         opened = ", ".join(map(str, sorted(listening)))
         why = f"listens only on {opened}" if opened else "listens on no port"
         if port in activity.loopback_ports:
             why = "listens there only on its loopback address"
-        grace = max(GRACE_SECONDS, delay) if is_active or listening - others else float("inf")
+        grace = max(GRACE_SECONDS, delay) if is_up else float("inf")
         return ClosedPort(id_, owner["name"], f"has {user} on port {port}, but {why}", grace)
 
     for container in containers:

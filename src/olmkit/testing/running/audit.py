@@ -58,6 +58,8 @@ class AuditTrail:
         """The audit events of the refused requests, by account."""
         self.asked: set[Resource] = set()
         """The resources of all requests, allowed or not. Discovery has none."""
+        self.asked_by: dict[Resource, set[str]] = {}
+        """The uids of the pods that have asked for each resource."""
         self.written: dict[Resource, float] = {}
         """When each resource was last seen to be changed, routine writes aside."""
         self._log = GrowingFile(log) if log else None
@@ -107,6 +109,7 @@ class AuditTrail:
         if plural := dig(event, "objectRef", "resource"):
             group = dig(event, "objectRef", "apiGroup", default="")
             self.asked.add((group, plural))
+            self.asked_by.setdefault((group, plural), set()).update(pods)
             is_routine = group in _ROUTINE_GROUPS or (group, plural) == ("", "events")
             if event["verb"] not in _READS and 200 <= code < 300 and not is_routine:
                 self.written[group, plural] = monotonic()
