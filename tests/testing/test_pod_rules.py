@@ -11,6 +11,7 @@ from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.testing.pods import faults, probes
 from olmkit.testing.pods.guard import Guard
 from olmkit.testing.pods.processes import Activity
+from olmkit.testing.pods.workload import Deployment
 from olmkit.testing.running.audit import AuditTrail, missing_rules
 from tests.builders import csv
 
@@ -146,3 +147,17 @@ def test_one_pods_requests_do_not_show_that_another_is_up():
         [port] = guard.closed_ports(deployment, pod() | {"metadata": {"uid": uid}})
         graces.append(port.grace)
     assert graces == [10, inf]
+
+
+@pytest.mark.parametrize(
+    ("failure", "is_starting"),
+    [
+        (None, True),
+        (PodFailure(Fault.UNREADY, "Readiness probe failed"), True),
+        (PodFailure(Fault.UNSCHEDULABLE, "unbound immediate PersistentVolumeClaims"), True),
+        (PodFailure(Fault.UNSCHEDULABLE, "1 Insufficient cpu"), False),
+        (PodFailure(Fault.CRASH), False),
+    ],
+)
+def test_a_deployment_whose_readiness_probe_fails_is_still_starting(failure, is_starting):
+    assert Deployment(None, 0, {}, [pod()], failure).is_starting == is_starting

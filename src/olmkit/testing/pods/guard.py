@@ -46,7 +46,7 @@ class Guard:
         deployments = workload.deployments()
         faulty = ((it.name, it.failure.fault) for it in deployments if it.failure)
         self._failing_since = {key: self._failing_since.get(key, monotonic()) for key in faulty}
-        starting = {it.name for it in deployments if not it.is_ready and not it.failure}
+        starting = {it.name for it in deployments if it.is_starting}
         for deployment in deployments:
             if (failure := deployment.failure) and await self._lasts(workload, deployment, failure):
                 yield await workload.finding(deployment, failure)
@@ -64,7 +64,8 @@ class Guard:
 
     async def explain(self, workload: Workload) -> Finding | None:
         """Why a pod does not work, now that the time has run out."""
-        for deployment in workload.deployments():
+        # One that is only unready may be waiting for one that has failed.
+        for deployment in sorted(workload.deployments(), key=lambda it: it.is_starting):
             if deployment.failure and deployment.failure.fault is not Fault.UNREADY:
                 return await workload.finding(deployment, deployment.failure)
             for pod in deployment.pods:

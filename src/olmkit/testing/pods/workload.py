@@ -46,6 +46,13 @@ class Deployment:
         return all(map(is_ready, self.pods))
 
     @property
+    def is_starting(self) -> bool:
+        """Whether it is not ready yet, and shows only what a slow but sound pod shows too."""
+        failure = self.failure
+        is_slow = not failure or failure.fault is Fault.UNREADY or faults.is_transient(failure)
+        return is_slow and not self.is_ready
+
+    @property
     def webhook_ports(self) -> set[int | str]:
         hooks = (it for it in csvs.webhooks(self.bundle.csv) if it["deploymentName"] == self.name)
         return {it.get("targetPort") or it.get("containerPort") or 443 for it in hooks}
