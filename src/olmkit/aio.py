@@ -76,6 +76,9 @@ async def test(
     It starts a sandbox unless `kubeconfig` or `context` names a cluster. With `pods="real"`,
     `images` maps the names of images to the local builds that stand in for them.
     """
+    # Otherwise `run_tests` loads this in a thread while the sandbox's modules load. pytest parses
+    # each module that it imports, and Python 3.11's parser can fail in two threads at once.
+    from olmkit.testing import package_runner  # noqa: F401
     from olmkit.testing.options import Options
     from olmkit.testing.runner import run_tests
 
