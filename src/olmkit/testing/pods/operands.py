@@ -7,18 +7,20 @@ cluster has, such as more nodes or the outside network, is a warning.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from olmkit.diagnosis.pods import Fault, PodFailure, container_statuses, pod_failure
+from olmkit.diagnosis.pods import Fault, PodFailure, container_statuses, pod_failure, refusal
 from olmkit.findings import Finding
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
 from olmkit.kube.watch import View
-from olmkit.objects import Object, dig, is_terminating, name_of, ref
+from olmkit.objects import Object, condition, dig, is_terminating, name_of, ref
 from olmkit.testing.pods import faults, logs
+
+WORKLOADS = kinds.DEPLOYMENT, kinds.STATEFUL_SET
 
 
 @dataclass(frozen=True, slots=True)
 class Operands:
-    """`view` watches pods and Events."""
+    """`view` watches pods, `WORKLOADS` and Events."""
 
     view: View
     is_operand: Callable[[Object], bool]
@@ -39,7 +41,23 @@ class Operands:
 
     @property
     def all_run(self) -> bool:
-        return not self._unready()
+        return not (self._unready() or self._without_pods())
+
+    def refusals(self) -> list[Finding]:
+        """One for each Deployment whose pods the API server refuses."""
+        return [
+            Finding(
+                "operand-not-running",
+                "warning",
+                f"the operator created Deployment {name_of(it)}, whose pod {failure.fault.value}",
+                object=ref(it),
+                evidence=failure.evidence,
+                fix=faults.remedy(failure),
+            )
+            for it in self._without_pods()
+            if (message := condition(it, "ReplicaFailure").get("message"))
+            for failure in [refusal(it, message)]
+        ]
 
     async def findings(self, client: Client, *, with_slow: bool) -> list[Finding]:
         """One for each fault of each image. `with_slow` adds the pods that are only not ready."""
@@ -63,3 +81,9 @@ class Operands:
         pods = list(filter(readiness.pending, self.pods))
         cluster = faults.cluster_of(self.view.all(kinds.EVENT) if pods else ())
         return [(pod, pod_failure(cluster, pod)) for pod in pods]
+
+    def _without_pods(self) -> list[Object]:
+        """The workloads whose first pod Kubernetes has yet to create."""
+        workloads = (it for kind in WORKLOADS for it in self.view.all(kind) if self.is_operand(it))
+        wanted = (it for it in workloads if it["spec"].get("replicas") and not is_terminating(it))
+        return [it for it in wanted if not dig(it, "status", "replicas")]

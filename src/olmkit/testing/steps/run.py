@@ -16,7 +16,7 @@ from olmkit.objects import Object, dig, name_of, namespace_of
 from olmkit.testing.context import CodeRun, Placement, StepContext, StepOutput
 from olmkit.testing.local import environment
 from olmkit.testing.local.operator import Command, LocalOperator
-from olmkit.testing.pods.operands import Operands
+from olmkit.testing.pods.operands import WORKLOADS, Operands
 from olmkit.testing.pods.operator import OperatorPods
 from olmkit.testing.running import history
 from olmkit.testing.running.history import Observer
@@ -145,6 +145,7 @@ class Trial:
             quoted = {namespace_of(pod) for pod in operands.pods if of_operands}
             operator.secrets |= await stored_secrets(context.client, quoted)
             findings = [it.finding(self._obstacles(of_operands)) for it in failing]
+            findings += operands.refusals()
         self.summary = f"{seen.count(True)} of {len(seen)} seen to be reconciled" if seen else ""
         await operator.until_healthy(context.task)
         return [*findings, *of_operands, *self._idleness(bool(seen))]
@@ -161,7 +162,7 @@ class Trial:
     def _selections(self) -> list[Selection]:
         """What shows the work on the examples. Other people's namespaces are left out."""
         scope = self.placement.examples_namespace if self.operator.connection.shared else None
-        watched = kinds.EVENT, kinds.POD, *self.operator.kinds
+        watched = kinds.EVENT, kinds.POD, *WORKLOADS, *self.operator.kinds
         return [Selection(kind, scope) for kind in watched]
 
     async def _delete_examples(self) -> None:
