@@ -12,8 +12,8 @@ from olmkit.objects import annotations_of, name_of
 from olmkit.oci.options import RegistryOptions
 from olmkit.operators.v1 import packages, run
 from olmkit.operators.v1.cleanup import cleanup
+from olmkit.operators.v1.held import HELD
 from olmkit.operators.v1.publishing import Push
-from olmkit.operators.v1.transaction import HELD
 from tests.operators import lab
 
 _KINDS = (

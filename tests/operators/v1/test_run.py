@@ -9,7 +9,7 @@ from olmkit.api import keys, v1
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, prune
 from olmkit.objects import dig, is_terminating, name_of, owners_of, ref, uid_of
-from olmkit.operators.v1 import state
+from olmkit.operators.v1 import held, state
 from tests import builders
 from tests.operators.lab import cluster_role, ids
 from tests.operators.v1.lab import Lab, schema
@@ -138,6 +138,12 @@ async def test_an_upgrade_that_would_lose_or_break_something_changes_nothing(lab
     assert (await lab.extension())["spec"] == before["spec"]
 
     no_name = lab.bundle("2.0.0", crds=[lab.crd(schema=schema(size="integer")), crds[1]])
+    # This is what a command with --ignore leaves when it is killed. The next one must ask again.
+    unchecked = {"install": {"preflight": {"crdUpgradeSafety": {"enforcement": "None"}}}}
+    record = held.record_of(before["spec"] | unchecked, before["spec"])
+    left = {"metadata": {"annotations": record}, "spec": unchecked}
+    await lab.client.patch(v1.CLUSTER_EXTENSION, name_of(before), patch=left)
+    assert (await refusal(lab.upgrade(no_name))).id == "crd-upgrade-unsafe"
     outcome = await lab.upgrade(no_name, ignore=["crd-upgrade-unsafe"])
     assert (outcome.previous, "no-upgrade-edge" in ids(outcome)) == (lab.name("1.0.0"), True)
     assert v1.checks_crds(await lab.extension())

@@ -23,6 +23,7 @@ from olmkit.kube.errors import ApiError, NotServedError
 from olmkit.objects import Object, annotations_of, is_terminating, labels_of, name_of, ref
 from olmkit.operators.locate import locate
 from olmkit.operators.preflight import RefusedError, crds, enforce
+from olmkit.operators.v1.held import intended_spec
 from olmkit.operators.v1.state import Operator
 
 _CERT_MANAGER = (v1.CERTIFICATE.name, v1.ISSUER.name)
@@ -63,8 +64,10 @@ async def check(
         _refuse(bundle, [_already_exists(bundle, found, operator) for found in foreign])
         pairs = [(found, obj) for obj, found in existing if kinds.CRD.matches(obj)]
         unsafe = [it for pair in pairs for it in _unsafe_changes(*pair)]
-        is_checked = v1.checks_crds(operator.extension) and "crd-upgrade-unsafe" not in ignore
-        findings = unsafe if v1.checks_crds(operator.extension) else []
+        # An earlier command may have failed while it had turned the check off.
+        is_enforced = v1.checks_crds({"spec": intended_spec(operator.extension or {})})
+        is_checked = is_enforced and "crd-upgrade-unsafe" not in ignore
+        findings = unsafe if is_enforced else []
         if pairs and not (unsafe and is_checked):
             stored, _ = await crds.check(client, bundle, lambda *_: ())
             # What passes v1's own check makes no resource invalid that was valid.

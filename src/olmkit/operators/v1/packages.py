@@ -19,9 +19,10 @@ from olmkit.oci.options import RegistryOptions
 from olmkit.oci.registry import Registries
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.v1 import catalogs, checks, state
+from olmkit.operators.v1.held import HELD, intended_spec
 from olmkit.operators.v1.run import require_all_namespaces
 from olmkit.operators.v1.state import Operator
-from olmkit.operators.v1.transaction import HELD, Transaction, intended_spec, pin
+from olmkit.operators.v1.transaction import Transaction, pin
 from olmkit.resolver.v1.ranges import API_LENGTH, API_PATTERN, VersionRange
 from olmkit.resolver.v1.resolve import (
     Choice,

@@ -18,9 +18,10 @@ from olmkit.objects import Object, ref
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.publish.serving import source_name
 from olmkit.operators.v1 import checks, publishing, state
+from olmkit.operators.v1.held import intended_spec
 from olmkit.operators.v1.publishing import Push
 from olmkit.operators.v1.state import Operator
-from olmkit.operators.v1.transaction import Transaction, intended_spec
+from olmkit.operators.v1.transaction import Transaction
 from olmkit.resolver.v1.resolve import Installed, Request, Source, resolve
 
 

@@ -5,11 +5,9 @@ extension that is to follow its catalog is therefore held: it is pinned until it
 with an annotation from which this run or the next restores its spec.
 """
 
-import json
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from olmkit import events, tasks
 from olmkit.api import keys, v1
@@ -24,14 +22,12 @@ from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref,
 from olmkit.operators.outcome import collecting
 from olmkit.operators.v1 import state
 from olmkit.operators.v1.checks import Checked
+from olmkit.operators.v1.held import HELD, difference, intended_spec, merged, record_of
 from olmkit.operators.v1.state import Operator
 from olmkit.operators.v1.waiting import Waits
 from olmkit.semver import Version
 
-HELD = "olmkit.held-spec"
-"""An extension's annotation: the merge patch that makes its spec what the user asked for."""
 _RETRIED = "olmkit.retried-at"
-_FORMAT = 1
 _NO_CRD_CHECK = {"install": {"preflight": {"crdUpgradeSafety": {"enforcement": "None"}}}}
 INSTALLER_KINDS = (
     kinds.CLUSTER_ROLE_BINDING,
@@ -162,8 +158,7 @@ class Transaction:
     async def _write(self, spec: Object, final: Object) -> Object:
         """Give the extension `spec`, with a record of how `final` differs from that."""
         operator, extension = self.operator, self.operator.extension
-        record = {"format": _FORMAT, "spec": difference(spec, final)}
-        annotations = {HELD: json.dumps(record)} if spec != final else {}
+        annotations = record_of(spec, final)
         if not extension:
             metadata = {"labels": {keys.PACKAGE: operator.package}, "annotations": annotations}
             new = v1.CLUSTER_EXTENSION.new(operator.name, metadata=metadata, spec=spec)
@@ -191,20 +186,6 @@ async def installer_objects(client: Client, operator: Operator) -> list[Object]:
     return [obj for some in lists for obj in some]
 
 
-def intended_spec(extension: Object) -> Object:
-    """The extension's spec as it is when no command holds it."""
-    spec: Object = extension.get("spec", {})
-    if not (text := annotations_of(extension).get(HELD)):
-        return dict(spec)
-    try:
-        record = json.loads(text)
-    except ValueError:
-        record = None
-    if dig(record, "format") != _FORMAT or not isinstance(dig(record, "spec"), dict):
-        raise OlmkitError(f"cannot read {HELD} of {ref(extension)}; a newer olmkit may have set it")
-    return merged(spec, record["spec"])
-
-
 def _held(extension: Object) -> Finding:
     message = f"ClusterExtension {name_of(extension)} keeps the temporary settings of this command"
     evidence = [f"still to be restored: {annotations_of(extension)[HELD]}"]
@@ -215,25 +196,3 @@ def _held(extension: Object) -> Finding:
 def pin(version: Version) -> str:
     """The range that holds only this version. Ranges ignore build metadata."""
     return str(version).partition("+")[0]
-
-
-def merged(obj: Object, patch: Object) -> Object:
-    """The result of a JSON merge patch."""
-    result = dict(obj)
-    for key, value in patch.items():
-        if value is None:
-            result.pop(key, None)
-        else:
-            result[key] = merged(obj.get(key) or {}, value) if isinstance(value, dict) else value
-    return result
-
-
-def difference(old: Object, new: Object) -> Object:
-    """The JSON merge patch that turns `old` into `new`."""
-    patch: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
-    for key, value in new.items():
-        if isinstance(value, dict) and isinstance(old.get(key), dict):
-            patch |= {key: inner} if (inner := difference(old[key], value)) else {}
-        elif old.get(key) != value:
-            patch[key] = value
-    return patch
