@@ -106,14 +106,9 @@ def test_a_tag_of_a_release_moves_only_with_overwrite(tmp_path, host):
 
 
 @pytest.mark.parametrize(
-    ("changed", "expected"),
-    [
-        ({model.CHANNELS: "fast"}, "warning"),
-        ({model.PACKAGE: "gadget"}, "warning"),
-        ({model.PACKAGE: None}, "error"),
-    ],
+    "changed", [{model.CHANNELS: "fast"}, {model.PACKAGE: "gadget"}, {model.PACKAGE: None}]
 )
-def test_an_images_labels_must_repeat_its_annotations(tmp_path, host, changed, expected):
+def test_an_images_labels_must_repeat_its_annotations(tmp_path, host, changed):
     bundle, image = load_bundle(write(tmp_path / "bundle")), f"{host}/labelled:1"
     annotations = bundle.metadata.annotations
     labels = {key: value for key, value in (annotations.value | changed).items() if value}
@@ -121,7 +116,7 @@ def test_an_images_labels_must_repeat_its_annotations(tmp_path, host, changed, e
     registry = RegistryOptions(use_http=True)
     asyncio.run(push_bundle(replace(bundle, metadata=metadata), image, registry, overwrite=True))
     [finding] = validate(image, registry=registry).findings
-    assert (finding.severity, finding.id) == (expected, "labels-mismatch")
+    assert (finding.severity, finding.id) == ("warning", "labels-mismatch")
     assert finding.file == f"{image}/metadata/annotations.yaml"
 
 

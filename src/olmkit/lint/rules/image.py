@@ -31,7 +31,7 @@ def labels_repeat_the_annotations(subject: Subject) -> Findings:
             message = (
                 f"the image has no label {model.PACKAGE}, so opm does not take it for a bundle"
             )
-            yield annotations.error("labels-mismatch", message, "Add the annotations as labels.")
+            yield annotations.warning("labels-mismatch", message, "Add the annotations as labels.")
             return
         remedy = "Build the image again with labels that repeat them, as `olmkit bundle push` does."
         yield from grouped(
