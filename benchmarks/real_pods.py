@@ -136,6 +136,9 @@ def _operator_sdk_seconds(layout):
     with SameImage(load_config(os.environ["KUBECONFIG"])) as proxy:
         kubeconfig = str(proxy.write_kubeconfig(scratch))
         seconds = sdk("olm", "install", "--version", EMBEDDED, KUBECONFIG=kubeconfig)
+    # OLM does not retry a Subscription that it met before this catalog was up. The wait is untimed.
+    ready = "--for=jsonpath={.status.connectionState.lastObservedState}=READY"
+    run("kubectl", "wait", "-n", "olm", "catalogsource", "--all", ready, "--timeout=2m")
     with quay_stand_in(REGISTRY, scratch) as variables:
         seconds += sdk("run", "bundle", old, "--use-http", **variables)
         seconds += sdk("run", "bundle-upgrade", new, "--use-http", **variables)
