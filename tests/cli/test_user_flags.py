@@ -49,6 +49,7 @@ def without_olm(tmp_path_factory):
 
 
 @pytest.mark.parametrize("arguments", ["doctor", "install widget -o json", "list"])
+@pytest.mark.slow
 def test_an_operators_namespace_is_not_passed_to_the_olm_commands(without_olm, arguments):
     done = olmkit(*arguments.split(), *without_olm, "-n", "default", expect=1)
     printed = done.stdout + done.stderr

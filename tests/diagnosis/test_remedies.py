@@ -69,6 +69,7 @@ async def test_a_group_that_targets_two_namespaces(lab):
     await apply_remedy(lab, "install-mode-unsupported", V1)
 
 
+@pytest.mark.slow
 async def test_an_automatic_subscription_beside_a_manual_one(lab):
     await lab.install(builders.csv("gadget"), installPlanApproval="Manual")
     await apply_remedy(lab, "approval-pending", "gadget.v1.0.0")
@@ -98,6 +99,7 @@ async def test_no_remedy_moves_a_pinned_operator(lab):
 
 
 @pytest.mark.parametrize("has_neighbour", [False, True])
+@pytest.mark.slow
 async def test_a_pinned_csv_that_is_deleted_comes_back_in_its_version(lab, has_neighbour):
     if has_neighbour:  # OLM then plans again by itself
         await lab.install(builders.csv("gadget"))

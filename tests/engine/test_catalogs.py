@@ -77,6 +77,7 @@ async def push_bundle(world, registry, folder, version):
 
 
 @needs_registry
+@pytest.mark.slow
 async def test_a_polled_image_catalog_installs_and_upgrades(pulling_world, registry, tmp_path):
     world = pulling_world
     for version in ("1.0.0", "1.1.0"):

@@ -139,6 +139,7 @@ async def quiet(proxy, seconds):
         await asyncio.sleep(seconds)
 
 
+@pytest.mark.slow
 async def test_once_settled_it_writes_nothing_even_when_restarted(client, proxy):
     async with Client(proxy.config) as proxied, World(client) as world:
         async with running(proxied):

@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.bundle.load import load_bundle
@@ -78,6 +80,7 @@ def objects_of(source):
     yield from (serving.api_service(csv, it, None) for it in csvs.api_services(csv, "owned"))
 
 
+@pytest.mark.slow
 async def test_the_csv_and_what_olm_makes_of_it(cluster, client, tmp_path):
     differences = []
     for edit in [{}, *sample((it for it in mutations(CSV) if "kind" not in it), 150)]:

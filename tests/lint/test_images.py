@@ -46,6 +46,7 @@ def test_the_same_files_give_the_same_digest(tmp_path, host):
     assert push(first, f"{host}/same:1") == push(second, f"{host}/same:2")
 
 
+@pytest.mark.slow
 def test_an_image_is_validated_compared_and_replaced(tmp_path, host):
     image = push(write(tmp_path / "old", {"spec/minKubeVersion": GONE}), f"{host}/widget:1")
     [finding] = olmkit_json("bundle", "validate", image, "--use-http")["findings"]
@@ -85,6 +86,7 @@ def test_opm_renders_a_pushed_bundle(tmp_path, host):
     assert (blob["package"], blob["name"]) == ("widget", "widget.v1.0.0")
 
 
+@pytest.mark.slow
 def test_a_faulty_bundle_is_pushed_only_if_its_error_is_accepted(tmp_path, host):
     folder = write(tmp_path / "bundle", {f"{CONTAINER}/image": GONE})
     command = "bundle", "push", folder, f"{host}/faulty:1", "--use-http"
@@ -94,6 +96,7 @@ def test_a_faulty_bundle_is_pushed_only_if_its_error_is_accepted(tmp_path, host)
     assert [item["ignored"] for item in pushed["findings"]] == [True] * len(findings)
 
 
+@pytest.mark.slow
 def test_a_tag_of_a_release_moves_only_with_overwrite(tmp_path, host):
     first, second = write(tmp_path / "a"), write(tmp_path / "b", {"spec/description": "Other."})
     released = push(first, f"{host}/tags:1")

@@ -76,6 +76,7 @@ async def test_install_is_cut(borrowed_namespaces, client, proxy, options, strid
 
 
 @pytest.mark.parametrize("stride", [15, STRIDES[1]])
+@pytest.mark.slow
 async def test_upgrade_from_operator_sdk_is_cut(
     borrowed_namespaces, client, proxy, options, stride
 ):

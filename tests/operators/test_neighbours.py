@@ -94,6 +94,7 @@ async def two_waiting(lab):
     return other
 
 
+@pytest.mark.slow
 async def test_manual_neighbours_move_one_at_a_time(lab):
     other = await two_waiting(lab)
     with pytest.raises(OlmkitError, match=other.package) as refusal:

@@ -150,6 +150,7 @@ async def test_an_upgrade_that_cannot_finish_is_not_begun(lab):
     assert await lab.running() == {"1.0.0": "Succeeded"}
 
 
+@pytest.mark.slow
 async def test_a_refused_dependency_leaves_everything_as_it_was(lab):
     base = lab.beside()
     theirs = await lab.client.apply(
@@ -180,6 +181,7 @@ async def test_a_refused_dependency_leaves_everything_as_it_was(lab):
 
 
 @needs_registry
+@pytest.mark.slow
 async def test_a_change_of_channel_is_checked_from_the_bundle_image(lab, images):
     package, host, folder = lab.folder / lab.package, images.registry.host, lab.folder / "catalog"
     package.mkdir()
@@ -211,6 +213,7 @@ async def test_a_change_of_channel_is_checked_from_the_bundle_image(lab, images)
     assert (await lab.operator()).subscription["spec"] == before | {"channel": "fast"}
 
 
+@pytest.mark.slow
 async def test_a_downgrade_runs_and_can_be_rolled_forward(lab):
     first, second = lab.bundle("1.0.0"), lab.bundle("1.1.0", replaces="1.0.0")
     await lab.run(first)
@@ -221,6 +224,7 @@ async def test_a_downgrade_runs_and_can_be_rolled_forward(lab):
     assert await lab.running() == {"1.1.0": "Succeeded"}
 
 
+@pytest.mark.slow
 async def test_a_cycle_that_an_earlier_downgrade_left_is_mended(lab):
     first, second = lab.bundle("1.0.0"), lab.bundle("1.1.0", replaces="1.0.0")
     await lab.run(first)

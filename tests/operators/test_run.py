@@ -74,6 +74,7 @@ async def test_the_clusters_secrets_open_a_private_registry(lab, private_registr
 
 
 @needs_registry
+@pytest.mark.slow
 async def test_an_install_from_the_users_own_catalog_is_upgraded_without_an_edge(lab, images):
     """Every object looks healthy and, with operator-sdk, nothing happens."""
     host, folder = images.registry.host, lab.folder / "catalog"
@@ -135,6 +136,7 @@ async def test_a_plan_that_upgrades_a_manual_neighbour_too_is_refused(lab):
     assert [it.id for it in result.findings if it.ignored] == ["plan-moves-neighbour"]
 
 
+@pytest.mark.slow
 async def test_crds_too_large_for_a_plan_are_installed_checked_and_upgraded(lab, as_upstream):
     def bundle(version, versions=("v1",), **options):
         schema = bulky_schema(560_000) | {"description": version}
@@ -276,6 +278,7 @@ async def test_an_operator_group_that_does_not_fit_is_never_changed(lab):
     assert dig(await lab.get(olm.OPERATOR_GROUP, "theirs"), "spec") == group["spec"]
 
 
+@pytest.mark.slow
 async def test_a_whole_catalog_brings_dependencies_and_upgrades_along_its_edges(lab):
     base = lab.beside()
     paths = [

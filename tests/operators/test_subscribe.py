@@ -18,6 +18,7 @@ def chain(lab, *versions):
     ]
 
 
+@pytest.mark.slow
 async def test_a_pinned_operator_moves_only_as_far_as_it_is_told(lab):
     newer = lab.bundle("1.1.0", replaces="1.0.0", image="quay.io/test/sleep:2")
     later = chain(lab, "1.1.0", "1.2.0", "1.3.0", "1.4.0")[1:]

@@ -116,6 +116,7 @@ def test_it_is_v1(olmkit_cluster, olmkit_operator, olmkit_namespace):
 
 
 @pytest.mark.parametrize("workers", [pytest.param("0", marks=pytest.mark.slow), "2"])
+@pytest.mark.slow
 def test_tests_do_not_disturb_each_other_and_a_failure_shows_the_findings(project, workers):
     project.makepyfile(USERS_TESTS)
     result = project.runpytest_subprocess("-n", workers, "--strict-markers")

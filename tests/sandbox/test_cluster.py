@@ -140,6 +140,7 @@ def test_a_failure_to_start_reaches_the_blocking_caller(state):
     "minor",
     ["1.17", *(pytest.param(f"1.{n}", marks=pytest.mark.slow) for n in (18, 20, 22, 25, 30, 33))],
 )
+@pytest.mark.slow
 async def test_older_versions_run_workloads(minor):
     async with sandbox.start(minor, bare=True) as box, Client(box.config) as client:
         assert (await client.version()).startswith(f"{minor}.")

@@ -1,5 +1,7 @@
 """Operators whose webhooks and aggregated APIs have no container behind them."""
 
+import pytest
+
 from olmkit.api.installmode import InstallMode
 from olmkit.bundle.load import load_bundle
 from olmkit.kube import kinds
@@ -13,6 +15,7 @@ GROUP = "backendless.example.com"
 DEPLOYMENT = "backendless-operator"
 
 
+@pytest.mark.slow
 async def test_it_installs_and_its_namespace_can_be_deleted(cluster, client, namespace, tmp_path):
     definition = crd("Widget", GROUP)
     rule = {"apiGroups": ["", GROUP], "apiVersions": ["*"], "resources": ["*"], "operations": ["*"]}

@@ -1,3 +1,5 @@
+import pytest
+
 from olmkit.catalog.load.sources import open_catalog
 from olmkit.oci.options import RegistryOptions
 from olmkit.testing.inputs.dependencies import DependencyResolver
@@ -15,6 +17,7 @@ async def test_an_api_that_only_an_older_channel_provides_is_found(tmp_path):
     assert [bundle.name for bundle in dependencies.bundles] == ["base.v1.0.0"]
 
 
+@pytest.mark.slow
 def test_a_dependency_that_a_failed_plan_stranded_is_removed(tmp_path):
     gear, widget = crd("Gear"), crd()
     outdated = widget | {"apiVersion": "apiextensions.k8s.io/v1beta1"}

@@ -9,6 +9,7 @@ from tests.testing.reading import finding, result_of
 
 @needs_program("pgrep")
 @pytest.mark.parametrize("flags", [(), pytest.param(["--keep"], marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_server_that_dies_fails_the_step_with_its_name(tmp_path, flags):
     state = tmp_path / "state"
     # The API server of this test's sandbox is the one whose working folder is under `state`.

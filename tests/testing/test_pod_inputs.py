@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from olmkit.kube import kinds
 from tests.builders import crd, csv, deployment, write_bundle, write_yaml
 from tests.support import olmkit_json
@@ -64,6 +66,7 @@ def write_packages(root):
     write(csv("cured", "2.0.0", replaces="1.0.0"))
 
 
+@pytest.mark.slow
 def test_each_way_to_lack_an_input_gets_its_verdict(tmp_path):
     write_packages(tmp_path)
     report = olmkit_json("test", tmp_path, "--jobs", 1, expect=1)

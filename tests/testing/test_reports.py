@@ -111,6 +111,7 @@ def test_the_job_summary_is_appended_and_holds_no_markup_of_the_bundle(tmp_path,
     assert r"\<b\>100%\</b\> \|" in file.read_text()
 
 
+@pytest.mark.slow
 def test_the_job_summary_stays_under_githubs_limit():
     assert 800_000 < len(ci.summary(Report([RESULT] * 6000)).encode()) < 1 << 20
 

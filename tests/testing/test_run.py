@@ -33,12 +33,14 @@ def edited_example(tmp_path, *replacements):
     return bundle
 
 
+@pytest.mark.slow
 def test_the_example_controller_has_every_permission_that_it_uses():
     result = result_of(EXAMPLE, "--run", CONTROLLER, "--run-for", "2s", "--skip", "upgrade")
     assert outcome(result, "run") == ("passed", [])
     assert result["ran"] == "greeter"
 
 
+@pytest.mark.slow
 def test_a_missing_rule_is_printed_and_the_real_webhook_answers(tmp_path):
     rude = (
         '{"apiVersion": "greeter.example.com/v1", "kind": "Greeting", "spec": {"name": "Nobody"}}'
@@ -78,6 +80,7 @@ def test_a_command_that_does_nothing_fails(tmp_path):
     assert outcome(result, "run") == ("failed", ["operator-crashed", "operator-idle"])
 
 
+@pytest.mark.slow
 def test_a_slow_start_is_awaited_and_a_failed_example_and_probe_are_reported(tmp_path):
     probe = "livenessProbe: {tcpSocket: {port: 9444}, periodSeconds: 2, failureThreshold: 2}"
     bundle = edited_example(tmp_path, ("readinessProbe:", f"{probe}\n{' ' * 20}readinessProbe:"))
