@@ -9,24 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from olmkit.sandbox.node.linux import BIND, READ_ONLY, mount
+from olmkit.sandbox.node.linux import BIND, DETACH, READ_ONLY, check, libc, mount, seccomp_filter
 
 T = TypeVar("T")
 
-_libc = ctypes.CDLL(None, use_errno=True)
 _MS_REMOUNT = 32
-_MNT_DETACH = 2
 _SYS_OPENAT2, _RESOLVE_IN_ROOT = 437, 0x10
 IS_ARM = os.uname().machine == "aarch64"
 _SYS_FSTAT, _SYS_SECCOMP = (80, 277) if IS_ARM else (5, 317)
-_SET_FILTER, _NEW_LISTENER = 1, 8
+_SET_FILTER, _NEW_LISTENER, _NOTIFY = 1, 8, 0x7FC00000
 _PR_SET_CHILD_SUBREAPER = 36
-
-
-def _check(result: int, action: str) -> None:
-    if result < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, f"cannot {action}: {os.strerror(code)}")
 
 
 def make_read_only(path: Path) -> None:
@@ -37,12 +29,12 @@ def make_read_only(path: Path) -> None:
 
 
 def unmount(target: Path) -> None:
-    _check(_libc.umount2(bytes(target), _MNT_DETACH), f"unmount {target}")
+    check(f"cannot unmount {target}", libc.umount2(bytes(target), DETACH))
 
 
 def adopt_orphans() -> None:
     """Become the parent of what crun starts and leaves behind, so as to learn how it exits."""
-    _check(_libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0), "adopt processes")
+    check("cannot adopt processes", libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0))
 
 
 def in_namespaces(namespaces: list[Path], function: Callable[[], T]) -> T:
@@ -51,7 +43,7 @@ def in_namespaces(namespaces: list[Path], function: Callable[[], T]) -> T:
     def call() -> T:
         for path in namespaces:
             with path.open("rb") as namespace:
-                _check(_libc.setns(namespace.fileno(), 0), f"enter {path}")
+                check(f"cannot enter {path}", libc.setns(namespace.fileno(), 0))
         return function()
 
     with ThreadPoolExecutor(1) as thread:
@@ -70,17 +62,9 @@ def descriptor(path: Path | str, flags: int = 0, *, inside: int | None = None) -
 
 def intercept(numbers: Sequence[int]) -> int:
     """Hold up these calls in this thread and its children. Returns a descriptor to answer on."""
-    load_number, jump_if_equal, answer, allow, notify = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FC00000
-    steps = [
-        (load_number, 0, 0, 0),
-        *((jump_if_equal, len(numbers) - at, 0, it) for at, it in enumerate(numbers)),
-        (answer, 0, 0, allow),
-        (answer, 0, 0, notify),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    fd = _libc.syscall(_SYS_SECCOMP, _SET_FILTER, _NEW_LISTENER, program)
-    _check(fd, "install a seccomp filter")
+    with seccomp_filter(numbers, _NOTIFY) as program:
+        fd = libc.syscall(_SYS_SECCOMP, _SET_FILTER, _NEW_LISTENER, program)
+    check("cannot install a seccomp filter", fd)
     return int(fd)
 
 
@@ -88,11 +72,11 @@ def stat_folder(root: Path, path: Path) -> bytearray:
     """The kernel's `struct stat` for a folder, as found by a process whose root is `root`."""
     how = struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT)
     with descriptor(root) as top:
-        fd = _libc.syscall(_SYS_OPENAT2, top, bytes(path), how, ctypes.c_size_t(len(how)))
-    _check(fd, f"find {path}")
+        fd = libc.syscall(_SYS_OPENAT2, top, bytes(path), how, ctypes.c_size_t(len(how)))
+    check(f"cannot find {path}", fd)
     try:
         result = ctypes.create_string_buffer(256)
-        _check(_libc.syscall(_SYS_FSTAT, fd, result), f"stat {path}")
+        check(f"cannot stat {path}", libc.syscall(_SYS_FSTAT, fd, result))
         return bytearray(result.raw)
     finally:
         os.close(fd)

@@ -8,7 +8,7 @@ import ctypes
 import os
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 NEW_MOUNT, NEW_CGROUP, NEW_UTS, NEW_IPC = 0x20000, 0x2000000, 0x4000000, 0x8000000
@@ -20,13 +20,14 @@ INERT = 0x2 | 0x4 | 0x8
 
 CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID, CAP_SYS_ADMIN = 1, 3, 4, 21
 
-_DETACH = 2
+DETACH = 2
+_RETURN_ZERO = 0x50000
 _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 22, 24, 38
 _CHOWN_CALLS = {"x86_64": (92, 93, 94, 260), "aarch64": (54, 55)}
 MACHINES = tuple(_CHOWN_CALLS)
 
 _Path = str | os.PathLike[str]
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 
 def enter_node_namespaces() -> None:
@@ -42,7 +43,7 @@ def enter_node_namespaces() -> None:
 
 
 def unshare(kinds: int) -> None:
-    _check("unshare", _libc.unshare(kinds))
+    check("unshare", libc.unshare(kinds))
 
 
 def current_network() -> int:
@@ -51,7 +52,7 @@ def current_network() -> int:
 
 
 def enter_network(namespace: int) -> None:
-    _check("setns", _libc.setns(namespace, NEW_NET))
+    check("setns", libc.setns(namespace, NEW_NET))
 
 
 @contextmanager
@@ -68,15 +69,15 @@ def in_network(namespace: int) -> Iterator[None]:
 
 def mount(source: _Path, target: _Path, kind: str = "", flags: int = 0, options: str = "") -> None:
     names = os.fsencode(source), os.fsencode(target), kind.encode()
-    result = _libc.mount(*names, ctypes.c_ulong(flags), options.encode() or None)
-    _check(f"mount {kind or target}", result)
+    result = libc.mount(*names, ctypes.c_ulong(flags), options.encode() or None)
+    check(f"mount {kind or target}", result)
 
 
 def pivot_root(root: _Path) -> None:
     """Make this mount the root of the mount namespace, and drop everything outside it."""
     os.chdir(root)
-    _check("pivot_root", _libc.pivot_root(b".", b"."))
-    _check("umount", _libc.umount2(b".", _DETACH))
+    check("pivot_root", libc.pivot_root(b".", b"."))
+    check("umount", libc.umount2(b".", DETACH))
     os.chdir("/")
 
 
@@ -84,30 +85,38 @@ def keep_capabilities(*kept: int) -> None:
     """The next program that this process runs, and all that follow, get no others."""
     for capability in set(range(64)).difference(kept):
         _prctl(_PR_CAPBSET_DROP, capability)  # it fails only for numbers that are not in use
-    _check("prctl", _prctl(_PR_SET_NO_NEW_PRIVS, 1))
+    check("prctl", _prctl(_PR_SET_NO_NEW_PRIVS, 1))
 
 
 def ignore_chown() -> None:
     """From now on, changing a file's owner succeeds and does nothing. It is a seccomp filter."""
-    calls = _CHOWN_CALLS[os.uname().machine]
-    load_number, jump_if_equal, answer, allow, errno_zero = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000
+    with seccomp_filter(_CHOWN_CALLS[os.uname().machine], _RETURN_ZERO) as program:
+        check("seccomp", _prctl(_PR_SET_SECCOMP, 2, ctypes.addressof(program)))
+
+
+@contextmanager
+def seccomp_filter(calls: Sequence[int], action: int) -> Iterator["ctypes.Array[ctypes.c_char]"]:
+    """A program that takes `action` for these calls and allows all others.
+
+    It points to its instructions, which last only as long as the block.
+    """
+    load_number, jump_if_equal, answer, allow = 0x20, 0x15, 0x06, 0x7FFF0000
     steps = [
         (load_number, 0, 0, 0),
         *((jump_if_equal, len(calls) - at, 0, call) for at, call in enumerate(calls)),
         (answer, 0, 0, allow),
-        (answer, 0, 0, errno_zero),
+        (answer, 0, 0, action),
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
-    _check("seccomp", _prctl(_PR_SET_SECCOMP, 2, ctypes.addressof(program)))
+    yield ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
 
 
 def _prctl(option: int, first: int, second: int = 0) -> int:
-    return int(_libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))))
+    return int(libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))))
 
 
-def _check(call: str, result: int) -> None:
-    if result:
+def check(call: str, result: int) -> None:
+    if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{call}: {os.strerror(number)}")
 
