@@ -18,10 +18,10 @@ _COMMANDS = {
     "Operate": {
         "olm": ("olm:olm", "Install, upgrade, inspect and remove OLM itself."),
         "run": ("run:run", "Run a bundle folder or image on a cluster."),
-        "install": ("operators:install", "Install an operator from the cluster's catalogs."),
-        "upgrade": ("operators:upgrade", "Upgrade an operator along its channel."),
+        "install": ("install:install", "Install an operator from the cluster's catalogs."),
+        "upgrade": ("upgrade:upgrade", "Upgrade an operator along its channel."),
         "list": ("operators:list_", "List installed or available operators."),
-        "approve": ("operators:approve", "Review and approve a waiting InstallPlan."),
+        "approve": ("approve:approve", "Review and approve a waiting InstallPlan."),
         "cleanup": ("operators:cleanup", "Remove an operator and what OLM leaves behind."),
         "engine": ("olm:engine", "Run the built-in OLM against a cluster."),
     },
