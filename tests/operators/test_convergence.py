@@ -12,7 +12,8 @@ import pytest
 
 from olmkit.kube.client import Client
 from olmkit.operators.v0.packages import PackageQuery
-from olmkit.operators.v0.subscribe import install_package, upgrade_package
+from olmkit.operators.v0.subscribe import install_package
+from olmkit.operators.v0.upgrade import upgrade_package
 from tests.faultproxy import FaultProxy
 from tests.operators.lab import cluster_role
 from tests.support import command

@@ -12,7 +12,8 @@ from olmkit.objects import name_of
 from olmkit.operators.v0 import listing, state
 from olmkit.operators.v0.approval import neighbours
 from olmkit.operators.v0.packages import PackageQuery
-from olmkit.operators.v0.subscribe import install_package, upgrade_package
+from olmkit.operators.v0.subscribe import install_package
+from olmkit.operators.v0.upgrade import upgrade_package
 from tests.operators.lab import ids
 
 MOVES, NEEDED = "plan-moves-neighbour", "pinned-operator-needed"

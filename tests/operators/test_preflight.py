@@ -18,7 +18,8 @@ from olmkit.operators.preflight import RefusedError
 from olmkit.operators.v0 import checks, subscriptions
 from olmkit.operators.v0.approval import unpacked
 from olmkit.operators.v0.packages import PackageQuery
-from olmkit.operators.v0.subscribe import install_package, upgrade_package
+from olmkit.operators.v0.subscribe import install_package
+from olmkit.operators.v0.upgrade import upgrade_package
 from tests import builders
 from tests.operators.lab import cluster_role, ids
 from tests.registry import needs_registry

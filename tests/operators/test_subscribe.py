@@ -7,7 +7,8 @@ from olmkit.kube import kinds
 from olmkit.objects import dig, name_of
 from olmkit.operators.v0 import listing
 from olmkit.operators.v0.packages import PackageQuery
-from olmkit.operators.v0.subscribe import install_package, upgrade_package
+from olmkit.operators.v0.subscribe import install_package
+from olmkit.operators.v0.upgrade import upgrade_package
 from tests.operators.lab import ids
 
 

@@ -10,7 +10,7 @@ from olmkit.catalog.render.blobs import channel_blob, package_blob, render_bundl
 from olmkit.kube import kinds, prune
 from olmkit.objects import annotations_of, name_of
 from olmkit.oci.options import RegistryOptions
-from olmkit.operators.v1 import packages, run
+from olmkit.operators.v1 import packages, run, upgrade
 from olmkit.operators.v1.cleanup import cleanup
 from olmkit.operators.v1.held import HELD
 from olmkit.operators.v1.publishing import Push
@@ -62,7 +62,7 @@ class Lab(lab.Lab):
         )
 
     async def follow(self, client=None, **options):
-        return await self.call(packages.upgrade_package, self.package, client=client, **options)
+        return await self.call(upgrade.upgrade_package, self.package, client=client, **options)
 
     async def cleanup(self, client=None, **options):
         return await self.call(cleanup, self.package, client=client, **options)

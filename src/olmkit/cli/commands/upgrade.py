@@ -49,12 +49,10 @@ def upgrade(
         flags["deadline"] = cluster.deadline()
         chosen, namespace = await choose_olm(client, package, olm, cluster)
         if chosen == "v1":
-            from olmkit.operators.v1 import packages
+            from olmkit.operators.v1 import upgrade as v1
 
-            return await packages.upgrade_package(
-                client, package, namespace, registry=registry, **flags
-            )
-        from olmkit.operators.v0.subscribe import upgrade_package
+            return await v1.upgrade_package(client, package, namespace, registry=registry, **flags)
+        from olmkit.operators.v0.upgrade import upgrade_package
 
         return await upgrade_package(client, package, namespace, **flags)
 
