@@ -321,6 +321,20 @@ def olm_option(
     )
 
 
+def openshift_option(description: str) -> Decorator:
+    """Passes `openshift`, a release such as `4.19`, or None."""
+
+    def parse(text: str) -> str:
+        from olmkit.api.openshift import Release
+
+        try:
+            return str(Release.parse(text))
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+    return click.option("--openshift", metavar="4.N", callback=_parsed_by(parse), help=description)
+
+
 push_to_option = click.option(
     "--push-to",
     metavar="REPOSITORY",

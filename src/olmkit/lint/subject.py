@@ -8,6 +8,7 @@ from typing import Generic, ParamSpec
 
 from olmkit.api import keys
 from olmkit.api.csv import converted_crds
+from olmkit.api.openshift import Release
 from olmkit.api.v1 import Olm
 from olmkit.bundle import fields
 from olmkit.bundle.model import CHANNELS, CRD_KIND, CSV_KIND, Bundle
@@ -36,6 +37,8 @@ class Options:
     """The `--optional-values`."""
     registry: RegistryOptions | None = None
     olm: Olm = "v0"
+    openshift: Release | None = None
+    """The release of OpenShift that the bundle is meant for, if the user named one."""
 
 
 class Subject:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from olmkit.api.openshift import Release
 from olmkit.api.v1 import Olm
 from olmkit.bundle.layout import bundle_folders
 from olmkit.bundle.load import inspect_bundle
@@ -59,14 +60,17 @@ def validate_bundle(
     k8s_version: str | None = None,
     package_channels: Collection[str] = (),
     olm: Olm = "v0",
+    openshift: str | None = None,
 ) -> list[Finding]:
     """What the default rules and the loader find in a bundle, errors first. It needs no network.
 
-    With `k8s_version`, what that version of Kubernetes would refuse is an error.
+    With `k8s_version`, what that version of Kubernetes would refuse is an error. With
+    `openshift`, such as `4.19`, so is what that release would refuse.
     `package_channels` are the channels that the package's other versions are in. For v1, a
     bundle that was read by v0's rules is read again.
     """
-    options = Options(_target(k8s_version), {bundle.package: package_channels}, olm=olm)
+    channels = {bundle.package: package_channels}
+    options = replace(_target(k8s_version, openshift), channels=channels, olm=olm)
     if olm == "v1" and bundle.v1_refusals is None:
         return by_severity(_check_folder(options, "", (), _Source(bundle.path, bundle.labels)))
     return by_severity(_check(Subject(bundle, options), ()))
@@ -83,6 +87,7 @@ def validate(
     registry: RegistryOptions | None = None,
     jobs: int = 1,
     olm: Olm = "v0",
+    openshift: str | None = None,
 ) -> Report:
     """Check bundle folders, bundle images, and every version in package folders.
 
@@ -92,7 +97,7 @@ def validate(
     """
     values = values or {}
     suites.select(select)  # a bad selector is refused before anything is pulled
-    target = _target(k8s_version or values.get("k8s-version"))
+    target = _target(k8s_version or values.get("k8s-version"), openshift)
     found: dict[str, _Source] = {}
     findings: list[Finding] = []
     for reference in dict.fromkeys(references):
@@ -103,7 +108,7 @@ def validate(
         for package in dict.fromkeys(folder.parent for folder in folders if folder != root):
             findings += _check_settings(package)
     channels = _channels_by_package(source.folder for source in found.values())
-    options = Options(target, channels, values, registry, olm)
+    options = replace(target, channels=channels, values=values, registry=registry, olm=olm)
     check = partial(_check_folder, options, select, external)
     with Workers(min(jobs, len(found) // _BUNDLES_PER_PROCESS)) as workers:
         results = workers.map(check, found.values(), ahead=len(found))
@@ -159,8 +164,21 @@ def _with_remedy(finding: Finding) -> Finding:
     return replace(finding, fix=finding.fix or "Correct the file.")
 
 
-def _target(text: str | None) -> Version | None:
-    version = Version.try_parse(text)
-    if text and not version:
-        raise InputError(f"{text!r} is not a Kubernetes version such as 1.34")
-    return version
+def _target(k8s_version: str | None, openshift: str | None) -> Options:
+    """The options that say which cluster the bundle is meant for."""
+    version = Version.try_parse(k8s_version)
+    if k8s_version and not version:
+        raise InputError(f"{k8s_version!r} is not a Kubernetes version such as 1.34")
+    if not openshift:
+        return Options(version)
+    try:
+        release = Release.parse(openshift)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    own = release.kubernetes
+    if version and (version.major, version.minor) != (own.major, own.minor):
+        raise InputError(
+            f"OpenShift {release} has Kubernetes {own.major}.{own.minor}, not {k8s_version}; "
+            "name only one of the two"
+        )
+    return Options(own, openshift=release)

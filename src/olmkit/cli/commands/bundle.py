@@ -15,6 +15,7 @@ from olmkit.cli.options import (
     ignore_option,
     key_values,
     olm_option,
+    openshift_option,
     output_option,
     registry_options,
     repeatable,
@@ -41,12 +42,14 @@ bundle.add_command(generate)
     "olmkit bundle validate ./bundle",
     "olmkit bundle validate ./bundle --olm v1",
     "olmkit bundle validate ./bundle --k8s-version 1.34 --strict",
+    "olmkit bundle validate ./bundle --openshift 4.19",
     "olmkit bundle validate ./bundle --select-optional suite=operatorframework",
     "olmkit bundle validate quay.io/acme/widget-bundle:v1.0.0 -o json",
 )
 @click.argument("references", nargs=-1, metavar="REF...")
 @olm_option("Check by the rules of this OLM.")
 @click.option("--k8s-version", metavar="VERSION", help="Fail on APIs that this Kubernetes lacks.")
+@openshift_option("Also check that it installs and runs on this release of OpenShift.")
 @ignore_option
 @strict_option
 @click.option(
