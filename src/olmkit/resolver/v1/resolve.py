@@ -133,7 +133,7 @@ def resolve(
             reasons=reasons,
             cause="catalog-priority-tie",
         )
-    if refusal := _refusal(choice.bundle):
+    if refusal := refusal_of(choice.bundle):
         reason = f"Catalog {choice.source.name} offers {choice.bundle.name}, and v1 tries no other."
         cause: FindingId = "dependency-unsupported" if choice.bundle.version else "bundle-invalid"
         return Resolution(error=refusal, reasons=[reason], cause=cause)
@@ -149,7 +149,7 @@ def successors(
     although no chain of `replaces` leads from it to the channel's head.
     """
     names = {entry.name for entry in _entries(package, channels) if edge(entry, *installed)}
-    return _by_preference(package, [it for it in package.bundles.values() if it.name in names])
+    return by_preference(package, [it for it in package.bundles.values() if it.name in names])
 
 
 def is_deprecated(package: CatalogPackage, bundle: str) -> bool:
@@ -195,7 +195,7 @@ def _offer(
                 if reachable
                 else "nothing there replaces or skips it."
             )
-    return Choice(source, package, _by_preference(package, matching)[0])
+    return Choice(source, package, by_preference(package, matching)[0])
 
 
 def _entries(package: CatalogPackage, channels: Collection[str]) -> list[Entry]:
@@ -203,7 +203,9 @@ def _entries(package: CatalogPackage, channels: Collection[str]) -> list[Entry]:
     return [entry for channel in chosen for entry in channel.entries]
 
 
-def _by_preference(package: CatalogPackage, bundles: list[CatalogBundle]) -> list[CatalogBundle]:
+def by_preference(package: CatalogPackage, bundles: list[CatalogBundle]) -> list[CatalogBundle]:
+    """Highest version first, with the deprecated bundles after all the others."""
+
     def rank(bundle: CatalogBundle) -> tuple[bool, tuple[Version, ...]]:
         return not is_deprecated(package, bundle.name), precedence(bundle.version)
 
@@ -217,7 +219,8 @@ def _versions(bundles: list[CatalogBundle]) -> str:
     return ", ".join(names) if len(names) <= 8 else f"{len(names)} from {names[0]} to {names[-1]}"
 
 
-def _refusal(bundle: CatalogBundle) -> str:
+def refusal_of(bundle: CatalogBundle) -> str:
+    """Why v1 does not install this bundle after it has chosen it. It is empty if v1 does."""
     name = quote(bundle.name)
     if bundle.version is None:
         return f"error getting resolved bundle version for bundle {name}: it has no valid version"
