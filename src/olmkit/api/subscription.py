@@ -34,6 +34,11 @@ def catalog(subscription: Object | None) -> tuple[str, str]:
     return dig(spec, "sourceNamespace", default=""), dig(spec, "source", default="")
 
 
+def config(subscription: Object | None) -> Object:
+    """The settings for the operator's pods."""
+    return dig(subscription, "spec", "config") or {}
+
+
 def dependency_name(package: str, channel: str, catalog: tuple[str, str]) -> str:
     """The name of the Subscription that OLM creates for a dependency.
 

@@ -143,6 +143,11 @@ def installed_version(extension: Object | None) -> str:
     return str(dig(extension, "status", "install", "bundle", "version", default=""))
 
 
+def deployment_config(extension: Object | None) -> Object:
+    """The settings for the operator's pods, which have the form of a Subscription's `config`."""
+    return dig(extension, "spec", "config", "inline", "deploymentConfig") or {}
+
+
 def checks_crds(extension: Object | None) -> bool:
     """Whether v1 compares the extension's CRDs with the live ones before it applies them."""
     policy = dig(extension, "spec", "install", "preflight", "crdUpgradeSafety", "enforcement")

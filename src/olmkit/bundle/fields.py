@@ -199,6 +199,12 @@ _POD = Struct(
     "serviceAccountName imagePullSecrets affinity tolerations",
     imagePullSecrets=_keyed_by("name"),
 )
+SUBSCRIPTION_CONFIG = Record(
+    annotations=_TEXTS,
+    selector=SELECTOR,
+    **{key: _CONTAINER[key] for key in ("env", "envFrom", "resources", "volumeMounts")},
+    **{key: _POD[key] for key in ("affinity", "nodeSelector", "tolerations", "volumes")},
+)
 _DEPLOYMENT_SPEC = Struct(
     needs="selector template",
     selector=SELECTOR,

@@ -21,6 +21,12 @@ _UNKNOWN = (
 class BlockedError(OlmkitError):
     """A failure that upstream does not retry until something changes."""
 
+    reason = v1.BLOCKED
+
+
+class InvalidConfigError(BlockedError):
+    reason = v1.INVALID_CONFIGURATION
+
 
 def new(type_: str, status: bool | str, reason: str, message: str) -> Object:
     if len(data := message.encode(errors="replace")) > _LONGEST_MESSAGE:
@@ -43,7 +49,7 @@ def progressing(error: Exception | None, success: str) -> Object:
     if error is None:
         return new(v1.PROGRESSING, True, v1.SUCCEEDED, success)
     if isinstance(error, BlockedError):
-        return new(v1.PROGRESSING, False, v1.BLOCKED, str(error))
+        return new(v1.PROGRESSING, False, error.reason, str(error))
     return new(v1.PROGRESSING, True, v1.RETRYING, str(error))
 
 

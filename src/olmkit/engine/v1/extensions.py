@@ -1,10 +1,12 @@
 """The ClusterExtension controller: it resolves a bundle, fetches and renders it, and applies it."""
 
 import asyncio
+import copy
 from collections.abc import Iterable
 from pathlib import Path
 
-from olmkit.api import v1
+from olmkit.api import pod_config, v1
+from olmkit.bundle.fields import SUBSCRIPTION_CONFIG
 from olmkit.bundle.v1.contents import Contents, read_contents
 from olmkit.bundle.v1.render import render
 from olmkit.catalog import configmaps
@@ -14,10 +16,11 @@ from olmkit.engine.runtime.cache import Key, key_of
 from olmkit.engine.runtime.manager import Controller
 from olmkit.engine.v1 import catalogs, conditions, releases
 from olmkit.engine.v1.apply import Applier, manifests
-from olmkit.engine.v1.conditions import BlockedError
+from olmkit.engine.v1.conditions import BlockedError, InvalidConfigError
 from olmkit.engine.v1.releases import Bundle
 from olmkit.engine.v1.state import Engine, Memory, retry_delay
 from olmkit.errors import OlmkitError
+from olmkit.kube import kinds
 from olmkit.kube.errors import ApiError
 from olmkit.objects import (
     Object,
@@ -30,8 +33,14 @@ from olmkit.objects import (
 )
 from olmkit.resolver.v1.resolve import Choice, Installed, Request, Source, resolve
 from olmkit.semver import Version
+from olmkit.yamlio import shapes
 
 _RESYNC_SECONDS = 3600  # certificates are renewed a day before they end
+_INLINE_CONFIG = shapes.Record(
+    deploymentConfig=shapes.Record(
+        **{key: shape for key, shape in SUBSCRIPTION_CONFIG.items() if key != "selector"}
+    )
+)
 _SELECTOR_OPERATORS = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": False}
 
 
@@ -185,9 +194,9 @@ async def _install(
             return
         if not memory.rendered or memory.rendered[0] != origin:
             memory.rendered = origin, await asyncio.to_thread(_render, origin, extension)
-        await applier.apply(bundle, memory.rendered[1])
+        await applier.apply(bundle, _configured(memory.rendered[1], extension))
     except OlmkitError as error:
-        kind = BlockedError if isinstance(error, BlockedError) else OlmkitError
+        kind = type(error) if isinstance(error, BlockedError) else OlmkitError
         start = f'error for resolved bundle "{bundle.name}" with version "{bundle.version}"'
         raise kind(f"{start}: {error}") from error
 
@@ -218,6 +227,26 @@ def _render(origin: CatalogBundle | Path, extension: Object) -> list[Object]:
     if rendering.refusals:
         raise OlmkitError(rendering.message)
     return manifests(rendering.objects, extension)
+
+
+def _configured(objects: list[Object], extension: Object) -> list[Object]:
+    """The objects with the extension's `deploymentConfig`, as upstream applies it if enabled."""
+    inline = copy.deepcopy(dig(extension, "spec", "config", "inline", default={}))
+    for flaw in shapes.decode(inline, _INLINE_CONFIG):
+        problem = "invalid type for field" if flaw.kind == "type" else "unknown field"
+        where = shapes.dotted(flaw.path)
+        raise InvalidConfigError(f'invalid ClusterExtension configuration: {problem} "{where}"')
+    config = inline.get("deploymentConfig", {})
+
+    def configure(deployment: Object) -> Object:
+        template = pod_config.configured(deployment["spec"]["template"], config, "v1")
+        annotations = config.get("annotations", {}) | annotations_of(deployment)
+        return deployment | {
+            "metadata": deployment["metadata"] | {"annotations": annotations},
+            "spec": deployment["spec"] | {"template": template},
+        }
+
+    return [configure(it) if config and kinds.DEPLOYMENT.matches(it) else it for it in objects]
 
 
 async def _report(

@@ -132,6 +132,10 @@ _PREFLIGHT = _object(
     "crdUpgradeSafety", crdUpgradeSafety=_object("enforcement", enforcement=_enum("None", "Strict"))
 )
 _NEEDS_PREFLIGHT = "at least one of [preflight] are required when install is specified"
+_INLINE = {"type": "object", "minProperties": 1, "x-kubernetes-preserve-unknown-fields": True}
+_CONFIG = _object("configType", configType=_enum("Inline"), inline=_INLINE) | _rules(
+    {"inline is required when configType is Inline": "has(self.inline)"}
+)
 
 CLUSTER_EXTENSION = _object(
     spec=_object(
@@ -140,6 +144,7 @@ CLUSTER_EXTENSION = _object(
         serviceAccount=_object(name=_ACCOUNT) | {"minProperties": 1},
         source=_object("sourceType", sourceType=_enum("Catalog"), catalog=_CATALOG_FILTER)
         | _rules({"catalog is required when sourceType is Catalog": "has(self.catalog)"}),
+        config=_CONFIG,
         install=_object(preflight=_PREFLIGHT) | _rules({_NEEDS_PREFLIGHT: "has(self.preflight)"}),
     ),
     status=_object(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from olmkit.api import installmode, kinds
+from olmkit.api import installmode, keys, kinds
 from olmkit.api.installmode import InstallMode
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
@@ -22,8 +22,7 @@ from olmkit.objects import (
 )
 from olmkit.operators.v0.state import Operator
 
-MANAGED = "olmkit.managed"
-"""A label on an OperatorGroup or Namespace that olmkit made, which packages may share."""
+MANAGED = keys.MADE_BY_OLMKIT
 _NAME = "olmkit"
 
 

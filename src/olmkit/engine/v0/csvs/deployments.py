@@ -3,6 +3,7 @@
 import copy
 
 from olmkit.api import csv as csvs
+from olmkit.api import pod_config
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.csvs import certificates
 from olmkit.engine.v0.csvs.phases import InstallProblem
@@ -25,35 +26,19 @@ def build(csv: Object, item: Object, config: Object, secret: Object | None) -> O
     spec = copy.deepcopy(item["spec"]) | {"revisionHistoryLimit": 1}
     template = spec["template"]
     pod = template.setdefault("spec", {"containers": []})
-    extra = config.get("annotations", {})
-    annotations = extra | annotations_of(template) | annotations_of(csv)
+    annotations = annotations_of(template) | annotations_of(csv)
     if secret:
         _mount(pod, name_of(secret))
         annotations[certificates.CA_HASH] = certificates.ca_hash(secret)
     template["metadata"] = (template.get("metadata") or {}) | {"annotations": annotations}
-    _configure(pod, config)
-    for container in pod["containers"]:
-        _merge(container, "env", [{"name": "OPERATOR_CONDITION_NAME", "value": name_of(csv)}])
+    spec["template"] = pod_config.configured(template, config)
+    for container in spec["template"]["spec"]["containers"]:
+        pod_config.merge(
+            container, "env", [{"name": "OPERATOR_CONDITION_NAME", "value": name_of(csv)}]
+        )
     labels = item.get("label", {}) | meta.labelled_for(csv) | {SPEC_HASH: meta.digest(spec)}
-    metadata = meta.child_of(csv) | {"labels": labels, "annotations": extra}
+    metadata = meta.child_of(csv) | {"labels": labels, "annotations": config.get("annotations", {})}
     return kinds.DEPLOYMENT.new(item["name"], namespace_of(csv), metadata=metadata, spec=spec)
-
-
-def _merge(holder: Object, field: str, items: list[Object]) -> None:
-    """Each item replaces the one of the same name, or is appended."""
-    merged = list(holder.get(field) or ())
-    for item in items:
-        names = [old.get("name") for old in merged]
-        index = names.index(item["name"]) if item["name"] in names else len(merged)
-        merged[index : index + 1] = [item]
-    if merged:
-        holder[field] = merged
-
-
-def _append(holder: Object, field: str, items: list[Object]) -> None:
-    present = holder.get(field) or []
-    if added := [item for item in items if item not in present]:
-        holder[field] = present + added
 
 
 def _mount(pod: Object, secret: str) -> None:
@@ -61,7 +46,9 @@ def _mount(pod: Object, secret: str) -> None:
     for name, path in csvs.CERTIFICATE_MOUNTS.items():
         stem = "apiserver" if name == "apiservice-cert" else "tls"
         files = [{"key": f"tls.{end}", "path": f"{stem}.{end}"} for end in ("crt", "key")]
-        _merge(pod, "volumes", [{"name": name, "secret": {"secretName": secret, "items": files}}])
+        pod_config.merge(
+            pod, "volumes", [{"name": name, "secret": {"secretName": secret, "items": files}}]
+        )
         for container in pod["containers"]:
             mounts = container.get("volumeMounts") or []
             if all(mount.get("name") != name for mount in mounts):
@@ -69,22 +56,6 @@ def _mount(pod: Object, secret: str) -> None:
                 index = paths.index(path) if path in paths else len(mounts)
                 mounts[index : index + 1] = [{"name": name, "mountPath": path}]
                 container["volumeMounts"] = mounts
-
-
-def _configure(pod: Object, config: Object) -> None:
-    for container in pod["containers"]:
-        _merge(container, "env", config.get("env", []))
-        _merge(container, "volumeMounts", config.get("volumeMounts", []))
-        _append(container, "envFrom", config.get("envFrom", []))
-        if "resources" in config:
-            container["resources"] = config["resources"]
-    _merge(pod, "volumes", config.get("volumes", []))
-    _append(pod, "tolerations", config.get("tolerations", []))
-    if "nodeSelector" in config:
-        pod["nodeSelector"] = config["nodeSelector"]
-    if "affinity" in config:
-        parts = (pod.get("affinity") or {}) | config["affinity"] if config["affinity"] else {}
-        pod["affinity"] = {key: part for key, part in parts.items() if part} or None
 
 
 def problem(wanted: Object, live: Object | None) -> InstallProblem | None:
