@@ -246,10 +246,14 @@ class Client:
         *,
         grace_seconds: int | None = None,
         uid: str | None = None,
+        orphan: bool = False,
     ) -> bool:
-        """Start a deletion. False if the object, or with `uid` that very object, was gone."""
+        """Start a deletion. False if the object, or with `uid` that very object, was gone.
+
+        With `orphan`, the garbage collector keeps the objects that it owns.
+        """
         options = {
-            "propagationPolicy": "Background",
+            "propagationPolicy": "Orphan" if orphan else "Background",
             "gracePeriodSeconds": grace_seconds,
             "preconditions": {"uid": uid} if uid else None,
         }

@@ -17,12 +17,12 @@ from olmkit.kube.watch import watching
 from olmkit.objects import Kind, Object, dig, name_of, uid_of
 
 
-async def delete(client: Client, objects: Iterable[Object]) -> None:
+async def delete(client: Client, objects: Iterable[Object], *, orphan: bool = False) -> None:
     """Start deleting these objects by uid, so that a new one with the same name is spared."""
 
     async def delete_one(obj: Object) -> None:
         with suppress(NotServedError):  # it went with its CRD
-            await client.delete(*await client.address_of(obj), uid=uid_of(obj))
+            await client.delete(*await client.address_of(obj), uid=uid_of(obj), orphan=orphan)
 
     # Kubernetes updates an aggregated ClusterRole when one of its parts goes, and that update
     # creates it again if it is deleted at the same moment.
@@ -38,10 +38,14 @@ def _is_aggregated(obj: Object) -> bool:
 
 
 async def delete_and_wait(
-    waiter: Waiter, objects: Sequence[Object], task: events.Task | None = None
+    waiter: Waiter,
+    objects: Sequence[Object],
+    task: events.Task | None = None,
+    *,
+    orphan: bool = False,
 ) -> None:
     """Return once the objects are gone, which is when their finalizers have run."""
-    await delete(waiter.client, objects)
+    await delete(waiter.client, objects, orphan=orphan)
     await waiter.until_gone(objects, task)
     for crd in filter(kinds.CRD.matches, objects):
         waiter.client.forget(name_of(crd).partition(".")[2])

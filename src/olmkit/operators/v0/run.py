@@ -67,7 +67,7 @@ async def upgrade_bundle(
     """Upgrade to the bundle, whoever installed the operator and from whichever catalog."""
     operator = await state.read_operator(client, bundle.package, namespace)
     if not operator.subscription and not operator.csvs:
-        raise OlmkitError.of(state.not_installed(operator))
+        raise OlmkitError.of(await state.not_here(client, operator))
     plan = ReplacementPlan.of(operator, bundle)
     if not allow_downgrade:
         plan.refuse_downgrade()

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from olmkit.api import csv as csvs
-from olmkit.api import installplan, keys, kinds
+from olmkit.api import installplan, keys, kinds, pins
 from olmkit.api import subscription as subs
+from olmkit.diagnosis import elsewhere
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import command
@@ -129,9 +130,27 @@ async def require_olm(client: Client) -> None:
 
 
 async def read_operator(client: Client, package: str, namespace: str) -> Operator:
-    """A command's first read, which also checks that the cluster has OLM."""
+    """A command's first read. It raises if there is no OLM, or a rollback has not finished."""
     await require_olm(client)
-    return await Operator.read(client, package, namespace)
+    operator = await Operator.read(client, package, namespace)
+    for finding in filter(None, map(pins.unfinished, operator.subscriptions)):
+        if finding.severity == "error":
+            raise OlmkitError.of(finding)
+    return operator
+
+
+async def read_subscribed(client: Client, package: str, namespace: str) -> Operator:
+    """`read_operator`, for a command that needs the operator's Subscription."""
+    operator = await read_operator(client, package, namespace)
+    if not operator.subscription:
+        raise OlmkitError.of(await not_here(client, operator))
+    return operator
+
+
+async def not_here(client: Client, operator: Operator) -> Finding:
+    """`not_installed`, with the namespaces that have the package."""
+    places = await elsewhere.find(client, operator.package)
+    return elsewhere.pointing_to(not_installed(operator), places, operator.namespace)
 
 
 def require_subscription(operator: Operator) -> Object:

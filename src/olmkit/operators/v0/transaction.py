@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from olmkit import events
 from olmkit.api import keys
+from olmkit.api import subscription as subs
 from olmkit.api.csv import newest
 from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.diagnosis import refusals, stalls
@@ -239,6 +240,11 @@ class Transaction:
         approval = neighbours.approval(plan, operator, alone=alone, ignore=self.ignore)
         findings = preflight.enforce(approval.findings, self.ignore)
         await check(plan, approval.csvs)
+        subscription = state.require_subscription(operator)
+        if dig(subscription, "spec", "config") and not operator.csvs:
+            # Upstream OLM finds a CSV's config through this field, and may set it only after the
+            # first pod has started.
+            await self._patch_status(subscription, {"installedCSV": subs.current_csv(subscription)})
         with suppress(NotFoundError):  # OLM has deleted the plan, and the next action deals with it
             await plans.approve(self.client, plan, without=approval.left_out)
             self.warnings += (it for it in findings if it not in self.warnings)

@@ -1,34 +1,21 @@
 """The record of an extension's own spec, while a command gives it temporary settings."""
 
-import json
 from typing import Any
 
-from olmkit.errors import OlmkitError
-from olmkit.objects import Object, annotations_of, dig, ref
+from olmkit.api import pins
+from olmkit.objects import Object
 
-HELD = "olmkit.held-spec"
-"""An extension's annotation: the merge patch that makes its spec what the user asked for."""
-_FORMAT = 1
+HELD = pins.HELD_SPEC
 
 
 def record_of(spec: Object, final: Object) -> dict[str, str]:
     """The annotations of an extension that has `spec` now, and is to have `final`."""
-    record = {"format": _FORMAT, "spec": difference(spec, final)}
-    return {HELD: json.dumps(record)} if spec != final else {}
+    return {HELD: pins.write_record(spec=difference(spec, final))} if spec != final else {}
 
 
 def intended_spec(extension: Object) -> Object:
     """The extension's spec as it is when no command holds it."""
-    spec: Object = extension.get("spec", {})
-    if not (text := annotations_of(extension).get(HELD)):
-        return dict(spec)
-    try:
-        record = json.loads(text)
-    except ValueError:
-        record = None
-    if dig(record, "format") != _FORMAT or not isinstance(dig(record, "spec"), dict):
-        raise OlmkitError(f"cannot read {HELD} of {ref(extension)}; a newer olmkit may have set it")
-    return merged(spec, record["spec"])
+    return merged(extension.get("spec", {}), pins.spec_patch(extension, HELD))
 
 
 def merged(obj: Object, patch: Object) -> Object:

@@ -1,15 +1,15 @@
 """One operator under OLM v1, as the cluster shows it."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import msgspec
 
-from olmkit.api import keys, v1
+from olmkit.api import keys, pins, v1
 from olmkit.api.crd import schema_of
+from olmkit.diagnosis import elsewhere
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import Command, Step, command
@@ -130,13 +130,14 @@ class Operator:
         )
 
     def not_installed(self) -> Finding:
-        return Finding(
+        finding = Finding(
             "operator-not-installed",
             "error",
             f"OLM v1 has not installed {self.package} in namespace {self.namespace}",
-            evidence=[f"{ref(it)} has it in {v1.install_namespace(it)}" for it in self._of_package],
             fix=["To see each operator's package and namespace:", command("olmkit list", "-A")],
         )
+        places = elsewhere.among(self.extensions, self.package)
+        return elsewhere.pointing_to(finding, places, self.namespace)
 
     def downgrade_refused(self, target: str, remedy: str) -> OlmkitError:
         message, extension = f"{target} is older than the installed {self.bundle}", self.extension
@@ -182,9 +183,7 @@ def digest(content: object) -> str:
     return hashlib.sha256(msgspec.json.encode(content)).hexdigest()[:10]
 
 
-def is_pin(text: str) -> bool:
-    """Whether an extension's `version` allows exactly one."""
-    return bool(re.fullmatch(r"\s*=?\s*v?\d+\.\d+\.\d+([-+][\w.+-]+)?\s*", text))
+is_pin = pins.is_exact
 
 
 def deprecations(extension: Object) -> list[str]:

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from olmkit import events, tasks
-from olmkit.api import keys, v1
+from olmkit.api import keys, pins, v1
 from olmkit.bundle.v1.installer import installer_rbac
 from olmkit.diagnosis.v1.failures import failure_of
 from olmkit.errors import InputError, OlmkitError
@@ -18,7 +18,7 @@ from olmkit.findings import Finding
 from olmkit.kube import kinds, prune
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
-from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref, timestamp
+from olmkit.objects import Object, annotations_of, dig, labels_of, ref, timestamp
 from olmkit.operators.outcome import collecting
 from olmkit.operators.v1 import state
 from olmkit.operators.v1.checks import Checked
@@ -50,6 +50,8 @@ class Transaction:
     account: str | None = None
     """The user's own installer account, for a release that needs one."""
     warnings: list[Finding] = field(default_factory=list)
+    config: Object | None = None
+    """The extension's new `spec.config`. None keeps it, and an empty one removes it."""
 
     def __post_init__(self) -> None:
         if self.account and not self.operator.api.needs_account:
@@ -107,13 +109,16 @@ class Transaction:
             except OlmkitError as error:
                 if error.findings:  # otherwise the cluster may be unreachable
                     extension = (await self.operator.again(self.client)).extension or {}
-                    self.warnings += [_held(extension)] if HELD in annotations_of(extension) else []
+                    self.warnings += filter(None, [pins.unfinished(extension)])
                 raise
 
     async def _prepare(self, checked: Checked) -> Object:
         """Write what the extension needs, and return its spec apart from the source."""
         client, operator = self.client, self.operator
         spec = intended_spec(operator.extension or {}) | {"namespace": operator.namespace}
+        if self.config is not None:
+            spec.pop("config", None)
+            spec |= {"config": self.config} if self.config else {}
         installer: list[Object] = []
         if operator.api.needs_account:
             own = f"{operator.name}-installer"
@@ -184,13 +189,6 @@ async def installer_objects(client: Client, operator: Operator) -> list[Object]:
         )
     )
     return [obj for some in lists for obj in some]
-
-
-def _held(extension: Object) -> Finding:
-    message = f"ClusterExtension {name_of(extension)} keeps the temporary settings of this command"
-    evidence = [f"still to be restored: {annotations_of(extension)[HELD]}"]
-    fix = "Fix the error and run the command again. Until then it gets no upgrades."
-    return Finding("extension-held", "warning", message, ref(extension), evidence, fix)
 
 
 def pin(version: Version) -> str:

@@ -58,7 +58,7 @@ async def cleanup(
     operator = found.operator
     findings = [*filter(None, map(subscription_config.notice, operator.subscriptions))]
     if not (operator.subscriptions or found.names or found.crds):
-        findings.append(replace(state.not_installed(operator), severity="warning"))
+        findings.append(replace(await state.not_here(client, operator), severity="warning"))
     if announce:
         announce(findings)
     if not dry_run and (deleted or found.foreign):
