@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,8 +12,8 @@ import aiohttp
 from yarl import URL
 
 from olmkit import cache, events, files, http, tasks, yamlio
+from olmkit.api import csv, v1
 from olmkit.api import kinds as olm
-from olmkit.api import v1
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube import kinds
@@ -33,6 +33,7 @@ CATALOGS_FILE = "default-catalogs.yaml"
 _FIRST_TAG_WITH_V = Version(0, 17, 0)
 _RETRY_SECONDS = 10
 _IMAGE_FIELDS = ("image", "command", "args", "value", "ref")
+_IMAGE_FLAG = re.compile(r"(?<!\S)--?([\w-]*[Ii]mage)[= ](\S+/\S+)")
 # What olmkit itself reads. The API server judges the rest.
 _POD = {"template": {"spec": {"containers": [dict], "initContainers": [dict]}}}
 _OBJECT = {
@@ -76,6 +77,8 @@ class Release:
     version: Version
     namespace: str
     objects: tuple[Object, ...]
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False, compare=False)
+    """The manifests as they were read, by their published names."""
 
     @classmethod
     def parse(
@@ -102,6 +105,20 @@ class Release:
             cause = f"cannot tell the release's version: no {source} states it; pass --version"
             raise InputError(cause, file=origin)
         return cls(version, namespace_of(operator), objects)
+
+    @property
+    def images(self) -> dict[str, str]:
+        """The images of OLM's pods and those that its flags name, each with its flag or with ""."""
+        deployments = [obj for obj in self.objects if kinds.DEPLOYMENT.matches(obj)]
+        deployments += [
+            it for obj in filter(olm.CSV.matches, self.objects) for it in csv.deployments(obj)
+        ]
+        containers = [it for deployment in deployments for it in csv.containers(deployment)]
+        words = (
+            word for it in containers for key in ("command", "args") for word in it.get(key) or ()
+        )
+        flagged = {image: flag for flag, image in _IMAGE_FLAG.findall(" ".join(map(str, words)))}
+        return flagged | {str(it["image"]): "" for it in containers if it.get("image")}
 
     def mirrored(self, mirrors: Mapping[str, str]) -> Self:
         """With each image whose name starts with a key moved to that key's value."""
@@ -196,7 +213,7 @@ async def load_release(
         return await _published(parse_version(version or default), deadline, generation)
     wanted = parse_version(version)
     if "://" in str(manifests):
-        release, _ = await _download(_url(str(manifests)), deadline, generation, wanted)
+        release = await _download(_url(str(manifests)), deadline, generation, wanted)
     else:
         release = _read(Path(manifests), generation, wanted)
     if wanted and wanted != release.version:
@@ -226,10 +243,10 @@ async def _published(
         with suppress(InputError):  # not cached, or damaged
             return _read(cached / f"v{version}", generation, version)
         url = base / "download" / (f"v{version}" if version >= _FIRST_TAG_WITH_V else str(version))
-    release, contents = await _download(url, deadline, generation, version)
+    release = await _download(url, deadline, generation, version)
     # The last file is one that is needed, so a folder that was not finished is never used.
     with suppress(OSError):  # a read-only home only costs the next run a download
-        for name, content in contents.items():
+        for name, content in release.files.items():
             files.write(cached / f"v{version or release.version}" / name, content)
     return release
 
@@ -238,17 +255,19 @@ def _read(folder: Path, generation: Generation = V0, stated: Version | None = No
     names = _PUBLISHERS[generation.name].files
     if not folder.is_dir():
         raise InputError(f"not a folder with {' and '.join(names)}", file=folder)
-    documents = []
+    contents, documents = {}, []
     for path in (folder / name for name in names):
         saved = next(filter(Path.exists, map(path.with_suffix, yamlio.SUFFIXES)), None)
         if saved or path.name != CATALOGS_FILE:
-            documents += yamlio.load(saved or path, limit=MAX_MANIFEST_BYTES)
-    return Release.parse(documents, generation, origin=str(folder), stated=stated)
+            contents[path.name] = files.read(saved or path, limit=MAX_MANIFEST_BYTES)
+            documents += yamlio.parse(contents[path.name], file=str(saved or path))
+    release = Release.parse(documents, generation, origin=str(folder), stated=stated)
+    return replace(release, files=contents)
 
 
 async def _download(
     folder: URL, deadline: Deadline, generation: Generation, stated: Version | None
-) -> tuple[Release, dict[str, bytes]]:
+) -> Release:
     publisher = _PUBLISHERS[generation.name]
     origin, retry_timeout = _shown(folder), min(deadline.remaining, _RETRY_SECONDS)
 
@@ -265,7 +284,8 @@ async def _download(
     contents, documents = dict(zip(publisher.files, fetched, strict=True)), []
     for name, content in contents.items():
         documents += yamlio.parse(content, file=f"{origin}/{name}")
-    return Release.parse(documents, generation, origin=origin, stated=stated), contents
+    release = Release.parse(documents, generation, origin=origin, stated=stated)
+    return replace(release, files=contents)
 
 
 async def _fetch(session: aiohttp.ClientSession, url: URL, retry_timeout: float) -> bytes | None:
