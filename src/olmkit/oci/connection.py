@@ -1,15 +1,16 @@
 """Requests on behalf of one registry: its scheme, TLS, proxies, redirects and retries."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import ExitStack, aclosing, asynccontextmanager
 from pathlib import Path
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from olmkit import events, http
-from olmkit.errors import InputError
+from olmkit.errors import InputError, OlmkitError
 from olmkit.oci import config, failures
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import DOCKER_HUB, Reference
@@ -22,6 +23,39 @@ _THROTTLED_SECONDS = 240  # containers/image waits at most four times a minute
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _NO_ANSWER = (aiohttp.ClientError, TimeoutError)
+_STALLED_SECONDS = 90
+
+Chunks = AsyncGenerator[bytes, None]
+
+
+class Stream(aiohttp.Payload):
+    """A body that is sent as it is read, and is read anew each time that its request is sent."""
+
+    _autoclose = True
+
+    def __init__(self, read: Callable[[], Chunks], size: int) -> None:
+        super().__init__(read)
+        self._read, self._size = read, size
+        self.starts = 0
+        self.failure: OlmkitError | None = None
+        """Why it could not be read. aiohttp would report that as a broken connection."""
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self.starts += 1
+        try:
+            async with aclosing(self._read()) as chunks:
+                async for chunk in chunks:
+                    async with asyncio.timeout(_STALLED_SECONDS):
+                        await writer.write(chunk)
+        except OlmkitError as error:
+            self.failure = error
+            raise
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("a stream has no text")
+
+
+Body = bytes | Path | Stream
 
 
 def same_origin(one: URL, other: URL) -> bool:
@@ -85,7 +119,7 @@ class Connection:
         method: str,
         url: URL,
         headers: Mapping[str, str],
-        body: bytes | Path | None = None,
+        body: Body | None = None,
         *,
         redirects: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -96,6 +130,8 @@ class Connection:
             try:
                 reply = await self._follow(method, hops, headers, body, redirects=redirects)
             except _NO_ANSWER as error:
+                if isinstance(body, Stream) and body.failure:
+                    raise body.failure from None
                 # Retries are timed from the first failure, which may come late in a large upload.
                 backoff = backoff or http.Backoff(RETRY_SECONDS)
                 if failures.is_transient(error) and await backoff.pause():
@@ -127,7 +163,7 @@ class Connection:
         method: str,
         hops: list[URL],
         headers: Mapping[str, str],
-        body: bytes | Path | None,
+        body: Body | None,
         *,
         redirects: bool = True,
     ) -> aiohttp.ClientResponse:

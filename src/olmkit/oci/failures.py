@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 import msgspec
@@ -22,14 +23,28 @@ class RegistryError(OlmkitError):
     """An image cannot be pulled or pushed."""
 
 
-class PlainHttpError(RegistryError):
+class NotFoundError(RegistryError):
+    """The registry says that it has no such image or blob."""
+
+
+class UnreachableError(RegistryError):
+    """The registry, or a server that it relies on, gave no answer."""
+
+
+class PlainHttpError(UnreachableError):
     """The registry speaks plain HTTP, and was asked over TLS."""
 
 
-def access_error(reference: Reference, problem: str, remedy: str, *evidence: str) -> RegistryError:
+def access_error(
+    reference: Reference,
+    problem: str,
+    remedy: str,
+    *evidence: str,
+    kind: type[RegistryError] = RegistryError,
+) -> RegistryError:
     quoted = [text for text in evidence if text]
     message = f"{reference}: {problem}"
-    return RegistryError.of(Finding("registry-access", "error", message, None, quoted, remedy))
+    return kind.of(Finding("registry-access", "error", message, None, quoted, remedy))
 
 
 def is_transient(error: BaseException) -> bool:
@@ -41,23 +56,23 @@ def is_transient(error: BaseException) -> bool:
 
 def connection_error(reference: Reference, error: BaseException, server: str) -> RegistryError:
     """`server` is "the registry", or names another host that the registry relies on."""
-    detail = http.describe(error)
+    detail, unreachable = http.describe(error), partial(access_error, kind=UnreachableError)
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         problem = f"the TLS certificate of {server} is not trusted"
         remedy = "Name its authority's certificate with --ca-file, or pass --skip-tls-verify."
-        return access_error(reference, problem, remedy, detail)
+        return unreachable(reference, problem, remedy, detail)
     if _CERTIFICATE_ALERT.search(detail):
         problem = f"{server} ended the TLS handshake, and may want a client certificate"
         remedy = f"Put client.cert and client.key in ~/.config/containers/certs.d/{reference.host}."
-        return access_error(reference, problem, remedy, detail)
+        return unreachable(reference, problem, remedy, detail)
     if isinstance(error, aiohttp.ClientSSLError) and _NOT_TLS.search(detail):
         problem, remedy = f"{server} speaks plain HTTP, not TLS", "Pass --use-http."
-        return PlainHttpError.of(access_error(reference, problem, remedy, detail).findings[0])
+        return access_error(reference, problem, remedy, detail, kind=PlainHttpError)
     if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
         remedy = "Check HTTPS_PROXY and HTTP_PROXY, or list the host in NO_PROXY."
-        return access_error(reference, f"cannot reach {server} through the proxy: {detail}", remedy)
+        return unreachable(reference, f"cannot reach {server} through the proxy: {detail}", remedy)
     remedy = "Check the host name, the network and HTTPS_PROXY, or use --image-mirror."
-    return access_error(reference, f"cannot reach {server}: {detail}", remedy)
+    return unreachable(reference, f"cannot reach {server}: {detail}", remedy)
 
 
 def refusal_error(
@@ -74,6 +89,7 @@ def refusal_error(
     elif reply.status == 404 and not pushing:
         problem = "the registry has no such image"
         remedy = "Check the name and the tag, and that the image was pushed."
+        return access_error(reference, problem, remedy, answer, kind=NotFoundError)
     elif reply.status in http.RETRIED_STATUSES:
         wait = http.seconds_until(reply.headers.get("Retry-After"))
         remedy = f"Try again in {wait:.0f} seconds." if wait else "Try again later."

@@ -181,7 +181,7 @@ async def push(
         manifest = Manifest(2, registry.IMAGE, config, [*map(_as_oci, inherited), layer])
         encoded = msgspec.json.encode(manifest)
         raw = RawManifest(encoded, registry.IMAGE, registry.digest_of(encoded))
-        if objection and await registries.has(reference, f"manifests/{reference.version}"):
+        if objection and await registries.find_digest(reference):
             async with Registries(registries.options, use_mirrors=False) as direct:
                 tagged = await inspect(direct, str(reference))
             if tagged.digest != raw.digest and (what := objection(tagged)):
@@ -189,7 +189,7 @@ async def push(
         size, origin = sum(blob.size for blob in blobs), base.reference if base else reference
         with events.task(f"Pushing {reference}", total=size, unit="bytes") as task:
             for blob in blobs:
-                if not await registries.has(reference, f"blobs/{blob.digest}"):
+                if not await registries.has_blob(reference, blob):
                     source = own.get(blob.digest) or await cached_blob(registries, origin, blob)
                     await registries.put_blob(reference, blob, source)
                 task.advance(blob.size)

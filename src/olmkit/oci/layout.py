@@ -28,7 +28,6 @@ MAX_ARCHIVE_MEMBERS = 100_000
 
 _NAME = "org.opencontainers.image.ref.name"
 _FULL_NAME = "io.containerd.image.name"  # Docker puts only the tag in the standard annotation
-_INDEX = "application/vnd.oci.image.index.v1+json"
 _PLAIN_LAYER = "application/vnd.oci.image.layer.v1.tar"
 _LAYERS = {b"\x1f\x8b": f"{_PLAIN_LAYER}+gzip", b"\x28\xb5": f"{_PLAIN_LAYER}+zstd"}
 
@@ -63,7 +62,7 @@ class Layout:
         (path / "blobs" / "sha256").mkdir(parents=True, exist_ok=True)
         files.write(path / "oci-layout", '{"imageLayoutVersion":"1.0.0"}')
         if not layout._index.exists():
-            layout._write_index({"schemaVersion": 2, "mediaType": _INDEX, "manifests": []})
+            layout._write_index({"schemaVersion": 2, "mediaType": registry.INDEX, "manifests": []})
         return layout
 
     @classmethod

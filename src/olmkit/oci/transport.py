@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
-from pathlib import Path
 from time import monotonic
 from typing import Self, TypeVar
 from urllib.parse import urlencode
@@ -19,7 +18,7 @@ from yarl import URL
 from olmkit import http
 from olmkit.oci import failures
 from olmkit.oci.config import RegistriesConf
-from olmkit.oci.connection import RETRY_SECONDS, Connection, same_origin
+from olmkit.oci.connection import RETRY_SECONDS, Body, Connection, same_origin
 from olmkit.oci.failures import RegistryError, access_error
 from olmkit.oci.logins import Lookup, auth_files, find_login
 from olmkit.oci.options import RegistryOptions
@@ -88,18 +87,27 @@ class Transport:
         target: str | URL,
         *,
         headers: Mapping[str, str] | None = None,
-        body: bytes | Path | None = None,
+        body: Body | None = None,
+        pulling: bool = False,
+        also_from: Reference | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful answer, or the 404 to a HEAD. `target` is a path below the repository's.
 
         Credentials go only to the registry's own origin and to its token service. A HEAD counts as
         part of a push: a repository that does not exist yet may refuse a token for pulling alone.
+        With `pulling` it does not, and its 404 is an error. `also_from` is a second repository that
+        the request reads.
         """
-        connection, pushing = self._connection(reference), method != "GET"
+        connection, pushing = self._connection(reference), method != "GET" and not pulling
         if isinstance(target, str):
             target = await connection.url(f"{reference.repository}/{target}")
         scope = f"repository:{reference.repository}:{'pull,push' if pushing else 'pull'}"
         access = self._accesses.setdefault((reference.name, pushing), _Access([scope]))
+        if also_from and (wider := f"repository:{also_from.repository}:pull") not in access.scopes:
+            async with access.lock:
+                access.scopes.append(wider)
+                if "bearer" in access.challenges:
+                    access.expires = -inf
         challenged = False
         while True:
             sent = dict(headers or {})
@@ -110,7 +118,7 @@ class Transport:
                 if access.authorization:
                     sent["Authorization"] = access.authorization
             async with connection.request(reference, method, target, sent, body) as reply:
-                if reply.status < 300 or (method == "HEAD" and reply.status == 404):
+                if reply.status < 300 or (pushing and method == "HEAD" and reply.status == 404):
                     yield reply
                     return
                 if not same_origin(reply.url, connection.origin):
@@ -132,25 +140,21 @@ class Transport:
         read: Callable[[aiohttp.ClientResponse], Awaitable[T]],
         *,
         headers: Mapping[str, str],
-        received: Callable[[], int] = lambda: 0,
     ) -> T:
-        """What `read` makes of the answer. It is called again if the body is cut off.
-
-        The next request then asks for what follows the `received` bytes. A download that makes
-        progress is never given up.
-        """
+        """What `read` makes of the answer. It is called again if the body is cut off."""
         backoff = None
         while True:
-            start = received()
-            sent = {**headers, "Range": f"bytes={start}-"} if start else headers
-            async with self.request(reference, "GET", path, headers=sent) as reply:
+            async with self.request(reference, "GET", path, headers=headers) as reply:
                 try:
                     return await read(reply)
                 except http.DROPPED:
-                    if not backoff or received() > start:
-                        backoff = http.Backoff(RETRY_SECONDS)
+                    backoff = backoff or http.Backoff(RETRY_SECONDS)
                     if not await backoff.pause():
                         raise
+
+    async def origin(self, reference: Reference) -> URL:
+        """The scheme, host and port at which the image's registry answers."""
+        return (await self._connection(reference).url("")).origin()
 
     def _connection(self, reference: Reference) -> Connection:
         if file := self._conf.blocked_by(reference):
