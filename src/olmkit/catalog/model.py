@@ -55,13 +55,17 @@ class CatalogBundle:
 
     def objects(self) -> list[Object]:
         """The inline objects, decoded afresh. A bundle that has an image may have none."""
-        label = f"an object of {self.name}"
-        parsed = [item for data in self.manifests() for item in yamlio.parse(data, file=label)]
-        return [document.value for document in yamlio.load_objects(parsed)]
+        return self._decoded(self.manifests())
 
     def csv(self) -> Object | None:
-        """The inline ClusterServiceVersion."""
-        return next((obj for obj in self.objects() if obj["kind"] == CSV_KIND), None)
+        """The inline ClusterServiceVersion. The other objects, often far larger, are not parsed."""
+        likely = (data for data in self.manifests() if CSV_KIND.encode() in data)
+        return next((obj for obj in self._decoded(likely) if obj["kind"] == CSV_KIND), None)
+
+    def _decoded(self, manifests: Iterable[bytes]) -> list[Object]:
+        label = f"an object of {self.name}"
+        parsed = [item for data in manifests for item in yamlio.parse(data, file=label)]
+        return [document.value for document in yamlio.load_objects(parsed)]
 
 
 @dataclass(eq=False, slots=True)

@@ -87,13 +87,14 @@ def render_bundle(bundle: Bundle, *, image: str | None = None) -> Object:
     image = bundle.image if image is None else image
     _require_owned_crds(bundle)
     properties = in_order(_properties(bundle))
+    used = [*([image] if image else []), *container_images(bundle.csv)]
     return {
         "schema": schemas.BUNDLE,
         "name": bundle.name,
         "package": bundle.package,
         "image": image,
         "properties": properties + object_properties(map(manifest_json, bundle.objects)),
-        "relatedImages": related_images(bundle.csv, _images(bundle.csv, image)),
+        "relatedImages": related_images(bundle.csv, used),
     }
 
 
@@ -164,9 +165,7 @@ def crd_apis(objects: Iterable[Object]) -> Iterator[Api]:
             yield Api(spec.get("group", ""), version, dig(spec, "names", "kind", default=""))
 
 
-def _images(csv: Object, own: str) -> Iterator[str]:
-    if own:
-        yield own
+def container_images(csv: Object) -> Iterator[str]:
     if dig(csv, "spec", "install", "strategy") == "deployment":
         for deployment in csvs.deployments(csv):
             yield from (container.get("image", "") for container in csvs.containers(deployment))

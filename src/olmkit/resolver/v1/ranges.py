@@ -94,6 +94,10 @@ class VersionRange:
             if not version.prerelease or any(term.bound.prerelease for term in terms)
         )
 
+    def covers(self, version: Version) -> bool:
+        """Like `in`, but a prerelease counts as any other version does, as in a `skipRange`."""
+        return any(all(term.admits(version) for term in terms) for terms in self._groups)
+
     @classmethod
     def parse(cls, text: str) -> Self:
         """It raises ValueError, in the library's words."""
