@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from olmkit.cli.commands import catalog_edit
+from olmkit.cli.commands import catalog_edit, catalog_filter
 from olmkit.cli.options import (
     JOBS,
     group,
@@ -37,7 +37,13 @@ _opm_option = partial(click.option, hidden=True, expose_value=False, help=_FOR_O
     "olmkit catalog build operators/ --output-dir catalog",
     "olmkit catalog validate catalog",
     "olmkit catalog push catalog quay.io/acme/catalog:latest",
-    commands=[catalog_edit.build, catalog_edit.add, catalog_edit.remove],
+    commands=[
+        catalog_edit.build,
+        catalog_edit.add,
+        catalog_edit.remove,
+        catalog_filter.filter_,
+        catalog_filter.images,
+    ],
 )
 def catalog() -> None:
     """Build, edit, check, serve and push catalogs.
