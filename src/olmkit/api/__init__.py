@@ -2,5 +2,6 @@
 
 `csv`, `subscription` and `installplan` read one kind each, and `kinds` and `keys` name the kinds,
 labels and annotations. `graph` is the upgrade graph, `installmode` relates install modes to
-OperatorGroups, `rbac` and `privileges` compare permissions, and `crd` applies and compares schemas.
+OperatorGroups, and `crd` applies and compares schemas. `grants` says who gets which RBAC rule, and
+`rbac` and `privileges` compare permissions.
 """

@@ -18,6 +18,18 @@ class Right(NamedTuple):
     url: str | None = None
     """A non-resource URL, in place of a group and a resource."""
 
+    def as_rule(self) -> Object:
+        if self.url is not None:
+            return {"verbs": [self.verb], "nonResourceURLs": [self.url]}
+        rule = {"verbs": [self.verb], "apiGroups": [self.group], "resources": [self.resource]}
+        return rule if self.name is None else rule | {"resourceNames": [self.name]}
+
+
+def policy_rule(verbs: str, group: str, resource: str, name: str = "") -> Object:
+    """A rule for some space-separated verbs on a resource, or with `name` on one object."""
+    rule = {"verbs": verbs.split(), "apiGroups": [group], "resources": [resource]}
+    return rule | {"resourceNames": [name]} if name else rule
+
 
 def covers(held: Sequence[Object], rule: Object) -> bool:
     """Whether the rules held allow every request that `rule` does."""
@@ -27,10 +39,10 @@ def covers(held: Sequence[Object], rule: Object) -> bool:
 def uncovered(held: Sequence[Object], rule: Object) -> Iterator[Right]:
     """The rights of `rule` that none of the rules held gives."""
     if rule not in held:
-        yield from (it for it in _rights(rule) if not any(_gives(own, it) for own in held))
+        yield from (it for it in rights(rule) if not any(gives(own, it) for own in held))
 
 
-def _rights(rule: Object) -> Iterator[Right]:
+def rights(rule: Object) -> Iterator[Right]:
     verbs = _listed(rule, "verbs")
     names: Sequence[str | None] = _listed(rule, "resourceNames") or (None,)
     things = product(_listed(rule, "apiGroups"), _listed(rule, "resources"), names)
@@ -40,7 +52,7 @@ def _rights(rule: Object) -> Iterator[Right]:
         yield Right(verb, url=url)
 
 
-def _gives(rule: Object, right: Right) -> bool:
+def gives(rule: Object, right: Right) -> bool:
     names = rule.get("resourceNames")
     if not _has(rule, "verbs", right.verb) or (names and right.name not in names):
         return False

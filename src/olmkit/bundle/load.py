@@ -14,7 +14,7 @@ from olmkit.bundle.model import CSV_KIND, Bundle, Metadata
 from olmkit.bundle.problems import Problems
 from olmkit.errors import InputError
 from olmkit.findings import Finding
-from olmkit.objects import dig, name_of
+from olmkit.objects import Object, dig, name_of
 from olmkit.semver import Version
 from olmkit.yamlio import Document
 from olmkit.yamlio.shapes import conform
@@ -37,6 +37,20 @@ def load_bundle(path: Path, *, metadata: Metadata | None = None) -> Bundle:
     if bundle is None or problems.fatal:
         raise problems.error()
     return bundle
+
+
+def bundle_of(objects: Iterable[Object], package: str, properties: Iterable[Object] = ()) -> Bundle:
+    """A bundle that has no files, from the objects that a catalog or a cluster holds of it.
+
+    They must include its CSV. Their wrongly typed fields are removed, in place.
+    """
+    documents = tuple(Document(obj, "") for obj in objects)
+    for document in documents:
+        conform(document, shape_of(document.value["kind"], document.value.get("apiVersion")))
+    csv = next(it for it in documents if it.value["kind"] == CSV_KIND)
+    metadata = Metadata(package, properties=tuple(Document(item, "") for item in properties))
+    version = Version.try_parse(dig(csv.value, "spec", "version")) or Version(0, 0, 0)
+    return Bundle(Path(), csv, documents, metadata, version)
 
 
 def inspect_bundle(path: Path) -> tuple[Bundle | None, list[Finding]]:

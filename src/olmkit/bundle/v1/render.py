@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys, v1
+from olmkit.api import grants, keys, v1
 from olmkit.bundle.model import CRD_KIND, CSV_KIND
 from olmkit.bundle.v1 import checks, webhooks
 from olmkit.bundle.v1.checks import Decoded
@@ -121,10 +121,9 @@ def _position(obj: Object) -> int:
 
 def _cluster_roles(csv: Object, namespace: str) -> Iterator[Object]:
     """v1 watches every namespace, so `permissions` hold in all of them too."""
-    namespaces = {"verbs": ["get", "list", "watch"], "apiGroups": [""], "resources": ["namespaces"]}
     items: list[Object] = csvs.permissions(csv, "clusterPermissions")[:]
     items += [
-        item | {"rules": [*item.get("rules", ()), copy.deepcopy(namespaces)]}
+        item | {"rules": [*item.get("rules", ()), copy.deepcopy(grants.READ_NAMESPACES)]}
         for item in csvs.permissions(csv, "permissions")
     ]
     for item in items:

@@ -86,7 +86,7 @@ def render_bundle(bundle: Bundle, *, image: str | None = None) -> Object:
     """The blob, with every manifest inline. `image` overrides the bundle's own."""
     image = bundle.image if image is None else image
     _require_owned_crds(bundle)
-    properties = in_order(_properties(bundle))
+    properties = in_order(properties_of(bundle))
     used = [*([image] if image else []), *container_images(bundle.csv)]
     return {
         "schema": schemas.BUNDLE,
@@ -187,7 +187,8 @@ def _require_owned_crds(bundle: Bundle) -> None:
     problems.check()
 
 
-def _properties(bundle: Bundle) -> Iterator[Object]:
+def properties_of(bundle: Bundle) -> Iterator[Object]:
+    """What a catalog says of the bundle, its manifests aside. An item may repeat."""
     identity = {"packageName": bundle.package, "version": str(bundle.version)}
     if release := dig(bundle.csv, "spec", "release"):
         identity["release"] = release

@@ -5,12 +5,12 @@ from contextlib import aclosing, asynccontextmanager
 
 from olmkit import events
 from olmkit.api import kinds as olm
-from olmkit.engine.pulling import Puller
+from olmkit.catalog.pulling import Puller
 from olmkit.engine.runtime.manager import Manager
 from olmkit.engine.runtime.writer import Writer
 from olmkit.engine.v0 import components, meta
 from olmkit.engine.v0.catalogs.controller import reconcile_catalog
-from olmkit.engine.v0.catalogs.store import CatalogStore, Reader
+from olmkit.engine.v0.catalogs.store import CatalogStore
 from olmkit.engine.v0.controller import Engine
 from olmkit.engine.v0.csvs import api_roles, conditions, copied_csvs
 from olmkit.engine.v0.csvs.controller import reconcile_csv
@@ -22,6 +22,7 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection
 from olmkit.oci.options import RegistryOptions
+from olmkit.registry_api.catalog_sources import Reader
 
 _CONTROLLERS = (
     reconcile_catalog,

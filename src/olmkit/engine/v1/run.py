@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
 from olmkit.api import v1
-from olmkit.engine.pulling import Puller
+from olmkit.catalog.pulling import Puller
 from olmkit.engine.runtime.manager import Manager
 from olmkit.engine.runtime.writer import Writer
 from olmkit.engine.v1 import catalogs, extensions

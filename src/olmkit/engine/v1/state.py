@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from olmkit.api import v1
 from olmkit.catalog.model import Catalog
-from olmkit.engine.pulling import Puller
+from olmkit.catalog.pulling import Puller
 from olmkit.engine.runtime.cache import Cache
 from olmkit.engine.runtime.manager import Manager
 from olmkit.engine.runtime.writer import Writer

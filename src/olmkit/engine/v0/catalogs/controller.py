@@ -7,11 +7,12 @@ from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.duration import parse_duration
 from olmkit.engine.runtime.cache import Key, key_of
-from olmkit.engine.v0.catalogs.store import Content, invalid_spec
+from olmkit.engine.v0.catalogs.store import Content
 from olmkit.engine.v0.controller import Engine, controller, itself
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, timestamp
+from olmkit.registry_api.catalog_sources import invalid_spec
 
 _RETRY_SECONDS = (1, 1, 2, 4, 8, 15, 30)
 _ADDRESS_POLL_SECONDS = 60

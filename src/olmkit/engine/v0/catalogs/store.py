@@ -1,32 +1,22 @@
 """The content of every CatalogSource, as last read.
 
-Upstream starts pods to fetch catalogs and bundles, and the engine does it itself. Registries and
-gRPC are imported on first use, since most sandboxes never need them.
+Upstream starts pods to fetch catalogs and bundles, and the engine does it itself.
 """
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from time import monotonic
-from typing import TYPE_CHECKING, TypeVar
 
-from olmkit import tasks
 from olmkit.api import kinds as olm
 from olmkit.catalog import configmaps
 from olmkit.catalog.model import Catalog, CatalogPackage
-from olmkit.engine.pulling import Puller
 from olmkit.engine.runtime.cache import Cache, Key, key_of
 from olmkit.engine.v0.plans.steps import Lookup
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
-from olmkit.kube.client import Client
-from olmkit.objects import Object, annotations_of, dig, namespace_of, ref, uid_of
+from olmkit.objects import Object, annotations_of, dig, namespace_of, uid_of
+from olmkit.registry_api.catalog_sources import Reader
 from olmkit.resolver.v0.sources import Source
-
-if TYPE_CHECKING:
-    from olmkit.oci.registry import Registries
-
-T = TypeVar("T")
 
 
 class NotLoadedError(Exception):
@@ -48,73 +38,6 @@ class Content:
     @cached_property
     def source(self) -> Source:
         return Source.of(self.catalog, self.key[1], self.key[0])
-
-
-def invalid_spec(source: Object) -> str:
-    spec = source["spec"]
-    match spec["sourceType"]:
-        case "grpc" if not spec.get("image") and not spec.get("address"):
-            return "image and address unset: at least one must be set for sourcetype: grpc"
-        case "configmap" | "internal" if not spec.get("configMap"):
-            return f"configmap name unset: must be set for sourcetype: {spec['sourceType']}"
-        case "grpc" | "configmap" | "internal":
-            return ""
-    return f"unknown sourcetype: {spec['sourceType']}"
-
-
-class Reader:
-    def __init__(self, client: Client, puller: Puller, *, sandbox: bool) -> None:
-        self._client = client
-        self._puller = puller
-        self._sandbox = sandbox
-
-    async def catalog(self, source: Object) -> Catalog:
-        spec = source["spec"]
-        if names := configmaps.part_names(source):
-            parts = await tasks.gather(*(self._config_map(source, name) for name in names))
-            return Catalog.of(configmaps.unpack(parts), source=ref(source))
-        if problem := invalid_spec(source):
-            raise OlmkitError(problem)
-        if spec["sourceType"] != "grpc":
-            from olmkit.catalog.load.legacy import configmap_catalog
-
-            return configmap_catalog(await self._config_map(source, spec["configMap"]))
-        if spec.get("image"):
-            from olmkit.catalog.load.sources import pull_catalog
-
-            return await self._pull(pull_catalog, source, spec["image"])
-        return await self._served(spec["address"], namespace_of(source))
-
-    async def bundle(self, source: Object, image: str) -> list[Object]:
-        from olmkit.bundle.image import pull_bundle
-
-        return list((await self._pull(pull_bundle, source, image)).objects)
-
-    async def _config_map(self, source: Object, name: str) -> Object:
-        if found := await self._client.get(kinds.CONFIG_MAP, name, namespace_of(source)):
-            return found
-        raise OlmkitError(f'failed to get catalog config map {name}: configmap "{name}" not found')
-
-    async def _served(self, address: str, namespace: str) -> Catalog:
-        from olmkit.kube.portforward import backend_of, forwarding
-        from olmkit.registry_api.client import FetchError, fetch_catalog
-
-        backend = await backend_of(self._client, address, namespace)
-        if backend is None:
-            return await fetch_catalog(address, descriptions=self._sandbox)
-        if self._sandbox:
-            raise OlmkitError(f"{address} is in the sandbox, whose pods run no containers")
-        async with forwarding(self._client, *backend) as tunnel:
-            try:
-                return await fetch_catalog(tunnel.address)
-            except FetchError as error:  # it names the local end of the tunnel
-                raise FetchError(address, tunnel.failure or error.problem) from None
-
-    async def _pull(
-        self, pull: Callable[["Registries", str], Awaitable[T]], source: Object, image: str
-    ) -> T:
-        secrets = source["spec"].get("secrets", ())
-        return await self._puller.pull(pull, image, secrets, namespace_of(source))
 
 
 class CatalogStore:
@@ -160,7 +83,7 @@ class CatalogStore:
         """A bundle's manifests. As upstream, an image wins over inline objects."""
         source, content = self._usable(lookup.catalog)
         if self.must_pull(lookup):
-            content.pulled[lookup.image] = await self._reader.bundle(source, lookup.image)
+            content.pulled[lookup.image] = (await self._reader.bundle(source, lookup.image)).objects
         if lookup.image:
             return content.pulled[lookup.image]
         if bundle := content.catalog.package(lookup.package).bundles.get(lookup.name):

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api.csv import Api
+from olmkit.api.rbac import policy_rule
 from olmkit.engine.runtime.cache import Key, key_of
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine, controller, itself
-from olmkit.engine.v0.csvs.permissions import policy_rule
 from olmkit.kube import kinds
 from olmkit.objects import Object, is_terminating, labels_of, name_of, owner_reference
 

@@ -1,12 +1,12 @@
 """OperatorConditions: the object through which an operator tells OLM to hold an upgrade."""
 
 from olmkit.api import csv as csvs
-from olmkit.api import keys
+from olmkit.api import grants, keys
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Key
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.controller import Engine, controller, itself, owners
-from olmkit.engine.v0.csvs.permissions import policy_rule, with_binding
+from olmkit.engine.v0.csvs.permissions import with_binding
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, is_terminating, name_of, namespace_of, owner_reference
 
@@ -65,7 +65,6 @@ def _access(conditions: Object) -> list[Object]:
     name, namespace = name_of(conditions), namespace_of(conditions)
     owned = [owner_reference(conditions, controller=True)]
     metadata = {"labels": meta.MANAGED, "ownerReferences": owned}
-    rule = policy_rule("get update patch", olm.GROUP, olm.OPERATOR_CONDITION.plural, name)
-    role = kinds.ROLE.new(name, namespace, metadata=metadata, rules=[rule])
+    role = kinds.ROLE.new(name, namespace, metadata=metadata, rules=[grants.condition_rule(name)])
     accounts = dig(conditions, "spec", "serviceAccounts", default=())
     return with_binding(role, [{"kind": "ServiceAccount", "name": it} for it in accounts])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import keys, rbac
+from olmkit.api import grants, keys, rbac
 from olmkit.api import kinds as olm
 from olmkit.engine.runtime.cache import Key, key_of
 from olmkit.engine.v0 import meta
@@ -25,7 +25,6 @@ from olmkit.objects import (
     timestamp,
 )
 
-_READ_NAMESPACES = permissions.policy_rule("get list watch", "", "namespaces")
 _GRANT_KINDS = (kinds.ROLE, kinds.ROLE_BINDING, kinds.CLUSTER_ROLE, kinds.CLUSTER_ROLE_BINDING)
 
 
@@ -110,7 +109,7 @@ def _holds_permissions(engine: Engine, csv: Object, namespace: str | None) -> bo
 def _promoted(grant: Object) -> Object:
     name, metadata = name_of(grant), {"labels": labels_of(grant)}
     if kinds.ROLE.matches(grant):
-        widened = [*(grant.get("rules") or ()), _READ_NAMESPACES]
+        widened = [*(grant.get("rules") or ()), grants.READ_NAMESPACES]
         return kinds.CLUSTER_ROLE.new(name, metadata=metadata, rules=widened)
     binding = kinds.CLUSTER_ROLE_BINDING.new(name, metadata=metadata)
     return permissions.bind(binding, "ClusterRole", grant["roleRef"]["name"], grant.get("subjects"))

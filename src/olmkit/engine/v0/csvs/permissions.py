@@ -15,12 +15,6 @@ def subject(account: str, namespace: str) -> Object:
     return {"kind": "ServiceAccount", "name": account, "namespace": namespace}
 
 
-def policy_rule(verbs: str, group: str, resource: str, name: str = "") -> Object:
-    """A rule for some space-separated verbs on a resource, or with `name` on one object."""
-    rule = {"verbs": verbs.split(), "apiGroups": [group], "resources": [resource]}
-    return rule | {"resourceNames": [name]} if name else rule
-
-
 def bind(binding: Object, kind: str, role: str, subjects: list[Object] | None) -> Object:
     """The binding, with the role that it gives to these subjects."""
     reference = {"apiGroup": kinds.ROLE.group, "kind": kind, "name": role}

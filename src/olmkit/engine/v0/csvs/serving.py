@@ -1,11 +1,11 @@
 """The objects through which the API server calls an operator: for webhooks and for APIs."""
 
 from olmkit.api import csv as csvs
-from olmkit.api import installmode
+from olmkit.api import grants, installmode
 from olmkit.api import kinds as olm
 from olmkit.engine.v0 import meta
 from olmkit.engine.v0.csvs import certificates
-from olmkit.engine.v0.csvs.permissions import bind, policy_rule, subject, with_binding
+from olmkit.engine.v0.csvs.permissions import bind, subject, with_binding
 from olmkit.engine.v0.groups import rules
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
@@ -49,7 +49,7 @@ def service_objects(csv: Object, item: Object) -> list[Object]:
     spec = {"ports": ports, "selector": dig(item, "spec", "selector", "matchLabels")}
     account = dig(item, "spec", "template", "spec", "serviceAccountName") or "default"
     subjects = [subject(account, namespace)]
-    read = policy_rule("get", "", "secrets", cert)
+    read = grants.certificate_rule(item["name"])
     delegator = kinds.CLUSTER_ROLE_BINDING.new(
         csvs.delegator_name(item["name"]), metadata={"labels": meta.labelled_for(csv)}
     )
@@ -59,8 +59,8 @@ def service_objects(csv: Object, item: Object) -> list[Object]:
     return [
         kinds.SERVICE.new(service, namespace, metadata=owned, spec=spec),
         *with_binding(kinds.ROLE.new(cert, namespace, metadata=owned, rules=[read]), subjects),
-        bind(delegator, "ClusterRole", "system:auth-delegator", subjects),
-        bind(reader, "Role", "extension-apiserver-authentication-reader", subjects),
+        bind(delegator, "ClusterRole", grants.AUTH_DELEGATOR, subjects),
+        bind(reader, "Role", grants.AUTH_READER, subjects),
     ]
 
 

@@ -1,7 +1,6 @@
-"""How the engine pulls the images that a cluster's objects name.
+"""Pulling the images that a cluster's objects name, from this machine and with their pull secrets.
 
-Upstream's pods pull for themselves, and the engine pulls from its own machine. The registry client
-is imported on first use, since most sandboxes never need it.
+The registry client is imported on first use, since most sandboxes never need it.
 """
 
 import base64
@@ -31,7 +30,7 @@ class Puller:
     client: Client
     registry: RegistryOptions
     own_logins: bool
-    """Only in a sandbox: whoever can write to a cluster must not pull with the user's logins."""
+    """Off for a controller on a real cluster, whose users must not pull with these logins."""
 
     async def pull(
         self,
