@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from olmkit.cli.commands.generate import generate
+from olmkit.cli.commands.inspect import inspect
 from olmkit.cli.options import (
     PATH,
     comma_separated,
@@ -36,6 +37,7 @@ def bundle() -> None:
 
 
 bundle.add_command(generate)
+bundle.add_command(inspect)
 
 
 @bundle.subcommand(

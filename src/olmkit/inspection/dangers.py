@@ -1,0 +1,202 @@
+"""The rights, privileges and webhooks that an administrator should read first."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+from olmkit.api import grants
+from olmkit.api.privileges import PodPrivilege
+from olmkit.api.rbac import Right
+from olmkit.findings import abridged
+from olmkit.inspection.rights import (
+    BY_OLM,
+    KUBERNETES,
+    Held,
+    Holdings,
+    Place,
+    grouped,
+    in_order,
+    takes_effect,
+)
+from olmkit.inspection.webhooks import Webhook
+from olmkit.results import Result
+
+_RBAC = "rbac.authorization.k8s.io"
+_WRITE = "create update patch"
+
+
+def _rights(verbs: str, group: str, resources: str) -> list[Right]:
+    return [Right(verb, group, it) for it, verb in product(resources.split(), verbs.split())]
+
+
+_DANGEROUS = {
+    "secrets": _rights(f"get list watch {_WRITE} delete deletecollection", "", "secrets"),
+    "escalate": _rights("escalate", _RBAC, "roles clusterroles"),
+    "bind": _rights("bind", _RBAC, "roles clusterroles"),
+    "impersonate": _rights("impersonate", "", "users groups serviceaccounts"),
+}
+_EQUIVALENT = {
+    "tokens": _rights("create", "", "serviceaccounts/token"),
+    "exec": [
+        *_rights("get create", "", "pods/exec pods/attach pods/portforward"),
+        *_rights("update patch", "", "pods/ephemeralcontainers"),
+    ],
+    "nodes": [
+        *_rights("get create", "", "nodes/proxy"),
+        *_rights("create", "", "persistentvolumes"),  # which may name any path on a node
+    ],
+    "pod-security": [
+        *_rights("use", "security.openshift.io", "securitycontextconstraints"),
+        *_rights("use", "policy", "podsecuritypolicies"),
+    ],
+    "certificates": _rights("approve sign", "certificates.k8s.io", "signers"),
+    "admission": _rights(
+        f"{_WRITE} delete",
+        "admissionregistration.k8s.io",
+        "mutatingwebhookconfigurations validatingwebhookconfigurations",
+    ),
+    "workloads": [
+        *_rights(_WRITE, "", "pods replicationcontrollers"),
+        *_rights(_WRITE, "apps", "daemonsets deployments replicasets statefulsets"),
+        *_rights(_WRITE, "batch", "cronjobs jobs"),
+    ],
+}
+"""Other ways to get at Secrets, at another account's rights or at a node."""
+
+_ORDER = (
+    *("cluster-admin", *_DANGEROUS, "wildcard", "privileged", "host-access", "webhook"),
+    *("everyone", "other-role", *_EQUIVALENT),
+)
+_EVERYONE = ("system:authenticated", "system:unauthenticated", "system:serviceaccounts")
+_READ_ONLY_ROLES = (
+    "ClusterRole view",
+    f"ClusterRole {grants.AUTH_DELEGATOR}",
+    f"Role {grants.AUTH_READER}",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Danger(Result):
+    kind: str
+    message: str
+
+
+class _Remark(NamedTuple):
+    """A danger before it is merged with the same one of other subjects."""
+
+    kind: str
+    subject: str
+    predicate: str
+
+
+def dangers(
+    rights: Sequence[Held],
+    before: Sequence[Held],
+    privileges: Sequence[PodPrivilege],
+    webhooks: Sequence[Webhook],
+    own_groups: Collection[str],
+) -> list[Danger]:
+    """The worst first. What the operator held `before` is left out, even within a new wildcard.
+
+    A wildcard over `own_groups`, the API groups that the operator brings, is no danger.
+    """
+    rights = [it for it in rights if it.is_effective and it.source != BY_OLM]
+    remarks = [*_of_roles(rights), *_of_webhooks(webhooks)]
+    remarks += (
+        _Remark(it.risk, f"Deployment {it.deployment}", it.text) for it in privileges if it.risk
+    )
+    earlier = Holdings(before)
+    for own in grouped(rights, lambda it: it.subject).values():
+        remarks += _of_rights(own, earlier)
+        remarks += _of_wildcards(own, own_groups)
+    ranked = sorted(dict.fromkeys(remarks), key=lambda it: _ORDER.index(it.kind))
+    return [
+        Danger(kind, f"{_listed(it.subject for it in some)}: {predicate}")
+        for (kind, predicate), some in grouped(ranked, lambda it: (it.kind, it.predicate)).items()
+    ]
+
+
+def _of_rights(own: Sequence[Held], before: Holdings) -> Iterator[_Remark]:
+    """`own` are the rights of one subject."""
+    holdings = Holdings(own)
+    unlimited = [it.place for it in own if it.right == Right("*", "*", "*")]
+    for kind, probes in (_DANGEROUS | _EQUIVALENT).items():
+        found: list[tuple[Held, Right]] = []
+        for probe in probes:
+            for giver in holdings.giving(probe, any_name=True):
+                right = probe._replace(name=giver.right and giver.right.name)
+                wanted = giver._replace(right=right)
+                is_implied = kind in _EQUIVALENT and any(
+                    it.includes(giver.place) for it in unlimited
+                )
+                is_narrower = any(
+                    it.place != giver.place or (it.right and it.right.name) != right.name
+                    for it in holdings.covering(wanted)
+                )
+                is_real = takes_effect(right, giver.place, KUBERNETES)
+                if is_real and not (is_implied or is_narrower or before.has(wanted)):
+                    found.append((giver, right))
+        for place, some in _by_place(found):
+            is_named = any(it.right and it.right.resource == right.resource for it, right in some)
+            how = "" if is_named else ", through a wildcard"
+            predicate = f"may {_actions(right for _, right in some)} {place}{how}"
+            yield _Remark(kind, str(own[0].subject), predicate)
+
+
+def _by_place(found: Iterable[tuple[Held, Right]]) -> list[tuple[Place, list[tuple[Held, Right]]]]:
+    return sorted(grouped(found, lambda it: it[0].place).items(), key=lambda it: it[0].rank)
+
+
+def _of_wildcards(own: Sequence[Held], own_groups: Collection[str]) -> Iterator[_Remark]:
+    found = [
+        (it, right)
+        for it in own
+        if (right := it.right) and right.url is None and right.group not in own_groups
+        if "*" in (right.verb, right.group, right.resource.partition("/")[0])
+    ]
+    for place, some in _by_place(found):
+        # Kubernetes' own resources come first, since a long list is cut short.
+        rights = [right for _, right in some]
+        rights.sort(key=lambda it: (it.group not in {*KUBERNETES.groups, "*"}, it.resource != "*"))
+        yield _Remark("wildcard", str(own[0].subject), f"may {_actions(rights)} {place}")
+
+
+def _actions(rights: Iterable[Right]) -> str:
+    """Such as `get, list secrets and create pods`."""
+    targets = grouped(rights, grants.describe_target)
+    verbs = {target: in_order({it.verb for it in some}) for target, some in targets.items()}
+    phrases = (
+        f"{'do anything to' if '*' in some else ', '.join(some)} {_listed(things)}"
+        for some, things in grouped(verbs, verbs.__getitem__).items()
+    )
+    return "; ".join(phrases)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(abridged(names, 6)).replace(", and ", " and ")
+
+
+def _of_roles(rights: Sequence[Held]) -> Iterator[_Remark]:
+    for it in rights:
+        subject = str(it.subject)
+        if it.role == "ClusterRole cluster-admin":
+            yield _Remark("cluster-admin", subject, f"is bound to {it.role} {it.place}")
+        elif it.role and it.role not in _READ_ONLY_ROLES:
+            predicate = f"is bound to {it.role} {it.place}, whose rules are not in the bundle"
+            yield _Remark("other-role", subject, predicate)
+        is_anonymous = it.subject[:2] == ("User", "system:anonymous")
+        if is_anonymous or (it.subject.kind == "Group" and it.subject.name in _EVERYONE):
+            yield _Remark("everyone", subject, f"gets rights {it.place}, by {it.source}")
+
+
+def _of_webhooks(webhooks: Sequence[Webhook]) -> Iterator[_Remark]:
+    for webhook in webhooks:
+        subject = f"{webhook.type} webhook {webhook.name}"
+        built_in = [it for it in webhook.intercepts if it.built_in]
+        if built_in and webhook.fails_closed:
+            predicate = f"fails closed, so while it is down it blocks {webhook.describe(built_in)}"
+            yield _Remark("webhook", subject, predicate)
+        core = (it for it in built_in if it.api_group in ("", "*"))
+        if secrets := [it for it in core if it.resource in ("secrets", "*", "*/*")]:
+            yield _Remark("secrets", subject, f"sees Secrets in {webhook.describe(secrets)}")

@@ -1,0 +1,307 @@
+"""An installed operator's RBAC rights, each with the namespaces in which it holds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, product
+from typing import Literal, NamedTuple, TypeVar
+
+from olmkit.api import csv as csvs
+from olmkit.api import grants, installmode, kinds, pods, rbac
+from olmkit.api.grants import Grant, Scope, Subject
+from olmkit.api.rbac import Right
+from olmkit.api.v1 import Olm
+from olmkit.errors import InputError
+from olmkit.lint.discovery import Discovery
+from olmkit.objects import Object, name_of
+from olmkit.results import Result
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+MAX_RIGHTS = 200_000
+"""A rule gives every combination of its lists, so a few kilobytes can hold billions."""
+BY_OLM = "OLM"
+KUBERNETES = Discovery([])
+"""The built-in resources alone."""
+
+_VERBS = ("get", "list", "watch", "create", "update", "patch", "delete", "deletecollection")
+# Whoever holds one of these on a cluster gets the rules of a manifest that takes its name.
+_ALREADY_BOUND = [
+    f"ClusterRole {name}"
+    for name in ("cluster-admin", "admin", "edit", "view", "system:basic-user", "system:discovery")
+]
+
+
+class Place(NamedTuple):
+    """Where a right holds. With `binding`, that is wherever its subject has been given a role."""
+
+    scope: Literal["cluster", "namespace", "binding"]
+    namespaces: tuple[str, ...] = ()
+
+    @property
+    def rank(self) -> tuple[str, int, tuple[str, ...]]:
+        """Sorts the widest first."""
+        return self.scope, -len(self.namespaces), self.namespaces
+
+    def includes(self, other: "Place") -> bool:
+        is_within = other.scope == self.scope and set(other.namespaces) <= set(self.namespaces)
+        return self.scope == "cluster" or is_within
+
+    def __str__(self) -> str:
+        if self.scope != "namespace":
+            return "cluster-wide" if self.scope == "cluster" else "where that binding holds"
+        return f"in namespace{'s' if self.namespaces[1:] else ''} {', '.join(self.namespaces)}"
+
+
+class Held(NamedTuple):
+    """A subject's one verb on one thing, or its binding to a role that the bundle lacks."""
+
+    subject: Subject
+    place: Place
+    right: Right | None
+    role: str
+    source: str
+    """A field of the CSV, the title of a role or binding, or `BY_OLM`."""
+    is_own: bool
+    """Whether the subject is one of the operator's accounts."""
+    is_effective: bool = True
+
+
+class Holdings:
+    """Answers who holds a right, without a pass over all the others."""
+
+    def __init__(self, held: Iterable[Held]) -> None:
+        self._index: dict[tuple[str, str], list[tuple[Held, Object]]] = defaultdict(list)
+        self._roles: list[Held] = []
+        for item in held:
+            if item.right:
+                self._index[_key(item.right)].append((item, item.right.as_rule()))
+            else:
+                self._roles.append(item)
+
+    def giving(self, right: Right, *, any_name: bool = False) -> Iterator[Held]:
+        """With `any_name`, also those that give it only for a named object."""
+        group, resource = _key(right)
+        for key in dict.fromkeys(product((group, "*"), (resource, "*"))):
+            for item, rule in self._index.get(key, ()):
+                name = item.right.name if any_name and item.right else right.name
+                if rbac.gives(rule, right._replace(name=name)):
+                    yield item
+
+    def covering(self, wanted: Held) -> Iterator[Held]:
+        """Those that give as much in at least the same namespaces, to any subject."""
+        bound = (it for it in self._roles if it.role == wanted.role)
+        found = self.giving(wanted.right) if wanted.right else bound
+        return (it for it in found if it.place.includes(wanted.place))
+
+    def has(self, wanted: Held) -> bool:
+        """The operator's accounts count as one, so that renaming an account changes nothing."""
+        others = self.covering(wanted)
+        return any(it.subject == wanted.subject or (it.is_own and wanted.is_own) for it in others)
+
+
+def _key(right: Right) -> tuple[str, str]:
+    return right.group, "*" if "*" in right.resource else right.resource
+
+
+def held_after_install(
+    objects: Sequence[Object],
+    discovery: Discovery,
+    namespace: str,
+    targets: Sequence[str],
+    olm: Olm,
+) -> list[Held]:
+    """Every right once, without those that a wider right of the same subject includes."""
+    places = {
+        Scope.CLUSTER: Place("cluster"),
+        Scope.TARGET_NAMESPACES: Place("namespace", tuple(dict.fromkeys((namespace, *targets)))),
+        Scope.OWN_NAMESPACE: Place("namespace", (namespace,)),
+    }
+    accounts = {Subject("ServiceAccount", it, namespace) for it in grants.own_accounts(objects)}
+
+    def expand(subject: Subject, place: Place, given: Object | str, source: str) -> Iterator[Held]:
+        subject = _in_namespace(subject, namespace)
+        base = Held(subject, place, None, "", source, subject in accounts)
+        rules = [given] if isinstance(given, dict) else grants.DEFAULT_ROLES.get(given, ())
+        if isinstance(given, str):
+            yield base._replace(role=given)
+        for right in (right for rule in rules for right in rbac.rights(rule)):
+            yield base._replace(right=right, is_effective=takes_effect(right, place, discovery))
+
+    modes = installmode.needed(namespace, targets)[:1]
+    declared = list(grants.declared(objects, modes, _ALREADY_BOUND))
+    given = [
+        (
+            it.subject,
+            Place("binding") if it.subject.kind == grants.BOUND else places[it.scope],
+            it.role or it.rule or {},
+            _source(it),
+        )
+        for it in declared
+    ]
+    for account, place, what in _added_by_olm(objects, declared, namespace, targets, olm):
+        given.append((Subject("ServiceAccount", account), place, what, BY_OLM))
+    held = list(islice((it for each in given for it in expand(*each)), MAX_RIGHTS + 1))
+    if len(held) > MAX_RIGHTS:
+        raise InputError(f"the bundle's rules give more than the limit of {MAX_RIGHTS:,} rights")
+    return _without_repeats(held)
+
+
+def _in_namespace(subject: Subject, namespace: str) -> Subject:
+    is_local = subject.kind == "ServiceAccount" and not subject.namespace
+    return subject._replace(namespace=namespace) if is_local else subject
+
+
+def _source(grant: Grant) -> str:
+    is_in_csv = grant.manifest["kind"] == kinds.CSV.name
+    return str(grant.path[3]) if is_in_csv else grants.title(grant.manifest)
+
+
+def takes_effect(right: Right, place: Place, discovery: Discovery) -> bool:
+    """Kubernetes checks a request for a cluster-scoped resource against no RoleBinding."""
+    if place.scope != "namespace":
+        return True
+    if right.url is not None or (right.group == "" and right.resource in ("users", "groups")):
+        return False
+    resource = discovery.find(right.group, right.resource)
+    if resource is None or resource.is_namespaced:
+        return True
+    # A request for one namespace counts as within it, and `bind` is checked in the binding's.
+    if resource.plural == "namespaces":
+        return right.verb not in ("list", "watch", "create", "deletecollection")
+    return resource.plural == "clusterroles" and right.verb in ("bind", "*")
+
+
+def _added_by_olm(
+    objects: Sequence[Object],
+    declared: Sequence[Grant],
+    namespace: str,
+    targets: Sequence[str],
+    olm: Olm,
+) -> Iterator[tuple[str, Place, Object | str]]:
+    """An account, where it gets something, and the rule or the role's title."""
+    [csv], own = grants.of_kind(objects, kinds.CSV.name), Place("namespace", (namespace,))
+    is_global = tuple(targets) == installmode.ALL_NAMESPACES
+    if olm == "v1" or (is_global and not _has_permissions_everywhere(csv, declared, namespace)):
+        for item in csvs.permissions(csv, "permissions"):
+            account = item.get("serviceAccountName") or "default"
+            yield account, Place("cluster"), grants.READ_NAMESPACES
+    if olm == "v1":
+        return
+    for account in csvs.accounts(csv):
+        yield account or "default", own, grants.condition_rule(name_of(csv))
+    served = [*csvs.api_services(csv, "owned"), *csvs.webhooks(csv)]
+    for _, deployment, _, pod in grants.pod_specs(objects):
+        if any(it.get("deploymentName") == deployment for it in served):
+            account = pods.account(pod)
+            yield account, own, grants.certificate_rule(deployment)
+            yield account, Place("cluster"), f"ClusterRole {grants.AUTH_DELEGATOR}"
+            yield account, Place("namespace", ("kube-system",)), f"Role {grants.AUTH_READER}"
+
+
+def _has_permissions_everywhere(csv: Object, declared: Sequence[Grant], namespace: str) -> bool:
+    """Whether other grants cover the CSV's `permissions`. OLM v0 then makes no ClusterRoles."""
+    wide: dict[Subject, list[Object]] = defaultdict(list)
+    for grant in declared:
+        if grant.scope == Scope.CLUSTER and _source(grant) != "permissions":
+            rules = [grant.rule] if grant.rule else grants.DEFAULT_ROLES.get(grant.role, [])
+            wide[_in_namespace(grant.subject, namespace)] += rules
+    return all(
+        rbac.covers(wide[Subject("ServiceAccount", account, namespace)], rule)
+        for item in csvs.permissions(csv, "permissions")
+        for account in [item.get("serviceAccountName") or "default"]
+        for rule in item.get("rules", ())
+    )
+
+
+def _without_repeats(held: Sequence[Held]) -> list[Held]:
+    first: dict[object, Held] = {}
+    for item in held:
+        first.setdefault((item.subject, item.place, item.right, item.role), item)
+    kept: list[Held] = []
+    for own in grouped(first.values(), lambda it: it.subject).values():
+        holdings = Holdings(own)
+        # Two URL patterns, such as `/a*` and `/a**`, can each include the other.
+        kept += (
+            item
+            for item in own
+            if all(it is item or _covers(item, it) for it in holdings.covering(item))
+        )
+    return kept
+
+
+def _covers(one: Held, other: Held) -> bool:
+    return any(Holdings([one]).covering(other))
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """In the order in which the keys first appear."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def beyond(held: Sequence[Held], other: Sequence[Held]) -> list[Held]:
+    """The rights that another version of the operator lacks."""
+    holdings = Holdings(other)
+
+    def is_own_condition(item: Held) -> bool:
+        """Its name changes with every version."""
+        return item.source == BY_OLM and bool(item.right and item.right.group == kinds.GROUP)
+
+    return [it for it in held if it.is_effective and not (is_own_condition(it) or holdings.has(it))]
+
+
+def in_order(verbs: Collection[str]) -> tuple[str, ...]:
+    """The usual verbs as Kubernetes lists them, and then the others."""
+    return (*(verb for verb in _VERBS if verb in verbs), *sorted(set(verbs) - set(_VERBS)))
+
+
+@dataclass(frozen=True, slots=True)
+class Permission(Result):
+    """A PolicyRule, or a `role` that the bundle does not ship, with who holds it and where."""
+
+    JSON_KEYS = "subject verbs apiGroups resources resourceNames role source effective"
+
+    subject: Subject
+    place: Place
+    source: str
+    effective: bool = True
+    """False for a rule about a cluster-scoped resource that holds only in a namespace."""
+    role: str | None = None
+    verbs: Sequence[str] = ()
+    api_groups: Sequence[str] = ()
+    resources: Sequence[str] = ()
+    resource_names: Sequence[str] = ()
+    urls: Sequence[str] = ()
+
+    def json_extras(self) -> Object:
+        extras = {"subject": str(self.subject), "nonResourceURLs": self.urls}
+        return extras | self.place._asdict()
+
+
+def as_permissions(held: Sequence[Held]) -> list[Permission]:
+    """The rights merged into few rules: the operator's own first, and the widest place first."""
+    ranked = sorted(held, key=lambda it: (not it.is_own, it.subject, it.place.rank))
+    merged: list[Permission] = []
+    alike = grouped(ranked, lambda it: (it.subject, it.place, it.source, it.is_effective))
+    for head, items in alike.items():
+        merged += (Permission(*head, role=it.role) for it in items if it.role)
+        merged += _as_rules(Permission(*head), [it.right for it in items if it.right])
+    return merged
+
+
+def _as_rules(blank: Permission, rights: Sequence[Right]) -> Iterator[Permission]:
+    """One rule for all the resources of a group that have the same verbs."""
+    by_target = grouped(rights, lambda it: it._replace(verb=""))
+    verbs = {target: in_order({it.verb for it in some}) for target, some in by_target.items()}
+    rules = grouped(verbs, lambda it: (verbs[it], it.url is None, it.group, it.name))
+    for (some, is_resource, group, name), targets in rules.items():
+        rule = replace(blank, verbs=some)
+        if is_resource:
+            resources, names = sorted(it.resource for it in targets), [] if name is None else [name]
+            yield replace(rule, api_groups=[group], resources=resources, resource_names=names)
+        else:
+            yield replace(rule, urls=[str(it.url) for it in targets])

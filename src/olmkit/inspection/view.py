@@ -1,0 +1,223 @@
+"""The view of one bundle as OLM would install it, or of what it changes for an installed one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from olmkit.api import crd as crds
+from olmkit.api import csv as csvs
+from olmkit.api import grants, installmode, privileges
+from olmkit.api.csv import Api
+from olmkit.api.installmode import InstallMode
+from olmkit.api.v1 import Olm
+from olmkit.bundle.model import Bundle
+from olmkit.catalog.render.blobs import properties_of
+from olmkit.findings import Finding
+from olmkit.inspection import rights, webhooks
+from olmkit.inspection.dangers import Danger, dangers
+from olmkit.inspection.rights import KUBERNETES, Permission
+from olmkit.inspection.webhooks import Webhook
+from olmkit.lint.discovery import Discovery
+from olmkit.lint.subject import Options, Subject
+from olmkit.objects import Object, annotations_of, dig
+from olmkit.resolver.v0.requirements import parse_requirement
+from olmkit.results import Result, to_json
+
+_SUGGESTED_NAMESPACE = "operatorframework.io/suggested-namespace"
+
+
+@dataclass(frozen=True, slots=True)
+class ProvidedApi(Result):
+    kind: str
+    group: str
+    versions: tuple[str, ...]
+    type: str
+    """`CustomResourceDefinition` or `APIService`."""
+    scope: str | None = None
+    """`Namespaced` or `Cluster`, where a CRD's manifest tells."""
+
+
+@dataclass(frozen=True, slots=True)
+class HostAccess(Result):
+    deployment: str
+    access: str
+
+
+@dataclass(frozen=True, slots=True)
+class Traits(Result):
+    """What an operator brings and may do."""
+
+    JSON_KEYS = "dangers apis dependencies images rights hostAccess webhooks"
+
+    dangers: Sequence[Danger]
+    apis: Sequence[ProvidedApi]
+    dependencies: Sequence[str]
+    images: Sequence[str]
+    rights: Sequence[Permission]
+    host_access: Sequence[HostAccess]
+    webhooks: Sequence[Webhook]
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection(Result):
+    JSON_KEYS = (
+        "package csv version olm namespace installMode targetNamespaces supportedModes "
+        "replaces removed objects findings"
+    )
+
+    package: str
+    csv: str
+    version: str
+    olm: Olm
+    namespace: str
+    install_mode: str
+    target_namespaces: Sequence[str]
+    """Empty under AllNamespaces."""
+    supported_modes: Sequence[str]
+    traits: Traits
+    """All of them, or with `replaces` only those that the installed version lacks."""
+    replaces: str | None
+    removed: Traits | None
+    """With `replaces`, those that only the installed version has."""
+    objects: Sequence[str]
+    """The kind and name of each manifest but the CSV and the CRDs, and never its content."""
+    findings: Sequence[Finding]
+    """Why OLM would not install the bundle in this way."""
+
+    def json_extras(self) -> Object:
+        return {"passed": True, **to_json(self.traits)}
+
+
+def default_namespace(bundle: Bundle) -> str:
+    """The namespace to assume where the user has named none."""
+    return annotations_of(bundle.csv).get(_SUGGESTED_NAMESPACE) or bundle.package or "default"
+
+
+def inspect(
+    bundle: Bundle,
+    namespace: str,
+    targets: Sequence[str] | None = None,
+    *,
+    olm: Olm = "v0",
+    installed: Bundle | None = None,
+) -> Inspection:
+    """The bundle in `namespace`, or its difference from the `installed` one.
+
+    `targets` are those of the OperatorGroup, as `api.installmode` gives them. They default to
+    those that `olmkit install` would set. OLM v1 always watches all namespaces.
+    """
+    new = Subject(bundle, Options(olm=olm))
+    supported = installmode.supported(new.csv.value)
+    if olm == "v1" or not targets:
+        mode = "AllNamespaces" if olm == "v1" else installmode.default(installmode.TYPES, supported)
+        targets = InstallMode(mode).targets(namespace)
+    after = _Facts(new, namespace, targets)
+    before = _Facts(Subject(installed, Options(olm=olm)), namespace, targets) if installed else None
+    removed = None
+    if before:
+        # OLM v0 leaves in place the roles and bindings that only the old bundle ships.
+        shipped = set(map(grants.title, after.objects))
+        old = grants.of_kind(before.objects, *grants.KINDS) if olm == "v0" else []
+        left = [obj for obj in old if grants.title(obj) not in shipped]
+        lost = before.beyond(_Facts(new, namespace, targets, left) if left else after)
+        removed = replace(lost, dangers=())
+    return Inspection(
+        package=bundle.package,
+        csv=bundle.name,
+        version=str(bundle.version),
+        olm=olm,
+        namespace=namespace,
+        install_mode=installmode.needed(namespace, targets)[0],
+        target_namespaces=list(filter(None, targets)),
+        supported_modes=supported,
+        traits=after.beyond(before),
+        replaces=installed.name if installed else None,
+        removed=removed,
+        objects=sorted(grants.title(node.value) for node in new.extras),
+        findings=list(_obstacles(new, namespace, targets)),
+    )
+
+
+class _Facts:
+    """One bundle's traits, in the form in which two can be compared."""
+
+    def __init__(
+        self, subject: Subject, namespace: str, targets: Sequence[str], more: Sequence[Object] = ()
+    ) -> None:
+        csv, definitions = subject.csv.value, [crd.value for crd in subject.crds]
+        discovery, olm = Discovery(subject.crds), subject.options.olm
+        self.objects = [*(node.value for node in subject.manifests), *more]
+        self.rights = rights.held_after_install(self.objects, discovery, namespace, targets, olm)
+        self.webhooks = list(webhooks.webhooks_of(csv, definitions, discovery, targets))
+        self.apis = _apis(csv, definitions)
+        self.dependencies = list(dict.fromkeys(_dependencies(subject)))
+        self.images = list(filter(None, dict.fromkeys(_images(subject))))
+
+    def beyond(self, other: "_Facts | None") -> Traits:
+        """Those that the other lacks, which are all of them if there is no other."""
+        held = rights.beyond(self.rights, other.rights) if other else self.rights
+        hooks = webhooks.beyond(self.webhooks, other.webhooks) if other else self.webhooks
+        in_pods = privileges.pod_gains(other.objects if other else [], self.objects)
+        apis = [api for api in self.apis if not other or api not in other.apis]
+        own_groups = {api.group for api in self.apis} - KUBERNETES.groups - {"*"}
+        return Traits(
+            dangers(held, other.rights if other else [], in_pods, hooks, own_groups),
+            [
+                replace(self.apis[some[0]], versions=tuple(api.version for api in some))
+                for some in rights.grouped(apis, lambda it: (it.group, it.kind)).values()
+            ],
+            [need for need in self.dependencies if not other or need not in other.dependencies],
+            [image for image in self.images if not other or image not in other.images],
+            rights.as_permissions(held),
+            list(dict.fromkeys(HostAccess(it.deployment, it.text) for it in in_pods)),
+            hooks,
+        )
+
+
+def _apis(csv: Object, definitions: Sequence[Object]) -> dict[Api, ProvidedApi]:
+    """OLM installs a CRD that the CSV does not mention, too."""
+    found: dict[Api, ProvidedApi] = {}
+    for kind in (kind for crd in definitions for kind in crds.served_kinds(crd)):
+        scope = "Namespaced" if kind.namespaced else "Cluster"
+        provided = ProvidedApi(kind.name, kind.group, (), "CustomResourceDefinition", scope)
+        found[Api(kind.group, kind.version, kind.name)] = provided
+    defined = {(dig(it, "spec", "group"), dig(it, "spec", "names", "kind")) for it in definitions}
+    for position, api in enumerate(csvs.apis(csv, "owned")):
+        is_crd = position < len(csvs.crds(csv, "owned"))
+        if (api.group, api.kind) not in defined:
+            type_ = "CustomResourceDefinition" if is_crd else "APIService"
+            found[api] = ProvidedApi(api.kind, api.group, (), type_)
+    return dict(sorted(found.items()))
+
+
+def _dependencies(subject: Subject) -> Iterator[str]:
+    native = (api.value for api in subject.csv.each("spec", "nativeAPIs"))
+    required = [{"type": "olm.gvk.required", "value": value} for value in native]
+    for item in (*properties_of(subject.bundle), *required):
+        try:
+            if requirement := parse_requirement(item.get("type"), item.get("value")):
+                yield requirement.plainly()
+        except ValueError as error:
+            yield f"a requirement that OLM cannot read ({error})"
+    if minimum := subject.csv.text("spec", "minKubeVersion"):
+        yield f"Kubernetes {minimum} or newer"
+
+
+def _images(subject: Subject) -> Iterator[str]:
+    yield from (image.text() for image in subject.images)
+    for variable in (it for container in subject.containers for it in container.each("env")):
+        if variable.text("name").startswith("RELATED_IMAGE_"):
+            yield variable.text("value")
+
+
+def _obstacles(subject: Subject, namespace: str, targets: Sequence[str]) -> Iterator[Finding]:
+    supported = installmode.supported(subject.csv.value)
+    if subject.is_v1:
+        yield from (replace(it, severity="warning") for it in subject.bundle.v1_refusals or ())
+    elif lacking := " and ".join(installmode.missing(namespace, targets, supported)):
+        yield Finding(
+            "install-mode-unsupported",
+            "warning",
+            f"{subject.bundle.name} does not support {lacking}, so OLM would not run it this way",
+            evidence=[f"supported modes: {', '.join(supported) or 'none'}"],
+            fix="Name a supported mode with --install-mode.",
+        )
