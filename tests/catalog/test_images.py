@@ -3,7 +3,9 @@
 import asyncio
 import json
 import signal
+import socket
 import subprocess
+from urllib.request import urlopen
 
 import pytest
 
@@ -57,6 +59,14 @@ def bundles(host, tmp_path_factory):
     ]
 
 
+def published(host, *versions):
+    """A catalog of the `bundles`, and of images that were never pushed for other versions."""
+    blobs = catalog_blobs("widget", *versions)
+    for blob, version in zip(blobs[2:], versions, strict=True):
+        blob["image"] = f"{host}/widget:{version}"
+    return blobs
+
+
 def catalog(*arguments, **options):
     return olmkit("catalog", *arguments, "--use-http", **options)
 
@@ -71,13 +81,13 @@ def test_bundle_images_are_added_under_their_names(tmp_path, bundles):
 
 @needs_registry
 @needs_program("skopeo")
-def test_a_pushed_catalog_runs_opm_and_replaces_that_of_its_base(tmp_path, host):
+def test_a_pushed_catalog_runs_opm_and_replaces_that_of_its_base(tmp_path, host, bundles):
     contents = {"bin/opm": b"", "configs/old/catalog.json": b'{"schema": "acme.old"}'}
     base = push(f"{host}/base:1", contents, {CONFIGS_LABEL: "/configs"})
-    source = write_yaml(tmp_path / "catalog.yaml", *catalog_blobs())
+    source = write_yaml(tmp_path / "catalog.yaml", *published(host, "1.0.0"))
     arguments = ("push", source, f"{host}/catalog:1", "--base-image", base, "-l", "team=a")
     pinned = catalog(*arguments).stdout.strip()
-    assert parsed(catalog("render", pinned).stdout) == catalog_blobs()
+    assert parsed(catalog("render", pinned).stdout) == published(host, "1.0.0")
     inspect = ["skopeo", "inspect", "--config", "--tls-verify=false", f"docker://{pinned}"]
     assert json.loads(subprocess.check_output(inspect))["config"] == {
         "Entrypoint": ["/bin/opm"],
@@ -87,15 +97,74 @@ def test_a_pushed_catalog_runs_opm_and_replaces_that_of_its_base(tmp_path, host)
 
 
 @needs_registry
-def test_a_catalogs_tag_moves_but_takes_no_other_images(tmp_path, host):
+def test_a_catalogs_tag_moves_but_takes_no_other_images(tmp_path, host, bundles):
     def command(version, tag):
-        source = write_yaml(tmp_path / "catalog.yaml", *catalog_blobs("widget", version))
+        source = write_yaml(tmp_path / "catalog.yaml", *published(host, version))
         return "push", source, f"{host}/moving:{tag}", "--base-image", "scratch"
 
     assert catalog(*command("1.0.0", "a")).stdout != catalog(*command("2.0.0", "a")).stdout
     push(f"{host}/moving:b", {"file": b""}, {})
     assert "tag-in-use" in catalog(*command("1.0.0", "b"), expect=1).stderr
     catalog(*command("1.0.0", "b"), "--overwrite")
+
+
+def problems(*arguments, expect=1, **options):
+    report = json.loads(catalog(*arguments, "-o", "json", expect=expect, **options).stdout)
+    return [finding for finding in report["findings"] if finding["severity"] == "error"]
+
+
+@needs_registry
+def test_nothing_is_pushed_while_a_bundle_image_is_missing(tmp_path, host, bundles):
+    blobs = published(host, "1.0.0", "8.0.0", "9.0.0")
+    blobs[4]["image"] = f"{host}/never@sha256:{'0' * 64}"
+    source = write_yaml(tmp_path / "catalog.yaml", *blobs)
+    arguments = ("push", source, f"{host}/refused:1", "--base", "scratch")
+    found = problems(*arguments, "--ignore", "image-not-checked")
+    assert [it["id"] for it in found] == ["image-not-found"] * 2
+    lines = source.read_text().splitlines()
+    for finding, blob in zip(found, blobs[3:], strict=True):
+        assert blob["name"] in finding["message"]
+        assert blob["image"] in lines[finding["line"] - 1]
+    with urlopen(f"http://{host}/v2/_catalog") as reply:
+        assert "refused" not in json.load(reply)["repositories"]
+    catalog(*arguments, "--ignore", "image-not-found")
+
+
+@needs_registry
+def test_a_registry_that_does_not_say_is_no_pass(tmp_path, host):
+    with socket.socket() as unused, running_registry(tmp_path, secure=True) as private:
+        unused.bind(("127.0.0.1", 0))
+        blobs = published(f"127.0.0.1:{unused.getsockname()[1]}", *VERSIONS)
+        blobs[2]["image"] = f"{private.host}/widget:1.0.0"
+        source = write_yaml(tmp_path / "catalog.yaml", *blobs)
+        arguments = ("push", source, f"{host}/unsure:1", "--base", "scratch")
+        login, silent = problems(*arguments)
+        assert login["id"] == silent["id"] == "image-not-checked"
+        assert "podman login" in login["remedy"]
+        assert "6 images" in silent["message"]
+        assert "cannot reach" in silent["evidence"][0]
+        ignored = (*arguments, "--ignore", "image-not-checked")
+        [missing] = problems(*ignored, env={"REGISTRY_AUTH_FILE": private.auth_file})
+        assert missing["id"] == "image-not-found"
+        catalog(*ignored)
+
+
+@needs_registry
+def test_related_and_container_images_are_checked_on_request(tmp_path, host, bundles):
+    blobs = published(host, "1.0.0", "1.0.1")
+    for blob in blobs[2:]:
+        blob["relatedImages"] = [{"image": bundles[3]}, {"image": f"{host}/operand:1"}]
+    write_yaml(tmp_path / "catalog" / "widget.yaml", *blobs)
+    inline = write_package(tmp_path / "gadget", "1.0.0", image=f"{host}/gadget:1")
+    catalog("add", tmp_path / "catalog", inline / "1.0.0")
+    catalog("push", tmp_path / "catalog", f"{host}/related:1", "--base", "scratch")
+    found = problems("validate", tmp_path / "catalog", "--check-images")
+    assert sorted(it["message"].removeprefix(host) for it in found) == [
+        "/gadget:1, a related image of gadget.v1.0.0, is not in its registry",
+        "/operand:1, a related image of widget.v1.0.0, widget.v1.0.1, is not in its registry",
+    ]
+    mirrors = [f"--image-mirror={host}/{name}:1={bundles[0]}" for name in ("gadget", "operand")]
+    catalog("validate", tmp_path / "catalog", "--check-images", *mirrors)
 
 
 @needs_registry

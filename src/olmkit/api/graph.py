@@ -83,6 +83,12 @@ def upgrades(entry: HasEdges, name: str, version: Version | None) -> bool:
     return name != entry.name and edge(entry, name, version) is not None
 
 
+def is_downgrade(old: Version, new: Version) -> bool:
+    """Publishers call a rebuild of 1.0.1 `1.0.1-1`, although semver ranks that lower."""
+    is_rebuild = new.prerelease[:1].isdigit() and old == replace(new, prerelease="")
+    return old > new and not is_rebuild
+
+
 def range_error(entry: HasEdges) -> str | None:
     """Why the entry's `skipRange` cannot be parsed, if it cannot."""
     try:
@@ -199,10 +205,7 @@ class VersionIndex:
                 implied = (
                     Version.try_parse(name[len(prefix) :]) if name.startswith(prefix) else None
                 )
-                old = self.of.get(name) or implied or own
-                # Publishers call a rebuild of 1.0.1 `1.0.1-1`, although semver ranks that lower.
-                is_rebuild = own.prerelease[:1].isdigit() and old == replace(own, prerelease="")
-                if old > own and not is_rebuild:
+                if is_downgrade(self.of.get(name) or implied or own, own):
                     yield entry, kind, name
 
 

@@ -90,7 +90,7 @@ async def push_catalog(
         return await images.push(
             registries,
             image,
-            contents | _files(catalog),
+            contents | catalog_files(catalog),
             labels={**labels, CONFIGS_LABEL: "/configs"},
             base=start,
             settings=command if start else None,
@@ -98,11 +98,11 @@ async def push_catalog(
         )
 
 
-def _files(catalog: Catalog) -> dict[str, bytes]:
+def catalog_files(catalog: Catalog, root: str = "configs") -> dict[str, bytes]:
     """JSON, which opm loads faster than YAML, in a file for each package."""
     parts: dict[str, list[bytes]] = {}
     for blob in sorted(catalog.blobs, key=write.position):
         package = schemas.package_of(blob)
-        folder = f"configs/{package}" if package in catalog.packages else "configs"
+        folder = f"{root}/{package}" if package in catalog.packages else root
         parts.setdefault(f"{folder}/catalog.json", []).append(write.encode(blob, "json"))
     return {name: b"".join(encoded) for name, encoded in parts.items()}

@@ -123,7 +123,12 @@ def _manifest_files(base: Document, inputs: Inputs, settings: Settings) -> dict[
     if is_new_release:
         _update_date(base, inputs)
     if settings.use_image_digests:
-        csvs.pin_images(base.value, settings.registry or RegistryOptions())
+        from olmkit.oci.lookup import resolve_tags
+
+        digests, failures = resolve_tags(csvs.images_by_tag(base.value), settings.registry)
+        if failures:
+            raise failures[min(failures)]
+        csvs.pin_images(base.value, digests)
     tests = inputs.take(d for d in inputs.documents if _SCORECARD.matches(d.value))
     for other in tests[1:]:
         inputs.leave_out(other, "a bundle has one scorecard Configuration, and this is a second")

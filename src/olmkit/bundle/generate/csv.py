@@ -13,7 +13,6 @@ from olmkit.bundle.generate import namespaces, rbac, webhooks
 from olmkit.bundle.generate.inputs import Inputs, require_distinct
 from olmkit.bundle.model import CRD_KIND
 from olmkit.objects import Object, annotations_of, dig, labels_of, name_of
-from olmkit.oci.options import RegistryOptions
 from olmkit.yamlio import Document
 
 _TARGET_NAMESPACES = {"fieldRef": {"fieldPath": "metadata.annotations['olm.targetNamespaces']"}}
@@ -175,32 +174,23 @@ def _repository(image: str) -> str:
     return re.sub(r"(:[^:/@]+)?(@.*)?$", "", image, count=1)
 
 
-def pin_images(csv: Object, registry: RegistryOptions) -> None:
-    """Replace every tag by its digest, and list the containers' images too, for mirroring."""
-    import asyncio
+def images_by_tag(csv: Object) -> list[str]:
+    """The images that `pin_images` needs the digests of."""
+    return sorted({holder[key] for holder, key in _tagged(csv)})
 
+
+def pin_images(csv: Object, digests: Mapping[str, str]) -> None:
+    """Replace the tags by their digests, and list the containers' images too, for mirroring."""
     _relate(csv, ((c.get("name", ""), c["image"]) for c in _containers(csv) if c.get("image")))
+    for holder, key in _tagged(csv):
+        holder[key] = digests.get(holder[key], holder[key])
+
+
+def _tagged(csv: Object) -> list[tuple[Object, str]]:
     places = [(item, "image") for item in _containers(csv) + csv["spec"].get("relatedImages", [])]
     places += [(variable, "value") for variable in _variables(csv)]
     places.append((annotations_of(csv), "containerImage"))
-    tagged = [(holder, key) for holder, key in places if "@" not in (holder.get(key) or "@")]
-    pinned = asyncio.run(_pinned({holder[key] for holder, key in tagged}, registry))
-    for holder, key in tagged:
-        holder[key] = pinned.get(holder[key], holder[key])
-
-
-async def _pinned(images: Iterable[str], options: RegistryOptions) -> Mapping[str, str]:
-    from olmkit import tasks
-    from olmkit.oci.reference import Reference
-    from olmkit.oci.registry import Registries
-
-    async def pin(image: str) -> tuple[str, str]:
-        reference = Reference.parse(image)
-        _, digest = await registries.manifest(reference)
-        return image, str(reference.pinned(digest))
-
-    async with Registries(options) as registries:
-        return dict(await tasks.gather(*map(pin, sorted(images))))
+    return [(holder, key) for holder, key in places if "@" not in (holder.get(key) or "@")]
 
 
 def _relate(csv: Object, images: Iterable[tuple[str, str]], *, supersede: bool = False) -> None:

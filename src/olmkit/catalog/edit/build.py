@@ -142,7 +142,7 @@ def _by_name(package: Package) -> list[Release]:
 def _render(release: Release, format_: write.Format, options: RenderOptions) -> _Rendered:
     problems = Problems()
     with problems.collecting():
-        blob = bundle_blob(release, options, problems)
+        blob = bundle_blob(release.load(), options, problems)
         problems.findings += filter(None, [size_finding(blob, str(release.path))])
         return write.encode(blob, format_), blob["image"], problems
     return None, "", problems

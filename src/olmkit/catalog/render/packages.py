@@ -30,12 +30,11 @@ def package_blobs(package: Package, options: RenderOptions, problems: Problems) 
     yield from header_blobs(package, channels, problems)
     for release in listed(package, channels):
         with problems.collecting():
-            yield bundle_blob(release, options, problems)
+            yield bundle_blob(release.load(), options, problems)
 
 
-def bundle_blob(release: Release, options: RenderOptions, problems: Problems) -> Object:
+def bundle_blob(bundle: Bundle, options: RenderOptions, problems: Problems) -> Object:
     """A blob that opm accepts, or an InputError."""
-    bundle = release.load()
     blob, csv = options.render(bundle), bundle.csv_document
     problems.findings += ignored_content(bundle)
     # The list is only used for mirroring, so a bad item is dropped and the bundle is kept.

@@ -48,10 +48,13 @@ class Report(Result):
 
 
 def report_on(
-    catalog: Catalog, unreadable: Iterable[Finding] = (), *, ignore: Collection[str] = ()
+    catalog: Catalog, found: Iterable[Finding] = (), *, ignore: Collection[str] = ()
 ) -> Report:
-    """Errors for what opm refuses or OLM cannot install, and warnings for what may fail."""
-    findings = [*unreadable, *validate_catalog(catalog), *bounded(upstream_findings(catalog))]
+    """Errors for what opm refuses or OLM cannot install, and warnings for what may fail.
+
+    `found` is what the caller knows already, such as the files that could not be read.
+    """
+    findings = [*found, *validate_catalog(catalog), *bounded(upstream_findings(catalog))]
     findings += (*bounded(mistakes_in(catalog)), *bounded(_unmet_requirements(catalog)))
     if not catalog.packages and not findings:
         findings.append(Finding("catalog-invalid", "warning", "the catalog holds no package"))

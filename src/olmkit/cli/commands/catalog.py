@@ -73,18 +73,32 @@ def render(format_: "Format", **arguments: Any) -> None:
     sys.stdout.buffer.flush()
 
 
-@catalog.subcommand("olmkit catalog validate catalog", "olmkit catalog validate catalog -o json")
+@catalog.subcommand(
+    "olmkit catalog validate catalog", "olmkit catalog validate catalog --check-images -o json"
+)
 @click.argument("reference", metavar="REF")
+@click.option(
+    "--check-images",
+    is_flag=True,
+    help="Also ask the registries for every bundle image and related image.",
+)
 @ignore_option
 @output_option()
 @registry_options
-def validate(reference: str, ignore: list[str], output: Output, registry: RegistryOptions) -> None:
+def validate(
+    reference: str, check_images: bool, ignore: list[str], output: Output, registry: RegistryOptions
+) -> None:
     """Report everything that is wrong with a catalog."""
     from olmkit.catalog.load.sources import inspect_catalog
     from olmkit.catalog.validate.report import report_on
 
     with progress.showing_progress():
-        report = report_on(*inspect_catalog(reference, registry, jobs=JOBS), ignore=ignore)
+        loaded, findings = inspect_catalog(reference, registry, jobs=JOBS)
+        if check_images:
+            from olmkit.catalog.validate.images import unpullable
+
+            findings += unpullable(loaded, registry, related=True)
+        report = report_on(loaded, findings, ignore=ignore)
     output.show(report, printer.print_report, passed=report.passed)
 
 
@@ -222,15 +236,22 @@ def push(
 ) -> None:
     """Push a catalog as an image for a CatalogSource.
 
-    It prints the image by digest.
+    It prints the image by digest. It pushes nothing unless the registries have the image of
+    every bundle.
     """
     from olmkit.catalog.image import push_catalog
+    from olmkit.catalog.validate.images import unpullable
     from olmkit.catalog.validate.report import require_valid, upstream_findings
+    from olmkit.oci.reference import Reference
 
+    Reference.parse(flags["image"])
     loaded = require_valid(_open(reference, registry))
     findings = ignoring(upstream_findings(loaded), ignore)
+    if not has_errors(findings):
+        with progress.showing_progress():
+            findings += ignoring(unpullable(loaded, registry, related=False), ignore)
     if has_errors(findings):
-        message = "upstream OLM could not install from the catalog, so it was not pushed"
+        message = "the catalog did not pass its checks, so it was not pushed"
         raise OlmkitError(message, findings=findings)
     pinned = progress.run(push_catalog(loaded, registry, **flags))
     output.show({"image": pinned, "findings": findings}, lambda _: print_pushed(pinned, findings))
