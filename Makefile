@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test test-all lint bench docs kubectl
+.PHONY: example test test-all bytecode lint bench docs kubectl
 
 example: .venv/ready
 	$(BIN)/olmkit test examples/greeter
 
-test: .venv/ready
+test: bytecode
 	$(BIN)/pytest -n 2 -m 'not slow'
 
-test-all: .venv/ready
+test-all: bytecode
 	$(BIN)/pytest -n 2
+
+# The tests start olmkit a thousand times. Where PYTHONDONTWRITEBYTECODE is set, as in many
+# containers, each start would otherwise compile the source again.
+bytecode: .venv/ready
+	$(BIN)/python -m compileall -q src
 
 lint: .venv/ready
 	$(BIN)/ruff check
