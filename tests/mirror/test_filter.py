@@ -1,7 +1,6 @@
 """`catalog filter` keeps what was asked for, and what OLM needs to install and upgrade it."""
 
 import random
-import shutil
 
 import pytest
 
@@ -19,7 +18,7 @@ from olmkit.resolver.v0.offline import resolve_objects, subscription_to
 from olmkit.resolver.v1.resolve import refusal_of
 from tests.builders import catalog_blobs, write_package
 from tests.catalog.support import blobs_of, edges, opm, write_json
-from tests.support import SHARED, needs_shared, olmkit, olmkit_json
+from tests.support import SHARED, needs_program, needs_shared, olmkit, olmkit_json
 
 
 def filtered(blobs, *selections):
@@ -280,10 +279,9 @@ def test_any_selection_of_any_valid_channel_is_sound():
 
 
 @needs_shared
-@pytest.mark.parametrize("peer", ["", pytest.param("opm", marks=pytest.mark.slow)])
-def test_each_published_package_can_be_filtered(peer, tmp_path):
-    if peer and not shutil.which(peer):
-        pytest.skip("needs opm on PATH")
+@needs_program("opm")
+@pytest.mark.slow
+def test_each_published_package_can_be_filtered(tmp_path):
     source = open_catalog(str(SHARED / "catalogs" / "openshift-v4.20"))
     for name, package in source.packages.items():
         chance, versions = random.Random(name), sorted(package.versions.values())
@@ -295,9 +293,8 @@ def test_each_published_package_can_be_filtered(peer, tmp_path):
             # A package that needs another catalog resolves from neither, and the filter says so.
             resolves = bool(installs(source, name))
             assert bool(installs(result.catalog, name)) == resolves == (not result.findings)
-            if peer:
-                save(result.catalog, tmp_path, "json", overwrite=True)
-                opm("validate", tmp_path)
+            save(result.catalog, tmp_path, "json", overwrite=True)
+            opm("validate", tmp_path)
 
 
 def test_the_command_writes_a_folder_and_replaces_only_what_it_is_told_to(tmp_path):
