@@ -22,7 +22,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, NotServedError
 from olmkit.objects import Object, annotations_of, is_terminating, labels_of, name_of, ref
 from olmkit.operators.locate import locate
-from olmkit.operators.preflight import RefusedError, crds, enforce
+from olmkit.operators.preflight import RefusedError, crds, downgrades, enforce
 from olmkit.operators.v1.held import intended_spec
 from olmkit.operators.v1.state import Operator
 
@@ -47,7 +47,9 @@ class Checked:
     to_adopt: Sequence[Object] = ()
     """The live objects that an earlier cleanup of the package has kept."""
     overrides_crd_check: bool = False
-    """Whether the user has accepted CRD changes that v1 refuses."""
+    """Whether CRD changes that v1 refuses have been accepted, or judged by the stored resources."""
+    to_keep: Sequence[Object] = ()
+    """The live CRDs that a downgrade must leave on the cluster, although the bundle lacks them."""
 
 
 async def check(
@@ -66,21 +68,32 @@ async def check(
         unsafe = [it for pair in pairs for it in _unsafe_changes(*pair)]
         # An earlier command may have failed while it had turned the check off.
         is_enforced = v1.checks_crds({"spec": intended_spec(operator.extension or {})})
+        # v1 refuses to remove any field, used or not, so a downgrade is judged as it is under v0.
+        is_downgrade = operator.is_newer_than(bundle.version)
+        is_enforced &= not is_downgrade
         is_checked = is_enforced and "crd-upgrade-unsafe" not in ignore
         findings = unsafe if is_enforced else []
         if pairs and not (unsafe and is_checked):
             stored, _ = await crds.check(client, bundle, lambda *_: ())
             # What passes v1's own check makes no resource invalid that was valid.
             findings = findings + [it for it in stored if unsafe or it.id != "crd-upgrade-unsafe"]
-        if operator.extension:
-            findings += await _deleted_crds(client, bundle, objects, operator)
+        owned = await owned_crds(client, operator)
+        staying = set(map(ref, objects))
+        lacking = [crd for crd in owned if ref(crd) not in staying and not v1.is_kept(crd)]
+        if is_downgrade:
+            findings += await downgrades.check(client, bundle, list(map(name_of, owned)))
+        else:
+            findings += (_deleted(bundle, crd) for crd in lacking)
         if existing and not has_errors(ignoring(findings, ignore)):
             same = {ref(new) for old, new in pairs if compatibility.is_same_api(old, new)}
             findings += await rejections(
                 client, bundle, [it for it in objects if ref(it) not in same]
             )
         warnings = enforce((place(it, bundle) for it in findings), ignore)
-        return Checked(warnings, bundle, objects, unmarked, bool(unsafe) and not is_checked)
+        overrides = bool(unsafe) and not is_checked
+        return Checked(
+            warnings, bundle, objects, unmarked, overrides, lacking if is_downgrade else ()
+        )
 
 
 def unread(name: str, error: Exception, operator: Operator, ignore: Collection[str]) -> Checked:
@@ -216,26 +229,24 @@ def _unsafe_changes(live: Object, new: Object) -> Iterator[Finding]:
         )
 
 
-async def _deleted_crds(
-    client: Client, bundle: Bundle, objects: Sequence[Object], operator: Operator
-) -> list[Finding]:
-    owned = await client.list(kinds.CRD, labels=v1.owned_by(operator.name), metadata_only=True)
-    staying = set(map(ref, objects))
-    return [
-        Finding(
-            "crd-removed",
-            "error",
-            f"OLM v1 would delete the CRD {name_of(crd)} and all its resources, "
-            f"as {bundle.name} lacks it",
-            object=ref(crd),
-            fix=[
-                Comment("Keep the CRD in the bundle, or have OLM v1 leave it on the cluster:"),
-                kubectl("annotate --overwrite", crd, f"{v1.RESOURCE_POLICY}=keep"),
-            ],
-        )
-        for crd in owned
-        if ref(crd) not in staying and not v1.is_kept(crd)
-    ]
+async def owned_crds(client: Client, operator: Operator) -> list[Object]:
+    if not operator.extension:
+        return []
+    return await client.list(kinds.CRD, labels=v1.owned_by(operator.name), metadata_only=True)
+
+
+def _deleted(bundle: Bundle, crd: Object) -> Finding:
+    return Finding(
+        "crd-removed",
+        "error",
+        f"OLM v1 would delete the CRD {name_of(crd)} and all its resources, "
+        f"as {bundle.name} lacks it",
+        object=ref(crd),
+        fix=[
+            Comment("Keep the CRD in the bundle, or have OLM v1 leave it on the cluster:"),
+            kubectl("annotate --overwrite", crd, f"{v1.RESOURCE_POLICY}=keep"),
+        ],
+    )
 
 
 def _rejected(bundle: Bundle, obj: Object, error: ApiError) -> Finding:

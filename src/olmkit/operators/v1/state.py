@@ -87,6 +87,9 @@ class Operator:
     def version(self) -> Version | None:
         return Version.try_parse(v1.installed_version(self.extension))
 
+    def is_newer_than(self, version: Version) -> bool:
+        return version < (self.version or version)
+
     @property
     def labels(self) -> dict[str, str]:
         return {keys.PACKAGE: self.package, keys.NAMESPACE: self.namespace}

@@ -29,6 +29,7 @@ from olmkit.semver import Version
 
 _RETRIED = "olmkit.retried-at"
 _NO_CRD_CHECK = {"install": {"preflight": {"crdUpgradeSafety": {"enforcement": "None"}}}}
+_SELF_CERTIFIED = {"source": {"catalog": {"upgradeConstraintPolicy": "SelfCertified"}}}
 INSTALLER_KINDS = (
     kinds.CLUSTER_ROLE_BINDING,
     kinds.CLUSTER_ROLE,
@@ -76,9 +77,14 @@ class Transaction:
         if hold:
             spec = merged(spec, {"source": {"catalog": {"version": pin(version)}}})
         verb = "Upgrade to" if self.operator.bundle not in ("", name) else "Install"
+        if is_downgrade := self.operator.is_newer_than(version):
+            spec, verb = merged(spec, _SELF_CERTIFIED), "Roll back to"
         with events.task(f"{verb} {name}") as task:
             written = await self._write(spec, final)
             applied = await self.waits.until_applied(written, name, version, checked, task)
+            if is_downgrade:  # v1's own checks apply again, whether or not the pods start
+                self.operator = await self.operator.again(self.client)
+                await self.release()
             await self.waits.until_running(checked, task)
         if checked.bundle and self.operator.api.needs_account:
             current = set(map(ref, self._installer(checked)))
@@ -138,6 +144,8 @@ class Transaction:
         for obj in installer:  # a binding can be made only after its role
             await client.apply(obj)
         await prune.patch_metadata(client, ((it, self._adopting(it)) for it in checked.to_adopt))
+        keep = {"annotations": {v1.RESOURCE_POLICY: "keep"}}
+        await prune.patch_metadata(client, ((crd, keep) for crd in checked.to_keep))
         return spec
 
     def _installer(self, checked: Checked) -> Iterator[Object]:
@@ -168,7 +176,9 @@ class Transaction:
             metadata = {"labels": {keys.PACKAGE: operator.package}, "annotations": annotations}
             new = v1.CLUSTER_EXTENSION.new(operator.name, metadata=metadata, spec=spec)
             return await self.client.apply(new)
-        before = {key: it for key, it in annotations_of(extension).items() if key == HELD}
+        annotations |= _before_pin(extension, final)
+        ours = HELD, pins.BEFORE_PIN
+        before = {key: it for key, it in annotations_of(extension).items() if key in ours}
         if failure_of(extension):  # any change makes v1 try again at once
             annotations[_RETRIED] = timestamp()
         patch = {
@@ -189,6 +199,18 @@ async def installer_objects(client: Client, operator: Operator) -> list[Object]:
         )
     )
     return [obj for some in lists for obj in some]
+
+
+def _before_pin(extension: Object, final: Object) -> dict[str, str]:
+    """The annotation that remembers the extension's range for as long as a pin replaces that."""
+    was, now = (
+        dig(it, "source", "catalog", "version") or "" for it in (intended_spec(extension), final)
+    )
+    if not was or not pins.is_exact(now):
+        return {}
+    if pins.is_exact(was):
+        return {key: it for key, it in annotations_of(extension).items() if key == pins.BEFORE_PIN}
+    return {pins.BEFORE_PIN: pins.write_record(spec={"source": {"catalog": {"version": was}}})}
 
 
 def pin(version: Version) -> str:

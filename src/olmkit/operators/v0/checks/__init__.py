@@ -1,6 +1,7 @@
 """The preflight on OLM v0.
 
-`overwrites` protects other people's objects, and `requirements` the running operator.
+`overwrites` protects other people's objects, `requirements` the running operator, and `dependents`
+what a downgrade would break.
 """
 
 from collections.abc import Collection, Sequence
@@ -15,7 +16,7 @@ from olmkit.kube.client import Client
 from olmkit.objects import Ref
 from olmkit.operators.locate import locate
 from olmkit.operators.preflight import crds, enforce
-from olmkit.operators.v0.checks import overwrites, requirements
+from olmkit.operators.v0.checks import dependents, overwrites, requirements
 from olmkit.operators.v0.checks.owners import Owners
 
 
@@ -43,6 +44,7 @@ async def check(
             about_crds, changes_a_crd = await crds.check(client, bundle, users, owners.forbidden)
             found[bundle.name] = [*about_crds, *await overwrites.check(client, bundle, owners)]
             found[bundle.name] += await overwrites.of_csv(client, bundle, owners)
+            found[bundle.name] += await dependents.check(client, bundle, owners)
             replaces |= changes_a_crd
         for bundle in bundles if replaces else ():
             unsafe = {it.object for it in found[bundle.name] if it.id == "crd-upgrade-unsafe"}

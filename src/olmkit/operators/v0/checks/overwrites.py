@@ -173,6 +173,11 @@ async def _targets(client: Client, bundle: Bundle) -> list[_Target]:
     return list(targets.values())
 
 
+def derived(csv: Object) -> set[tuple[str, str]]:
+    """The kind and name of each object that OLM makes for a CSV under a fixed name."""
+    return {(it.kind.name, it.name) for it in _derived(csv)}
+
+
 def _derived(csv: Object) -> Iterator[_Target]:
     """What OLM makes for a CSV under a fixed name. Its other objects have generated names."""
     named = [(kinds.SERVICE_ACCOUNT, name) for name in csvs.accounts(csv) if name != "default"]
