@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from olmkit.api.v1 import Olm
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding
+from olmkit.findings import Finding, has_errors
 from olmkit.objects import Object
 from olmkit.results import Result
+
+if TYPE_CHECKING:
+    from olmkit.inspection.view import Inspection
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +39,34 @@ class Outcome(Result):
 
     def json_extras(self) -> Object:
         return {"passed": True}
+
+
+@dataclass(frozen=True, slots=True)
+class Preview(Result):
+    """What an upgrade or a rollback would do."""
+
+    JSON_KEYS = "package namespace previous route pinned inspection findings olm"
+
+    package: str
+    namespace: str
+    previous: str | None
+    """The installed bundle."""
+    route: Sequence[str]
+    """The bundles that would be installed, in turn. Empty if the operator would stay as it is."""
+    pinned: bool
+    """Whether the operator would be pinned afterwards."""
+    inspection: "Inspection | None"
+    """How the last bundle differs from the installed one."""
+    findings: Sequence[Finding]
+    olm: Olm = "v0"
+
+    @property
+    def passed(self) -> bool:
+        return not has_errors(self.findings)
+
+    def json_extras(self) -> Object:
+        csv = self.route[-1] if self.route else self.previous
+        return {"passed": self.passed, "dryRun": True, "csv": csv}
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,10 +38,10 @@ async def _check(client: Client, bundle: Bundle, live: Object) -> Finding | None
         return Finding(
             "conversion-webhook-removed",
             "error",
-            f"the resources of {name_of(live)} need a conversion webhook, which {bundle.name} lacks",
+            f"the resources of {name_of(live)} need a webhook that {bundle.name} lacks",
             object=ref(live),
             evidence=[f"stored as {', '.join(crds.stored_versions(live))}", *abridged(resources)],
-            fix="Choose a version that has the webhook, or migrate or delete these resources first.",
+            fix="Choose a version with the conversion webhook, or migrate these resources first.",
         )
     if older:
         return None

@@ -76,10 +76,7 @@ class ReplacementPlan:
         # A version that never ran has stored nothing, so it counts only if there is no other.
         installed = self.base or csvs.newest(self.operator.csvs)
         if installed and _is_newer(installed, self.bundle.version):
-            remedy = (
-                "Pass --allow-downgrade if the older operator can read what the newer one stored."
-            )
-            raise state.downgrade_refused(self.bundle.name, installed, remedy)
+            raise state.downgrade_refused(self.bundle.name, installed)
 
     def refuse_reinstall(self) -> None:
         """Raise if a CSV must be deleted that olmkit did not install."""

@@ -16,6 +16,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.watch import Selection
 from olmkit.objects import Object, dig, name_of, ref, uid_of
 from olmkit.operators.outcome import Outcome
+from olmkit.operators.preflight import ALLOW_DOWNGRADE
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,8 +170,8 @@ def not_installed(operator: Operator) -> Finding:
     )
 
 
-def downgrade_refused(csv: str, installed: Object, remedy: str) -> OlmkitError:
+def downgrade_refused(csv: str, installed: Object) -> OlmkitError:
     message = f"{csv} is older than the installed {name_of(installed)}"
     return OlmkitError.of(
-        Finding("downgrade-refused", "error", message, ref(installed), fix=remedy)
+        Finding("downgrade-refused", "error", message, ref(installed), fix=ALLOW_DOWNGRADE)
     )

@@ -211,7 +211,7 @@ class Transaction:
                             subscription = state.require_subscription(latest)
                             await self._patch_status(subscription, {"conditions": None})
                         case actions.OffPath(csv):
-                            raise OlmkitError.of(_off_path(latest, csv, goal))
+                            raise OlmkitError.of(off_path(latest, csv, goal))
 
     def rolls_back(self, error: BaseException) -> bool:
         return isinstance(error, preflight.RefusedError) and not self.passed
@@ -319,7 +319,7 @@ def _incomplete(operator: Operator, plan: Object, step: Object) -> Finding:
     )
 
 
-def _off_path(operator: Operator, csv: str, goal: Goal) -> Finding:
+def off_path(operator: Operator, csv: str, goal: Goal) -> Finding:
     return Finding(
         "no-upgrade-edge",
         "error",

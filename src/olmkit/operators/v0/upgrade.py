@@ -1,23 +1,57 @@
-"""Upgrading an operator from the cluster's own catalogs."""
+"""Upgrading an operator from the cluster's own catalogs, rolling it back, and unpinning it."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 
 from olmkit.api import csv as csvs
+from olmkit.api import pins
 from olmkit.api import subscription as subs
+from olmkit.api.pins import Rollback
+from olmkit.diagnosis import deprecations
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding
+from olmkit.findings.remedy import Step, command
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
-from olmkit.objects import Object, name_of
+from olmkit.objects import Object, name_of, ref
+from olmkit.oci.options import RegistryOptions
 from olmkit.operators import preflight
 from olmkit.operators.outcome import Outcome, collecting
-from olmkit.operators.v0 import packages, state, subscriptions
+from olmkit.operators.v0 import packages, pinning, rollback, state, subscriptions
 from olmkit.operators.v0.actions import Goal, stale_plans
 from olmkit.operators.v0.approval import neighbours
+from olmkit.operators.v0.catalogs import CatalogReader
 from olmkit.operators.v0.packages import Channel, PackageQuery
 from olmkit.operators.v0.state import Operator
 from olmkit.operators.v0.subscribe import reach
-from olmkit.operators.v0.subscriptions import HOLD, PIN
+from olmkit.operators.v0.subscriptions import HOLD
 from olmkit.operators.v0.transaction import Transaction
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    """The flags of `olmkit upgrade`."""
+
+    to: str | None = None
+    channel: str | None = None
+    allow_downgrade: bool = False
+    unpin: bool = False
+    automatic: bool = False
+    """With `unpin`, a Subscription that its user made Manual becomes Automatic too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """What a `Wish` means for one operator."""
+
+    channel: Channel
+    goal: Goal | None
+    """None if only the Subscription changes."""
+    change: Object
+    """The patch of the Subscription that comes first."""
+    notices: list[Finding]
+    is_rollback: bool = False
 
 
 async def upgrade_package(
@@ -28,34 +62,129 @@ async def upgrade_package(
     deadline: Deadline,
     to: str | None = None,
     channel: str | None = None,
+    allow_downgrade: bool = False,
+    unpin: bool = False,
+    automatic: bool = False,
+    registry: RegistryOptions | None = None,
     ignore: Collection[str] = (),
 ) -> Outcome:
     """Approve one upgrade after another, as far as `to` or else the head of the channel."""
-    before = await state.read_operator(client, package, namespace)
-    subscription = state.require_subscription(before)
-    followed = subs.channel(subscription) or None
-    query = PackageQuery(package, "/".join(subs.catalog(subscription)), channel or followed, to)
-    found = await packages.find(client, query, namespace, deadline)
-    goal = _goal(before, found, to)
-    if not before.csv(goal.csv or ""):
-        preflight.enforce(neighbours.would_move(before), ignore)
-    switches = channel not in (None, followed)
-    change: Object = {"spec": {"channel": channel}} if switches else {}
-    goal = replace(goal, stale=stale_plans(before, catalog_changes=switches))
-    with collecting(*subscriptions.repointed_notice(subscription)) as warnings:
-        if subscriptions.is_automatic(subscription):
-            if to and goal.csv != found.head:
-                change = subscriptions.merged(change, PIN)
-                warnings += subscriptions.pin_warning(before)
-            elif switches:  # in its present channel, OLM upgrades it without approval anyway
-                change = subscriptions.merged(change, HOLD)
+    wish, reader = (
+        Wish(to, channel, allow_downgrade, unpin, automatic),
+        CatalogReader(client, registry),
+    )
+    first = before = await read(client, package, namespace)
+    decision = await decide(client, before, wish, deadline)
+    with collecting(*decision.notices) as warnings:
         transaction = Transaction(client, before, deadline, ignore, warnings)
-        async with transaction.rolled_back_if_refused():
-            await subscriptions.patch(client, subscription, change)
-            return await reach(transaction, goal, found)
+        if decision.is_rollback:
+            assert decision.goal and decision.goal.csv
+            async with _naming_the_ways_on(transaction):
+                after = await rollback.roll_back(transaction, reader, decision.goal.csv, channel)
+            notices = decision.channel.deprecations_of(decision.goal.csv)
+            warnings += deprecations.findings(state.require_subscription(after), notices)
+            return state.outcome(before, after, warnings)
+        if record := Rollback.of(before.subscription):
+            async with _naming_the_ways_on(transaction):
+                before = await rollback.abandon(transaction, reader, record)
+            decision = await decide(client, before, wish, deadline)
+            transaction = replace(transaction, before=before, passed=set())
+        outcome = await _upgrade(transaction, decision)
+    return state.outcome(first, await transaction.read(), outcome.findings) if record else outcome
 
 
-def _goal(operator: Operator, channel: Channel, to: str | None) -> Goal:
+async def read(client: Client, package: str, namespace: str) -> Operator:
+    """Unlike other commands, an upgrade takes an operator whose rollback has not finished."""
+    await state.require_olm(client)
+    operator = await Operator.read(client, package, namespace)
+    if not operator.subscription:
+        raise OlmkitError.of(await state.not_here(client, operator))
+    return operator
+
+
+async def decide(client: Client, operator: Operator, wish: Wish, deadline: Deadline) -> Decision:
+    subscription, to = state.require_subscription(operator), wish.to
+    record, followed = Rollback.of(subscription), subs.channel(subscription) or None
+    if record and not wish.allow_downgrade and to in (record.previous, None):
+        followed = record.channel or None
+    catalog = "/".join(subs.catalog(subscription))
+    query = PackageQuery(operator.package, catalog, wish.channel or followed, to)
+    with collecting(*subscriptions.repointed_notice(subscription)) as notices:
+        found = await packages.find(client, query, operator.namespace, deadline)
+    if to and (target := found.csv_of(to)):
+        if wish.allow_downgrade and (record or _newer(operator, found, target)):
+            notices += subscriptions.pin_warning(operator)
+            return Decision(found, Goal(target), {}, notices, is_rollback=True)
+        if record and _is_before(found, target, record):
+            raise OlmkitError.of(*filter(None, [pins.unfinished(subscription)]))
+    switches = wish.channel not in (None, followed)
+    change: Object = {"spec": {"channel": wish.channel}} if switches else {}
+    if wish.unpin:
+        unpinning = pinning.unpin(subscription, automatic=wish.automatic)
+        change = subscriptions.merged(change, unpinning)
+        if (
+            not subscriptions.is_automatic(subscriptions.merged(subscription, unpinning))
+            and not switches
+        ):
+            return Decision(found, None, change, [*notices, _stays_manual(operator)])
+    goal = _goal(operator, found, wish)
+    if subscriptions.is_automatic(subscription):
+        if to and goal.csv != found.head:
+            change = subscriptions.merged(change, pinning.pin(subscription))
+            notices += subscriptions.pin_warning(operator)
+        elif switches:  # in its present channel, OLM upgrades it without approval anyway
+            change = subscriptions.merged(change, HOLD)
+    goal = replace(goal, stale=stale_plans(operator, catalog_changes=switches))
+    return Decision(found, goal, change, notices)
+
+
+async def _upgrade(transaction: Transaction, decision: Decision) -> Outcome:
+    client, before, goal = transaction.client, transaction.before, decision.goal
+    subscription = state.require_subscription(before)
+    if not goal:
+        await subscriptions.patch(client, subscription, decision.change)
+        return state.outcome(before, await transaction.read(), transaction.warnings)
+    if not before.csv(goal.csv or ""):
+        preflight.enforce(neighbours.would_move(before), transaction.ignore)
+    async with transaction.rolled_back_if_refused():
+        await subscriptions.patch(client, subscription, decision.change)
+        return await reach(transaction, goal, decision.channel)
+
+
+@asynccontextmanager
+async def _naming_the_ways_on(transaction: Transaction) -> AsyncIterator[None]:
+    """Tell the user of a rollback that fails halfway how to finish it, and how to return."""
+    try:
+        yield
+    except OlmkitError as error:
+        if error.findings:  # otherwise the cluster may be unreachable
+            left = map(pins.unfinished, (await transaction.read()).subscriptions)
+            error.findings += tuple(filter(None, left))
+        raise
+
+
+def _newer(operator: Operator, channel: Channel, target: str) -> bool:
+    """Whether any CSV is newer than the target, even one that has failed."""
+    version = channel.version_of(target)
+    return any(version and version < (csvs.version(csv) or version) for csv in operator.csvs)
+
+
+def _is_before(channel: Channel, target: str, record: Rollback) -> bool:
+    """Whether the target is older than the version at which the unfinished rollback began."""
+    version, previous = channel.version_of(target), channel.version_of(record.previous)
+    return target == record.target or bool(version and previous and version < previous)
+
+
+def _stays_manual(operator: Operator) -> Finding:
+    subscription = state.require_subscription(operator)
+    upgrade = command("olmkit upgrade", operator.package, "-n", operator.namespace)
+    message = f"{operator.package} is not pinned now, and its approval stays Manual"
+    fix: list[Step] = ["To take the upgrades that wait:", upgrade]
+    return Finding("approval-stays-manual", "info", message, ref(subscription), fix=fix)
+
+
+def _goal(operator: Operator, channel: Channel, wish: Wish) -> Goal:
+    to = wish.to
     target = (channel.csv_of(to) if to else None) or channel.head
     current = subs.current_csv(operator.subscription)
     if not to and current not in ("", *channel.versions) and not operator.csv(current):
@@ -66,8 +195,7 @@ def _goal(operator: Operator, channel: Channel, to: str | None) -> Goal:
     if running and version and installed and version < installed:
         if not to:
             return Goal(name_of(running))
-        remedy = "OLM only upgrades. `olmkit run bundle-upgrade` has --allow-downgrade."
-        raise state.downgrade_refused(target, running, remedy)
+        raise state.downgrade_refused(target, running)
     if not to:
         return Goal(target, {current, *channel.versions})
     older = (

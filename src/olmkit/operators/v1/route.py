@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from olmkit import events
 from olmkit.api import v1
+from olmkit.bundle.model import Bundle
 from olmkit.catalog.model import suggest
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, FindingId
@@ -17,6 +18,7 @@ from olmkit.oci.registry import Registries
 from olmkit.operators.v1 import catalogs, checks, state
 from olmkit.operators.v1.state import Operator
 from olmkit.operators.v1.transaction import Transaction, pin
+from olmkit.resolver.v1.ranges import VersionRange
 from olmkit.resolver.v1.resolve import (
     Choice,
     Installed,
@@ -48,6 +50,7 @@ async def follow(
     to: str | None = None,
     *,
     moves_pin: bool = False,
+    allow_downgrade: bool = False,
 ) -> str:
     """Take each bundle on the `path`, and return the name of the last one's catalog."""
 
@@ -55,9 +58,11 @@ async def follow(
         return source | ({"version": pin(version)} if moves_pin and version else {})
 
     async with offered(transaction, source, registry) as offer:
-        target, served = _target(to, request.package, offer.sources) if to else None, ""
+        target, served = target_of(to, transaction.operator, request, offer.sources), ""
         # v1 may go ahead by itself until the first pin, so each step starts from a fresh read.
-        while steps := path(transaction.operator, request, offer.sources, target):
+        while steps := path(
+            transaction.operator, request, offer.sources, target, allow_downgrade=allow_downgrade
+        ):
             await take(transaction, offer, steps[0], at(_version(steps[0])))
             served = steps[0].source.name
         if not served:
@@ -70,13 +75,20 @@ async def follow(
 
 
 def path(
-    operator: Operator, request: Request, sources: Sequence[Source], target: Version | None
+    operator: Operator,
+    request: Request,
+    sources: Sequence[Source],
+    target: Version | None,
+    *,
+    allow_downgrade: bool = False,
 ) -> list[Choice]:
     """The bundles through which v1 takes the operator to `target`, or as far as it goes."""
     installed, steps = _installed(operator), list[Choice]()
-    if target and installed and target < installed.version and not request.self_certified:
-        remedy = "OLM only upgrades. `olmkit run bundle-upgrade` has --allow-downgrade."
-        raise operator.downgrade_refused(f"{operator.package} {target}", remedy)
+    if target and operator.is_newer_than(target):
+        if not allow_downgrade:
+            raise operator.downgrade_refused(f"{operator.package} {target}")
+        back = replace(request, version=pin(target), self_certified=True)
+        return [require_choice(resolve(back, sources, installed), operator)]
     exact = replace(request, version=pin(target)) if target else request
     while True:
         answer = resolve(exact, sources, installed)
@@ -114,16 +126,27 @@ async def offered(
 
 
 async def take(transaction: Transaction, offer: Offer, choice: Choice, source: Object) -> None:
+    checked = await check(transaction, offer, choice)
+    await transaction.reach(choice.bundle.name, _version(choice), checked, source, hold=True)
+
+
+async def check(transaction: Transaction, offer: Offer, choice: Choice) -> checks.Checked:
+    """The preflight for a bundle of the offer."""
     operator, name, ignore = transaction.operator, choice.bundle.name, transaction.ignore
-    catalog = next(it for it in offer.objects if name_of(it) == choice.source.name)
     try:
         with events.task(f"Read {name}"):
-            bundle = await catalogs.fetch_bundle(operator.api, offer.registries, choice, catalog)
+            bundle = await fetch(operator, offer, choice)
     except OlmkitError as error:
         checked = checks.unread(name, error, operator, ignore)
-    else:
-        checked = await checks.check(transaction.client, bundle, operator, ignore)
-    await transaction.reach(name, _version(choice), checked, source, hold=True)
+        if operator.is_newer_than(_version(choice)):  # it may lack any of the CRDs
+            return replace(checked, to_keep=await checks.owned_crds(transaction.client, operator))
+        return checked
+    return await checks.check(transaction.client, bundle, operator, ignore)
+
+
+async def fetch(operator: Operator, offer: Offer, choice: Choice) -> Bundle:
+    catalog = next(it for it in offer.objects if name_of(it) == choice.source.name)
+    return await catalogs.fetch_bundle(operator.api, offer.registries, choice, catalog)
 
 
 async def stay(transaction: Transaction, source: Object) -> None:
@@ -154,8 +177,28 @@ def checked_channel(name: str) -> str:
     return name
 
 
-def _target(wanted: str, package: str, sources: Sequence[Source]) -> Version:
-    """The version that `--to` gives, by itself or by its bundle's name."""
+def target_of(
+    wanted: str | None, operator: Operator, request: Request, sources: Sequence[Source]
+) -> Version | None:
+    """The version that `--to` gives, by itself or by its bundle's name.
+
+    An operator that a pin has kept below its range may be several steps away from that. Then the
+    target is the best version within the range.
+    """
+    package, installed = request.package, operator.version
+    if not wanted:
+        if (
+            not installed
+            or not request.version
+            or state.is_pin(request.version)
+            or installed in VersionRange.parse(request.version)
+        ):
+            return None
+        best = _version(require_choice(resolve(request, sources), operator))
+        if best < installed:
+            remedy = f"The range {request.version} ends below it. Change the extension's `version`."
+            raise operator.downgrade_refused(f"{package} {best}", remedy)
+        return best
     for source in (it for it in sources if package in it.catalog.packages):
         if version := source.catalog.packages[package].versions.get(wanted):
             return version

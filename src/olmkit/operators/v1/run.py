@@ -66,9 +66,8 @@ async def upgrade_bundle(
     """Upgrade to the bundle, whoever installed the operator and from whichever catalog."""
     operator = await Operator.read(client, bundle.package, namespace)
     extension = operator.require_extension()
-    if operator.version and bundle.version < operator.version and not allow_downgrade:
-        remedy = "Pass --allow-downgrade if the older operator can read what the newer one stored."
-        raise operator.downgrade_refused(bundle.name, remedy)
+    if operator.is_newer_than(bundle.version) and not allow_downgrade:
+        raise operator.downgrade_refused(bundle.name)
     notices = list(_differences(operator, extension, bundle))
     transaction = Transaction(client, operator, deadline, ignore, account)
     return await deploy(transaction, bundle, push, notices=notices)

@@ -26,6 +26,7 @@ from olmkit.objects import (
     ref,
 )
 from olmkit.operators.outcome import Outcome
+from olmkit.operators.preflight import ALLOW_DOWNGRADE
 from olmkit.operators.publish.serving import source_name
 from olmkit.semver import Version
 
@@ -142,7 +143,7 @@ class Operator:
         places = elsewhere.among(self.extensions, self.package)
         return elsewhere.pointing_to(finding, places, self.namespace)
 
-    def downgrade_refused(self, target: str, remedy: str) -> OlmkitError:
+    def downgrade_refused(self, target: str, remedy: str = ALLOW_DOWNGRADE) -> OlmkitError:
         message, extension = f"{target} is older than the installed {self.bundle}", self.extension
         return OlmkitError.of(
             Finding("downgrade-refused", "error", message, ref(extension or {}), fix=remedy)

@@ -1,22 +1,27 @@
-"""Upgrading an operator from the cluster's own catalogs."""
+"""Upgrading an operator from the cluster's own catalogs, rolling it back, and unpinning it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from olmkit.api import pins
+from olmkit.bundle.model import Bundle
+from olmkit.errors import OlmkitError
+from olmkit.findings import Finding, by_severity
+from olmkit.findings.remedy import Step
+from olmkit.inspection.view import inspect
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
+from olmkit.objects import Object, dig, ref
 from olmkit.oci.options import RegistryOptions
-from olmkit.operators.outcome import Outcome
-from olmkit.operators.v1 import state
+from olmkit.operators import preflight
+from olmkit.operators.outcome import Outcome, Preview
+from olmkit.operators.v1 import route
 from olmkit.operators.v1.held import intended_spec
-from olmkit.operators.v1.route import (
-    checked_channel,
-    deprecations,
-    follow,
-    request_of,
-)
+from olmkit.operators.v1.route import Offer
 from olmkit.operators.v1.state import Operator
-from olmkit.operators.v1.transaction import Transaction
+from olmkit.operators.v1.transaction import Transaction, pin
+from olmkit.resolver.v1.resolve import Choice, Request, resolve
 
 
 async def upgrade_package(
@@ -27,6 +32,8 @@ async def upgrade_package(
     deadline: Deadline,
     to: str | None = None,
     channel: str | None = None,
+    allow_downgrade: bool = False,
+    unpin: bool = False,
     registry: RegistryOptions | None = None,
     ignore: Collection[str] = (),
 ) -> Outcome:
@@ -35,12 +42,96 @@ async def upgrade_package(
     A pin moves along with the operator. Any other range limits the upgrade, unless `to` is given.
     """
     before = await Operator.read(client, package, namespace)
-    source = intended_spec(before.require_extension())["source"]["catalog"]
-    source = source | ({"channels": [checked_channel(channel)]} if channel else {})
-    is_pinned = bool(to) or state.is_pin(source.get("version", ""))
-    request = replace(request_of(source), version="") if is_pinned else request_of(source)
+    source, request, is_pinned = _intended(before, to, channel, unpin=unpin)
     transaction = Transaction(client, before, deadline, ignore)
     async with transaction.reporting():
-        served = await follow(transaction, source, request, registry, to, moves_pin=is_pinned)
+        try:
+            served = await route.follow(
+                transaction,
+                source,
+                request,
+                registry,
+                to,
+                moves_pin=is_pinned,
+                allow_downgrade=allow_downgrade,
+            )
+        except OlmkitError as error:
+            if (now := transaction.operator.version) and before.is_newer_than(now):
+                error.findings += (_way_back(before, transaction.operator),)
+            raise
         after = await transaction.release()
-    return before.outcome(after, served, [*transaction.warnings, *deprecations(after)])
+    return before.outcome(after, served, [*transaction.warnings, *route.deprecations(after)])
+
+
+async def preview(
+    client: Client,
+    package: str,
+    namespace: str,
+    *,
+    deadline: Deadline,
+    to: str | None = None,
+    channel: str | None = None,
+    allow_downgrade: bool = False,
+    unpin: bool = False,
+    registry: RegistryOptions | None = None,
+    ignore: Collection[str] = (),
+) -> Preview:
+    """What `upgrade_package` would do. Every step is checked against the cluster as it is now."""
+    operator = await Operator.read(client, package, namespace)
+    source, request, is_pinned = _intended(operator, to, channel, unpin=unpin)
+    transaction, findings = Transaction(client, operator, deadline, ignore), list[Finding]()
+    async with route.offered(transaction, source, registry) as offer:
+        target = route.target_of(to, operator, request, offer.sources)
+        steps = route.path(
+            operator, request, offer.sources, target, allow_downgrade=allow_downgrade
+        )
+        for step in steps:
+            try:
+                findings += (await route.check(transaction, offer, step)).warnings
+            except preflight.RefusedError as error:
+                findings += error.findings
+        inspection = None
+        if last := await _read(operator, offer, steps[-1:]):
+            at = Request(package, version=pin(operator.version)) if operator.version else None
+            choice = resolve(at, offer.sources).choice if at else None
+            installed = await _read(operator, offer, [choice] if choice else [])
+            inspection = inspect(last, namespace, olm="v1", installed=installed)
+    names = [step.bundle.name for step in steps]
+    findings = by_severity(dict.fromkeys(findings))
+    return Preview(
+        package, namespace, operator.bundle or None, names, is_pinned, inspection, findings, "v1"
+    )
+
+
+def _intended(
+    operator: Operator, to: str | None, channel: str | None, *, unpin: bool
+) -> tuple[Object, Request, bool]:
+    """The `spec.source.catalog` to end with, what to resolve, and whether a pin moves along."""
+    extension = operator.require_extension()
+    source = dict(intended_spec(extension)["source"]["catalog"])
+    source |= {"channels": [route.checked_channel(channel)]} if channel else {}
+    if unpin and pins.is_exact(source.get("version", "")):
+        del source["version"]
+        source |= dig(pins.spec_patch(extension, pins.BEFORE_PIN), "source", "catalog", default={})
+    is_pinned, request = (
+        bool(to) or pins.is_exact(source.get("version", "")),
+        route.request_of(source),
+    )
+    return source, replace(request, version="") if is_pinned else request, is_pinned
+
+
+async def _read(operator: Operator, offer: Offer, choices: Sequence[Choice]) -> Bundle | None:
+    """The first of the choices, if there is one that can be read."""
+    for choice in choices:
+        with suppress(OlmkitError):
+            return await route.fetch(operator, offer, choice)
+    return None
+
+
+def _way_back(before: Operator, now: Operator) -> Finding:
+    fix: list[Step] = [
+        f"To return to {before.bundle}:",
+        before.command("olmkit upgrade", before.package, "--to", before.bundle),
+    ]
+    message = f"{now.bundle} has replaced {before.bundle}, but does not run yet"
+    return Finding("rollback-unfinished", "error", message, ref(now.require_extension()), fix=fix)

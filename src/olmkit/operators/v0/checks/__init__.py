@@ -15,7 +15,7 @@ from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.objects import Ref
 from olmkit.operators.locate import locate
-from olmkit.operators.preflight import crds, enforce
+from olmkit.operators.preflight import RefusedError, crds, enforce
 from olmkit.operators.v0.checks import dependents, overwrites, requirements
 from olmkit.operators.v0.checks.owners import Owners
 
@@ -53,6 +53,22 @@ async def check(
             )
             found[bundle.name] += (it for it in more if it.object not in unsafe)  # said already
         return enforce((_about(it, one) for it in bundles for one in found[it.name]), ignore)
+
+
+async def findings(
+    client: Client,
+    bundles: Sequence[Bundle],
+    namespace: str,
+    ignore: Collection[str],
+    deleted: Collection[str] = (),
+) -> Sequence[Finding]:
+    """`check` for the bundles of one plan. It returns the errors too."""
+    try:
+        return await check(
+            client, bundles, namespace, ignore=ignore, deleted=deleted, is_resolved=True
+        )
+    except RefusedError as error:
+        return error.findings
 
 
 def _about(bundle: Bundle, finding: Finding) -> Finding:

@@ -10,6 +10,7 @@ from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.api import subscription as subs
 from olmkit.api.creator import created_by_olm
+from olmkit.api.pins import Rollback
 from olmkit.catalog.model import Catalog
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds, prune
@@ -24,6 +25,7 @@ from olmkit.objects import (
     labels_of,
     name_of,
     namespace_of,
+    owners_of,
     ref,
     uid_of,
 )
@@ -112,6 +114,8 @@ async def discover(
         _catalogs(client, found),
         _left_by_hand(client, found),
     )
+    for subscription in found.operator.subscriptions:
+        found.written = _distinct([*found.written, *await superseded(client, subscription)])
     await _groups(client, found, delete_groups)
     found.kept.sort(key=lambda kept: kept.object)
     return found
@@ -132,6 +136,26 @@ async def discover_for_csvs(client: Client, operator: Operator) -> Inventory:
         else:
             (found.owned if obj in owned else found.written).append(obj)
     return found
+
+
+async def superseded(client: Client, subscription: Object) -> list[Object]:
+    """What an unfinished rollback has taken from a deleted CSV, and nothing has taken over."""
+
+    async def read(reference: Object) -> Object | None:
+        with suppress(NotServedError):
+            kind = await client.kind_of(reference)
+            live = await client.get(
+                kind,
+                reference["name"],
+                namespace_of(subscription),
+                metadata_only=kind != kinds.DEPLOYMENT,
+            )
+            return live if live and uid_of(live) == reference["uid"] else None
+        return None
+
+    record = Rollback.of(subscription)
+    found = await tasks.gather(*map(read, record.superseded if record else ()), limit=8)
+    return [obj for obj in found if obj and not owners_of(obj)]
 
 
 async def read_record(client: Client, operator: Operator) -> Object | None:

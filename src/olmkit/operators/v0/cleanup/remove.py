@@ -9,8 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from olmkit import events
+from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys
 from olmkit.api import subscription as subs
+from olmkit.api.pins import Rollback
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import Finding
@@ -89,6 +91,7 @@ async def _remove_operator(waiter: Waiter, found: Inventory) -> None:
     with events.task(f"Remove {operator.package}") as task:
         await orphan(client, found)
         await _mark_inherited(client, found)
+        await _stop_converting(client, operator)
         await prune.patch_metadata(client, _plans_for_neighbours(operator))
         for stage in (found.written, operator.subscriptions, found.history.own_plans):
             await prune.delete(client, stage)
@@ -144,6 +147,13 @@ def _orphaning(obj: Object, operator: Operator, *, is_left: bool = False) -> Obj
         if reference["kind"] not in ownership.NAMED_AS_THE_CSV or reference["name"] in others
     ]
     return {"labels": labels, "ownerReferences": kept}
+
+
+async def _stop_converting(client: Client, operator: Operator) -> None:
+    """A rollback keeps the conversions on, which OLM turns off when it deletes a CSV."""
+    for record in filter(None, map(Rollback.of, operator.subscriptions)):
+        names = csvs.converted_crds({"spec": {"webhookdefinitions": record.webhooks}})
+        await prune.disable_conversion(client, map(CRD.new, sorted(names)))
 
 
 async def _mark_inherited(client: Client, found: Inventory) -> None:
