@@ -95,13 +95,11 @@ def _print_preview(preview: "Preview") -> None:
         print_inspection(preview.inspection)
         echo()
     print_findings(preview.findings)
-    where = f"in namespace {preview.namespace}"
+    stops = list(filter(None, [preview.previous, *preview.route]))
     if preview.route:
-        echo(f"Route {where}:", " -> ".join(filter(None, [preview.previous, *preview.route])))
+        echo(f"Route in namespace {preview.namespace}:", " -> ".join(stops))
     if not preview.passed:
-        echo("The upgrade would stop. Nothing was changed.")
-    else:
-        state = f"{'pinned to' if preview.pinned else 'unpinned, at'} {[preview.previous, *preview.route][-1]}"
-        echo(
-            f"{preview.package} would {'end' if preview.route else 'stay'} {state}. Nothing was changed."
-        )
+        echo("The command would stop at an error. Nothing was changed.")
+    elif stops:
+        verb, pin = "end" if preview.route else "stay", "pinned" if preview.pinned else "not pinned"
+        echo(f"{preview.package} would {verb} at {stops[-1]}, {pin}. Nothing was changed.")

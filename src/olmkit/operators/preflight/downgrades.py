@@ -30,7 +30,9 @@ async def check(client: Client, bundle: Bundle, installed: Sequence[str]) -> lis
 
 async def _check(client: Client, bundle: Bundle, live: Object) -> Finding | None:
     older = bundle.find(CRD.name, name_of(live))
-    loses_webhook = crds.converts(live) and _needs_webhook(bundle, live, older and older.value)
+    loses_webhook = crds.converts(live) and _needs_webhook(
+        bundle, live, older.value if older else None
+    )
     if older and not loses_webhook:
         return None
     resources = [str(ref(it)) for it in await prune.list_resources(client, live)]

@@ -40,7 +40,7 @@ class Forecast:
     """The CSV to which the plans so far have taken each Subscription."""
 
     async def next_plan(self, expected: str) -> Resolution:
-        """Catalogs can be huge, so the others are read only if `expected` needs more than its own."""
+        """Catalogs can be huge, so the others are read only if `expected` needs more."""
         own = subs.catalog(self.subscription)
         if own not in self._sources:
             self._sources[own] = Source.of(await self.reader.catalog(own), own[1], own[0])

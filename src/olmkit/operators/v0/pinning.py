@@ -23,9 +23,10 @@ def pin(subscription: Object, starting_csv: str = "") -> Object:
 
 
 def unpin(subscription: Object, *, automatic: bool = False) -> Object:
-    """Empty if there is no pin. One that is to be Automatic is only held, until its plan has passed.
+    """Empty if there is no pin.
 
-    With `automatic`, that holds even for a Subscription that its user made Manual.
+    A Subscription that is to be Automatic is held until its plan has passed the preflight. With
+    `automatic`, so is one that its user made Manual.
     """
     before = _before_pin(subscription)
     stays_manual = before.get("installPlanApproval") == "Manual" and not automatic

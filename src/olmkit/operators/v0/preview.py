@@ -1,13 +1,11 @@
 """What `olmkit upgrade` would do under OLM v0. Nothing here writes."""
 
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from olmkit.api import csv as csvs
 from olmkit.api import keys, pins
 from olmkit.api import subscription as subs
-from olmkit.bundle.load import bundle_of
 from olmkit.bundle.model import Bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
@@ -21,6 +19,7 @@ from olmkit.operators.outcome import Preview
 from olmkit.operators.v0 import checks, forecast, rollback, state, subscriptions, upgrade
 from olmkit.operators.v0.actions import Goal
 from olmkit.operators.v0.approval import neighbours
+from olmkit.operators.v0.approval.installed import as_bundle, targets
 from olmkit.operators.v0.catalogs import CatalogReader
 from olmkit.operators.v0.forecast import Forecast
 from olmkit.operators.v0.state import Operator
@@ -80,7 +79,7 @@ async def preview(
         name_of(installed) if installed else None,
         route.names,
         pinned=decision.is_rollback or bool(is_pinned),
-        inspection=await _inspection(reader, operator, installed, route.names, route.bundles),
+        inspection=await _inspection(client, operator, installed, route),
         findings=preflight.reported([*route.findings, *decision.notices], ignore),
     )
 
@@ -88,7 +87,7 @@ async def preview(
 async def _follow(
     future: Forecast, goal: Goal, installed: Object | None, route: _Route, ignore: Collection[str]
 ) -> None:
-    """Extend the route by one plan after another, until the goal or a plan that OLM would not make."""
+    """Extend the route by one plan after another, as far as OLM would go towards the goal."""
     operator, subscription = future.operator, future.subscription
     assert goal.csv
     offered = (await future.reader.catalog(subs.catalog(subscription))).package(operator.package)
@@ -119,21 +118,11 @@ async def _follow(
 
 
 async def _inspection(
-    reader: CatalogReader,
-    operator: Operator,
-    installed: Object | None,
-    names: Sequence[str],
-    bundles: Sequence[Bundle],
+    client: Client, operator: Operator, installed: Object | None, route: _Route
 ) -> Inspection | None:
-    if not (last := next((it for it in bundles if it.name in names[-1:]), None)):
+    if not (last := next((it for it in route.bundles if it.name in route.names[-1:]), None)):
         return None
-    if not installed:
-        return inspect(last, operator.namespace)
-    # The CSV alone lacks its bundle's other objects, so it serves only if the catalog has dropped it.
-    old = bundle_of([installed], operator.package)
-    with suppress(OlmkitError):
-        old = await reader.bundle(subs.catalog(operator.subscription), operator.package, old.name)
-    targets = annotations_of(installed).get(keys.TARGET_NAMESPACES)
+    old = await as_bundle(client, operator, installed, last.objects) if installed else None
     return inspect(
-        last, operator.namespace, None if targets is None else targets.split(","), installed=old
+        last, operator.namespace, await targets(client, operator.namespace), installed=old
     )

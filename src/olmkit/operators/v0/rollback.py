@@ -90,7 +90,7 @@ async def assess(
     spec = (
         subscription["spec"] | {"startingCSV": target} | ({"channel": channel} if channel else {})
     )
-    afresh = subscription | {"spec": spec, "status": {}}
+    afresh: Object = subscription | {"spec": spec, "status": {}}
     future = Forecast(client, reader, operator, afresh, operator.other_csvs)
     try:
         plan = await future.next_plan(target)
@@ -300,7 +300,7 @@ async def _finish(transaction: Transaction, operator: Operator, change: Object) 
 async def _delete(
     transaction: Transaction, subscription: Object, objects: Sequence[Object]
 ) -> None:
-    """A Deployment takes only its ReplicaSets with it, since the operator may have given it data."""
+    """A Deployment takes only its ReplicaSets with it, since it may own the operator's data."""
     client = transaction.client
     if deployments := list(filter(kinds.DEPLOYMENT.matches, objects)):
         await prune.delete_and_wait(transaction.waiter, deployments, orphan=True)

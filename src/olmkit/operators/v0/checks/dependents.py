@@ -9,7 +9,7 @@ from olmkit.api.conditions import not_upgradeable
 from olmkit.api.crd import served_kinds
 from olmkit.api.csv import Api
 from olmkit.bundle.model import Bundle
-from olmkit.findings import Finding
+from olmkit.findings import Finding, FindingId
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.objects import Object, name_of, ref
@@ -31,7 +31,7 @@ async def check(client: Client, bundle: Bundle, owners: Owners) -> list[Finding]
             if condition and (reason := not_upgradeable(condition)):
                 message = f"{name_of(csv)} reports that it must not be replaced now"
                 fix = "Wait until the operator reports that it can be upgraded."
-                id_ = "upgrade-blocked-by-condition"
+                id_: FindingId = "upgrade-blocked-by-condition"
                 findings.append(Finding(id_, "error", message, ref(condition), [reason], fix))
     return findings
 

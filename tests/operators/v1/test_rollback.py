@@ -1,0 +1,102 @@
+"""`upgrade --allow-downgrade`, `--unpin` and `--dry-run` under OLM v1."""
+
+import itertools
+
+import pytest
+
+from olmkit.api import v1
+from olmkit.kube.client import Client
+from olmkit.objects import annotations_of, uid_of
+from olmkit.operators.v1.upgrade import preview
+from tests.faultproxy import FaultProxy
+from tests.operators.lab import ids
+from tests.operators.test_convergence import cut  # noqa: F401
+from tests.operators.test_rollback import deployment, installing, refusal
+from tests.operators.v1.lab import schema
+
+RANGE = ">=1.2.0 <2.0.0"
+
+
+async def installed(lab, **oldest):
+    """An operator at 1.2.0. It has a field and a CRD that 1.0.0 lacks."""
+    newer = [lab.crd(schema=schema(size="integer", name="string")), lab.crd("Gadget")]
+    await lab.publish(
+        lab.bundle("1.0.0", crds=[lab.crd(schema=schema(size="integer"))], **oldest),
+        lab.bundle("1.1.0", crds=newer, replaces="1.0.0"),
+        lab.bundle("1.2.0", crds=newer, replaces="1.1.0"),
+        lab.bundle("2.0.0", crds=newer, replaces="1.2.0"),
+    )
+    await lab.install(version=RANGE)
+    return await lab.extension()
+
+
+def roll_back(lab, client=None, **options):
+    return lab.follow(client, to="1.0.0", allow_downgrade=True, **options)
+
+
+async def assert_at(lab, version, asked, before):
+    after = await lab.extension()
+    source = before["spec"]["source"]["catalog"] | {"version": asked}
+    assert await lab.state() == (version, asked, False)
+    assert after["spec"]["source"]["catalog"] == source
+    assert v1.checks_crds(after)
+    assert asked != RANGE or annotations_of(after) == annotations_of(before)
+
+
+async def test_a_rollback_keeps_every_resource_and_unpinning_restores_the_range(lab, target):
+    before = await installed(lab)
+    gadget = await lab.operand(kind="Gadget")
+    await lab.operand(spec={"size": 1, "name": "a"})
+    with FaultProxy(target.config) as proxy:
+        async with Client(proxy.config) as client:
+            error = await refusal(lab.follow(client, to="1.0.0"))
+            assert "--allow-downgrade" in error.findings[0].remedy
+            assert ids(await refusal(roll_back(lab, client)))[0] == "crd-field-pruned"
+            await lab.operand(spec={"size": 1})
+            shown = await lab.call(
+                preview, lab.package, client=client, to="1.0.0", allow_downgrade=True
+            )
+        assert proxy.writes == []
+    assert (shown.passed, shown.route, ids(shown)) == (True, [lab.name("1.0.0")], ["crd-removed"])
+    assert [api.kind for api in shown.inspection.removed.apis] == ["Gadget"]
+
+    assert ids(await roll_back(lab)) == ["crd-removed"]
+    await assert_at(lab, "1.0.0", "1.0.0", before)
+    forward = await lab.call(preview, lab.package, unpin=True)
+    assert (forward.route, forward.pinned) == ([lab.name("1.1.0"), lab.name("1.2.0")], False)
+    await lab.follow(unpin=True)
+    await assert_at(lab, "1.2.0", RANGE, before)
+    assert uid_of(await lab.client.get(*await lab.client.address_of(gadget))) == uid_of(gadget)
+
+
+@pytest.mark.slow
+async def test_an_older_version_that_does_not_run_is_left_by_the_named_command(lab):
+    needy = deployment(lab)
+    needy["spec"]["template"]["spec"]["priorityClassName"] = "absent"
+    before = await installed(lab, install=installing(lab, needy))
+    error = await refusal(roll_back(lab, seconds=15))
+    (way,) = (it for it in error.findings if it.id == "rollback-unfinished")
+    assert f"--to {lab.name('1.2.0')}" in way.remedy
+    await assert_at(lab, "1.0.0", "1.0.0", before)
+    await lab.follow(to=lab.name("1.2.0"))
+    await assert_at(lab, "1.2.0", "1.2.0", before)
+
+
+@pytest.mark.slow
+async def test_a_rollback_and_an_unpinning_that_are_killed_at_any_write(lab, cut):  # noqa: F811
+    before = await installed(lab)
+    gadget = await lab.operand(kind="Gadget")
+    steps = [
+        (lambda client: roll_back(lab, client), "1.0.0", "1.0.0"),
+        (lambda client: lab.follow(client, unpin=True), "1.2.0", RANGE),
+    ]
+    for writes in itertools.count(1):
+        were_cut = []
+        for operation, version, asked in steps:
+            were_cut.append(await cut(operation, writes))
+            await operation(lab.client)
+            await assert_at(lab, version, asked, before)
+        assert uid_of(await lab.client.get(*await lab.client.address_of(gadget))) == uid_of(gadget)
+        if not any(were_cut):
+            break
+    assert writes > 2
