@@ -69,6 +69,8 @@ def decide(neighbour, *, requires=None, **options):
         ("Manual", {"alone": True}, "a", [HELD]),
         ("Manual", {"alone": True, "ignore": [MOVES]}, "ab", [MOVES]),
         ("Manual", {"alone": True, "requires": {"a.v2.0.0": "b >=2.0.0"}}, "ab", [MOVES]),
+        ("Manual", {"alone": True, "along": ["b.v2.0.0"]}, "ab", []),
+        ("pinned", {"along": ["b.v2.0.0"], "requires": {"a.v2.0.0": "b >=2.0.0"}}, "ab", []),
         ("pinned", {"ignore": [MOVES]}, "a", [HELD]),
         ("pinned", {"requires": {"a.v2.0.0": "b >=1.0.0"}}, "a", [HELD]),
         ("pinned", {"requires": {"a.v2.0.0": "b >=2.0.0"}}, "a", [NEEDED]),
@@ -113,6 +115,23 @@ async def test_manual_neighbours_move_one_at_a_time(lab):
     assert await other.running() == {"1.0.0": "Succeeded"}
     assert other.name("1.1.0") in json.dumps(lab.cli("approve", other.package, "--yes")["changes"])
     assert await other.running() == {"1.1.0": "Succeeded"}
+
+
+async def test_several_packages_are_approved_by_their_one_plan(lab):
+    other = await two_waiting(lab)
+    shared = name_of(await lab.waiting_plan("1.1.0"))
+    shown = lab.cli_text("approve", lab.package, other.package, "--dry-run").stdout
+    assert shown.count(f"InstallPlan {shared}") == 1
+    assert shown.count("stay the same") == 2
+    assert "operator-not-installed" in ids(lab.cli("approve", lab.package, "no", "-y", expect=1))
+    assert await lab.running() == {"1.0.0": "Succeeded"}
+
+    document = lab.cli("approve", lab.package, other.package, "--yes")
+    assert ids(document) == []
+    assert [(it["csv"], it["plan"], it["approved"]) for it in document["results"]] == [
+        (it.name("1.1.0"), shared, True) for it in (lab, other)
+    ]
+    assert [await it.running() for it in (lab, other)] == [{"1.1.0": "Succeeded"}] * 2
 
 
 async def test_a_plan_that_holds_a_removed_operator_is_replaced(lab):

@@ -32,6 +32,8 @@ async def test_a_pinned_operator_moves_only_as_far_as_it_is_told(lab):
 
     shown = lab.cli_text("approve", lab.package, "--dry-run").stdout
     assert "runs quay.io/test/sleep:2" in shown
+    assert "+ quay.io/test/sleep:2" in shown
+    assert "Rights: no change" in shown
     assert f"update CustomResourceDefinition {name_of(lab.crd())}" in shown
     assert await lab.running() == {"1.0.0": "Succeeded"}
     assert lab.cli("approve", lab.package, "--yes")["approved"]

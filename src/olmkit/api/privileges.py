@@ -98,12 +98,18 @@ def _describe_scope(scope: Scope, modes: Collection[str]) -> str:
 
 
 def pod_gains(old: Sequence[Object], new: Sequence[Object]) -> list[PodPrivilege]:
-    """All old pods count as one, so that renaming a Deployment or a container is no new right."""
-    held = {it.text for it in _pod_privileges(old, with_defaults=True)}
-    held |= {text.replace(" to write", " to read") for text in held}
+    """A Deployment that only one version has counts as renamed, which is no new privilege."""
+    before, after = ({name for _, name, *_ in grants.pod_specs(side)} for side in (old, new))
+
+    def key(privilege: PodPrivilege) -> tuple[str, str]:
+        """One without a risk is no gain if any old pod had it."""
+        is_same = privilege.risk and privilege.deployment in before & after
+        return privilege.deployment if is_same else "", privilege.text
+
+    held = set(map(key, _pod_privileges(old, with_defaults=True)))
+    held |= {(name, text.replace(" to write", " to read")) for name, text in held}
     # Kubernetes' defaults are a gain only where the old version had turned them off.
-    found = _pod_privileges(new, with_defaults=any(grants.pod_specs(old)))
-    return [it for it in found if it.text not in held]
+    return [it for it in _pod_privileges(new, with_defaults=bool(before)) if key(it) not in held]
 
 
 def _pod_privileges(objects: Sequence[Object], *, with_defaults: bool) -> Iterator[PodPrivilege]:

@@ -69,6 +69,7 @@ _ORDER = (
     *("everyone", "other-role", *_EQUIVALENT),
 )
 _EVERYONE = ("system:authenticated", "system:unauthenticated", "system:serviceaccounts")
+_STRICT_CONSTRAINTS = ("restricted", "restricted-v2", "restricted-v3", "nonroot", "nonroot-v2")
 _READ_ONLY_ROLES = (
     "ClusterRole view",
     f"ClusterRole {grants.AUTH_DELEGATOR}",
@@ -79,6 +80,7 @@ _READ_ONLY_ROLES = (
 @dataclass(frozen=True, slots=True)
 class Danger(Result):
     kind: str
+    subjects: Sequence[str]
     message: str
 
 
@@ -92,7 +94,7 @@ class _Remark(NamedTuple):
 
 def dangers(
     rights: Sequence[Held],
-    before: Sequence[Held],
+    before: Holdings,
     privileges: Sequence[PodPrivilege],
     webhooks: Sequence[Webhook],
     own_groups: Collection[str],
@@ -106,15 +108,22 @@ def dangers(
     remarks += (
         _Remark(it.risk, f"Deployment {it.deployment}", it.text) for it in privileges if it.risk
     )
-    earlier = Holdings(before)
     for own in grouped(rights, lambda it: it.subject).values():
-        remarks += _of_rights(own, earlier)
+        remarks += _of_rights(own, before)
         remarks += _of_wildcards(own, own_groups)
     ranked = sorted(dict.fromkeys(remarks), key=lambda it: _ORDER.index(it.kind))
-    return [
-        Danger(kind, f"{_listed(it.subject for it in some)}: {predicate}")
-        for (kind, predicate), some in grouped(ranked, lambda it: (it.kind, it.predicate)).items()
-    ]
+    merged = []
+    for (kind, predicate), some in grouped(ranked, lambda it: (it.kind, it.predicate)).items():
+        subjects = [it.subject for it in some]
+        merged.append(Danger(kind, subjects, f"{listed_subjects(subjects)}: {predicate}"))
+    return merged
+
+
+def listed_subjects(subjects: Sequence[str]) -> str:
+    """Such as `ServiceAccount shop/a, shop/b, User ann`."""
+    kinds = grouped(subjects, lambda it: it.partition(" ")[0])
+    names = {kind: (it.partition(" ")[2] for it in some) for kind, some in kinds.items()}
+    return ", ".join(f"{kind} {', '.join(some)}" for kind, some in names.items())
 
 
 def _of_rights(own: Sequence[Held], before: Holdings) -> Iterator[_Remark]:
@@ -122,26 +131,29 @@ def _of_rights(own: Sequence[Held], before: Holdings) -> Iterator[_Remark]:
     holdings = Holdings(own)
     unlimited = [it.place for it in own if it.right == Right("*", "*", "*")]
     for kind, probes in (_DANGEROUS | _EQUIVALENT).items():
-        found: list[tuple[Held, Right]] = []
-        for probe in probes:
-            for giver in holdings.giving(probe, any_name=True):
-                right = probe._replace(name=giver.right and giver.right.name)
-                wanted = giver._replace(right=right)
-                is_implied = kind in _EQUIVALENT and any(
-                    it.includes(giver.place) for it in unlimited
-                )
-                is_narrower = any(
-                    it.place != giver.place or (it.right and it.right.name) != right.name
-                    for it in holdings.covering(wanted)
-                )
-                is_real = takes_effect(right, giver.place, KUBERNETES)
-                if is_real and not (is_implied or is_narrower or before.has(wanted)):
-                    found.append((giver, right))
+        found = (it for probe in probes for it in _widest(holdings, probe, before))
         for place, some in _by_place(found):
+            if kind in _EQUIVALENT and any(it.includes(place) for it in unlimited):
+                continue  # whoever may do anything has no need of a detour
             is_named = any(it.right and it.right.resource == right.resource for it, right in some)
             how = "" if is_named else ", through a wildcard"
-            predicate = f"may {_actions(right for _, right in some)} {place}{how}"
+            predicate = _actions((right for _, right in some), place) + how
             yield _Remark(kind, str(own[0].subject), predicate)
+
+
+def _widest(holdings: Holdings, probe: Right, before: Holdings) -> Iterator[tuple[Held, Right]]:
+    """What gives the probe, each with the probe narrowed to the object that it names."""
+    for giver in holdings.giving(probe, any_name=True):
+        right = probe._replace(name=giver.right and giver.right.name)
+        wanted = giver._replace(right=right)
+        has_wider = any(
+            it.place != giver.place or (it.right and it.right.name) != right.name
+            for it in holdings.covering(wanted)
+        )
+        is_harmless = right.verb == "use" and right.name in _STRICT_CONSTRAINTS
+        is_new = not (has_wider or is_harmless or before.has(wanted))
+        if is_new and takes_effect(right, giver.place, KUBERNETES):
+            yield giver, right
 
 
 def _by_place(found: Iterable[tuple[Held, Right]]) -> list[tuple[Place, list[tuple[Held, Right]]]]:
@@ -159,22 +171,23 @@ def _of_wildcards(own: Sequence[Held], own_groups: Collection[str]) -> Iterator[
         # Kubernetes' own resources come first, since a long list is cut short.
         rights = [right for _, right in some]
         rights.sort(key=lambda it: (it.group not in {*KUBERNETES.groups, "*"}, it.resource != "*"))
-        yield _Remark("wildcard", str(own[0].subject), f"may {_actions(rights)} {place}")
+        yield _Remark("wildcard", str(own[0].subject), _actions(rights, place))
 
 
-def _actions(rights: Iterable[Right]) -> str:
-    """Such as `get, list secrets and create pods`."""
-    targets = grouped(rights, grants.describe_target)
-    verbs = {target: in_order({it.verb for it in some}) for target, some in targets.items()}
-    phrases = (
-        f"{'do anything to' if '*' in some else ', '.join(some)} {_listed(things)}"
-        for some, things in grouped(verbs, verbs.__getitem__).items()
-    )
+def _actions(rights: Iterable[Right], place: Place) -> str:
+    """Such as `may get, list secrets cluster-wide; may create pods cluster-wide`."""
+    by_target = grouped(rights, lambda it: it._replace(verb=""))
+    verbs = {target: in_order({it.verb for it in some}) for target, some in by_target.items()}
+    phrases = []
+    for some, targets in grouped(verbs, verbs.__getitem__).items():
+        things = []
+        for target, named in grouped(targets, lambda it: it._replace(name=None)).items():
+            names = None if target in named else " or ".join(str(it.name) for it in named)
+            things.append(grants.describe_target(target._replace(name=names)))
+        action = "do anything (*) to" if "*" in some else ", ".join(some)
+        listed = ", ".join(abridged(things, 7)).replace(", and ", " and ")
+        phrases.append(f"may {action} {listed} {place}")
     return "; ".join(phrases)
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(abridged(names, 6)).replace(", and ", " and ")
 
 
 def _of_roles(rights: Sequence[Held]) -> Iterator[_Remark]:

@@ -1,26 +1,26 @@
 """An installed operator's RBAC rights, each with the namespaces in which it holds."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, product
+from itertools import product
 from typing import Literal, NamedTuple, TypeVar
 
 from olmkit.api import csv as csvs
-from olmkit.api import grants, installmode, kinds, pods, rbac
+from olmkit.api import grants, installmode, keys, kinds, pods, rbac
 from olmkit.api.grants import Grant, Scope, Subject
 from olmkit.api.rbac import Right
 from olmkit.api.v1 import Olm
 from olmkit.errors import InputError
 from olmkit.lint.discovery import Discovery
-from olmkit.objects import Object, name_of
+from olmkit.objects import Object, labels_of, name_of
 from olmkit.results import Result
 
 K = TypeVar("K")
 T = TypeVar("T")
 
-MAX_RIGHTS = 200_000
-"""A rule gives every combination of its lists, so a few kilobytes can hold billions."""
+MAX_COMBINATIONS = 200_000
 BY_OLM = "OLM"
 KUBERNETES = Discovery([])
 """The built-in resources alone."""
@@ -71,12 +71,15 @@ class Held(NamedTuple):
 class Holdings:
     """Answers who holds a right, without a pass over all the others."""
 
-    def __init__(self, held: Iterable[Held]) -> None:
-        self._index: dict[tuple[str, str], list[tuple[Held, Object]]] = defaultdict(list)
+    def __init__(self, held: Iterable[Held], renamed: Collection[Subject] = ()) -> None:
+        """The `renamed` accounts count as one."""
+        self._renamed = renamed
+        self._index: dict[tuple[str, str], dict[str | None, list[tuple[Held, Object]]]] = {}
         self._roles: list[Held] = []
         for item in held:
             if item.right:
-                self._index[_key(item.right)].append((item, item.right.as_rule()))
+                by_name = self._index.setdefault(_key(item.right), {})
+                by_name.setdefault(item.right.name, []).append((item, item.right.as_rule()))
             else:
                 self._roles.append(item)
 
@@ -84,10 +87,10 @@ class Holdings:
         """With `any_name`, also those that give it only for a named object."""
         group, resource = _key(right)
         for key in dict.fromkeys(product((group, "*"), (resource, "*"))):
-            for item, rule in self._index.get(key, ()):
-                name = item.right.name if any_name and item.right else right.name
-                if rbac.gives(rule, right._replace(name=name)):
-                    yield item
+            by_name = self._index.get(key, {})
+            for name in by_name if any_name else dict.fromkeys((None, right.name)):
+                asked = right._replace(name=name)
+                yield from (it for it, rule in by_name.get(name, ()) if rbac.gives(rule, asked))
 
     def covering(self, wanted: Held) -> Iterator[Held]:
         """Those that give as much in at least the same namespaces, to any subject."""
@@ -96,9 +99,8 @@ class Holdings:
         return (it for it in found if it.place.includes(wanted.place))
 
     def has(self, wanted: Held) -> bool:
-        """The operator's accounts count as one, so that renaming an account changes nothing."""
-        others = self.covering(wanted)
-        return any(it.subject == wanted.subject or (it.is_own and wanted.is_own) for it in others)
+        alike = self._renamed if wanted.subject in self._renamed else [wanted.subject]
+        return any(it.subject in alike for it in self.covering(wanted))
 
 
 def _key(right: Right) -> tuple[str, str]:
@@ -131,21 +133,33 @@ def held_after_install(
 
     modes = installmode.needed(namespace, targets)[:1]
     declared = list(grants.declared(objects, modes, _ALREADY_BOUND))
-    given = [
-        (
-            it.subject,
-            Place("binding") if it.subject.kind == grants.BOUND else places[it.scope],
-            it.role or it.rule or {},
-            _source(it),
-        )
-        for it in declared
-    ]
+    require_few_combinations(it.rule for it in declared if it.rule)
+    given: list[tuple[Subject, Place, Object | str, str]] = []
+    [csv] = grants.of_kind(objects, kinds.CSV.name)
+    for it in declared:
+        place = Place("binding") if it.subject.kind == grants.BOUND else places[it.scope]
+        if olm == "v0" and modes == ["AllNamespaces"] and _is_labelled(it.manifest, csv, namespace):
+            place = places[Scope.CLUSTER]
+        given.append((it.subject, place, it.role or it.rule or {}, _source(it)))
     for account, place, what in _added_by_olm(objects, declared, namespace, targets, olm):
         given.append((Subject("ServiceAccount", account), place, what, BY_OLM))
-    held = list(islice((it for each in given for it in expand(*each)), MAX_RIGHTS + 1))
-    if len(held) > MAX_RIGHTS:
-        raise InputError(f"the bundle's rules give more than the limit of {MAX_RIGHTS:,} rights")
-    return _without_repeats(held)
+    return _without_repeats([it for each in given for it in expand(*each)])
+
+
+def require_few_combinations(rules: Iterable[Object]) -> None:
+    """A rule, of RBAC or of a webhook, stands for every combination of the items of its lists."""
+    sizes = ((len(it) or 1 for it in rule.values() if isinstance(it, list)) for rule in rules)
+    if sum(map(math.prod, sizes)) > MAX_COMBINATIONS:
+        raise InputError(
+            f"the bundle's rules have more than the limit of {MAX_COMBINATIONS:,} combinations"
+        )
+
+
+def _is_labelled(role: Object, csv: Object, namespace: str) -> bool:
+    """OLM v0 finds the Roles to make cluster-wide by these labels, which a manifest can carry."""
+    labels = labels_of(role)
+    owner = labels.get(keys.OWNER), labels.get(keys.OWNER_KIND), labels.get(keys.OWNER_NAMESPACE)
+    return role["kind"] == "Role" and owner == (name_of(csv), kinds.CSV.name, namespace)
 
 
 def _in_namespace(subject: Subject, namespace: str) -> Subject:
@@ -243,15 +257,20 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-def beyond(held: Sequence[Held], other: Sequence[Held]) -> list[Held]:
+def of_other_version(held: Sequence[Held], other: Sequence[Held]) -> Holdings:
+    """An account that only one of two versions has counts as renamed, which is no new right."""
+    ours, theirs = ({it.subject for it in side if it.is_own} for side in (held, other))
+    return Holdings(other, ours ^ theirs)
+
+
+def beyond(held: Sequence[Held], other: Holdings) -> list[Held]:
     """The rights that another version of the operator lacks."""
-    holdings = Holdings(other)
 
     def is_own_condition(item: Held) -> bool:
         """Its name changes with every version."""
         return item.source == BY_OLM and bool(item.right and item.right.group == kinds.GROUP)
 
-    return [it for it in held if it.is_effective and not (is_own_condition(it) or holdings.has(it))]
+    return [it for it in held if it.is_effective and not (is_own_condition(it) or other.has(it))]
 
 
 def in_order(verbs: Collection[str]) -> tuple[str, ...]:

@@ -87,10 +87,11 @@ def _of_catalog(listed: CatalogBundle, olm: Olm, registry: RegistryOptions | Non
     held = bundle_of(objects, listed.package) if csv else None
     owned = {crd.get("name") for crd in csvs.crds(held.csv, "owned")} if held else set()
     if held and (not listed.image or owned <= set(map(name_of, objects))):
-        if olm == "v1":
-            refusals = examine(Contents.of(objects, listed.package))[1]
-            held = replace(held, v1_refusals=tuple(it.finding for it in refusals))
-        return as_listed(held, listed)
+        bundle = as_listed(held, listed)
+        if olm == "v0":
+            return bundle
+        contents = Contents(bundle.path, bundle.package, bundle.manifests, bundle.metadata)
+        return replace(bundle, v1_refusals=tuple(it.finding for it in examine(contents)[1]))
     if not is_image(listed.image):  # a catalog must not make olmkit read a local path
         raise InputError(f"the catalog has neither the manifests of {listed.name} nor its image")
     return as_listed(_of_folder(listed.image, None, None, olm, registry), listed)

@@ -154,13 +154,14 @@ class _Facts:
 
     def beyond(self, other: "_Facts | None") -> Traits:
         """Those that the other lacks, which are all of them if there is no other."""
-        held = rights.beyond(self.rights, other.rights) if other else self.rights
+        theirs = rights.of_other_version(self.rights, other.rights if other else [])
+        held = rights.beyond(self.rights, theirs) if other else self.rights
         hooks = webhooks.beyond(self.webhooks, other.webhooks) if other else self.webhooks
         in_pods = privileges.pod_gains(other.objects if other else [], self.objects)
         apis = [api for api in self.apis if not other or api not in other.apis]
         own_groups = {api.group for api in self.apis} - KUBERNETES.groups - {"*"}
         return Traits(
-            dangers(held, other.rights if other else [], in_pods, hooks, own_groups),
+            dangers(held, theirs, in_pods, hooks, own_groups),
             [
                 replace(self.apis[some[0]], versions=tuple(api.version for api in some))
                 for some in rights.grouped(apis, lambda it: (it.group, it.kind)).values()
@@ -186,7 +187,9 @@ def _apis(csv: Object, definitions: Sequence[Object]) -> dict[Api, ProvidedApi]:
         if (api.group, api.kind) not in defined:
             type_ = "CustomResourceDefinition" if is_crd else "APIService"
             found[api] = ProvidedApi(api.kind, api.group, (), type_)
-    return dict(sorted(found.items()))
+    return {
+        api: found[api] for api in sorted(found, key=lambda it: (it.group, it.kind, it.version))
+    }
 
 
 def _dependencies(subject: Subject) -> Iterator[str]:

@@ -8,7 +8,7 @@ from olmkit.api import crd as crds
 from olmkit.api import csv as csvs
 from olmkit.api import grants, installmode
 from olmkit.api.rbac import Right
-from olmkit.inspection.rights import KUBERNETES, Place, grouped
+from olmkit.inspection.rights import KUBERNETES, Place, grouped, require_few_combinations
 from olmkit.lint.discovery import Discovery, Resource
 from olmkit.objects import Object, name_of
 from olmkit.results import Result
@@ -70,6 +70,7 @@ def webhooks_of(
     """`definitions` are the bundle's CRDs. OLM limits a webhook to the operator's `targets`."""
     is_global = tuple(targets) == installmode.ALL_NAMESPACES
     watched = Place("cluster") if is_global else Place("namespace", tuple(targets))
+    require_few_combinations(rule for it in csvs.webhooks(csv) for rule in it.get("rules", ()))
     for item in csvs.webhooks(csv):
         name = item.get("generateName", "")
         if item.get("type") not in _TYPES:

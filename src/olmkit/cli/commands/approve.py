@@ -1,7 +1,7 @@
 """`olmkit approve`."""
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -25,11 +25,12 @@ from olmkit.results import to_json
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
+    from olmkit.operators.outcome import Outcome
     from olmkit.operators.v0.approval.review import Review
 
 
-@command("olmkit approve widget -n shop --dry-run", "olmkit approve widget -n shop --yes")
-@click.argument("package")
+@command("olmkit approve widget -n shop --dry-run", "olmkit approve widget gadget -n shop --yes")
+@click.argument("packages", nargs=-1, required=True, metavar="PACKAGE...")
 @dry_run_option
 @click.option(
     "-y",
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
 @cluster_options("5m")
 @output_option()
 def approve(
-    package: str,
+    packages: tuple[str, ...],
     dry_run: bool,
     yes: bool,
     olm: Olm | None,
@@ -50,43 +51,61 @@ def approve(
     cluster: Cluster,
     output: Output,
 ) -> None:
-    """Review an operator's waiting InstallPlan, and approve it.
+    """Review the waiting InstallPlans of operators, and approve them.
 
-    It shows what the plan changes, asks, and then waits until the new version runs.
+    It shows what each new version may do and what the plan writes, asks once, and then waits until
+    the new versions run.
     """
+    from olmkit.cli.printers.inspection import print_reviews
     from olmkit.operators.v0.approval import review
 
+    names = list(dict.fromkeys(packages))
     may_approve = yes or (not output.is_json and sys.stdin.isatty())
 
-    async def read(client: "Client") -> "Review":
-        if (await choose_olm(client, package, olm, cluster)).olm == "v1":
-            raise InputError(
-                "OLM v1 has no InstallPlans to approve. It holds an operator back by a pinned "
-                "version, which `olmkit upgrade` moves"
-            )
-        found = await review.review(client, package, client.namespace, ignore=ignore)
-        if dry_run or not (found.lacks_plan and may_approve):
-            return found
-        await review.request_plan(client, found, deadline=cluster.deadline())
-        return await review.review(client, package, client.namespace, ignore=ignore)
+    async def read(client: "Client") -> list["Review"]:
+        for package in names:
+            _require_v0((await choose_olm(client, package, olm, cluster)).olm)
+        where = client, names, client.namespace
+        if dry_run or not may_approve:
+            return await review.review(*where, ignore=ignore)
+        return await review.review_with_plans(*where, deadline=cluster.deadline(), ignore=ignore)
 
-    reviewed = cluster.run(read)
-    document = to_json(reviewed, output.flags) | {"approved": False}
+    async def approve_each(client: "Client") -> None:
+        terms: dict[str, Any] = {"deadline": cluster.deadline(), "ignore": ignore}
+        for one, document in zip(reviews, documents, strict=True):
+            if one.plan or one.is_under_way:
+                others = [it for it in reviews if it is not one]
+                outcomes.append(await review.approve(client, one, others=others, **terms))
+                document |= to_json(outcomes[-1], output.flags) | {"approved": bool(one.plan)}
+
+    reviews = cluster.run(read)
+    documents = [to_json(it, output.flags) | {"approved": False} for it in reviews]
+    findings = [finding for it in reviews for finding in it.findings]
+    outcomes: list[Outcome] = []
     if not output.is_json:
-        printer.print_review(reviewed)
-    if (reviewed.plan or reviewed.lacks_plan) and not (dry_run or yes):
+        print_reviews(reviews)
+    if any(it.plan or it.lacks_plan for it in reviews) and not (dry_run or yes):
         if not may_approve:
             raise InputError(
                 "nothing was approved: with no terminal or with -o json, pass --yes or --dry-run",
-                findings=reviewed.findings if output.is_json else (),
+                findings=findings if output.is_json else (),
             )
-        if not click.confirm("Approve it?", err=True):
+        if not click.confirm("Approve them?" if names[1:] else "Approve it?", err=True):
             return
-    if not dry_run and (reviewed.plan or reviewed.is_under_way):
-        outcome = cluster.run(
-            lambda it: review.approve(it, reviewed, deadline=cluster.deadline(), ignore=ignore)
+    try:
+        if not dry_run and any(it.plan or it.is_under_way for it in reviews):
+            cluster.run(approve_each)
+    finally:  # those that were approved before a failure are reported too
+        for outcome in () if output.is_json else outcomes:
+            printer.print_verdict(outcome)
+    if output.is_json:
+        several = {"passed": True, "findings": findings, "results": documents}
+        output.print_json(several if names[1:] else documents[0])
+
+
+def _require_v0(olm: Olm) -> None:
+    if olm == "v1":
+        raise InputError(
+            "OLM v1 has no InstallPlans to approve. It holds an operator back by a pinned "
+            "version, which `olmkit upgrade` moves"
         )
-        document |= to_json(outcome, output.flags) | {"approved": bool(reviewed.plan)}
-        output.show(document, lambda _: printer.print_verdict(outcome))
-    elif output.is_json:
-        output.print_json(document)

@@ -58,6 +58,8 @@ class Transaction:
     ignore: Collection[str] = ()
     warnings: list[Finding] = field(default_factory=list)
     changes_the_catalog: bool = False
+    along: Collection[str] = ()
+    """The CSVs of other operators that the user approves in the same command."""
     created: list[Object] = field(default_factory=list)
     """The namespaces and the OperatorGroup that this run made."""
     passed: set[str] = field(default_factory=set)
@@ -237,7 +239,9 @@ class Transaction:
     async def _approve(
         self, plan: Object, operator: Operator, check: PlanCheck, *, alone: bool
     ) -> None:
-        approval = neighbours.approval(plan, operator, alone=alone, ignore=self.ignore)
+        approval = neighbours.approval(
+            plan, operator, alone=alone, along=self.along, ignore=self.ignore
+        )
         findings = preflight.enforce(approval.findings, self.ignore)
         await check(plan, approval.csvs)
         subscription = state.require_subscription(operator)

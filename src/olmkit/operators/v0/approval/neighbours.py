@@ -37,16 +37,23 @@ class Approval:
 
 
 def approval(
-    plan: Object, operator: Operator, *, alone: bool = False, ignore: Collection[str] = ()
+    plan: Object,
+    operator: Operator,
+    *,
+    alone: bool = False,
+    along: Collection[str] = (),
+    ignore: Collection[str] = (),
 ) -> Approval:
     """Decide which of the plan's CSVs to install for this operator.
 
     Pinned neighbours are always left out. Other Manual ones are an error, but with `alone` they
     are left out too where that is possible, unless the user has accepted that they move.
+    `along` are CSVs of neighbours that the user approves in the same command, pinned or not.
     """
     planned, unsubscribed = installplan.csv_names(plan), unwanted(plan, operator)
     subscribed = {subs.current_csv(sub): sub for sub in operator.neighbours}
-    waiting = {name: sub for name, sub in _awaiting_approval(operator).items() if name in planned}
+    awaiting = _awaiting_approval(operator).items()
+    waiting = {name: sub for name, sub in awaiting if name in planned and name not in along}
     pinned = {name for name, sub in waiting.items() if subs.is_pinned(sub)}
     own = subs.current_csv(operator.subscription)
     wanted = [name for name in planned if name == own or name in subscribed.keys() - waiting.keys()]
@@ -62,7 +69,7 @@ def approval(
     findings = [_moves_neighbours([waiting[name] for name in moving], operator)] if moving else []
     for name in sorted(held):
         findings.append((_pin_blocks if name in needed else _held_back)(waiting[name], operator))
-    if others := [name for name in kept if name != own and name not in moving]:
+    if others := [name for name in kept if name not in (own, *moving, *along)]:
         findings.append(_also_installs(plan, own, others, subscribed))
     return Approval(kept, [name for name in planned if name in left_out], findings)
 
@@ -100,7 +107,7 @@ def _awaiting_approval(operator: Operator) -> dict[str, Object]:
 
 def _with_requirements(names: Sequence[str], plan: Object, operator: Operator) -> set[str]:
     """The CSVs, and those of the plan without which they would not work."""
-    planned = {name: _planned_properties(plan, name) for name in installplan.csv_names(plan)}
+    planned = {name: planned_properties(plan, name) for name in installplan.csv_names(plan)}
     installed = {name_of(csv): _installed_properties(csv) for csv in operator.other_csvs}
     present = [item for properties in installed.values() for item in properties]
     before = {subs.current_csv(it): subs.installed_csv(it) for it in operator.neighbours}
@@ -143,7 +150,7 @@ def _installed_properties(csv: Object) -> list[Object]:
     return provided + csvs.properties(csv)
 
 
-def _planned_properties(plan: Object, name: str) -> list[Object]:
+def planned_properties(plan: Object, name: str) -> list[Object]:
     """They are in the bundle's lookup until upstream OLM unpacks it, and then on the CSV."""
     for lookup in installplan.bundle_lookups(plan):
         if lookup.get("identifier") == name:

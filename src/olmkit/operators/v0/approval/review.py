@@ -1,30 +1,30 @@
 """What a waiting InstallPlan would change, and approving it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import installmode, installplan, keys, kinds, privileges
+from olmkit.api import installmode, installplan, kinds, privileges
 from olmkit.api import subscription as subs
 from olmkit.api.privileges import Gain
+from olmkit.bundle.model import Bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.inspection.view import Inspection, inspect
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.wait import Deadline
-from olmkit.objects import Object, dig, labels_of, name_of, ref
+from olmkit.objects import Object, name_of, ref
 from olmkit.operators import preflight
 from olmkit.operators.outcome import Outcome, collecting
 from olmkit.operators.v0 import plans, state, subscriptions
 from olmkit.operators.v0.actions import Goal, Replan, next_action, stale_plans
-from olmkit.operators.v0.approval import neighbours, unpacked
+from olmkit.operators.v0.approval import installed, neighbours, unpacked
 from olmkit.operators.v0.state import Operator
 from olmkit.operators.v0.transaction import Transaction
 from olmkit.results import Result
-
-_RBAC = ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
+from olmkit.yamlio import Document
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ class Change(Result):
 
 @dataclass(frozen=True, slots=True)
 class Review(Result):
-    JSON_KEYS = "changes findings"
+    JSON_KEYS = "changes inspections findings"
 
     operator: Operator
     plan: Object | None
@@ -47,6 +47,8 @@ class Review(Result):
     """Those of the plan that an approval installs."""
     changes: Sequence[Change] = ()
     findings: Sequence[Finding] = ()
+    inspections: Sequence[Inspection] = ()
+    """One for each of the `csvs` whose manifests could be read."""
 
     @property
     def lacks_plan(self) -> bool:
@@ -69,28 +71,39 @@ class Review(Result):
 
 
 async def review(
-    client: Client, package: str, namespace: str, *, ignore: Collection[str] = ()
+    client: Client, packages: Sequence[str], namespace: str, *, ignore: Collection[str] = ()
+) -> list[Review]:
+    """Read the plans that wait. It writes nothing, and raises what the preflight refuses."""
+    operators = [await state.read_subscribed(client, package, namespace) for package in packages]
+    along = [subs.current_csv(operator.subscription) for operator in operators]
+    return [await _review(client, operator, along, ignore) for operator in operators]
+
+
+async def _review(
+    client: Client, operator: Operator, along: Collection[str], ignore: Collection[str]
 ) -> Review:
-    """Read the plan that waits. It writes nothing, and raises what the preflight refuses."""
-    operator = await state.read_operator(client, package, namespace)
-    state.require_subscription(operator)
     plan = operator.waiting_plan()
     if plan is None or installplan.is_unpacking(plan):
         gone = "its plan has gone, has failed, or was approved without it"
         reason = "its plan is not unpacked yet" if plan else gone
         findings = [_outdated(operator, reason)] if _lacks_plan(operator) else []
         return Review(operator, None, findings=findings)
-    approval = neighbours.approval(plan, operator, alone=True, ignore=ignore)
+    approval = neighbours.approval(plan, operator, alone=True, along=along, ignore=ignore)
     findings = approval.findings
     if unwanted := ", ".join(neighbours.unwanted(plan, operator)):
         reason = f"{name_of(plan)} also holds {unwanted}, which no Subscription asks for"
         findings.append(_outdated(operator, reason))
-    bundles = await unpacked.manifests(client, plan, approval.csvs)
+    bundles = {it.name: it for it in await unpacked.bundles(client, plan, approval.csvs, {})}
     changes: list[Change] = []
+    inspections: list[Inspection] = []
     for name in approval.csvs:
         steps = [step for step in installplan.steps(plan) if step.get("resolving") == name]
-        objects = [obj for obj in bundles.get(name, ()) if not _is_generated(obj)]
-        gains = await _gains(client, operator, name, objects) if objects else []
+        objects: list[Object] = []
+        gains: list[Gain] = []
+        if bundle := bundles.get(name):
+            objects = bundle.objects
+            inspection, gains = await _compare(client, operator, plan, bundle)
+            inspections.append(inspection)
         if added := [gain.text for gain in gains]:
             message = f"{name} gains rights"
             fix = "Check that you trust the operator with each of them."
@@ -100,33 +113,59 @@ async def review(
         )
     with collecting(*preflight.enforce(findings, ignore)) as warnings:
         warnings += await unpacked.check(client, plan, approval.csvs, ignore)
-    return Review(operator, plan, approval.csvs, changes, warnings)
+    return Review(operator, plan, approval.csvs, changes, warnings, inspections)
 
 
-async def request_plan(client: Client, reviewed: Review, *, deadline: Deadline) -> None:
-    """Have OLM plan the version that is due, for a review whose `lacks_plan` is true."""
-    await Transaction(client, reviewed.operator, deadline).reconcile(_goal(reviewed.operator), None)
+async def review_with_plans(
+    client: Client,
+    packages: Sequence[str],
+    namespace: str,
+    *,
+    deadline: Deadline,
+    ignore: Collection[str] = (),
+) -> list[Review]:
+    """`review`, after having OLM plan each version that is due and `lacks_plan`."""
+    found = await review(client, packages, namespace, ignore=ignore)
+    for position in range(len(packages)):
+        if found[position].lacks_plan:
+            operator = found[position].operator
+            await Transaction(client, operator, deadline).reconcile(_goal(operator), None)
+            found = await review(client, packages, namespace, ignore=ignore)
+    return found
 
 
 async def approve(
-    client: Client, reviewed: Review, *, deadline: Deadline, ignore: Collection[str] = ()
+    client: Client,
+    reviewed: Review,
+    *,
+    others: Sequence[Review] = (),
+    deadline: Deadline,
+    ignore: Collection[str] = (),
 ) -> Outcome:
-    """Approve the reviewed versions and no others, and wait until the operator runs."""
+    """Approve the reviewed versions and no others, and wait until the operator runs.
+
+    `others` are the reviews that the user accepts in the same command, whose plan may be this one.
+    """
+    accepted = {name for it in (reviewed, *others) for name in it.csvs}
 
     async def check(plan: Object, names: Sequence[str]) -> None:
         # The plan and the cluster may both have changed while the user read the review.
-        if unseen := ", ".join(name for name in names if name not in reviewed.csvs):
+        if unseen := ", ".join(name for name in names if name not in accepted):
             raise OlmkitError(
                 f"OLM's plan now installs {unseen}, which the review did not show; "
                 "run the command again to review it"
             )
         await unpacked.check(client, plan, names, ignore)
         # Any later, and OLM could write the next plan as a Manual one.
-        await subscriptions.release(client, before)
+        for operator in (
+            before,
+            *(it.operator for it in others if _goal(it.operator).csv in names),
+        ):
+            await subscriptions.release(client, operator)
 
     before = reviewed.operator
     with collecting(*reviewed.findings) as warnings:
-        transaction = Transaction(client, before, deadline, ignore, warnings)
+        transaction = Transaction(client, before, deadline, ignore, warnings, along=accepted)
         after = await transaction.reconcile(_goal(before), check, alone=True)
         after = await transaction.finish(after, _goal(before))
     return state.outcome(before, after, warnings)
@@ -158,39 +197,20 @@ def _replaced(operator: Operator, name: str) -> Object:
     return next((it for it in (*operator.csvs, *operator.other_csvs) if name_of(it) in before), {})
 
 
-async def _gains(client: Client, operator: Operator, name: str, new: list[Object]) -> list[Gain]:
-    """The rights of a bundle, less those of its predecessor and of the RBAC that is in place."""
-    old = _replaced(operator, name)
-    steps = {
-        planned: step
-        for plan in operator.plans
-        for step in installplan.steps(plan)
-        if step.get("resolving") in (name, name_of(old))
-        if (planned := plans.StepResource.of(step)).kind in _RBAC
-    }
-
-    async def read(step: Object) -> Object | None:
-        with suppress(ForbiddenError):  # what cannot be seen counts as a gain
-            return await plans.read_written(client, step, operator.namespace, metadata_only=False)
-        return None
-
-    live = await tasks.gather(*map(read, steps.values()))
-    held = [old, *(obj for obj in live if obj and not _is_generated(obj))]
-    return privileges.gains(held, new, await _install_modes(client, operator.namespace))
-
-
-def _is_generated(obj: Object) -> bool:
-    """Whether OLM derived the role or binding from a CSV's permissions."""
-    return obj["kind"] in _RBAC and keys.OWNER_KIND in labels_of(obj)
-
-
-async def _install_modes(client: Client, namespace: str) -> Sequence[str]:
-    """The mode that the namespace's OperatorGroup sets, or all of them if that is unknown."""
-    with suppress(ForbiddenError):
-        for group in await client.list(kinds.OPERATOR_GROUP, namespace):
-            if targets := dig(group, "status", "namespaces"):
-                return installmode.needed(namespace, targets)
-    return installmode.TYPES
+async def _compare(
+    client: Client, operator: Operator, plan: Object, bundle: Bundle
+) -> tuple[Inspection, list[Gain]]:
+    """A planned bundle's view and gains, against the installed version if there is one."""
+    namespace, replaced = operator.namespace, _replaced(operator, bundle.name)
+    old = (
+        await installed.as_bundle(client, operator, replaced, bundle.objects) if replaced else None
+    )
+    targets = await installed.targets(client, namespace)
+    properties = [Document(it, "") for it in neighbours.planned_properties(plan, bundle.name)]
+    new = replace(bundle, metadata=replace(bundle.metadata, properties=tuple(properties)))
+    modes = installmode.needed(namespace, targets) if targets else installmode.TYPES
+    gains = privileges.gains(old.objects if old else [], bundle.objects, modes)
+    return inspect(new, namespace, targets, installed=old), gains
 
 
 async def _change(

@@ -9,13 +9,13 @@ import gzip
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 
 from olmkit import yamlio
 from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys, kinds
 from olmkit.api import subscription as subs
-from olmkit.bundle.fields import shape_of
+from olmkit.bundle.load import bundle_of
 from olmkit.bundle.model import Bundle, Metadata
 from olmkit.catalog import configmaps
 from olmkit.catalog.model import Catalog
@@ -27,9 +27,7 @@ from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, r
 from olmkit.operators import preflight
 from olmkit.operators.publish import serving
 from olmkit.operators.v0 import checks
-from olmkit.semver import Version
-from olmkit.yamlio import Document
-from olmkit.yamlio.shapes import conform
+from olmkit.operators.v0.approval.installed import is_generated
 
 
 async def check(
@@ -80,13 +78,9 @@ async def bundles(
             if dig(planned, "spec", "startingCSV") == name:  # a new dependency's Subscription
                 packages.setdefault(name, subs.package(planned))
         held = (obj for obj in objects if obj["kind"] != kinds.SUBSCRIPTION.name)
-        documents = tuple(Document(obj, "") for obj in (*held, *more.get(name, ())))
-        for document in documents:
-            conform(document, shape_of(document.value["kind"], document.value.get("apiVersion")))
-        csv = next(it for it in documents if it.value["kind"] == kinds.CSV.name)
-        metadata = Metadata(packages.get(name) or csvs.package(csv.value))
-        version = csvs.version(csv.value) or Version(0, 0, 0)
-        found.append(Bundle(Path(), csv, documents, metadata, version))
+        bundle = bundle_of([*held, *more.get(name, ())], "")
+        metadata = Metadata(packages.get(name) or csvs.package(bundle.csv))
+        found.append(replace(bundle, metadata=metadata))
     return found
 
 
@@ -99,8 +93,9 @@ def _step_manifests(plan: Object, csv: str) -> Iterator[Object]:
 
 
 async def _from_upstream(client: Client, contents: Sequence[Object]) -> list[Object]:
-    # What OLM itself generates has no kind here, and follows from the CSV anyway.
-    objects = [item for item in contents if "metadata" in item and "kind" in item]
+    # What OLM itself generates follows from the CSV.
+    inline = (item for item in contents if "metadata" in item and "kind" in item)
+    objects = [obj for obj in inline if not is_generated(obj)]
     references = [item for item in contents if "metadata" not in item and "namespace" in item]
     for name, namespace in sorted({(item["name"], item["namespace"]) for item in references}):
         objects += _unpack(await client.get(CONFIG_MAP, name, namespace) or {})
