@@ -5,4 +5,7 @@ as streams, `transport` authenticates, and `connection` does HTTP and TLS. They 
 containers/image does, which is the client of opm, podman and skopeo.
 
 `layout` reads and writes images on disk. It and `layers` read tar files through `archives`.
+
+`copying` copies whole images, whose parts `manifests` finds, between registries and a `folder`.
+`lookup` asks about many images at once.
 """

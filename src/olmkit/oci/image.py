@@ -104,14 +104,21 @@ async def cached_blob(
     advance: Callable[[int], None] = lambda _: None,
 ) -> Path:
     """The blob's file in the cache. Only a whole, verified blob ever has that name."""
-    algorithm, _, expected = blob.digest.partition(":")
-    path = cache.private_folder("blobs") / algorithm / expected
-    if path.is_file() and await asyncio.to_thread(_checksum, path, algorithm) == expected:
+    path = cache.private_folder("blobs").joinpath(*blob.digest.split(":"))
+    if await find_cached(blob):
         advance(blob.size)
     else:
         open_stream = partial(files.replacing, path, private=True)
         await registries.get_blob(reference, blob, open_stream, advance)
     return path
+
+
+async def find_cached(blob: Descriptor) -> Path | None:
+    """The blob's file, if the cache has it undamaged."""
+    algorithm, _, expected = blob.digest.partition(":")
+    path = cache.folder("blobs") / algorithm / expected
+    is_there = path.is_file() and await asyncio.to_thread(_checksum, path, algorithm) == expected
+    return path if is_there else None
 
 
 def _checksum(path: Path, algorithm: str) -> str:
@@ -173,14 +180,9 @@ async def push(
         layer, diff_id = await asyncio.to_thread(layers.pack, contents, archive)
         system, _, architecture = registries.options.platform.partition("/")
         start = base.config if base else {"os": system, "architecture": architecture, "history": []}
-        extended = _extended(start, diff_id, labels, settings or {})
-        content = msgspec.json.encode(extended, order="sorted")
-        config = Descriptor(registry.CONFIG, registry.digest_of(content), len(content))
+        raw, config, content = stack(start, inherited, layer, diff_id, labels, settings or {})
         blobs = [*inherited, layer, config]
         own: dict[str, bytes | Path] = {layer.digest: archive, config.digest: content}
-        manifest = Manifest(2, registry.IMAGE, config, [*map(_as_oci, inherited), layer])
-        encoded = msgspec.json.encode(manifest)
-        raw = RawManifest(encoded, registry.IMAGE, registry.digest_of(encoded))
         if objection and await registries.find_digest(reference):
             async with Registries(registries.options, use_mirrors=False) as direct:
                 tagged = await inspect(direct, str(reference))
@@ -195,6 +197,22 @@ async def push(
                 task.advance(blob.size)
     await registries.put_manifest(reference, raw)
     return reference.pinned(raw.digest)
+
+
+def stack(
+    start: Object,
+    inherited: Sequence[Descriptor],
+    layer: Descriptor,
+    diff_id: str,
+    labels: Mapping[str, str],
+    settings: Mapping[str, object],
+) -> tuple[RawManifest, Descriptor, bytes]:
+    """The manifest of an image with one more layer, and its configuration with its descriptor."""
+    content = msgspec.json.encode(_extended(start, diff_id, labels, settings), order="sorted")
+    config = Descriptor(registry.CONFIG, registry.digest_of(content), len(content))
+    manifest = Manifest(2, registry.IMAGE, config, [*map(_as_oci, inherited), layer])
+    encoded = msgspec.json.encode(manifest)
+    return RawManifest(encoded, registry.IMAGE, registry.digest_of(encoded)), config, content
 
 
 def _tag_in_use(tagged: Image, what: str) -> RegistryError:

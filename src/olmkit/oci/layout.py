@@ -136,11 +136,18 @@ class Layout:
 
     def put_manifest(self, raw: RawManifest, names: Sequence[str] = ("",)) -> None:
         """List a manifest or an index, whose blobs are all here, in place of any of these names."""
-        blob = msgspec.to_builtins(self.put_blob(raw.content, raw.media_type))
-        index = self._read_index()
-        kept = [it for it in index.get("manifests") or () if _name_of(it) not in {*names} - {""}]
-        added = [blob | {"annotations": {_NAME: name}} if name else blob for name in names]
-        self._write_index(index | {"manifests": [*kept, *(it for it in added if it not in kept)]})
+        self.name(dict.fromkeys(names, self.put_blob(raw.content, raw.media_type)))
+
+    def name(self, manifests: Mapping[str, Descriptor]) -> None:
+        """List manifests that are here under these names, in place of any that had them."""
+        index, names = self._read_index(), {*manifests} - {""}
+        kept = [it for it in index.get("manifests") or () if _name_of(it) not in names]
+        added = [
+            msgspec.to_builtins(blob) | ({"annotations": {_NAME: name}} if name else {})
+            for name, blob in manifests.items()
+        ]
+        unlisted = [it for it in added if _name_of(it) or it not in kept]
+        self._write_index(index | {"manifests": [*kept, *unlisted]})
 
     def _add_saved(self, image: _Saved, blobs: Mapping[str, Descriptor]) -> None:
         def described(name: str, media_type: str = "") -> Descriptor:
@@ -157,7 +164,7 @@ class Layout:
         self.put_manifest(raw, image.repo_tags or [""])
 
     def _read_index(self) -> Object:
-        return msgspec.json.decode(files.read(self._index, limit=MAX_MANIFEST_BYTES), type=Object)
+        return msgspec.json.decode(files.read(self._index), type=Object)
 
     def _write_index(self, index: Object) -> None:
         files.write(self._index, msgspec.json.encode(index))

@@ -195,10 +195,7 @@ class Registries(Transport):
         Content that a digest names is the same everywhere, so it is first asked of the source that
         answered last. That keeps the parts of an image with the mirror that had its manifest.
         """
-        named = self.options.mirrored(reference) if self._use_mirrors else reference
-        is_free = self._use_mirrors and named == reference
-        configured = self._conf.sources(reference) if is_free else [named]
-        sources = configured
+        sources = configured = self._sources(reference)
         if by_digest and (last := self._served_by.get(reference.name)):
             sources = [replace(last, tag=reference.tag, digest=reference.digest), *configured]
         errors: dict[Reference, RegistryError] = {}
@@ -215,6 +212,12 @@ class Registries(Transport):
             raise failure
         finding, others = failure.findings[0], [f"mirror {error}" for error in errors.values()]
         raise failure.of(replace(finding, evidence=[*finding.evidence, *others]))
+
+    def _sources(self, reference: Reference) -> list[Reference]:
+        if not self._use_mirrors:
+            return [reference]
+        named = self.options.mirrored(reference)
+        return self._conf.sources(reference) if named == reference else [named]
 
     async def has_blob(self, reference: Reference, blob: Descriptor) -> bool:
         """Whether the repository being pushed to has this blob. No mirror is asked."""

@@ -1,0 +1,126 @@
+"""An OCI layout in the place of all registries. It holds each image under its whole name."""
+
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from olmkit import files
+from olmkit.errors import InputError
+from olmkit.findings import Finding
+from olmkit.oci.connection import Chunks
+from olmkit.oci.failures import NotFoundError, RegistryError
+from olmkit.oci.layout import Layout
+from olmkit.oci.manifests import read_parts
+from olmkit.oci.reference import Reference
+from olmkit.oci.registry import Descriptor, RawManifest, Registries, verified
+
+
+class Folder(Registries):
+    """Reads and writes as `Registries` does, and sends no request. Write inside `writing`."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path, self._layout = path, Layout(path)
+        self._unlisted: dict[str, Descriptor] = {}
+
+    @cached_property
+    def _tags(self) -> dict[str, Descriptor]:
+        entries = self._layout.entries() if (self.path / "index.json").exists() else []
+        return {entry.name: entry.descriptor for entry in entries}
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Make the layout, keep other writers out, and delete what a killed one left unfinished."""
+        import filelock
+
+        if (self.path / "index.json").exists() and not (self.path / "oci-layout").exists():
+            raise InputError("it has an index.json, but is no OCI layout", file=self.path)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".olmkit.lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise RegistryError(f"another olmkit is writing to {self.path}") from None
+        with lock:
+            for pattern in (files.DRAFTS, f"blobs/*/{files.DRAFTS}"):
+                for draft in self.path.glob(pattern):
+                    draft.unlink()
+            Layout.create(self.path)
+            try:
+                yield
+            finally:
+                self.write_index()
+
+    def write_index(self) -> None:
+        """List the images that were tagged since. Once for each would take quadratic time."""
+        if self._unlisted:
+            self._layout.name(self._unlisted)
+            self._unlisted = {}
+
+    async def get_manifest(self, reference: Reference) -> RawManifest:
+        by_digest = Descriptor("", reference.digest, 0) if reference.digest else None
+        found = by_digest or self._tags.get(f"{reference.name}:{reference.version}")
+        if found is None or not self._layout.blob_path(found.digest).is_file():
+            raise NotFoundError.of(self._finding(reference, "does not hold it"))
+        try:
+            return RawManifest(self._layout.read(found), found.media_type, found.digest)
+        except InputError:
+            raise self._damaged(reference, found) from None
+
+    def read_blob(self, source: Reference, blob: Descriptor) -> Chunks:
+        path = self._layout.blob_path(blob.digest)
+        if not path.is_file():
+            raise NotFoundError.of(self._finding(source, f"lacks its blob {blob.digest}"))
+        return verified(read_file(path), blob, self._damaged(source, blob))
+
+    def _sources(self, reference: Reference) -> list[Reference]:
+        return [reference]
+
+    async def find_digest(self, reference: Reference) -> str:
+        """An image that has lost a file counts as absent, so that it is copied again."""
+        try:
+            parts = await read_parts(self, reference)
+        except RegistryError:
+            return ""
+        needed = (blob for blob in parts.blobs.values() if not blob.urls)
+        return parts.digest if all(map(self._has, needed)) else ""
+
+    async def has_blob(self, reference: Reference, blob: Descriptor) -> bool:
+        return self._has(blob)
+
+    def blob_scope(self, reference: Reference) -> str:
+        return ""
+
+    async def write_blob(
+        self, reference: Reference, blob: Descriptor, read: Callable[[], Chunks]
+    ) -> None:
+        with files.replacing(self._layout.blob_path(blob.digest)) as file:
+            async with aclosing(read()) as chunks:
+                async for chunk in chunks:
+                    file.write(chunk)
+
+    async def put_manifest(self, reference: Reference, raw: RawManifest) -> None:
+        files.write(self._layout.blob_path(raw.digest), raw.content)
+        if not reference.digest:
+            name = f"{reference.name}:{reference.version}"
+            described = Descriptor(raw.media_type, raw.digest, len(raw.content))
+            self._tags[name] = self._unlisted[name] = described
+
+    def _has(self, blob: Descriptor) -> bool:
+        path = self._layout.blob_path(blob.digest)
+        return path.is_file() and path.stat().st_size == blob.size
+
+    def _damaged(self, reference: Reference, blob: Descriptor) -> RegistryError:
+        fix = f"Delete {self._layout.blob_path(blob.digest)}, and mirror into the folder again."
+        problem = f"has a file that does not match the digest {blob.digest}"
+        return RegistryError.of(self._finding(reference, problem, fix))
+
+    def _finding(self, reference: Reference, problem: str, fix: str = "") -> Finding:
+        fix = fix or "Mirror into the folder again, where the image's registry can be reached."
+        return Finding("registry-access", "error", f"{reference}: {self.path} {problem}", fix=fix)
+
+
+async def read_file(path: Path) -> Chunks:
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            yield chunk
