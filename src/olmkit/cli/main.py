@@ -34,6 +34,7 @@ _COMMANDS = {
         "init": ("generate:init", "Write the packaging for an operator."),
         "bundle": ("bundle:bundle", "Validate, compare, generate and push bundles."),
         "catalog": ("catalog:catalog", "Build, edit, check, serve and push catalogs."),
+        "mirror": ("mirror:mirror", "Copy a catalog and its images into an air gap."),
     },
     "Other": {
         "cache": ("local:cache", "Show or clear the downloads."),
