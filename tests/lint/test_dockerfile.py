@@ -39,7 +39,8 @@ def test_labels_that_agree(tmp_path, ending):
 @pytest.mark.parametrize(
     "ending",
     [
-        *(f"LABEL {key}=other" for key in (*model.REGISTRY_V1, model.PACKAGE, VERSIONS)),
+        *(f"LABEL {key}=other" for key in (*model.REGISTRY_V1, model.PACKAGE)),
+        f"LABEL {VERSIONS}=v4.13",
         f"label {model.DEFAULT_CHANNEL} other",
         f'LABEL a=b \\\r\n  # why\r\n  "{model.CHANNELS}"="stable,other"\r\n',
     ],

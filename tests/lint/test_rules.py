@@ -281,7 +281,10 @@ def test_each_core_annotation_is_required(tmp_path, key):
 def test_another_version_may_be_in_the_default_channel(tmp_path):
     write(tmp_path / "widget/2.0.0", version="2.0.0", channels="fast", default_channel="stable")
     builders.write_bundle(tmp_path / "gadget/1.0.0", builders.csv("gadget"))
-    assert verdict(validate(tmp_path).findings) == ["warning default-channel-invalid"]
+    assert verdict(validate(tmp_path).findings) == ["error default-channel-invalid"]
+    assert verdict(validate(tmp_path / "widget/2.0.0").findings) == [
+        "warning default-channel-invalid"
+    ]
     write(tmp_path / "widget/1.0.0")
     assert validate(tmp_path).findings == ()
 

@@ -118,3 +118,20 @@ def maximum_of(properties: Iterable[object]) -> Release | None:
     if len(values) > 1:
         raise ValueError(f"it is given {len(values)} times, and OLM allows it once")
     return parse_maximum(values[0]) if values else None
+
+
+def target(k8s_version: str | None, openshift: str | None) -> tuple[Version | None, Release | None]:
+    """The cluster that `--k8s-version` and `--openshift` name, where either may be absent."""
+    version = Version.try_parse(k8s_version)
+    if k8s_version and not version:
+        raise ValueError(f"{k8s_version!r} is not a Kubernetes version such as 1.34")
+    if not openshift:
+        return version, None
+    release = Release.parse(openshift)
+    own = release.kubernetes
+    if version and (version.major, version.minor) != (own.major, own.minor):
+        raise ValueError(
+            f"OpenShift {release} has Kubernetes {own.major}.{own.minor}, not {k8s_version}; "
+            "name only one of the two"
+        )
+    return own, release

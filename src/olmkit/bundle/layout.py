@@ -20,6 +20,8 @@ EXPECTED = (
     "expected a bundle (manifests/ and metadata/), a package (a folder for each version), "
     "or a folder of packages"
 )
+TEMPLATES = "catalog-templates"
+"""The folder of a package that keeps its catalog as templates."""
 _MAX_CSV_BYTES = 16 << 20
 _MAX_PACKAGE_FILE_BYTES = 1 << 20
 _PACKAGE_NAME_KEY = re.compile(r"^\W{0,4}(?<! )packageName\b", re.MULTILINE)
@@ -73,6 +75,27 @@ def bundles_of_package(path: Path) -> list[Path]:
     # A version that is laid out wrongly is listed too, so that loading it reports the mistake.
     malformed = filter(_named_as_version, version_folders(path)) if bundles else ()
     return sorted({*bundles, *malformed})
+
+
+def is_laid_out_as_package(path: Path) -> bool:
+    """Whether the folder that holds some bundles is meant as an operator's package."""
+    is_project = list(filter(is_bundle, _subfolders(path))) == [path / "bundle"]
+    return not is_project and bool(settings_file(path) or named_as_versions(path))
+
+
+def is_empty_package(path: Path) -> bool:
+    """Whether the folder is a package that has settings, but no version yet."""
+    return bool(settings_file(path)) and _subfolders(path) in ([], [path / TEMPLATES])
+
+
+def settings_file(path: Path) -> Path | None:
+    """A package folder's ci.yaml."""
+    return next(filter(Path.is_file, (path / "ci.yaml", path / "ci.yml")), None)
+
+
+def named_as_versions(path: Path) -> list[Path]:
+    """The subfolders with a name such as `1.2.3`, whatever they hold."""
+    return list(filter(_named_as_version, _subfolders(path)))
 
 
 def is_bundle(path: Path) -> bool:

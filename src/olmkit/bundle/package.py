@@ -150,14 +150,14 @@ def load_package(path: Path) -> Package:
     layout.require_folder(path)
     unreadable: dict[Path, InputError] = {}
     if bundles := layout.bundles_of_package(path):
-        releases = _read_each(bundles, _read_release, unreadable)
+        releases = _read_each(bundles, read_release, unreadable)
     elif not layout.is_bundle(path) and (document := layout.package_file(path)):
         releases = _read_legacy(path, document, unreadable)
     elif layout.is_legacy_version(path):
         bundle = load_bundle(path)
         releases = [Release.of(path, bundle.csv, bundle.version, bundle.metadata)]
     else:
-        releases = [_read_release(path)]
+        releases = [read_release(path)]
     if not releases:
         empty = InputError(f"no versions: {layout.EXPECTED}", file=path)
         raise next(iter(unreadable.values()), empty)
@@ -184,8 +184,8 @@ def assemble(
 
 def update_graph(path: Path) -> str:
     """The `updateGraph` mode in the package's ci.yaml, which says how its versions are linked."""
-    found = [file for file in (path / "ci.yaml", path / "ci.yml") if file.is_file()]
-    documents = yamlio.load(found[0]) if found else []
+    file = layout.settings_file(path)
+    documents = yamlio.load(file) if file else []
     for document in documents:
         _refuse_lost_setting(document, is_first=document is documents[0])
     setting = dig(documents[0].value, "updateGraph") if documents else None
@@ -227,7 +227,8 @@ def _read_each(
     return results
 
 
-def _read_release(folder: Path) -> Release:
+def read_release(folder: Path) -> Release:
+    """One bundle folder, of which only the CSV and the metadata are parsed."""
     problems = Problems()
     csv, version = load_csv(folder / "manifests")
     metadata = read_metadata(folder / "metadata", problems)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from olmkit import yamlio
+from olmkit.api import openshift
 from olmkit.catalog.spelling import meant_key, meant_olm_name
 from olmkit.errors import InputError
 from olmkit.findings import Severity
@@ -61,7 +62,7 @@ SHAPES: dict[str, Shape] = {
     "olm.label": Record("label"),
     "olm.label.required": Record("label"),
     "olm.manifests.optional": Record(manifests=[Record("group kind name namespace")]),
-    "olm.maxOpenShiftVersion": object,
+    openshift.MAXIMUM: object,
     "olm.deprecated": object,
 }
 """The value of each known type."""
@@ -80,8 +81,8 @@ class Fault(NamedTuple):
     message: str
     path: FieldPath
     """From the property, so it usually starts with `value`."""
-    stops: Literal["opm", "olm", None] = None
-    """opm refuses the whole catalog, or OLM can never install the bundle, or neither."""
+    stops: Literal["opm", "olm", "openshift", None] = None
+    """opm refuses the catalog, OLM can never install the bundle, or OpenShift cannot upgrade."""
 
     @property
     def severity(self) -> Severity:
@@ -192,11 +193,20 @@ def _value_faults(type_: str, value: Any, item: Document) -> Iterator[Fault]:
         case "olm.manifests.optional":
             for index, manifest in enumerate(value.get("manifests", ())):
                 yield from _missing(manifest, (*path, "manifests", index), "kind", "name")
-        case "olm.maxOpenShiftVersion":
-            if not Version.try_parse(value):
-                yield Fault(f"{value!r} is not a version such as '4.16'", path)
-            elif isinstance(value, float) and (text := item.text_of(*path) or "").endswith("0"):
-                yield Fault(f'{text} is read as {value}; write it in quotes: "{text}"', path)
+        case openshift.MAXIMUM:
+            yield from _maximum_faults(item)
+
+
+def _maximum_faults(item: Document) -> Iterator[Fault]:
+    path, value = ("value",), item.value["value"]
+    try:
+        openshift.parse_maximum(value)
+    except ValueError as error:
+        yield Fault(str(error), path, "openshift")
+    if isinstance(value, float) and (text := item.text_of(*path) or "").endswith("0"):
+        # opm keeps the digits of a JSON number, until it writes the catalog as YAML.
+        message = f'YAML reads {text} as {value}; write it in quotes: "{text}"'
+        yield Fault(message, path, None if item.is_json else "openshift")
 
 
 def _missing(value: Object, path: FieldPath, *keys: str, required: bool = False) -> Iterator[Fault]:

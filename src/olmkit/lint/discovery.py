@@ -94,6 +94,7 @@ class Discovery:
         ]
         self._resources = {(it.group, it.plural): it for it in (*built_in, *map(_custom, crds))}
         self.groups = {group for group, _ in self._resources}
+        self.resources = list(self._resources.values())
 
     def find(self, group: str, name: str) -> Resource | None:
         """The resource of a rule's entry, which may name a subresource."""

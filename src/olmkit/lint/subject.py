@@ -65,7 +65,8 @@ class Subject:
         current, old = map(self.annotations.at, (keys.EXAMPLES, keys.LEGACY_EXAMPLES))
         self.examples = old if current.value is None and old.value is not None else current
         document = bundle.metadata.annotations
-        self.channels = Node.of(document).at(CHANNELS) if document else self.csv
+        self.bundle_annotations = Node.of(document or Document({}, str(bundle.path)))
+        self.channels = self.bundle_annotations.at(CHANNELS) if document else self.csv
         """Where the channels are listed. The package-manifest format has no such place."""
 
         spec, strategy = self.csv.at("spec"), self.csv.at("spec", "install", "spec")

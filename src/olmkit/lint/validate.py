@@ -6,18 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from olmkit.api.openshift import Release
+from olmkit.api.openshift import target
 from olmkit.api.v1 import Olm
-from olmkit.bundle.layout import bundle_folders
+from olmkit.bundle import layout
 from olmkit.bundle.load import inspect_bundle
 from olmkit.bundle.metadata import read_metadata
 from olmkit.bundle.model import Bundle
-from olmkit.bundle.package import update_graph
 from olmkit.bundle.problems import Problems
 from olmkit.catalog.load.workers import Workers
 from olmkit.errors import InputError
 from olmkit.findings import Finding, by_severity
 from olmkit.lint import suites
+from olmkit.lint.package.check import check_package
 from olmkit.lint.report import Report, local_folder, relocated
 from olmkit.lint.rules import (
     containers,
@@ -31,20 +31,22 @@ from olmkit.lint.rules import (
     manifests,
     metadata,
     rbac,
+    scc,
     scheduling,
     services,
     webhooks,
 )
+from olmkit.lint.rules import openshift as openshift_rules
 from olmkit.lint.subject import Options, Rules, Subject
 from olmkit.lint.v1 import rules as v1_rules
 from olmkit.lint.v1.load import inspect_for_v1
 from olmkit.oci.options import RegistryOptions
-from olmkit.semver import Version
 
 _BUNDLES_PER_PROCESS = 8  # with fewer, starting a process costs more than it saves
 _TOPICS = (
     *(metadata, fields, csv, kubernetes, crds),
     *(deployments, containers, inputs, scheduling, webhooks, services, rbac, manifests, image),
+    *(openshift_rules, scc),
 )
 
 
@@ -52,6 +54,8 @@ class _Source(NamedTuple):
     folder: Path
     labels: Mapping[str, str] | None
     """The image's, if the bundle was pulled."""
+    is_older: bool = False
+    """Whether its package folder has a newer version."""
 
 
 def validate_bundle(
@@ -89,7 +93,7 @@ def validate(
     olm: Olm = "v0",
     openshift: str | None = None,
 ) -> Report:
-    """Check bundle folders, bundle images, and every version in package folders.
+    """Check bundle folders, bundle images, and package folders with every version in them.
 
     `select` is a label selector for the optional suites, and `values` are their settings.
     `external` names programs to run on each bundle. `jobs` is how many processes may share the
@@ -97,32 +101,49 @@ def validate(
     """
     values = values or {}
     suites.select(select)  # a bad selector is refused before anything is pulled
-    target = _target(k8s_version or values.get("k8s-version"), openshift)
+    options = _target(k8s_version or values.get("k8s-version"), openshift)
+    options = replace(options, values=values, registry=registry, olm=olm)
     found: dict[str, _Source] = {}
-    findings: list[Finding] = []
+    parents: list[Path] = []
     for reference in dict.fromkeys(references):
         root, labels = local_folder(reference, registry)
-        folders = bundle_folders(root)
-        for folder in folders:
+        if layout.is_empty_package(root):
+            parents.append(root)
+            continue
+        for folder in layout.bundle_folders(root):
             found[str(folder if labels is None else reference)] = _Source(folder, labels)
-        for package in dict.fromkeys(folder.parent for folder in folders if folder != root):
-            findings += _check_settings(package)
-    channels = _channels_by_package(source.folder for source in found.values())
-    options = replace(target, channels=channels, values=values, registry=registry, olm=olm)
-    check = partial(_check_folder, options, select, external)
+            parents += [folder.parent] if folder != root else []
+    parents = list(dict.fromkeys(parents))
+    options = replace(options, channels=_channels_by_package(it.folder for it in found.values()))
+    findings: list[Finding] = []
     with Workers(min(jobs, len(found) // _BUNDLES_PER_PROCESS)) as workers:
-        results = workers.map(check, found.values(), ahead=len(found))
-        for (name, source), result in zip(found.items(), results, strict=True):
-            findings += (relocated(finding, source.folder, name) for finding in result)
+        older: set[Path] = set()
+        for result in workers.map(partial(check_package, options), parents, ahead=len(parents)):
+            findings += map(_with_remedy, result.findings)
+            older |= result.older
+        sources = (it._replace(is_older=it.folder in older) for it in found.values())
+        check = partial(_check_version, options, select, external)
+        results = workers.map(check, sources, ahead=len(found))
+        # The package's rules settle what a bundle's could only warn of.
+        settled = {(it.id, it.file, it.line) for it in findings}
+        for (name, source), own in zip(found.items(), results, strict=True):
+            fresh = (
+                it
+                for it in own
+                if it.severity == "error" or (it.id, it.file, it.line) not in settled
+            )
+            findings += (relocated(finding, source.folder, name) for finding in fresh)
     return Report.of(findings, found, ignore=ignore, strict=strict)
 
 
-def _check_settings(package: Path) -> list[Finding]:
-    """What is wrong with a package folder's ci.yaml."""
-    problems = Problems()
-    with problems.collecting():
-        update_graph(package)
-    return list(map(_with_remedy, problems.findings))
+def _check_version(
+    options: Options, select: str, external: Sequence[str], source: _Source
+) -> list[Finding]:
+    """The older versions of a package were made for older releases than `--openshift` names."""
+    if not (options.openshift and source.is_older):
+        return _check_folder(options, select, external, source)
+    findings = _check_folder(replace(options, kubernetes=None), select, external, source)
+    return list(openshift_rules.for_older_version(findings))
 
 
 def _channels_by_package(folders: Iterable[Path]) -> dict[str, set[str]]:
@@ -138,7 +159,7 @@ def _channels_by_package(folders: Iterable[Path]) -> dict[str, set[str]]:
 def _check_folder(
     options: Options, select: str, external: Sequence[str], source: _Source
 ) -> list[Finding]:
-    (folder, labels), bundle, problems = source, None, Problems()
+    (folder, labels, _), bundle, problems = source, None, Problems()
     with problems.collecting():  # one unreadable package file must not hide other bundles
         inspect = inspect_for_v1 if options.olm == "v1" else inspect_bundle
         bundle, problems.findings = inspect(folder)
@@ -164,21 +185,10 @@ def _with_remedy(finding: Finding) -> Finding:
     return replace(finding, fix=finding.fix or "Correct the file.")
 
 
-def _target(k8s_version: str | None, openshift: str | None) -> Options:
+def _target(k8s_version: str | None, release: str | None) -> Options:
     """The options that say which cluster the bundle is meant for."""
-    version = Version.try_parse(k8s_version)
-    if k8s_version and not version:
-        raise InputError(f"{k8s_version!r} is not a Kubernetes version such as 1.34")
-    if not openshift:
-        return Options(version)
     try:
-        release = Release.parse(openshift)
+        version, found = target(k8s_version, release)
     except ValueError as error:
         raise InputError(str(error)) from None
-    own = release.kubernetes
-    if version and (version.major, version.minor) != (own.major, own.minor):
-        raise InputError(
-            f"OpenShift {release} has Kubernetes {own.major}.{own.minor}, not {k8s_version}; "
-            "name only one of the two"
-        )
-    return Options(own, openshift=release)
+    return Options(version, openshift=found)

@@ -42,6 +42,7 @@ bundle.add_command(inspect)
 
 @bundle.subcommand(
     "olmkit bundle validate ./bundle",
+    "olmkit bundle validate operators/widget",
     "olmkit bundle validate ./bundle --olm v1",
     "olmkit bundle validate ./bundle --k8s-version 1.34 --strict",
     "olmkit bundle validate ./bundle --openshift 4.19",
@@ -85,7 +86,8 @@ def validate(
     """Find what would keep a bundle from installing or running.
 
     It reports what OLM or the API server would refuse, and what no cluster could run. REF is a
-    bundle's folder or image, or a package folder, whose every version is checked.
+    bundle's folder or image, or a package folder. That is checked as OperatorHub's pipeline
+    checks it, and so is each of its versions.
     """
     from olmkit.lint import suites
     from olmkit.lint import validate as checks

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from olmkit.api.pods import quantity
 from olmkit.findings import Severity
+from olmkit.lint.apiserver.container import SAFE_SYSCTLS
 from olmkit.lint.apiserver.deployment import containers, running_containers
 from olmkit.lint.node import Node, grouped, items_of, repeated
 from olmkit.lint.subject import Findings, Rules, Subject
@@ -33,10 +34,6 @@ _CAPABILITIES = """
     SETGID SETPCAP SETUID SYSLOG SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE SYS_NICE SYS_PACCT
     SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM
 """
-_SAFE_SYSCTLS = (
-    r"kernel.shm_rmid_forced|net.ipv4.(ip_local_(port_range|reserved_ports)|ping_group_range"
-    r"|ip_unprivileged_port_start|tcp_(syncookies|fin_timeout|[rw]mem|keepalive_\w+))"
-)
 
 
 @rule
@@ -68,7 +65,7 @@ def capabilities_exist(subject: Subject) -> Findings:
 @rule.grouped
 def sysctls_are_allowed(subject: Subject) -> Findings:
     for sysctl in items_of(subject.pods, "securityContext", "sysctls"):
-        if not re.fullmatch(_SAFE_SYSCTLS, name := sysctl.text("name")):
+        if not re.fullmatch(SAFE_SYSCTLS, name := sysctl.text("name")):
             message = f"by default, the kubelet rejects a pod that sets the unsafe sysctl {name}"
             remedy = "Remove the sysctl, or tell users to add it to allowedUnsafeSysctls on nodes."
             yield sysctl.warning("security-context-invalid", message, remedy)

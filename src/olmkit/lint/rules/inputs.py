@@ -120,6 +120,8 @@ def _provided(subject: Subject) -> set[tuple[str, str]]:
     for annotation in items_of(subject.of_kind("Service"), "metadata", "annotations"):
         if annotation.key.endswith("/serving-cert-secret-name"):  # OpenShift creates this Secret
             provided.add(("Secret", annotation.text()))
+    if subject.options.openshift:
+        provided.add(("PriorityClass", "openshift-user-critical"))
     return provided | _ON_EVERY_CLUSTER
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from olmkit.api.removals import is_rewritten, removed_in
 from olmkit.bundle.model import CRD_KIND
 from olmkit.findings import FindingId, abridged
 from olmkit.lint.node import Node
@@ -11,36 +12,6 @@ from olmkit.semver import Version
 
 rule = Rules()
 
-# The minor version that removed each API, and the kinds removed if that was not all of them.
-_REMOVED = {
-    "extensions/v1beta1": (22, ""),
-    "apps/v1beta1": (16, ""),
-    "apps/v1beta2": (16, ""),
-    "admissionregistration.k8s.io/v1beta1": (
-        22,
-        "MutatingWebhookConfiguration ValidatingWebhookConfiguration",
-    ),
-    "apiextensions.k8s.io/v1beta1": (22, ""),
-    "apiregistration.k8s.io/v1beta1": (22, ""),
-    "authentication.k8s.io/v1beta1": (22, "TokenReview"),
-    "authorization.k8s.io/v1beta1": (22, ""),
-    "certificates.k8s.io/v1beta1": (22, "CertificateSigningRequest"),
-    "coordination.k8s.io/v1beta1": (22, "Lease"),
-    "networking.k8s.io/v1beta1": (22, "Ingress IngressClass"),
-    "rbac.authorization.k8s.io/v1beta1": (22, ""),
-    "scheduling.k8s.io/v1beta1": (22, ""),
-    "storage.k8s.io/v1beta1": (22, "CSIDriver CSINode StorageClass VolumeAttachment"),
-    "autoscaling/v2beta1": (25, ""),
-    "batch/v1beta1": (25, ""),
-    "discovery.k8s.io/v1beta1": (25, ""),
-    "events.k8s.io/v1beta1": (25, ""),
-    "node.k8s.io/v1beta1": (25, ""),
-    "policy/v1beta1": (25, ""),
-    "autoscaling/v2beta2": (26, ""),
-    "flowcontrol.apiserver.k8s.io/v1beta1": (26, ""),
-    "flowcontrol.apiserver.k8s.io/v1beta2": (29, ""),
-    "flowcontrol.apiserver.k8s.io/v1beta3": (32, ""),
-}
 _OLDEST_FOR_V1 = Version(1, 30, 0)  # its manifest holds a ValidatingAdmissionPolicy in v1
 MIGRATE = "Use a newer API: https://kubernetes.io/docs/reference/using-api/deprecation-guide/"
 
@@ -97,7 +68,7 @@ def apis_are_still_served(subject: Subject) -> Findings:
 def native_apis_are_still_served(subject: Subject) -> Findings:
     for api in subject.csv.each("spec", "nativeAPIs"):
         api_version = f"{api.text('group')}/{api.text('version')}"
-        if minor := _removed_in(api_version, api.text("kind")):
+        if minor := removed_in(api_version, api.text("kind")):
             message = f"the CSV requires {api_version} {api.text('kind')}, removed in 1.{minor}"
             remedy = "Require the API's current version."
             if _is_reached(subject, minor):
@@ -112,15 +83,10 @@ def removals(subject: Subject) -> Iterator[Removal]:
         key = manifest.text("apiVersion"), manifest.text("kind")
         alike.setdefault(key, []).append(manifest.at("apiVersion"))
     for (api_version, kind), nodes in alike.items():
-        if minor := _removed_in(api_version, kind):
+        if minor := removed_in(api_version, kind):
             message = f"{api_version} {kind} was removed in Kubernetes 1.{minor}"
-            is_rewritten = api_version.startswith("rbac.") and not subject.is_v1
-            yield Removal(kind, minor, _is_reached(subject, minor), is_rewritten, message, nodes)
-
-
-def _removed_in(api_version: str, kind: str) -> int | None:
-    minor, kinds = _REMOVED.get(api_version, (None, ""))
-    return minor if not kinds or kind in kinds.split() else None
+            rewritten = is_rewritten(api_version, subject.options.olm)
+            yield Removal(kind, minor, _is_reached(subject, minor), rewritten, message, nodes)
 
 
 def _is_reached(subject: Subject, minor: int) -> bool:

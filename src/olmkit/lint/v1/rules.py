@@ -2,7 +2,7 @@
 
 import re
 
-from olmkit.api import keys, kinds, v1
+from olmkit.api import keys, kinds, openshift, v1
 from olmkit.api.csv import CERTIFICATE_MOUNTS
 from olmkit.bundle.v1.webhooks import displaced_volumes
 from olmkit.findings import Finding
@@ -57,6 +57,8 @@ def manifests_name_a_served_api(subject: Subject) -> Findings:
             if node.value not in (usual, "rbac.authorization.k8s.io/v1beta1"):
                 message = f"Kubernetes serves {kind} as {usual}, and not as {node.text()!r}"
                 yield node.error("manifest-invalid", message, f"Write `apiVersion: {usual}`.")
+        elif subject.options.openshift and group in openshift.API_GROUPS:
+            continue
         elif group and (usual or kind not in _ALWAYS_SERVED):
             yield node.warning(
                 "bundle-api-missing",
