@@ -42,6 +42,8 @@ _Path = str | os.PathLike[str]
 
 async def test(
     *paths: _Path,
+    package: str | Sequence[str] | None = None,
+    channel: str | Sequence[str] | None = None,
     version: str | None = None,
     from_version: str | Sequence[str] | None = None,
     olm: "Olm | Sequence[Olm]" = "v0",
@@ -86,6 +88,8 @@ async def test(
         k8s_versions=k8s_versions, skip=skip, apply=apply, catalogs=catalogs, env=env, ignore=ignore
     )
     options = Options(
+        packages=_listed(package),
+        channels=_listed(channel),
         version=version,
         from_versions=_listed(from_version),
         olms=[olm] if isinstance(olm, str) else olm,

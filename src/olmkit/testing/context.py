@@ -1,8 +1,9 @@
 """What a step is given and what it returns. Steps pass data to later ones only as artifacts."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self, TypeVar
 
 from olmkit import events, yamlio
@@ -15,11 +16,13 @@ from olmkit.kube.wait import Deadline
 from olmkit.objects import name_of
 from olmkit.oci.registry import Registries
 from olmkit.operators.installer import InstallSpec
-from olmkit.testing.inputs.dependencies import DependencyResolver
+from olmkit.testing.inputs.dependencies import Dependencies, DependencyResolver
+from olmkit.testing.inputs.listings import Listing
 from olmkit.testing.inputs.selection import Source
 from olmkit.testing.inputs.subject import Subject
 from olmkit.testing.local.environment import passed
 from olmkit.testing.options import EVERY_MODE, Options
+from olmkit.testing.results import EdgeResult
 from olmkit.testing.targets.namespace import PackageNamespace
 from olmkit.testing.targets.target import Connection, Target
 from olmkit.yamlio import Document
@@ -32,11 +35,12 @@ class Inputs:
     options: Options
     prerequisites: Sequence[Document]
     catalogs: Sequence[Catalog]
-    dependencies: DependencyResolver
+    dependencies: Mapping[Catalog | None, DependencyResolver]
+    """For the packages of each catalog under test, and under None for all others."""
     has_one_package: bool
 
     @classmethod
-    async def read(cls, options: Options, sources: Sequence[Source]) -> Self:
+    async def read(cls, options: Options, sources: Sequence[Source], has_one_package: bool) -> Self:
         """It also rejects a wrong `--install-mode` or `--env`, before any test starts."""
         for mode in set(options.install_modes) - {EVERY_MODE}:
             InstallMode.parse(mode)
@@ -48,9 +52,16 @@ class Inputs:
                 raise document.error("a prerequisite needs a metadata.name")
         async with Registries(options.registry) as registries:
             catalogs = [await fetch_catalog(registries, name) for name in options.catalogs]
-        folders = [source for source in sources if not isinstance(source, str)]
-        dependencies = DependencyResolver(folders, catalogs, options.registry)
-        return cls(options, prerequisites, catalogs, dependencies, len(sources) == 1)
+        folders = [source for source in sources if isinstance(source, Path)]
+        dependencies: dict[Catalog | None, DependencyResolver] = {}
+        dependencies[None] = DependencyResolver(folders, catalogs, options.registry)
+        for source in sources:
+            if isinstance(source, Listing) and source.catalog not in dependencies:
+                tested = {source.reference: source.catalog}
+                dependencies[source.catalog] = DependencyResolver(
+                    (), catalogs, options.registry, tested
+                )
+        return cls(options, prerequisites, catalogs, dependencies, has_one_package)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +69,7 @@ class BundleCatalog:
     """The artifact of `catalog`: one bundle and its dependencies, ready to install."""
 
     spec: InstallSpec
-    unsatisfied: Sequence[str]
-    """The resolver's explanation, if the dependencies could not all be found."""
+    dependencies: Dependencies
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +92,14 @@ class CodeRun:
     """The values that the code was given, which no dump may contain."""
 
 
-Artifact = Connection | BundleCatalog | Placement | CodeRun
+@dataclass(frozen=True, slots=True)
+class Edges:
+    """The artifact of `upgrade`: how each edge fared."""
+
+    results: Sequence[EdgeResult]
+
+
+Artifact = Connection | BundleCatalog | Placement | CodeRun | Edges
 A = TypeVar("A", bound=Artifact)
 
 

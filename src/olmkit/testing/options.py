@@ -24,13 +24,15 @@ STEP_NAMES = (
     "upgrade",
     "uninstall",
 )
-EVERY_MODE = "all"
+EVERY_MODE = EVERY_VERSION = "all"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
     """The flags of `olmkit test`, under the same names. Durations are in seconds."""
 
+    packages: Sequence[str] = ()
+    channels: Sequence[str] = ()
     version: str | None = None
     from_versions: Sequence[str] = ()
     changed_since: str | None = None

@@ -1,7 +1,6 @@
 """Taking one package through the steps, and turning their outputs into its result."""
 
 import re
-import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -22,16 +21,19 @@ from olmkit.sandbox.background import alongside
 from olmkit.testing.context import (
     Artifact,
     CodeRun,
+    Edges,
     Inputs,
     StepContext,
     StepOutput,
     find_artifact,
 )
+from olmkit.testing.inputs.listed_subject import load_listed
+from olmkit.testing.inputs.listings import Listing
 from olmkit.testing.inputs.selection import Job, Source
 from olmkit.testing.inputs.subject import Subject, load_subject
-from olmkit.testing.options import Options
+from olmkit.testing.options import EVERY_VERSION, Options
 from olmkit.testing.progress import step_progress
-from olmkit.testing.results import PackageResult, StepResult
+from olmkit.testing.results import PackageResult, StepResult, findings_of
 from olmkit.testing.steps import STEPS, Step
 from olmkit.testing.targets.namespace import slug
 from olmkit.testing.targets.target import Connection, Target
@@ -66,9 +68,13 @@ class PackageRunner:
     async def _run(self, folder: Path) -> PackageResult:
         job, options, began = self._job, self._options, monotonic()
         try:
-            subject = await load_subject(job, self._inputs, folder)
+            if isinstance(job.source, Listing):
+                subject = await load_listed(job.source, job, self._inputs, folder)
+            else:
+                subject = await load_subject(job.source, job, self._inputs, folder)
         except OlmkitError as error:
-            if (options.version or job.from_version) and not error.findings:
+            names_a_version = options.version or job.from_version not in (None, EVERY_VERSION)
+            if names_a_version and not error.findings:
                 raise
             return self._unreadable(error, monotonic() - began)
         done: dict[str, StepResult] = {}
@@ -153,7 +159,12 @@ class PackageRunner:
             return None
 
     def _result(self, subject: Subject, steps: list[StepResult], dump: str | None) -> PackageResult:
+        if listed := subject.listed:
+            steps = [replace(it, findings=list(map(listed.locate, it.findings))) for it in steps]
         result, target = self._bare_result(subject.package.name, steps), self._target
+        result = replace(result, channels=subject.release.channels)
+        if edges := find_artifact(self._artifacts, Edges):
+            result = replace(result, edges=edges.results)
         if connection := find_artifact(self._artifacts, Connection):
             pods: Pods = "simulated" if connection.simulated else "real"
             result = replace(result, kubernetes=connection.kubernetes, pods=pods)
@@ -169,7 +180,7 @@ class PackageRunner:
     def _unreadable(self, error: OlmkitError, seconds: float) -> PackageResult:
         """Nothing of the package can be tested, so no `--ignore` makes it pass."""
         first, *rest = self._steps
-        failed = StepResult(first.name, "failed", findings=_findings_of(error), seconds=seconds)
+        failed = StepResult(first.name, "failed", findings=findings_of(error), seconds=seconds)
         skipped = [StepResult(step.name, "skipped", "the bundle cannot be read") for step in rest]
         return self._bare_result(_name(self._job.source), [failed, *skipped])
 
@@ -184,12 +195,16 @@ def _variant(job: Job, options: Options) -> str:
     origin = len(set(options.from_versions)) > 1 and f"from {job.from_version}"
     mode = options.tests_several_modes and job.install_mode and f"in {job.install_mode}"
     olm = "v1" in options.olms and f"with OLM {job.olm}"
-    return " ".join(words for words in (origin, mode, olm) if words)
+    source = job.source
+    channel = (
+        isinstance(source, Listing) and source.has_siblings and f"in channel {source.channels[0]}"
+    )
+    return " ".join(words for words in (channel, origin, mode, olm) if words)
 
 
 def _judged(name: str, output: StepOutput, options: Options, seconds: float) -> StepResult:
     """A step that an error stopped has not passed, even if the user ignores that error."""
-    found = [*output.findings, *(_findings_of(output.error) if output.error else ())]
+    found = [*output.findings, *(findings_of(output.error) if output.error else ())]
     findings, stopped = by_severity(ignoring(found, options.ignore)), output.error is not None
     result = StepResult(name, "passed", output.summary, findings, seconds, stopped)
     if fails(findings, strict=options.strict):
@@ -200,6 +215,8 @@ def _judged(name: str, output: StepOutput, options: Options, seconds: float) -> 
 
 
 def _name(source: Source) -> str:
+    if isinstance(source, Listing):
+        return source.name
     return source.resolve().name if isinstance(source, Path) else source
 
 
@@ -213,17 +230,3 @@ def _reason_to_skip(step: Step, done: Mapping[str, StepResult], options: Options
             return f"{name} failed" if done[name].status == "failed" else f"{name} did not finish"
     missing = (name for name in step.needs if done[name].status == "skipped")
     return next((f"{name} was skipped" for name in missing), None)
-
-
-def _findings_of(error: Exception) -> list[Finding]:
-    """Any failure as findings with an error among them, so that the other packages can go on."""
-    findings = list(error.findings) if isinstance(error, OlmkitError) else []
-    if has_errors(findings):
-        return findings
-    if isinstance(error, InputError) and error.file:
-        return [Finding("bundle-invalid", "error", error.cause, file=error.file, line=error.line)]
-    if isinstance(error, OlmkitError | OSError):
-        return [Finding("step-failed", "error", str(error)), *findings]
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    message = f"a bug in olmkit: {type(error).__name__}: {error}"
-    return [Finding("step-failed", "error", message, evidence=[f"{place.filename}:{place.lineno}"])]

@@ -1,11 +1,13 @@
 """What a test found. `to_json` is the contract of `olmkit test -o json`."""
 
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from olmkit.api.v1 import Olm
-from olmkit.findings import Finding
+from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import Finding, has_errors
 from olmkit.results import Result
 from olmkit.sandbox import Pods
 
@@ -27,6 +29,21 @@ class StepResult(Result):
 
 
 @dataclass(frozen=True, slots=True)
+class EdgeResult(Result):
+    """One upgrade from a version straight to another. It is skipped if it was never tried."""
+
+    JSON_KEYS = "channel status"
+
+    old: str
+    new: str
+    channel: str
+    status: Status
+
+    def json_extras(self) -> dict[str, Any]:
+        return {"from": self.old, "to": self.new}
+
+
+@dataclass(frozen=True, slots=True)
 class Kept(Result):
     """What `--keep` left running. On the user's cluster there is only the namespace."""
 
@@ -41,7 +58,7 @@ class PackageResult(Result):
 
     JSON_KEYS = (
         "package version kubernetes install_mode from_version pods images passed steps ran dump "
-        "kept olm"
+        "kept olm channels edges"
     )
 
     package: str
@@ -64,6 +81,9 @@ class PackageResult(Result):
     images: Mapping[str, str] = field(default_factory=dict)
     """The local build that stood in for each of the operator's images."""
     olm: Olm = "v0"
+    channels: Sequence[str] = ()
+    """Those in which the version was tested."""
+    edges: Sequence[EdgeResult] = ()
 
     @property
     def passed(self) -> bool:
@@ -129,3 +149,17 @@ class Report(Result):
         return " ".join(
             f"{it} stood in for {' and '.join(names)}." for it, names in stood_in.items()
         )
+
+
+def findings_of(error: Exception) -> list[Finding]:
+    """Any failure as findings with an error among them, so that the other packages can go on."""
+    findings = list(error.findings) if isinstance(error, OlmkitError) else []
+    if has_errors(findings):
+        return findings
+    if isinstance(error, InputError) and error.file:
+        return [Finding("bundle-invalid", "error", error.cause, file=error.file, line=error.line)]
+    if isinstance(error, OlmkitError | OSError):
+        return [Finding("step-failed", "error", str(error)), *findings]
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    message = f"a bug in olmkit: {type(error).__name__}: {error}"
+    return [Finding("step-failed", "error", message, evidence=[f"{place.filename}:{place.lineno}"])]

@@ -36,12 +36,20 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 _what = together(
     olm_option("Test with this OLM. Give it twice for both.", multiple=True),
+    repeatable(
+        "--package",
+        "packages",
+        metavar="NAME",
+        help="Test only this package of a catalog or of a folder of packages.",
+    ),
+    repeatable("--channel", "channels", metavar="NAME", help="Test only this channel's head."),
     click.option("--version", metavar="VERSION", help="Test this version, and not the newest."),
     repeatable(
         "--from",
         "from_versions",
         metavar="VERSION",
-        help="Upgrade from this version, bundle folder or image, and not from the predecessor.",
+        help="Upgrade from this version, bundle folder or image, and not from the predecessor. "
+        "With `all`, test each edge on the way from every version to the head.",
     ),
     repeatable(
         "--skip",
@@ -145,6 +153,7 @@ _in_ci = together(
     "olmkit test ./bundle --pods real --image quay.io/acme/widget=widget.tar",
     "olmkit test ./bundle --run 'go run ./cmd' --check 'chainsaw test'",
     "olmkit test quay.io/acme/widget-bundle:v1.2.0 --context kind-kind",
+    "olmkit test ./catalog --package widget --from all",
     "olmkit test operators --changed-since origin/main --junit results.xml",
 )
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
@@ -166,8 +175,11 @@ def test(
 ) -> None:
     """Lint, install, upgrade and uninstall an operator.
 
-    PATH is a bundle, a package with a folder for each version, a folder of packages, or a bundle
-    image. The steps are lint, diff, catalog, cluster, olm, install, examples, run (when the
+    PATH is a bundle, a package with a folder for each version, a folder of packages, a bundle
+    image, or a catalog's folder, file or image. In a catalog, the head of each channel is tested,
+    with the catalog's own edges.
+
+    The steps are lint, diff, catalog, cluster, olm, install, examples, run (when the
     operator's code runs), check (with --check), upgrade and uninstall.
 
     They run on a throwaway sandbox, whose pods are simulated unless you pass --pods real. With

@@ -131,6 +131,9 @@ def _suite(result: PackageResult, name: str) -> Element:
     properties = SubElement(suite, "properties")
     for key in ("package", "version", "kubernetes", "pods", "install_mode", "from_version", "olm"):
         SubElement(properties, "property", name=key, value=_text(getattr(result, key) or ""))
+    for edge in result.edges:
+        name_of_edge = _text(f"edge {edge.old} to {edge.new}")
+        SubElement(properties, "property", name=name_of_edge, value=edge.status)
     # Jenkins splits a class's name at its last dot, into a package and a class.
     classname = f"olmkit.{name.replace('.', '_')}"
     suite.extend(_case(step, classname) for step in result.steps)

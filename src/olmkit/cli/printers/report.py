@@ -46,6 +46,9 @@ def _print_package(result: PackageResult, steps: list[StepResult]) -> None:
         else:
             seconds = style(f"{step.seconds:5.1f}s", "dim")
             echo(" ", _mark(step), f"{step.name:<9}", join(seconds, step.summary, separator="  "))
+        if step.name == "upgrade" and result.edges[1:]:
+            for edge in result.edges:
+                echo("     ", style(*_MARKS[edge.status]), f"{edge.old} → {edge.new}")
         print_findings([it for it in step.findings if it not in shown], indent="      ")
         shown.update(step.findings)
     if result.dump:

@@ -4,14 +4,17 @@ The resolver chooses among them here, so that the cluster gets a catalog of only
 """
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from olmkit.api import csv as csvs
+from olmkit.api import keys
 from olmkit.api.graph import Entry
+from olmkit.api.kinds import CSV, SUBSCRIPTION
 from olmkit.bundle.image import pull_bundle
 from olmkit.bundle.load import load_csv
 from olmkit.bundle.model import Bundle
@@ -43,6 +46,7 @@ class Dependencies:
     """Those that come from files, which findings can name."""
     unsatisfied: Sequence[str] = ()
     """The resolver's explanation, if they cannot all be found."""
+    choices: Sequence[Choice] = ()
 
 
 def single_bundle_package(blob: Object, channel: str, entry: Entry) -> list[Object]:
@@ -57,37 +61,51 @@ def single_bundle_package(blob: Object, channel: str, entry: Entry) -> list[Obje
 
 class DependencyResolver:
     def __init__(
-        self, folders: Sequence[Path], catalogs: Sequence[Catalog], registry: RegistryOptions
+        self,
+        folders: Sequence[Path],
+        catalogs: Sequence[Catalog],
+        registry: RegistryOptions,
+        tested: Mapping[str, Catalog] | None = None,
     ) -> None:
+        """`tested` holds the catalog under test by its name. It comes before the others."""
         self._folders = folders
         self._registry = registry
         self._catalogs = {
             Source.of(catalog, f"--catalog {index}", _NAMESPACE, priority=-index): catalog
             for index, catalog in enumerate(catalogs, 1)
         }
+        for name, catalog in (tested or {}).items():
+            self._catalogs[Source.of(catalog, name, _NAMESPACE)] = catalog
         self._lock = asyncio.Lock()
 
-    async def resolve(self, own: Catalog) -> Dependencies:
-        """The dependencies of the only bundle in `own`."""
-        source = Source.of(own, "the package", _NAMESPACE)
-        if not any(_requirements(source)):
-            return Dependencies()
-        async with self._lock:
-            resolution, siblings = await asyncio.to_thread(self._resolve, own, source)
-        if not resolution.satisfiable:
-            return Dependencies(unsatisfied=resolution.explanation)
-        blobs: list[Object] = []
-        bundles: list[Bundle] = []
-        for choice in resolution.choices:
-            if choice.source is not source:
-                blob, bundle = await self._fetch(choice, siblings.get(choice.source))
-                entry = choice.entry
-                edges = Entry(entry.name, entry.replaces, tuple(entry.skips), entry.skip_range)
-                blobs += single_bundle_package(blob, entry.channel, edges)
-                bundles += filter(None, [bundle])
-        return Dependencies(blobs, bundles)
+    async def resolve(self, own: Catalog, installed: Dependencies | None = None) -> Dependencies:
+        """The dependencies of the only bundle in `own`.
 
-    def _resolve(self, own: Catalog, source: Source) -> tuple[Resolution, dict[Source, Package]]:
+        Those that are `installed` stay, and move by at most one edge, as in one InstallPlan.
+        """
+        source, installed = Source.of(own, "the package", _NAMESPACE), installed or Dependencies()
+        if not any(_requirements(source)):
+            return replace(installed, unsatisfied=())
+        async with self._lock:
+            resolution, siblings = await asyncio.to_thread(self._resolve, own, source, installed)
+        if not resolution.satisfiable:
+            return replace(installed, unsatisfied=resolution.explanation)
+        choices = [choice for choice in resolution.choices if choice.source is not source]
+        moved = {choice.entry.package for choice in choices}
+        blobs = [blob for blob in installed.blobs if schemas.package_of(blob) not in moved]
+        bundles = [bundle for bundle in installed.bundles if bundle.package not in moved]
+        for choice in choices:
+            blob, bundle = await self._fetch(choice, siblings.get(choice.source))
+            entry = choice.entry
+            edges = Entry(entry.name, entry.replaces, tuple(entry.skips), entry.skip_range)
+            blobs += single_bundle_package(blob, entry.channel, edges)
+            bundles += filter(None, [bundle])
+        choices += (it for it in installed.choices if it.entry.package not in moved)
+        return Dependencies(blobs, bundles, choices=choices)
+
+    def _resolve(
+        self, own: Catalog, source: Source, installed: Dependencies
+    ) -> tuple[Resolution, dict[Source, Package]]:
         """Only siblings that something asks for are read whole, and they come before catalogs."""
         (name,) = own.packages
         siblings: dict[Source, Package] = {}
@@ -101,8 +119,13 @@ class DependencyResolver:
                 asking.append(sibling.source)
         subscription = subscription_to(name, {source.name: own})
         subscription["spec"]["sourceNamespace"] = _NAMESPACE
+        for sibling in unread:
+            if any(it.entry.package == sibling.package.name for it in installed.choices):
+                siblings[sibling.source] = sibling.package
         sources = [source, *siblings, *self._catalogs]
-        return resolve(_NAMESPACE, sources, [subscription]), siblings
+        subscriptions = [subscription, *map(_subscription, installed.choices)]
+        csvs = list(map(_installed_csv, installed.choices))
+        return resolve(_NAMESPACE, sources, subscriptions, csvs), siblings
 
     @cached_property
     def _siblings(self) -> list["_Sibling"]:
@@ -122,8 +145,8 @@ class DependencyResolver:
         if listed.image and not listed.csv():
             async with Registries(self._registry) as registries:
                 bundle = await pull_bundle(registries, listed.image)
-            return _with_manifests(listed, map(render.manifest_json, bundle.objects)), bundle
-        return _with_manifests(listed, listed.manifests()), None
+            return with_manifests(listed, map(render.manifest_json, bundle.objects)), bundle
+        return with_manifests(listed, listed.manifests()), None
 
 
 class _Sibling:
@@ -162,13 +185,27 @@ class _Sibling:
         return Source.of(Catalog.of([*headers, *blobs.values()]), str(package.path), _NAMESPACE)
 
 
+def _subscription(choice: Choice) -> Object:
+    entry, source = choice.entry, choice.source
+    spec = {"name": entry.package, "channel": entry.channel}
+    spec |= {"source": source.name, "sourceNamespace": source.namespace}
+    return SUBSCRIPTION.new(entry.package, spec=spec, status={"installedCSV": entry.name})
+
+
+def _installed_csv(choice: Choice) -> Object:
+    entry = choice.entry
+    annotations = {keys.PROPERTIES: json.dumps({"properties": entry.properties})}
+    spec = {"version": str(entry.version)}
+    return CSV.new(entry.name, metadata={"annotations": annotations}, spec=spec)
+
+
 def _requirements(source: Source) -> Iterator[Requirement]:
     for entry in source.entries:
         with suppress(ResolutionError):  # OLM will refuse it, in its own words
             yield from requirements.requirements_of(entry)
 
 
-def _with_manifests(listed: CatalogBundle, manifests: Iterable[bytes]) -> Object:
+def with_manifests(listed: CatalogBundle, manifests: Iterable[bytes]) -> Object:
     properties = [item for item in listed.properties if item.get("type") not in _CONTENT]
     blob: Object = listed.document.value
     return blob | {"image": "", "properties": properties + render.object_properties(manifests)}

@@ -1,7 +1,6 @@
 """Finding older versions that PATH does not hold: beside it, in `--catalog`, or in git."""
 
 import asyncio
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,19 +17,16 @@ from olmkit.bundle.layout import is_bundle, is_legacy_version
 from olmkit.bundle.metadata import read_metadata
 from olmkit.bundle.package import Package, Release, assemble, load_package, update_graph
 from olmkit.bundle.problems import Problems
-from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogBundle, CatalogPackage
 from olmkit.errors import InputError, OlmkitError
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.registry import Registries
 from olmkit.semver import Version
 from olmkit.testing.inputs.git import History, Revision, repository_of
+from olmkit.testing.inputs.listed import write_metadata
 
 Wanted = Callable[[str, Version], bool]
 """Whether a CSV with this name and version will do."""
-
-# Rendering a bundle makes these properties again, from its manifests.
-_DERIVED = (schemas.OBJECT, "olm.csv.metadata", "olm.package", "olm.gvk")
 
 
 def with_siblings(package: Package) -> Package:
@@ -141,12 +137,8 @@ class Search:
         folder = Path(mkdtemp(dir=self.scratch))
         for number, manifest in enumerate(listed.manifests()):
             files.write(folder / "manifests" / f"{number}.yaml", manifest)
-        metadata = {
-            "annotations": {model.MEDIATYPE: "registry+v1", model.PACKAGE: listed.package},
-            "properties": [it for it in listed.properties if it.get("type") not in _DERIVED],
-        }
-        for name, content in metadata.items():
-            files.write(folder / "metadata" / f"{name}.yaml", json.dumps({name: content}).encode())
+        annotations = {model.MEDIATYPE: "registry+v1", model.PACKAGE: listed.package}
+        write_metadata(folder, annotations, listed.properties)
         return load_package(folder).newest()
 
     async def _in_git(self, find: Callable[[History], Release | None]) -> Release | None:

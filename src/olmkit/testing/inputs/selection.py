@@ -4,15 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
 
 from olmkit.api.v1 import Olm
 from olmkit.errors import InputError
 
+if TYPE_CHECKING:
+    from olmkit.testing.inputs.listings import Listing
+
 T = TypeVar("T")
 
-Source = Path | str
-"""A folder, or a bundle image."""
+Source: TypeAlias = "Path | str | Listing"
+"""A folder, a bundle image, or a package in a catalog."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,7 @@ class Job:
     install_mode: str | None
     from_version: str | None
     olm: Olm = "v0"
+    openshift: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,12 +12,22 @@ from olmkit.bundle.image import pull_package
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import Package, Release, assemble, load_package
 from olmkit.catalog.load.sources import is_image
-from olmkit.errors import InputError
+from olmkit.catalog.render.blobs import manifest_json, render_bundle
+from olmkit.errors import InputError, OlmkitError
+from olmkit.objects import Object
 from olmkit.oci.registry import Registries
+from olmkit.testing.inputs.dependencies import single_bundle_package, with_manifests
+from olmkit.testing.inputs.listed import ListedBundles
 from olmkit.testing.inputs.predecessors import Search, Wanted, with_siblings
-from olmkit.testing.inputs.selection import Job, Source
-from olmkit.testing.inputs.upgrades import Upgrade, declared_upgrade, predecessor, upgrade_from
-from olmkit.testing.options import Options
+from olmkit.testing.inputs.selection import Job
+from olmkit.testing.inputs.upgrades import (
+    Upgrade,
+    declared_upgrade,
+    every_upgrade,
+    predecessor,
+    upgrade_from,
+)
+from olmkit.testing.options import EVERY_VERSION, Options
 
 if TYPE_CHECKING:
     from olmkit.testing.context import Inputs
@@ -30,11 +40,32 @@ class Subject:
     bundle: Bundle
     upgrade: Upgrade
     olm: Olm = "v0"
+    listed: ListedBundles | None = None
+    """Set if the package is a catalog's."""
+    _loaded: dict[str, Bundle] = field(default_factory=dict)
 
     def load(self, release: Release) -> Bundle:
-        """Another version of the package. It blocks while it reads the files."""
-        known = self.upgrade.origin_bundle if release is self.upgrade.origin else None
-        return known or load_as(self.olm, release)
+        """A version of the package. It blocks while it reads the files."""
+        if release.path == self.release.path:
+            return self.bundle
+        if self.listed and release.name in self.listed.unreadable:
+            raise self.listed.unreadable[release.name]
+        if (key := str(release.path)) not in self._loaded:
+            self._loaded[key] = load_as(self.olm, release)
+        return self._loaded[key]
+
+    def as_head(self, bundle: Bundle, channel: str) -> list[Object]:
+        """The blobs of a package that holds only this version, with its real edges. It blocks."""
+        package, listed = self.package, self.listed
+        if listed and bundle.name in listed.bundles:
+            blob = with_manifests(listed.bundles[bundle.name], map(manifest_json, bundle.objects))
+        else:
+            blob = render_bundle(bundle, image="")
+        if listed:
+            entry = listed.entry(bundle.name, channel) or Entry(bundle.name)
+        else:
+            entry = package.entry(package.find(bundle.name), channel)
+        return single_bundle_package(blob, channel, entry)
 
 
 def load_as(olm: Olm, release: Release) -> Bundle:
@@ -46,15 +77,18 @@ def load_as(olm: Olm, release: Release) -> Bundle:
     return replace(load_for_v1(release.path), image=release.image, labels=release.labels)
 
 
-async def load_release(source: Source, options: Options) -> tuple[Package, Release]:
-    package = await _load(source, options)
-    return package, package.find(options.version) if options.version else package.newest()
+async def load_release(source: Path | str, options: Options) -> tuple[Package, Release]:
+    package = await load_source(source, options)
+    if options.version:
+        return package, package.find(options.version)
+    members = [it for it in package.releases if set(it.channels) & set(options.channels)]
+    return package, members[-1] if members else package.newest()
 
 
-async def load_subject(job: Job, inputs: "Inputs", scratch: Path) -> Subject:
+async def load_subject(source: Path | str, job: Job, inputs: "Inputs", scratch: Path) -> Subject:
     """`scratch` receives an older version from a catalog or from git, and must outlive the test."""
     options, from_version, olm = inputs.options, job.from_version, job.olm
-    package, release = await load_release(job.source, options)
+    package, release = await load_release(source, options)
     bundle = await asyncio.to_thread(load_as, olm, release)
     package = await asyncio.to_thread(with_siblings, package)
     if "upgrade" in options.skip:
@@ -64,12 +98,13 @@ async def load_subject(job: Job, inputs: "Inputs", scratch: Path) -> Subject:
     if not has_edges and not package.older(release) and (listed := search.listed_entry()):
         release = replace(release, entry=listed)
         package = _including(package, release)
-    if not from_version:
+    if not from_version or from_version == EVERY_VERSION:
         package = await _with_predecessor(package, release, search)
         upgrade = declared_upgrade(package, bundle, search, olm)
-        if olm == "v1":
-            upgrade = await asyncio.to_thread(_unless_refused, upgrade)
-        return Subject(package, release, bundle, upgrade, olm)
+        if from_version:
+            upgrade = every_upgrade(package, bundle, upgrade, olm)
+        subject = Subject(package, release, bundle, upgrade, olm)
+        return await asyncio.to_thread(without_refused, subject)
     origin = await _named_release(from_version, package, search, options)
     if origin.package != package.name:
         raise InputError(f"--from names a bundle of {origin.package}, not of {package.name}")
@@ -80,14 +115,29 @@ async def load_subject(job: Job, inputs: "Inputs", scratch: Path) -> Subject:
     return Subject(package, release, bundle, upgrade, olm)
 
 
-def _unless_refused(upgrade: Upgrade) -> Upgrade:
+def without_refused(subject: Subject) -> Subject:
     """Nobody runs a version that OLM v1 refuses, so there is no upgrade from it to test."""
-    with suppress(InputError):  # `diff` reports a version that cannot be read
-        old = load_as("v1", upgrade.origin) if upgrade.origin else None
-        if old and old.v1_refusals:
-            return Upgrade(reason=f"OLM v1 refuses {old.version}, so nobody upgrades from it")
-        return replace(upgrade, origin_bundle=old)
-    return upgrade
+
+    def is_refused(release: Release) -> bool:
+        with suppress(OlmkitError):  # `diff` and `upgrade` report a version that cannot be read
+            return subject.olm == "v1" and bool(subject.load(release).v1_refusals)
+        return False
+
+    upgrade = subject.upgrade
+    if upgrade.origin and is_refused(upgrade.origin):
+        reason = f"OLM v1 refuses {upgrade.origin.version}, so nobody upgrades from it"
+        is_kept = upgrade.every or subject.listed
+        upgrade = (
+            replace(upgrade, origin=None, reason=reason) if is_kept else Upgrade(reason=reason)
+        )
+    routes = []
+    for route in upgrade.routes:
+        start = 0
+        for index, release in enumerate(route.releases, 1):
+            if index == len(route.releases) or is_refused(release):
+                routes.append(replace(route, releases=route.releases[start:index]))
+                start = index
+    return replace(subject, upgrade=replace(upgrade, routes=[it for it in routes if it.edges]))
 
 
 async def _with_predecessor(package: Package, release: Release, search: Search) -> Package:
@@ -118,7 +168,7 @@ async def _with_predecessor(package: Package, release: Release, search: Search) 
 
 async def _named_release(named: str, package: Package, search: Search, options: Options) -> Release:
     if "/" in named:
-        return (await _load(named if is_image(named) else Path(named), options)).newest()
+        return (await load_source(named if is_image(named) else Path(named), options)).newest()
     try:
         return package.find(named)
     except InputError as error:
@@ -134,7 +184,7 @@ def _including(package: Package, release: Release) -> Package:
     return assemble(package.path, [release, *others], package.mode, package.unreadable)
 
 
-async def _load(source: Source, options: Options) -> Package:
+async def load_source(source: Path | str, options: Options) -> Package:
     if not isinstance(source, Path):
         async with Registries(options.registry) as registries:
             return await pull_package(registries, source)

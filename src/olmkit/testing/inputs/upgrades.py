@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from olmkit.api.graph import preference_order, upgrade_path, upgrades
 from olmkit.api.v1 import Olm
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import Package, Release
+from olmkit.catalog import schemas
+from olmkit.catalog.model import Catalog
+from olmkit.catalog.render.blobs import channel_blob
+from olmkit.catalog.render.packages import plan_channels
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding, Severity
+from olmkit.findings import Finding, Severity, abridged
 from olmkit.semver import Version
+from olmkit.testing.inputs.edges import Approach
 from olmkit.testing.inputs.predecessors import Search
 
 
@@ -21,13 +27,17 @@ class Route:
     channel: str
     releases: list[Release]
 
+    @property
+    def edges(self) -> list[tuple[Release, Release]]:
+        return list(pairwise(self.releases))
+
 
 @dataclass(frozen=True, slots=True)
 class Upgrade:
     origin: Release | None = None
     """The older version, which `diff` compares with."""
-    route: Route | None = None
-    """The way from it, which `upgrade` takes."""
+    routes: Sequence[Route] = ()
+    """What `upgrade` takes: the way from the origin or, with `every`, each edge once."""
     place: str = ""
     """Where the older version was found, unless in a folder."""
     findings: Sequence[Finding] = ()
@@ -35,8 +45,8 @@ class Upgrade:
     """Why there is no route."""
     untagged: Sequence[tuple[str, Release]] = ()
     """Earlier git commits of the origin's version, any of which may be the one released."""
-    origin_bundle: Bundle | None = None
-    """The origin's files, if they have been read already."""
+    every: bool = False
+    """Whether it is `--from all`."""
 
     def noting_place(self, summary: str) -> str:
         return f"{summary}, from {self.place}" if self.place else summary
@@ -97,6 +107,11 @@ def route(package: Package, origin: Release, target: Release, olm: Olm = "v0") -
     return None
 
 
+def on_edge(finding: Finding, old: Release, new: Release) -> Finding:
+    """Say which of several upgrades a finding is about."""
+    return replace(finding, message=f"from {old.version} to {new.version}: {finding.message}")
+
+
 def not_installable(version: str, error: OlmkitError) -> Finding:
     cause = next(iter(error.findings), None)
     return Finding(
@@ -127,14 +142,60 @@ def upgrade_from(
     release, place = package.find(bundle.name), search.places.get(origin.name, "")
     untagged = search.untagged.get(origin.name, ())
     if path := route(package, origin, release, olm):
-        return Upgrade(origin, path, place, untagged=untagged)
+        return Upgrade(origin, [path], place, untagged=untagged)
     for channel in release.channels:
         if upgrades(package.entry(release, channel), origin.name, origin.version):
             path = path or Route(channel, [origin, release])
     if path and olm == "v1":  # an extension that names no channel follows the edges of them all
         severity = "warning"
     findings = [_no_edge(bundle, origin, release, severity, by_switching=path is not None)]
-    return Upgrade(origin, path, place, findings, f"no edge leads from {origin.version}", untagged)
+    reason = f"no edge leads from {origin.version}"
+    return Upgrade(origin, [path] if path else [], place, findings, reason, untagged)
+
+
+def every_upgrade(package: Package, bundle: Bundle, declared: Upgrade, olm: Olm) -> Upgrade:
+    """The declared upgrade, and every other edge of the catalog that the package would become."""
+    release = package.find(bundle.name)
+    releases = {it.name: it for it in (*reversed(package.older(release)), release)}
+    planned, _ = plan_channels(replace(package, releases=tuple(releases.values())))
+    blobs = [channel_blob(package.name, name, entries) for name, entries in planned.items()]
+    for it in releases.values():
+        identity = {"packageName": package.name, "version": str(it.version)}
+        blob = {"schema": schemas.BUNDLE, "name": it.name, "package": package.name}
+        blobs.append(blob | {"properties": [{"type": "olm.package", "value": identity}]})
+    channels = sorted(release.channels, key=lambda name: name != package.default_channel)
+    approach = Approach(Catalog.of(blobs).package(package.name), release.name, channels, olm)
+    routes = [
+        Route(walk.channel, [releases[name] for name in walk.names])
+        for walk in approach.every_walk()
+    ]
+    findings, csv = list(declared.findings), bundle.csv_document
+    reported = {it.name for it in _stranded(package, release)} | {release.name}
+    for channel in channels:
+        arriving = {old for old, _ in approach.edges(channel)} | reported
+        members = (it.name for it in releases.values() if channel in it.channels)
+        if names := [name for name in members if name not in arriving]:
+            remedy = "List them in spec.skips, or cover them with olm.skipRange."
+            finding = stranded_finding(approach, channel, names, remedy)
+            findings.append(replace(finding, file=csv.file, line=csv.line_of("spec", "replaces")))
+    for folder, error in package.unreadable.items():
+        if (Version.try_parse(folder.name) or Version(0, 0, 0)) < release.version:
+            findings.append(not_installable(folder.name, error))
+    return replace(declared, routes=routes, findings=findings, every=True)
+
+
+def stranded_finding(approach: Approach, channel: str, names: list[str], remedy: str) -> Finding:
+    versions = ", ".join(abridged((str(approach.versions[name]) for name in names), 10))
+    target = approach.versions[approach.target]
+    return Finding(
+        "no-upgrade-edge",
+        "error",
+        f"users of {versions} have no way to {target} in channel {channel}",
+        evidence=[
+            f"no upgrade that OLM makes leads from {it} to {approach.target}" for it in names[-5:]
+        ],
+        fix=[remedy, "If this is meant, pass --ignore no-upgrade-edge."],
+    )
 
 
 def _stranded(package: Package, release: Release) -> list[Release]:

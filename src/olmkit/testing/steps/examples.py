@@ -45,6 +45,8 @@ class Examples:
     bundle: Bundle
     running: str | None = None
     """The Deployment whose own code answers its webhooks, although the pods are simulated."""
+    suffix: str = ""
+    """For the names, so that the examples of an earlier version stay as they are."""
 
     async def submit(self, *, create: bool) -> tuple[int, list[Finding]]:
         """Return the number of examples created, and a finding for each that is refused.
@@ -105,6 +107,8 @@ class Examples:
             doubt = "" if _is_own(bundle, example) else "this cluster does not have its API"
             return _refused(bundle, example, error, doubt)
         metadata = dict(example["metadata"])
+        if self.suffix:
+            metadata["name"] = f"{metadata['name']}{self.suffix}"
         if kind.namespaced:
             metadata["namespace"] = self.placement.examples_namespace
         # By this label the teardown tells the test's resources from other people's.

@@ -11,7 +11,6 @@ from olmkit.api import installmode, pods
 from olmkit.api.installmode import InstallMode
 from olmkit.bundle.model import Bundle
 from olmkit.catalog.model import Catalog
-from olmkit.catalog.render.blobs import render_bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, FindingId, Severity
 from olmkit.findings.remedy import Advice, Command, Step
@@ -29,7 +28,7 @@ from olmkit.testing.context import (
     StepOutput,
     find_artifact,
 )
-from olmkit.testing.inputs.dependencies import Dependencies, single_bundle_package
+from olmkit.testing.inputs.dependencies import Dependencies
 
 _CURABLE = ("operator-crashed", "operator-restarted", "operator-unhealthy")
 _PREFERRED_MODES = ("OwnNamespace", "AllNamespaces", "SingleNamespace", "MultiNamespace")
@@ -46,11 +45,11 @@ async def cluster(context: StepContext) -> StepOutput:
 
 def _operator_images(context: StepContext) -> list[str]:
     """Those of each version and dependency. Operands' are left until a pod asks for one."""
-    catalog, route = find_artifact(context.artifacts, BundleCatalog), context.subject.upgrade.route
+    catalog, subject = find_artifact(context.artifacts, BundleCatalog), context.subject
     bundles = catalog.spec.bundles if catalog else []
-    for release in route.releases[:-1] if route and "upgrade" not in context.options.skip else ():
+    for release in (it for route in subject.upgrade.routes for it in route.releases[:-1]):
         with suppress(OlmkitError):  # `upgrade` reports it
-            bundles.append(release.load())
+            bundles.append(subject.load(release))
     deployments = (it for bundle in bundles for it in csvs.deployments(bundle.csv))
     specs = (dig(deployment, "spec", "template", "spec") for deployment in deployments)
     images = (container.get("image") for spec in specs for _, container in pods.containers(spec))
@@ -137,7 +136,7 @@ async def deploy(
         deleted = None if context.options.keep else namespace.name
         refusals = catalog.spec.bundle.v1_refusals or ()  # these are written for the author
         findings = (
-            it if it in refusals else for_the_author(it, deleted, catalog.unsatisfied)
+            it if it in refusals else for_the_author(it, deleted, catalog.dependencies.unsatisfied)
             for it in error.findings
         )
         error.findings = tuple(findings)
@@ -178,9 +177,8 @@ def _without_repairs(steps: Sequence[Step], namespace: str) -> Sequence[Step]:
 async def catalog(context: StepContext) -> StepOutput:
     """Put the bundle and its dependencies in the catalog that OLM will install from."""
     package, release = context.subject.package, context.subject.release
-    channel = min(
-        release.channels, key=lambda name: name != package.default_channel, default="test"
-    )
+    preferred = context.options.channels or [package.default_channel]
+    channel = min(release.channels, key=lambda name: name not in preferred, default="test")
     built = await build_catalog(context, context.subject.bundle, channel)
     dependencies = [
         name
@@ -192,15 +190,22 @@ async def catalog(context: StepContext) -> StepOutput:
     return StepOutput(summary, artifact=built)
 
 
-async def build_catalog(context: StepContext, bundle: Bundle, channel: str) -> BundleCatalog:
-    """The catalog as it was when this version was the channel's head, with its real edges."""
-    package = context.subject.package
-    blob = await asyncio.to_thread(render_bundle, bundle, image="")
-    own = single_bundle_package(blob, channel, package.entry(package.find(bundle.name), channel))
+async def build_catalog(
+    context: StepContext, bundle: Bundle, channel: str, installed: Dependencies | None = None
+) -> BundleCatalog:
+    """The catalog as it was when this version was the channel's head, with its real edges.
+
+    `installed` are the dependencies of the version that upgrades to it.
+    """
+    subject = context.subject
+    own = await asyncio.to_thread(subject.as_head, bundle, channel)
     dependencies = Dependencies()  # OLM v1 installs none
-    if context.subject.olm == "v0":
-        dependencies = await context.inputs.dependencies.resolve(Catalog.of(own))
+    if subject.olm == "v0":
+        resolver = context.inputs.dependencies[
+            subject.listed.listing.catalog if subject.listed else None
+        ]
+        dependencies = await resolver.resolve(Catalog.of(own), installed)
     whole = Catalog.of([*own, *dependencies.blobs])
     pod = PodOptions(image=context.options.index_image)
     spec = InstallSpec(whole, bundle, channel, dependencies.bundles, pod)
-    return BundleCatalog(spec, dependencies.unsatisfied)
+    return BundleCatalog(spec, dependencies)

@@ -1,19 +1,19 @@
 """The steps that only read files: `lint` and `diff`."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import Release
-from olmkit.errors import InputError
+from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.lint.diff import diff_bundles
 from olmkit.lint.validate import validate_bundle
 from olmkit.testing.context import StepContext, StepOutput
 from olmkit.testing.inputs.subject import Subject
-from olmkit.testing.inputs.upgrades import not_installable
+from olmkit.testing.inputs.upgrades import not_installable, on_edge
 
 
 async def lint(context: StepContext) -> StepOutput:
@@ -29,6 +29,9 @@ async def lint(context: StepContext) -> StepOutput:
     if {"catalog", "cluster", "install"}.isdisjoint(context.options.skip):
         # `install` judges what the pods need on the cluster itself, after --apply.
         findings = [finding for finding in findings if finding.id != "operator-pod-unready"]
+    if listed := context.subject.listed:
+        findings += await asyncio.to_thread(list, listed.findings(context.subject.olm))
+        return StepOutput(f"{bundle.name} in {listed.listing.reference}", findings)
     return StepOutput(str(bundle.path), findings)
 
 
@@ -37,11 +40,15 @@ async def diff(context: StepContext) -> StepOutput:
     upgrade = context.subject.upgrade
     # `upgrade` reports these too, but a test that needs no cluster never reaches it.
     findings = [finding for finding in upgrade.findings if finding.severity == "error"]
+    if upgrade.every and upgrade.routes:
+        findings += await asyncio.to_thread(list, _on_every_edge(context.subject))
+        edges = sum(len(route.edges) for route in upgrade.routes)
+        return StepOutput(f"{edges} edge{'s' * (edges > 1)}", findings)
     if not (origin := upgrade.origin):
         return StepOutput(upgrade.reason, findings, skipped=True)
     try:
         old = await asyncio.to_thread(context.subject.load, origin)
-    except InputError as error:
+    except OlmkitError as error:
         findings.append(not_installable(str(origin.version), error))
         return StepOutput(f"{origin.version} cannot be read", findings, skipped=True)
     found = await asyncio.to_thread(_compare, old, context.subject)
@@ -49,6 +56,23 @@ async def diff(context: StepContext) -> StepOutput:
     findings += [finding for finding in found if finding.severity != "info"]
     findings += await asyncio.to_thread(_untagged_errors, context.subject, found)
     return StepOutput(upgrade.noting_place(f"against {origin.version}"), findings)
+
+
+def _on_every_edge(subject: Subject) -> Iterator[Finding]:
+    """Warnings count only on the usual edge, since the others were mostly released long ago."""
+    upgrade = subject.upgrade
+    for old, new in (edge for route in upgrade.routes for edge in route.edges):
+        pair = []
+        for release in old, new:
+            try:
+                pair.append(subject.load(release))
+            except OlmkitError as error:
+                yield not_installable(str(release.version), error)
+        if len(pair) == 2:
+            is_usual = old == upgrade.origin and new.name == subject.release.name
+            shown = ("error", "warning") if is_usual else ("error",)
+            found = diff_bundles(*pair, judge_edges=False, olm=subject.olm)
+            yield from (on_edge(it, old, new) for it in found if it.severity in shown)
 
 
 def _compare(old: Bundle, subject: Subject) -> list[Finding]:

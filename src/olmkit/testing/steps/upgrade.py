@@ -1,20 +1,23 @@
 """`upgrade`: install an older version, then publish the newer ones as their author would."""
 
 import asyncio
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from olmkit.api import installmode
 from olmkit.bundle.package import Release
 from olmkit.errors import OlmkitError
-from olmkit.findings import Finding
+from olmkit.findings import Finding, has_errors, ignoring
 from olmkit.kube.errors import ClusterError
 from olmkit.kube.kinds import EVENT
+from olmkit.kube.wait import Deadline
 from olmkit.objects import Object
-from olmkit.testing.context import BundleCatalog, Placement, StepContext, StepOutput
-from olmkit.testing.inputs.upgrades import not_installable
+from olmkit.testing.context import BundleCatalog, Edges, Placement, StepContext, StepOutput
+from olmkit.testing.inputs.upgrades import Route, not_installable, on_edge
+from olmkit.testing.results import EdgeResult, Status, findings_of
 from olmkit.testing.steps.check import run_check
 from olmkit.testing.steps.examples import Examples
 from olmkit.testing.steps.install import build_catalog, deploy, prepare
@@ -26,41 +29,167 @@ _OLDER_SECONDS = 5
 
 async def upgrade(context: StepContext) -> StepOutput:
     planned = context.subject.upgrade
-    findings = list(planned.findings)
-    if not (route := planned.route):
-        return StepOutput(planned.reason, findings, skipped=True)
-    origin, *newer = route.releases
+    if not planned.routes:
+        return StepOutput(planned.reason, planned.findings, skipped=True)
+    run = _Upgrades(context, list(planned.findings))
+    pending = deque(planned.routes)
     try:
-        later = [await _catalog_of(context, release, route.channel) for release in newer]
+        while pending:
+            route = pending.popleft()
+            rest = replace(route, releases=route.releases[await run.follow(route) :])
+            if rest.edges and planned.every:
+                pending.appendleft(rest)
+    except OlmkitError as error:  # the cluster is in no state for another install
+        run.error = error
+    edges = [
+        EdgeResult(str(old.version), str(new.version), route.channel, run.status(old, new))
+        for route in planned.routes
+        for old, new in route.edges
+    ]
+    statuses = [edge.status for edge in edges]
+    is_untried = set(statuses) == {"skipped"}
+    if planned.every:
+        summary = f"{statuses.count('passed')} of {len(edges)} edges"
+        summary += f" from {run.installs} install{'s' * (run.installs != 1)}"
+    else:
+        summary = planned.noting_place(
+            " → ".join(str(it.version) for it in planned.routes[0].releases)
+        )
+    if is_untried and run.reason:
+        summary = run.reason
+    elif context.options.checks and not run.error:
+        summary += ", then the check"
+    return StepOutput(summary, run.findings, Edges(edges), is_untried, run.error)
+
+
+@dataclass(slots=True)
+class _Upgrades:
+    """The upgrades of one step, and what came of them."""
+
+    context: StepContext
+    findings: list[Finding]
+    error: OlmkitError | None = None
+    """What stopped an upgrade. Its findings are among `findings` if several edges are tested."""
+    reason: str = ""
+    """Why the last version that was passed over could not be the start of an upgrade."""
+    installs: int = 0
+    _statuses: dict[tuple[str, str], Status] = field(default_factory=dict)
+    _catalogs: dict[tuple[str, ...], BundleCatalog] = field(default_factory=dict)
+
+    def status(self, old: Release, new: Release) -> Status:
+        return self._statuses.get((old.name, new.name), "skipped")
+
+    async def follow(self, route: Route) -> int:
+        """Install the route's first version and upgrade it. Return how many edges are settled."""
+        context, origin = self._with_new_deadline(), route.releases[0]
+        catalogs, unreadable = await self._catalogs_along(route)
+        if unreadable and not catalogs:
+            return self._pass_over(origin, unreadable)
+        if unreadable and not (catalogs[1:] and context.subject.upgrade.every):
+            return self._fail(route, len(catalogs) - 1, unreadable)
+        if mode := _unsupported_mode(context, catalogs[0]):
+            self.reason = f"nobody runs {origin.version} in {mode}, which it does not support"
+            return 1
+        if self.installs:
+            await context.target.reset(context.deadline)
+            context = self._with_new_deadline()
+        self.installs += 1
+        placement, ignored = await prepare(context, catalogs)
+        self.findings += ignored
         try:
-            first = await _catalog_of(context, origin, route.channel)
+            await deploy(context, catalogs[0], is_older=True)
         except OlmkitError as error:
-            return _origin_failed(context, origin, error, findings)
-        if mode := _unsupported_mode(context, first):
-            reason = f"nobody runs {origin.version} in {mode}, which it does not support"
-            return StepOutput(reason, findings, skipped=True)
-        placement, ignored = await prepare(context, [first, *later])
-        findings += ignored
-        try:
-            await deploy(context, first, is_older=True)
-        except OlmkitError as error:
-            return _origin_failed(context, origin, error, findings)
-        if context.options.creates_examples:
-            # Resources that exist must survive the upgrade. No user has one that is refused here.
-            await Examples(context, placement, first.spec.bundle).submit(create=True)
-            await _let_reconcile(context, placement)
-        for catalog in later[:-1]:
-            findings += await deploy(context, catalog, is_older=True)
-        inherited = await _examples_and_events(context, placement)
-        findings += await deploy(context, later[-1])
-        findings += await _try_upgraded(context, placement, inherited)
-    except OlmkitError as error:
-        if context.target.namespace and context.namespace.pods:
-            await abandon_examples(context)
-        return StepOutput(findings=findings, error=error)
-    versions = " → ".join(str(release.version) for release in route.releases)
-    checked = ", then the check" if context.options.checks else ""
-    return StepOutput(planned.noting_place(versions) + checked, findings)
+            return self._pass_over(origin, error)
+        for index, (old, new) in enumerate(route.edges[: len(catalogs) - 1]):
+            context = self._with_new_deadline()
+            context.task.waiting(f"{old.version} → {new.version}")
+            try:
+                found = await _take_edge(context, placement, catalogs[index : index + 2], index)
+            except OlmkitError as error:
+                if context.namespace.pods:
+                    await abandon_examples(context)
+                return self._fail(route, index, error)
+            has_failed = has_errors(ignoring(found, context.options.ignore))
+            self._statuses[old.name, new.name] = "failed" if has_failed else "passed"
+            self.findings += (self._about(route, index, finding) for finding in found)
+        if new.name != context.subject.release.name and context.namespace.pods:
+            await abandon_examples(context)  # an older version need not be able to finalize them
+        return self._fail(route, len(catalogs) - 1, unreadable) if unreadable else len(catalogs) - 1
+
+    async def _catalogs_along(self, route: Route) -> tuple[list[BundleCatalog], OlmkitError | None]:
+        """One for each version, as far as one install can go, and any error that ends them."""
+        context, catalogs = self.context, list[BundleCatalog]()
+        for release in route.releases:
+            installed = catalogs[-1].dependencies if catalogs else None
+            choices = installed.choices if installed else ()
+            key = release.name, route.channel, *(choice.entry.name for choice in choices)
+            try:
+                if key not in self._catalogs:
+                    bundle = await asyncio.to_thread(context.subject.load, release)
+                    self._catalogs[key] = await build_catalog(
+                        context, bundle, route.channel, installed
+                    )
+            except OlmkitError as error:
+                return catalogs, error
+            # Between two releases, users' dependencies move further than one edge. A new install
+            # of the version before this one gets them as those users have them.
+            is_behind = self._catalogs[key].dependencies.unsatisfied and catalogs[1:]
+            if is_behind and context.subject.upgrade.every:
+                break
+            catalogs.append(self._catalogs[key])
+        return catalogs, None
+
+    def _with_new_deadline(self) -> StepContext:
+        return replace(self.context, deadline=Deadline(self.context.options.timeout))
+
+    def _pass_over(self, origin: Release, error: OlmkitError) -> int:
+        """Report a failure as the older version's, so that nobody looks for it in the newer."""
+        if isinstance(error, ClusterError):  # the trouble is not in that version
+            raise error
+        finding, planned = not_installable(str(origin.version), error), self.context.subject.upgrade
+        if planned.place and origin == planned.origin:  # its files are temporary
+            finding = replace(finding, file=None, line=None)
+        self.findings.append(finding)
+        self.reason = f"{origin.version} cannot be installed"
+        return 1
+
+    def _fail(self, route: Route, index: int, error: OlmkitError) -> int:
+        old, new = route.edges[index]
+        self._statuses[old.name, new.name] = "failed"
+        if isinstance(error, ClusterError) or not self.context.subject.upgrade.every:
+            raise error
+        earlier = self.error.findings if self.error else ()
+        found = [self._about(route, index, finding) for finding in findings_of(error)]
+        self.findings += found
+        self.error = OlmkitError(str(error), findings=[*earlier, *found])
+        return index + 1
+
+    def _about(self, route: Route, index: int, finding: Finding) -> Finding:
+        if not self.context.subject.upgrade.every:
+            return finding
+        if index and finding.severity == "error":
+            history = f"the operator was first installed at {route.releases[0].version}"
+            finding = replace(finding, evidence=[*finding.evidence, history])
+        return on_edge(finding, *route.edges[index])
+
+
+async def _take_edge(
+    context: StepContext, placement: Placement, pair: Sequence[BundleCatalog], index: int
+) -> list[Finding]:
+    """Upgrade from the first of the pair, which has been upgraded `index` times, to the second."""
+    old, new = pair
+    if context.options.creates_examples and (not index or context.subject.upgrade.every):
+        # Resources that exist must survive the upgrade. No user has one that is refused here.
+        examples = Examples(context, placement, old.spec.bundle)
+        # Running code may not cope with two copies of an example, and a CRD may insist on a name.
+        is_beside = index and context.namespace.connection.simulated
+        if not is_beside or (await replace(examples, suffix=f"-{index}").submit(create=True))[1]:
+            await examples.submit(create=True)
+        await _let_reconcile(context, placement)
+    if new.spec.bundle.name != context.subject.release.name:
+        return list(await deploy(context, new, is_older=True))
+    inherited = await _examples_and_events(context, placement)
+    return [*await deploy(context, new), *await _try_upgraded(context, placement, inherited)]
 
 
 async def _let_reconcile(context: StepContext, placement: Placement) -> None:
@@ -97,32 +226,9 @@ async def _try_upgraded(
     return await trial.perform(*[trial.reconcile] * reconciles, *checks, is_last=True)
 
 
-async def _catalog_of(context: StepContext, release: Release, channel: str) -> BundleCatalog:
-    if release != context.subject.release:
-        return await build_catalog(
-            context, await asyncio.to_thread(context.subject.load, release), channel
-        )
-    built = context.artifact(BundleCatalog)
-    if channel != built.spec.channel:
-        return await build_catalog(context, context.subject.bundle, channel)
-    return built
-
-
 def _unsupported_mode(context: StepContext, catalog: BundleCatalog) -> str | None:
     """The test's mode, if it is one of several and the catalog's bundle does not support it."""
     if not (context.install_mode and context.options.tests_several_modes):
         return None
     mode = installmode.InstallMode.parse(context.install_mode).type
     return None if mode in installmode.supported(catalog.spec.bundle.csv) else mode
-
-
-def _origin_failed(
-    context: StepContext, origin: Release, error: OlmkitError, findings: list[Finding]
-) -> StepOutput:
-    """Report a failure as the older version's, so that nobody looks for it in the newer."""
-    if isinstance(error, ClusterError):  # the trouble is not in that version
-        return StepOutput(findings=findings, error=error)
-    finding = not_installable(str(origin.version), error)
-    if context.subject.upgrade.place:  # its files are temporary
-        finding = replace(finding, file=None, line=None)
-    return StepOutput(f"{origin.version} cannot be installed", [*findings, finding], skipped=True)

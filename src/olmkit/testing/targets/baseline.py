@@ -53,7 +53,6 @@ _BUILT_IN = {
     ("ServiceAccount", "default"),
 }
 _GARBAGE_SECONDS = 10
-_RESTORE_SECONDS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,18 +95,25 @@ class Baseline:
         ]
         return await prune.survivors(namespace.client, added, _GARBAGE_SECONDS)
 
-    async def restore(self) -> bool:
+    async def restore(self, deadline: Deadline) -> bool:
         """Clear the test's namespace, and delete the cluster-scoped objects that are new.
 
         False if an original object is gone, or an operator remains that could affect the next test.
         """
-        namespace, deadline = self.namespace, Deadline(_RESTORE_SECONDS)
+        namespace = self.namespace
         await namespace.clear(deadline)
         if await generations.has_operators(namespace.client):
             return False
         present = await _list(namespace, _CLUSTER_WIDE)
         await namespace.delete(self._added(present), deadline, ignore=())
         return self.uids <= set(map(uid_of, present))
+
+    async def delete_added(self, deadline: Deadline) -> None:
+        """Delete the prerequisites, and whatever the removal of the operators has left."""
+        namespace = self.namespace
+        await namespace.clear(deadline)
+        added = self._added(await _list(namespace, _all_kinds(namespace)))
+        await namespace.delete(added, deadline, ignore=())
 
     def _added(self, present: Iterable[Object]) -> list[Object]:
         return [obj for obj in present if uid_of(obj) not in self.uids]

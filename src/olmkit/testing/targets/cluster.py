@@ -73,6 +73,9 @@ class ClusterTarget(Target):
             await namespace.save()
         return namespace, ignored
 
+    async def reset(self, deadline: Deadline) -> None:
+        await self.release(deadline)
+
     async def leftovers(self, namespace: PackageNamespace) -> Sequence[Object]:
         """Only what is marked as the operator's, since other people create objects too."""
         return (await namespace.installer.footprint(namespace.package)).everything()

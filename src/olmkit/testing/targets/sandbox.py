@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from olmkit.testing.targets.baseline import Baseline
     from olmkit.testing.targets.namespace import PackageNamespace
 
+_RESTORE_SECONDS = 20
+
 
 class SandboxTarget(Target):
     _baseline: "Baseline | None" = None
@@ -72,6 +74,16 @@ class SandboxTarget(Target):
             self._baseline = await Baseline.take(self.namespace)
         return self.namespace, ()
 
+    async def reset(self, deadline: "Deadline") -> None:
+        """The next install gets a new namespace, unless the user has named it."""
+        if not (self.namespace and self._baseline):
+            return
+        await self.namespace.remove_operators(deadline)
+        await self._collect_garbage()
+        await self._baseline.delete_added(deadline)
+        if not self._options.namespace:
+            self.namespace = self._baseline = None
+
     async def leftovers(self, namespace: "PackageNamespace") -> Sequence[Object]:
         """Everything that is new since the test began."""
         await self._collect_garbage()
@@ -95,10 +107,12 @@ class SandboxTarget(Target):
         options, baseline = self._options, self._baseline
         if options.runs_code or options.check or options.keep or options.namespace or not baseline:
             return False
+        from olmkit.kube.wait import Deadline
+
         self.namespace = self._baseline = None
         try:
             with events.listen(None):
-                return await baseline.restore()
+                return await baseline.restore(Deadline(_RESTORE_SECONDS))
         except OlmkitError:
             return False
 

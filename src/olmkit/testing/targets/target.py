@@ -123,6 +123,10 @@ class Target(ABC):
         """
 
     @abstractmethod
+    async def reset(self, deadline: "Deadline") -> None:
+        """Remove all that the test's installs left, so that the next `prepare` starts afresh."""
+
+    @abstractmethod
     async def leftovers(self, namespace: "PackageNamespace") -> Sequence[Object]:
         """What the removal of the namespace's operators has left behind."""
 

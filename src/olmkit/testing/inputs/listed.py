@@ -1,0 +1,171 @@
+"""The bundles of a catalog as folders, which the steps can read like any other bundle.
+
+The manifests come from a bundle's image or inline objects. Its channels, edges and properties are
+the catalog's, whatever its own files say.
+"""
+
+import asyncio
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import mkdtemp
+
+from olmkit import files
+from olmkit.api.graph import Entry
+from olmkit.api.v1 import Olm
+from olmkit.bundle import model
+from olmkit.bundle.image import pull_package
+from olmkit.bundle.load import load_csv
+from olmkit.bundle.metadata import read_metadata
+from olmkit.bundle.package import Release
+from olmkit.bundle.problems import Problems
+from olmkit.catalog import schemas
+from olmkit.catalog.model import Catalog, CatalogBundle
+from olmkit.catalog.render.blobs import annotated_properties
+from olmkit.catalog.validate.report import mistakes_in, upstream_findings, validate_catalog
+from olmkit.errors import InputError, OlmkitError
+from olmkit.findings import Finding, location
+from olmkit.lint.report import relocated
+from olmkit.objects import Object
+from olmkit.oci.failures import RegistryError, UnreachableError
+from olmkit.oci.registry import Registries
+from olmkit.testing.inputs.listings import Listing
+
+# Rendering a bundle makes these properties again, from its manifests.
+_DERIVED = (schemas.OBJECT, schemas.CSV_METADATA, "olm.package", "olm.gvk")
+
+
+@dataclass(slots=True)
+class ListedBundles:
+    """Those that one test needs."""
+
+    listing: Listing
+    scratch: Path
+    bundles: dict[str, CatalogBundle] = field(default_factory=dict)
+    unreadable: dict[str, OlmkitError] = field(default_factory=dict)
+    _unpulled: dict[str, RegistryError] = field(default_factory=dict)
+    """Why the inline objects of a bundle stand in for its image."""
+    _folders: dict[Path, str] = field(default_factory=dict)
+
+    async def fetch(self, registries: Registries, listed: CatalogBundle) -> Release:
+        """A bundle that cannot be read is noted in `unreadable`, and its folder stays empty."""
+        assert listed.version
+        folder, package = Path(mkdtemp(dir=self.scratch)), self.listing.package
+        self.bundles[listed.name], self._folders[folder] = listed, listed.name
+        channels = tuple(name for name in package.channels if self.entry(listed.name, name))
+        release = Release(folder, listed.version, Entry(listed.name), "", package.name, channels)
+        try:
+            pulled = await self._pull(registries, listed)
+            await asyncio.to_thread(self._write, listed, release, pulled)
+        except OlmkitError as error:
+            error.findings = tuple(self._at_bundle(it, listed) for it in error.findings)
+            self.unreadable[listed.name] = error
+        return release
+
+    def entry(self, name: str, channel: str) -> Entry | None:
+        entries = self.listing.package.channels[channel].entries
+        return next((entry for entry in entries if entry.name == name), None)
+
+    def findings(self, olm: Olm) -> Iterator[Finding]:
+        """What `olmkit catalog validate` finds in the package, and the images that are untested."""
+        listing = self.listing
+        documents = listing.catalog.documents
+        own = Catalog(it for it in documents if schemas.package_of(it.value) == listing.name)
+        yield from validate_catalog(own)
+        # Only v0 has InstallPlans, whose size is limited.
+        yield from (
+            it for it in upstream_findings(own) if olm == "v0" or it.id != "bundle-too-large"
+        )
+        yield from mistakes_in(own)
+        for name, error in self._unpulled.items():
+            document = self.bundles[name].document
+            yield Finding(
+                "bundle-image-untested",
+                # A registry that does not answer here may well answer the users.
+                "warning" if isinstance(error, UnreachableError) else "error",
+                f"OLM installs {name} from its image, which cannot be pulled, so its inline "
+                "manifests were tested instead",
+                evidence=[str(error)],
+                fix=error.findings[0].fix if error.findings else (),
+                file=document.file or None,
+                line=document.line_of("image") or None,
+            )
+
+    def locate(self, finding: Finding) -> Finding:
+        """Point a finding at the catalog, in place of a temporary file."""
+        file = Path(finding.file or "")
+        folder = next((it for it in (file, *file.parents) if it in self._folders), None)
+        if folder:
+            listed, inside = self.bundles[self._folders[folder]], file.relative_to(folder)
+            path: tuple[str | int, ...] = ("properties",) if inside.stem == "properties" else ()
+            if inside.stem.isdecimal() and not self._is_pulled(listed):
+                path = "properties", int(inside.stem)
+            elif self._is_pulled(listed) and not path:
+                line = finding.line if inside.parts[:1] == ("manifests",) else None
+                place = f"in {location(f'{listed.image}/{inside}', line)}"
+                finding, path = replace(finding, evidence=[*finding.evidence, place]), ("image",)
+            document = listed.document
+            finding = replace(
+                finding, file=document.file or None, line=document.line_of(*path) or None
+            )
+        root = self.listing.pulled_to
+        return relocated(finding, root, self.listing.reference) if root else finding
+
+    def _is_pulled(self, listed: CatalogBundle) -> bool:
+        return bool(listed.image) and listed.name not in self._unpulled
+
+    async def _pull(self, registries: Registries, listed: CatalogBundle) -> Path | None:
+        """OLM prefers the image to inline objects, which may be only a part of the bundle."""
+        if not listed.image:
+            return None
+        try:
+            return (await pull_package(registries, listed.image)).newest().path
+        except RegistryError as error:
+            if not listed.values(schemas.OBJECT):
+                raise
+            self._unpulled[listed.name] = error
+            return None
+
+    def _write(self, listed: CatalogBundle, release: Release, pulled: Path | None) -> None:
+        folder, annotations = release.path, dict(model.REGISTRY_V1)
+        if pulled:
+            shutil.copytree(pulled / "manifests", folder / "manifests")
+            own = read_metadata(pulled / "metadata", Problems()).annotations
+            annotations |= own.value if own else {}
+        else:
+            indexes = (
+                i for i, it in enumerate(listed.properties) if it.get("type") == schemas.OBJECT
+            )
+            for index, manifest in zip(indexes, listed.manifests(), strict=True):
+                files.write(folder / "manifests" / f"{index}.yaml", manifest)
+        csv, version = load_csv(folder / "manifests")
+        name = Entry.of_csv(csv.value).name
+        if name != listed.name or replace(version, build="") != replace(release.version, build=""):
+            message = (
+                f"the catalog lists {listed.name} at version {release.version}, but its "
+                f"{'image holds' if pulled else 'manifests hold'} {name} at version {version}"
+            )
+            remedy = "Name the right image, or render the bundle again."
+            raise InputError(
+                message, findings=[Finding("catalog-invalid", "error", message, fix=remedy)]
+            )
+        annotations.pop(model.DEFAULT_CHANNEL, None)
+        annotations[model.PACKAGE] = listed.package
+        annotations[model.CHANNELS] = ",".join(release.channels or self.listing.channels)
+        annotated = annotated_properties(csv.value) or ()
+        properties = [it for it in listed.properties if it not in annotated]
+        write_metadata(folder, annotations, properties)
+
+    def _at_bundle(self, finding: Finding, listed: CatalogBundle) -> Finding:
+        document = listed.document
+        if finding.file:
+            return finding
+        return replace(finding, file=document.file or None, line=document.line_of("image") or None)
+
+
+def write_metadata(folder: Path, annotations: Object, properties: Sequence[Object]) -> None:
+    declared = [it for it in properties if it.get("type") not in _DERIVED]
+    for name, content in ("annotations", annotations), ("properties", declared):
+        files.write(folder / "metadata" / f"{name}.yaml", json.dumps({name: content}).encode())
