@@ -133,6 +133,7 @@ async def validate(
     strict: bool = False,
     registry: RegistryOptions | None = None,
     olm: "Olm" = "v0",
+    openshift: str | None = None,
 ) -> "Validation":
     """Check bundle folders, package folders or images, as `olmkit bundle validate` does."""
     from olmkit.lint import validate as checks
@@ -145,6 +146,7 @@ async def validate(
         checks.validate,
         *references,
         k8s_version=k8s_version,
+        openshift=openshift,
         select=select_optional,
         olm=olm,
         ignore=ignore,

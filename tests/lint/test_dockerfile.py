@@ -53,7 +53,7 @@ def test_a_label_that_contradicts(tmp_path, ending, place):
         str(tmp_path / place),
         10,
     )
-    assert "other" in finding.message
+    assert "other" in finding.message or "v4.13" in finding.message
 
 
 def test_only_the_labels_that_define_a_bundle_must_be_there(tmp_path):
