@@ -108,7 +108,7 @@ def _of_rule(rule: Object, discovery: Discovery, watched: Place) -> Iterator[Int
 
 def _matching(discovery: Discovery, group: str, resource: str) -> list[Resource]:
     plural = resource.partition("/")[0]
-    known = discovery._resources.values()
+    known = discovery.resources
     return [it for it in known if group in ("*", it.group) and plural in ("*", it.plural)]
 
 
