@@ -4,13 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from olmkit.bundle.load import load_bundle
-from olmkit.catalog.edit.bundles import add_bundles, remove
+from olmkit.catalog.edit.bundles import add_bundles, promote, remove
+from olmkit.catalog.edit.deprecations import deprecate
 from olmkit.catalog.load.folder import load_catalog
 from olmkit.catalog.render.blobs import RenderOptions
 from olmkit.catalog.validate.report import validate_catalog
 from olmkit.errors import InputError, OlmkitError
+from olmkit.lint.catalogs.diff import diff_catalogs
 from tests.builders import catalog_blobs, csv, write_bundle, write_package, write_yaml
-from tests.catalog.support import blobs_of, edges, write_json
+from tests.catalog.support import blobs_of, edges, entries, write_json
 from tests.support import olmkit
 
 SUMMARY = RenderOptions("quay.io/acme/{{.Name}}", csv_metadata=True)
@@ -246,3 +248,110 @@ def test_any_order_of_edits_keeps_the_catalog_valid(root, bundle, mode):
             add_bundles(root, [chosen], mode=mode, options=SUMMARY)
         present ^= {chosen.name}
         assert {name for item in valid(root).packages.values() for name in item.bundles} == present
+
+
+def two_channels(root, fast, stable):
+    blobs = blobs_of(f"{fast} {stable}")
+    blobs[0]["defaultChannel"] = blobs[1]["name"] = "fast"
+    blobs[1]["entries"] = list(entries(fast))
+    blobs += [blobs[1] | {"name": "stable", "entries": list(entries(stable))}] if stable else []
+    write_yaml(root / "widget" / "catalog.yaml", *blobs)
+
+
+@pytest.mark.parametrize(
+    ("stable", "name", "options", "expected"),
+    [
+        ("", "widget.v1.1.0", {}, "1.1.0<1.0.0"),
+        ("1.0.0", "1.1.0", {}, "1.0.0 1.1.0<1.0.0"),
+        ("1.0.0", "v1.2.0", {}, "1.0.0 1.2.0<1.0.0!1.1.0"),
+        ("1.0.0 1.2.0<1.0.0!1.1.0", "widget@1.1.0", {}, "1.0.0 1.2.0<1.1.0 1.1.0<1.0.0"),
+        ("1.1.0<1.0.0", "1.0.0", {}, "1.1.0<1.0.0 1.0.0"),
+        ("1.1.0 1.2.0<1.1.0", "1.3.0", {}, "1.1.0 1.2.0<1.1.0 1.3.0<1.1.0!1.2.0"),
+        ("1.0.0 1.2.0<1.0.0", "1.3.0", {}, "1.0.0 1.2.0<1.0.0 1.3.0<1.2.0!1.1.0"),
+        ("1.0.0", "1.2.0", {"mode": "semver"}, "1.0.0 1.2.0<1.0.0"),
+        ("1.0.0", "1.2.0", {"replaces": "widget.v1.0.0"}, "1.0.0 1.2.0<1.0.0"),
+        ("1.0.0", "1.0.0", {}, "1.0.0"),
+    ],
+)
+def test_a_promoted_bundle_is_linked(root, stable, name, options, expected):
+    two_channels(root, "1.0.0 1.1.0<1.0.0 1.2.0<1.1.0 1.3.0<1.1.0!1.2.0", stable)
+    before = load_catalog(root)
+    promote(root, [name], channels=["stable"], **options)
+    assert edges(valid(root)) == expected
+    assert edges(valid(root), channel="fast") == edges(before, channel="fast")
+
+
+def test_promotions_in_any_order_strand_nobody(root):
+    fast = "1.0.0 1.1.0<1.0.0 1.1.1<1.0.0!1.1.0 1.2.0<1.1.1 2.0.0 2.0.1<1.2.0!2.0.0"
+    chance = random.Random(5)
+    for _ in range(12):
+        two_channels(root, fast, "")
+        for name in chance.sample([entry["name"] for entry in entries(fast)], 6):
+            before = load_catalog(root)
+            promote(root, [name], channels=["stable"])
+            for olm in ("v0", "v1"):
+                found = diff_catalogs(before, valid(root), olm=olm, strict=True)
+                assert found.passed, (edges(before), name, found.findings)
+
+
+def test_a_bundle_is_promoted_by_either_command(root):
+    two_channels(root, "1.0.0 1.1.0<1.0.0", "")
+    write_yaml(root / "gadget.yaml", *catalog_blobs("gadget"))
+    refused = olmkit("catalog", "promote", root, "1.0.0", "--channel", "stable", expect=2)
+    assert "gadget@gadget.v1.0.0, widget@widget.v1.0.0" in refused.stderr
+    olmkit("catalog", "promote", root, "1.0.0", "--package", "widget", "--to", "stable")
+    olmkit("catalog", "add", root, "widget.v1.1.0", "--channel=stable", "--default-channel=stable")
+    assert edges(valid(root)) == "1.0.0 1.1.0<1.0.0"
+    assert valid(root).packages["widget"].default_channel == "stable"
+
+
+def test_deprecations_come_and_go_and_leave_other_files_alone(root):
+    two_channels(root, "1.0.0 1.1.0<1.0.0", "1.0.0")
+    before = snapshot(root)
+    targets = [(["widget"], ()), ([], ["fast"]), (["widget.v1.0.0", "1.1.0"], ())]
+    for names, channels in targets:
+        deprecate(root, names, channels=channels, message="Old.")
+    olmkit("catalog", "deprecate", root, "widget", "--bundle", "1.1.0", "-m", "Two: lines\n# here")
+    assert valid(root).packages["widget"].deprecations == {
+        ("olm.package", ""): "Old.",
+        ("olm.channel", "fast"): "Old.",
+        ("olm.bundle", "widget.v1.0.0"): "Old.",
+        ("olm.bundle", "widget.v1.1.0"): "Two: lines\n# here",
+    }
+    assert deprecate(root, ["widget"], message="Old.").files == []
+    olmkit("catalog", "deprecate", root, "widget", "--undo")
+    for names, channels in targets:
+        deprecate(root, names, channels=channels, message=None)
+    assert snapshot(root) == before
+
+
+def test_a_deprecation_joins_those_that_exist_and_keeps_their_comments(root):
+    path = write_yaml(root / "catalog.yaml", *blobs_of("1.0.0"))
+    deprecate(root, ["widget"], message="Old.")
+    path.write_text(before := path.read_text().replace("Old.", "Old.  # agreed with support"))
+    assert deprecate(root, ["1.0.0"], message="Older.").files == [path]
+    deprecate(root, ["1.0.0"], message=None)
+    assert path.read_text() == before
+
+
+def test_a_deprecation_outlives_a_build(tmp_path, root):
+    build = ("catalog", "build", write_package(tmp_path / "widget", "1.0.0"), "--output-dir", root)
+    olmkit(*build)
+    deprecate(root, ["1.0.0"], message="Old.")
+    write_package(tmp_path / "widget", "1.0.0", "1.1.0")
+    olmkit(*build)
+    assert len(valid(root).packages["widget"].deprecations) == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "channels", "cause"),
+    [
+        (["widget"], ["stabel"], "did you mean stable"),
+        (["widget.v1.0.0"], ["stable"], "only in all channels"),
+        (["2.0.0"], [], "no package or bundle 2.0.0"),
+    ],
+)
+def test_only_what_exists_can_be_deprecated(root, names, channels, cause):
+    write_yaml(root / "catalog.yaml", *blobs_of("1.0.0"))
+    with pytest.raises(InputError, match=cause):
+        deprecate(root, names, channels=channels, message="Old.")

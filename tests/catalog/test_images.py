@@ -2,17 +2,24 @@
 
 import asyncio
 import json
+import shutil
 import signal
 import socket
 import subprocess
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
 
 from olmkit.bundle import model
+from olmkit.catalog.edit.build import build_catalog
+from olmkit.catalog.edit.pinning import Pins
 from olmkit.catalog.image import CONFIGS_LABEL, DATABASE_LABEL, opm_image
 from olmkit.catalog.load.folder import load_catalog
+from olmkit.catalog.model import Catalog
+from olmkit.catalog.references import images_of
+from olmkit.catalog.render.blobs import RenderOptions
 from olmkit.cli.commands.catalog import serve
+from olmkit.lint.catalogs.diff import diff_catalogs
 from olmkit.oci import image as images
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference
@@ -165,6 +172,62 @@ def test_related_and_container_images_are_checked_on_request(tmp_path, host, bun
     ]
     mirrors = [f"--image-mirror={host}/{name}:1={bundles[0]}" for name in ("gadget", "operand")]
     catalog("validate", tmp_path / "catalog", "--check-images", *mirrors)
+
+
+def digest_of(image):
+    accept = {"Accept": "application/vnd.oci.image.manifest.v1+json"}
+    it = Reference.parse(image)
+    request = Request(f"http://{it.host}/v2/{it.repository}/manifests/{it.tag}", headers=accept)
+    with urlopen(request) as reply:
+        return f"{it.name}@{reply.headers['Docker-Content-Digest']}"
+
+
+@needs_registry
+def test_pinning_a_published_bundle_changes_nothing_else(tmp_path, bundles):
+    old, new = tmp_path / "old", tmp_path / "new"
+    catalog("add", old, bundles[0])
+    shutil.copytree(old, new)
+    assert "pinned widget.v1.0.0" in catalog("add", new, *bundles[:2], "--use-image-digests").stdout
+    pinned = load_catalog(new).packages["widget"].bundles.values()
+    assert [it.image for it in pinned] == list(map(digest_of, bundles[:2]))
+    assert bundles[0] not in (new / "widget" / "catalog.yaml").read_text()
+    assert problems("diff", old, new, expect=0) == []
+
+
+@needs_registry
+def test_diff_asks_what_a_tag_names(host, bundles):
+    def ids(before, after):
+        old, new = published(host, "1.0.0"), published(host, "1.0.0")
+        old[2]["image"], new[2]["image"] = before, after
+        options = RegistryOptions(use_http=True)
+        found = diff_catalogs(Catalog.of(old), Catalog.of(new), registry=options).findings
+        return [(finding.severity, finding.id) for finding in found]
+
+    assert ids(digest_of(bundles[0]), bundles[0]) == []
+    assert ids(bundles[0], digest_of(bundles[1])) == [("error", "bundle-changed")]
+    assert ids(bundles[0], bundles[1]) == [("error", "bundle-changed")]
+    assert ids(f"{host}/gone:1", digest_of(bundles[0])) == [("error", "image-not-checked")]
+
+
+@needs_registry
+def test_build_pins_the_templates_images_or_else_the_operators(tmp_path, host, bundles):
+    package = write_package(tmp_path / "widget", "1.0.0", "1.0.1", image=bundles[-1])
+
+    def build(folder, template="", pin=True):
+        pins = Pins(RegistryOptions(use_http=True)) if pin else None
+        return build_catalog([package], folder, options=RenderOptions(template), pins=pins)
+
+    assert build(tmp_path / "inline").passed
+    for bundle in load_catalog(tmp_path / "inline").packages["widget"].bundles.values():
+        assert images_of(bundle) == [digest_of(bundles[-1])]
+    template, folder = host + "/widget:{{.Version}}", tmp_path / "catalog"
+    assert build(folder, template, pin=False).passed
+    catalog("build", package, "--output-dir", folder, "--image-template", template, "--pin-digests")
+    pinned = load_catalog(folder).packages["widget"].bundles.values()
+    assert list(map(images_of, pinned)) == [[digest_of(it), bundles[-1]] for it in bundles[:2]]
+    missing = build(tmp_path / "none", host + "/never:{{.Version}}")
+    assert [finding.id for finding in missing.findings] == ["image-not-found"] * 2
+    assert not (tmp_path / "none" / "widget").exists()
 
 
 @needs_registry

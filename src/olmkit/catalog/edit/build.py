@@ -14,6 +14,7 @@ from olmkit.bundle.layout import find_packages
 from olmkit.bundle.package import Package, Release, assemble, load_package
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
+from olmkit.catalog.edit.pinning import Pins, pinned, with_digest
 from olmkit.catalog.load.folder import MAX_FILE_BYTES, catalog_files
 from olmkit.catalog.load.workers import Workers
 from olmkit.catalog.model import Catalog
@@ -65,6 +66,7 @@ def build_catalog(
     *,
     format_: write.Format = "json",
     options: RenderOptions = PLAIN,
+    pins: Pins | None = None,
     jobs: int = 1,
     ignore: Collection[str] = (),
 ) -> Built:
@@ -82,17 +84,21 @@ def build_catalog(
             raise problems.error()
         releases = [release for package in packages for release in _by_name(package)]
         render = partial(_render, format_=format_, options=options)
-        rendered = workers.map(render, releases, ahead=4 * jobs)
+        if pins:
+            pins.prepare(releases, options)
+        work = ((release, pins.of(release) if pins else None) for release in releases)
+        rendered = workers.map(render, work, ahead=4 * jobs)
         targets = {item.name: directory / item.name / f"catalog.{format_}" for item in packages}
         with (
             changing(directory) as changes,
             events.task("Building the catalog", total=len(releases)) as task,
         ):
             elsewhere = dict(_defined_elsewhere(directory, targets))
-            output = _Output(directory, format_, targets, elsewhere, changes, problems)
+            output = _Output(directory, format_, targets, elsewhere, changes, problems, pins)
             for package in packages:
                 if count := output.stage(package, islice(rendered, len(package.releases)), task):
                     built.packages[package.name] = count
+            problems.findings += pins.findings(output.written) if pins else ()
             built.findings = ignoring(problems.findings, ignore)
             if not built.passed:
                 changes.discard()
@@ -139,10 +145,14 @@ def _by_name(package: Package) -> list[Release]:
     return sorted(package.releases, key=lambda release: release.name)
 
 
-def _render(release: Release, format_: write.Format, options: RenderOptions) -> _Rendered:
-    problems = Problems()
+def _render(
+    work: tuple[Release, Mapping[str, str] | None], format_: write.Format, options: RenderOptions
+) -> _Rendered:
+    """`work` is a release, and the digests of its images if those are pinned."""
+    (release, digests), problems = work, Problems()
     with problems.collecting():
-        blob = bundle_blob(release.load(), options, problems)
+        bundle = release.load() if digests is None else pinned(release.load(), options, digests)
+        blob = bundle_blob(bundle, options, problems)
         problems.findings += filter(None, [size_finding(blob, str(release.path))])
         return write.encode(blob, format_), blob["image"], problems
     return None, "", problems
@@ -158,6 +168,8 @@ class _Output:
     """The objects of those packages that other files have."""
     changes: Changes
     problems: Problems
+    pins: Pins | None
+    written: list[Release] = field(default_factory=list)
 
     def stage(self, package: Package, rendered: Iterable[_Rendered], task: events.Task) -> int:
         """Stage the package's file, and return the number of its bundles."""
@@ -183,8 +195,10 @@ class _Output:
         header = write.stream(header_blobs(package, channels, self.problems), self.format)
         self.changes.write(target, chain(header, (held[release.name] for release in kept)))
         if target.exists() and self.changes.is_new(target):
-            loss = _dropped(package, target, self.changes.staged(target))
+            digests = self.pins.digests if self.pins else {}
+            loss = _dropped(package, target, self.changes.staged(target), digests)
             self.problems.findings += filter(None, [loss])
+        self.written.extend(kept)
         return len(kept)
 
     def _is_repeated(self, name: str, channels: Iterable[str], releases: list[Release]) -> bool:
@@ -210,7 +224,9 @@ def _distinct(package: Package, usable: set[str], problems: Problems) -> tuple[R
     return tuple(seen.values())
 
 
-def _dropped(package: Package, target: Path, content: bytes) -> Finding | None:
+def _dropped(
+    package: Package, target: Path, content: bytes, digests: Mapping[str, str]
+) -> Finding | None:
     """An error if `target` holds something that its new content lacks.
 
     A catalog does not record who wrote what. So whatever the old file has and the new one lacks
@@ -218,7 +234,8 @@ def _dropped(package: Package, target: Path, content: bytes) -> Finding | None:
     """
     data = files.read(target, limit=MAX_FILE_BYTES)
     try:
-        lost = _lost(package, _blobs(data, target), _blobs(content, target))
+        old = [with_digest(blob, digests) for blob in _blobs(data, target)]
+        lost = _lost(package, old, _blobs(content, target))
     except InputError as error:
         lost = [f"all of it, since it cannot be read: {error}"]
     else:

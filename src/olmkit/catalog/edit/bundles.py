@@ -1,16 +1,17 @@
-"""Adding to a catalog folder and removing from it. The result is valid, or nothing changes."""
+"""Adding, promoting and removing in a catalog folder. The result is valid, or nothing changes."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from olmkit.api import graph
 from olmkit.api.graph import Entry
 from olmkit.bundle.model import Bundle
 from olmkit.bundle.package import update_graph
 from olmkit.catalog import schemas
-from olmkit.catalog.edit.draft import Draft, Edited
-from olmkit.catalog.model import Catalog, CatalogPackage, suggest
+from olmkit.catalog.edit.draft import HINTS, Draft, Edited, editing
+from olmkit.catalog.edit.links import with_entry, with_promoted, without_entry
+from olmkit.catalog.edit.pinning import Pins, pinned, with_digest
+from olmkit.catalog.model import CatalogPackage
 from olmkit.catalog.render import write
 from olmkit.catalog.render.blobs import PLAIN, RenderOptions, channel_blob, package_blob
 from olmkit.catalog.render.packages import (
@@ -22,16 +23,9 @@ from olmkit.catalog.render.packages import (
 from olmkit.catalog.validate.report import size_finding
 from olmkit.changes import changing
 from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import Finding, has_errors, ignoring
+from olmkit.findings import Finding
 from olmkit.objects import Object, dig
 from olmkit.semver import Version
-
-Versions = Mapping[str, Version]
-
-_HINTS = {
-    "catalog-graph-invalid": "To link a new bundle, pass --replaces NAME or --mode semver.",
-    "default-channel-invalid": "Choose the default channel with --default-channel.",
-}
 
 
 def add_bundles(
@@ -44,11 +38,15 @@ def add_bundles(
     replaces: str | None = None,
     overwrite: bool = False,
     options: RenderOptions = PLAIN,
+    pins: Pins | None = None,
     ignore: Collection[str] = (),
 ) -> Edited:
     """Channels and edges default to each bundle's own, and the mode to its package's ci.yaml."""
+    if pins:
+        pins.prepare(bundles, options)
     with changing(root) as changes:
         draft = Draft(root, changes)
+        draft.result.findings += pins.findings(bundles) if pins else ()
         undecided = {it.package for it in bundles if not draft.package(it.package).default_channel}
         ordered = sorted(bundles, key=lambda bundle: bundle.version)
         for bundle in ordered:
@@ -56,7 +54,7 @@ def add_bundles(
                 cause = f"{bundle.name} names no channel; pass --channel"
                 raise InputError(cause, file=bundle.path)
             package = draft.package(bundle.package)
-            is_changed = _put_bundle(draft, package, bundle, options, overwrite)
+            is_changed = _put_bundle(draft, package, bundle, options, pins, overwrite)
             draft.result.findings += bad_range_warning(bundle.entry, bundle.path)
             entry = without_bad_range(bundle.entry)
             entry = entry if replaces is None else entry._replace(replaces=replaces)
@@ -77,22 +75,72 @@ def add_bundles(
         for bundle in () if default_channel else newest.values():
             package = draft.package(bundle.package)
             draft.result.findings += _default_warnings(package, bundle, package.name in undecided)
-        return _save(draft, ignore)
+        return draft.save_if_valid(ignore)
+
+
+def promote(
+    root: Path,
+    names: Sequence[str],
+    *,
+    channels: Sequence[str],
+    package: str = "",
+    default_channel: str = "",
+    mode: str | None = None,
+    replaces: str | None = None,
+    ignore: Collection[str] = (),
+) -> Edited:
+    """List bundles that the catalog has in further channels, which need not exist yet."""
+    with editing(root) as draft:
+        bundles = []
+        for owner, name in (draft.find(name, package) for name in names):
+            if not (bundle := draft.package(owner).bundles.get(name)):
+                raise InputError(f"{name} is not a bundle; name one, or give its version")
+            bundles.append(bundle)
+        for bundle in sorted(bundles, key=lambda it: it.version or Version(0, 0, 0)):
+            for channel in channels:
+                _promote(draft, draft.package(bundle.package), bundle.name, channel, mode, replaces)
+            if default_channel:
+                _put_default(draft, draft.package(bundle.package), default_channel)
+        return draft.save_if_valid(ignore)
 
 
 def remove(
     root: Path, names: Sequence[str], *, channels: Sequence[str] = (), default_channel: str = ""
 ) -> Edited:
     """Remove packages and bundles by name, or with `channels` take them out of those only."""
-    if not root.exists():
-        raise InputError("no such file or folder", file=root)
-    with changing(root) as changes:
-        draft = Draft(root, changes)
-        for name, owner in [(name, _owner(draft, name)) for name in names]:
+    with editing(root) as draft:
+        for owner, name in [draft.find(name) for name in names]:
             package = draft.package(owner)
             _unlist(draft, package, name, channels)
             _prune(draft, draft.package(owner), package.listed | {name}, default_channel)
-        return _save(draft)
+        return draft.save_if_valid()
+
+
+def _promote(
+    draft: Draft,
+    package: CatalogPackage,
+    name: str,
+    channel: str,
+    mode: str | None,
+    replaces: str | None,
+) -> None:
+    entries = package.channels[channel].entries if channel in package.channels else []
+    everywhere = (entry for other in package.channels.values() for entry in other.entries)
+    listed = [entry for entry in everywhere if entry.name == name] or [Entry(name)]
+    if replaces is not None:
+        listed = [listed[0]._replace(replaces=replaces)]
+    if kept := next((entry for entry in entries if entry.name == name), None):
+        wanted = kept._replace(replaces=kept.replaces if replaces is None else replaces)
+        draft.result.findings += _kept_edges(kept, wanted, channel, "replaces")
+        return
+    if package.bundles[name].version and (mode or replaces is not None):
+        linked = with_entry(entries, listed[0], package.versions, mode or "replaces")
+    else:
+        linked = with_promoted(entries, listed, package.versions)
+    _put_channel(draft, package, channel, linked)
+    new = "" if channel in package.channels else "the new "
+    after = f", where it replaces {linked[-1].replaces}" if entries and linked[-1].replaces else ""
+    draft.result.changes.append(f"listed {name} in {new}channel {channel}{after}")
 
 
 def _choose_default(
@@ -112,7 +160,7 @@ def _choose_default(
 
 def _default_warnings(package: CatalogPackage, bundle: Bundle, is_guess: bool) -> Iterator[Finding]:
     declared, default = bundle.metadata.default_channel, package.default_channel
-    fix = _HINTS["default-channel-invalid"]
+    fix = HINTS["default-channel-invalid"]
     if is_guess and len(package.channels) > 1:
         guess = guessed_default(package.name, default, package.channels, bundle.path)
         yield replace(guess, fix=fix)
@@ -145,14 +193,26 @@ def _unlist(draft: Draft, package: CatalogPackage, name: str, channels: Sequence
 
 
 def _put_bundle(
-    draft: Draft, package: CatalogPackage, bundle: Bundle, options: RenderOptions, overwrite: bool
+    draft: Draft,
+    package: CatalogPackage,
+    bundle: Bundle,
+    options: RenderOptions,
+    pins: Pins | None,
+    overwrite: bool,
 ) -> bool:
-    """Returns whether the catalog changes."""
+    """Returns whether the bundle's content is new to the catalog."""
     is_migrated = any(other.values(schemas.CSV_METADATA) for other in package.bundles.values())
-    blob = replace(options, csv_metadata=options.csv_metadata or is_migrated).render(bundle)
-    old = package.bundles.get(bundle.name)
-    if old and write.encode(old.document.value, "json") == write.encode(blob, "json"):
+    options = replace(options, csv_metadata=options.csv_metadata or is_migrated)
+    blob = options.render(pinned(bundle, options, pins.of(bundle)) if pins else bundle)
+    old, encoded = package.bundles.get(bundle.name), write.encode(blob, "json")
+    if old and write.encode(old.document.value, "json") == encoded:
         return False
+    if old and pins:
+        by_digest = with_digest(old.document.value, pins.digests)
+        if write.encode(by_digest, "json") == encoded:
+            draft.put(by_digest)
+            draft.result.changes.append(f"pinned {bundle.name} to {blob['image']}")
+            return False
     if old and not overwrite:
         raise OlmkitError(f"the catalog has a different {bundle.name}; --overwrite replaces it")
     draft.put(blob)
@@ -208,103 +268,3 @@ def _prune(
 def _still_applies(deprecation: Object, package: CatalogPackage) -> bool:
     schema, name = (dig(deprecation, "reference", key) for key in ("schema", "name"))
     return schema == schemas.PACKAGE or name in package.names(schema)
-
-
-def _owner(draft: Draft, name: str) -> str:
-    """The package that has this name, or has a bundle of it."""
-    owners: dict[str, set[str]] = {}
-    for package in Catalog.of(draft.blobs()).packages.values():
-        for known in (package.name, *package.bundles, *package.listed):
-            owners.setdefault(known, set()).add(package.name)
-    if name not in owners:
-        raise InputError(f"the catalog has no package or bundle {name}{suggest(name, owners)}")
-    if len(owners[name]) > 1 and name not in owners[name]:
-        raise InputError(f"{name} is in several packages: {', '.join(sorted(owners[name]))}")
-    return name if name in owners[name] else min(owners[name])
-
-
-def _save(draft: Draft, ignore: Collection[str] = ()) -> Edited:
-    """What opm refuses cannot be ignored."""
-    findings = [replace(item, fix=_HINTS.get(item.id, item.fix)) for item in draft.new_findings()]
-    refused = [it for it in findings if it.severity == "error" and it.id != "property-invalid"]
-    others = [*(item for item in findings if item not in refused), *draft.result.findings]
-    draft.result.findings = findings = [*refused, *ignoring(others, ignore)]
-    if has_errors(findings):
-        raise OlmkitError("the result would be invalid, so nothing was changed", findings=findings)
-    return draft.save()
-
-
-def with_entry(entries: Sequence[Entry], new: Entry, versions: Versions, mode: str) -> list[Entry]:
-    """The entries with a new one, linked so that every version can still upgrade."""
-    heads = graph.heads(entries)
-    if len(heads) != 1:
-        return [*entries, new]
-    if mode != "replaces":
-        return _by_version(entries, new, heads[0], versions, mode)
-    head = heads[0].name
-    by_range_alone = head not in (new.replaces, *new.skips)
-    if by_range_alone and graph.upgrades(new, head, versions.get(head)):
-        # OLM follows a skipRange, but only `replaces` and `skips` settle which entry is the head.
-        skips = (*new.skips, head) if new.replaces else new.skips
-        new = new._replace(replaces=new.replaces or head, skips=skips)
-    return [*entries, new]
-
-
-def without_entry(entries: Sequence[Entry], name: str, versions: Versions) -> list[Entry]:
-    """Its successors take over its edges, and skip it, for the clusters that still run it."""
-    gone = next(entry for entry in entries if entry.name == name)
-    rest = [_inherit(entry, gone) for entry in entries if entry.name != name]
-    heads = sorted(graph.heads(rest), key=lambda head: versions.get(head.name, Version(0, 0, 0)))
-    if not heads or graph.heads(entries) != [gone]:
-        return rest
-    # The head was removed. The highest entry takes its place, and skips what would be stranded.
-    new_head = heads[-1]
-    walked = {entry.name for entry in graph.valid_chain(new_head, rest)}
-    if gone.replaces not in walked and any(entry.name == gone.replaces for entry in rest):
-        skips = _unique(*new_head.skips, but=gone.replaces)
-        new_head = new_head._replace(replaces=gone.replaces, skips=skips)
-    rest = [new_head if entry.name == new_head.name else entry for entry in rest]
-    skips = (*new_head.skips, *(entry.name for entry in graph.stranded(new_head, rest)))
-    return [new_head._replace(skips=skips) if entry is new_head else entry for entry in rest]
-
-
-def _inherit(entry: Entry, gone: Entry) -> Entry:
-    if gone.name != entry.replaces and gone.name not in entry.skips:
-        return entry
-    replaces = gone.replaces if entry.replaces == gone.name else entry.replaces
-    skips = _unique(*entry.skips, gone.name, *gone.skips, but=replaces)
-    skip_range = entry.skip_range or (gone.skip_range if entry.replaces == gone.name else "")
-    return Entry(entry.name, replaces, skips, skip_range)
-
-
-def _by_version(
-    entries: Sequence[Entry], new: Entry, head: Entry, versions: Versions, mode: str
-) -> list[Entry]:
-    """Put the entry into the `replaces` chain, between its neighbours by version."""
-    # A version that comes back after its removal is still skipped, which would end the walk at it.
-    entries = [entry._replace(skips=_unique(*entry.skips, but=new.name)) for entry in entries]
-    chain = graph.valid_chain(next(entry for entry in entries if entry.name == head.name), entries)
-    version = versions[new.name]
-    higher = [entry for entry in chain if versions.get(entry.name, version) > version]
-    above = higher[-1] if higher else None
-    below = next((entry for entry in chain if versions.get(entry.name, version) < version), None)
-
-    def shares_minor(entry: Entry) -> bool:
-        other = versions[entry.name]
-        same = (other.major, other.minor) == (version.major, version.minor)
-        return same and mode == "semver-skippatch"
-
-    new = Entry(new.name, below.name if below else "", (), new.skip_range)
-    if above and shares_minor(above):
-        relinked = above._replace(skips=(*above.skips, new.name))
-        return [*(relinked if entry is above else entry for entry in entries), new]
-    if below and shares_minor(below):
-        new = new._replace(replaces=below.replaces, skips=(*below.skips, below.name))
-    if above is None:
-        return [*entries, new]
-    new = new if below else new._replace(replaces=above.replaces)
-    return [*(e._replace(replaces=new.name) if e is above else e for e in entries), new]
-
-
-def _unique(*names: str, but: str) -> tuple[str, ...]:
-    return tuple(name for name in dict.fromkeys(names) if name and name != but)

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from olmkit import files, yamlio
@@ -12,18 +13,22 @@ from olmkit.catalog import schemas
 from olmkit.catalog.load import folder
 from olmkit.catalog.load.folder import load_catalog
 from olmkit.catalog.load.saved import without_empty_documents
-from olmkit.catalog.model import Catalog, CatalogPackage
+from olmkit.catalog.model import Catalog, CatalogPackage, suggest
 from olmkit.catalog.render import write
 from olmkit.catalog.schemas import Key, key_of
 from olmkit.catalog.validate.report import mistakes_in, validate_catalog
-from olmkit.changes import Changes
+from olmkit.changes import Changes, changing
 from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import Finding
+from olmkit.findings import Finding, has_errors, ignoring
 from olmkit.objects import Object
 from olmkit.results import Result
 from olmkit.yamlio import Document
 from olmkit.yamlio.splice import Splice, applied, comments, is_block, lines_of, splices
 
+HINTS = {
+    "catalog-graph-invalid": "To link a new bundle, pass --replaces NAME or --mode semver.",
+    "default-channel-invalid": "Choose the default channel with --default-channel.",
+}
 _MARKER = re.compile(r"^---[ \t]*\r?\n\Z", re.MULTILINE)
 
 
@@ -70,6 +75,37 @@ class Draft:
         """The package as it now stands, empty if there is none."""
         return Catalog.of(self.blobs(name)).packages.get(name) or CatalogPackage(name)
 
+    def find(self, name: str, package: str = "") -> tuple[str, str]:
+        """The package that is meant, and its name again or that of one of its bundles.
+
+        A bundle may also be given as VERSION or PACKAGE@VERSION, if only one bundle fits.
+        """
+        catalog = Catalog.of(self.blobs())
+        if "@" in name and not package:
+            package, _, name = name.partition("@")
+        packages = [catalog.package(package)] if package else catalog.packages.values()
+        if any(it.name == name for it in packages):
+            return name, name
+        known: dict[str, list[tuple[str, str]]] = {}
+        for it in packages:
+            deprecated = {key[1] for key in it.deprecations if key[0] == schemas.BUNDLE}
+            for bundle in it.bundles.keys() | it.listed | deprecated:
+                known.setdefault(bundle, []).append((it.name, bundle))
+        found = known.get(name) or [
+            (it.name, bundle)
+            for it in packages
+            for bundle, version in it.versions.items()
+            if str(version) == name.removeprefix("v")
+        ]
+        if not found:
+            hint = suggest(name, [*known, *(it.name for it in packages)])
+            where = f"{package} has no" if package else "the catalog has no package or"
+            raise InputError(f"{where} bundle {name}{hint}")
+        if len(found) > 1:
+            choices = ", ".join(sorted(f"{owner}@{bundle}" for owner, bundle in found))
+            raise InputError(f"{name} fits several bundles; name one of {choices}")
+        return found[0]
+
     def put(self, blob: Object) -> None:
         """Add a blob, or replace the one with its name."""
         self._set(key_of(blob), blob)
@@ -77,7 +113,18 @@ class Draft:
     def drop(self, blob: Object) -> None:
         self._set(key_of(blob), None)
 
-    def new_findings(self) -> list[Finding]:
+    def save_if_valid(self, ignore: Collection[str] = ()) -> Edited:
+        """What opm refuses cannot be ignored."""
+        findings = [replace(it, fix=HINTS.get(it.id, it.fix)) for it in self._new_findings()]
+        refused = [it for it in findings if it.severity == "error" and it.id != "property-invalid"]
+        others = [*(item for item in findings if item not in refused), *self.result.findings]
+        self.result.findings = findings = [*refused, *ignoring(others, ignore)]
+        if has_errors(findings):
+            message = "the result would be invalid, so nothing was changed"
+            raise OlmkitError(message, findings=findings)
+        return self._save()
+
+    def _new_findings(self) -> list[Finding]:
         """Those that the changes cause. An edit need not repair earlier ones."""
         saved = (item for item in self._saved.documents if key_of(item.value)[0] in self._touched)
         before = Catalog(saved)
@@ -86,7 +133,7 @@ class Draft:
         findings = (*validate_catalog(after), *mistakes_in(after))
         return [finding for finding in findings if finding.message not in known]
 
-    def save(self) -> Edited:
+    def _save(self) -> Edited:
         by_file: dict[Path, list[Slot]] = {}
         for slot in self._slots:
             by_file.setdefault(Path(slot.document.file), []).append(slot)
@@ -122,6 +169,9 @@ class Draft:
             same_schema = [slot for slot in own if slot.document.value["schema"] == blob["schema"]]
             neighbours = same_schema or own or (self._slots if self._root.is_file() else [])
             has_own_file = same_schema and len(by_file[Path(same_schema[-1].document.file)]) == 1
+            if path := self._file_for_deprecations(blob, own):
+                created[path] = [write.encode(blob, "json" if path.suffix == ".json" else "yaml")]
+                continue
             if neighbours and not has_own_file:
                 neighbours[-1].inserted.append(json.loads(write.encode(blob, "json")))
                 continue
@@ -130,6 +180,18 @@ class Draft:
             is_json = example.is_json if example else path.suffix == ".json"
             created.setdefault(path, []).append(write.encode(blob, "json" if is_json else "yaml"))
         return {path: b"".join(parts) for path, parts in created.items()}
+
+    def _file_for_deprecations(self, blob: Object, own: Sequence[Slot]) -> Path | None:
+        """A file of their own in the package's folder, where a later `build` leaves them alone."""
+        if blob["schema"] != schemas.DEPRECATIONS or not own or self._root.is_file():
+            return None
+        document = own[0].document
+        name = "deprecations.json" if document.is_json else "deprecations.yaml"
+        path = Path(document.file).with_name(name)
+        folders = (it for it in path.parents if it.is_relative_to(self._root))
+        may_be_ignored = any((it / folder.IGNORE_FILE).exists() for it in folders)
+        is_free = path.parent.name == blob["package"] and not may_be_ignored and not path.exists()
+        return path if is_free else None
 
     def _new_file(self, blob: Object, example: Document | None, *, beside: bool) -> Path:
         if example and beside:
@@ -144,6 +206,15 @@ class Draft:
             cause = f"the new {blob['schema']} {blob['name']} would overwrite this file"
             raise InputError(cause, file=path)
         return path
+
+
+@contextmanager
+def editing(root: Path) -> Iterator[Draft]:
+    """A draft of a catalog that must exist, which is locked meanwhile."""
+    if not root.exists():
+        raise InputError("no such file or folder", file=root)
+    with changing(root) as changes:
+        yield Draft(root, changes)
 
 
 def _rewritten(path: Path, slots: Sequence[Slot]) -> bytes:

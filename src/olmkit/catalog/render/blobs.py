@@ -13,6 +13,7 @@ from olmkit.api import keys
 from olmkit.api.csv import Api
 from olmkit.api.graph import Entry
 from olmkit.bundle.model import CRD_KIND, Bundle
+from olmkit.bundle.package import Release
 from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.errors import InputError
@@ -72,10 +73,13 @@ class RenderOptions:
         if "{{" in _TEMPLATE_FIELD.sub("", self.image_template):
             raise InputError("an image template takes {{.Package}}, {{.Name}} and {{.Version}}")
 
-    def render(self, bundle: Bundle) -> Object:
+    def image_of(self, bundle: Bundle | Release) -> str:
+        """The bundle's own image, or else the template's. It is empty if there is neither."""
         values = {"Package": bundle.package, "Name": bundle.name, "Version": str(bundle.version)}
-        templated = _TEMPLATE_FIELD.sub(lambda field: values[field[1]], self.image_template)
-        blob = render_bundle(bundle, image=bundle.image or templated)
+        return bundle.image or _TEMPLATE_FIELD.sub(lambda it: values[it[1]], self.image_template)
+
+    def render(self, bundle: Bundle) -> Object:
+        blob = render_bundle(bundle, image=self.image_of(bundle))
         return to_csv_metadata(blob, bundle.csv) if self.csv_metadata else blob
 
 

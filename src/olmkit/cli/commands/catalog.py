@@ -13,9 +13,11 @@ from olmkit.cli.options import (
     group,
     ignore_option,
     key_values,
+    olm_option,
     output_option,
     registry_options,
     repeatable,
+    strict_option,
 )
 from olmkit.cli.printers import catalog as printer
 from olmkit.cli.printers import progress
@@ -36,10 +38,13 @@ _opm_option = partial(click.option, hidden=True, expose_value=False, help=_FOR_O
 @group(
     "olmkit catalog build operators/ --output-dir catalog",
     "olmkit catalog validate catalog",
+    "olmkit catalog diff quay.io/acme/catalog:latest catalog",
     "olmkit catalog push catalog quay.io/acme/catalog:latest",
     commands=[
         catalog_edit.build,
         catalog_edit.add,
+        catalog_edit.promote,
+        catalog_edit.deprecate,
         catalog_edit.remove,
         catalog_filter.filter_,
         catalog_filter.images,
@@ -100,6 +105,34 @@ def validate(
             findings += unpullable(loaded, registry, related=True)
         report = report_on(loaded, findings, ignore=ignore)
     output.show(report, printer.print_report, passed=report.passed)
+
+
+@catalog.subcommand(
+    "olmkit catalog diff quay.io/acme/catalog:latest catalog",
+    "olmkit catalog diff released/ catalog --olm v1 -o json",
+)
+@click.argument("old")
+@click.argument("new")
+@olm_option("Follow the upgrades by the rules of this OLM.")
+@ignore_option
+@strict_option
+@output_option()
+@registry_options
+def diff(old: str, new: str, output: Output, registry: RegistryOptions, **flags: Any) -> None:
+    """Tell whether a new catalog is safe for the users of the old one.
+
+    OLD and NEW are each any REF. Every version that OLD offers must still reach the head of its
+    channel. A removed channel, a downgrade and a change to a published bundle are errors too. It
+    also lists what is new.
+    """
+    from olmkit.lint.catalogs.diff import diff_catalogs
+
+    if old == new == "-":
+        raise click.UsageError("Only one of OLD and NEW can be standard input.")
+    catalogs = _open(old, registry), _open(new, registry)
+    with progress.showing_progress():
+        result = diff_catalogs(*catalogs, registry=registry, **flags)
+    output.show(result, lambda _: printer.print_diff(result, old, new), passed=result.passed)
 
 
 @catalog.subcommand(

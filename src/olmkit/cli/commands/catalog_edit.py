@@ -1,5 +1,6 @@
 """The catalog commands that write a catalog folder."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -62,6 +63,18 @@ _channels = partial(repeatable, "--channel", "channels", metavar="NAME")
 _default_channel = click.option(
     "--default-channel", metavar="NAME", default="", help="Make this the default channel."
 )
+_package = click.option(
+    "-p", "--package", metavar="NAME", default="", help="Look only in this package."
+)
+_mode = partial(click.option, "--mode", type=click.Choice(MODES))
+_use_image_digests = click.option(
+    "--use-image-digests",
+    "--pin-digests",
+    "pin",
+    is_flag=True,
+    help="Name each bundle's image by its digest. For a bundle with no image, pin the images in "
+    "its CSV.",
+)
 
 
 @command(
@@ -86,10 +99,19 @@ _default_channel = click.option(
 @click.option(
     "--overwrite", is_flag=True, help="Drop whatever was added to a package's file by hand."
 )
+@_use_image_digests
 @ignore_option
 @render_options
 @output_option()
-def build(output_dir: Path, overwrite: bool, output: Output, **flags: Any) -> None:
+@registry_options
+def build(
+    output_dir: Path,
+    overwrite: bool,
+    pin: bool,
+    output: Output,
+    registry: RegistryOptions,
+    **flags: Any,
+) -> None:
     """Build a file-based catalog from package folders.
 
     A PATH is a bundle, a package or a folder of packages. Upgrade edges follow the `updateGraph`
@@ -97,11 +119,12 @@ def build(output_dir: Path, overwrite: bool, output: Output, **flags: Any) -> No
     a broken bundle out, and builds the rest.
     """
     from olmkit.catalog.edit.build import CONTENT_DROPPED, build_catalog
+    from olmkit.catalog.edit.pinning import Pins
 
     if overwrite:
         flags["ignore"].append(CONTENT_DROPPED)
     with progress.showing_progress():
-        built = build_catalog(directory=output_dir, **flags)
+        built = build_catalog(directory=output_dir, pins=Pins(registry) if pin else None, **flags)
     output.show(built, printer.print_built, passed=built.passed)
 
 
@@ -113,27 +136,116 @@ def build(output_dir: Path, overwrite: bool, output: Output, **flags: Any) -> No
 @click.argument("references", metavar="BUNDLE...", nargs=-1, required=True)
 @_channels(help="List the bundle in this channel, and not in those that it names.")
 @_default_channel
-@click.option(
-    "--mode",
-    type=click.Choice(MODES),
+@_mode(
     help="Derive the upgrade edges in this way. By default the package's ci.yaml decides, and "
     "without one the CSV's own edges are used.",
 )
 @click.option("--replaces", metavar="NAME", help="Replace this bundle, whatever the CSV says.")
 @click.option("--overwrite", is_flag=True, help="Replace a different bundle of the same name.")
+@_use_image_digests
 @ignore_option
 @render_options
 @output_option()
 @registry_options
 def add(
-    root: Path, references: tuple[str, ...], output: Output, registry: RegistryOptions, **flags: Any
+    root: Path,
+    references: Sequence[str],
+    pin: bool,
+    output: Output,
+    registry: RegistryOptions,
+    **flags: Any,
 ) -> None:
-    """Add bundle folders or images to a new or existing catalog."""
-    from olmkit.catalog.edit.bundles import add_bundles
-    from olmkit.catalog.load.sources import open_bundles
+    """Add bundle folders or images to a new or existing catalog.
+
+    With --channel, a BUNDLE may be the name of one that the catalog has, as in `promote`.
+    """
+    from olmkit.catalog.edit import bundles as edit
+    from olmkit.catalog.edit.pinning import Pins
+    from olmkit.catalog.load.sources import is_image, open_bundles
+
+    is_name = (not ("/" in it or is_image(it) or Path(it).exists()) for it in references)
+    with progress.showing_progress():
+        if flags["channels"] and root.exists() and not pin and all(is_name):
+            del flags["overwrite"], flags["options"]
+            edited = edit.promote(root, references, **flags)
+        else:
+            if pins := Pins(registry) if pin else None:
+                # The content is pulled by the same digest that the catalog gets.
+                pins.look_up(filter(is_image, references))
+                references = [pins.digests.get(it, it) for it in references]
+            edited = edit.add_bundles(root, open_bundles(references, registry), pins=pins, **flags)
+    output.show(edited, printer.print_edited)
+
+
+@command(
+    "olmkit catalog promote catalog widget.v1.2.0 --channel stable",
+    "olmkit catalog promote catalog widget@2.0.0 --channel v2 --default-channel v2",
+)
+@click.argument("root", metavar="CATALOG", type=OutputPath())
+@click.argument("names", metavar="BUNDLE...", nargs=-1, required=True)
+@repeatable(
+    "--channel",
+    "--to",
+    "channels",
+    metavar="NAME",
+    required=True,
+    help="List the bundle in this channel, which is created if need be.",
+)
+@_package
+@_default_channel
+@_mode(help="Derive the upgrade edges in this way, as `add` does.")
+@click.option("--replaces", metavar="NAME", help="Replace this bundle, and not the channel's head.")
+@ignore_option
+@output_option()
+def promote(root: Path, names: tuple[str, ...], output: Output, **flags: Any) -> None:
+    """List a bundle of a catalog folder in another channel too.
+
+    A BUNDLE is a name, a VERSION or PACKAGE@VERSION. It is linked so that every version of the
+    channel still reaches the head.
+    """
+    from olmkit.catalog.edit import bundles as edit
 
     with progress.showing_progress():
-        edited = add_bundles(root, open_bundles(references, registry), **flags)
+        edited = edit.promote(root, names, **flags)
+    output.show(edited, printer.print_edited)
+
+
+@command(
+    "olmkit catalog deprecate catalog widget.v1.1.0 -m 'It loses data. Upgrade to 1.1.1.'",
+    "olmkit catalog deprecate catalog widget --channel alpha -m 'Use the channel stable.'",
+    "olmkit catalog deprecate catalog widget --channel alpha --undo",
+)
+@click.argument("root", metavar="CATALOG", type=OutputPath())
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@_package
+@_channels(help="Deprecate this channel of the package, and not all of it.")
+@repeatable("--bundle", "bundles", metavar="NAME", help="This is the same as a bundle's NAME.")
+@click.option("-m", "--message", metavar="TEXT", help="Tell users this, such as what to use now.")
+@click.option("--undo", is_flag=True, help="Take the deprecation back.")
+@output_option()
+def deprecate(
+    root: Path,
+    names: tuple[str, ...],
+    bundles: tuple[str, ...],
+    undo: bool,
+    output: Output,
+    **flags: Any,
+) -> None:
+    """Mark a package, a channel or a bundle of a catalog folder as deprecated.
+
+    A NAME is that of a package or a bundle, a VERSION, or PACKAGE@VERSION. OLM shows the message
+    to those who use it, and can still install it.
+    """
+    from olmkit.catalog.edit import deprecations
+
+    if undo == bool((flags["message"] or "").strip()):
+        raise click.UsageError("Pass either --message with a text for users, or --undo.")
+    if bundles and len(names) == 1 and not flags["package"]:
+        names, flags["package"] = (), names[0]
+    if not (names or bundles or flags["package"] or flags["channels"]):
+        raise click.UsageError("Name a package or a bundle, or pass --channel.")
+    with progress.showing_progress():
+        edited = deprecations.deprecate(root, [*names, *bundles], **flags)
     output.show(edited, printer.print_edited)
 
 

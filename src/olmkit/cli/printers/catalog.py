@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from olmkit.catalog.edit.build import Built
     from olmkit.catalog.edit.draft import Edited
     from olmkit.catalog.validate.report import Report
+    from olmkit.lint.catalogs.diff import Diff
 
 
 def print_report(report: "Report") -> None:
@@ -33,6 +34,16 @@ def _print_verdict(verdict: str, findings: Sequence[Finding], *size: str) -> Non
     print_findings(findings)
     heading = style(f"{verdict}:", "error" if has_errors(findings) else "good")
     echo(heading, ", ".join([*size, *count_problems(findings)]))
+
+
+def print_diff(diff: "Diff", old: str, new: str) -> None:
+    """What only informs takes one line, so that the problems stand out."""
+    print_findings(it for it in diff.findings if it.severity != "info" or it.ignored)
+    for finding in (it for it in diff.findings if it.severity == "info" and not it.ignored):
+        echo(style("info", "info"), finding.message)
+    verdict = style("passed", "good") if diff.passed else style("failed", "error")
+    counts = " and ".join(count_problems(diff.findings, zeros=True))
+    echo(f"{old} to {new} on OLM {diff.olm}:", join(verdict, f"with {counts}", separator=", "))
 
 
 def print_edited(edited: "Edited") -> None:
