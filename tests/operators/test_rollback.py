@@ -12,7 +12,15 @@ from olmkit.api.crd import converts
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
-from olmkit.objects import annotations_of, dig, labels_of, name_of, owner_reference, uid_of
+from olmkit.objects import (
+    annotations_of,
+    dig,
+    labels_of,
+    name_of,
+    owner_reference,
+    owners_of,
+    uid_of,
+)
 from olmkit.operators.v0 import listing, pinning
 from olmkit.operators.v0.packages import PackageQuery
 from olmkit.operators.v0.preview import preview
@@ -23,6 +31,8 @@ from tests import builders
 from tests.faultproxy import FaultProxy
 from tests.operators.lab import ids
 from tests.operators.test_convergence import cut  # noqa: F401
+from tests.registry import needs_registry
+from tests.support import olmkit
 
 CONFIG = {
     "env": [{"name": "HTTPS_PROXY", "value": "http://me:secret@proxy.test"}],
@@ -60,10 +70,26 @@ def deployment(lab, name="operator", account="operator", **labels):
     return item
 
 
+def webhook(lab, type_, **fields):
+    return {
+        "type": type_,
+        "generateName": f"{lab.package}.webhook.test",
+        "deploymentName": f"{lab.package}-operator",
+        "containerPort": 443,
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+        **fields,
+    }
+
+
 async def subscribed(lab, *bundles, approval="Automatic"):
     """An operator at 1.1.0, as a Git repository would have installed it."""
     older, newer = lab.bundle("1.0.0"), lab.bundle("1.1.0", replaces="1.0.0")
     await lab.publish(*bundles or (older, newer))
+    return await configured(lab, approval)
+
+
+async def configured(lab, approval="Automatic"):
     await lab.subscribe("1.1.0", approval=approval)
     change = {"metadata": THEIRS, "spec": {"config": CONFIG}}
     return await lab.client.patch(
@@ -230,15 +256,7 @@ async def test_an_upgrade_that_is_stuck_is_rolled_back_to_the_version_that_it_re
 @pytest.mark.slow
 async def test_conversion_stays_on_throughout_and_goes_with_a_cleanup(lab, cut):  # noqa: F811
     crd = lab.crd(versions=("v1", "v2"))
-    hook = {
-        "type": "ConversionWebhook",
-        "generateName": f"{lab.package}.webhook.test",
-        "deploymentName": f"{lab.package}-operator",
-        "containerPort": 443,
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-        "conversionCRDs": [name_of(crd)],
-    }
+    hook = webhook(lab, "ConversionWebhook", conversionCRDs=[name_of(crd)])
     options = {"crds": [crd], "modes": ["AllNamespaces"], "webhookdefinitions": [hook]}
     stores_v1 = lab.bundle("0.9.0", crds=[lab.crd(versions=("v2", "v1"))])
     older = lab.bundle("1.0.0", replaces="0.9.0", **options)
@@ -319,6 +337,35 @@ async def test_a_downgrade_to_a_bundle_keeps_the_config_and_has_the_same_preflig
     assert (uid_of(after), after["spec"]["config"]) == (uid_of(before), CONFIG)
     assert THEIRS["annotations"].items() <= annotations_of(after).items()
     assert await lab.running() == {"1.0.0": "Succeeded"}
+
+
+@needs_registry
+@pytest.mark.slow
+async def test_an_operator_with_a_webhook_goes_back_and_forth_in_a_catalog_image(lab, images):
+    package, host, folder = lab.folder / lab.package, images.registry.host, lab.folder / "catalog"
+    package.mkdir()
+    rule = {"apiGroups": [f"{lab.package}.test"], "apiVersions": ["*"], "resources": ["gears"]}
+    hook = webhook(lab, "ValidatingAdmissionWebhook", rules=[rule | {"operations": ["CREATE"]}])
+    for version, replaces in [("1.0.0", None), ("1.1.0", "1.0.0")]:
+        path = lab.bundle(version, replaces=replaces, webhookdefinitions=[hook])
+        lab.push(images, path.rename(package / version), version)
+    template, index = host + "/{{.Package}}-bundle:{{.Version}}", f"{host}/{lab.package}-index:1"
+    olmkit("catalog", "build", package, "--output-dir", folder, "--image-template", template)
+    olmkit("catalog", "push", folder, index, "--base-image", images.opm, *images.flags)
+    spec = {"sourceType": "grpc", "image": index}
+    await lab.client.apply(olm.CATALOG_SOURCE.new("store", lab.namespace, spec=spec))
+    before = await configured(lab)
+    widget = await lab.operand()
+
+    back = "upgrade", lab.package, "--to", "1.0.0", "--allow-downgrade", *images.flags
+    assert lab.cli(*back, "--dry-run")["route"] == [lab.name("1.0.0")]
+    lab.cli(*back)
+    await assert_rolled_back(lab)
+    certificate = await lab.get(kinds.SECRET, f"{lab.package}-operator-service-cert")
+    assert [it["name"] for it in owners_of(certificate)] == [lab.name("1.0.0")]
+    lab.cli("upgrade", lab.package, "--unpin")
+    await assert_as_before(lab, before)
+    assert uid_of(await lab.client.get(*await lab.client.address_of(widget))) == uid_of(widget)
 
 
 def subscription(approval, annotations=(), **spec):

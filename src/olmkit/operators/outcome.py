@@ -87,6 +87,8 @@ class Removal(Result):
     kept: Sequence[Kept]
     findings: Sequence[Finding]
     olm: Olm = "v0"
+    copies: Sequence[str] = ()
+    """Those of `deleted` that are OLM's copies of a CSV in other namespaces."""
 
     def json_extras(self) -> Object:
         return {"passed": True, "kept": list(self.kept)}

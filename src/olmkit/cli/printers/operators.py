@@ -76,8 +76,11 @@ def print_installed(operators: Sequence["Installed"]) -> None:
 
 
 def print_removal(removal: "Removal") -> None:
-    for name in removal.deleted:
-        echo("would delete" if removal.dry_run else "deleted", name)
+    verb, copies = "would delete" if removal.dry_run else "deleted", set(removal.copies)
+    for name in (it for it in removal.deleted if it not in copies):
+        echo(verb, name)
+    if copies:
+        echo(verb, f"{count(len(copies), 'copied CSV')} in other namespaces")
     for kept in removal.kept:
         echo(style("kept", "info"), f"{kept.object}: {kept.reason}")
 

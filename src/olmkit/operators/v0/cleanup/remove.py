@@ -70,7 +70,8 @@ async def cleanup(
             waiter = stalls.waiter(client, Scope(namespace), deadline)
             await _remove_apis(waiter, found)
             await _remove_operator(waiter, found)
-    return Removal(package, namespace, dry_run, deleted, found.kept, findings)
+    copies = [ref(obj) for obj in found.owned if keys.is_copy(obj)]
+    return Removal(package, namespace, dry_run, deleted, found.kept, findings, copies=copies)
 
 
 async def _remove_apis(waiter: Waiter, found: Inventory) -> None:
