@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from olmkit.api import rbac
+from olmkit.api.conditions import not_upgradeable
 from olmkit.engine.runtime.writer import satisfies
 from olmkit.engine.v0 import meta, schemas
 from olmkit.engine.v0.csvs import certificates, deployments, phases
-from olmkit.engine.v0.csvs.conditions import not_upgradeable
 from olmkit.engine.v0.csvs.phases import Facts, InstallProblem, State
 from olmkit.engine.v0.csvs.requirements import kube_version
 from olmkit.engine.v0.groups import rules

@@ -10,7 +10,7 @@ from olmkit.api import keys, pins
 from olmkit.api import kinds as olm
 from olmkit.api.crd import converts
 from olmkit.errors import OlmkitError
-from olmkit.kube import kinds
+from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
 from olmkit.objects import (
     annotations_of,
@@ -92,9 +92,15 @@ async def subscribed(lab, *bundles, approval="Automatic"):
 async def configured(lab, approval="Automatic"):
     await lab.subscribe("1.1.0", approval=approval)
     change = {"metadata": THEIRS, "spec": {"config": CONFIG}}
-    return await lab.client.patch(
-        olm.SUBSCRIPTION, f"my-{lab.package}", lab.namespace, patch=change
-    )
+    address = olm.SUBSCRIPTION, f"my-{lab.package}", lab.namespace
+    subscription = await lab.client.patch(*address, patch=change)
+
+    def has_config(live):
+        return dig(live, "spec", "template", "spec", "tolerations") and not readiness.pending(live)
+
+    await lab.until(kinds.DEPLOYMENT, f"{lab.package}-operator", has_config)
+    await lab.until(olm.CSV, lab.name("1.1.0"), lambda csv: not readiness.pending(csv))
+    return subscription
 
 
 async def assert_as_before(lab, before):
@@ -196,6 +202,27 @@ async def test_an_unsafe_rollback_and_a_dry_run_write_nothing(lab, target):
             assert forward.route == [lab.name("1.2.0"), lab.name("1.3.0")]
             assert forward.inspection.traits.images == ["quay.io/test/sleep:2"]
         assert proxy.writes == []
+
+
+@pytest.mark.slow
+async def test_unpinning_keeps_a_manual_approval_and_a_pin_that_protects_data(lab):
+    strict = lab.crd(schema={"type": "object"})
+    newer = lab.bundle("1.1.0", crds=[strict], replaces="1.0.0")
+    before = await subscribed(lab, lab.bundle("1.0.0"), newer, approval="Manual")
+    await roll_back(lab)
+    assert ids(await upgrade(lab, unpin=True)) == ["approval-stays-manual"]
+    after = (await lab.operator()).subscription
+    assert (after["spec"], annotations_of(after)) == (before["spec"], THEIRS["annotations"])
+    assert await lab.running() == {"1.0.0": "Succeeded"}
+
+    await upgrade(lab, unpin=True, automatic=True)
+    await roll_back(lab)
+    pinned = (await lab.operator()).subscription
+    await lab.operand(color="red")
+    assert ids(await refusal(upgrade(lab, unpin=True))) == ["crd-field-pruned"]
+    after = (await lab.operator()).subscription
+    assert (after["spec"], annotations_of(after)) == (pinned["spec"], annotations_of(pinned))
+    assert await lab.running() == {"1.0.0": "Succeeded"}
 
 
 @pytest.mark.slow

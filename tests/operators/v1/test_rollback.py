@@ -6,14 +6,15 @@ import pytest
 
 from olmkit.api import v1
 from olmkit.kube.client import Client
-from olmkit.objects import annotations_of, uid_of
+from olmkit.objects import Kind, annotations_of, uid_of
 from olmkit.operators.v1.upgrade import preview
 from tests.faultproxy import FaultProxy
 from tests.operators.lab import ids
 from tests.operators.test_convergence import cut  # noqa: F401
-from tests.operators.test_rollback import deployment, installing, refusal
+from tests.operators.test_rollback import refusal
 from tests.operators.v1.lab import schema
 
+QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
 RANGE = ">=1.2.0 <2.0.0"
 
 
@@ -71,13 +72,13 @@ async def test_a_rollback_keeps_every_resource_and_unpinning_restores_the_range(
 
 @pytest.mark.slow
 async def test_an_older_version_that_does_not_run_is_left_by_the_named_command(lab):
-    needy = deployment(lab)
-    needy["spec"]["template"]["spec"]["priorityClassName"] = "absent"
-    before = await installed(lab, install=installing(lab, needy))
+    before = await installed(lab, image="quay.io/test/sleep:2")
+    await lab.client.apply(QUOTA.new("no-pods", lab.namespace, spec={"hard": {"pods": "0"}}))
     error = await refusal(roll_back(lab, seconds=15))
     (way,) = (it for it in error.findings if it.id == "rollback-unfinished")
     assert f"--to {lab.name('1.2.0')}" in way.remedy
     await assert_at(lab, "1.0.0", "1.0.0", before)
+    await lab.client.delete(QUOTA, "no-pods", lab.namespace)
     await lab.follow(to=lab.name("1.2.0"))
     await assert_at(lab, "1.2.0", "1.2.0", before)
 

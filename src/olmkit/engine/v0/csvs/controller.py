@@ -8,6 +8,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys
 from olmkit.api import kinds as olm
 from olmkit.api import subscription as subscriptions
+from olmkit.api.conditions import not_upgradeable
 from olmkit.engine.runtime.cache import Key, key_of
 from olmkit.engine.runtime.writer import is_permanent
 from olmkit.engine.v0 import meta
@@ -18,7 +19,7 @@ from olmkit.engine.v0.controller import (
     controller,
     owners,
 )
-from olmkit.engine.v0.csvs import conditions, phases, requirements, serving
+from olmkit.engine.v0.csvs import phases, requirements, serving
 from olmkit.engine.v0.csvs.installation import CLUSTER_KINDS, Installation, finalize
 from olmkit.engine.v0.csvs.phases import Facts, State
 from olmkit.engine.v0.groups import rules
@@ -208,7 +209,7 @@ async def _gather_facts(installation: Installation) -> tuple[Facts, list[Object]
         owner_conflict=_owner_conflict(engine, csv, siblings, earlier + later),
         requirements_met=requirements.are_met(statuses),
         predecessor=csvs.phase(earlier[0]) if earlier else None,
-        not_upgradeable=conditions.not_upgradeable(condition) if condition else "",
+        not_upgradeable=not_upgradeable(condition) if condition else "",
         successor=name_of(later[0]) if later else "",
         superseded=any(csvs.phase(other) == "Succeeded" for other in later),
         fails_forward=rules.fails_forward(installation.group),

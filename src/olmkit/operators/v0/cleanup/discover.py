@@ -150,7 +150,7 @@ async def superseded(client: Client, subscription: Object) -> list[Object]:
                 namespace_of(subscription),
                 metadata_only=kind != kinds.DEPLOYMENT,
             )
-            return live if live and uid_of(live) == reference["uid"] else None
+            return live if live and kind.namespaced and uid_of(live) == reference["uid"] else None
         return None
 
     record = Rollback.of(subscription)

@@ -92,7 +92,7 @@ async def _remove_operator(waiter: Waiter, found: Inventory) -> None:
     with events.task(f"Remove {operator.package}") as task:
         await orphan(client, found)
         await _mark_inherited(client, found)
-        await _stop_converting(client, operator)
+        await _stop_converting(client, found)
         await prune.patch_metadata(client, _plans_for_neighbours(operator))
         for stage in (found.written, operator.subscriptions, found.history.own_plans):
             await prune.delete(client, stage)
@@ -150,11 +150,12 @@ def _orphaning(obj: Object, operator: Operator, *, is_left: bool = False) -> Obj
     return {"labels": labels, "ownerReferences": kept}
 
 
-async def _stop_converting(client: Client, operator: Operator) -> None:
+async def _stop_converting(client: Client, found: Inventory) -> None:
     """A rollback keeps the conversions on, which OLM turns off when it deletes a CSV."""
-    for record in filter(None, map(Rollback.of, operator.subscriptions)):
+    for record in filter(None, map(Rollback.of, found.operator.subscriptions)):
         names = csvs.converted_crds({"spec": {"webhookdefinitions": record.webhooks}})
-        await prune.disable_conversion(client, map(CRD.new, sorted(names)))
+        staying = filter(CRD.matches, [*found.kept_crds, *found.foreign])
+        await prune.disable_conversion(client, (it for it in staying if name_of(it) in names))
 
 
 async def _mark_inherited(client: Client, found: Inventory) -> None:
