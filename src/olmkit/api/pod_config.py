@@ -5,7 +5,7 @@ from typing import Any
 
 from olmkit.api.pods import quantity
 from olmkit.api.v1 import Olm
-from olmkit.objects import Object, annotations_of
+from olmkit.objects import Object, annotations_of, dig
 
 
 def configured(template: Object, config: Object, olm: Olm = "v0") -> Object:
@@ -44,14 +44,22 @@ def merge(holder: Object, field: str, items: list[Object]) -> None:
         holder[field] = merged
 
 
-def has_moved(live: Object, template: Object, earlier: Object, config: Object) -> bool:
+def has_moved(live: Object, csv: Object, template: Object, earlier: Object, config: Object) -> bool:
     """Whether a live pod template has this config, and has lost what only the `earlier` one set.
 
     `template` is the CSV's. What OLM or the API server adds to the live one does not count.
     """
-    old, new = (_settable(configured(template, it)) for it in (earlier, config))
-    found = _settable(live)
-    return _includes(found, new) and (_includes(new, old) or not _includes(found, old))
+    # Only the config's own values count, and of its annotations only those that the CSV lacks.
+    containers = dig(template, "spec", "containers", default=())
+    winning = annotations_of(template) | annotations_of(csv)
+    bare = {"spec": {"containers": [{"name": it.get("name")} for it in containers]}}
+    old, new = (_settable(configured(bare, it)) for it in (earlier, config))
+    for settings in (old, new):
+        settings["annotations"] = {
+            k: v for k, v in settings["annotations"].items() if k not in winning
+        }
+    found, whole = _settable(live), _settable(configured(template, config))
+    return _includes(found, new) and (_includes(whole, old) or not _includes(found, old))
 
 
 def _append(holder: Object, field: str, items: list[Object]) -> None:

@@ -1,6 +1,7 @@
 """Which OLM a command works with, and what holds for the operators of both."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from olmkit import events, tasks
@@ -15,6 +16,7 @@ from olmkit.oci.options import RegistryOptions
 from olmkit.operators.listing import Available, Installed
 
 if TYPE_CHECKING:
+    from olmkit.operators.declaration import Declaration
     from olmkit.operators.installer import Installer
 
 
@@ -70,10 +72,9 @@ async def list_installed(
     *,
     everywhere: bool,
 ) -> list[Installed]:
-    """The operators of each OLM. As in `choose`, v1 by itself needs no `-A` to show them all."""
-    found = [asked] if asked else await present(client) or ["v0"]
-    everywhere |= found == ["v1"] and not namespace
-    where, rows = None if everywhere else client.namespace, []
+    """The operators of each OLM."""
+    found, where = await _scope(client, asked, namespace, everywhere=everywhere)
+    rows = []
     if "v0" in found:
         from olmkit.operators.v0 import listing
 
@@ -81,13 +82,59 @@ async def list_installed(
     if "v1" in found:
         from olmkit.operators.v1 import listing as v1_listing
 
-        try:
+        with _unless_forbidden(found):
             rows += await v1_listing.list_installed(client, where, registry)
-        except ForbiddenError:
-            if "v0" not in found:
-                raise
-            events.note("Not allowed to see the operators of OLM v1, so they are left out")
     return rows
+
+
+async def export(
+    client: Client, asked: Olm | None, namespace: str | None, *, everywhere: bool
+) -> "Declaration":
+    """The objects that declare the operators of `list_installed`."""
+    from olmkit.operators.declaration import Declaration
+    from olmkit.operators.v0.export import add_installed
+    from olmkit.operators.v1 import export as v1_export
+
+    found, where = await _scope(client, asked, namespace, everywhere=everywhere)
+    declaration = Declaration()
+    if "v0" in found:
+        await add_installed(client, declaration, where)
+    if "v1" in found:
+        with _unless_forbidden(found):
+            await v1_export.add_installed(client, declaration, where)
+    if not declaration.objects and where:
+        await note_elsewhere(client)
+    return declaration
+
+
+async def note_elsewhere(client: Client) -> None:
+    """For a list that is empty, say which other namespaces have operators."""
+    from olmkit.diagnosis import elsewhere
+
+    if places := [it for it in await elsewhere.find(client) if it.namespace != client.namespace]:
+        events.note(
+            f"Namespace {client.namespace} has no operators; there are some in "
+            f"{elsewhere.namespaces(places)}. Pass -A to see all."
+        )
+
+
+async def _scope(
+    client: Client, asked: Olm | None, namespace: str | None, *, everywhere: bool
+) -> tuple[list[Olm], str | None]:
+    """The OLMs to list, and the namespace. As in `choose`, v1 by itself needs no `-A` for all."""
+    found = [asked] if asked else await present(client) or ["v0"]
+    return found, None if everywhere or (found == ["v1"] and not namespace) else client.namespace
+
+
+@contextmanager
+def _unless_forbidden(found: list[Olm]) -> Iterator[None]:
+    """A tenant of v0 may have no right to v1's objects, which are cluster-scoped."""
+    try:
+        yield
+    except ForbiddenError:
+        if "v0" not in found:
+            raise
+        events.note("Not allowed to see the operators of OLM v1, so they are left out")
 
 
 async def list_available(

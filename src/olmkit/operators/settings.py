@@ -19,6 +19,7 @@ from olmkit.objects import Object
 from olmkit.yamlio import Document, shapes
 
 Approval = Literal["Automatic", "Manual"]
+APPROVALS: dict[str | None, Approval] = {"automatic": "Automatic", "manual": "Manual"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from olmkit.cli.commands.operators import require_dry_run
 from olmkit.cli.options import (
     Cluster,
     cluster_options,
@@ -27,7 +28,7 @@ from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
     from olmkit.api.v1 import Olm
-    from olmkit.olm.install.converge import Options
+    from olmkit.olm.install.converge import Options, Outcome
 
 _cluster_options = cluster_options(
     is_for_olm=True, namespace_help="Look for OLM in this namespace. By default it is detected."
@@ -68,30 +69,34 @@ def olm() -> None:
     "olmkit olm install --olm v1",
     "olmkit olm install --version 0.45.0 --no-default-catalog",
     "olmkit olm install --manifests ./olm --image-mirror quay.io=mirror.local",
+    "olmkit olm install --dry-run -o yaml > olm.yaml",
 )
 @_release_options
 @_cluster_options
-@output_option()
+@output_option("yaml")
 def install(cluster: Cluster, output: Output, **flags: Any) -> None:
-    """Install OLM, or finish an install that stopped."""
+    """Install OLM, or finish an install that stopped.
+
+    With --dry-run -o yaml it prints OLM's objects, for Git.
+    """
     from olmkit.olm.install.converge import install
 
     options = _options(cluster, output, **flags)
-    output.show(cluster.run(partial(install, options=options)), printer.print_outcome)
+    _show(output, cluster.run(partial(install, options=options)))
 
 
 @olm.subcommand("olmkit olm upgrade --dry-run", "olmkit olm upgrade --version latest")
 @_release_options
 @click.option("--allow-downgrade", is_flag=True, help="Accept an older release.")
 @_cluster_options
-@output_option()
+@output_option("yaml")
 def upgrade(allow_downgrade: bool, cluster: Cluster, output: Output, **flags: Any) -> None:
     """Replace OLM with another release, keeping every operator."""
     from olmkit.olm.install.converge import upgrade
 
     options = _options(cluster, output, **flags)
     outcome = cluster.run(partial(upgrade, options=options, allow_downgrade=allow_downgrade))
-    output.show(outcome, printer.print_outcome)
+    _show(output, outcome)
 
 
 @olm.subcommand("olmkit olm status", "olmkit olm status -o json")
@@ -130,6 +135,12 @@ def uninstall(cluster: Cluster, output: Output, **flags: Any) -> None:
     output.show(cluster.run(remove), printer.print_removal)
 
 
+def _show(output: Output, outcome: "Outcome") -> None:
+    output.show(
+        outcome, printer.print_objects if output.format == "yaml" else printer.print_outcome
+    )
+
+
 def _options(
     cluster: Cluster, output: Output, mirrors: dict[str, str], no_wait: bool, **flags: Any
 ) -> "Options":
@@ -137,6 +148,7 @@ def _options(
     from olmkit.olm.install.converge import Options
     from olmkit.olm.release import quotable
 
+    require_dry_run(output, flags["dry_run"])
     options = Options(
         image_mirrors=mirrors or None,
         wait=not no_wait,

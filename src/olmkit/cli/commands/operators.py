@@ -21,6 +21,7 @@ from olmkit.cli.options import (
 )
 from olmkit.cli.printers import operators as printer
 from olmkit.cli.printers.output import Output, print_findings
+from olmkit.findings import has_errors
 from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
@@ -60,8 +61,17 @@ def note_unused(olm: Olm, flags: Mapping[str, object]) -> None:
         events.note(f"{flag} has no effect under OLM {olm}")
 
 
+def require_dry_run(output: Output, dry_run: bool) -> None:
+    if output.format == "yaml" and not dry_run:
+        raise click.UsageError("-o yaml prints the objects and applies none, so it needs --dry-run")
+
+
 @command(
-    "olmkit list -A", "olmkit list --available -n shop", "olmkit list --migration -A", name="list"
+    "olmkit list -A",
+    "olmkit list -n shop -o yaml > shop.yaml",
+    "olmkit list --available -n shop",
+    "olmkit list --migration -A",
+    name="list",
 )
 @click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
 @click.option("--available", is_flag=True, help="List the packages that the catalogs offer.")
@@ -83,7 +93,7 @@ def note_unused(olm: Olm, flags: Mapping[str, object]) -> None:
 )
 @cluster_options()
 @registry_options
-@output_option()
+@output_option("yaml")
 def list_(
     all_namespaces: bool,
     available: bool,
@@ -94,7 +104,14 @@ def list_(
     registry: RegistryOptions,
     output: Output,
 ) -> None:
-    """List the installed operators, with their health and waiting upgrades."""
+    """List the installed operators, with their health and waiting upgrades.
+
+    With -o yaml it prints the objects that declare them, for Git.
+    """
+    if output.format == "yaml" and (available or migration):
+        raise click.UsageError(
+            "-o yaml exports what is installed, so not --available or --migration"
+        )
     if migration and (available or olm == "v1"):
         raise click.UsageError("--migration lists v0's operators, so not --available or --olm v1")
     if source and not migration:
@@ -105,14 +122,24 @@ def list_(
 
     from olmkit.operators import generations
 
+    if output.format == "yaml":
+        declared = cluster.run(
+            lambda it: generations.export(it, olm, cluster.namespace, everywhere=all_namespaces)
+        )
+        output.show(declared, printer.print_declaration, passed=not has_errors(declared.findings))
+        return
+
     async def read(client: "Client") -> Sequence[Any]:
         client = client.using(retry_timeout=min(cluster.timeout, client.retry_timeout))
         if available:
             namespace = None if all_namespaces else client.namespace
             return await generations.list_available(client, olm, namespace, registry)
-        return await generations.list_installed(
+        rows = await generations.list_installed(
             client, olm, cluster.namespace, registry, everywhere=all_namespaces
         )
+        if not rows and not all_namespaces:
+            await generations.note_elsewhere(client)
+        return rows
 
     rows = cluster.run(read)
     if available:

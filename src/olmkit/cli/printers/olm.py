@@ -3,7 +3,9 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from olmkit.cli.printers.operators import print_yaml
 from olmkit.cli.printers.output import echo, join, print_findings, print_table, render_steps, style
+from olmkit.errors import OlmkitError
 from olmkit.findings.remedy import command
 
 if TYPE_CHECKING:
@@ -29,6 +31,17 @@ def print_outcome(outcome: "Outcome") -> None:
     if outcome.previous not in (None, outcome.version):
         state = join(state, f"from v{outcome.previous}", separator=", ")
     echo(_title(outcome.version), "is", state, f"({summary or 'nothing changed'}).")
+
+
+def print_objects(outcome: "Outcome") -> None:
+    if outcome.provider == "built-in":
+        raise OlmkitError("this cluster has the built-in OLM, which has no objects to print")
+    print_findings(outcome.findings, err=True)
+    hint = (
+        f"{_title(outcome.version)}. Apply it with `kubectl apply --server-side`, twice on a new "
+        "cluster:\nsome objects can be created only once the CRDs before them are served."
+    )
+    print_yaml(outcome.objects, hint.splitlines())
 
 
 def print_status(status: "Status") -> None:

@@ -1,12 +1,15 @@
 """The results of the commands that install, list, approve and remove operators."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+import click
+
 from olmkit.cli.printers.output import count, echo, print_findings, print_table, style
-from olmkit.objects import name_of
+from olmkit.objects import Object, name_of
 
 if TYPE_CHECKING:
+    from olmkit.operators.declaration import Declaration
     from olmkit.operators.listing import Available, Installed
     from olmkit.operators.outcome import Outcome, Removal
     from olmkit.operators.v0.approval.review import Review
@@ -73,6 +76,22 @@ def print_installed(operators: Sequence["Installed"]) -> None:
     for it in operators:
         for remark in filter(None, (it.problem, *it.deprecations)):
             echo(f"{it.namespace}/{it.package}: {remark}")
+
+
+def print_declaration(declaration: "Declaration") -> None:
+    """Only YAML goes to stdout. It repeats each finding's message, for whoever applies it later."""
+    print_findings(declaration.findings, err=True)
+    if not declaration.objects and not declaration.findings:
+        echo("No operators.", err=True)
+    print_yaml(declaration.objects, [f"Note: {it.message}." for it in declaration.findings])
+
+
+def print_yaml(objects: Iterable[Object], comments: Iterable[str]) -> None:
+    from olmkit import yamlio
+
+    for comment in comments:
+        echo("#", comment)
+    click.echo(yamlio.dump_all(objects).encode(), nl=False)
 
 
 def print_removal(removal: "Removal") -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from olmkit import events, tasks
 from olmkit.api import kinds as olm
@@ -72,6 +72,8 @@ class Outcome(Result):
     dry_run: bool = False
     provider: Provider = "upstream"
     olm: Olm = "v0"
+    objects: tuple[Object, ...] = field(default=(), repr=False)
+    """After a dry run, all of the release as it would be on the cluster, in the order to apply."""
 
     def json_extras(self) -> Object:
         changes = [{"action": it.action, "object": it.item.ref} for it in self.changes]
@@ -189,7 +191,8 @@ async def _converge(
         for name in installation.shared_namespaces:
             events.note(f"Namespace {name} did not come with OLM, but gets the release's objects.")
     if options.dry_run:
-        return replace(outcome, dry_run=True)
+        objects = plan.declared(installation, manifests, client.manager)
+        return replace(outcome, dry_run=True, objects=objects)
 
     if changes:
         waiter = stalls.waiter(client, OLM_ITSELF, deadline, options.olm)

@@ -11,7 +11,7 @@ import msgspec
 from olmkit.api import kinds as olm
 from olmkit.api.keys import LAST_APPLIED
 from olmkit.kube import kinds
-from olmkit.objects import Object, annotations_of, dig, uid_of
+from olmkit.objects import Kind, Object, annotations_of, dig, uid_of
 from olmkit.olm.install import overrides
 from olmkit.olm.installation import Installation
 from olmkit.olm.inventory import DIGEST, Item
@@ -89,6 +89,28 @@ def plan(
     return changes
 
 
+def declared(
+    installation: Installation, manifests: Mapping[Item, Object], manager: str
+) -> tuple[Object, ...]:
+    """The release for kubectl to apply, with the settings that others have made on this cluster.
+
+    As in an install, an object that has one of OLM's names but is somebody else's stays as it is.
+    """
+    objects = []
+    # CRDs come before namespaces, since that is how `judge_ownership` knows these to be OLM's.
+    for item in sorted(manifests, key=lambda it: (_phase_of(it.kind), it.kind != kinds.CRD)):
+        obj, live = manifests[item], installation.found.get(item)
+        if live and installation.ownership.get(uid_of(live)) is False:
+            objects += [item.kind.new(item.name)] if item.kind == kinds.NAMESPACE else []
+            continue
+        obj = overrides.carry_over(live, obj, manager, repair=False)[0] if live else obj
+        metadata = {key: it for key, it in obj["metadata"].items() if it is not None}
+        objects.append(
+            {key: it for key, it in obj.items() if key != "status"} | {"metadata": metadata}
+        )
+    return tuple(objects)
+
+
 def inventory_after(
     installation: Installation, manifests: Mapping[Item, Object], changes: list[Change]
 ) -> tuple[Item, ...]:
@@ -108,9 +130,10 @@ def phases(changes: list[Change]) -> list[list[Change]]:
 
 
 def _phase(change: Change) -> int:
-    kind = change.item.kind
-    if change.action == "delete":
-        return 4
+    return 4 if change.action == "delete" else _phase_of(change.item.kind)
+
+
+def _phase_of(kind: Kind) -> int:
     if kind in (kinds.CRD, kinds.NAMESPACE, kinds.CLUSTER_ROLE):
         return 0
     if kind == olm.CSV:

@@ -1,5 +1,7 @@
 """The bundles of a cluster's CatalogSources, read without writing to the cluster."""
 
+from collections.abc import Sequence
+
 from olmkit import events
 from olmkit.api.kinds import CATALOG_SOURCE
 from olmkit.bundle.load import bundle_of
@@ -10,7 +12,7 @@ from olmkit.catalog.pulling import Puller
 from olmkit.errors import OlmkitError
 from olmkit.inspection.sources import as_listed
 from olmkit.kube.client import Client
-from olmkit.objects import Object, dig, namespace_of, ref
+from olmkit.objects import Object, dig, name_of, namespace_of, ref
 from olmkit.oci.options import RegistryOptions
 from olmkit.operators.publish import serving
 from olmkit.registry_api.catalog_sources import Reader
@@ -20,10 +22,16 @@ class CatalogReader:
     """It reads each catalog once, and raises OlmkitError for what it cannot read.
 
     A catalog is named by its CatalogSource's namespace and name. For one that is not on the
-    cluster yet, pass the CatalogSource itself.
+    cluster yet, pass the CatalogSource itself, or list it in `planned`.
     """
 
-    def __init__(self, client: Client, registry: RegistryOptions | None = None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        registry: RegistryOptions | None = None,
+        planned: Sequence[Object] = (),
+    ) -> None:
+        self._planned = {(namespace_of(it), name_of(it)): it for it in planned}
         puller = Puller(client, registry or RegistryOptions(), own_logins=True)
         self._client, self._reader = client, Reader(client, puller, sandbox=False)
         self._catalogs: dict[str, Catalog] = {}
@@ -49,7 +57,9 @@ class CatalogReader:
     async def _source(self, where: tuple[str, str] | Object) -> Object:
         if isinstance(where, dict):
             return where
-        if source := await self._client.get(CATALOG_SOURCE, where[1], where[0]):
+        if source := self._planned.get(where) or await self._client.get(
+            CATALOG_SOURCE, *where[::-1]
+        ):
             return source
         raise OlmkitError(f"there is no CatalogSource {'/'.join(where)}")
 

@@ -1,6 +1,6 @@
 """The OperatorGroup that an operator needs, and the namespace around it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -35,26 +35,65 @@ class Setup:
     to_create: list[str]
     group: Object | None
     """None if the existing one fits."""
-    has_group: bool
+    present: Object | None
+    """The OperatorGroup that the namespace has now."""
+
+    @property
+    def has_group(self) -> bool:
+        return self.present is not None
 
 
 async def plan_setup(
-    client: Client, operator: Operator, supported: Sequence[str], mode: InstallMode | None
+    client: Client,
+    operator: Operator,
+    supported: Sequence[str],
+    mode: InstallMode | None,
+    *,
+    default: InstallMode | None = None,
 ) -> Setup:
+    """Without `mode`, a new OperatorGroup has `default`, or else the widest supported."""
     name = operator.namespace
-    namespace = await _read_namespace(client, name)
+    namespace = await read_namespace(client, name)
     to_create = [] if namespace else [name]
     for target in (*mode.namespaces, *mode.default_targets(name)) if mode else ():
-        if target != name and not await _read_namespace(client, target):
+        if target != name and not await read_namespace(client, target):
             if mode and mode.namespaces:
                 raise InputError(f"the install mode names namespace {target}, which does not exist")
             to_create.append(target)
     present = await client.list(kinds.OPERATOR_GROUP, name)
-    return Setup(namespace, to_create, _choose(operator, present, supported, mode), bool(present))
+    group = _choose(operator, present, supported, mode, default)
+    return Setup(namespace, to_create, group, next(iter(present), None))
+
+
+async def plan_shared_setup(
+    client: Client, operators: Sequence[tuple[Operator, Sequence[str]]], mode: InstallMode | None
+) -> Setup:
+    """One setup for several operators of a namespace, each with the modes that it supports."""
+    common = set(installmode.TYPES).intersection(*(modes for _, modes in operators))
+    if operators[1:] and not common:
+        finding = Finding(
+            "install-mode-unsupported",
+            "error",
+            "the packages share no install mode, and a namespace has one OperatorGroup for all",
+            evidence=[f"{it.package} supports {', '.join(modes)}" for it, modes in operators],
+            fix="Install them in separate namespaces.",
+        )
+        raise OlmkitError.of(finding)
+    default = _default_mode(common)
+    setups = [await plan_setup(client, *pair, mode, default=default) for pair in operators]
+    return min(setups, key=lambda it: it.group is not None)  # a group that one must keep stays
+
+
+def _default_mode(supported: Collection[str]) -> InstallMode:
+    return InstallMode("AllNamespaces" if "AllNamespaces" in supported else "OwnNamespace")
 
 
 def _choose(
-    operator: Operator, groups: Sequence[Object], supported: Sequence[str], mode: InstallMode | None
+    operator: Operator,
+    groups: Sequence[Object],
+    supported: Sequence[str],
+    mode: InstallMode | None,
+    default: InstallMode | None = None,
 ) -> Object | None:
     """The group to write, or None if the existing one fits. Only olmkit's is ever changed."""
     namespace = operator.namespace
@@ -80,8 +119,7 @@ def _choose(
         if lacking := " and ".join(installmode.missing(namespace, targets, supported)):
             refuse(f"{fact}, and {operator.package} does not support {lacking}", remedy, group)
         return None
-    default = InstallMode("AllNamespaces" if "AllNamespaces" in supported else "OwnNamespace")
-    targets = (mode or default).targets(namespace)
+    targets = (mode or default or _default_mode(supported)).targets(namespace)
     if lacking := " and ".join(installmode.missing(namespace, targets, supported)):
         message = f"{operator.package} does not support {lacking}"
         refuse(message, "Name a supported mode with --install-mode.")
@@ -93,7 +131,7 @@ def _choose(
     )
 
 
-async def _read_namespace(client: Client, name: str) -> Object | None:
+async def read_namespace(client: Client, name: str) -> Object | None:
     """The namespace, or None if it must be created."""
     try:
         namespace = await client.get(NAMESPACE, name)

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from olmkit import tasks
 from olmkit.api import csv as csvs
-from olmkit.api import kinds
+from olmkit.api import kinds, pins
 from olmkit.api import subscription as subs
 from olmkit.kube.client import Client
 from olmkit.objects import Object, condition, dig, name_of, namespace_of
@@ -91,6 +91,8 @@ def _problem(operator: Operator, subscription: Object, csv: Object | None) -> st
     for failure in (condition(subscription, type_) for type_ in _FAILURES):
         if failure.get("status") == "True" and not operator.is_outdated(failure):
             return f"{failure['type']}: {failure.get('message') or failure.get('reason', '')}"
+    if (unfinished := pins.unfinished(subscription)) and (csv or unfinished.severity == "error"):
+        return unfinished.message
     if not csv:
         return "it waits for approval" if operator.waiting_plan() else "it has no CSV yet"
     if csvs.phase(csv) != "Succeeded":

@@ -30,6 +30,7 @@ from olmkit.objects import (
     owners_of,
     ref,
 )
+from olmkit.operators import catalog_image
 from olmkit.operators.publish import catalog_pod, serving
 from olmkit.operators.v0 import groups
 from olmkit.operators.v0.plans import StepResource
@@ -269,9 +270,11 @@ def _stem(csv: str) -> str:
 
 def is_own_catalog(source: Object, operator: Operator) -> bool:
     """Whether olmkit or operator-sdk made the catalog for this operator."""
+    used = (operator.namespace, name_of(source)) in map(subs.catalog, operator.subscriptions)
     if serving.is_ours(source):
-        used = (operator.namespace, name_of(source)) in map(subs.catalog, operator.subscriptions)
         return used or name_of(source) == serving.source_name(operator.package)
+    if catalog_image.is_ours(source):  # a command that was killed may have left only this
+        return used or not operator.subscriptions
     # The sdk also annotates other people's catalogs, when it upgrades from them.
     return (
         name_of(source) == f"{operator.package}-catalog"

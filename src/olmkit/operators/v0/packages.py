@@ -1,25 +1,29 @@
 """The packages that a cluster's catalogs offer, from OLM's PackageManifests."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from olmkit import events
-from olmkit.api.kinds import CATALOG_SOURCE, PACKAGE_MANIFEST
+from olmkit.api import installmode
+from olmkit.api.kinds import PACKAGE_MANIFEST
 from olmkit.api.subscription import Deprecation
-from olmkit.catalog.model import suggest
+from olmkit.catalog import schemas
+from olmkit.catalog.model import Catalog, suggest
+from olmkit.diagnosis.snapshot.packages import package_manifests
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import command
 from olmkit.kube import readiness
 from olmkit.kube.client import Client
-from olmkit.kube.errors import ApiError, ForbiddenError
+from olmkit.kube.errors import ApiError
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, Ref, dig, name_of, namespace_of, ref
-from olmkit.resolver.v0.offline import GLOBAL_NAMESPACES
+from olmkit.operators import catalog_image
+from olmkit.operators.v0.forecast import visible_sources
 from olmkit.semver import Version
 
 _STARTING = timedelta(minutes=1)
@@ -113,11 +117,35 @@ async def list_channels(client: Client, namespace: str | None) -> list[Channel]:
                 fix=[command("olmkit doctor")],
             )
         ) from None
+    return _channels_of(manifests)
+
+
+def _channels_of(manifests: Iterable[Object]) -> list[Channel]:
     return [
         Channel.of(manifest, channel)
         for manifest in manifests
         for channel in dig(manifest, "status", "channels", default=())
     ]
+
+
+def channels_in(source: Object, catalog: Catalog) -> list[Channel]:
+    """What OLM's package server would list for a CatalogSource with this content."""
+
+    def with_modes(channel: Channel) -> Channel:
+        head = catalog.packages[channel.package].bundles.get(channel.head)
+        described = head and next(iter(head.values(schemas.CSV_METADATA)), None)
+        csv = {"spec": described} if described else head and head.csv()
+        return replace(channel, modes=installmode.supported(csv or {}))
+
+    return [with_modes(it) for it in _channels_of(package_manifests(source, catalog))]
+
+
+def find_in(channels: Sequence[Channel], query: PackageQuery) -> Channel:
+    """The channel that matches the query, among those of one catalog."""
+    matches, miss = narrow(channels, query)
+    if not matches:
+        raise OlmkitError.of(_missing(miss, ()))
+    return matches[0]
 
 
 async def find(client: Client, query: PackageQuery, namespace: str, deadline: Deadline) -> Channel:
@@ -128,7 +156,7 @@ async def find(client: Client, query: PackageQuery, namespace: str, deadline: De
             matches, miss = narrow(channels, query)
             if len({match.catalog for match in matches}) == 1:
                 return matches[0]
-            sources = await _visible_sources(client, namespace)
+            sources = await visible_sources(client, namespace)
             if matches:
                 return _preferred(matches, sources, namespace)
             listed = {channel.catalog for channel in channels}
@@ -173,19 +201,13 @@ def _preferred(matches: Sequence[Channel], sources: Sequence[Object], namespace:
     return next(match for match in matches if match.catalog == best[0])
 
 
-async def _visible_sources(client: Client, namespace: str) -> list[Object]:
-    sources: list[Object] = []
-    for where in dict.fromkeys([namespace, *GLOBAL_NAMESPACES]):
-        with suppress(ForbiddenError):
-            sources += await client.list(CATALOG_SOURCE, where)
-    return sources
-
-
 def _may_be_starting(source: Object) -> bool:
     if readiness.pending(source):
         since, grace = dig(source, "metadata", "creationTimestamp"), _STARTING
     else:
-        since, grace = dig(source, "status", "connectionState", "lastConnect"), _LOADING
+        # The package server has a connection of its own, which backs off while a new pod starts.
+        grace = _STARTING if catalog_image.is_ours(source) else _LOADING
+        since = dig(source, "status", "connectionState", "lastConnect")
     return bool(since) and datetime.now(UTC) - datetime.fromisoformat(since) < grace
 
 

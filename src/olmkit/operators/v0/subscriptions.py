@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from olmkit.api import keys
+from olmkit.api import keys, pins
 from olmkit.api import subscription as subs
 from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.findings import Finding, remedy
@@ -14,14 +14,17 @@ from olmkit.operators.v0.state import Operator
 
 ORIGIN = "olmkit.origin"
 """A Subscription's annotation: the `namespace/name` of the catalog that it used before ours."""
-HELD = "olmkit.held"
-"""A Subscription's annotation: it is Automatic, and Manual only until its plan is checked."""
+HELD = pins.HELD
 HOLD: Object = {
     "metadata": {"annotations": {HELD: "true"}},
     "spec": {"installPlanApproval": "Manual"},
 }
 PIN: Object = {
     "metadata": {"annotations": {keys.PINNED: "true", HELD: None}},
+    "spec": {"installPlanApproval": "Manual"},
+}
+MANUAL: Object = {
+    "metadata": {"annotations": {HELD: None}},
     "spec": {"installPlanApproval": "Manual"},
 }
 _RELEASE: Object = {
@@ -76,6 +79,14 @@ async def patch(client: Client, subscription: Object, change: Object) -> Object:
     return await client.patch(*address, patch=change)
 
 
+async def set_config(client: Client, subscription: Object, config: Object) -> None:
+    """Replace the whole config, which a merge patch cannot."""
+    if config != subs.config(subscription):
+        step = {"op": "add", "value": config} if config else {"op": "remove"}
+        address = SUBSCRIPTION, name_of(subscription), namespace_of(subscription)
+        await client.patch(*address, patch=[step | {"path": "/spec/config"}])
+
+
 def merged(first: Object, second: Object) -> Object:
     """A Subscription, or a patch of one, with the annotations and fields of a second patch."""
     if not second:
@@ -107,7 +118,8 @@ def restoring(subscription: Object, earlier: Object) -> Object:
     """The patch that reverts olmkit's changes since `earlier`; empty if there are none."""
 
     def ours(obj: Object) -> Object:
-        marked = {key: annotations_of(obj).get(key) for key in (ORIGIN, keys.PINNED, HELD)}
+        marks = ORIGIN, keys.PINNED, HELD, pins.BEFORE_PIN
+        marked = {key: annotations_of(obj).get(key) for key in marks}
         spec = {field: dig(obj, "spec", field) for field in _CHANGED_FIELDS}
         return {"metadata": {"annotations": marked}, "spec": spec}
 
@@ -150,26 +162,18 @@ def approve_command(subscription: Object) -> remedy.Command:
 
 
 def held_warnings(operator: Operator) -> Iterator[Finding]:
-    for subscription in filter(is_held, operator.subscriptions):
-        yield Finding(
-            "subscription-held",
-            "warning",
-            f"the Subscription to {operator.package} stays Manual until a plan for it has passed "
-            "the preflight",
-            object=ref(subscription),
-            fix=["Run this command again or, once a plan waits:", approve_command(subscription)],
-        )
+    return filter(None, map(pins.unfinished, filter(is_held, operator.subscriptions)))
 
 
-def pin_warning(operator: Operator) -> Iterator[Finding]:
-    """A warning if pinning the operator stops the automatic upgrades of its neighbours."""
+def pin_warning(operator: Operator, cause: str = "pinning") -> Iterator[Finding]:
+    """A warning if making the operator Manual stops the automatic upgrades of its neighbours."""
     if automatic := [sub for sub in operator.neighbours if not subs.is_manual(sub)]:
         packages = ", ".join(sorted(map(subs.package, automatic)))
         yield Finding(
             "namespace-made-manual",
             "warning",
-            f"pinning {operator.package} makes all of namespace {operator.namespace} Manual: "
+            f"{cause} {operator.package} makes all of namespace {operator.namespace} Manual: "
             f"upgrades of {packages} will wait for approval too",
             object=Ref.to("Namespace", operator.namespace),
-            fix="Give a pinned operator a namespace of its own.",
+            fix="Give an operator that is pinned or Manual a namespace of its own.",
         )

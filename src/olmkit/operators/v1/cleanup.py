@@ -37,7 +37,7 @@ from olmkit.objects import (
     ref,
     uid_of,
 )
-from olmkit.operators import removal
+from olmkit.operators import catalog_image, removal, removed_config
 from olmkit.operators.outcome import Kept, Removal
 from olmkit.operators.v1 import publishing, state
 from olmkit.operators.v1.state import Operator
@@ -98,10 +98,13 @@ async def cleanup(
     found = await discover(client, operator, delete_crds=delete_crds, delete_kept=delete_kept)
     deleted = list(map(ref, found.everything()))
     findings = [] if deleted else [replace(operator.not_installed(), severity="warning")]
+    findings += filter(None, [removed_config.notice(operator.extension or {})])
     if announce:
         announce(findings)
     if dry_run or not deleted:
         return Removal(package, namespace, dry_run, deleted, found.kept, findings, "v1")
+    if operator.extension:
+        await removed_config.save_credentials(client, operator.extension)
     waiter = stalls.waiter(client, Scope(namespace), deadline, "v1")
     for obj in [*found.operands, *found.crds]:
         events.note(f"Deleting {ref(obj)}")
@@ -146,11 +149,25 @@ async def discover(
             found.kept.append(Kept(ref(obj), f"{ref(user)} selects it"))
         else:
             found.supporting.append(obj)
+    await _add_catalog_of_image(client, found)
     found.supporting += installer
     lists = await tasks.gather(*(prune.list_resources(client, it) for it in found.crds), limit=4)
     found.operands = [obj for some in lists for obj in some]
     found.kept.sort(key=lambda kept: kept.object)
     return found
+
+
+async def _add_catalog_of_image(client: Client, found: Inventory) -> None:
+    """The ClusterCatalog that `install --catalog IMAGE` made goes with its last user."""
+    operator = found.operator
+    name = state.selected_catalog(operator.extension or {})
+    catalog = await client.get(v1.CLUSTER_CATALOG, name) if name else None
+    if catalog and catalog_image.is_ours(catalog):
+        others = (it for it in operator.extensions if it is not operator.extension)
+        if user := next((it for it in others if v1.selects_catalog(it, catalog)), None):
+            found.kept.append(Kept(ref(catalog), f"{ref(user)} selects it"))
+        else:
+            found.supporting.append(catalog)
 
 
 async def _objects(client: Client, operator: Operator) -> list[Object]:

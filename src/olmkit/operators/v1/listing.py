@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from olmkit import events
-from olmkit.api import v1
+from olmkit.api import pins, v1
 from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogPackage
 from olmkit.diagnosis.v1.failures import failure_of
@@ -78,6 +78,8 @@ def _problem(extension: Object, deployments: Sequence[Object]) -> str | None:
         return failure.summary
     if not v1.installed_bundle(extension):
         return "it has no bundle yet"
+    if unfinished := pins.unfinished(extension):
+        return unfinished.message
     return next(filter(None, map(readiness.describe, deployments)), None)
 
 

@@ -23,13 +23,11 @@ from olmkit.kube.errors import ClusterError
 from olmkit.objects import Object, labels_of
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference
+from olmkit.operators.catalog_image import LOW_PRIORITY
 from olmkit.operators.publish.serving import source_name
 from olmkit.operators.v1 import state
 from olmkit.operators.v1.state import Operator
 from olmkit.operators.v1.waiting import Waits
-
-_PRIORITY = -1000
-"""An extension that selects every catalog must not take this one, or find it tied with its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +72,7 @@ async def publish(waits: Waits, catalog: Catalog, bundle: Bundle, push: Push) ->
         image, annotations = f"olmkit.invalid/{name}:stored", packed.annotations
     else:
         image = await _push(catalog, bundle, f"{push.repository}:{name}", push.registry)
-    spec = {"source": {"type": "Image", "image": {"ref": image}}, "priority": _PRIORITY}
+    spec = {"source": {"type": "Image", "image": {"ref": image}}, "priority": LOW_PRIORITY}
     metadata = {"labels": labels, "annotations": annotations}
     written = await client.apply(v1.CLUSTER_CATALOG.new(name, metadata=metadata, spec=spec))
     try:

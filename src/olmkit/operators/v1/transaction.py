@@ -27,7 +27,7 @@ from olmkit.operators.v1.state import Operator
 from olmkit.operators.v1.waiting import Waits
 from olmkit.semver import Version
 
-_RETRIED = "olmkit.retried-at"
+RETRIED = "olmkit.retried-at"
 _NO_CRD_CHECK = {"install": {"preflight": {"crdUpgradeSafety": {"enforcement": "None"}}}}
 _SELF_CERTIFIED = {"source": {"catalog": {"upgradeConstraintPolicy": "SelfCertified"}}}
 INSTALLER_KINDS = (
@@ -118,8 +118,8 @@ class Transaction:
                     self.warnings += filter(None, [pins.unfinished(extension)])
                 raise
 
-    async def _prepare(self, checked: Checked) -> Object:
-        """Write what the extension needs, and return its spec apart from the source."""
+    async def wanted(self, checked: Checked) -> tuple[Object, list[Object]]:
+        """The extension's spec apart from the source, and the installer's objects. No write."""
         client, operator = self.client, self.operator
         spec = intended_spec(operator.extension or {}) | {"namespace": operator.namespace}
         if self.config is not None:
@@ -138,6 +138,12 @@ class Transaction:
                     f"has no ServiceAccount {account}: name one with --installer-account"
                 )
             installer = list(self._installer(checked)) if is_ours else []
+        return spec, installer
+
+    async def _prepare(self, checked: Checked) -> Object:
+        """Write what the extension needs, and return its spec apart from the source."""
+        client, operator = self.client, self.operator
+        spec, installer = await self.wanted(checked)
         if not await client.get(kinds.NAMESPACE, operator.namespace, metadata_only=True):
             events.note(f"Creating namespace {operator.namespace}")
             await client.apply(kinds.NAMESPACE.new(operator.namespace))
@@ -180,7 +186,7 @@ class Transaction:
         ours = HELD, pins.BEFORE_PIN
         before = {key: it for key, it in annotations_of(extension).items() if key in ours}
         if failure_of(extension):  # any change makes v1 try again at once
-            annotations[_RETRIED] = timestamp()
+            annotations[RETRIED] = timestamp()
         patch = {
             "metadata": {"annotations": difference(before, annotations)},
             "spec": difference(extension["spec"], spec),

@@ -30,10 +30,10 @@ from olmkit.objects import (
     ref,
     uid_of,
 )
-from olmkit.operators import removal
+from olmkit.operators import removal, removed_config
 from olmkit.operators.outcome import Removal, collecting
 from olmkit.operators.v0 import ownership, state
-from olmkit.operators.v0.cleanup import discover, subscription_config
+from olmkit.operators.v0.cleanup import discover
 from olmkit.operators.v0.cleanup.discover import Inventory
 from olmkit.operators.v0.state import Operator
 
@@ -58,7 +58,7 @@ async def cleanup(
     )
     deleted = list(map(ref, found.everything()))
     operator = found.operator
-    findings = [*filter(None, map(subscription_config.notice, operator.subscriptions))]
+    findings = [*filter(None, map(removed_config.notice, operator.subscriptions))]
     if not (operator.subscriptions or found.names or found.crds):
         findings.append(replace(await state.not_here(client, operator), severity="warning"))
     if announce:
@@ -66,7 +66,7 @@ async def cleanup(
     if not dry_run and (deleted or found.foreign):
         with collecting(*findings):
             for subscription in operator.subscriptions:
-                await subscription_config.save_credentials(client, subscription)
+                await removed_config.save_credentials(client, subscription)
             waiter = stalls.waiter(client, Scope(namespace), deadline)
             await _remove_apis(waiter, found)
             await _remove_operator(waiter, found)

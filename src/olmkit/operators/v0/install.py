@@ -1,0 +1,116 @@
+"""`olmkit install` under OLM v0: several packages, and the CatalogSource for an image."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+from olmkit import events
+from olmkit.api import keys, kinds
+from olmkit.api import subscription as subs
+from olmkit.diagnosis import stalls
+from olmkit.diagnosis.scope import Scope
+from olmkit.errors import OlmkitError
+from olmkit.kube import prune
+from olmkit.kube.client import Client
+from olmkit.kube.errors import ClusterError
+from olmkit.kube.kinds import NAMESPACE
+from olmkit.kube.wait import Deadline
+from olmkit.objects import Object, name_of, namespace_of, ref, uid_of
+from olmkit.operators import catalog_image
+from olmkit.operators.outcome import Outcome
+from olmkit.operators.request import InstallRequest
+from olmkit.operators.v0 import dry_run, groups, subscribe
+from olmkit.operators.v0.catalogs import CatalogReader
+from olmkit.operators.v0.checks.owners import list_everywhere
+from olmkit.operators.v0.state import Operator
+from olmkit.operators.v0.upgrade import upgrade_package
+
+_REMOVAL_SECONDS = 60
+
+
+async def install(
+    client: Client, request: InstallRequest, namespace: str, deadline: Deadline
+) -> list[Outcome]:
+    """Install each package. None is subscribed to until all have been resolved and checked."""
+    source = await dry_run.source_for(client, request, namespace)
+
+    async def plan(*names: str) -> list[subscribe.Intent]:
+        some = replace(request, packages=names)
+        return await dry_run.plan_all(client, some, namespace, deadline, source)
+
+    for package in request.packages if source else ():
+        if (await Operator.read(client, package, namespace)).csvs:
+            await plan(package)  # one that is installed from another catalog needs no new one
+    async with _served(client, source, deadline):
+        intents = await plan(*request.packages)
+        setup = await subscribe.plan_setup(client, intents, request.mode)
+        if intents[1:]:
+            reader = CatalogReader(client, request.registry)
+            intents = [it.intent for it in await dry_run.foresee(client, reader, intents, request)]
+        outcomes: list[Outcome] = []
+        for planned in intents:
+            # The plans of the earlier ones have changed the namespace.
+            (intent,) = await plan(planned.before.package) if outcomes else [planned]
+            request.settings.note_changes(subs.config(intent.before.subscription))
+            outcome = await subscribe.carry_out(client, intent, setup, deadline, request.ignore)
+            if request.settings.approval == "Automatic" and subs.is_manual(intent.subscription):
+                outcome = await _make_automatic(client, request, outcome, deadline)
+            outcomes.append(outcome)
+            setup = None
+        return outcomes
+
+
+async def _make_automatic(
+    client: Client, request: InstallRequest, outcome: Outcome, deadline: Deadline
+) -> Outcome:
+    """The upgrades that have waited for approval go through the preflight first."""
+    upgraded = await upgrade_package(
+        client,
+        outcome.package,
+        outcome.namespace,
+        deadline=deadline,
+        unpin=True,
+        automatic=True,
+        registry=request.registry,
+        ignore=request.ignore,
+    )
+    return replace(upgraded, changed=True)
+
+
+@asynccontextmanager
+async def _served(client: Client, source: Object | None, deadline: Deadline) -> AsyncIterator[None]:
+    """Have OLM serve the CatalogSource. After a failure it goes again, if it is ours and unused.
+
+    That matters, since a catalog that does not start stops OLM in its whole namespace.
+    """
+    if not source:
+        yield
+        return
+    where, created = namespace_of(source), []
+    try:
+        if not uid_of(source):
+            if not await groups.read_namespace(client, where):
+                events.note(f"Creating namespace {where}")
+                ours = {"labels": {keys.MADE_BY_OLMKIT: "true"}}
+                created.append(await client.apply(NAMESPACE.new(where, metadata=ours)))
+            # Before 0.23, OLM has no field for the pod's security context.
+            source = await client.apply(source, strict=False)
+        with events.task(f"Serve the catalog {name_of(source)}") as task:
+            await stalls.waiter(client, Scope(where), deadline).until_ready([source], task)
+        yield
+    except OlmkitError:
+        with suppress(ClusterError):  # the first failure says more
+            await _withdraw(client, source, created)
+        raise
+
+
+async def _withdraw(client: Client, source: Object, created: list[Object]) -> None:
+    where = namespace_of(source)
+    users, _ = await list_everywhere(client, kinds.SUBSCRIPTION, where)
+    if not catalog_image.is_ours(source) or (where, name_of(source)) in map(subs.catalog, users):
+        return
+    doomed = [it for it in (source, *created) if uid_of(it)]
+    if doomed:  # a rerun could not use a namespace that is still terminating
+        with events.task(f"Remove {', '.join(map(ref, doomed))}") as task:
+            waiter = stalls.waiter(client, Scope(where), Deadline(_REMOVAL_SECONDS))
+            await prune.delete_and_wait(waiter, doomed, task)
