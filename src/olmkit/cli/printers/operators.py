@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 import click
 
 from olmkit.cli.printers.output import count, echo, print_findings, print_table, style
-from olmkit.objects import Object, name_of
+from olmkit.objects import Object
 
 if TYPE_CHECKING:
     from olmkit.operators.declaration import Declaration
     from olmkit.operators.listing import Available, Installed
     from olmkit.operators.outcome import Outcome, Removal
-    from olmkit.operators.v0.approval.review import Review
     from olmkit.resolver.v0.resolve import Resolution
     from olmkit.resolver.v1.resolve import Resolution as V1Resolution
 
@@ -28,19 +27,6 @@ def print_verdict(outcome: "Outcome") -> None:
     else:
         verdict = "is installed" if outcome.changed else "was already installed"
     echo(style(outcome.csv, "good"), f"{verdict} in namespace {outcome.namespace}")
-
-
-def print_review(review: "Review") -> None:
-    if review.plan:
-        echo(style(f"InstallPlan {name_of(review.plan)}", "bold"))
-    else:
-        echo(f"No plan of {review.operator.package} waits for approval.")
-    quoted = {line for finding in review.findings for line in finding.evidence}
-    for change in review.changes:
-        echo(f"  {change.action} {change.kind} {change.name}")
-        for detail in (it for it in change.details if it not in quoted):
-            echo(f"    {detail}")
-    print_findings(review.findings)
 
 
 def print_available(packages: Sequence["Available"]) -> None:
