@@ -17,11 +17,8 @@ rule = PackageRules()
 _MODE = "updateGraph"
 
 # A Record takes no other keys, a set lists the allowed strings, and a list is of its one item.
-_MAPPING = {
-    "template_name": str,
-    "catalog_names": [str],
-    "type": {"olm.template.basic", "olm.semver"},
-}
+_TEMPLATE_TYPES = {"olm.template.basic", "olm.semver"}
+_MAPPING = {"template_name": str, "catalog_names": [str], "type": _TEMPLATE_TYPES}
 _SETTINGS = {
     "reviewers": [str],
     "merge": bool,
@@ -41,6 +38,7 @@ _ADDITION = {
 }
 _RELEASE = Record(merge=bool, catalog_templates=[_ADDITION])
 _REQUIRED = {"template_name", "catalog_names", "type", "channels", "catalog_templates"}
+_TYPES: dict[type, type] = {set: str, list: list, dict: dict, Record: dict}
 _NOUNS = {str: "a string", bool: "true or false", list: "a list", dict: "a mapping"}
 _SEMVER_CHANNELS = ("Candidate", "Fast", "Stable")
 
@@ -129,7 +127,7 @@ def the_templates_can_be_read(package: PackageFolder) -> Findings:
             yield _unreadable(error)
             continue
         schema = next((it.text("schema") or it.text("Schema") for it in templates), "")
-        if mapping.text("type") in _MAPPING["type"] and schema != mapping.get("type"):
+        if mapping.text("type") in _TEMPLATE_TYPES and schema != mapping.get("type"):
             message = f"the type is {mapping.get('type')}, but the schema of {name} is {schema!r}"
             yield _error(mapping.at("type"), message, "Make the two agree.")
 
@@ -140,33 +138,34 @@ def _mappings(package: PackageFolder) -> list[Node]:
 
 def _check(node: Node, shape: Shape) -> Findings:
     """Unlike Go's decoder, the pipeline's JSON schemas refuse a null and a key in another case."""
-    if shape is object:
-        return
     where = node.where or "the file"
-    expected = str if isinstance(shape, set) else shape if isinstance(shape, type) else type(shape)
-    expected = dict if expected is Record else expected
+    expected = shape if isinstance(shape, type) else _TYPES[type(shape)]
     if not isinstance(node.value, expected):
         yield _error(node, f"{where} must be {_NOUNS[expected]}")
     elif isinstance(shape, set) and node.value not in shape:
         yield _error(node, f"{where} is {node.value}", f"Use one of {', '.join(sorted(shape))}.")
-    elif expected is list:
+    elif isinstance(shape, list):
         if not node.value and node.key != "catalog_mapping":
             yield _error(node, f"{where} is empty", "Add an item, or remove the key.")
         for item in node.each():
             yield from _check(item, shape[0])
-    elif expected is dict:
-        for key in (key for key in shape if key in _REQUIRED and key not in node.value):
-            yield _error(node, f"{node.at(key).where} is missing", "Add it.")
-        for item in node.each():
-            if item.key in shape:
-                yield from _check(item, shape[item.key])
-            else:
-                yield item.finding(
-                    "package-settings-invalid",
-                    "error" if isinstance(shape, Record) else "warning",
-                    f"{item.where} is not a setting{_hint(item.key, shape)}",
-                    "Correct the key, or remove it.",
-                )
+    elif isinstance(shape, dict):
+        yield from _check_keys(node, shape)
+
+
+def _check_keys(node: Node, shape: dict[str, Shape]) -> Findings:
+    for key in (key for key in shape if key in _REQUIRED and key not in node.value):
+        yield _error(node, f"{node.at(key).where} is missing", "Add it.")
+    for item in node.each():
+        if item.key in shape:
+            yield from _check(item, shape[item.key])
+        else:
+            yield item.finding(
+                "package-settings-invalid",
+                "error" if isinstance(shape, Record) else "warning",
+                f"{item.where} is not a setting{_hint(item.key, shape)}",
+                "Correct the key, or remove it.",
+            )
 
 
 def _hint(name: str, known: Collection[str]) -> str:
