@@ -6,8 +6,6 @@ import pytest
 
 from olmkit.api import keys as labels
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import remedies
-from olmkit.findings.remedy import render
 from olmkit.kube import kinds
 from olmkit.kube.wait import StalledError
 from olmkit.objects import Kind, name_of
@@ -83,7 +81,14 @@ async def pin_while_a_newer_version_waits(lab):
     await lab.paste((await lab.only_cause("approval-pending", V1)).remedy)
     pin = {"metadata": {"annotations": {labels.PINNED: "true"}}}
     await lab.client.patch(olm.SUBSCRIPTION, "widget", lab.namespace, patch=pin)
-    await lab.only_cause("approval-pending", V2)
+    await held_by_pin(lab)
+
+
+async def held_by_pin(lab):
+    def done(report, causes):
+        return not causes and "operator-pinned" in [it.id for it in report.findings]
+
+    await lab.diagnosis(done)
 
 
 async def phases(lab):
@@ -108,7 +113,7 @@ async def test_a_pinned_csv_that_is_deleted_comes_back_in_its_version(lab, has_n
     before = await phases(lab)
     await lab.client.delete(olm.CSV, V1, lab.namespace)
     await lab.paste((await lab.only_cause("csv-missing", V1)).remedy)
-    await lab.paste((await lab.only_cause("approval-pending", V2)).remedy)
+    await held_by_pin(lab)
     assert await phases(lab) == before
 
 
@@ -206,7 +211,7 @@ async def test_an_operator_whose_role_was_deleted(lab):
     for role in await lab.client.list(kinds.ROLE, lab.namespace, labels={"olm.owner": V1}):
         await lab.client.delete(kinds.ROLE, name_of(role), lab.namespace)
     # Upstream OLM would notice only at its next resync.
-    await lab.paste(render([remedies.requeue(lab.namespace, 1)]))
+    await lab.client.patch(olm.CSV, V1, lab.namespace, patch={"metadata": {"labels": {"a": "b"}}})
     await apply_remedy(lab, "csv-requirements-not-met", V1)
 
 

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from olmkit.api import subscription as subscriptions
 from olmkit.api import v1
+from olmkit.diagnosis import gitops
 from olmkit.diagnosis.cause import quote_condition
 from olmkit.findings import Finding
-from olmkit.findings.remedy import Comment, Step, command
+from olmkit.findings.remedy import Comment, Step, changing, command
 from olmkit.objects import Object, condition, condition_holds, dig, name_of, namespace_of, ref
 
 _V1_REMEDIES = {
@@ -21,17 +22,19 @@ def findings(
 ) -> list[Finding]:
     """A warning for each notice, by default for those that OLM has put on the Subscription."""
     package, where = subscriptions.package(subscription), ("-n", namespace_of(subscription))
+    switch = command("olmkit upgrade", package, *where, "--channel", "CHANNEL")
     remedies: dict[str, list[Step]] = {
         "package": [Comment(f"Plan to replace {package}, as the catalog's notice says.")],
         "channel": [
             Comment("Switch to a channel that is still maintained:"),
-            command("olmkit upgrade", package, *where, "--channel", "CHANNEL"),
+            changing(subscription, "change spec.channel", switch),
         ],
         "bundle": [
             Comment("Upgrade from this version:"),
             command("olmkit upgrade", package, *where),
         ],
     }
+    remedies["channel"] = gitops.through_git(remedies["channel"])
     return [
         Finding("operator-deprecated", "warning", str(it), ref(subscription), fix=remedies[it.what])
         for it in (subscriptions.deprecations(subscription) if notices is None else notices)

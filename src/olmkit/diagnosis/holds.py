@@ -49,7 +49,7 @@ class Holds:
             if cluster.channel(other) and other.source in visible:
                 subscriptions.append(other.subscription)
             elif other.csv:
-                sources.append(_only_installed(other, other.csv))
+                sources.append(only_installed(other, other.csv))
                 spec = {"name": other.package, "source": sources[-1].name, "sourceNamespace": ""}
                 subscriptions.append(other.subscription | {"spec": spec})
         present = resolve(namespace, sources, subscriptions, list(installed.values()))
@@ -70,7 +70,7 @@ class Holds:
         catalogs = cluster.visible_catalogs(install)
         is_read = len(catalogs) == len(visible) and all(map(_has_edges, visible.values()))
         # A rule of one catalog may test a value of another, which the snapshot does not keep.
-        is_read &= len(visible) == 1 or not any(map(_is_constraint, answer.conflict))
+        is_read &= len(visible) == 1 or not any(map(is_constraint, answer.conflict))
         is_still = all(it.is_settled for it in cluster.by_namespace[namespace])
         return Hold(
             [reason.plainly() for reason in answer.conflict if reason != asked],
@@ -98,7 +98,7 @@ class Holds:
         return csv
 
 
-def _is_constraint(reason: reasons.Reason) -> bool:
+def is_constraint(reason: reasons.Reason) -> bool:
     requirement = reason.requirement if isinstance(reason, reasons.Depends) else None
     return isinstance(requirement, PassesRule | Compound)
 
@@ -147,7 +147,7 @@ def _properties(package: str, version: str, csv: Object, *, requires: bool) -> l
     return [{"type": type_, "value": value} for type_, value in found]
 
 
-def _only_installed(install: Install, csv: Object) -> Source:
+def only_installed(install: Install, csv: Object) -> Source:
     """Stands in for a catalog that the snapshot does not show, and offers no upgrade."""
     entry = Entry(name_of(csv), (), csvs.version(csv), install.package)
     return Source(f"of {name_of(install.subscription)}", "", [entry])

@@ -3,7 +3,15 @@
 import re
 
 from olmkit.findings import FindingId
-from olmkit.findings.remedy import Advice, Comment, Step, command, patch_status
+from olmkit.findings.remedy import (
+    Advice,
+    Comment,
+    PublisherFix,
+    Step,
+    ask_publisher,
+    command,
+    patch_status,
+)
 from olmkit.kube import kinds
 from olmkit.objects import Object
 
@@ -46,6 +54,7 @@ _REGISTRY = (
         r"|no basic auth credentials|403 Forbidden|\bdenied: |failed to authorize",
     ),
 )
+CORRECT_BUNDLE = ask_publisher("Correct the bundle, and publish it again.", "a corrected bundle")
 _STORED_VERSION = re.compile(r"removes version (\S+) that is listed as a stored version")
 
 
@@ -71,6 +80,10 @@ def classify_step(text: str, step: Object) -> FindingId:
     return id_ or "install-plan-failed"
 
 
+def publish(wanted: str) -> PublisherFix:
+    return ask_publisher(f"Publish {wanted}.", wanted)
+
+
 def explain_step(id_: FindingId, text: str, step: Object) -> tuple[str, list[Step]]:
     name = step.get("name", "")
     what = f"{step['kind']} {name}" if "kind" in step else "one of the bundle's objects"
@@ -79,28 +92,31 @@ def explain_step(id_: FindingId, text: str, step: Object) -> tuple[str, list[Ste
             f"{what} is written in apiextensions.k8s.io/v1beta1, which is no longer served from "
             "Kubernetes 1.22 on."
         )
-        return message, [Advice("Publish the bundle with its CRDs in apiextensions.k8s.io/v1.")]
+        return message, [publish("the bundle with its CRDs in apiextensions.k8s.io/v1")]
     if id_ == "crd-upgrade-unsafe" and (dropped := _STORED_VERSION.search(text)):
         crd = kinds.CRD.new(name or "CRD")
         return f"The new {what} drops version {dropped[1]}, in which resources may be stored.", [
-            Advice(f"Publish a bundle that keeps {dropped[1]}."),
+            publish(f"a bundle that keeps {dropped[1]}"),
             Comment("Or store another VERSION, rewrite every resource, and record that:"),
             patch_status(crd, storedVersions=["VERSION"]),
         ]
     if id_ == "crd-upgrade-unsafe":
         return f"Existing resources do not fit the new {what}.", [
-            Advice("Publish a bundle whose schema accepts the existing resources."),
+            publish("a bundle whose schema accepts the existing resources"),
             Comment("Or correct the resources, which this command lists:"),
             command("kubectl", "get", name or "CRD", "--all-namespaces"),
         ]
     if id_ == "bundle-api-missing":
         api = f"{step.get('group', '')}/{step.get('version', '')}".strip("/") or "its API"
-        advice = f"Install what provides {api}, or publish the bundle without that manifest."
+        advice = PublisherFix(
+            f"Install what provides {api}, or publish the bundle without that manifest.",
+            f"Install what provides {api}, or ask the publisher for a bundle without it.",
+        )
         message = f"The bundle holds {what}, and the cluster does not serve that kind in {api}."
-        return message, [Advice(advice)]
+        return message, [advice]
     if id_ != "install-plan-failed":
-        return f"The cluster refuses {what}.", [Advice("Correct the bundle, and publish it again.")]
+        return f"The cluster refuses {what}.", [CORRECT_BUNDLE]
     if "is forbidden" in text:
-        advice = "Grant what the evidence names to the OperatorGroup's service account."
-        return f"OLM is not allowed to create {what}.", [Advice(advice)]
+        grant = Advice("Grant what the evidence names to the OperatorGroup's service account.")
+        return f"OLM is not allowed to create {what}.", [grant]
     return f"The plan stopped at {what}.", [Advice("Fix the error in the evidence.")]

@@ -1,16 +1,18 @@
 """Remedy steps that several rules share: for pods that do not run, and to make OLM act again."""
 
-from olmkit.api.keys import NOT_A_COPY
-from olmkit.api.kinds import SUBSCRIPTION
 from olmkit.api.subscription import is_manual
 from olmkit.diagnosis import refusals
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, PodFailure, missing_object
+from olmkit.diagnosis.snapshot.model import Snapshot
 from olmkit.findings.remedy import (
     Advice,
     Command,
     Comment,
+    PublisherFix,
     Step,
+    ask_publisher,
+    changing,
     command,
     disabled,
     kubectl,
@@ -35,10 +37,10 @@ def for_pod(cluster: Cluster, failure: PodFailure, namespace: str) -> list[Step]
         case Fault.REGISTRY:
             return _for_registry(failure, namespace)
         case Fault.IMAGE | Fault.IMAGE_NAME:
-            return [Advice(f"Push {image}, or correct the reference to it.")]
+            return [missing_image(image)]
         case Fault.ARCHITECTURE:
             nodes = command("kubectl", "get", "nodes", "-L", "kubernetes.io/arch")
-            return [Advice(f"Publish {image} for the architecture of the nodes."), nodes]
+            return [refusals.publish(f"{image} for the architecture of the nodes"), nodes]
         case Fault.MISSING if missing := missing_object(failure.message):
             kind, name = missing
             verb = ("secret", "generic") if kind == "secret" else (kind,)
@@ -51,7 +53,10 @@ def for_pod(cluster: Cluster, failure: PodFailure, namespace: str) -> list[Step]
             label = f"pod-security.kubernetes.io/enforce={level}"
             relax = kubectl("label", kinds.NAMESPACE.new(namespace), label, "--overwrite")
             return [
-                Advice("Give the pod a security context that the namespace's policy allows."),
+                ask_publisher(
+                    "Give the pod a security context that the namespace's policy allows.",
+                    "a pod that the namespace's security policy allows",
+                ),
                 Comment("Or relax the policy, for every pod in the namespace:"),
                 disabled(relax) if cluster.is_shared(namespace) else relax,
             ]
@@ -68,8 +73,18 @@ def for_pod(cluster: Cluster, failure: PodFailure, namespace: str) -> list[Step]
     return [kubectl_in(namespace, "get", "events", "--field-selector=type=Warning")]
 
 
+def missing_image(image: str) -> PublisherFix:
+    return PublisherFix(
+        f"Push {image}, or correct the reference to it.",
+        f"If you mirror or named {image} yourself, check that. Otherwise tell its publisher.",
+    )
+
+
 def read_log(pod: Object, container: str, *flags: str) -> list[Step]:
-    advice = Advice("Fix the error that the container's log shows.")
+    advice = PublisherFix(
+        "Fix the error that the container's log shows.",
+        "Read the container's log. Unless it blames a setting of yours, tell the publisher.",
+    )
     return [advice, kubectl("logs", pod, "-c", container, *flags)]
 
 
@@ -108,17 +123,19 @@ def approve(subscription: Object, *flags: str) -> Command:
 
 def resubscribe(subscription: Object, start: str | None) -> list[Command]:
     """Make OLM install a Subscription that has no CSV, from `start` or the channel's head."""
-    steps = [patch(subscription, spec={"startingCSV": start}), reset_status(subscription)]
+    steps = [reset_status(subscription)]
+    if dig(subscription, "spec", "startingCSV") != start:
+        steps.insert(0, patch(subscription, spec={"startingCSV": start}))
     if is_manual(subscription):
         steps.append(kubectl("wait", subscription, "--for=condition=InstallPlanPending"))
         steps.append(approve(subscription, "--yes"))
     return steps
 
 
-def requeue(namespace: str, mark: int) -> Command:
-    """Label the CSVs and Subscriptions, since upstream OLM reconciles them only on a change."""
-    resources, label = f"csv,{SUBSCRIPTION.resource}", f"olmkit.nudged={mark}"
-    return kubectl_in(namespace, "label", resources, "-l", NOT_A_COPY, "--overwrite", label)
+def nudge(obj: Object, snapshot: Snapshot) -> Command:
+    """Upstream OLM reconciles an object on any change, and otherwise only after minutes."""
+    mark = f"olmkit.nudged={int(snapshot.now.timestamp())}"
+    return changing(obj, "", kubectl("annotate", obj, "--overwrite", mark))
 
 
 def reinstall(csv: Object) -> Command:

@@ -1,7 +1,7 @@
 """Each operator as a short tree, from its Subscription or ClusterExtension to its pods."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from olmkit.api import v1
@@ -47,14 +47,14 @@ class Node(Result):
 
 
 def trees(cluster: Cluster, causes: list[Cause]) -> list[Node]:
-    builder = _TreeBuilder(cluster, [cause for cause in causes if cause.is_blocking])
+    builder = _TreeBuilder(cluster, causes)
     in_scope = (csv for csv in cluster.csvs if cluster.scope_of(csv).overlaps(cluster.scope))
     alone = (csv for csv in in_scope if not cluster.install_of(csv))
     return [*map(builder.install, cluster.installs_in_scope), *map(builder.csv, alone)]
 
 
 def extension_trees(of_v1: V1Cluster, causes: list[Cause]) -> list[Node]:
-    builder = _TreeBuilder(of_v1.cluster, [cause for cause in causes if cause.is_blocking])
+    builder = _TreeBuilder(of_v1.cluster, causes)
     return [builder.extension(it, of_v1) for it in of_v1.in_scope]
 
 
@@ -99,6 +99,8 @@ def _v1_state(obj: Object) -> State:
 class _TreeBuilder:
     def __init__(self, cluster: Cluster, causes: list[Cause]) -> None:
         self._cluster = cluster
+        self._pinned = {at for it in causes if it.id == "operator-pinned" for at in it.blocks}
+        causes = [cause for cause in causes if cause.is_blocking]
         self._causes_by_object = {ref(it.subject): (it.id, it.severity) for it in reversed(causes)}
         self._causes_by_scope: dict[Scope, list[Cause]] = {}
         for cause in causes:
@@ -113,7 +115,12 @@ class _TreeBuilder:
             children.append(self._node(plan))
         if install.csv:
             children.append(self.csv(install.csv))
-        return self._root(install.subscription, install.scope, children)
+        root = self._root(install.subscription, install.scope, children)
+        if install.scope not in self._pinned:
+            return root
+        plan_name = ref(plan) if plan else ""
+        children = [_at_rest(it) if it.object == plan_name else it for it in root.children]
+        return _at_rest(replace(root, children=children))
 
     def extension(self, extension: Object, of_v1: V1Cluster) -> Node:
         children = [self._with_pods(it) for it in of_v1.deployments(extension)]
@@ -142,6 +149,11 @@ class _TreeBuilder:
 
     def _node(self, obj: Object, children: Sequence[Node] = ()) -> Node:
         return Node(ref(obj), state_of(obj), self._causes_by_object.get(ref(obj)), children)
+
+
+def _at_rest(node: Node) -> Node:
+    """A Subscription or a plan that waits only because of a pin."""
+    return replace(node, state=State(f"{node.state.text} (pinned)", True))
 
 
 def _objects(nodes: Sequence[Node]) -> list[str]:

@@ -16,7 +16,10 @@ from olmkit.findings.remedy import Comment, command
 from olmkit.kube import kinds
 from olmkit.objects import Kind, name_of, namespace_of, ref
 
-IDS = ("olm-absent", "cluster-unreadable", "namespace-not-found", "operator-not-found")
+IDS = (
+    *("olm-absent", "cluster-unreadable", "namespace-not-found", "operator-not-found"),
+    "cluster-upgrade-unchecked",
+)
 """An error with one of these ids makes the verdict "unknown"."""
 
 

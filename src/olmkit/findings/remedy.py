@@ -7,7 +7,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from olmkit.objects import Object, group_of, name_of, namespace_of
@@ -16,6 +16,17 @@ _SHORT_NAMES = {"ClusterServiceVersion": "csv", "CustomResourceDefinition": "crd
 # Knative and others also have a kind named Subscription.
 _QUALIFIED = ("Subscription", "Operator")
 _CLUSTER_COMMANDS = "approve cleanup doctor engine install list olm run upgrade".split()  # noqa: SIM905
+# The change to a manifest that each verb of kubectl amounts to.
+# `{}` stands for its KEY=VALUE words.
+_IN_GIT = {
+    "delete": "remove it",
+    "edit": "correct it",
+    "patch": "correct it",
+    "label": "give it the label {}",
+    "annotate": "give it the annotation {}",
+    "scale": "raise spec.replicas",
+    "rollout undo": "revert its last change",
+}
 _CATALOG_FLAGS = {"--default-catalog", "--no-default-catalog"}
 
 CI_COMMAND = re.compile(r"##(?=(?:vso)?\[)")
@@ -35,6 +46,29 @@ class Advice(Comment):
 
 
 @dataclass(frozen=True, slots=True)
+class PublisherFix(Advice):
+    """What only the publisher of a bundle or a catalog can do. Others are told `instead`."""
+
+    instead: str = ""
+    steps: "tuple[Step, ...]" = ()
+    """Further steps, which only the publisher is shown."""
+    is_in_bundle: bool = True
+    """Whether another version of the operator may be free of the fault."""
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """The existing object that a command changes."""
+
+    obj: Object
+    in_git: str | None
+    """The same change to its manifest, such as `remove it`.
+
+    It is None for a change to the status, and empty for one that only makes OLM act sooner.
+    """
+
+
+@dataclass(frozen=True, slots=True)
 class Snippet:
     """Lines of YAML for the user to copy."""
 
@@ -49,6 +83,7 @@ class Command:
     """A nested command is printed as `$(command)`."""
     stdin: str = ""
     is_disabled: bool = False
+    write: Write | None = field(default=None, compare=False, repr=False)
 
 
 Step = str | Comment | Snippet | Command
@@ -100,27 +135,54 @@ def disabled(step: Command) -> Command:
     return replace(step, is_disabled=True)
 
 
+def changing(obj: Object, in_git: str | None, step: Command) -> Command:
+    """The command, marked as one that changes the object. `Write` describes `in_git`."""
+    return replace(step, write=Write(obj, in_git))
+
+
+def ask_publisher(fix: str, wanted: str, *steps: Step, is_in_bundle: bool = True) -> PublisherFix:
+    """A publisher's `fix`, for which an administrator can only ask."""
+    request = f"Report this to the publisher, and ask for {wanted}."
+    return PublisherFix(fix, request, steps, is_in_bundle)
+
+
 def kubectl(verb: str, obj: Object, *arguments: str) -> Command:
     kind = obj["kind"]
     resource = _SHORT_NAMES.get(kind, kind.lower())
     if kind in _QUALIFIED:
         resource += f".{group_of(obj['apiVersion'])}"
     where = ("-n", namespace_of(obj)) if namespace_of(obj) else ()
-    return command("kubectl", *where, *verb.split(), f"{resource}/{name_of(obj)}", *arguments)
+    step = command("kubectl", *where, *verb.split(), f"{resource}/{name_of(obj)}", *arguments)
+    if verb not in _IN_GIT:
+        return step
+    pairs = ", ".join(word for word in arguments if not word.startswith("-"))
+    return changing(obj, _IN_GIT[verb].format(pairs), step)
 
 
 def patch(obj: Object, **fields: Any) -> Command:
-    return kubectl("patch", obj, "--type=merge", "-p", _compact(fields))
+    step = kubectl("patch", obj, "--type=merge", "-p", _compact(fields))
+    return changing(obj, ", and ".join(_edits(fields)), step)
+
+
+def _edits(merge_patch: Object, prefix: str = "") -> Iterator[str]:
+    for key, value in merge_patch.items():
+        if isinstance(value, dict) and value:
+            yield from _edits(value, f"{prefix}{key}.")
+        else:
+            path = prefix + key
+            yield f"leave out {path}" if value is None else f"set {path} to {_compact(value)}"
 
 
 def patch_status(obj: Object, **fields: Any) -> Command:
     body = _compact({"status": fields})
-    return kubectl("patch", obj, "--subresource=status", "--type=merge", "-p", body)
+    step = kubectl("patch", obj, "--subresource=status", "--type=merge", "-p", body)
+    return changing(obj, None, step)
 
 
 def json_patch(obj: Object, path: str, value: Any) -> Command:
     operations = [{"op": "add", "path": path, "value": value}]
-    return kubectl("patch", obj, "--type=json", "-p", _compact(operations))
+    step = kubectl("patch", obj, "--type=json", "-p", _compact(operations))
+    return changing(obj, f"set {path} to {_compact(value)}", step)
 
 
 def create(obj: Object) -> Command:

@@ -15,13 +15,14 @@ from olmkit.cli.options import (
     command,
     ignore_option,
     olm_option,
+    openshift_option,
     output_option,
     registry_options,
     repeatable,
     strict_option,
 )
 from olmkit.cli.printers import doctor as printer
-from olmkit.cli.printers import progress
+from olmkit.cli.printers import progress, prometheus
 from olmkit.cli.printers.operators import print_resolution, print_v1_resolution
 from olmkit.cli.printers.output import Output, echo, print_table
 from olmkit.errors import InputError
@@ -29,6 +30,7 @@ from olmkit.findings.explanations import explanations
 from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
+    from olmkit.diagnosis.planning.question import Question
     from olmkit.diagnosis.snapshot.model import Snapshot
     from olmkit.kube.client import Client
 
@@ -37,6 +39,8 @@ if TYPE_CHECKING:
     "olmkit doctor",
     "olmkit doctor widget -n shop",
     "olmkit doctor --olm v1",
+    "olmkit doctor --k8s-version 1.32",
+    "olmkit doctor --catalog community=./catalog",
     "olmkit doctor --dump ./dump",
     "olmkit doctor --from ./must-gather -o json",
 )
@@ -54,17 +58,35 @@ if TYPE_CHECKING:
     type=OutputPath(file_okay=False),
     help="Also save what was read in this folder, with credentials masked.",
 )
+@click.option(
+    "--k8s-version",
+    metavar="VERSION",
+    help="Also name the operators that block an upgrade of the cluster to this Kubernetes.",
+)
+@openshift_option("Also name the operators that block an upgrade of the cluster to this OpenShift.")
+@repeatable(
+    "--catalog",
+    "catalogs",
+    metavar="NAME=REF",
+    help="Also say what this catalog folder, file or image would do to the operators in place of "
+    "the CatalogSource or ClusterCatalog NAME.",
+)
 @olm_option("Examine only this OLM. The default is each that is there.", None)
 @strict_option
 @ignore_option
 @cluster_options("1m", namespace_help="Look only at the operators in this namespace.")
-@output_option()
+@registry_options
+@output_option("prometheus")
 def doctor(
     package: str | None,
     all_namespaces: bool,
     source: Path | None,
     dump: Path | None,
+    k8s_version: str | None,
+    openshift: str | None,
+    catalogs: Sequence[str],
     cluster: Cluster,
+    registry: RegistryOptions,
     output: Output,
     **options: Any,
 ) -> None:
@@ -77,22 +99,59 @@ def doctor(
     from olmkit.diagnosis.scope import Scope
     from olmkit.diagnosis.snapshot.dump import read_dump, write_dump
 
+    async def plan(client: "Client | None", snapshot: "Snapshot") -> "Snapshot":
+        from olmkit.operators.planning import read_contents
+
+        settings = {"registry": registry, "timeout": cluster.timeout}
+        await read_contents(
+            client, snapshot, scope, question, for_dump=bool(client and dump), **settings
+        )
+        return snapshot
+
     async def read_cluster(client: "Client") -> "Snapshot":
         from olmkit.diagnosis.snapshot.collect import collect
 
         with events.task("Reading the cluster"):
-            return await collect(client, scope, olm=options["olm"], timeout=cluster.timeout)
+            snapshot = await collect(client, scope, olm=options["olm"], timeout=cluster.timeout)
+        return await plan(client, snapshot) if dump or catalogs or question.target else snapshot
+
+    def read_files(path: Path) -> "Snapshot":
+        snapshot = read_dump(path)
+        return progress.run(plan(None, snapshot)) if catalogs and question.target else snapshot
 
     if cluster.namespace and all_namespaces:
         raise click.UsageError("-n and -A exclude each other")
     if source and (cluster.kubeconfig or cluster.context):
         raise click.UsageError("--from reads no cluster, so it takes no --kubeconfig or --context")
     scope = Scope(cluster.namespace or None, package or None)
-    snapshot = read_dump(source) if source else cluster.run(read_cluster)
-    if dump:
-        echo("Saved", write_dump(snapshot, dump, logs=True), err=True)
-    report = diagnose(snapshot, scope, **options)
-    output.show(report, printer.print_report, passed=report.healthy)
+    report = None
+    try:
+        question = _question(k8s_version, openshift, catalogs, registry)
+        snapshot = read_files(source) if source else cluster.run(read_cluster)
+        if dump:
+            echo("Saved", write_dump(snapshot, dump, logs=True), err=True)
+        report = diagnose(snapshot, scope, question=question, **options)
+    finally:
+        # A monitor must also learn that doctor could not look.
+        if output.format == "prometheus":
+            click.echo(prometheus.metrics(report), nl=False)
+    print_text = (lambda _: None) if output.format == "prometheus" else printer.print_report
+    output.show(report, print_text, passed=report.healthy)
+
+
+def _question(
+    k8s_version: str | None,
+    openshift: str | None,
+    catalogs: Sequence[str],
+    registry: RegistryOptions,
+) -> "Question":
+    from olmkit.catalog.load.sources import open_catalog
+    from olmkit.diagnosis.planning.question import Question, Target
+
+    target = Target.parse(k8s_version, openshift)
+    with progress.showing_progress():
+        opened = {name: open_catalog(ref, registry) for name, ref in _named(catalogs).items()}
+    return Question(target, opened)
 
 
 @command("olmkit explain no-upgrade-edge", "olmkit explain")

@@ -11,16 +11,19 @@ from olmkit.cli.printers.output import (
     echo,
     join,
     print_findings,
+    print_table,
     style,
     table_width,
 )
 
 if TYPE_CHECKING:
     from olmkit.diagnosis.diagnose import Report
+    from olmkit.diagnosis.operators import Operator
     from olmkit.diagnosis.tree import Node
     from olmkit.findings.explanations import Explanation
 
 _MOST_HEALTHY_TREES = 3
+_NAMED = ("NAMESPACE", "PACKAGE", "VERSION")
 _PAGE_HEADING = """\
 # Finding ids
 
@@ -36,6 +39,16 @@ def print_report(report: "Report") -> None:
             for line in _tree_lines(tree, parent_namespace=None):
                 echo(line)
             echo()
+    if report.cluster_upgrade:
+        rows = ((*_named(it.operator), it.verdict, it.upgrade_to) for it in report.cluster_upgrade)
+        print_table((*_NAMED, "CLUSTER UPGRADE", "UPGRADE TO"), rows)
+        echo()
+    if report.new_catalog:
+        rows = (
+            (*_named(it.operator), it.outcome, " > ".join(it.route)) for it in report.new_catalog
+        )
+        print_table((*_NAMED, "NEW CATALOG", "ROUTE"), rows)
+        echo()
     for finding in report.findings:
         print_findings([finding])
         echo()
@@ -46,6 +59,10 @@ def print_report(report: "Report") -> None:
     if report.verdict == "unknown":
         verdict = style("health unknown", "error")
     echo(f"{count(len(report.trees), 'operator')}:", verdict)
+
+
+def _named(operator: "Operator") -> tuple[str, str, str]:
+    return operator.namespace, operator.package, str(operator.version or "")
 
 
 def _tree_lines(node: "Node", parent_namespace: str | None) -> Iterator[str]:

@@ -13,7 +13,7 @@ from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.diagnosis.scope import CLUSTER, Scope
 from olmkit.diagnosis.snapshot.model import EVERYWHERE
 from olmkit.findings import FindingId
-from olmkit.findings.remedy import Advice, Comment, Step, kubectl, patch
+from olmkit.findings.remedy import Advice, Comment, Step, ask_publisher, kubectl, patch
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, labels_of, name_of, namespace_of
 
@@ -154,7 +154,8 @@ def _remedy(cluster: Cluster, catalog: Object, failure: PodFailure) -> list[Step
         return [*steps, remedies.add_pull_secret(catalog), *restart]
     if "cache" in failure.message and "integrity check failed" in failure.message:
         line = "RUN opm serve /configs --cache-dir=/tmp/cache --cache-only"
-        steps = [Advice(f"Add `{line}` to the image's Dockerfile.")]
+        fix = f"Add `{line}` to the image's Dockerfile."
+        steps = [ask_publisher(fix, f"an image that is built with `{line}`")]
     elif not failure.pod and failure.fault not in (Fault.REGISTRY, Fault.QUOTA):
         steps = [Advice("Start the catalog's server, and let catalog-operator connect to it.")]
     field = "address" if "address" in spec and "image" not in spec else "image"

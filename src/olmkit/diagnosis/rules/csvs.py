@@ -9,7 +9,7 @@ from olmkit.diagnosis import refusals, remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_condition
 from olmkit.diagnosis.cluster import Cluster, history
 from olmkit.diagnosis.remedies import kubectl_in
-from olmkit.findings.remedy import Advice, Comment, Step, create, kubectl, patch
+from olmkit.findings.remedy import Advice, Comment, Step, ask_publisher, create, kubectl, patch
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, dig, name_of, namespace_of, ref
 
@@ -54,7 +54,7 @@ def install_refused(cluster: Cluster) -> Iterator[Cause]:
             continue
         id_ = "bundle-invalid" if reason in _INVALID else refusals.classify(text)
         message = f"OLM cannot install {name_of(csv)} as it is written."
-        steps: list[Step] = [Advice("Correct the bundle, and publish it again.")]
+        steps: list[Step] = [refusals.CORRECT_BUNDLE]
         changed = _changed_selectors(cluster, csv) if id_ == "immutable-selector" else []
         if id_ == "immutable-selector":
             if not changed and cluster.snapshot.covers(kinds.DEPLOYMENT, namespace_of(csv)):
@@ -64,7 +64,11 @@ def install_refused(cluster: Cluster) -> Iterator[Cause]:
             message = f"{name_of(csv)} {change}."
             removed = changed or [kinds.DEPLOYMENT.new("DEPLOYMENT", namespace_of(csv))]
             steps = [
-                Advice("Keep the selector of the previous version, or rename the Deployment."),
+                ask_publisher(
+                    "Keep the selector of the previous version, or rename the Deployment.",
+                    "a bundle that keeps the selector",
+                    is_in_bundle=False,  # the next step is a better way out than another version
+                ),
                 Comment("Or delete the Deployment, and OLM creates it again:"),
                 *(kubectl("delete", obj) for obj in removed),
             ]

@@ -6,11 +6,20 @@ from itertools import product
 from olmkit.api import csv as csvs
 from olmkit.api import installmode, installplan, keys
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import remedies
+from olmkit.diagnosis import gitops, remedies
 from olmkit.diagnosis.cause import SETTLED, SLOW, Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster, indexed
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
-from olmkit.findings.remedy import Advice, Comment, Step, create, disabled, kubectl, patch
+from olmkit.findings.remedy import (
+    Advice,
+    Comment,
+    Step,
+    ask_publisher,
+    create,
+    disabled,
+    kubectl,
+    patch,
+)
 from olmkit.kube import kinds
 from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
 
@@ -65,7 +74,7 @@ def mode_unsupported(cluster: Cluster) -> Iterator[Cause]:
         retarget = patch(group, spec={"targetNamespaces": suitable or None, "selector": None})
         steps: list[Step] = [retarget]
         if not supported:
-            steps = [Advice("Publish the CSV with an install mode.")]
+            steps = [ask_publisher("Publish the CSV with an install mode.", "an install mode")]
         elif neighbours := _neighbours(cluster, csv):
             warning = Comment(f"This would also change the targets of {listing(neighbours, 3)}:")
             steps = [Advice("Install it in a namespace of its own."), warning, disabled(retarget)]
@@ -180,10 +189,12 @@ def _keep_one(cluster: Cluster, namespace: str, groups: list[Object]) -> list[St
     if not groups:
         return [remedies.kubectl_in(namespace, "get", "operatorgroups")]
 
-    def rank(group: Object) -> tuple[bool, float]:
-        return bool(annotations_of(group).get(keys.PROVIDED_APIS)), cluster.snapshot.age(group)
+    def rank(group: Object) -> tuple[bool, bool, float]:
+        is_used = bool(annotations_of(group).get(keys.PROVIDED_APIS))
+        return bool(gitops.manager_of(group)), is_used, cluster.snapshot.age(group)
 
-    requeue = remedies.requeue(namespace, int(cluster.snapshot.now.timestamp()))
+    waiting = cluster.live(olm.CSV, namespace) + cluster.live(olm.SUBSCRIPTION, namespace)
+    nudges = (remedies.nudge(obj, cluster.snapshot) for obj in waiting)
     kept = max(groups, key=rank)
     deletions = (kubectl("delete", group) for group in groups if group is not kept)
-    return [Comment(f"Keep one OperatorGroup, such as {name_of(kept)}:"), *deletions, requeue]
+    return [Comment(f"Keep one OperatorGroup, such as {name_of(kept)}:"), *deletions, *nudges]

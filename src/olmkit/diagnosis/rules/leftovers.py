@@ -7,6 +7,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import installplan, keys, v1
 from olmkit.api import kinds as olm
 from olmkit.api.creator import created_by_olm
+from olmkit.diagnosis import gitops
 from olmkit.diagnosis.cause import Cause, quote
 from olmkit.diagnosis.cluster import PACKAGE_SERVER, Cluster, split_operator_name
 from olmkit.diagnosis.scope import Scope
@@ -69,8 +70,9 @@ def _delete_crd(crd: Object) -> list[Step]:
 
 def _used(cluster: Cluster) -> Iterator[tuple[str, str, str]]:
     """The kind, namespace and name of each object that an operator needs, however labelled."""
-    for obj in filter(v1.owner, cluster.snapshot.everything()):  # OLM v1 has adopted it
-        yield obj["kind"], namespace_of(obj), name_of(obj)
+    for obj in cluster.snapshot.everything():
+        if v1.owner(obj) or gitops.manager_of(obj):  # OLM v1 has adopted it, or Git declares it
+            yield obj["kind"], namespace_of(obj), name_of(obj)
     for csv in cluster.snapshot.all(olm.CSV):
         for crd in csvs.crds(csv, "owned") + csvs.crds(csv, "required"):
             yield kinds.CRD.name, EVERYWHERE, crd.get("name", "")

@@ -8,7 +8,7 @@ from datetime import datetime
 from olmkit.api import csv as csvs
 from olmkit.api import keys
 from olmkit.api import kinds as olm
-from olmkit.diagnosis import pods, remedies
+from olmkit.diagnosis import gitops, pods, remedies
 from olmkit.diagnosis.cause import SLOW, Cause, listing, quote, quote_condition, quote_status
 from olmkit.diagnosis.cluster import (
     INSTALL_KINDS,
@@ -22,7 +22,7 @@ from olmkit.diagnosis.cluster import (
 )
 from olmkit.diagnosis.scope import CLUSTER, OLM_ITSELF, Scope
 from olmkit.diagnosis.snapshot.model import has_lapsed
-from olmkit.findings.remedy import Advice, Comment, Step, command, disabled, kubectl
+from olmkit.findings.remedy import Advice, Comment, Step, changing, command, disabled, kubectl
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, condition, condition_holds, dig, is_terminating, name_of, ref
 
@@ -60,11 +60,12 @@ def half_installed(cluster: Cluster) -> Iterator[Cause]:
         # Installs need the CRDs and Deployments. Only packageserver needs OLM's other parts.
         is_vital = (part["kind"] in (kinds.CRD.name, kinds.DEPLOYMENT.name) for part in missing)
         can_install = not terminating and not any(is_vital)
+        part = max(present, key=gitops.manager_of)
         steps: list[Step] = [
             Comment("Finish the install:"),
-            _INSTALL,
+            changing(part, "add the missing parts of OLM", _INSTALL),
             Comment("Or remove what is there:"),
-            disabled(command("olmkit olm uninstall")),
+            changing(part, "remove OLM", disabled(command("olmkit olm uninstall"))),
         ]
         yield Cause(
             "olm-half-installed",

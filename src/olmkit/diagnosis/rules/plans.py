@@ -12,7 +12,7 @@ from olmkit.diagnosis.cluster import Cluster, entry_names, indexed
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import FindingId
-from olmkit.findings.remedy import Comment, Step, command, disabled, kubectl, patch
+from olmkit.findings.remedy import Comment, Step, changing, command, disabled, kubectl, patch
 from olmkit.kube import kinds, readiness
 from olmkit.objects import Object, Ref, annotations_of, condition, dig, name_of, namespace_of
 
@@ -105,6 +105,7 @@ def csv_missing(cluster: Cluster) -> Iterator[Cause]:
 
 
 def _name_taken(install: Install, original: Object, plans: list[Object]) -> Cause:
+    cleanup = command("olmkit cleanup", install.package, "-n", install.namespace)
     return Cause(
         "operator-already-installed",
         install.subscription,
@@ -113,7 +114,7 @@ def _name_taken(install: Install, original: Object, plans: list[Object]) -> Caus
         [quote(original, "Succeeded")],
         [
             Comment("Remove this second install:"),
-            command("olmkit cleanup", install.package, "-n", install.namespace),
+            changing(install.subscription, "remove it", cleanup),
         ],
         [install.scope],
         explains=plans,

@@ -16,7 +16,16 @@ from olmkit.diagnosis.cluster import Cluster, entry_names
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.remedies import kubectl_in
 from olmkit.diagnosis.rules.catalogs import is_serving
-from olmkit.findings.remedy import Advice, Command, Comment, command, disabled, kubectl, patch
+from olmkit.findings.remedy import (
+    Advice,
+    Command,
+    Comment,
+    ask_publisher,
+    command,
+    disabled,
+    kubectl,
+    patch,
+)
 from olmkit.objects import Object, name_of, namespace_of
 
 _UNREFERENCED = re.compile(r"clusterserviceversion (\S+) exists and is not referenced")
@@ -119,7 +128,11 @@ def _interpret(cluster: Cluster, reporter: Install, text: str) -> Cause | None:
             subject=culprit.catalog or culprit.subscription,
             message="A channel's upgrade graph has no single head, so OLM cannot order it.",
             remedy=[
-                Advice("Correct the channel's edges, and publish the catalog again."),
+                ask_publisher(
+                    "Correct the channel's edges, and publish the catalog again.",
+                    "a catalog in which each channel has one head",
+                    is_in_bundle=False,
+                ),
                 command("olmkit catalog validate", "CATALOG_FOLDER"),
             ],
         )

@@ -10,14 +10,17 @@ from olmkit.diagnosis.cluster import Cluster, indexed
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.findings import FindingId
-from olmkit.findings.remedy import Advice, Comment, Step, command, kubectl
+from olmkit.findings.remedy import Advice, Comment, Step, ask_publisher, command, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition, condition_holds, dig, namespace_of
 
 _FAILED: FindingId = "bundle-unpack-failed"
 _SHRINK: list[Step] = [
-    Advice("Shrink the manifests, starting with the descriptions in CRDs, and publish again."),
-    command("olmkit bundle validate", "BUNDLE_FOLDER"),
+    ask_publisher(
+        "Shrink the manifests, starting with the descriptions in CRDs, and publish again.",
+        "a bundle with smaller manifests",
+        command("olmkit bundle validate", "BUNDLE_FOLDER"),
+    )
 ]
 
 

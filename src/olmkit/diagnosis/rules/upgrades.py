@@ -13,7 +13,7 @@ from olmkit.diagnosis.cluster import Cluster, entry_names
 from olmkit.diagnosis.holds import Hold, Holds
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.rules.catalogs import is_serving
-from olmkit.findings.remedy import Advice, Comment, kubectl, patch
+from olmkit.findings.remedy import Advice, Comment, ask_publisher, kubectl, patch
 from olmkit.objects import Object, Ref, dig, name_of, namespace_of, ref
 from olmkit.semver import Version
 
@@ -90,13 +90,14 @@ def _in_channel(
 ) -> Cause:
     old, head = name_of(csv), channel.get("currentCSV", "")
     version, entries = csvs.version(csv), channel.get("entries", [])
+    edge = f"{head} with skipRange '>={version} <{_head_version(channel)}'"
     cause = Cause(
         "no-upgrade-edge",
         install.subscription,
         f"Channel {channel.get('name')} has {head}, but nothing in it replaces or skips {old}.",
         _evidence(install, csv, channel),
         [
-            Advice(f"Publish {head} with skipRange '>={version} <{_head_version(channel)}'."),
+            ask_publisher(f"Publish {edge}.", edge, is_in_bundle=False),
             Comment("Or reinstall, if the operator can skip versions. Its custom resources stay:"),
             kubectl("delete", csv),
             *remedies.resubscribe(install.subscription, None),

@@ -8,17 +8,21 @@ from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
 from olmkit.api import pods as pod_specs
 from olmkit.diagnosis import pods, remedies
-from olmkit.diagnosis.cause import Cause, quote, quote_status
+from olmkit.diagnosis.cause import Cause, listing, quote, quote_status
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.pods import Fault, PodFailure
 from olmkit.diagnosis.rules.conversion import service_of
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import FindingId
-from olmkit.findings.remedy import Comment, Step, json_patch, kubectl, patch
+from olmkit.findings.remedy import Comment, PublisherFix, Step, json_patch, kubectl, patch
 from olmkit.kube import kinds
-from olmkit.objects import Object, dig, name_of, namespace_of, ref
+from olmkit.objects import Object, dig, name_of, namespace_of, owners_of, ref
 
 _UNREADY: FindingId = "operator-pod-unready"
+_CONFIG = (
+    "The Subscription's spec.config sets the pod's environment, volumes, resources, node selector "
+    "and tolerations."
+)
 STALL_SECONDS = 600
 """How long an install may show no change before that alone is an error."""
 
@@ -28,11 +32,12 @@ def pod_unready(cluster: Cluster) -> Iterator[Cause]:
         phase = csvs.phase(csv)
         if phase in ("Replacing", "Deleting"):
             continue  # the CSV that replaces it owns the Deployments
-        # An upgrade takes a Deployment over only as it installs, and may fix it.
-        is_inherited = phase in ("", "Pending", "InstallReady") and len(cluster.lineage(csv)) > 1
+        # An upgrade or a rollback takes a Deployment over only as it installs, and may fix it.
+        is_early, is_upgrade = phase in ("", "Pending", "InstallReady"), cluster.lineage(csv)[1:]
         deployments = cluster.deployments(csv)
         failing = [(it, why) for it in deployments if (why := pods.deployment_failure(cluster, it))]
         for deployment, failure in failing:
+            is_inherited = is_early and (is_upgrade or not owners_of(deployment))
             yield Cause(
                 failure.id(_UNREADY),
                 deployment,
@@ -112,15 +117,20 @@ def _remedy(cluster: Cluster, csv: Object, deployment: Object, failure: PodFailu
         if field in dig(install.subscription, "spec", "config", default={}):
             note = Comment(f"No node suits the {field} that the Subscription sets, so remove it:")
             return [note, patch(install.subscription, spec={"config": {field: None}}), reinstall]
-        steps.append(Comment("The Subscription's spec.config can override those settings."))
+    if failure.fault in (Fault.UNSCHEDULABLE, Fault.QUOTA, Fault.CRASH) and install:
+        steps.append(Comment(_CONFIG))
     if failure.needs_credentials and failure.pod:
         secrets = [*dig(failure.pod, "spec", "imagePullSecrets", default=())]
         secrets.append({"name": remedies.PULL_SECRET})
         spec = dig(deployment, "spec", "template", "spec", default={})
         if spec.get("imagePullSecrets"):
             # The pod then ignores its account's secrets, which other pods may be using.
+            own = listing(it.get("name", "") for it in spec["imagePullSecrets"])
+            instead = f"The pod uses only the Secret {own}, so put the credentials there."
             for path, _ in _pod_specs(csv, deployment):
-                steps += [json_patch(csv, f"{path}/imagePullSecrets", secrets), reinstall]
+                edit = json_patch(csv, f"{path}/imagePullSecrets", secrets), reinstall
+                fix = "Name that Secret in the imagePullSecrets of the CSV."
+                steps.append(PublisherFix(fix, instead, edit, is_in_bundle=False))
         else:
             account = kinds.SERVICE_ACCOUNT.new(pod_specs.account(spec), namespace_of(csv))
             steps += [patch(account, imagePullSecrets=secrets), kubectl("delete", failure.pod)]
@@ -130,7 +140,8 @@ def _remedy(cluster: Cluster, csv: Object, deployment: Object, failure: PodFailu
             for (group, index), container in pod_specs.containers(spec):
                 if container.get("name") == failure.container:
                     image = f"{path}/{group}/{index}/image"
-                    steps += [note, json_patch(csv, image, "IMAGE"), reinstall]
+                    trial = note, json_patch(csv, image, "IMAGE"), reinstall
+                    steps.append(PublisherFix("", steps=trial))
     return steps
 
 

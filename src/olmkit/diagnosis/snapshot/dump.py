@@ -16,7 +16,7 @@ from olmkit.api.keys import is_copy
 from olmkit.diagnosis.cluster import INSTALL_KINDS
 from olmkit.diagnosis.snapshot.copies import MAX_OBJECT_BYTES, read_originals
 from olmkit.diagnosis.snapshot.fields import shape_of, trimmed
-from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Gap, Snapshot, moment
+from olmkit.diagnosis.snapshot.model import EVERYWHERE, LOG_BYTES, Contents, Gap, Snapshot, moment
 from olmkit.diagnosis.snapshot.redact import records_in, redact, without_output
 from olmkit.errors import InputError
 from olmkit.kube import kinds
@@ -33,6 +33,7 @@ _HEADER_SHAPE = {
     "revision": int,
     "taken": str,
     "namespace": str,
+    "kubernetes": str,
     "inferred": bool,
     "listed": [{"resource": str, "namespace": str}],
     "gaps": [{"what": str, "why": str, "namespace": str}],
@@ -63,6 +64,7 @@ def write_dump(snapshot: Snapshot, folder: Path, *, logs: bool = False) -> Path:
         "revision": snapshot.revision,
         "taken": timestamp(snapshot.now),
         "namespace": snapshot.namespace,
+        "kubernetes": snapshot.kubernetes,
         "inferred": snapshot.is_inferred,
         "listed": [{"resource": kind, "namespace": at} for kind, at in sorted(snapshot.listed)],
         "gaps": snapshot.gaps,
@@ -70,6 +72,7 @@ def write_dump(snapshot: Snapshot, folder: Path, *, logs: bool = False) -> Path:
             {"namespace": namespace, "pod": pod, "text": text}
             for (namespace, pod), text in snapshot.logs.items()
         ],
+        "contents": snapshot.contents,
     }
     listing = {"apiVersion": "v1", "kind": "List", "items": snapshot.everything(), _HEADER: header}
     if folder.exists() and not folder.is_dir():
@@ -176,6 +179,11 @@ def _read_header(snapshot: Snapshot, document: yamlio.Document) -> bool:
     snapshot.now = taken
     snapshot.revision = header.get("revision") or 1
     snapshot.namespace = header.get("namespace") or EVERYWHERE
+    snapshot.kubernetes = header.get("kubernetes") or ""
+    try:
+        snapshot.contents = msgspec.convert(header.get("contents") or {}, Contents)
+    except msgspec.ValidationError as error:
+        raise document.error(f"contents: {error}", _HEADER, "contents") from None
     snapshot.is_inferred = bool(header.get("inferred"))
     snapshot.listed = set(rows("listed", "resource", "namespace"))
     snapshot.gaps = [Gap(*row) for row in rows("gaps", "what", "why", "namespace")]

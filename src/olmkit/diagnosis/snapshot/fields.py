@@ -8,12 +8,13 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from olmkit.api import keys, v1
+from olmkit.api import keys, openshift, v1
 from olmkit.api import kinds as olm
 from olmkit.api.csv import parse_properties
 from olmkit.catalog import schemas
+from olmkit.diagnosis import gitops
 from olmkit.kube import kinds
-from olmkit.objects import Object, group_of
+from olmkit.objects import Object, dig, group_of
 from olmkit.yamlio.shapes import Shape
 
 
@@ -51,6 +52,7 @@ _CONTAINER_STATUSES = [
     | {"ready": bool, "restartCount": int, "state": _STATE, "lastState": _STATE}
 ]
 _WORKLOAD_SPEC = {"replicas": int, "selector": _SELECTOR, "template": {"spec": _POD_SPEC}}
+_ANNOTATED_TEMPLATE = {"metadata": {"annotations": _LABELS}, "spec": _POD_SPEC}
 _COUNTS = ("observedGeneration", "replicas", "updatedReplicas", "availableReplicas", "failed")
 _WORKLOAD = {"spec": _WORKLOAD_SPEC, "status": _STATUS | dict.fromkeys(_COUNTS, int)}
 
@@ -71,7 +73,7 @@ _STRATEGY = {
 }
 _WEBHOOK = _text("type", "generateName", "deploymentName") | {
     "conversionCRDs": [str],
-    "rules": _RULES,
+    "rules": [_RULES[0] | {"apiVersions": [str]}],
 }
 
 _METADATA = _text("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp") | {
@@ -80,11 +82,12 @@ _METADATA = _text("name", "namespace", "uid", "creationTimestamp", "deletionTime
     "annotations": _LABELS,
     "finalizers": [str],
     "ownerReferences": [_REFERENCE],
+    "managedFields": [{"manager": str}],
 }
 _CREATOR = _text("manager", "operation") | {"fieldsV1": {"f:spec": {"f:group": dict}}}
 _ANY = _text("apiVersion", "kind") | {"metadata": _METADATA}
 
-_TIMED = {"metadata": _METADATA | {"managedFields": [{"time": str}]}}
+_TIMED = {"metadata": _METADATA | {"managedFields": [_text("manager", "time")]}}
 
 _BODIES: dict[Any, dict[str, Shape]] = {
     kinds.API_SERVICE: {"spec": {"service": _SERVICE, "caBundle": str}, "status": _STATUS},
@@ -98,7 +101,8 @@ _BODIES: dict[Any, dict[str, Shape]] = {
         },
         "status": _STATUS | {"storedVersions": [str]},
     },
-    kinds.DEPLOYMENT: _WORKLOAD,
+    # OLM v1 leaves a bundle's properties only on the pods' template.
+    kinds.DEPLOYMENT: _WORKLOAD | {"spec": _WORKLOAD_SPEC | {"template": _ANNOTATED_TEMPLATE}},
     kinds.EVENT: _text("type", "reason", "message", "firstTimestamp", "lastTimestamp", "eventTime")
     | {"involvedObject": _REFERENCE, "count": int},
     kinds.JOB: _WORKLOAD,
@@ -118,7 +122,7 @@ _BODIES: dict[Any, dict[str, Shape]] = {
     kinds.SERVICE: {"spec": {"selector": _LABELS, "clusterIP": str}},
     olm.CATALOG_SOURCE: {
         "spec": _text("sourceType", "image", "address", "configMap")
-        | {"secrets": [str], "grpcPodConfig": {"securityContextConfig": str}},
+        | {"priority": int, "secrets": [str], "grpcPodConfig": {"securityContextConfig": str}},
         "status": _PHASE
         | {"connectionState": _text("address", "lastObservedState", "lastConnect")},
     },
@@ -126,6 +130,7 @@ _BODIES: dict[Any, dict[str, Shape]] = {
         "spec": _DESCRIPTION
         | {
             "replaces": str,
+            "nativeAPIs": [_API],
             "install": {"spec": _STRATEGY},
             "webhookdefinitions": [_WEBHOOK],
         },
@@ -208,17 +213,21 @@ _BODIES: dict[Any, dict[str, Shape]] = {
 _SHAPES = {(kind.group, kind.name): _ANY | body for kind, body in _BODIES.items()}
 
 # Other annotations hold whole manifests and examples, with whatever secrets those have.
-_ANNOTATION_PREFIXES = ("olm.", "olmkit.", keys.INSTALLED_ALONGSIDE_PREFIX, v1.RELEASE_NAMESPACE)
+_ANNOTATION_PREFIXES = (
+    *("olm.", "olmkit.", keys.INSTALLED_ALONGSIDE_PREFIX),
+    *(v1.RELEASE_NAMESPACE, gitops.TRACKING_ID),
+)
 _FREE_FORM_ANNOTATIONS = (keys.LEGACY_EXAMPLES, keys.DECLARED_PROPERTIES)
 _RESOLVED = (
     *(f"olm.{name}{end}" for name in ("package", "gvk", "label") for end in ("", ".required")),
     "olm.constraint",
     "olm.deprecated",
+    openshift.MAXIMUM,
 )
 
 
 def resolved_properties(properties: Iterable[Object], rules: str = "") -> str:
-    """The properties that the resolver reads, in the form of a CSV's annotation.
+    """The properties that OLM reads, in the form of a CSV's annotation.
 
     Others can hold anything, so one keeps its value only if the CEL `rules` name its type.
     """
@@ -230,6 +239,18 @@ def resolved_properties(properties: Iterable[Object], rules: str = "") -> str:
         elif type_ not in (schemas.OBJECT, schemas.CSV_METADATA):
             kept.append({"type": type_, "value": None})
     return json.dumps({"properties": kept}, separators=(",", ":"), default=str)
+
+
+def maxima(annotation: str) -> list[Object]:
+    """The `olm.maxOpenShiftVersion` properties in either of a CSV's annotations of properties."""
+    try:
+        # As OLM does, this takes the number 4.10 by its text, and not as 4.1.
+        found = json.loads(annotation, parse_float=str)
+    except ValueError:
+        return []
+    items = dig(found, "properties", default=found)
+    listed = items if isinstance(items, list) else ()
+    return [item for item in listed if dig(item, "type") == openshift.MAXIMUM]
 
 
 def shape_of(obj: Object) -> Shape:
@@ -258,6 +279,10 @@ def _keep(value: Any, shape: Shape) -> Any:
             for key, text in kept["annotations"].items()
             if key.startswith(_ANNOTATION_PREFIXES) and key not in _FREE_FORM_ANNOTATIONS
         }
-        if properties := parse_properties(value["annotations"].get(keys.PROPERTIES, "")):
-            kept["annotations"][keys.PROPERTIES] = resolved_properties(properties)
+        noted = value["annotations"].get(keys.PROPERTIES, "")
+        if properties := parse_properties(noted):
+            others = (it for it in properties if it.get("type") != openshift.MAXIMUM)
+            kept["annotations"][keys.PROPERTIES] = resolved_properties([*others, *maxima(noted)])
+        if declared := maxima(value["annotations"].get(keys.DECLARED_PROPERTIES, "")):
+            kept["annotations"][keys.DECLARED_PROPERTIES] = json.dumps(declared)
     return kept

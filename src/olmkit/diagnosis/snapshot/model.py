@@ -12,8 +12,12 @@ EVERYWHERE = ""
 """The namespace of cluster-scoped objects, and in `Snapshot.listed` all namespaces."""
 LOG_BYTES = 8 << 10
 """How much of the end of a log is kept."""
-REVISION = 2
-"""It grows when a snapshot keeps more. Revision 2 added OLM v1, and a CSV's webhooks and rights."""
+REVISION = 3
+"""It grows when a snapshot keeps more.
+
+Revision 2 added OLM v1, and a CSV's webhooks and rights. Revision 3 added the marks of Argo CD and
+Flux, and what an upgrade of the cluster or a new catalog is judged by.
+"""
 # Three times the duration of the engine's Lease, since two machines' clocks are compared.
 _LAPSED_SECONDS = 45
 
@@ -26,6 +30,30 @@ class Gap:
     """A kind's resource name, or a file."""
     why: str
     namespace: str = EVERYWHERE
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What a bundle asks of Kubernetes. Each pair is an API version, and a kind or a resource."""
+
+    min_kubernetes: str = ""
+    ships: tuple[tuple[str, str], ...] = ()
+    requires: tuple[tuple[str, str], ...] = ()
+    intercepts: tuple[tuple[str, str], ...] = ()
+    rights: tuple[tuple[str, str], ...] = ()
+    """Here the first of a pair is a group."""
+
+
+@dataclass
+class Contents:
+    """Catalogs and bundles, as `contents.py` reduces them."""
+
+    catalogs: dict[str, list[Object]] = field(default_factory=dict)
+    """The blobs of each CatalogSource and ClusterCatalog, by its reference."""
+    bundles: dict[str, Needs] = field(default_factory=dict)
+    """By `contents.key_of`."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """Why a catalog or a bundle could not be read, by its key above."""
 
 
 @dataclass
@@ -46,6 +74,10 @@ class Snapshot:
     gaps: list[Gap] = field(default_factory=list)
     logs: dict[tuple[str, str], str] = field(default_factory=dict)
     """The last lines that pods wrote, by namespace and name."""
+    kubernetes: str = ""
+    """The API server's version, if it was asked."""
+    contents: Contents = field(default_factory=Contents)
+    """What the catalogs hold. It is read only for a dump, or for a question that needs it."""
     _objects: dict[tuple[str, str], dict[str, dict[str, Object]]] = field(
         default_factory=lambda: defaultdict(dict), repr=False
     )
@@ -70,6 +102,11 @@ class Snapshot:
     def named(self, kind: Kind, name: str, namespace: str = EVERYWHERE) -> Object:
         """The object or, if it is not here, one that has only its name."""
         return self.get(kind, name, namespace) or kind.new(name, namespace)
+
+    def find(self, obj: Object) -> Object:
+        """The same for an object of any kind."""
+        spaces = self._objects.get((group_of(obj.get("apiVersion", "")), obj["kind"]), {})
+        return spaces.get(namespace_of(obj), {}).get(name_of(obj), obj)
 
     def everything(self) -> list[Object]:
         spaces = (space for kind in self._objects.values() for space in kind.values())

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from olmkit.api import graph
 from olmkit.api import kinds as olm
 from olmkit.catalog.model import Catalog, CatalogPackage, Channel
+from olmkit.diagnosis.snapshot.contents import cel_rules
 from olmkit.diagnosis.snapshot.fields import resolved_properties
 from olmkit.objects import Object, dig, name_of, namespace_of
 
@@ -16,10 +17,7 @@ WITH_EDGES = "olmkit.edges"
 
 
 def package_manifests(source: Object, catalog: Catalog) -> Iterator[Object]:
-    bundles = (bundle for item in catalog.packages.values() for bundle in item.bundles.values())
-    rules = " ".join(
-        {str(value) for bundle in bundles for value in bundle.values("olm.constraint")}
-    )
+    rules = cel_rules(catalog)
     for package in catalog.packages.values():
         status = {
             "catalogSource": name_of(source),

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from olmkit.api import v1
-from olmkit.diagnosis import pods, remedies
+from olmkit.diagnosis import gitops, pods, remedies
 from olmkit.diagnosis.cause import Cause, listing, quote
 from olmkit.diagnosis.pods import PodFailure
 from olmkit.diagnosis.rules.olm import lapsed_engine
 from olmkit.diagnosis.scope import CLUSTER, OLM_ITSELF
 from olmkit.diagnosis.v1.cluster import CONTROLLERS, V1Cluster
 from olmkit.diagnosis.v1.failures import is_observed
-from olmkit.findings.remedy import Advice, Comment, Step, command, kubectl
+from olmkit.findings.remedy import Advice, Comment, Step, changing, command, kubectl
 from olmkit.kube import kinds
 from olmkit.objects import Object, dig, is_terminating, name_of, ref
 
@@ -44,7 +44,9 @@ def half_installed(found: V1Cluster) -> Iterator[Cause]:
     if terminating := list(filter(is_terminating, found.crds)):
         steps: list[Step] = [kubectl("describe", terminating[0])]
     else:
-        steps = [Comment("Finish the install:"), _INSTALL]
+        present = [*found.crds, *found.controllers.values()]
+        part = max(present, key=gitops.manager_of, default={"kind": ""})
+        steps = [Comment("Finish the install:"), changing(part, "add the missing parts", _INSTALL)]
     if missing or terminating:
         yield Cause(
             "olm-half-installed",

@@ -13,7 +13,17 @@ from olmkit.diagnosis.v1 import controllers
 from olmkit.diagnosis.v1.cluster import NO_OPERATOR, V1Cluster
 from olmkit.diagnosis.v1.failures import Failure, is_observed
 from olmkit.findings import FindingId, Severity
-from olmkit.findings.remedy import Advice, Comment, Step, command, disabled, kubectl, patch
+from olmkit.findings.remedy import (
+    Advice,
+    Comment,
+    PublisherFix,
+    Step,
+    ask_publisher,
+    command,
+    disabled,
+    kubectl,
+    patch,
+)
 from olmkit.kube import kinds, readiness
 from olmkit.objects import (
     Object,
@@ -173,11 +183,7 @@ def _reported(found: V1Cluster, obj: Object, failure: Failure) -> Cause:
         outlook += f" {installed} stays installed."
     steps = list(failure.remedy)
     if failure.id in _FIXED_ELSEWHERE:
-        mark = f"olmkit.nudged={int(found.snapshot.now.timestamp())}"
-        steps += [
-            Comment("Then have OLM try at once:"),
-            kubectl("annotate", obj, "--overwrite", mark),
-        ]
+        steps += [Comment("Then have OLM try at once:"), remedies.nudge(obj, found.snapshot)]
     evidence = [quote(obj, condition(obj, v1.PROGRESSING).get("reason"), failure.message)]
     # A catalog that has just changed may not have reached the resolver.
     delay = SLOW if failure.id in ("no-matching-bundle", "no-upgrade-edge") else SETTLED
@@ -233,7 +239,8 @@ def _pod_fault(
         steps = controllers.certificate_steps(deployment)
         return "cert-manager-unavailable", f"waits for the certificate {secret}", steps
     if keys.CONDITION_VARIABLE in failure.message:
-        advice = Advice("Publish or choose a version that runs without an OperatorCondition.")
+        wanted = "a version that runs without an OperatorCondition"
+        advice = ask_publisher(f"Publish or choose {wanted}.", wanted)
         fault = f"crashes without {keys.CONDITION_VARIABLE}, which only OLM v0 sets"
         return "v0-feature-missing", fault, [advice]
     namespace = namespace_of(deployment)
@@ -245,7 +252,8 @@ def _pod_fault(
         steps.append(patch(kinds.SERVICE_ACCOUNT.new(name, namespace), imagePullSecrets=secrets))
         steps.append(kubectl("delete", failure.pod))
     else:
-        steps.append(Comment("OLM v1 undoes edits to the Deployment, so those go in the bundle."))
+        note = Comment("OLM v1 undoes edits to the Deployment, so those go in the bundle.")
+        steps.append(PublisherFix("", "OLM v1 undoes edits to the Deployment.", (note,)))
     return failure.id("operator-pod-unready"), failure.fault.value, steps
 
 

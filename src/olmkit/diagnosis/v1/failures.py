@@ -9,10 +9,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from olmkit.api import v1
-from olmkit.diagnosis import refusals
+from olmkit.diagnosis import audience, refusals, remedies
 from olmkit.diagnosis.cause import quote
+from olmkit.diagnosis.operators import Operator
 from olmkit.findings import Finding, FindingId
-from olmkit.findings.remedy import Advice, Comment, Step, command, disabled, kubectl, patch
+from olmkit.findings.remedy import (
+    Advice,
+    Comment,
+    PublisherFix,
+    Step,
+    ask_publisher,
+    command,
+    disabled,
+    kubectl,
+    patch,
+)
 from olmkit.kube import kinds
 from olmkit.objects import Object, condition, dig, is_terminating, name_of, ref
 
@@ -32,7 +43,9 @@ class Failure:
 
     def finding(self, obj: Object) -> Finding:
         evidence = [quote(obj, self.message)]
-        return Finding(self.id, "error", self.summary, ref(obj), evidence, self.remedy)
+        operator = Operator.of_extension(obj) if v1.CLUSTER_EXTENSION.matches(obj) else None
+        remedy = audience.fitted(self.remedy, obj, operator)
+        return Finding(self.id, "error", self.summary, ref(obj), evidence, remedy)
 
 
 _PERMANENT, _PASSING = True, False
@@ -180,7 +193,8 @@ def _explain(
     bundle = f"Bundle {found[0]}" if found else f"The bundle of {package}"
     if id_ in _BUNDLE_FAULTS:
         fault, fix = _BUNDLE_FAULTS[id_]
-        steps = [Advice(f"Publish or choose a bundle that {fix}."), *_pin(obj)]
+        wanted = f"a bundle that {fix}"
+        steps = [ask_publisher(f"Publish or choose {wanted}.", wanted), *_pin(obj)]
         return f"{bundle} {fault}, so OLM v1 cannot apply it.", steps, None
     if id_ in ("image-pull-failed", "registry-access", "catalog-not-file-based", "catalog-invalid"):
         return *_explain_image(id_, obj, message, bundle, permanent=permanent), None
@@ -199,7 +213,7 @@ def _explain_other(
     match id_:
         case "crd-upgrade-unsafe":
             steps = [
-                Advice("Publish a bundle whose CRDs accept all that the installed ones do."),
+                refusals.publish("a bundle whose CRDs accept all that the installed ones do"),
                 Comment("This command lists each change that OLM v1 refuses:"),
                 command("olmkit bundle diff", "--olm", "v1", "OLD", "NEW"),
                 *_pin(obj),
@@ -234,7 +248,10 @@ def _explain_other(
             return f"{bundle} needs cert-manager, which {state}.", steps, None
         case "bundle-api-missing":
             what = " of ".join(_groups(_NO_KIND, message)) or "a kind"
-            advice = Advice("Install what provides that API, or publish the bundle without it.")
+            advice = PublisherFix(
+                "Install what provides that API, or publish the bundle without it.",
+                "Install what provides that API, or ask the publisher for a bundle without it.",
+            )
             return f"{bundle} holds {what}, which the cluster does not serve.", [advice], None
         case "installer-forbidden":
             where = ("-n", v1.install_namespace(obj))
@@ -245,7 +262,11 @@ def _explain_other(
             ]
             return f"The account that installs {name} is missing, or lacks a right.", steps, None
         case "extension-object-refused":
-            advice = Advice("Correct the bundle, or the quota or policy that the evidence names.")
+            advice = PublisherFix(
+                "Correct the bundle, or the quota or policy that the evidence names.",
+                "If the evidence names a quota or a policy, change that. Otherwise report this to "
+                "the publisher.",
+            )
             return f"{bundle} has an object that the cluster refuses.", [advice, *_pin(obj)], None
     steps = [Advice("If this lasts, fix the error in the evidence."), kubectl("describe", obj)]
     return f"OLM v1's last attempt at {name} failed.", steps, None
@@ -260,14 +281,14 @@ def _explain_image(
     other = patch(obj, spec={"source": {"image": {"ref": "IMAGE"}}})
     repoint: list[Step] = [Comment("To use another image:"), other] if image else _pin(obj)
     if id_ == "catalog-not-file-based":
-        advice = "Publish a file-based catalog, with the label that the evidence names."
-        return f"{image} is not the image of a file-based catalog.", [Advice(advice), *repoint]
+        fix = refusals.publish("a file-based catalog, with the label that the evidence names")
+        return f"{image} is not the image of a file-based catalog.", [fix, *repoint]
     if id_ == "catalog-invalid":
         validate = command("olmkit catalog validate", image or "REF")
-        return f"catalogd cannot parse {what}.", [Advice("Correct the catalog."), validate]
+        fix = ask_publisher("Correct the catalog.", "a corrected catalog")
+        return f"catalogd cannot parse {what}.", [fix, validate]
     if id_ == "image-pull-failed" and permanent:
-        advice = "Push the image, or correct the reference to it."
-        return f"{puller} does not find {what}.", [Advice(advice), *repoint]
+        return f"{puller} does not find {what}.", [remedies.missing_image("the image"), *repoint]
     advice = {
         "plain-http": "Serve the registry over TLS, or set `insecure = true` for it in a "
         f"/etc/containers/registries.conf that is mounted into the pod of {puller}.",
@@ -301,9 +322,12 @@ def _explain_resolution(id_: FindingId, obj: Object, message: str) -> tuple[str,
         command("olmkit resolve", "--olm", "v1", package, "--catalog", "IMAGE", *flags),
     ]
     if id_ == "no-upgrade-edge":
-        advice = "Ask for a version that is one upgrade edge away, or publish the edge."
+        fix = PublisherFix(
+            "Ask for a version that is one upgrade edge away, or publish the edge.",
+            "Name a version that is one upgrade edge away, or ask the publisher for the edge.",
+        )
         summary = f"No catalog has an upgrade of {package} from {installed} to a bundle{limits}."
-        return summary, [Advice(advice), *steps, *_pin(obj)]
+        return summary, [fix, *steps, *_pin(obj)]
     advice = "Correct the extension's package, version, channels or selector, or add the catalog."
     start = f" that follows {installed}" if installed else ""
     return f"No selected catalog has a bundle of {package}{limits}{start}.", [
