@@ -34,11 +34,11 @@ class Published:
     """The image of each bundle's operator, which only the bundle's CSV names."""
 
 
-def publish(registry, scratch, base=None, opm=()):
+def publish(registry, scratch, offered=VERSIONS, base=None, opm=()):
     """`base` is the first layer of every operator's image, and `opm` are those of the catalog's."""
     base = base or images.tar(images.file("base", "shared by all"))
     blobs, operators = [], {}
-    for package, versions in VERSIONS.items():
+    for package, versions in offered.items():
         definition = builders.crd(package.title(), "mirror.example.com")
         required = {"group": "mirror.example.com", "version": "v1", "kind": "Gadget"}
         provided = required | {"kind": package.title()}
