@@ -10,6 +10,7 @@ from olmkit import events, tasks
 from olmkit.engine.run import load
 from olmkit.kube.client import Client
 from olmkit.kube.config import Config
+from olmkit.oci.options import RegistryOptions
 from olmkit.sandbox.background import alongside
 from olmkit.sandbox.controlplane import health
 from olmkit.sandbox.controlplane.servers import ControlPlane
@@ -23,7 +24,12 @@ if TYPE_CHECKING:
 
 @asynccontextmanager
 async def run_addons(
-    box: Sandbox, config: Config, plane: ControlPlane, *, eager: bool
+    box: Sandbox,
+    config: Config,
+    plane: ControlPlane,
+    registry: RegistryOptions | None,
+    *,
+    eager: bool,
 ) -> AsyncIterator[None]:
     kinds_known = asyncio.Event()
 
@@ -47,7 +53,8 @@ async def run_addons(
             with events.task("Starting the built-in OLM"):
                 await tasks.gather(*(engine.install_api(client) for engine in engines))
                 for engine in engines:
-                    await stack.enter_async_context(engine.running(client, sandbox=True))
+                    running = engine.running(client, sandbox=True, registry=registry)
+                    await stack.enter_async_context(running)
         kinds_known.set()
         if not eager:
             with events.task("Starting the controllers"):

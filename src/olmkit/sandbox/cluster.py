@@ -62,8 +62,9 @@ async def start(
     and `edit` stay empty, which spares rewriting them for every CRD that OLM installs.
 
     With `pods="real"` the kubelet runs the pods. `images` then maps the names of images to local
-    builds that stand in for them, `registry` says how to pull the others, `egress` lets pods reach
-    the outside network, and `olm` installs upstream's OLM in place of the built-in one.
+    builds that stand in for them, `egress` lets pods reach the outside network, and `olm` installs
+    upstream's OLM in place of the built-in one. `registry` says how the node and the built-in OLM
+    pull images.
     """
     check_pods(pods, k8s_version, images=images, egress=egress, olm=olm)
     real_pods, bare = pods == "real", bare or olm is not None
@@ -103,7 +104,7 @@ async def start(
 
         from olmkit.sandbox.addons import install_upstream_olm, run_addons
 
-        await stack.enter_async_context(run_addons(box, config, plane, eager=eager))
+        await stack.enter_async_context(run_addons(box, config, plane, registry, eager=eager))
         if olm:
             box = replace(box, upstream_olm=await install_upstream_olm(config, olm))
         yield box

@@ -81,7 +81,7 @@ async def up(
         or olm_version not in ("", "latest", box.upstream_olm)
     ):
         raise InputError(f"sandbox {name} is running {box.description}; {remedy}")
-    if was_running and pods == "real" and (images or registry not in (None, RegistryOptions())):
+    if was_running and (images or registry not in (None, RegistryOptions())):
         raise InputError(
             f"sandbox {name} is running, and takes --image and the registry options only when it "
             f"starts; {remedy}"
