@@ -42,7 +42,10 @@ def test_every_version_of_a_package_is_checked(tmp_path):
     (package / "1.0.0" / "manifests" / "broken.yaml").write_text("a: [")
     result = olmkit_json("bundle", "validate", package, expect=1)
     assert len(result["bundles"]) == 2
-    assert [finding["id"] for finding in result["findings"]] == ["bundle-invalid"]
+    assert [finding["id"] for finding in result["findings"]] == [
+        "bundle-invalid",
+        "older-versions-fail",
+    ]
 
 
 def test_many_bundles_give_the_same_findings_from_several_processes(tmp_path):

@@ -147,7 +147,18 @@ def test_a_version_that_is_laid_out_wrongly_is_not_passed_over(tmp_path):
 def test_an_unreadable_version_causes_no_finding_about_the_graph(tmp_path):
     path = package(tmp_path, *CHAIN)
     next(path.glob("1.0.0/manifests/*")).write_text("a: [")
-    assert found(path) == ["error bundle-invalid"]
+    assert found(path) == found(path, only_newest=True) == ["error bundle-invalid"]
+
+
+def test_a_pull_request_can_be_judged_without_the_published_bundles(tmp_path):
+    path = package(tmp_path, *CHAIN)
+    builders.write_yaml(path / "1.0.0/manifests/pod.yaml", manifest("Pod"))
+    assert found(path) == ["error kind-unsupported", "info older-versions-fail"]
+    assert "1.1.0: passed" in olmkit("bundle", "validate", path, "--only-newest").stdout
+    assert not validate(path, path / "1.0.0", only_newest=True).passed
+    (path / "1.0.0").rename(path / "v1.0.0")
+    assert found(path) == ["error folder-name-mismatch", "error kind-unsupported"]
+    assert found(path, only_newest=True) == ["error folder-name-mismatch"]
 
 
 def test_a_project_or_a_folder_of_bundles_is_no_package(tmp_path):

@@ -48,6 +48,12 @@ _TOPICS = (
     *(deployments, containers, inputs, scheduling, webhooks, services, rbac, manifests, image),
     *(openshift_rules, scc),
 )
+_ONLY_OLDER_FAIL = Finding(
+    "older-versions-fail",
+    "info",
+    "every error is in an older version, which OperatorHub's pipeline does not check again",
+    fix="Pass --only-newest to judge a pull request that adds the newest version.",
+)
 
 
 class _Source(NamedTuple):
@@ -92,12 +98,14 @@ def validate(
     jobs: int = 1,
     olm: Olm = "v0",
     openshift: str | None = None,
+    only_newest: bool = False,
 ) -> Report:
     """Check bundle folders, bundle images, and package folders with every version in them.
 
     `select` is a label selector for the optional suites, and `values` are their settings.
     `external` names programs to run on each bundle. `jobs` is how many processes may share the
-    work. It blocks while it asks a registry.
+    work. With `only_newest`, a package folder's older bundles count only for its own rules. It
+    blocks while it asks a registry.
     """
     values = values or {}
     suites.select(select)  # a bad selector is refused before anything is pulled
@@ -121,19 +129,27 @@ def validate(
         for result in workers.map(partial(check_package, options), parents, ahead=len(parents)):
             findings += map(_with_remedy, result.findings)
             older |= result.older
+        if only_newest:
+            named = set(map(Path, references))
+            found = {name: it for name, it in found.items() if it.folder not in older - named}
         sources = (it._replace(is_older=it.folder in older) for it in found.values())
         check = partial(_check_version, options, select, external)
         results = workers.map(check, sources, ahead=len(found))
         # The package's rules settle what a bundle's could only warn of.
         settled = {(it.id, it.file, it.line) for it in findings}
+        failed: set[Path | None] = {None for it in findings if _fails(it, ignore)}
         for (name, source), own in zip(found.items(), results, strict=True):
-            fresh = (
-                it
-                for it in own
-                if it.severity == "error" or (it.id, it.file, it.line) not in settled
-            )
-            findings += (relocated(finding, source.folder, name) for finding in fresh)
+            for it in own:
+                if it.severity == "error" or (it.id, it.file, it.line) not in settled:
+                    findings.append(relocated(it, source.folder, name))
+            failed |= {source.folder for it in own if _fails(it, ignore)}
+    if failed and failed <= older:
+        findings.append(_ONLY_OLDER_FAIL)
     return Report.of(findings, found, ignore=ignore, strict=strict)
+
+
+def _fails(finding: Finding, ignore: Collection[str]) -> bool:
+    return finding.severity == "error" and finding.id not in ignore
 
 
 def _check_version(

@@ -42,7 +42,7 @@ bundle.add_command(inspect)
 
 @bundle.subcommand(
     "olmkit bundle validate ./bundle",
-    "olmkit bundle validate operators/widget",
+    "olmkit bundle validate operators/widget --only-newest",
     "olmkit bundle validate ./bundle --olm v1",
     "olmkit bundle validate ./bundle --k8s-version 1.34 --strict",
     "olmkit bundle validate ./bundle --openshift 4.19",
@@ -53,6 +53,11 @@ bundle.add_command(inspect)
 @olm_option("Check by the rules of this OLM.")
 @click.option("--k8s-version", metavar="VERSION", help="Fail on APIs that this Kubernetes lacks.")
 @openshift_option("Also check that it installs and runs on this release of OpenShift.")
+@click.option(
+    "--only-newest",
+    is_flag=True,
+    help="In a package folder, check the package and only its newest bundle.",
+)
 @ignore_option
 @strict_option
 @click.option(
