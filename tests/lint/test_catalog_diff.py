@@ -149,6 +149,11 @@ def test_what_is_new_is_listed():
     ]
 
 
+def test_an_empty_old_catalog_passes_with_a_warning():
+    result = diff([], catalog(THREE))
+    assert (result.passed, ids(result, "warning")) == (True, "catalog-invalid")
+
+
 def test_a_dependency_that_only_the_old_catalog_provides_is_an_error():
     def needing(package):
         value = {"packageName": package, "versionRange": "<1.1.0"}

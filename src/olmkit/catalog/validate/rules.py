@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from olmkit.api import graph
+from olmkit.api import graph, openshift
 from olmkit.api.graph import Entry
 from olmkit.catalog import schemas
 from olmkit.catalog.model import CatalogBundle, CatalogPackage, Channel, suggest
@@ -163,6 +163,11 @@ def _property_violations(bundle: CatalogBundle) -> Iterator[Violation]:
     if (count := types.count(schemas.CSV_METADATA)) > 1:
         message = f"{bundle.name} has {count} olm.csv.metadata, and `opm serve` takes only one"
         yield Violation(message, ("properties", types.index(schemas.CSV_METADATA)))
+    if (count := types.count(openshift.MAXIMUM)) > 1:
+        message = f"{bundle.name} has {count} {openshift.MAXIMUM}, "
+        message += "so OLM blocks every upgrade of OpenShift"
+        where = ("properties", types.index(openshift.MAXIMUM))
+        yield Violation(message, where, "Keep only one.", "property-invalid")
 
 
 def _identity_violations(bundle: CatalogBundle) -> Iterator[Violation]:

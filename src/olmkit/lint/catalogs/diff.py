@@ -40,6 +40,9 @@ def diff_catalogs(
     """A registry is asked only if a published bundle's image has changed from or to a tag."""
     findings = [*_invalid(old, new, olm), *changed_bundles(old, new, registry)]
     findings += _lost_dependencies(old, new) if olm == "v0" else ()
+    if not old.packages:
+        message = "the old catalog holds no package, so there is nothing to compare with"
+        findings.append(Finding("catalog-invalid", "warning", message))
     stranded: list[Stranded] = []
     for name in sorted({*old.packages, *new.packages}):
         before = old.packages.get(name) or CatalogPackage(name)

@@ -102,12 +102,16 @@ class Upgrades:
             head = self._versions.get(self._after[channel].head or "")
             return channel == self._new.default_channel, precedence(head)
 
-        names = {it.bundle for it in self.stranded}
-        for channel in sorted(sorted(self._after), key=rank, reverse=True) if names else ():
+        others: dict[str, list[str]] = {it.bundle: [] for it in self.stranded}
+        index = graph.VersionIndex(self._versions_of(others))
+        for channel in sorted(sorted(self._after), key=rank, reverse=True) if others else ():
+            names = others.keys() & _mentioned(self._new.channels[channel], index)
             routes = self._routes(self._new, channel, names)
-            for it in (it for it in self.stranded if routes.reaches_head(it.bundle)):
-                if not self._is_downgrade(it.bundle, routes.end(it.bundle) or ""):
-                    it.other_channels.append(channel)
+            for name in filter(routes.reaches_head, names):
+                if not self._is_downgrade(name, routes.end(name) or ""):
+                    others[name].append(channel)
+        for it in self.stranded:
+            it.other_channels.extend(others[it.bundle])
 
     def _package_removed(self) -> Finding:
         names = listing(in_order(self._old.bundles, self._versions))
@@ -240,6 +244,12 @@ def listing(names: Sequence[str], among: Collection[str] | None = None) -> str:
     runs = [list(run) for is_in, run in groupby(among or names, chosen.__contains__) if is_in]
     spans = (f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(run) for run in runs)
     return f"{len(names)} versions ({', '.join(abridged(spans, _MOST_LINES))})"
+
+
+def _mentioned(channel: Channel, index: graph.VersionIndex) -> set[str]:
+    """The names that the channel lists or has an edge from."""
+    listed = (entry.name for entry in channel.entries)
+    return {*listed, *index.successors(channel.entries)}
 
 
 def _about(names: list[str], everyone: list[str], among: list[str], text: str) -> str:
