@@ -10,7 +10,8 @@ import subprocess
 import pytest
 
 from olmkit import yamlio
-from olmkit.catalog.edit.bundles import remove
+from olmkit.catalog.edit.bundles import promote, remove
+from olmkit.catalog.edit.deprecations import deprecate
 from olmkit.catalog.load.sources import inspect_catalog, open_catalog
 from olmkit.catalog.render.blobs import metadata_of, object_properties
 from olmkit.catalog.validate.report import report_on
@@ -108,6 +109,16 @@ def test_removing_objects_leaves_their_comments_in_no_empty_document(tmp_path, p
     folder = save(tmp_path, {"catalog.yaml": text})
     remove(folder, [package])
     assert refusals(folder) == []
+
+
+@needs_program("opm")
+@pytest.mark.parametrize("contents", [{"all.yaml": YAML}, {"widget/catalog.json": JSON}])
+def test_opm_accepts_promotions_and_deprecations(tmp_path, contents):
+    folder = save(tmp_path, contents)
+    promote(folder, ["1.0.0"], channels=["lts"])
+    deprecate(folder, ["widget", "1.0.0"], message="Old.")
+    deprecate(folder, ["widget"], channels=["lts"], message="Old.")
+    assert not opm_refusal(folder)
 
 
 @needs_program("opm")

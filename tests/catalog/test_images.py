@@ -157,6 +157,7 @@ def test_a_registry_that_does_not_say_is_no_pass(tmp_path, host):
 
 
 @needs_registry
+@pytest.mark.slow
 def test_related_and_container_images_are_checked_on_request(tmp_path, host, bundles):
     blobs = published(host, "1.0.0", "1.0.1")
     for blob in blobs[2:]:

@@ -52,7 +52,7 @@ def _targets(draft: Draft, owner: str, name: str, channels: Sequence[str]) -> It
 
 def _set_message(draft: Draft, package: str, target: _Target, message: str | None) -> None:
     saved = (blob for blob in draft.blobs(package) if blob["schema"] == schemas.DEPRECATIONS)
-    blob = next(saved, {"schema": schemas.DEPRECATIONS, "package": package})
+    blob: Object = next(saved, {"schema": schemas.DEPRECATIONS, "package": package})
     schema, name = target
     before, entries = blob.get("entries", []), []
     for entry in before:

@@ -57,7 +57,7 @@ class Pins:
         """Errors for the images of these bundles that have no known digest."""
         from olmkit.catalog.validate.images import Use, image_findings
 
-        uses = []
+        uses: list[Use] = []
         for bundle in bundles:
             own, images = self._tags[bundle.path]
             uses += (Use(image, bundle.name, image != own, str(bundle.path)) for image in images)

@@ -23,6 +23,7 @@ from olmkit.cli.options import (
 from olmkit.cli.printers import catalog as printer
 from olmkit.cli.printers import progress
 from olmkit.cli.printers.output import Output
+from olmkit.errors import InputError
 from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
@@ -163,9 +164,13 @@ def add(
     from olmkit.catalog.edit.pinning import Pins
     from olmkit.catalog.load.sources import is_image, open_bundles
 
-    is_name = (not ("/" in it or is_image(it) or Path(it).exists()) for it in references)
+    names = [it for it in references if not ("/" in it or is_image(it) or Path(it).exists())]
+    is_promotion = bool(names) and root.exists() and "-" not in names
+    if is_promotion and (pin or not flags["channels"] or len(names) < len(references)):
+        advice = "to promote bundles by name, give only their names and --channel"
+        raise InputError(f"no such file or folder; {advice}", file=names[0])
     with progress.showing_progress():
-        if flags["channels"] and root.exists() and not pin and all(is_name):
+        if is_promotion:
             del flags["overwrite"], flags["options"]
             edited = edit.promote(root, references, **flags)
         else:
@@ -241,7 +246,7 @@ def deprecate(
     if undo == bool((flags["message"] or "").strip()):
         raise click.UsageError("Pass either --message with a text for users, or --undo.")
     if bundles and len(names) == 1 and not flags["package"]:
-        names, flags["package"] = (), names[0]
+        flags["package"], names = names[0], ()
     if not (names or bundles or flags["package"] or flags["channels"]):
         raise click.UsageError("Name a package or a bundle, or pass --channel.")
     with progress.showing_progress():
