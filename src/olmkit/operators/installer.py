@@ -30,6 +30,13 @@ class InstallSpec:
     def bundles(self) -> list[Bundle]:
         return [self.bundle, *self.sources]
 
+    def objects(self) -> list[Object]:
+        """The inline manifests of all the catalog's bundles."""
+        listed = (
+            it for package in self.catalog.packages.values() for it in package.bundles.values()
+        )
+        return [obj for bundle in listed for obj in bundle.objects()]
+
 
 class Footprint(Protocol):
     """What the removal of an operator with its CRDs would delete."""

@@ -132,6 +132,8 @@ class ScratchNamespace(ABC):
             before = enforce(await sandbox.missing_accounts(*where), terms.ignore)
         if self.connection.simulated:
             outcome = await install()
+            if self.connection.service_ca:
+                await self.connection.service_ca.catch_up()
             after = enforce(await sandbox.missing_inputs(*where), terms.ignore)
         else:
             from olmkit.testing.pods.operator import OperatorPods

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
+from olmkit.api.openshift import Release
 from olmkit.api.v1 import Olm
 from olmkit.errors import InputError
 from olmkit.oci.options import RegistryOptions
@@ -59,6 +60,7 @@ class Options:
     registry: RegistryOptions = field(default_factory=RegistryOptions)
 
     k8s_versions: Sequence[str] = ()
+    openshift: Sequence[str] = ()
     binaries: str | None = None
     jobs: int | None = None
     pods: Pods = "simulated"
@@ -87,6 +89,7 @@ class Options:
         has_pods = self.pods == "real"
         for_pods = {"--image": self.images, "--egress": self.egress}
         for_sandbox = {"--run": self.run, "--k8s-version": self.k8s_versions, "--pods": has_pods}
+        for_sandbox["--openshift"] = self.openshift
         for flag, given in (for_sandbox | for_pods).items():
             if given and self.names_a_cluster:
                 raise InputError(f"{flag} needs a sandbox, so not --kubeconfig or --context")
@@ -128,6 +131,24 @@ class Options:
                 )
             if self.index_image:
                 raise InputError("OLM v1 runs no pod for a catalog, so not --index-image")
+
+    @property
+    def platforms(self) -> list[tuple[str | None, Release | None]]:
+        """Each Kubernetes to test on, with its release of OpenShift. None is the default."""
+        if not self.openshift:
+            return [(it, None) for it in dict.fromkeys(self.k8s_versions)] or [(None, None)]
+        try:
+            releases = list(dict.fromkeys(map(Release.parse, self.openshift)))
+        except ValueError as error:
+            raise InputError(f"--openshift: {error}") from None
+        minors = {f"{it.kubernetes.major}.{it.kubernetes.minor}": it for it in releases}
+        patches = {".".join(it.removeprefix("v").split(".")[:2]): it for it in self.k8s_versions}
+        for minor in patches.keys() - minors.keys():
+            have = ", ".join(f"OpenShift {it} has Kubernetes {key}" for key, it in minors.items())
+            raise InputError(
+                f"{have}, so --openshift conflicts with --k8s-version {patches[minor]}"
+            )
+        return [(patches.get(minor, minor), release) for minor, release in minors.items()]
 
     @property
     def creates_examples(self) -> bool:

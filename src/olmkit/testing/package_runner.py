@@ -50,6 +50,8 @@ class PackageRunner:
         self._steps = [step for step in STEPS if step.is_listed(inputs.options)]
         self._variant = _variant(job, inputs.options)
         where = job.k8s_version and f"on {job.k8s_version}"
+        if target.openshift:
+            where = f"for OpenShift {target.openshift}"
         words = "Testing", _name(job.source), self._variant, where
         self._task = events.Task(" ".join(filter(None, words)))
         self._artifacts: list[Artifact] = []
@@ -188,6 +190,7 @@ class PackageRunner:
         pods: Pods = "real" if self._options.names_a_cluster else self._options.pods
         result = PackageResult(package, None, self._job.k8s_version or "", pods, steps)
         job = self._job
+        result = replace(result, openshift=self._target.openshift and str(self._target.openshift))
         return replace(result, install_mode=job.install_mode, variant=self._variant, olm=job.olm)
 
 

@@ -58,7 +58,7 @@ class PackageResult(Result):
 
     JSON_KEYS = (
         "package version kubernetes install_mode from_version pods images passed steps ran dump "
-        "kept olm channels edges"
+        "kept olm channels edges openshift"
     )
 
     package: str
@@ -84,6 +84,8 @@ class PackageResult(Result):
     channels: Sequence[str] = ()
     """Those in which the version was tested."""
     edges: Sequence[EdgeResult] = ()
+    openshift: str | None = None
+    """The release that the sandbox stood in for."""
 
     @property
     def passed(self) -> bool:
@@ -106,7 +108,8 @@ class PackageResult(Result):
     @property
     def title(self) -> str:
         where = self.kubernetes and f"on Kubernetes {self.kubernetes}"
-        return " ".join(filter(None, (self.package, self.version, self.variant, where)))
+        openshift = self.openshift and f"for OpenShift {self.openshift}"
+        return " ".join(filter(None, (self.package, self.version, self.variant, openshift, where)))
 
     def step(self, name: str) -> StepResult:
         return {step.name: step for step in self.steps}[name]
@@ -134,6 +137,23 @@ class Report(Result):
     @property
     def caveat(self) -> str:
         """What the verdicts do not cover, if anything."""
+        return " ".join(filter(None, [self._about_pods, self._about_openshift]))
+
+    @property
+    def _about_openshift(self) -> str:
+        tried = [result for result in self.results if result.openshift and result.tried_to_install]
+        text = (
+            "This was not OpenShift: its Route, monitoring, Console and SCC APIs and its service "
+            "CA were stand-ins, and no controller acted on those APIs."
+        )
+        if any(result.pods == "real" for result in tried):
+            text += (
+                " Only the operator's own pods got an arbitrary user, and SELinux played no part."
+            )
+        return text if tried else ""
+
+    @property
+    def _about_pods(self) -> str:
         if ran := sorted({result.ran for result in self.results if result.ran}):
             return (
                 f"The code of {', '.join(ran)} ran as a local process, with its own permissions. "

@@ -43,9 +43,9 @@ _MOST_DEFAULT_JOBS = 4  # they share one Python process
 async def run_tests(paths: Sequence[str | os.PathLike[str]], options: Options) -> Report:
     """Test each package that the paths name: in folders, in images or in catalogs."""
     began = monotonic()
-    for text in options.k8s_versions:
+    versions = [version for version, _ in options.platforms]
+    for text in filter(None, versions):
         parse_version(text)
-    versions: list[str | None] = list(dict.fromkeys(options.k8s_versions)) or [None]
     for version in versions if options.pods == "real" else ():
         sandbox.require_real_pods(version, egress=options.egress)
     origins: list[str | None] = list(dict.fromkeys(options.from_versions)) or [None]

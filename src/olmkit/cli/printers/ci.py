@@ -129,7 +129,8 @@ def _on_kubernetes(result: PackageResult, report: Report) -> str:
 def _suite(result: PackageResult, name: str) -> Element:
     suite = Element("testsuite", _totals(result.steps), name=name, time=f"{result.seconds:.3f}")
     properties = SubElement(suite, "properties")
-    for key in ("package", "version", "kubernetes", "pods", "install_mode", "from_version", "olm"):
+    keys = ["package", "version", "kubernetes", "pods", "install_mode", "from_version", "olm"]
+    for key in keys + ["openshift"] * bool(result.openshift):
         SubElement(properties, "property", name=key, value=_text(getattr(result, key) or ""))
     for edge in result.edges:
         name_of_edge = _text(f"edge {edge.old} to {edge.new}")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from olmkit.api import pods, rbac
 from olmkit.api.openshift import Release
+from olmkit.bundle.model import Bundle
 from olmkit.findings import Finding, abridged
 from olmkit.lint.apiserver import scc
 from olmkit.lint.apiserver.deployment import pod_of
@@ -24,6 +25,17 @@ def a_constraint_admits_each_pod(subject: Subject) -> Findings:
     if release := subject.options.openshift:
         for deployment in subject.deployments:
             yield from _admission(subject, deployment, release)
+
+
+def with_assigned_user(bundle: Bundle, release: Release) -> set[str]:
+    """The Deployments whose pods get an arbitrary user, whichever constraint admits them."""
+    subject, known, names = Subject(bundle), scc.built_in(release), set()
+    for deployment in subject.deployments:
+        account = pods.account(pod_of(deployment).value or {})
+        usable = (known.get(name) for name in _usable(subject, account, known, release))
+        if all(it and it.get("runAsUser", "type") == "MustRunAsRange" for it in usable):
+            names.add(deployment.text("name"))
+    return names
 
 
 def _admission(subject: Subject, deployment: Node, release: Release) -> Findings:

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from olmkit.bundle.model import Bundle
     from olmkit.kube.client import Client
 
-_SERVING_CERT = [f"service.{it}.openshift.io/serving-cert-secret-name" for it in ("beta", "alpha")]
-_INJECTED = {
-    "service.beta.openshift.io/inject-cabundle": "service-ca.crt",
-    "config.openshift.io/inject-trusted-cabundle": "ca-bundle.crt",
-}
+SERVING_CERT = [f"service.{it}.openshift.io/serving-cert-secret-name" for it in ("beta", "alpha")]
+INJECT_CA = "service.beta.openshift.io/inject-cabundle"
+INJECT_TRUSTED = "config.openshift.io/inject-trusted-cabundle"
+SERVICE_CA_MAP = "openshift-service-ca.crt"
+_INJECTED = {INJECT_CA: "service-ca.crt", INJECT_TRUSTED: "ca-bundle.crt"}
 _SHIPPED_IN_BUNDLES = (kinds.SECRET, kinds.CONFIG_MAP, kinds.PRIORITY_CLASS, kinds.SERVICE_ACCOUNT)
 _KINDS = {
     kind.name: kind
@@ -164,7 +164,7 @@ async def _assess(
             message=f"only OpenShift provides {missing}, so on other clusters a pod of "
             f"{workload.csv} cannot start",
             fix="Mark the reference `optional: true`. If the operator is for OpenShift alone, "
-            "give the test a stand-in with --apply FILE, or pass --ignore pod-input-missing.",
+            "pass --openshift 4.N to `olmkit test`, or give it a stand-in with --apply FILE.",
         )
     running = [
         it for it in workloads if not it.missing or (it is workload and missing.input.after_init)
@@ -188,12 +188,12 @@ async def _comes_from_openshift(client: "Client", missing: Missing, namespace: s
     kind, name = missing.kind, missing.input.name
     if kind == kinds.SECRET and not missing.key:
         services = await client.list(kinds.SERVICE, namespace, metadata_only=True)
-        return any(annotations_of(it).get(key) == name for it in services for key in _SERVING_CERT)
+        return any(annotations_of(it).get(key) == name for it in services for key in SERVING_CERT)
     if kind == kinds.CONFIG_MAP and missing.key:
         live = await client.get(kind, name, namespace, metadata_only=True) or {}
         marks = annotations_of(live) | labels_of(live)
         return any(mark in marks and key == missing.key for mark, key in _INJECTED.items())
-    return (kind, name) == (kinds.CONFIG_MAP, "openshift-service-ca.crt")
+    return (kind, name) == (kinds.CONFIG_MAP, SERVICE_CA_MAP)
 
 
 async def _may_provide(client: "Client", deployment: Object, missing: Missing) -> bool:

@@ -27,7 +27,6 @@ class Job:
     install_mode: str | None
     from_version: str | None
     olm: Olm = "v0"
-    openshift: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

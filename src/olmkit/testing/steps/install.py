@@ -14,8 +14,9 @@ from olmkit.catalog.model import Catalog
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding, FindingId, Severity
 from olmkit.findings.remedy import Advice, Command, Step
+from olmkit.kube.kinds import CRD
 from olmkit.kube.wait import Deadline
-from olmkit.objects import dig, ref
+from olmkit.objects import dig, name_of, ref
 from olmkit.oci.reference import is_reference
 from olmkit.operators import generations
 from olmkit.operators.installer import InstallSpec
@@ -29,6 +30,8 @@ from olmkit.testing.context import (
     find_artifact,
 )
 from olmkit.testing.inputs.dependencies import Dependencies
+from olmkit.testing.openshift import apis
+from olmkit.testing.openshift.users import with_arbitrary_user
 
 _CURABLE = ("operator-crashed", "operator-restarted", "operator-unhealthy")
 _PREFERRED_MODES = ("OwnNamespace", "AllNamespaces", "SingleNamespace", "MultiNamespace")
@@ -110,6 +113,11 @@ async def prepare(
     namespace, ignored = await context.target.prepare(package, olm, specs, deadline)
     targets = mode.targets(namespace.name)
     with collecting(*ignored):
+        if release := context.target.openshift:
+            brought = [it.value for it in context.inputs.prerequisites]
+            brought += (obj for spec in specs for obj in spec.objects())
+            taken = {name_of(obj) for obj in brought if obj["kind"] == CRD.name}
+            await namespace.provide_apis(apis.stand_ins(release), taken, deadline)
         await namespace.create_prerequisites(context.inputs.prerequisites, deadline)
         await namespace.set_targets(targets, deadline)
     created = (name for name in targets if name in namespace.created_namespaces)
@@ -139,8 +147,20 @@ async def deploy(
             it if it in refusals else for_the_author(it, deleted, catalog.dependencies.unsatisfied)
             for it in error.findings
         )
-        error.findings = tuple(findings)
+        error.findings = tuple(_suggesting_openshift(it, context, catalog) for it in findings)
         raise
+
+
+def _suggesting_openshift(
+    finding: Finding, context: StepContext, catalog: BundleCatalog
+) -> Finding:
+    is_about_an_api = finding.id in ("bundle-api-missing", "csv-requirements-not-met")
+    if not is_about_an_api or context.target.openshift or context.options.names_a_cluster:
+        return finding
+    if not (kinds := apis.used_by(catalog.spec.bundles)):
+        return finding
+    advice = f"To test for OpenShift, which has {' and '.join(kinds)}, pass --openshift 4.N."
+    return replace(finding, fix=[*finding.fix, advice])
 
 
 _INSTEAD: dict[FindingId, str] = {
@@ -197,7 +217,9 @@ async def build_catalog(
 
     `installed` are the dependencies of the version that upgrades to it.
     """
-    subject = context.subject
+    subject, release = context.subject, context.target.openshift
+    if release and context.options.pods == "real":
+        bundle = await asyncio.to_thread(with_arbitrary_user, bundle, release)
     own = await asyncio.to_thread(subject.as_head, bundle, channel)
     dependencies = Dependencies()  # OLM v1 installs none
     if subject.olm == "v0":

@@ -14,7 +14,8 @@ from olmkit.kube import kinds, prune
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Kind, Object, annotations_of, labels_of, name_of, owners_of, uid_of
 from olmkit.operators import generations
-from olmkit.testing.targets.namespace import LABEL, PackageNamespace
+from olmkit.sandbox.node.pod_inputs import SERVICE_CA_MAP
+from olmkit.testing.targets.namespace import LABEL, STAND_IN, PackageNamespace
 
 _CLUSTER_WIDE = (
     kinds.CRD,
@@ -47,6 +48,7 @@ _OTHERS = "!kube-aggregator.kubernetes.io/automanaged,!kubernetes.io/bootstrappi
 _BUILT_IN = {
     ("APIService", f"v1.{PACKAGE_MANIFEST.group}"),
     ("ConfigMap", "kube-root-ca.crt"),
+    ("ConfigMap", SERVICE_CA_MAP),
     ("PriorityClass", "system-cluster-critical"),
     ("PriorityClass", "system-node-critical"),
     ("Service", "kubernetes"),
@@ -113,7 +115,8 @@ class Baseline:
         namespace = self.namespace
         await namespace.clear(deadline)
         added = self._added(await _list(namespace, _all_kinds(namespace)))
-        await namespace.delete(added, deadline, ignore=())
+        left = [obj for obj in added if STAND_IN not in labels_of(obj)]
+        await namespace.delete(left, deadline, ignore=())
 
     def _added(self, present: Iterable[Object]) -> list[Object]:
         return [obj for obj in present if uid_of(obj) not in self.uids]

@@ -108,9 +108,7 @@ class ClusterTarget(Target):
     async def _guard_crds(
         self, namespace: PackageNamespace, specs: Sequence[InstallSpec]
     ) -> list[Finding]:
-        packages = (package for spec in specs for package in spec.catalog.packages.values())
-        bundles = (bundle for package in packages for bundle in package.bundles.values())
-        names = {name_of(obj) for it in bundles for obj in it.objects() if obj["kind"] == CRD.name}
+        names = {name_of(it) for spec in specs for it in spec.objects() if it["kind"] == CRD.name}
         existing = await namespace.existing_crds(sorted(names))
         return namespace.guard_overwrite(existing, self._options.ignore)
 

@@ -5,7 +5,7 @@ after one that was killed.
 """
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Self
@@ -39,6 +39,7 @@ from olmkit.yamlio import Document
 
 LABEL = "olmkit.test"
 """On every object that a test creates itself. Its value is the package's `slug`."""
+STAND_IN = "olmkit.test-stand-in"
 RECORD = "olmkit.test-record"
 _FIELD_MANAGER = "olmkit-test"
 _CREATED_FIRST = (NAMESPACE.name, CRD.name)
@@ -132,6 +133,24 @@ class PackageNamespace(ScratchNamespace):
                     line=document.line_of() or None,
                 )
                 raise OlmkitError.of(finding) from None
+
+    async def provide_apis(
+        self, stand_ins: Iterable[Object], taken: Collection[str], deadline: Deadline
+    ) -> None:
+        """Create the stand-in CRDs in a sandbox, less those that the test brings itself."""
+        crds = {name_of(crd): crd for crd in stand_ins}
+        for name in crds.keys() & taken:
+            del crds[name]
+        present = await self.client.list(CRD, labels={STAND_IN: "true"}, metadata_only=True)
+        if in_the_way := [it for it in present if name_of(it) not in crds]:
+            await self.delete(in_the_way, deadline, ())
+        labels = self._labels | {STAND_IN: "true"}
+        absent = [
+            crds[name] | {"metadata": {"name": name, "labels": labels}}
+            for name in crds.keys() - set(map(name_of, present))
+        ]
+        await tasks.gather(*map(self.client.apply, absent))
+        await self.waiter(deadline).until_ready(absent)
 
     async def set_targets(self, targets: Sequence[str], deadline: Deadline) -> None:
         """Have later installs watch these namespaces, and create those that are absent."""

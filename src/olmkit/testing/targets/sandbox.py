@@ -6,6 +6,8 @@ Importing this loads no HTTP client, so the sandbox can boot while the rest of o
 import secrets
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from olmkit import events, sandbox
@@ -35,7 +37,8 @@ class SandboxTarget(Target):
 
     @property
     def description(self) -> str:
-        return "a sandbox with real pods" if self._options.pods == "real" else "a sandbox"
+        what = "a sandbox with real pods" if self._options.pods == "real" else "a sandbox"
+        return f"{what}, standing in for OpenShift {self.openshift}" if self.openshift else what
 
     async def fetch_images(self, names: Collection[str]) -> None:
         if not names:
@@ -123,7 +126,16 @@ class SandboxTarget(Target):
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[Connection]:
         async with self._start_detached() if self._options.keep else self._start() as box:
-            yield await Connection.of(await self._new_client(box.config), box)
+            connection = await Connection.of(await self._new_client(box.config), box)
+            if not self.openshift:
+                yield connection
+                return
+            from olmkit.testing.openshift.service_ca import ServiceCA
+
+            # A slow API server must not end the sandbox, and a dead one is noticed elsewhere.
+            service_ca = ServiceCA(connection.client.using(retry_timeout=inf))
+            async with alongside(service_ca.run()):
+                yield replace(connection, service_ca=service_ca)
 
     def _start(self) -> AbstractAsyncContextManager[sandbox.Sandbox]:
         options = self._options

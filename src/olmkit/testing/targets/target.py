@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from olmkit.kube.client import Client
     from olmkit.kube.wait import Deadline
     from olmkit.operators.installer import InstallSpec
+    from olmkit.testing.openshift.service_ca import ServiceCA
     from olmkit.testing.targets.namespace import PackageNamespace
 
 
@@ -37,6 +38,8 @@ class Connection:
     """Whether its pods run no containers. A cluster that the user named may be a sandbox too."""
     sandbox: Sandbox | None
     """The sandbox that olmkit started for tests, or None for a cluster that the user named."""
+    service_ca: "ServiceCA | None" = None
+    """Set if the sandbox stands in for OpenShift."""
 
     @classmethod
     async def of(cls, client: "Client", sandbox: Sandbox | None = None) -> Self:
@@ -64,6 +67,8 @@ class Target(ABC):
 
     def __init__(self, options: Options, k8s_version: str | None) -> None:
         self.k8s_version = k8s_version
+        self.openshift = dict(options.platforms).get(k8s_version)
+        """The release that the cluster stands in for."""
         self.namespace: PackageNamespace | None = None
         """That of the current test, from its first install until it is released."""
         self.stood_in: Mapping[str, str] = {}
