@@ -22,6 +22,7 @@ from olmkit.objects import (
     uid_of,
 )
 from olmkit.operators.v0 import listing, pinning
+from olmkit.operators.v0.catalogs import CatalogReader
 from olmkit.operators.v0.packages import PackageQuery
 from olmkit.operators.v0.preview import preview
 from olmkit.operators.v0.subscribe import install_package
@@ -39,6 +40,15 @@ CONFIG = {
     "tolerations": [{"key": "infra", "operator": "Exists"}],
 }
 THEIRS = {"labels": {"team": "shop"}, "annotations": {"argocd.argoproj.io/sync-wave": "2"}}
+
+
+@pytest.fixture
+def lab(lab, monkeypatch):
+    """The fault proxy cannot forward a port, so upstream's catalogs are read past it."""
+    for module in ("upgrade", "preview"):
+        name = f"olmkit.operators.v0.{module}.CatalogReader"
+        monkeypatch.setattr(name, lambda _, registry: CatalogReader(lab.client, registry))
+    return lab
 
 
 def upgrade(lab, client=None, **flags):
@@ -390,8 +400,10 @@ async def test_an_operator_with_a_webhook_goes_back_and_forth_in_a_catalog_image
     await assert_rolled_back(lab)
     certificate = await lab.get(kinds.SECRET, f"{lab.package}-operator-service-cert")
     assert [it["name"] for it in owners_of(certificate)] == [lab.name("1.0.0")]
-    lab.cli("upgrade", lab.package, "--unpin")
-    await assert_as_before(lab, before)
+    assert lab.cli("upgrade", lab.package, "--unpin")["version"] == "1.1.0"
+    # After any upgrade, upstream OLM may install again to replace the old CSV's certificate.
+    await lab.until(olm.CSV, lab.name("1.1.0"), lambda csv: not readiness.pending(csv))
+    assert (await lab.operator()).subscription["spec"] == before["spec"]
     assert uid_of(await lab.client.get(*await lab.client.address_of(widget))) == uid_of(widget)
 
 
