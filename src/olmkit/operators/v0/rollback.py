@@ -149,7 +149,8 @@ async def _reinstall(
     gone = [] if operator.csv(target) not in deleted else [target]
     stale = stale_plans(operator, catalog_changes=True, deleted=gone)
     checked = [bundle.name for bundle in assessment.bundles]
-    return await transaction.reach(Goal(target, stale=stale), checked=checked)
+    afresh = replace(transaction, before=await transaction.read())
+    return await afresh.reach(Goal(target, stale=stale), checked=checked)
 
 
 async def _record(
