@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from olmkit import events
-from olmkit.api import keys
+from olmkit.api import installplan, keys
 from olmkit.api import subscription as subs
 from olmkit.api.csv import newest
 from olmkit.api.kinds import SUBSCRIPTION
@@ -187,8 +187,8 @@ class Transaction:
 
         if not check:
             title = f"Wait for a plan for {operator.package}"
-        elif goal.csv and operator.csv(goal.csv):
-            title = f"Wait for {goal.csv}"
+        elif operator.csv(goal.csv) if goal.csv else operator.csvs:
+            title = f"Wait for {goal.csv or operator.package}"
         else:
             title = f"{'Upgrade to' if operator.csvs else 'Install'} {goal.csv or operator.package}"
         with events.task(title) as task:
@@ -239,6 +239,8 @@ class Transaction:
     async def _approve(
         self, plan: Object, operator: Operator, check: PlanCheck, *, alone: bool
     ) -> None:
+        if any(uid_of(it) == uid_of(plan) and installplan.is_approved(it) for it in operator.plans):
+            return  # the watch has not shown its approval yet
         approval = neighbours.approval(
             plan, operator, alone=alone, along=self.along, ignore=self.ignore
         )
