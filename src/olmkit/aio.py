@@ -136,6 +136,7 @@ async def validate(
     registry: RegistryOptions | None = None,
     olm: "Olm" = "v0",
     openshift: str | None = None,
+    only_newest: bool = False,
 ) -> "Validation":
     """Check bundle folders, package folders or images, as `olmkit bundle validate` does."""
     from olmkit.lint import validate as checks
@@ -149,6 +150,7 @@ async def validate(
         *references,
         k8s_version=k8s_version,
         openshift=openshift,
+        only_newest=only_newest,
         select=select_optional,
         olm=olm,
         ignore=ignore,

@@ -223,7 +223,7 @@ def test_the_maximum_has_no_effect_as_an_annotation(tmp_path, value, severity):
     assert found(tmp_path, None) == [f"{severity} openshift-versions-invalid"]
 
 
-@pytest.mark.parametrize("values", [["4.19.2"]])
+@pytest.mark.parametrize("values", [["4.19.2"], ["4.18", "4.19"]])
 def test_a_malformed_maximum_fails_a_catalog(values):
     blobs = builders.catalog_blobs(properties=[{"type": MAXIMUM, "value": it} for it in values])
     findings = report_on(Catalog.of(blobs)).findings
