@@ -363,6 +363,14 @@ def test_a_damaged_folder_is_noticed_and_can_be_repaired(published, prefix):
     assert mirror("file://kit", prefix).passed
 
 
+def test_a_damaged_catalog_is_not_replaced_by_a_smaller_one(published):
+    first = mirror(published.catalog, "file://kit", "gadget")
+    Path("kit/blobs/sha256", first.catalogs[0].digest[7:]).unlink()
+
+    with pytest.raises(OlmkitError, match="a catalog that cannot be read"):
+        mirror(published.catalog, "file://kit", "other")
+
+
 def test_a_folder_of_a_newer_format_is_neither_read_nor_changed(published, prefix):
     Path("kit").mkdir()
     with pytest.raises(InputError, match="has finished writing it"):

@@ -16,7 +16,7 @@ from olmkit.mirror.imageset import CatalogRequest
 from olmkit.mirror.selection import Selection
 from olmkit.oci import image as images
 from olmkit.oci.copying import Copy
-from olmkit.oci.failures import RegistryError
+from olmkit.oci.failures import NotFoundError, RegistryError
 from olmkit.oci.reference import Reference
 from olmkit.oci.registry import Registries
 
@@ -91,14 +91,7 @@ class CatalogMaker:
         from olmkit.mirror.merging import dropped, merge
 
         source, target = made.source, made.copy.target
-        labels = (await images.inspect(self.destination, str(there))).labels
-        if not labels.keys() & {CONFIGS_LABEL, DATABASE_LABEL}:
-            message = (
-                f"{target} already names an image that is not a catalog, so nothing was copied"
-            )
-            fix = "Mirror to another prefix, or pass --replace."
-            raise OlmkitError.of(Finding("tag-in-use", "error", message, fix=fix))
-        earlier = await pull_catalog(self.destination, str(there))
+        earlier = await self._earlier(target, there)
         is_whole = not (source.image and FILTERED_LABEL in source.image.labels)
         if (made.filtered or not is_whole) and dropped(earlier, made.catalog):
             merged = merge(
@@ -113,6 +106,19 @@ class CatalogMaker:
             finding = Finding("mirror-drops-content", "warning", message, None, abridged(lost), fix)
             made.findings.append(finding)
         return made
+
+    async def _earlier(self, target: Reference, there: Reference) -> Catalog:
+        evidence = []
+        try:
+            labels = (await images.inspect(self.destination, str(there))).labels
+            if labels.keys() & {CONFIGS_LABEL, DATABASE_LABEL}:
+                return await pull_catalog(self.destination, str(there))
+        except (InputError, NotFoundError) as error:
+            evidence.append(str(error))
+        what = "a catalog that cannot be read" if evidence else "an image that is not a catalog"
+        message = f"{target} already names {what}, so nothing was copied"
+        fix = "Mirror to another destination, or pass --replace."
+        raise OlmkitError.of(Finding("tag-in-use", "error", message, None, evidence, fix))
 
     async def _with_image(
         self, source: SourceCatalog, filtered: "Filtered | None", target: Reference

@@ -103,7 +103,7 @@ class _Copier:
         if not copy.digest:
             copy.top = await self._source.get_manifest(copy.source)
             copy.digest = copy.top.digest
-        copy.was_there = await self._destination.find_digest(copy.target) == copy.digest
+        copy.was_there = await self._destination.has_image(copy.target, copy.digest)
 
     async def read(self, copy: Copy) -> None:
         """An image that is there is read too, since a new one may share its blobs."""

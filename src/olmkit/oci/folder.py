@@ -77,13 +77,17 @@ class Folder(Registries):
         return [reference]
 
     async def find_digest(self, reference: Reference) -> str:
+        found = self._tags.get(f"{reference.name}:{reference.version}")
+        return found.digest if found else ""
+
+    async def has_image(self, reference: Reference, digest: str) -> bool:
         """An image that has lost a file counts as absent, so that it is copied again."""
         try:
             parts = await read_parts(self, reference)
         except RegistryError:
-            return ""
+            return False
         needed = (blob for blob in parts.blobs.values() if not blob.urls)
-        return parts.digest if all(map(self._has, needed)) else ""
+        return parts.digest == digest and all(map(self._has, needed))
 
     async def has_blob(self, reference: Reference, blob: Descriptor) -> bool:
         return self._has(blob)

@@ -235,6 +235,10 @@ class Registries(Transport):
         read = partial(_read_manifest, reference)
         return (await self.download(reference, path, read, headers=_ACCEPT)).digest
 
+    async def has_image(self, reference: Reference, digest: str) -> bool:
+        """Whether a tag names this image, and the image is whole."""
+        return await self.find_digest(reference) == digest
+
     def blob_scope(self, reference: Reference) -> str:
         """Images with the same scope share their blobs. In a registry it is the repository."""
         return reference.name
