@@ -83,6 +83,7 @@ async def test_automatic_approval_ends_a_pin_and_takes_the_upgrade(lab):
     assert annotations_of(subscription) == {}
 
 
+@pytest.mark.slow
 async def test_several_packages_are_all_checked_and_share_a_group(lab):
     base, rival, wide = lab.beside(), lab.beside(), lab.beside()
     await lab.publish(

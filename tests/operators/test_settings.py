@@ -156,6 +156,7 @@ def test_an_images_catalog_is_reused_and_never_overwritten():
         (["list", "--available", "-o", "yaml"], "exports what is installed"),
         (["install", "a", "--env", "73519"], "write it as NAME=VALUE"),
         (["install", "a", "--env", "A =73519"], "no spaces"),
+        (["install", "a", "--env", "A=73519\udcff"], "not UTF-8"),
         (["install", "a", "--catalog", "./catalog"], "is not an image reference"),
     ],
 )

@@ -32,7 +32,9 @@ class Settings:
     approval: Approval | None = None
 
     def __post_init__(self) -> None:
-        for name in self.env:
+        for name, value in self.env.items():
+            if value != value.encode(errors="replace").decode():
+                raise InputError("a value of --env is not UTF-8")
             if not (name.isascii() and name.isprintable()) or " " in name:
                 raise InputError("--env takes NAME=VALUE, where NAME is ASCII with no spaces")
 

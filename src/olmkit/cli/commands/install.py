@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     "olmkit install widget -n shop",
     "olmkit install widget -n shop --channel stable --version 1.2.0",
     "olmkit install widget gadget -n shop --catalog quay.io/acme/catalog:v1",
-    "olmkit install widget -n shop --env HTTPS_PROXY=http://proxy:3128 --config pods.yaml",
+    "olmkit install widget --env HTTPS_PROXY=http://proxy:3128 --config pods.yaml",
     "olmkit install widget -n shop --dry-run -o yaml > widget.yaml",
 )
 @click.argument("packages", metavar="PACKAGE...", nargs=-1, required=True)
