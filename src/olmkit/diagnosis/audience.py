@@ -49,7 +49,8 @@ def fitted(
 
 def _another_version(operator: Operator, subject: Object) -> Iterator[Step]:
     """If the fault is in an upgrade that has not been installed, the old version runs on."""
-    if not operator.bundle:
+    has_run = operator.olm == "v1" or csvs.phase(operator.csv or {}) == "Succeeded"
+    if not operator.bundle or not (has_run or csvs.replaces(operator.csv)):
         yield Comment("Until then, install another version, if the catalog has one.")
         return
     if operator.olm == "v1" and kinds.DEPLOYMENT.matches(subject):

@@ -22,6 +22,7 @@ def findings(
 ) -> list[Finding]:
     """A warning for each notice, by default for those that OLM has put on the Subscription."""
     package, where = subscriptions.package(subscription), ("-n", namespace_of(subscription))
+    is_in_git = gitops.manager_of(subscription)
     switch = command("olmkit upgrade", package, *where, "--channel", "CHANNEL")
     remedies: dict[str, list[Step]] = {
         "package": [Comment(f"Plan to replace {package}, as the catalog's notice says.")],
@@ -31,7 +32,8 @@ def findings(
         ],
         "bundle": [
             Comment("Upgrade from this version:"),
-            command("olmkit upgrade", package, *where),
+            # Approving a plan leaves the Subscription as it is in Git.
+            command(f"olmkit {'approve' if is_in_git else 'upgrade'}", package, *where),
         ],
     }
     remedies["channel"] = gitops.through_git(remedies["channel"])

@@ -76,7 +76,8 @@ def for_pod(cluster: Cluster, failure: PodFailure, namespace: str) -> list[Step]
 def missing_image(image: str) -> PublisherFix:
     return PublisherFix(
         f"Push {image}, or correct the reference to it.",
-        f"If you mirror or named {image} yourself, check that. Otherwise tell its publisher.",
+        f"Check that {image} exists, and that any mirror of yours has it. If it is gone at its "
+        "source, tell the publisher.",
     )
 
 

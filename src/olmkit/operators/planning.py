@@ -108,7 +108,9 @@ class _Reader:
         """A catalog that does not serve offers nothing to OLM, whatever its image holds."""
         is_v1 = v1.CLUSTER_CATALOG.matches(named)
         kind = v1.CLUSTER_CATALOG if is_v1 else kinds.CATALOG_SOURCE
-        live = await client.get(kind, name_of(named), namespace_of(named))
+        # Doctor's least role may list catalogs, but not get one.
+        name = f"metadata.name={name_of(named)}"
+        live = next(iter(await client.list(kind, namespace_of(named) or None, fields=name)), None)
         if not live or not (
             condition_holds(live, v1.SERVING) if is_v1 else not readiness.pending(live)
         ):

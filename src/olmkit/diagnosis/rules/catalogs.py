@@ -159,7 +159,7 @@ def _remedy(cluster: Cluster, catalog: Object, failure: PodFailure) -> list[Step
     elif not failure.pod and failure.fault not in (Fault.REGISTRY, Fault.QUOTA):
         steps = [Advice("Start the catalog's server, and let catalog-operator connect to it.")]
     field = "address" if "address" in spec and "image" not in spec else "image"
-    note = Comment(f"To use another {field}, patch the CatalogSource:")
+    note = Comment(f"To use another {field}:")
     return [*steps, note, patch(catalog, spec={field: field.upper()})]
 
 
