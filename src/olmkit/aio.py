@@ -213,28 +213,40 @@ async def diagnose(
     namespace: str | None = None,
     dump: _Path | None = None,
     olm: "Olm | None" = None,
+    k8s_version: str | None = None,
+    openshift: str | None = None,
+    catalogs: Mapping[str, _Path] | None = None,
     ignore: Collection[str] = (),
     strict: bool = False,
+    registry: RegistryOptions | None = None,
     kubeconfig: _Path | None = None,
     context: str | None = None,
     timeout: float = 120,
 ) -> "Diagnosis":
     """Name what is stuck, as `olmkit doctor` does: on a cluster, or in `dump`. It only reads."""
     from olmkit.diagnosis import diagnose as rules
+    from olmkit.diagnosis.planning.question import Question
     from olmkit.diagnosis.scope import Scope
     from olmkit.diagnosis.snapshot.collect import collect
     from olmkit.diagnosis.snapshot.dump import read_dump
+    from olmkit.operators.planning import read_contents
 
     _require_lists(ignore=ignore)
     if olm not in (None, "v0", "v1"):
         raise InputError(f"olm is `v0`, `v1` or None for both, not {olm!r}")
     scope = Scope(namespace, package)
+    named = {name: os.fspath(reference) for name, reference in (catalogs or {}).items()}
+    question = await asyncio.to_thread(Question.of, k8s_version, openshift, named, registry)
     if dump:
         snapshot = await asyncio.to_thread(read_dump, Path(dump))
+        await read_contents(None, snapshot, scope, question, registry=registry, timeout=timeout)
     else:
         async with _connect(kubeconfig, context) as client:
             snapshot = await collect(client, scope, olm=olm, timeout=timeout)
-    return rules.diagnose(snapshot, scope, olm=olm, ignore=ignore, strict=strict)
+            await read_contents(
+                client, snapshot, scope, question, registry=registry, timeout=timeout
+            )
+    return rules.diagnose(snapshot, scope, olm=olm, ignore=ignore, strict=strict, question=question)
 
 
 async def install_olm(

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+import olmkit as library
 from olmkit.api import keys, openshift, v1
 from olmkit.api import kinds as olm
 from olmkit.catalog.model import Catalog
@@ -315,6 +316,14 @@ def test_a_catalog_that_mends_the_route_clears_todays_finding(scene, widget):
 def test_what_a_new_catalog_does_to_an_extension(scene, gear, bundles, asked, expected):
     gear[0]["spec"]["source"]["catalog"] |= asked
     assert outcomes(ask(scene, new={"hub": catalog(*bundles)})) == {"gear": expected}
+
+
+def test_the_library_looks_for_a_later_version_in_the_new_content(scene, widget, tmp_path):
+    planned(widget, OLD_BUDGET)
+    (tmp_path / "new.json").write_text("\n".join(map(json.dumps, blobs(TWO, THREE))))
+    catalogs = {"widget-index": tmp_path / "new.json"}
+    report = library.diagnose(dump=scene.write(), k8s_version="1.25", catalogs=catalogs)
+    assert report.to_json()["clusterUpgrade"][0]["upgradeTo"] == "2.0.0"
 
 
 def test_an_unknown_name_lists_the_catalogs(scene, widget):

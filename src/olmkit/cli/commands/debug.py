@@ -30,7 +30,6 @@ from olmkit.findings.explanations import explanations
 from olmkit.oci.options import RegistryOptions
 
 if TYPE_CHECKING:
-    from olmkit.diagnosis.planning.question import Question
     from olmkit.diagnosis.snapshot.model import Snapshot
     from olmkit.kube.client import Client
 
@@ -96,6 +95,7 @@ def doctor(
     you named is not there.
     """
     from olmkit.diagnosis.diagnose import diagnose
+    from olmkit.diagnosis.planning.question import Question
     from olmkit.diagnosis.scope import Scope
     from olmkit.diagnosis.snapshot.dump import read_dump, write_dump
 
@@ -126,7 +126,8 @@ def doctor(
     scope = Scope(cluster.namespace or None, package or None)
     report = None
     try:
-        question = _question(k8s_version, openshift, catalogs, registry)
+        with progress.showing_progress():
+            question = Question.of(k8s_version, openshift, _named(catalogs), registry)
         snapshot = read_files(source) if source else cluster.run(read_cluster)
         if dump:
             echo("Saved", write_dump(snapshot, dump, logs=True), err=True)
@@ -137,21 +138,6 @@ def doctor(
             click.echo(prometheus.metrics(report), nl=False)
     print_text = (lambda _: None) if output.format == "prometheus" else printer.print_report
     output.show(report, print_text, passed=report.healthy)
-
-
-def _question(
-    k8s_version: str | None,
-    openshift: str | None,
-    catalogs: Sequence[str],
-    registry: RegistryOptions,
-) -> "Question":
-    from olmkit.catalog.load.sources import open_catalog
-    from olmkit.diagnosis.planning.question import Question, Target
-
-    target = Target.parse(k8s_version, openshift)
-    with progress.showing_progress():
-        opened = {name: open_catalog(ref, registry) for name, ref in _named(catalogs).items()}
-    return Question(target, opened)
 
 
 @command("olmkit explain no-upgrade-edge", "olmkit explain")

@@ -8,6 +8,7 @@ from olmkit.api import openshift
 from olmkit.api.openshift import Release
 from olmkit.catalog.model import Catalog
 from olmkit.errors import InputError
+from olmkit.oci.options import RegistryOptions
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,20 @@ class Question:
     target: Target | None = None
     catalogs: Mapping[str, Catalog] = field(default_factory=dict)
     """New content for the catalogs of each name. A name may be `NAMESPACE/NAME`."""
+
+    @classmethod
+    def of(
+        cls,
+        k8s_version: str | None,
+        release: str | None,
+        references: Mapping[str, str],
+        registry: RegistryOptions | None,
+    ) -> Self:
+        """From the user's options. It blocks while it opens the catalogs."""
+        from olmkit.catalog.load.sources import open_catalog
+
+        target = Target.parse(k8s_version, release)
+        return cls(target, {name: open_catalog(it, registry) for name, it in references.items()})
 
 
 NO_QUESTION = Question()

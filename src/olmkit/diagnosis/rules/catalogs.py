@@ -57,9 +57,11 @@ def _failure(cluster: Cluster, catalog: Object) -> PodFailure | None:
         content = [text for text in errors if not _CONNECTION_ERROR.search(text)]
         return PodFailure(Fault.UNREADY, content[0]) if content else None
     if text and not servers:
-        if refusals.registry_fault(text) and "forbidden: " not in text:
+        # The built-in OLM pulls a catalog's image itself, and reports that on the CatalogSource.
+        is_pull = refusals.registry_fault(text) or "no such image" in text
+        if is_pull and "forbidden: " not in text:
             image = dig(catalog, "spec", "image", default="")
-            return PodFailure(Fault.REGISTRY, text, (quote(catalog, text),), image=image)
+            return PodFailure(pods.pull_fault(text), text, (quote(catalog, text),), image=image)
         return pods.refusal(catalog, text)
     is_external = not servers and "image" not in catalog.get("spec", {})
     if (errors and is_external) or _is_overdue(cluster, catalog, servers, state):
@@ -106,7 +108,12 @@ def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
         note = Comment("Repair the catalog or, if nobody needs it, delete it:")
         steps = [note, kubectl("delete", catalog)]
     blocks = [item.scope for item in blocked if item.needs_resolver or item.catalog is catalog]
-    is_needed = any(item.needs_resolver for item in blocked)
+    # An install that has its plan, and a removal, need no catalog.
+    lasting_after = failure.lasting_after if any(it.needs_resolver for it in blocked) else None
+    # `install --catalog IMAGE` waits for its catalog before it subscribes.
+    if keys.MADE_BY_OLMKIT in labels_of(catalog) and not cluster.subscribers(catalog):
+        is_final = failure.fault in (Fault.IMAGE, Fault.REGISTRY, Fault.REFUSED)
+        lasting_after = SLOW if is_final else failure.lasting_after
     return Cause(
         "sibling-catalog-down" if is_sibling else failure.id(_NOT_SERVING),
         catalog,
@@ -115,8 +122,7 @@ def _cause(cluster: Cluster, catalog: Object, failure: PodFailure) -> Cause:
         steps,
         blocks if blocked or cluster.scope.olm else [CLUSTER if is_global else Scope(namespace)],
         explains=cluster.catalog_deployments(catalog),
-        # An install that has its plan, and a removal, need no catalog.
-        lasting_after=failure.lasting_after if is_needed else None,
+        lasting_after=lasting_after,
     )
 
 
@@ -156,7 +162,7 @@ def _remedy(cluster: Cluster, catalog: Object, failure: PodFailure) -> list[Step
         line = "RUN opm serve /configs --cache-dir=/tmp/cache --cache-only"
         fix = f"Add `{line}` to the image's Dockerfile."
         steps = [ask_publisher(fix, f"an image that is built with `{line}`")]
-    elif not failure.pod and failure.fault not in (Fault.REGISTRY, Fault.QUOTA):
+    elif not failure.pod and failure.fault not in (Fault.IMAGE, Fault.REGISTRY, Fault.QUOTA):
         steps = [Advice("Start the catalog's server, and let catalog-operator connect to it.")]
     field = "address" if "address" in spec and "image" not in spec else "image"
     note = Comment(f"To use another {field}:")
