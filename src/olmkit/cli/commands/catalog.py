@@ -119,7 +119,7 @@ def validate(
 @output_option()
 @registry_options
 def diff(old: str, new: str, output: Output, registry: RegistryOptions, **flags: Any) -> None:
-    """Tell whether a new catalog is safe for the users of the old one.
+    """Tell whether a new catalog is safe for the users of the old.
 
     OLD and NEW are each any REF. Every version that OLD offers must still reach the head of its
     channel. A removed channel, a downgrade and a change to a published bundle are errors too. It

@@ -184,7 +184,7 @@ def add(
 
 @command(
     "olmkit catalog promote catalog widget.v1.2.0 --channel stable",
-    "olmkit catalog promote catalog widget@2.0.0 --channel v2 --default-channel v2",
+    "olmkit catalog promote catalog 2.0.0 --channel v2 --default-channel v2",
 )
 @click.argument("root", metavar="CATALOG", type=OutputPath())
 @click.argument("names", metavar="BUNDLE...", nargs=-1, required=True)
@@ -216,8 +216,8 @@ def promote(root: Path, names: tuple[str, ...], output: Output, **flags: Any) ->
 
 
 @command(
-    "olmkit catalog deprecate catalog widget.v1.1.0 -m 'It loses data. Upgrade to 1.1.1.'",
-    "olmkit catalog deprecate catalog widget --channel alpha -m 'Use the channel stable.'",
+    "olmkit catalog deprecate catalog widget.v1.1.0 -m 'Upgrade to 1.1.1.'",
+    "olmkit catalog deprecate catalog widget --channel alpha -m 'Use stable.'",
     "olmkit catalog deprecate catalog widget --channel alpha --undo",
 )
 @click.argument("root", metavar="CATALOG", type=OutputPath())
@@ -236,7 +236,7 @@ def deprecate(
     output: Output,
     **flags: Any,
 ) -> None:
-    """Mark a package, a channel or a bundle of a catalog folder as deprecated.
+    """Deprecate a package, a channel or a bundle in a catalog folder.
 
     A NAME is that of a package or a bundle, a VERSION, or PACKAGE@VERSION. OLM shows the message
     to those who use it, and can still install it.
