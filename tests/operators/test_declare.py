@@ -115,7 +115,8 @@ async def test_an_images_catalog_goes_with_its_last_user(lab, images, cut):  # n
     store = await push_store(images, lab.bundle("1.0.0"), other.bundle("1.0.0"))
     await lab.client.patch(kinds.NAMESPACE, lab.namespace, patch=RESTRICTED)
     for package, image in (("absent", store), (lab.package, f"{store}-absent")):
-        lab.cli("install", package, "--catalog", image, *images.flags, expect=1)
+        failed = lab.cli("install", package, "--catalog", image, *images.flags, expect=1)
+        assert "kubectl" not in failed["findings"][0]["remedy"]
         assert await lab.names(olm.CATALOG_SOURCE) == []
 
     registry = RegistryOptions(use_http=bool(images.flags))

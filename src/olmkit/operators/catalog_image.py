@@ -9,8 +9,8 @@ from itertools import count
 
 from olmkit.api import keys, v1
 from olmkit.api.kinds import CATALOG_SOURCE
-from olmkit.errors import InputError
-from olmkit.objects import Object, dig, is_terminating, labels_of, name_of
+from olmkit.errors import InputError, OlmkitError
+from olmkit.objects import Object, dig, is_terminating, labels_of, name_of, ref
 from olmkit.oci.reference import Reference
 
 LOW_PRIORITY = -1000
@@ -52,6 +52,17 @@ def cluster_catalog(image: Reference, known: Sequence[Object]) -> Object:
 
 def is_ours(catalog: Object) -> bool:
     return keys.MADE_BY_OLMKIT in labels_of(catalog)
+
+
+def note_removal(error: OlmkitError, catalog: Object) -> None:
+    """Replace the remedies that would edit the catalog, since the failed install has removed it."""
+    fix = (
+        "Check the image's name, and that the cluster can pull it. If it needs a login, create the "
+        "catalog yourself and pass its name."
+    )
+    error.findings = tuple(
+        replace(it, fix=fix) if it.object == ref(catalog) else it for it in error.findings
+    )
 
 
 def _ours() -> Object:

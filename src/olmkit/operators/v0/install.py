@@ -98,19 +98,23 @@ async def _served(client: Client, source: Object | None, deadline: Deadline) -> 
         with events.task(f"Serve the catalog {name_of(source)}") as task:
             await stalls.waiter(client, Scope(where), deadline).until_ready([source], task)
         yield
-    except OlmkitError:
+    except OlmkitError as error:
         with suppress(ClusterError):  # the first failure says more
-            await _withdraw(client, source, created)
+            if await _is_ours_and_unused(client, source):
+                catalog_image.note_removal(error, source)
+                await _remove(client, [it for it in (source, *created) if uid_of(it)], where)
         raise
 
 
-async def _withdraw(client: Client, source: Object, created: list[Object]) -> None:
-    where = namespace_of(source)
-    users, _ = await list_everywhere(client, kinds.SUBSCRIPTION, where)
-    if not catalog_image.is_ours(source) or (where, name_of(source)) in map(subs.catalog, users):
-        return
-    doomed = [it for it in (source, *created) if uid_of(it)]
-    if doomed:  # a rerun could not use a namespace that is still terminating
-        with events.task(f"Remove {', '.join(map(ref, doomed))}") as task:
-            waiter = stalls.waiter(client, Scope(where), Deadline(_REMOVAL_SECONDS))
-            await prune.delete_and_wait(waiter, doomed, task)
+async def _is_ours_and_unused(client: Client, source: Object) -> bool:
+    address = namespace_of(source), name_of(source)
+    users, _ = await list_everywhere(client, kinds.SUBSCRIPTION, namespace_of(source))
+    return catalog_image.is_ours(source) and address not in map(subs.catalog, users)
+
+
+async def _remove(client: Client, objects: list[Object], namespace: str) -> None:
+    """It waits, since a rerun could not use a namespace that is still terminating."""
+    if objects:
+        with events.task(f"Remove {', '.join(map(ref, objects))}") as task:
+            waiter = stalls.waiter(client, Scope(namespace), Deadline(_REMOVAL_SECONDS))
+            await prune.delete_and_wait(waiter, objects, task)

@@ -132,12 +132,13 @@ async def _served(client: Client, catalog: Object | None) -> AsyncIterator[Objec
         catalog = await client.apply(catalog)
     try:
         yield catalog
-    except OlmkitError:
+    except OlmkitError as error:
         with suppress(ClusterError):  # the first failure says more
             used = map(state.selected_catalog, await client.list(v1.CLUSTER_EXTENSION))
             if catalog and catalog_image.is_ours(catalog) and name_of(catalog) not in used:
                 events.note(f"Removing ClusterCatalog {name_of(catalog)}")
                 await prune.delete(client, [catalog])
+                catalog_image.note_removal(error, catalog)
                 await prune.survivors(client, [catalog], 30)
         raise
 
