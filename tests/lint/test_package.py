@@ -56,7 +56,8 @@ def found(path, **options):
         (["1.0.0", ("2.0.0", {"channels": "fast"})], REPLACES, []),
         (["1.0.0", "1.1.0"], SEMVER, []),
         (["1.0.0", "1.1.0"], REPLACES, [BAD_GRAPH]),
-        (["1.0.0", "1.1.0"], None, [BAD_GRAPH]),
+        (["1.0.0", "1.1.0"], None, ["warning catalog-graph-invalid"]),
+        ([*CHAIN, "1.2.0"], None, [BAD_GRAPH]),
         ([*CHAIN, after("1.0.0", "1.2.0")], REPLACES, [BAD_GRAPH]),
         (
             ["1.0.0", "1.1.0", ("2.0.0", {"channels": "a"})],

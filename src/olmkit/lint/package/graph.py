@@ -67,6 +67,10 @@ def each_channel_leads_to_its_newest_version(folder: PackageFolder) -> Findings:
         return
     built, _ = plan_channels(package)
     touched = {*folder.newest.channels, folder.newest.default_channel}
+    # OperatorHub.io links a package by its versions when ci.yaml names no mode, and takes this one.
+    is_unlinked = not folder.settings.get("updateGraph") and not any(
+        _named(release.entry) for release in package.releases
+    )
     for channel in package.channels:
         members = {it.name: it for it in package.releases if channel in it.channels}
         if cycle := _cycle({name: _named(it.entry) - {name} for name, it in members.items()}):
@@ -83,7 +87,8 @@ def each_channel_leads_to_its_newest_version(folder: PackageFolder) -> Findings:
         *older, head = members.values()
         superseded = {old for name, olds in sources.items() for old in olds if old != name}
         if dangling := [it for it in older if it.name not in superseded]:
-            yield from _dangling(channel, dangling, head, built[channel], channel in touched)
+            is_refused = channel in touched and not is_unlinked
+            yield from _dangling(channel, dangling, head, built[channel], is_refused)
 
 
 def _named(entry: Entry) -> set[str]:
@@ -124,7 +129,7 @@ def _named_cycle(channel: str, cycle: list[Release]) -> Findings:
 
 
 def _dangling(
-    channel: str, dangling: list[Release], head: Release, built: list[Entry], is_touched: bool
+    channel: str, dangling: list[Release], head: Release, built: list[Entry], is_refused: bool
 ) -> Findings:
     """A catalog's channel also holds what its head replaces by way of other channels."""
     kept = {entry.name for entry in built}
@@ -140,9 +145,9 @@ def _dangling(
     if lost or head.name not in kept:
         message += ", so the channel has several heads"
         yield node.finding(
-            "catalog-graph-invalid", "error" if is_touched else "warning", message, remedy
+            "catalog-graph-invalid", "error" if is_refused else "warning", message, remedy
         )
-    elif is_touched:
+    elif is_refused:
         yield for_openshift(node, f"{message} without leaving the channel", remedy)
 
 
