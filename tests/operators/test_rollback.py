@@ -155,9 +155,11 @@ async def test_a_rollback_loses_nothing_and_unpinning_undoes_it(lab):
 
     (finding,) = (await refusal(upgrade(lab, to="1.0.0"))).findings
     assert (finding.id, "--allow-downgrade" in finding.remedy) == ("downgrade-refused", True)
+    synced = {"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": "operators"}}}
+    await lab.client.patch(*await lab.client.address_of(before), patch=synced)
     outcome = lab.cli("upgrade", lab.package, "--to", "v1.0.0", "--allow-downgrade")
     assert (outcome["version"], outcome["previous"]) == ("1.0.0", lab.name("1.1.0"))
-    assert ids(outcome) == ["crd-removed"]
+    assert sorted(ids(outcome)) == ["crd-removed", "pin-not-in-git"]
     await lab.waiting_plan("1.1.0")
     await assert_rolled_back(lab)
     for obj in kept:
@@ -273,6 +275,7 @@ async def test_an_older_version_that_does_not_run_is_left_by_the_named_command(l
     (way,) = (it for it in error.findings if it.id == "rollback-unfinished")
     assert f"--to {lab.name('1.1.0')}" in way.remedy
     assert not (await listing.list_installed(lab.client, lab.namespace))[0].healthy
+    assert ids(lab.cli("doctor", lab.package, expect=1))[0] == "rollback-unfinished"
     installing_again = lab.call(install_package, PackageQuery(lab.package))
     assert ids(await refusal(installing_again)) == ["rollback-unfinished"]
     await upgrade(lab, to=lab.name("1.1.0"))
@@ -320,6 +323,7 @@ async def test_conversion_stays_on_throughout_and_goes_with_a_cleanup(lab, cut):
     assert not converts(await lab.get(kinds.CRD, name_of(crd)))
 
 
+@pytest.mark.slow
 async def test_a_rollback_and_an_unpinning_that_are_killed_again_and_again(lab, cut):  # noqa: F811
     before = await subscribed(lab)
     for writes in itertools.count(1):
@@ -336,7 +340,9 @@ async def test_a_rollback_and_an_unpinning_that_are_killed_again_and_again(lab, 
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("then", ["rerun", "upgrade", "cleanup"])
 async def test_a_rollback_that_is_killed_at_any_write(lab, cut, then):  # noqa: F811
-    more = installing(lab, deployment(lab, tier="new"), deployment(lab, "helper"))
+    # A rollback can change a selector, but no upgrade can change it back.
+    selector = {"tier": "new"} if then == "cleanup" else {}
+    more = installing(lab, deployment(lab, **selector), deployment(lab, "helper"))
     bundles = lab.bundle("1.0.0"), lab.bundle("1.1.0", replaces="1.0.0", install=more)
     before = None
     for writes in itertools.count(1):
@@ -347,6 +353,7 @@ async def test_a_rollback_that_is_killed_at_any_write(lab, cut, then):  # noqa: 
         if is_unfinished := pins.ROLLBACK in annotations_of(subscription):
             assert not (await listing.list_installed(lab.client, lab.namespace))[0].healthy
         if then == "cleanup":
+            assert was_cut or await lab.running() == {"1.0.0": "Succeeded"}
             await lab.cleanup(delete_crds=True)
             assert [it for it in await lab.traces() if lab.package in it] == []
             before = None

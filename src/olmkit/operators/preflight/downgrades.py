@@ -1,12 +1,13 @@
-"""What an older version would do to the CRDs of the installed one, under either OLM."""
+"""What only a downgrade has to check, under either OLM."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from olmkit import tasks
 from olmkit.api import crd as crds
 from olmkit.api import csv as csvs
 from olmkit.bundle.model import Bundle
+from olmkit.diagnosis.gitops import manager_of
 from olmkit.findings import Finding, abridged
 from olmkit.kube import prune
 from olmkit.kube.client import Client
@@ -26,6 +27,14 @@ async def check(client: Client, bundle: Bundle, installed: Sequence[str]) -> lis
         return None
 
     return list(filter(None, await tasks.gather(*map(check_one, installed), limit=4)))
+
+
+def undone_by_sync(obj: Object) -> Iterator[Finding]:
+    """A warning if the Subscription or the extension comes from Git, which knows of no pin."""
+    if manager := manager_of(obj):
+        message = f"{manager} manages this object, and its next sync can undo the rollback"
+        fix = "Pause the sync, and commit the pin as `olmkit list -o yaml` prints it."
+        yield Finding("pin-not-in-git", "warning", message, ref(obj), fix=fix)
 
 
 async def _check(client: Client, bundle: Bundle, live: Object) -> Finding | None:

@@ -18,6 +18,7 @@ from olmkit.objects import Object, name_of, ref
 from olmkit.oci.options import RegistryOptions
 from olmkit.operators import preflight
 from olmkit.operators.outcome import Outcome, collecting
+from olmkit.operators.preflight.downgrades import undone_by_sync
 from olmkit.operators.v0 import packages, pinning, rollback, state, subscriptions
 from olmkit.operators.v0.actions import Goal, stale_plans
 from olmkit.operators.v0.approval import neighbours
@@ -113,7 +114,7 @@ async def decide(client: Client, operator: Operator, wish: Wish, deadline: Deadl
         found = await packages.find(client, query, operator.namespace, deadline)
     if to and (target := found.csv_of(to)):
         if wish.allow_downgrade and (record or _newer(operator, found, target)):
-            notices += subscriptions.pin_warning(operator)
+            notices += [*subscriptions.pin_warning(operator), *undone_by_sync(subscription)]
             return Decision(found, Goal(target), {}, notices, is_rollback=True)
         if record and _is_before(found, target, record):
             raise OlmkitError.of(*filter(None, [pins.unfinished(subscription)]))

@@ -82,6 +82,7 @@ async def check(
         lacking = [crd for crd in owned if ref(crd) not in staying and not v1.is_kept(crd)]
         if is_downgrade:
             findings += await downgrades.check(client, bundle, list(map(name_of, owned)))
+            findings += downgrades.undone_by_sync(operator.extension or {})
         else:
             findings += (_deleted(bundle, crd) for crd in lacking)
         if existing and not has_errors(ignoring(findings, ignore)):
