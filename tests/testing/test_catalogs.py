@@ -192,13 +192,14 @@ def requiring(blob, versions):
 @pytest.mark.slow
 def test_dependencies_are_the_catalogs_and_follow_its_edges(tmp_path, bundles):
     versions = "1.0.0", "2.0.0", "3.0.0", "4.0.0"
-    base = bundle_blobs(write_package(tmp_path / "base", *versions))
+    base = bundle_blobs(write_package(tmp_path / "base", *versions, modes=["AllNamespaces"]))
     catalog = write_catalog(tmp_path / "c", base, "base", stable=chain(*versions, package="base"))
     for blob, wanted in zip(bundles, ("<2.0.0", ">=2.0.0", ">=4.0.0"), strict=True):
         requiring(blob, wanted)
     write_catalog(catalog, bundles, stable=chain(*versions[:3]))
     result = result_of(catalog, "--package", "widget", "--from", "all")
     assert step(result, "catalog")["summary"] == "channel stable, with base.v4.0.0"
+    assert step(result, "install")["summary"] == "widget.v3.0.0, AllNamespaces"
     assert step(result, "upgrade")["summary"] == "2 of 2 edges from 2 installs"
 
 

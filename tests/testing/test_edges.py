@@ -63,6 +63,13 @@ def test_each_edge_that_olm_takes_is_walked_once(entries, olm, expected, strande
     assert list(map(number, approach.stranded("stable"))) == stranded
 
 
+def test_nobody_is_stranded_on_a_version_that_v1_refuses():
+    widget = package(stable=CHAIN)
+    for old in 2, 3:
+        widget.bundles[name(old)].properties.append({"type": "olm.gvk.required", "value": {}})
+    assert Approach(widget, name(4), ["stable"], "v1").stranded("stable") == [name(1)]
+
+
 def test_a_version_below_the_head_counts_as_the_head():
     widget = package(stable={1: [0], 2: [1], 3: [1], 4: [3, 2, "<4.0.0"]})
     approach = Approach(widget, name(3), ["stable"], "v0")

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from olmkit.api.installmode import InstallMode
 from olmkit.bundle.model import Bundle
-from olmkit.catalog.model import Catalog
+from olmkit.catalog.model import Catalog, CatalogBundle
 from olmkit.findings import Finding
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Kind, Object
@@ -30,12 +30,18 @@ class InstallSpec:
     def bundles(self) -> list[Bundle]:
         return [self.bundle, *self.sources]
 
+    def csvs(self) -> list[Object]:
+        """The bundle's, and then those of its dependencies, which may have no files."""
+        read = {bundle.name: bundle.csv for bundle in self.bundles}
+        inline = (it.csv() for it in self._listed() if it.name not in read)
+        return [*read.values(), *filter(None, inline)]
+
     def objects(self) -> list[Object]:
         """The inline manifests of all the catalog's bundles."""
-        listed = (
-            it for package in self.catalog.packages.values() for it in package.bundles.values()
-        )
-        return [obj for bundle in listed for obj in bundle.objects()]
+        return [obj for bundle in self._listed() for obj in bundle.objects()]
+
+    def _listed(self) -> list[CatalogBundle]:
+        return [it for package in self.catalog.packages.values() for it in package.bundles.values()]
 
 
 class Footprint(Protocol):

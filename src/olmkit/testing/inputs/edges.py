@@ -8,6 +8,7 @@ from olmkit.api import graph
 from olmkit.api.v1 import Olm
 from olmkit.catalog.model import CatalogPackage
 from olmkit.resolver.routes import Routes
+from olmkit.resolver.v1.resolve import refusal_of
 from olmkit.semver import Version
 
 Edge = tuple[str, str]
@@ -48,7 +49,7 @@ class Approach:
     ) -> None:
         self.target = target
         self.versions = {**(others or {}), **package.versions}
-        self._package = package
+        self._package, self._olm = package, olm
         self._leads = {name: head_of(package, name, olm) == target for name in channels}
         self._routes = {
             name: Routes(self._up_to_target(name, olm), [name], olm, others) for name in channels
@@ -58,8 +59,11 @@ class Approach:
         return {it.name for it in self._package.channels[channel].entries} & self.versions.keys()
 
     def stranded(self, channel: str) -> list[str]:
-        """The channel's versions that never reach its head, oldest first."""
-        members = self.members(channel) - {self.target} if self._leads[channel] else ()
+        """The channel's versions that users can run, and that never reach its head."""
+        members = self.members(channel) - {self.target} if self._leads[channel] else set()
+        if self._olm == "v1":
+            bundles = self._package.bundles
+            members -= {name for name in members & bundles.keys() if refusal_of(bundles[name])}
         return self._oldest_first([it for it in members if not self._arrives(it, channel)])
 
     def walk_from(self, name: str) -> Walk | None:

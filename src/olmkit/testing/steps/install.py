@@ -106,7 +106,7 @@ async def prepare(
     It also returns the refusals that the user has ignored.
     """
     specs, deadline = [catalog.spec for catalog in catalogs], context.deadline
-    supported = [installmode.supported(bundle.csv) for spec in specs for bundle in spec.bundles]
+    supported = [installmode.supported(csv) for spec in specs for csv in spec.csvs()]
     default = installmode.default(_PREFERRED_MODES, *supported)
     package, olm = context.subject.package.name, context.subject.olm
     mode = InstallMode.parse("AllNamespaces" if olm == "v1" else context.install_mode or default)
