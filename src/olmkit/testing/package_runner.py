@@ -190,7 +190,8 @@ class PackageRunner:
         pods: Pods = "real" if self._options.names_a_cluster else self._options.pods
         result = PackageResult(package, None, self._job.k8s_version or "", pods, steps)
         job = self._job
-        result = replace(result, openshift=self._target.openshift and str(self._target.openshift))
+        if self._target.openshift:
+            result = replace(result, openshift=str(self._target.openshift))
         return replace(result, install_mode=job.install_mode, variant=self._variant, olm=job.olm)
 
 

@@ -1,4 +1,5 @@
-"""What a sandbox gets in place of OpenShift: its APIs, its certificates and its users.
+"""What a test adds to a sandbox in place of OpenShift.
 
-`apis` has the stand-in CRDs, `service_ca` issues certificates, and `users` picks the pods' user.
+`apis` has the stand-in CRDs, and `users` picks the pods' user. `sandbox/service_ca.py` issues the
+certificates.
 """

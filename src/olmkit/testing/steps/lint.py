@@ -25,7 +25,7 @@ async def lint(context: StepContext) -> StepOutput:
         k8s_version=context.target.k8s_version,
         package_channels=channels,
         olm=context.subject.olm,
-        openshift=context.target.openshift and str(context.target.openshift),
+        openshift=str(context.target.openshift) if context.target.openshift else None,
     )
     if {"catalog", "cluster", "install"}.isdisjoint(context.options.skip):
         # `install` judges what the pods need on the cluster itself, after --apply.

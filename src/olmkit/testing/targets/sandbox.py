@@ -130,7 +130,7 @@ class SandboxTarget(Target):
             if not self.openshift:
                 yield connection
                 return
-            from olmkit.testing.openshift.service_ca import ServiceCA
+            from olmkit.sandbox.service_ca import ServiceCA
 
             # A slow API server must not end the sandbox, and a dead one is noticed elsewhere.
             service_ca = ServiceCA(connection.client.using(retry_timeout=inf))

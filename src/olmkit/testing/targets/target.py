@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from olmkit.kube.client import Client
     from olmkit.kube.wait import Deadline
     from olmkit.operators.installer import InstallSpec
-    from olmkit.testing.openshift.service_ca import ServiceCA
+    from olmkit.sandbox.service_ca import ServiceCA
     from olmkit.testing.targets.namespace import PackageNamespace
 
 
