@@ -125,7 +125,7 @@ CORPUS = [
     ("mongodb-kubernetes", "SingleNamespace", "v0"),
     ("security-profiles-operator", "MultiNamespace", "v0"),
     ("clickhouse", None, "v1"),
-    ("mongodb-kubernetes", None, "v1"),
+    ("security-profiles-operator", None, "v1"),
     ("telegraf-operator", None, "v1"),
 ]
 

@@ -5,10 +5,12 @@ import pytest
 from olmkit.api.installmode import InstallMode
 from olmkit.api.rbac import policy_rule as rule
 from olmkit.bundle.load import bundle_of
-from olmkit.cli.printers.inspection import print_inspection
+from olmkit.cli.printers.inspection import print_inspection, print_reviews
 from olmkit.errors import InputError
 from olmkit.inspection.view import inspect
 from olmkit.kube import kinds
+from olmkit.operators.v0.approval.review import Review
+from olmkit.operators.v0.state import Operator
 from tests import builders
 
 ACCOUNT = "widget-operator"
@@ -214,6 +216,15 @@ def test_a_danger_that_was_there_before_is_not_new():
     old = bundle(wide=[rule("list", "", "secrets")])
     found = view(bundle(wide=[rule("list", "", "*")]), installed=old)
     assert [it.kind for it in found.traits.dangers] == ["wildcard"]
+
+
+def test_a_plan_that_cannot_be_read_is_not_called_harmless(capsys):
+    plan = {"metadata": {"name": "install-1"}}
+    print_reviews([Review(Operator.among([], "widget", "shop"), plan, ["widget.v2.0.0"])])
+    assert capsys.readouterr().out.splitlines() == [
+        "widget.v2.0.0 cannot be read, so what it may do is unknown.",
+        "InstallPlan install-1",
+    ]
 
 
 def test_two_hundred_rules_fit_on_two_screens(capsys):

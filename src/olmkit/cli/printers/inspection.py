@@ -20,8 +20,7 @@ _LEAST_WIDTH = 100
 
 class _Line(NamedTuple):
     text: str
-    depth: int = 0
-    is_heading: bool = False
+    heading: str = ""
 
 
 def print_reviews(reviews: Sequence["Review"]) -> None:
@@ -96,13 +95,19 @@ def _print_heading(inspection: Inspection) -> None:
 def _print_section(title: str, sides: Sequence[tuple[str, list[_Line]]], if_empty: str) -> None:
     is_empty = not any(lines for _, lines in sides)
     echo(join(style(title, "bold"), f": {if_empty}" if is_empty else "", separator=""))
-    width = max(table_width(), _LEAST_WIDTH)
-    for sign, lines in sides:
-        for line in lines:
-            start = "  " * (line.depth + 1) + ("" if line.is_heading else sign)
-            parts = wrap(escape(line.text), width - len(start) - 4) or [""]
-            for index, part in enumerate(parts):
-                echo(Styled((" " * (len(start) + 4) if index else start) + part))
+    signed = ((sign, line) for sign, lines in sides for line in lines)
+    for heading, some in grouped(signed, lambda it: it[1].heading).items():
+        if heading:
+            _print_wrapped("  ", heading)
+        for sign, line in some:
+            _print_wrapped(("    " if heading else "  ") + sign, line.text)
+
+
+def _print_wrapped(start: str, text: str) -> None:
+    indent = " " * (len(start) + 4)
+    first, *rest = wrap(escape(text), max(table_width(), _LEAST_WIDTH) - len(indent)) or [""]
+    for line in (start + first, *(indent + part for part in rest)):
+        echo(Styled(line))
 
 
 def _apis(traits: Traits) -> Iterator[_Line]:
@@ -118,8 +123,7 @@ def _rights(traits: Traits) -> Iterator[_Line]:
     texts = {holder: tuple(_rules(held)) for holder, held in by_holder.items()}
     for (place, lines), holders in grouped(texts, lambda it: (it[1], texts[it])).items():
         subjects = listed_subjects([str(subject) for subject, _ in holders])
-        yield _Line(f"{subjects}, {place}", is_heading=True)
-        yield from (_Line(text, 1) for text in lines)
+        yield from (_Line(text, f"{subjects}, {place}") for text in lines)
 
 
 def _rules(held: Sequence[Permission]) -> Iterator[str]:
@@ -131,10 +135,9 @@ def _rules(held: Sequence[Permission]) -> Iterator[str]:
         for verbs in sorted(by_verbs, key=lambda it: ("*" not in it, -len(it), it)):
             action = "every verb (*)" if "*" in verbs else " ".join(verbs)
             yield f"{action}: {_targets(by_verbs[verbs])}{remark}"
-    for verbs, idle in grouped(
-        (it for it in held if not it.effective), lambda it: it.verbs
-    ).items():
-        yield f"no effect in a namespace: {' '.join(verbs)} on {_targets(idle)}"
+    idle = grouped((it for it in held if not it.effective), lambda it: tuple(it.verbs))
+    for verbs, some in idle.items():
+        yield f"no effect in a namespace: {' '.join(verbs)} on {_targets(some)}"
 
 
 def _targets(permissions: Sequence[Permission]) -> str:
