@@ -1,31 +1,24 @@
 """Subscribing to an operator of the cluster's catalogs, or changing its settings."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from olmkit import events
 from olmkit.api import csv as csvs
-from olmkit.api import installmode, keys, kinds, pins, pod_config
+from olmkit.api import installmode, keys, pins
 from olmkit.api import subscription as subs
-from olmkit.api.crd import schema_of
 from olmkit.api.installmode import InstallMode
 from olmkit.diagnosis import deprecations
-from olmkit.errors import InputError, OlmkitError
+from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import Step, command
-from olmkit.kube import readiness
 from olmkit.kube.client import Client
-from olmkit.kube.errors import ForbiddenError
-from olmkit.kube.kinds import CRD, DEPLOYMENT
 from olmkit.kube.wait import Deadline
-from olmkit.kube.watch import Selection, View
 from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, ref
 from olmkit.operators import preflight
 from olmkit.operators.outcome import Outcome, collecting
 from olmkit.operators.request import pin_is_not_automatic
 from olmkit.operators.settings import NO_SETTINGS, Settings
-from olmkit.operators.v0 import groups, packages, pinning, state, subscriptions
+from olmkit.operators.v0 import configuring, groups, packages, pinning, state, subscriptions
 from olmkit.operators.v0.actions import Goal, stale_plans
 from olmkit.operators.v0.approval import neighbours
 from olmkit.operators.v0.packages import Channel, PackageQuery
@@ -47,6 +40,8 @@ class Intent:
     """As it is to be in the end."""
     approval: Object
     """The patch that gives a Subscription that stays its pin or its Manual approval."""
+    sets_config: bool
+    """Whether the user has given any of the config, even if the Subscription has that already."""
     warnings: Sequence[Finding]
 
     def modes(self, mode: InstallMode | None) -> Sequence[str]:
@@ -103,7 +98,7 @@ async def plan(
     if not before.csvs:
         preflight.enforce(neighbours.would_move(before), ignore)
     config = settings.applied_to(subs.config(present))
-    await _require_fields(client, config.keys() - subs.config(present).keys())
+    await configuring.require_fields(client, config.keys() - subs.config(present).keys())
     wanted = subscriptions.merged(wanted, approval)
     marks = {key: value for key, value in annotations_of(wanted).items() if value is not None}
     spec = {key: value for key, value in wanted["spec"].items() if key != "config"}
@@ -113,7 +108,9 @@ async def plan(
     }
     cause = "pinning" if csv else "Manual approval for"
     warnings = list(subscriptions.pin_warning(before, cause)) if approval else []
-    return Intent(before, channel, csv, wanted, approval, warnings)
+    return Intent(
+        before, channel, csv, wanted, approval, bool(settings.env or settings.config), warnings
+    )
 
 
 async def plan_setup(
@@ -146,9 +143,11 @@ async def carry_out(
             else:
                 await subscriptions.patch(client, wanted, intent.approval)
                 await subscriptions.set_config(client, state.require_subscription(before), config)
+            if intent.sets_config:
+                await configuring.reinstall_if_stuck(transaction, earlier, config)
             outcome = await reach(transaction, goal, intent.channel)
-        if config or earlier:
-            await _await_rollout(transaction, outcome.csv, earlier, config)
+        if config or intent.sets_config:
+            await configuring.await_rollout(transaction, outcome.csv, earlier, config)
     is_edited = wanted["spec"] != dig(before.subscription, "spec")
     return replace(outcome, changed=outcome.changed or is_edited)
 
@@ -174,40 +173,6 @@ def _approval(subscription: Object, *, is_pinned: bool, is_chosen_manual: bool) 
         record = {pins.BEFORE_PIN: pins.write_record(spec=MANUAL["spec"])}
         return subscriptions.merged(change, {"metadata": {"annotations": record}})
     return change
-
-
-async def _require_fields(client: Client, fields: Collection[str]) -> None:
-    """An older OLM lacks some of a config's fields, and its API would drop them without a word."""
-    with suppress(ForbiddenError):
-        crd = await client.get(CRD, kinds.SUBSCRIPTION.resource) if fields else None
-        schema = schema_of(crd, kinds.SUBSCRIPTION.version) if crd else None
-        known = dig(schema, "properties", "spec", "properties", "config", "properties")
-        if known and (unknown := sorted(set(fields) - known.keys())):
-            raise InputError(f"this cluster's OLM is too old for a config's {', '.join(unknown)}")
-
-
-async def _await_rollout(
-    transaction: Transaction, csv_name: str, earlier: Object, config: Object
-) -> None:
-    """A CSV stays Succeeded until OLM notices the config, so its phase alone says too little."""
-    namespace = transaction.before.namespace
-
-    def pending(view: View) -> str | None:
-        csv = view.get(kinds.CSV, csv_name, namespace)
-        if not csv or csvs.phase(csv) in ("Replacing", "Deleting"):
-            return None  # an automatic upgrade has begun, and OLM configures the new version
-        for name, item in {it["name"]: it for it in csvs.deployments(csv)}.items():
-            live = view.get(DEPLOYMENT, name, namespace) or {}
-            found, own = (dig(it, "spec", "template", default={}) for it in (live, item))
-            if not live or not pod_config.has_moved(found, csv, own, earlier, config):
-                return f"OLM has not given Deployment {name} the config yet"
-            if awaited := readiness.describe(live):
-                return awaited
-        return readiness.describe(csv)
-
-    with events.task("Roll out the config") as task:
-        watched = Selection.named(kinds.CSV, csv_name, namespace), Selection(DEPLOYMENT, namespace)
-        await transaction.waiter.watch(watched, pending, task)
 
 
 def _require_match(operator: Operator, query: PackageQuery) -> str | None:
