@@ -70,23 +70,21 @@ async def upgrade_package(
     ignore: Collection[str] = (),
 ) -> Outcome:
     """Approve one upgrade after another, as far as `to` or else the head of the channel."""
-    wish, reader = (
-        Wish(to, channel, allow_downgrade, unpin, automatic),
-        CatalogReader(client, registry),
-    )
+    wish = Wish(to, channel, allow_downgrade, unpin, automatic)
+    reader = CatalogReader(client, registry)
     first = before = await read(client, package, namespace)
     decision = await decide(client, before, wish, deadline)
     with collecting(*decision.notices) as warnings:
         transaction = Transaction(client, before, deadline, ignore, warnings)
         if decision.is_rollback:
             assert decision.goal and decision.goal.csv
-            async with _naming_the_ways_on(transaction):
+            async with _reporting_if_unfinished(transaction):
                 after = await rollback.roll_back(transaction, reader, decision.goal.csv, channel)
             notices = decision.channel.deprecations_of(decision.goal.csv)
             warnings += deprecations.findings(state.require_subscription(after), notices)
             return state.outcome(before, after, warnings)
         if record := Rollback.of(before.subscription):
-            async with _naming_the_ways_on(transaction):
+            async with _reporting_if_unfinished(transaction):
                 before = await rollback.abandon(transaction, reader, record)
             decision = await decide(client, before, wish, deadline)
             transaction = replace(transaction, before=before, passed=set())
@@ -123,10 +121,8 @@ async def decide(client: Client, operator: Operator, wish: Wish, deadline: Deadl
     if wish.unpin:
         unpinning = pinning.unpin(subscription, automatic=wish.automatic)
         change = subscriptions.merged(change, unpinning)
-        if (
-            not subscriptions.is_automatic(subscriptions.merged(subscription, unpinning))
-            and not switches
-        ):
+        unpinned = subscriptions.merged(subscription, unpinning)
+        if not subscriptions.is_automatic(unpinned) and not switches:
             return Decision(found, None, change, [*notices, _stays_manual(operator)])
     goal = _goal(operator, found, wish)
     if subscriptions.is_automatic(subscription):
@@ -153,14 +149,17 @@ async def _upgrade(transaction: Transaction, decision: Decision) -> Outcome:
 
 
 @asynccontextmanager
-async def _naming_the_ways_on(transaction: Transaction) -> AsyncIterator[None]:
+async def _reporting_if_unfinished(transaction: Transaction) -> AsyncIterator[None]:
     """Tell the user of a rollback that fails halfway how to finish it, and how to return."""
     try:
         yield
     except OlmkitError as error:
         if error.findings:  # otherwise the cluster may be unreachable
-            left = map(pins.unfinished, (await transaction.read()).subscriptions)
-            error.findings += tuple(filter(None, left))
+            subscription = (await transaction.read()).subscription or {}
+            if Rollback.of(subscription):
+                error.findings += tuple(filter(None, [pins.unfinished(subscription)]))
+            else:
+                transaction.warnings.clear()  # they are about a pin that was never set
         raise
 
 
