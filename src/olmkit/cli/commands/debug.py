@@ -102,9 +102,9 @@ def doctor(
     async def plan(client: "Client | None", snapshot: "Snapshot") -> "Snapshot":
         from olmkit.operators.planning import read_contents
 
-        settings = {"registry": registry, "timeout": cluster.timeout}
+        for_dump, timeout = bool(client and dump), cluster.timeout
         await read_contents(
-            client, snapshot, scope, question, for_dump=bool(client and dump), **settings
+            client, snapshot, scope, question, registry=registry, for_dump=for_dump, timeout=timeout
         )
         return snapshot
 

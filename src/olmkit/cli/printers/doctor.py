@@ -44,10 +44,10 @@ def print_report(report: "Report") -> None:
         print_table((*_NAMED, "CLUSTER UPGRADE", "UPGRADE TO"), rows)
         echo()
     if report.new_catalog:
-        rows = (
+        effects = (
             (*_named(it.operator), it.outcome, " > ".join(it.route)) for it in report.new_catalog
         )
-        print_table((*_NAMED, "NEW CATALOG", "ROUTE"), rows)
+        print_table((*_NAMED, "NEW CATALOG", "ROUTE"), effects)
         echo()
     for finding in report.findings:
         print_findings([finding])

@@ -141,6 +141,8 @@ def _on_subscription(offers: Offers, operator: Operator, before: Future, after: 
         effect = _unknown(offers, operator, after.unread, *after.failure.explanation)
     elif after.failure:
         why = " ".join(after.failure.explanation)
+        if before.failure and before.failure.explanation == after.failure.explanation:
+            why += " That is so with today's catalog too."
         text = f"would get no upgrade, since OLM could not resolve namespace {operator.namespace}."
         effect = Effect(operator, "unresolvable", f"{text} {why}", route)
     else:
