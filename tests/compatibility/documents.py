@@ -70,10 +70,13 @@ def on_a_sandbox(cli):
         for line in ("run bundle widget/1.0.0", "run bundle-upgrade widget/1.1.0"):
             yield line, cli(line, "-n", "shop", *where)
         add_catalog(cli, "gadget", box["kubeconfig"])
+        for line in ("install gadget --version 1.0.0", "list", "list --available"):
+            yield line, cli(line, "-n", "shop", *where)
+        # Without its pin, the waiting plan is a cause, and so doctor prints every key.
+        unpin = {"metadata": {"annotations": None}, "spec": {"startingCSV": None}}
+        patch = "patch", "subscription", "gadget", "--type=merge", "-p", json.dumps(unpin)
+        subprocess.run(["kubectl", *where, "-n", "shop", *patch], check=True)
         for line in (
-            "install gadget --version 1.0.0",
-            "list",
-            "list --available",
             "doctor",
             "approve gadget --yes",
             "upgrade gadget",
