@@ -1,6 +1,7 @@
 """`install` with settings, a catalog image and several packages, and the YAML that declares it."""
 
 import itertools
+import subprocess
 
 import pytest
 
@@ -28,7 +29,7 @@ from tests.operators.declaring import (
 )
 from tests.operators.lab import Lab, ids
 from tests.operators.test_convergence import cut  # noqa: F401
-from tests.support import needs_program, olmkit
+from tests.support import command, needs_program, olmkit
 
 RESTRICTED = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
 
@@ -168,6 +169,21 @@ async def test_a_dry_run_writes_nothing_and_its_yaml_installs(lab, target, image
     assert await lab.running() == {"1.0.0": "Succeeded"}
     assert await lab.names(olm.CATALOG_SOURCE) == [name_of(objects[1])]
     assert objects_in(lab.cli_text("list", "-o", "yaml").stdout) == objects
+
+
+@pytest.mark.slow
+async def test_approve_waits_for_the_first_plan_of_a_subscription_that_is_new(lab):
+    spec = {"name": lab.package, "source": "store", "sourceNamespace": lab.namespace}
+    spec |= {"installPlanApproval": "Manual", "config": {"env": [{"name": "A", "value": "1"}]}}
+    await lab.publish(lab.bundle("1.0.0"))
+    await lab.client.apply(olm.SUBSCRIPTION.new(lab.package, lab.namespace, spec=spec))
+    assert ids(lab.cli("approve", lab.package, "--dry-run")) == ["plan-outdated"]
+    arguments = command("approve", lab.package, "--yes", "--kubeconfig", lab.kubeconfig)
+    with subprocess.Popen([*arguments, "-n", lab.namespace], stderr=subprocess.PIPE) as process:
+        next(line for line in process.stderr if line.startswith(b"Wait for a plan"))
+        await lab.client.apply(olm.OPERATOR_GROUP.new("theirs", lab.namespace))  # OLM can plan now
+        process.communicate()
+    assert await lab.running() == {"1.0.0": "Succeeded"}
 
 
 @pytest.mark.slow

@@ -85,6 +85,7 @@ async def _review(
     plan = operator.waiting_plan()
     if plan is None or installplan.is_unpacking(plan):
         gone = "its plan has gone, has failed, or was approved without it"
+        gone = gone if subs.current_csv(operator.subscription) else "OLM has not planned it yet"
         reason = "its plan is not unpacked yet" if plan else gone
         findings = [_outdated(operator, reason)] if _lacks_plan(operator) else []
         return Review(operator, None, findings=findings)
@@ -173,20 +174,23 @@ async def approve(
 
 def _goal(operator: Operator) -> Goal:
     stale = stale_plans(operator, catalog_changes=False)
-    return Goal(subs.current_csv(operator.subscription), stale=stale)
+    return Goal(subs.current_csv(operator.subscription) or None, stale=stale)
 
 
 def _lacks_plan(operator: Operator) -> bool:
     if plan := operator.waiting_plan():
         return installplan.is_unpacking(plan)
     current = subs.current_csv(operator.subscription)
+    if not current and not operator.csvs:  # as just after its Subscription was applied
+        return subs.is_manual(operator.subscription)
     is_due = bool(current) and not operator.csv(current)
     return is_due and isinstance(next_action(operator, _goal(operator)), Replan)
 
 
 def _outdated(operator: Operator, reason: str) -> Finding:
     subscription = state.require_subscription(operator)
-    message = f"{subs.current_csv(subscription)} needs a plan that can be approved: {reason}"
+    due = subs.current_csv(subscription) or operator.package
+    message = f"{due} needs a plan that can be approved: {reason}"
     return Finding("plan-outdated", "info", message, ref(subscription))
 
 
