@@ -157,7 +157,7 @@ def parse(command, arguments, parent=None):
 def test_sh_blocks_use_only_options_that_exist():
     scripts = "".join(block for page in PAGES for block in blocks(page, "sh"))
     start = r"(?:^|\| |\$\()(?:[A-Z_]+=\S+ )*olmkit "
-    lines = re.findall(start + r"([^|>)\n]*)", scripts.replace("\\\n", " "), re.MULTILINE)
+    lines = re.findall(start + r"((?:'.*?'|[^|>)\n])*)", scripts.replace("\\\n", " "), re.MULTILINE)
     assert len(lines) > 50
     for line in lines:
         parse(root, shlex.split(line, comments=True))
