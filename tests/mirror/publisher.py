@@ -52,6 +52,8 @@ def publish(registry, scratch, offered=VERSIONS, base=None, opm=()):
             folder = builders.write_bundle(scratch / "bundles" / blob["name"], csv, definition)
             name = f"{registry.host}/acme/{package}-bundle:v{version}"
             blob["image"] = str(asyncio.run(push_bundle(load_bundle(folder), name, PLAIN)))
+            described = {"installModes": csv["spec"]["installModes"]}  # for OLM's package server
+            blob["properties"].append({"type": "olm.csv.metadata", "value": described})
             operators[blob["name"]] = image
         blobs += own
     folder = builders.write_yaml(scratch / "catalog" / "catalog.yaml", *blobs).parent
