@@ -8,8 +8,9 @@ from aiohttp.test_utils import TestServer
 
 from olmkit.api import v1
 from olmkit.errors import InputError, OlmkitError
-from olmkit.kube import kinds
+from olmkit.kube import kinds, readiness
 from olmkit.kube.wait import Deadline
+from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig, name_of, owners_of, ref, uid_of
 from olmkit.olm.install.converge import Options, install, upgrade
 from olmkit.olm.install.plan import Change
@@ -22,7 +23,8 @@ from olmkit.olm.v1.inventory import V1
 from tests.olm import v1_releases as releases
 from tests.olm.test_convergence import STRIDES, cuts
 from tests.olm.v1_releases import CONTROLLER, HOME, NEW, OLD, WIDGET
-from tests.support import olmkit, olmkit_json
+from tests.operators.declaring import kubectl_apply
+from tests.support import needs_program, olmkit, olmkit_json
 
 RELEASED = (releases.refs(OLD) | releases.refs(NEW)) - {f"Namespace//{HOME}"}
 
@@ -80,6 +82,21 @@ async def refusal(operation):
     with pytest.raises(OlmkitError) as raised:
         await operation
     return raised.value.findings[0]
+
+
+@pytest.mark.slow
+@needs_program("kubectl")
+async def test_the_printed_objects_give_a_healthy_olm(prepared, client, target, release):
+    flags = "--olm", "v1", "--manifests", release().manifests, "--dry-run", "-o", "yaml"
+    printed = olmkit("olm", "install", *flags, "--kubeconfig", target.kubeconfig).stdout
+    assert await present(client) == set()
+    for check in (False, True):
+        kubectl_apply(target.kubeconfig, printed, "--server-side", check=check)
+    await releases.issue(client)
+    async with watching(client, Selection(kinds.DEPLOYMENT, HOME)) as view:
+        await view.until(lambda: not any(map(readiness.pending, view.all())))
+    assert (await status(client, olm="v1")).state == "healthy"
+    assert olmkit("olm", "upgrade", *flags, "--kubeconfig", target.kubeconfig).stdout == printed
 
 
 async def test_the_commands_take_a_release_through_its_life(prepared, client, target, release):
