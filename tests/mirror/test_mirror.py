@@ -160,6 +160,7 @@ def test_a_folder_is_a_source_that_needs_no_registry_and_can_be_narrowed(publish
 
 
 @needs_program("skopeo")
+@pytest.mark.slow
 def test_skopeo_reads_the_folder(published):
     report = mirror(published.catalog, "file://kit", "widget")
 
@@ -169,6 +170,7 @@ def test_skopeo_reads_the_folder(published):
 
 
 @pytest.mark.parametrize("route", ["directly", "through one folder", "through a folder each"])
+@pytest.mark.slow
 def test_a_second_mirror_adds_to_the_first(published, prefix, route):
     for number, package in enumerate(["widget@1.0.0", "widget@1.1.0", "other", "other"]):
         source = published.catalog
@@ -196,6 +198,7 @@ def test_a_mirrored_version_keeps_its_route_to_a_new_head(published, prefix):
     assert bundles_in(report.catalog)[1:] == ["widget.v1.0.0", "widget.v1.1.0", "widget.v1.2.0"]
 
 
+@pytest.mark.slow
 def test_what_the_publisher_withdrew_is_named(published, prefix):
     name = publisher.push_catalog(published.registry, "acme/shrinking:1", published.blobs)
     first = mirror(name, prefix)
@@ -253,6 +256,7 @@ def test_two_registries_with_the_same_path_do_not_collide(published, inside, pre
     assert len(written("ImageTagMirrorSet")) == 2
 
 
+@pytest.mark.slow
 def test_a_configuration_is_followed_on_both_sides_of_the_gap(published, prefix):
     extra = images.Image([images.tar(images.file("x"))]).push(published.registry, "library/tool:1")
     channel = {"name": "stable", "minVersion": "1.0.0", "maxVersion": "1.1.0"}
@@ -309,6 +313,7 @@ def test_an_image_that_is_no_catalog_keeps_its_tag(published, inside, prefix):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_olm_itself_is_carried(published, prefix):
     release = SHARED / "olm-releases" / "v0.46.0"
     for name in ("olm:v0.46.0", "opm:latest"):
@@ -329,6 +334,7 @@ def test_olm_itself_is_carried(published, prefix):
         mirror("file://kit", prefix, include_olm=["0.45.0"])
 
 
+@pytest.mark.slow
 def test_a_registry_with_a_password_gets_the_images_and_no_file_gets_a_secret(
     published, tmp_path, monkeypatch
 ):
