@@ -113,6 +113,17 @@ def test_a_version_that_was_stranded_before_fails_only_a_strict_gate():
     assert (ids(worse), ids(worse, "warning")) == ("no-upgrade-edge", "no-upgrade-edge")
 
 
+def test_an_old_fault_does_not_excuse_a_new_one():
+    two_heads = catalog("1.0.0 1.1.0<1.0.0 1.2.0")
+    assert ids(diff(two_heads, catalog("1.2.0"))) == "no-upgrade-edge"
+    # By v1's rules 1.0.0 got as far as 1.1.0, and now stays where it is.
+    result = diff(two_heads, catalog("1.2.0"), olm="v1")
+    assert [(it.bundle, it.already) for it in result.stranded] == [
+        ("widget.v1.0.0", False),
+        ("widget.v1.1.0", True),
+    ]
+
+
 def test_a_route_in_another_channel_is_named_unless_it_leads_down():
     old = catalog(THREE, alpha="1.1.0 1.2.0<1.1.0")
     new = catalog("1.2.0<1.1.0", fast="2.0.0!1.0.0", legacy="0.9.0!1.0.0")

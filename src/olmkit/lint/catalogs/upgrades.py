@@ -28,7 +28,7 @@ class Stranded(Result):
     bundle: str
     version: Version | None
     already: bool
-    """Whether it did not reach the head in the old catalog either."""
+    """Whether the old catalog had stranded it too, and had taken it no further."""
     other_channels: list[str] = field(default_factory=list)
     """The channels of the new catalog in which it reaches the head, with no downgrade."""
 
@@ -49,10 +49,10 @@ class Upgrades:
         }
         self.stranded = [
             Stranded(
-                old.name, channel, name, self._versions.get(name), not before.reaches_head(name)
+                old.name, channel, name, self._versions.get(name), self._is_old_fault(channel, name)
             )
-            for channel, before in self._before.items()
-            for name in self._offered[channel]
+            for channel, names in self._offered.items()
+            for name in names
             if channel not in self._after or not self._after[channel].reaches_head(name)
         ]
         self._find_other_channels()
@@ -73,6 +73,15 @@ class Upgrades:
         if names := in_order(self._uninstallable, self._versions):
             message = f"OLM v1 cannot install {listing(names)}, so no upgrade from there is checked"
             yield Finding("dependency-unsupported", "info", message)
+
+    def _is_old_fault(self, channel: str, name: str) -> bool:
+        before, after = self._before[channel], self._after.get(channel)
+        if before.reaches_head(name) or not after:
+            return not before.reaches_head(name)
+        if not before.head:
+            # OLM could not use the old channel at all, which excuses nothing in a usable one.
+            return not after.head
+        return not self._is_downgrade(before.end(name) or "", after.end(name) or "")
 
     def _installable(self, channel: Channel) -> list[str]:
         names = {entry.name for entry in channel.entries if entry.name in self._old.bundles}
