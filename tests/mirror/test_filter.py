@@ -10,6 +10,7 @@ from olmkit.catalog.model import Catalog
 from olmkit.catalog.validate.report import validate_catalog
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import has_errors
+from olmkit.mirror.dependencies import Dependencies
 from olmkit.mirror.filter import filter_catalog
 from olmkit.mirror.filtered_folder import save
 from olmkit.mirror.selection import Selection
@@ -187,6 +188,13 @@ def test_each_kept_version_gets_its_dependencies(packages, selections, expected)
         assert name in installs(result.catalog, "shop", starting_csv=name)
 
 
+def test_versions_that_each_need_their_own_dependency_get_them_in_one_round():
+    versions = [f"1.{minor}.0" for minor in range(20)]
+    shop = requiring("shop", **{f"v{it.replace('.', '_')}": {"store": it} for it in versions})
+    dependencies = Dependencies(Catalog.of([*catalog_blobs("store", *versions), *shop]))
+    assert len(dependencies.missing_from(Catalog.of(shop))) == len(versions)
+
+
 def test_a_requirement_that_another_catalog_must_meet_does_not_hide_the_rest():
     shop = requiring("shop", v1_0_0={"absent": ">=1.0.0", "till": ">=1.0.0"})
     till = requiring("till", v1_0_0={"store": "1.9.0"})
@@ -309,6 +317,9 @@ def test_the_command_writes_a_folder_and_replaces_only_what_it_is_told_to(tmp_pa
     assert list(open_catalog(str(folder)).packages) == ["shop", "store"]
     olmkit(*arguments, "store", "--overwrite", "--format", "yaml")
     assert [path.name for path in folder.rglob("*")] == ["store", "catalog.yaml"]
+
+    in_place = ("catalog", "filter", folder, "--output-dir", folder, "--overwrite", "-p", "store")
+    assert "is being filtered" in olmkit(*in_place, expect=2).stderr
 
     (folder / "notes.txt").write_text("Mine.")
     assert "notes.txt" in olmkit(*arguments, "shop", "--overwrite", expect=2).stderr

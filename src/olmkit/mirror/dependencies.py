@@ -27,7 +27,7 @@ class Dependencies:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._named: set[tuple[str, str, str]] = set()
+        self._named: set[Entry] = set()
         """No entry is named twice, so the asking ends."""
         self._failures: list[tuple[Entry, Resolution]] = []
 
@@ -36,26 +36,30 @@ class Dependencies:
         return Source.of(self._catalog, "source", _NAMESPACE)
 
     def missing_from(self, part: Catalog) -> list[Need]:
-        """Some of what is missing: at most one bundle of each package.
+        """Some of what is missing. A requirement that an earlier need may meet waits its turn.
 
         The newest versions choose first, since what they get often suits the older ones too.
         """
         kept = Source.of(part, "filtered", _NAMESPACE, priority=1)
         bundles = {(it.package, it.name): it for it in kept.entries if requirements_of(it)}
-        needs: dict[str, Need] = {}
+        needs: dict[Entry, Need] = {}
         self._failures.clear()
         for entry in sorted(bundles.values(), key=lambda it: it.version or (), reverse=True):
             if (resolution := _install(entry, kept)).satisfiable:
                 continue
             self._failures.append((entry, resolution))
-            for need in self._needs(entry, kept):
-                if need[:3] not in self._named:
-                    needs.setdefault(need.package, need)
-        self._named.update(need[:3] for need in needs.values())
+            for dependent, requirement, found in self._providers(entry, kept):
+                if found not in self._named and not any(map(requirement.matches, needs)):
+                    reason = f"{dependent.name} requires {requirement.plainly()}"
+                    needs[found] = Need(found.package, found.channel, found.name, reason)
+        self._named.update(needs)
         return list(needs.values())
 
-    def _needs(self, entry: Entry, kept: Source) -> Iterator[Need]:
-        """The resolver prefers the entry's own catalog, so it takes little from the whole one."""
+    def _providers(self, entry: Entry, kept: Source) -> Iterator[tuple[Entry, Requirement, Entry]]:
+        """A kept bundle, one of its requirements, and the bundle of the whole that meets it.
+
+        The resolver prefers the entry's own catalog, so it takes little from the whole one.
+        """
         resolution = _install(entry, kept, self._whole)
         ours = [it.entry for it in resolution.choices if it.source is kept] or [entry]
         theirs = [it.entry for it in resolution.choices if it.source is not kept]
@@ -63,8 +67,7 @@ class Dependencies:
             for requirement in requirements_of(dependent):
                 offers = theirs if resolution.satisfiable else self._offers(requirement, kept)
                 if found := next(filter(requirement.matches, offers), None):
-                    reason = f"{dependent.name} requires {requirement.plainly()}"
-                    yield Need(found.package, found.channel, found.name, reason)
+                    yield dependent, requirement, found
 
     def _offers(self, requirement: Requirement, kept: Source) -> list[Entry]:
         """For a bundle that also needs another catalog, and still gets what this one has."""

@@ -14,6 +14,15 @@ from olmkit.objects import Object
 _NAMES = ("catalog.json", "catalog.yaml")
 
 
+def require_apart(source: Catalog, directory: Path) -> None:
+    """The result must not replace the catalog that it comes from, which has much more in it."""
+    folder = directory.resolve()
+    for file in {document.file for document in source.documents if document.file}:
+        if Path(file).is_file() and Path(file).resolve().is_relative_to(folder):
+            cause = "this folder holds the catalog that is being filtered; choose another one"
+            raise InputError(cause, file=directory)
+
+
 def save(catalog: Catalog, directory: Path, format_: write.Format, *, overwrite: bool) -> None:
     """Write `<package>/catalog.<format>`, so that the folder holds this catalog and no more.
 

@@ -86,10 +86,12 @@ def filter_(
     """
     from olmkit.catalog.load.sources import open_catalog
     from olmkit.mirror.filter import filter_catalog
-    from olmkit.mirror.filtered_folder import save
+    from olmkit.mirror.filtered_folder import require_apart, save
 
     with progress.showing_progress():
-        filtered = filter_catalog(open_catalog(reference, registry, jobs=JOBS), selections)
+        source = open_catalog(reference, registry, jobs=JOBS)
+        require_apart(source, output_dir)
+        filtered = filter_catalog(source, selections)
         save(filtered.catalog, output_dir, format_, overwrite=overwrite)
 
     def print_text(_: object) -> None:
