@@ -55,6 +55,7 @@ def found(path, **options):
         (["1.0.0", ("1.1.0", {"skip_range": "<1.1.0"})], REPLACES, []),
         (["1.0.0", ("2.0.0", {"channels": "fast"})], REPLACES, []),
         (["1.0.0", "1.1.0"], SEMVER, []),
+        ([*CHAIN, ("1.2.0", {"skips": ["1.1.0"]})], REPLACES, ["warning no-upgrade-edge"]),
         (["1.0.0", "1.1.0"], REPLACES, [BAD_GRAPH]),
         (["1.0.0", "1.1.0"], None, ["warning catalog-graph-invalid"]),
         ([*CHAIN, "1.2.0"], None, [BAD_GRAPH]),

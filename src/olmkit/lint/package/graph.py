@@ -89,6 +89,8 @@ def each_channel_leads_to_its_newest_version(folder: PackageFolder) -> Findings:
         if dangling := [it for it in older if it.name not in superseded]:
             is_refused = channel in touched and not is_unlinked
             yield from _dangling(channel, dangling, head, built[channel], is_refused)
+        else:
+            yield from _stranded(channel, older, head, built[channel])
 
 
 def _named(entry: Entry) -> set[str]:
@@ -149,6 +151,25 @@ def _dangling(
         )
     elif is_refused:
         yield for_openshift(node, f"{message} without leaving the channel", remedy)
+
+
+def _stranded(channel: str, older: list[Release], head: Release, built: list[Entry]) -> Findings:
+    """The pipeline asks only that each version has an edge, even one that OLM v0 never takes."""
+    kept = {entry.name for entry in built}
+    if lost := [release for release in older if release.name not in kept]:
+        versions = ", ".join(abridged(str(release.version) for release in lost))
+        yield (
+            csv_of(head)
+            .at("spec", "replaces")
+            .warning(
+                "no-upgrade-edge",
+                f"in channel {channel}, OLM v0 does not upgrade {versions} to {head.version}",
+                f"Name {lost[-1].name} in the spec.skips of {head.name}, or cover it with a skipRange.",
+                [
+                    "OLM v0 moves only to a version on the head's chain of replaces that is not skipped"
+                ],
+            )
+        )
 
 
 @rule
