@@ -218,6 +218,20 @@ def test_removing_a_channel_takes_its_bundles_and_deprecations_with_it(root, bun
     )
 
 
+def test_a_package_before_its_bundles_only_says_where_they_are(root):
+    write_yaml(root / "catalog.yaml", *blobs_of("1.0.0 1.1.0<1.0.0"), *catalog_blobs("gadget"))
+    deprecate(root, ["widget", "widget.v1.1.0"], message="Old.")
+    olmkit("catalog", "promote", root, "widget", "1.1.0", "--channel", "a,b")
+    remove(root, ["widget", "1.0.0"])
+    package = valid(root).packages["widget"]
+    assert list(package.deprecations) == [("olm.bundle", "widget.v1.1.0")]
+    assert (list(package.bundles), len(package.channels)) == (["widget.v1.1.0"], 3)
+    with pytest.raises(InputError, match="either the whole package widget or"):
+        remove(root, ["widget", "1.1.0", "gadget"])
+    remove(root, ["widget", "gadget"])
+    assert not load_catalog(root).packages
+
+
 def test_a_misspelt_name_gets_a_suggestion(root):
     write_yaml(root / "catalog.yaml", *blobs_of("1.0.0"))
     with pytest.raises(InputError, match=r"did you mean widget\.v1\.0\.0"):

@@ -92,7 +92,7 @@ def promote(
     """List bundles that the catalog has in further channels, which need not exist yet."""
     with editing(root) as draft:
         bundles = []
-        for owner, name in (draft.find(name, package) for name in names):
+        for owner, name in draft.find(names, package):
             if not (bundle := draft.package(owner).bundles.get(name)):
                 raise InputError(f"{name} is not a bundle; name one, or give its version")
             bundles.append(bundle)
@@ -109,7 +109,7 @@ def remove(
 ) -> Edited:
     """Remove packages and bundles by name, or with `channels` take them out of those only."""
     with editing(root) as draft:
-        for owner, name in [draft.find(name) for name in names]:
+        for owner, name in draft.find(names):
             package = draft.package(owner)
             _unlist(draft, package, name, channels)
             _prune(draft, draft.package(owner), package.listed | {name}, default_channel)

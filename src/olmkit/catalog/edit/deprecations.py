@@ -25,9 +25,8 @@ def deprecate(
     With no `message`, their deprecations are taken back.
     """
     with editing(root) as draft:
-        for name in names or [package or _only_package(draft)]:
-            owner, found = draft.find(name, package)
-            for target in list(_targets(draft, owner, found, channels)):
+        for owner, name in draft.find(names or [package or _only_package(draft)], package):
+            for target in list(_targets(draft, owner, name, channels)):
                 _set_message(draft, owner, target, message)
         return draft.save_if_valid()
 

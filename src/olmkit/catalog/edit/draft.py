@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -75,36 +75,20 @@ class Draft:
         """The package as it now stands, empty if there is none."""
         return Catalog.of(self.blobs(name)).packages.get(name) or CatalogPackage(name)
 
-    def find(self, name: str, package: str = "") -> tuple[str, str]:
-        """The package that is meant, and its name again or that of one of its bundles.
+    def find(self, names: Sequence[str], package: str = "") -> list[tuple[str, str]]:
+        """For each name, a package and either its name again or that of one of its bundles.
 
-        A bundle may also be given as VERSION or PACKAGE@VERSION, if only one bundle fits.
+        A package that is followed by its own bundles only says where they are.
         """
         catalog = Catalog.of(self.blobs())
-        if "@" in name and not package:
-            package, _, name = name.partition("@")
-        packages = [catalog.package(package)] if package else catalog.packages.values()
-        if any(it.name == name for it in packages):
-            return name, name
-        known: dict[str, list[tuple[str, str]]] = {}
-        for it in packages:
-            deprecated = {key[1] for key in it.deprecations if key[0] == schemas.BUNDLE}
-            for bundle in it.bundles.keys() | it.listed | deprecated:
-                known.setdefault(bundle, []).append((it.name, bundle))
-        found = known.get(name) or [
-            (it.name, bundle)
-            for it in packages
-            for bundle, version in it.versions.items()
-            if str(version) == name.removeprefix("v")
-        ]
-        if not found:
-            hint = suggest(name, [*known, *(it.name for it in packages)])
-            where = f"{package} has no" if package else "the catalog has no package or"
-            raise InputError(f"{where} bundle {name}{hint}")
-        if len(found) > 1:
-            choices = ", ".join(sorted(f"{owner}@{bundle}" for owner, bundle in found))
-            raise InputError(f"{name} fits several bundles; name one of {choices}")
-        return found[0]
+        if names[1:] and names[0] in catalog.packages and package in ("", names[0]):
+            with suppress(InputError):
+                return [_find(catalog, name, names[0]) for name in names[1:]]
+        found = [_find(catalog, name, package) for name in names]
+        for owner, name in found:
+            if name != owner and (owner, owner) in found:
+                raise InputError(f"name either the whole package {owner} or its bundle {name}")
+        return found
 
     def put(self, blob: Object) -> None:
         """Add a blob, or replace the one with its name."""
@@ -215,6 +199,34 @@ def editing(root: Path) -> Iterator[Draft]:
         raise InputError("no such file or folder", file=root)
     with changing(root) as changes:
         yield Draft(root, changes)
+
+
+def _find(catalog: Catalog, name: str, package: str) -> tuple[str, str]:
+    """A bundle may also be given as VERSION or PACKAGE@VERSION, if only one bundle fits."""
+    if "@" in name and not package:
+        package, _, name = name.partition("@")
+    packages = [catalog.package(package)] if package else catalog.packages.values()
+    if any(it.name == name for it in packages):
+        return name, name
+    known: dict[str, list[tuple[str, str]]] = {}
+    for it in packages:
+        deprecated = {key[1] for key in it.deprecations if key[0] == schemas.BUNDLE}
+        for bundle in it.bundles.keys() | it.listed | deprecated:
+            known.setdefault(bundle, []).append((it.name, bundle))
+    found = known.get(name) or [
+        (it.name, bundle)
+        for it in packages
+        for bundle, version in it.versions.items()
+        if str(version) == name.removeprefix("v")
+    ]
+    if not found:
+        hint = suggest(name, [*known, *(it.name for it in packages)])
+        where = f"{package} has no" if package else "the catalog has no package or"
+        raise InputError(f"{where} bundle {name}{hint}")
+    if len(found) > 1:
+        choices = ", ".join(sorted(f"{owner}@{bundle}" for owner, bundle in found))
+        raise InputError(f"{name} fits several bundles; name one of {choices}")
+    return found[0]
 
 
 def _rewritten(path: Path, slots: Sequence[Slot]) -> bytes:

@@ -60,6 +60,13 @@ render_options = option_group(
 format_option = partial(
     click.option, type=click.Choice(["json", "yaml"]), default="json", show_default=True
 )
+
+
+def _split_channels(values: Sequence[str]) -> tuple[str, ...]:
+    """A bundle's annotation lists channels with commas, so users write them so here too."""
+    return tuple(filter(None, (name.strip() for value in values for name in value.split(","))))
+
+
 _channels = partial(repeatable, "--channel", "channels", metavar="NAME")
 _default_channel = click.option(
     "--default-channel", metavar="NAME", default="", help="Make this the default channel."
@@ -135,7 +142,9 @@ def build(
 )
 @click.argument("root", metavar="CATALOG", type=OutputPath())
 @click.argument("references", metavar="BUNDLE...", nargs=-1, required=True)
-@_channels(help="List the bundle in this channel, and not in those that it names.")
+@_channels(
+    parse=_split_channels, help="List the bundle in this channel, and not in those that it names."
+)
 @_default_channel
 @_mode(
     help="Derive the upgrade edges in this way. By default the package's ci.yaml decides, and "
@@ -194,6 +203,7 @@ def add(
     "channels",
     metavar="NAME",
     required=True,
+    parse=_split_channels,
     help="List the bundle in this channel, which is created if need be.",
 )
 @_package
