@@ -158,17 +158,12 @@ def _stranded(channel: str, older: list[Release], head: Release, built: list[Ent
     kept = {entry.name for entry in built}
     if lost := [release for release in older if release.name not in kept]:
         versions = ", ".join(abridged(str(release.version) for release in lost))
-        yield (
-            csv_of(head)
-            .at("spec", "replaces")
-            .warning(
-                "no-upgrade-edge",
-                f"in channel {channel}, OLM v0 does not upgrade {versions} to {head.version}",
-                f"Name {lost[-1].name} in the spec.skips of {head.name}, or cover it with a skipRange.",
-                [
-                    "OLM v0 moves only to a version on the head's chain of replaces that is not skipped"
-                ],
-            )
+        node = csv_of(head).at("spec", "replaces")
+        yield node.warning(
+            "no-upgrade-edge",
+            f"in channel {channel}, OLM v0 does not upgrade {versions} to {head.version}",
+            f"Name {lost[-1].name} in the spec.skips of {head.name}, or add an olm.skipRange.",
+            ["v0 takes no version that is skipped, or off the head's chain of replaces"],
         )
 
 
