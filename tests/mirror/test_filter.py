@@ -17,7 +17,7 @@ from olmkit.mirror.selection import Selection
 from olmkit.resolver.routes import Routes
 from olmkit.resolver.v0.offline import resolve_objects, subscription_to
 from olmkit.resolver.v1.resolve import refusal_of
-from tests.builders import catalog_blobs, write_package
+from tests.builders import catalog_blobs, csv, write_bundle, write_package
 from tests.catalog.support import blobs_of, edges, opm, write_json
 from tests.support import SHARED, needs_program, needs_shared, olmkit, olmkit_json
 
@@ -333,4 +333,5 @@ def test_images_are_listed_from_related_images_and_from_an_inline_csv(tmp_path):
     source = write_json(tmp_path / "all.json", [*blobs, *STORE])
     listed = olmkit_json("catalog", "images", source, "--package", "widget")
     assert listed == {"images": sorted([own, "example.com/bundle:1", "example.com/db:1"])}
-    assert olmkit("catalog", "images", tmp_path / "widget" / "1.0.0").stdout == f"{own}\n"
+    in_no_channel = write_bundle(tmp_path / "bundle", csv(), channels="")
+    assert olmkit("catalog", "images", in_no_channel).stdout == f"{own}\n"

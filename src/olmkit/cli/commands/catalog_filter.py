@@ -115,16 +115,18 @@ def images(
 
     These are the bundles' own images, those of their containers, and their related images.
     """
-    from olmkit.catalog.load.sources import open_catalog
+    from olmkit.catalog.load.sources import open_catalog, render
+    from olmkit.catalog.model import Catalog
     from olmkit.catalog.references import catalog_images
     from olmkit.mirror.filter import filter_catalog
 
     with progress.showing_progress():
-        catalog = open_catalog(reference, registry, jobs=JOBS)
         if selections:
-            filtered = filter_catalog(catalog, selections)
+            filtered = filter_catalog(open_catalog(reference, registry, jobs=JOBS), selections)
             print_findings(filtered.findings, err=True)
             catalog = filtered.catalog
+        else:  # as a catalog, a bundle that names no channel would be left out
+            catalog = Catalog.of(render([reference], registry, jobs=JOBS))
         names = catalog_images(catalog)
 
     def print_text(_: object) -> None:
