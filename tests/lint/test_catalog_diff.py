@@ -235,6 +235,7 @@ def test_another_spelling_of_a_bundle_is_no_change(rendered):
         assert diff(old, new).findings == diff(new, old).findings == []
     tagged, pinned = rendered("example.com/bundle:1"), rendered(f"example.com/bundle:1@{DIGEST}")
     assert diff(tagged, pinned).findings == diff(pinned, tagged).findings == []
+    assert (diff(tagged, tagged).unpinned, diff(old, old).unpinned) == (["widget.v1.0.0"], [])
     assert ids(diff(rendered(""), rendered(summary=True)), "warning") == "image-not-checked"
 
 

@@ -41,6 +41,9 @@ def print_diff(diff: "Diff", old: str, new: str) -> None:
     print_findings(it for it in diff.findings if it.severity != "info" or it.ignored)
     for finding in (it for it in diff.findings if it.severity == "info" and not it.ignored):
         echo(style("info", "info"), finding.message)
+    if diff.unpinned:
+        what = count(len(diff.unpinned), "published bundle")
+        echo(f"No digest was compared for {what} named by a tag; `--use-image-digests` pins tags.")
     verdict = style("passed", "good") if diff.passed else style("failed", "error")
     counts = " and ".join(count_problems(diff.findings, zeros=True))
     echo(f"{old} to {new} on OLM {diff.olm}:", join(verdict, f"with {counts}", separator=", "))

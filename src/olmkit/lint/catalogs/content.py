@@ -48,6 +48,8 @@ class _Images:
 def changed_bundles(old: Catalog, new: Catalog, registry: RegistryOptions | None) -> list[Finding]:
     findings, undecided = [], []
     for before, after in _pairs(old, new):
+        if before.document.value == after.document.value:
+            continue
         changes = [*_property_changes(before, after), *_manifest_changes(before, after)]
         images = list(_image_changes(before, after))
         if changes or any(not it.tags for it in images):
@@ -61,11 +63,16 @@ def changed_bundles(old: Catalog, new: Catalog, registry: RegistryOptions | None
     return [*findings, *_by_digest(undecided, registry)] if undecided else findings
 
 
+def named_by_same_tag(old: Catalog, new: Catalog) -> list[str]:
+    """The published bundles whose image may have changed unseen, as no digest was recorded."""
+    same = (after for before, after in _pairs(old, new) if before.image == after.image)
+    return [bundle.name for bundle in same if bundle.image and "@" not in bundle.image]
+
+
 def _pairs(old: Catalog, new: Catalog) -> Iterator[tuple[CatalogBundle, CatalogBundle]]:
     for package in (it for it in old.packages.values() if it.name in new.packages):
         for name, before in package.bundles.items():
-            after = new.packages[package.name].bundles.get(name)
-            if after and after.document.value != before.document.value:
+            if after := new.packages[package.name].bundles.get(name):
                 yield before, after
 
 

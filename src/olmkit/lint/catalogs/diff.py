@@ -7,7 +7,7 @@ from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogPackage
 from olmkit.catalog.validate.report import unmet_requirements, validate_catalog
 from olmkit.findings import Finding, FindingId, by_severity, fails, ignoring
-from olmkit.lint.catalogs.content import changed_bundles
+from olmkit.lint.catalogs.content import changed_bundles, named_by_same_tag
 from olmkit.lint.catalogs.upgrades import Stranded, Upgrades, in_order, listing
 from olmkit.oci.options import RegistryOptions
 from olmkit.results import Result
@@ -15,12 +15,14 @@ from olmkit.results import Result
 
 @dataclass(frozen=True, slots=True)
 class Diff(Result):
-    JSON_KEYS = "passed findings olm stranded"
+    JSON_KEYS = "passed findings olm stranded unpinned"
 
     findings: list[Finding]
     olm: str
     stranded: list[Stranded]
     """Each version that OLD offered, once for each channel in which it misses the head of NEW."""
+    unpinned: list[str]
+    """The bundles whose image both catalogs name by one tag, so that no digest is compared."""
     strict: bool = False
 
     @property
@@ -50,7 +52,8 @@ def diff_catalogs(
         upgrades = Upgrades(before, after, olm)
         findings += (*upgrades.findings(), *_news(before, after))
         stranded += upgrades.stranded
-    return Diff(by_severity(ignoring(findings, ignore)), olm, stranded, strict)
+    unpinned = named_by_same_tag(old, new)
+    return Diff(by_severity(ignoring(findings, ignore)), olm, stranded, unpinned, strict)
 
 
 def _invalid(old: Catalog, new: Catalog, olm: str) -> Iterator[Finding]:
