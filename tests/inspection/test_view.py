@@ -2,6 +2,7 @@
 
 import pytest
 
+from olmkit.api import keys
 from olmkit.api.installmode import InstallMode
 from olmkit.api.rbac import policy_rule as rule
 from olmkit.bundle.load import bundle_of
@@ -10,6 +11,7 @@ from olmkit.errors import InputError
 from olmkit.inspection.view import inspect
 from olmkit.kube import kinds
 from olmkit.operators.v0.approval.review import Review
+from olmkit.operators.v0.approval.unpacked import without_generated
 from olmkit.operators.v0.state import Operator
 from tests import builders
 
@@ -39,6 +41,23 @@ def binding(name, subject=OWN, kind=kinds.CLUSTER_ROLE_BINDING):
 
 def role(*rules, name="reader", labels=None):
     return kinds.CLUSTER_ROLE.new(name, metadata={"labels": labels}, rules=list(rules))
+
+
+def gathers(selector, name="reader", labels=None):
+    return role(name=name, labels=labels) | {
+        "aggregationRule": {"clusterRoleSelectors": [selector]}
+    }
+
+
+def annotated(key, value):
+    found = bundle()
+    [deployment] = found.csv["spec"]["install"]["spec"]["deployments"]
+    deployment["spec"]["template"]["metadata"]["annotations"] = {key: value}
+    return found
+
+
+def sysctl(name):
+    return bundle(pod={"securityContext": {"sysctls": [{"name": name, "value": "1"}]}})
 
 
 def hook(group, resource, **fields):
@@ -103,6 +122,10 @@ TO_VIEW = {f"{RBAC}/aggregate-to-view": "true"}
 MISSPELT = {"apiGroups": [""], "Resources": ["secrets"], "Verbs": ["get"]}
 ALL = ["secrets", "escalate", "bind", "impersonate", "wildcard"]
 SCC = "security.openshift.io", "securitycontextconstraints"
+EDITS = ["secrets", "impersonate", "other-role"]
+MUTATING = {"type": "MutatingAdmissionWebhook", "failurePolicy": "Ignore"}
+APPARMOR = "container.apparmor.security.beta.kubernetes.io/manager"
+SHARED = builders.crd(group="operator.openshift.io")
 DANGERS = [
     (bundle(), [], ""),
     (bundle(rules=[SECRETS]), ["secrets"], "may get secrets in namespaces shop, a"),
@@ -125,7 +148,45 @@ DANGERS = [
     (bundle(rules=[rule("use", *SCC, "privileged")]), ["pod-security"], "named privileged"),
     (bundle(rules=[rule("use", *SCC, "restricted-v2")]), [], ""),
     (bundle(binding("cluster-admin")), ["cluster-admin", *ALL], ""),
-    (bundle(binding("edit")), ["other-role"], "ClusterRole edit cluster-wide"),
+    (bundle(binding("edit")), EDITS, "deletecollection secrets cluster-wide"),
+    (bundle(binding("admin", kind=kinds.ROLE_BINDING)), EDITS, "admin in namespace shop"),
+    (bundle(binding("theirs")), ["other-role"], "ClusterRole theirs cluster-wide"),
+    (bundle(gathers({}), binding("reader")), ["cluster-admin", *ALL, "other-role"], ""),
+    (
+        bundle(gathers({"matchLabels": {f"{RBAC}/aggregate-to-edit": "true"}}), binding("reader")),
+        [*EDITS, "other-role"],
+        "",
+    ),
+    (
+        bundle(
+            gathers({"matchLabels": {"a": "b"}}, labels={"c": "d"}),
+            gathers({"matchLabels": {"c": "d"}}, "middle", {"a": "b"}),
+            role(SECRETS, name="inner", labels={"c": "d"}),
+            binding("reader"),
+        ),
+        ["secrets", "other-role", "other-role"],
+        "",
+    ),
+    (bundle(role(SECRETS, name="system:public-info-viewer")), ["secrets"], "whoever is bound"),
+    (bundle(wide=[{"nonResourceURLs": ["*"], "verbs": ["get"]}]), ["wildcard"], "the URL *"),
+    (bundle(wide=[rule("*", "operator.openshift.io", "*")], crd=SHARED), ["wildcard"], ""),
+    (bundle(wide=[rule("*", "operator.openshift.io", "widgets")], crd=SHARED), [], ""),
+    (bundle(rules=[rule("create", "operators.coreos.com", "subscriptions")]), ["operators"], ""),
+    (bundle(wide=[rule("patch", "", "namespaces")]), ["pod-security"], "patch namespaces"),
+    (bundle(wide=[rule("update", *SCC, "restricted-v2")]), ["pod-security"], ""),
+    (bundle(wide=[rule("patch", "apiregistration.k8s.io", "apiservices")]), ["admission"], ""),
+    (bundle(pod={"serviceAccountName": "theirs"}), ["other-account"], "ServiceAccount theirs"),
+    (annotated(APPARMOR, "unconfined"), ["privileged"], "Unconfined appArmorProfile"),
+    (annotated(APPARMOR, "runtime/default"), [], ""),
+    (sysctl("kernel.msgmax"), ["privileged"], "kernel.msgmax"),
+    (sysctl("net.ipv4.tcp_syncookies"), [], ""),
+    (
+        bundle(hook=hook("", "pods", **MUTATING)),
+        ["workloads"],
+        "pods run, through CREATE on pods",
+    ),
+    (bundle(hook=hook("route.openshift.io", "routes")), ["webhook"], "routes.route.openshift.io"),
+    (bundle(hook=hook("operator.openshift.io", "widgets"), crd=SHARED), [], ""),
     (bundle(binding("system:auth-delegator")), [], ""),
     (bundle(role(SECRETS)), [], ""),
     (bundle(role(SECRETS, name="view")), ["secrets"], "whoever is bound to ClusterRole view"),
@@ -200,6 +261,67 @@ def test_a_binding_that_the_new_bundle_drops_goes_only_on_olm_v1(capsys):
     old = bundle(role(SECRETS), binding("reader"))
     assert changed(old, bundle(), capsys) == SAME
     assert changed(old, bundle(), capsys, olm="v1") == ["- get: secrets"]
+
+
+def new_dangers(old, new, **options):
+    return [it.message for it in view(new, installed=old, **options).traits.dangers]
+
+
+def test_a_role_grows_under_the_binding_that_olm_v0_leaves_in_place():
+    old, new = bundle(role(), binding("reader")), bundle(role(SECRETS))
+    assert new_dangers(old, new) == [f"ServiceAccount shop/{ACCOUNT}: may get secrets cluster-wide"]
+    assert new_dangers(old, new, olm="v1") == []
+    assert "secrets" in new_dangers(bundle(role(SECRETS)), bundle(binding("reader")))[0]
+
+
+def test_a_version_on_the_way_counts(capsys):
+    via = [bundle(role(SECRETS), binding("reader"), pod={"hostPID": True}, version="1.5.0")]
+    stays, passes = new_dangers(bundle(), bundle(), via=via)
+    assert stays == f"ServiceAccount shop/{ACCOUNT}: may get secrets cluster-wide"
+    assert passes.endswith("uses hostPID (only while widget.v1.5.0 runs, on the way)")
+    print_inspection(view(bundle(), installed=bundle(), via=via, olm="v1"))
+    assert capsys.readouterr().out.count("on the way") == 2
+
+
+def test_only_one_successor_inherits_from_a_renamed_account_or_deployment():
+    def split(*names):
+        found = bundle(wide=[SECRETS], pod={"hostPID": True})
+        strategy = found.csv["spec"]["install"]["spec"]
+        for field, key in (("clusterPermissions", "serviceAccountName"), ("deployments", "name")):
+            strategy[field] = [strategy[field][0] | {key: name} for name in names]
+        return found
+
+    assert new_dangers(split("a", "b"), split("c", "d")) == []
+    assert new_dangers(split("a"), split("b", "c")) == [
+        "ServiceAccount shop/c: may get secrets cluster-wide",
+        "Deployment c: uses hostPID",
+    ]
+    # Any pod in the namespace runs as this account.
+    assert "shop/default" in new_dangers(split("a"), split("default"))[0]
+    assert f"shop/{ACCOUNT}" in new_dangers(split("a"), split(ACCOUNT))[0]
+
+
+def test_a_narrower_webhook_is_no_new_danger():
+    wide, narrow = hook("", "pods"), hook("", "pods", objectSelector={"matchLabels": {"a": "b"}})
+    wide["rules"][0] |= {"operations": ["*"], "resources": ["*"]}
+    assert new_dangers(bundle(hook=wide), bundle(hook=narrow)) == []
+    assert "every operation" in new_dangers(bundle(hook=narrow), bundle(hook=wide))[-1]
+
+
+def test_a_kind_that_olm_refuses_is_named():
+    daemons = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}}
+    [finding] = view(bundle(daemons)).findings
+    assert (finding.id, finding.evidence) == ("kind-unsupported", ("DaemonSet agent",))
+
+
+def test_a_label_does_not_hide_a_manifest_of_a_plan():
+    def labelled(obj):
+        return obj | {"metadata": obj["metadata"] | {"labels": {keys.OWNER_KIND: "any"}}}
+
+    csv, own = bundle(wide=[SECRETS]).csv, [labelled(role(SECRETS)), labelled(binding("reader"))]
+    assert without_generated([csv, *own], "shop") == [csv]
+    for other in (binding("cluster-admin"), binding("reader", EVERYONE), role(name="more")):
+        assert labelled(other) in without_generated([csv, *own, labelled(other)], "shop")
 
 
 def test_a_right_of_one_account_is_new_for_another_that_was_there_before(capsys):

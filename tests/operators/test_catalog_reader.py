@@ -37,22 +37,37 @@ async def test_a_bundle_is_read_through_the_image_of_its_catalog(lab, images):
     await lab.client.delete(olm.CATALOG_SOURCE, "store", lab.namespace)
 
 
-async def test_approve_shows_only_what_the_installed_version_lacks(lab):
-    def version(number, verbs, **options):
-        role = kinds.ROLE.new(lab.package, rules=[policy_rule(verbs, "", "secrets")])
-        binding = kinds.ROLE_BINDING.new(
-            lab.package,
-            roleRef={"apiGroup": kinds.ROLE.group, "kind": "Role", "name": lab.package},
-            subjects=[{"kind": "ServiceAccount", "name": f"{lab.package}-operator"}],
-        )
-        return lab.bundle(number, role, binding, **options)
+async def test_a_change_shows_only_what_the_installed_version_lacks(lab):
+    def role(verbs):
+        return kinds.ROLE.new(lab.package, rules=[policy_rule(verbs, "", "secrets")])
 
-    await lab.publish(version("1.0.0", "get"), version("1.1.0", "get list", replaces="1.0.0"))
+    def binding(name, subject, namespace=None):
+        reference = {"apiGroup": kinds.ROLE.group, "kind": "Role", "name": lab.package}
+        return kinds.ROLE_BINDING.new(name, namespace, roleRef=reference, subjects=[subject])
+
+    # Only the first version ships the binding, and only the second has the wider role.
+    own, needed = f"{lab.package}-operator", lab.beside()
+    gadget = needed.crd("Gadget")
+    await lab.publish(
+        lab.bundle("1.0.0", role("get"), binding("own", {"kind": "ServiceAccount", "name": own})),
+        lab.bundle("1.1.0", role("get list"), replaces="1.0.0"),
+        lab.bundle("1.2.0", role("get"), replaces="1.1.0", requires=[gadget]),
+        needed.bundle("1.0.0", crds=[gadget]),
+    )
     await lab.call(install_package, PackageQuery(lab.package, version="1.0.0"))
+    await lab.client.apply(binding("theirs", {"kind": "User", "name": "ann"}, lab.namespace))
     await lab.waiting_plan("1.1.0")
     [view] = lab.cli("approve", lab.package, "--dry-run")["inspections"]
     assert view["replaces"] == lab.name("1.0.0")
-    assert [it["kind"] for it in view["dangers"]] == ["secrets"]
-    assert [(it["verbs"], it["resources"]) for it in view["rights"]] == [(["list"], ["secrets"])]
+    [danger] = view["dangers"]
+    assert sorted(danger["subjects"]) == [f"ServiceAccount {lab.namespace}/{own}", "User ann"]
+    assert [(it["verbs"], it["resources"]) for it in view["rights"]] == [
+        (["list"], ["secrets"])
+    ] * 2
     assert view["apis"] == view["dependencies"] == view["images"] == []
     assert not any(view["removed"].values())
+
+    preview = lab.cli("upgrade", lab.package, "--to", "1.2.0", "--dry-run")
+    [passing] = preview["inspection"]["dangers"]
+    assert f"only while {lab.name('1.1.0')} runs" in passing["message"]
+    assert [it["csv"] for it in preview["dependencies"]] == [needed.name("1.0.0")]

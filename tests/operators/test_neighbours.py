@@ -84,14 +84,15 @@ def test_an_approval_moves_only_what_may_move(neighbour, options, installed, fou
     assert decide(neighbour, **options) == (installed, found)
 
 
-async def two_waiting(lab):
+async def two_waiting(lab, **of_second):
     """Two Manual operators at 1.0.0, and one plan that would take both to 1.1.0."""
     other = lab.beside()
     first = [it.bundle("1.0.0") for it in (lab, other)]
     await lab.publish(*first)
     for it in (lab, other):
         await it.subscribe("1.0.0", approval="Manual")
-    await lab.publish(*first, *(it.bundle("1.1.0", replaces="1.0.0") for it in (lab, other)))
+    second = other.bundle("1.1.0", replaces="1.0.0", **of_second)
+    await lab.publish(*first, lab.bundle("1.1.0", replaces="1.0.0"), second)
     assert other.name("1.1.0") in installplan.csv_names(await lab.waiting_plan("1.1.0"))
     await other.waiting_plan("1.1.0")
     return other
@@ -117,6 +118,7 @@ async def test_manual_neighbours_move_one_at_a_time(lab):
     assert await other.running() == {"1.1.0": "Succeeded"}
 
 
+@pytest.mark.slow
 async def test_several_packages_are_approved_by_their_one_plan(lab):
     other = await two_waiting(lab)
     shared = name_of(await lab.waiting_plan("1.1.0"))
@@ -132,6 +134,16 @@ async def test_several_packages_are_approved_by_their_one_plan(lab):
         (it.name("1.1.0"), shared, True) for it in (lab, other)
     ]
     assert [await it.running() for it in (lab, other)] == [{"1.1.0": "Succeeded"}] * 2
+
+
+async def test_a_failure_does_not_hide_what_was_approved(lab):
+    other = await two_waiting(lab, modes=["AllNamespaces"])
+    ignoring = "--ignore", "install-mode-unsupported"
+    document = lab.cli("approve", lab.package, other.package, "--yes", *ignoring, expect=1)
+    first, second = document["results"]
+    assert (first["package"], first["approved"]) == (lab.package, True)
+    assert (second["approved"], second["passed"], document["passed"]) == (True, False, False)
+    assert "install-mode-unsupported" in ids(document)
 
 
 async def test_a_plan_that_holds_a_removed_operator_is_replaced(lab):

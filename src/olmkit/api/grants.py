@@ -31,6 +31,13 @@ BOUND = "whoever is bound to"
 """The kind of a `Subject` that stands for all who hold a role, which its name gives."""
 
 _STRATEGY = ("spec", "install", "spec")
+_DEFAULT = {"kubernetes.io/bootstrapping": "rbac-defaults"}
+_SELECTABLE = [
+    ("ClusterRole cluster-admin", _DEFAULT),
+    ("ClusterRole edit", _DEFAULT | {"rbac.authorization.k8s.io/aggregate-to-admin": "true"}),
+    ("ClusterRole edit", _DEFAULT | {"rbac.authorization.k8s.io/aggregate-to-edit": "true"}),
+]
+"""Kubernetes' most powerful roles, and the labels by which an aggregated role gets their rules."""
 
 
 class Scope(IntEnum):
@@ -122,18 +129,18 @@ def _of_role(
     subject: Subject, scope: Scope, role: Object, objects: Sequence[Object]
 ) -> Iterator[Grant]:
     """Kubernetes replaces the rules of an aggregated role with those of the roles it selects."""
-    selectors = list(items(role, "aggregationRule", "clusterRoleSelectors"))
-    for path, selector in selectors:
-        terms = describe_selector(selector)
-        selected = f" that matches {terms}" if terms else ""
-        yield Grant(subject, scope, role, path, role=f"every ClusterRole{selected}")
-    parts = [
-        other
-        for other in of_kind(objects, "ClusterRole")
-        if other is not role and any(selects(it, labels_of(other)) for _, it in selectors)
-    ]
-    for part in parts if selectors else [role]:
-        yield from (Grant(subject, scope, part, *found) for found in items(part, "rules"))
+    gathered = [role]
+    for part in gathered:
+        selectors = items(part, "aggregationRule", "clusterRoleSelectors")
+        if not selectors:
+            yield from (Grant(subject, scope, part, *found) for found in items(part, "rules"))
+        for path, selector in selectors:
+            terms = describe_selector(selector)
+            titles = [f"every ClusterRole that matches {terms}" if terms else "every ClusterRole"]
+            titles += [name for name, labels in _SELECTABLE if selects(selector, labels)][:1]
+            yield from (Grant(subject, scope, part, path, role=name) for name in titles)
+            selected = (it for it in of_kind(objects, "ClusterRole") if it not in gathered)
+            gathered += [it for it in selected if selects(selector, labels_of(it))]
 
 
 def describe_selector(selector: Object) -> str:

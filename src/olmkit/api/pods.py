@@ -14,6 +14,11 @@ from olmkit.objects import Object, dig
 
 FieldPath = tuple[str | int, ...]
 
+SAFE_SYSCTLS = (
+    r"kernel.shm_rmid_forced|net.ipv4.(ip_local_(port_range|reserved_ports)|ping_group_range"
+    r"|ip_unprivileged_port_start|tcp_(syncookies|fin_timeout|[rw]mem|keepalive_\w+))"
+)
+
 _SOURCES = {
     **dict.fromkeys(("secret", "secretRef", "secretKeyRef"), "Secret"),
     **dict.fromkeys(("configMap", "configMapRef", "configMapKeyRef"), "ConfigMap"),

@@ -1,16 +1,20 @@
 """The rights that a version of an operator gains over another: by RBAC, or in its pods."""
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from itertools import product
+from typing import Literal, NamedTuple, TypeVar
 
 from olmkit.api import grants, kinds, pods, rbac
 from olmkit.api.grants import Grant, Scope
 from olmkit.api.pods import FieldPath, items
-from olmkit.objects import Object, dig
+from olmkit.objects import Object, annotations_of, dig
 
-PodRisk = Literal["privileged", "host-access"]
+T = TypeVar("T")
+PodRisk = Literal["privileged", "host-access", "other-account"]
 
+_APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
 _HOST_NAMESPACES = ("hostNetwork", "hostPID", "hostIPC")
 # What the baseline Pod Security Standard allows.
 _USUAL_CAPABILITIES = {
@@ -32,7 +36,7 @@ class PodPrivilege(NamedTuple):
     text: str
     """What the pod does, such as `uses hostNetwork`."""
     risk: PodRisk | None
-    """Set if it weakens the wall between the pod and its node."""
+    """Set if it weakens the wall between the pod and its node, or borrows rights."""
     deployment: str
     csv: Object
     path: FieldPath
@@ -97,19 +101,31 @@ def _describe_scope(scope: Scope, modes: Collection[str]) -> str:
     return "cluster-wide" if scope == Scope.CLUSTER else "in its namespace"
 
 
+def renamed(old: Sequence[T], new: Sequence[T], distance: Callable[[T, T], float]) -> dict[T, T]:
+    """The old name for each name that only `new` has. Each is used once, the nearest first."""
+    gone, come = [it for it in old if it not in new], [it for it in new if it not in old]
+    found: dict[T, T] = {}
+    for before, after in sorted(product(gone, come), key=lambda pair: distance(*pair)):
+        if after not in found and before not in found.values():
+            found[after] = before
+    return found
+
+
 def pod_gains(old: Sequence[Object], new: Sequence[Object]) -> list[PodPrivilege]:
-    """A Deployment that only one version has counts as renamed, which is no new privilege."""
-    before, after = ({name for _, name, *_ in grants.pod_specs(side)} for side in (old, new))
-
-    def key(privilege: PodPrivilege) -> tuple[str, str]:
-        """One without a risk is no gain if any old pod had it."""
-        is_same = privilege.risk and privilege.deployment in before & after
-        return privilege.deployment if is_same else "", privilege.text
-
-    held = set(map(key, _pod_privileges(old, with_defaults=True)))
-    held |= {(name, text.replace(" to write", " to read")) for name, text in held}
+    """A Deployment that takes the place of one with another name has what that one had."""
+    before, after = ([name for _, name, *_ in grants.pod_specs(side)] for side in (old, new))
+    had = list(_pod_privileges(old, with_defaults=True))
+    had += [it._replace(text=it.text.replace(" to write", " to read")) for it in had]
     # Kubernetes' defaults are a gain only where the old version had turned them off.
-    return [it for it in _pod_privileges(new, with_defaults=bool(before)) if key(it) not in held]
+    has = list(_pod_privileges(new, with_defaults=bool(before)))
+
+    def risks(privileges: Sequence[PodPrivilege], deployment: str) -> set[str]:
+        return {it.text for it in privileges if it.risk and it.deployment == deployment}
+
+    was = renamed(before, after, lambda one, other: len(risks(had, one) ^ risks(has, other)))
+    held = {name: risks(had, was.get(name, name)) for name in after}
+    usual = {it.text for it in had}  # one without a risk is no gain if any old pod had it
+    return [it for it in has if it.text not in (held[it.deployment] if it.risk else usual)]
 
 
 def _pod_privileges(objects: Sequence[Object], *, with_defaults: bool) -> Iterator[PodPrivilege]:
@@ -119,10 +135,15 @@ def _pod_privileges(objects: Sequence[Object], *, with_defaults: bool) -> Iterat
         found: list[tuple[str, PodRisk | None, FieldPath]] = []
         found += ((text, "host-access", at) for text, at in _of_host(pod))
         for at, sysctl in items(pod, "securityContext", "sysctls"):
-            found.append((f"sets the sysctl {sysctl.get('name')}", None, at))
+            is_safe = re.fullmatch(pods.SAFE_SYSCTLS, name := str(sysctl.get("name")))
+            found.append((f"sets the sysctl {name}", None if is_safe else "privileged", at))
+        # OLM copies the CSV's annotations to its pods.
+        for key, value in (annotations_of(csv) | annotations_of(_template(csv, path))).items():
+            if str(key).startswith(_APPARMOR) and value == "unconfined":
+                found.append(("has an Unconfined appArmorProfile", "privileged", ()))
         if (account := pods.account(pod)) not in (*accounts, "default"):
             text = f"runs as ServiceAccount {account}, which the bundle does not create"
-            found.append((text, None, ("serviceAccountName",)))
+            found.append((text, "other-account", ("serviceAccountName",)))
         for at, container in pods.containers(pod):
             context = (pod.get("securityContext") or {}) | (container.get("securityContext") or {})
             where = (*at, "securityContext")
@@ -131,6 +152,14 @@ def _pod_privileges(objects: Sequence[Object], *, with_defaults: bool) -> Iterat
             found += ((text, None, where) for text in _by_default(context) if with_defaults)
         for text, risk, at in found:
             yield PodPrivilege(text, risk, deployment, csv, (*path, *at))
+
+
+def _template(csv: Object, pod: FieldPath) -> Object:
+    """The pod template around the spec at this path."""
+    deployments = items(csv, "spec", "install", "spec", "deployments")
+    deployment = next(item for path, item in deployments if path == pod[: len(path)])
+    template: Object = dig(deployment, "spec", "template", default={})
+    return template
 
 
 def _of_host(pod: Object) -> Iterator[tuple[str, FieldPath]]:

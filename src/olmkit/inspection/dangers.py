@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, starmap
 from typing import NamedTuple
 
-from olmkit.api import grants
+from olmkit.api import grants, kinds, v1
 from olmkit.api.privileges import PodPrivilege
 from olmkit.api.rbac import Right
 from olmkit.findings import abridged
 from olmkit.inspection.rights import (
     BY_OLM,
     KUBERNETES,
+    OPENSHIFT_GROUPS,
     Held,
     Holdings,
     Place,
@@ -20,6 +21,7 @@ from olmkit.inspection.rights import (
     takes_effect,
 )
 from olmkit.inspection.webhooks import Webhook
+from olmkit.lint.discovery import Discovery
 from olmkit.results import Result
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -37,6 +39,10 @@ _DANGEROUS = {
     "impersonate": _rights("impersonate", "", "users groups serviceaccounts"),
 }
 _EQUIVALENT = {
+    "operators": [  # OLM grants an operator whatever it asks for
+        *_rights(_WRITE, kinds.GROUP, "clusterserviceversions installplans subscriptions"),
+        *_rights(_WRITE, v1.GROUP, "clusterextensions"),
+    ],
     "tokens": _rights("create", "", "serviceaccounts/token"),
     "exec": [
         *_rights("get create", "", "pods/exec pods/attach pods/portforward"),
@@ -47,15 +53,21 @@ _EQUIVALENT = {
         *_rights("create", "", "persistentvolumes"),  # which may name any path on a node
     ],
     "pod-security": [
-        *_rights("use", "security.openshift.io", "securitycontextconstraints"),
+        *_rights(f"use {_WRITE}", "security.openshift.io", "securitycontextconstraints"),
         *_rights("use", "policy", "podsecuritypolicies"),
+        *_rights("update patch", "", "namespaces"),  # whose labels set the Pod Security level
     ],
     "certificates": _rights("approve sign", "certificates.k8s.io", "signers"),
-    "admission": _rights(
-        f"{_WRITE} delete",
-        "admissionregistration.k8s.io",
-        "mutatingwebhookconfigurations validatingwebhookconfigurations",
-    ),
+    "admission": [
+        *_rights(
+            f"{_WRITE} delete",
+            "admissionregistration.k8s.io",
+            "mutatingwebhookconfigurations validatingwebhookconfigurations "
+            "mutatingadmissionpolicies mutatingadmissionpolicybindings "
+            "validatingadmissionpolicies validatingadmissionpolicybindings",
+        ),
+        *_rights(_WRITE, "apiregistration.k8s.io", "apiservices"),
+    ],
     "workloads": [
         *_rights(_WRITE, "", "pods replicationcontrollers"),
         *_rights(_WRITE, "apps", "daemonsets deployments replicasets statefulsets"),
@@ -66,8 +78,11 @@ _EQUIVALENT = {
 
 _ORDER = (
     *("cluster-admin", *_DANGEROUS, "wildcard", "privileged", "host-access", "webhook"),
-    *("everyone", "other-role", *_EQUIVALENT),
+    *("everyone", "other-role", "other-account", *_EQUIVALENT),
 )
+_EDITING_ROLES = ("ClusterRole admin", "ClusterRole edit")
+_OF_EDITING_ROLES = [*_DANGEROUS["secrets"], Right("impersonate", "", "serviceaccounts")]
+_SHARED_GROUPS = {*OPENSHIFT_GROUPS, kinds.GROUP, v1.GROUP}
 _EVERYONE = ("system:authenticated", "system:unauthenticated", "system:serviceaccounts")
 _STRICT_CONSTRAINTS = ("restricted", "restricted-v2", "restricted-v3", "nonroot", "nonroot-v2")
 _READ_ONLY_ROLES = (
@@ -98,19 +113,30 @@ def dangers(
     privileges: Sequence[PodPrivilege],
     webhooks: Sequence[Webhook],
     own_groups: Collection[str],
+    discovery: Discovery,
 ) -> list[Danger]:
     """The worst first. What the operator held `before` is left out, even within a new wildcard.
 
-    A wildcard over `own_groups`, the API groups that the operator brings, is no danger.
+    A wildcard over the operator's own APIs, which are in `own_groups`, is no danger.
     """
+
+    def is_about_own_api(right: Right) -> bool:
+        if right.group not in own_groups or right.group in {*KUBERNETES.groups, "*"}:
+            return False
+        return right.group not in _SHARED_GROUPS or bool(
+            discovery.find(right.group, right.resource)
+        )
+
     rights = [it for it in rights if it.is_effective and it.source != BY_OLM]
     remarks = [*_of_roles(rights), *_of_webhooks(webhooks)]
     remarks += (
         _Remark(it.risk, f"Deployment {it.deployment}", it.text) for it in privileges if it.risk
     )
+    editors = [it for it in rights if it.role in _EDITING_ROLES]
+    rights += [it._replace(right=one, role="") for it in editors for one in _OF_EDITING_ROLES]
     for own in grouped(rights, lambda it: it.subject).values():
         remarks += _of_rights(own, before)
-        remarks += _of_wildcards(own, own_groups)
+        remarks += _of_wildcards([it for it in own if it.right and not is_about_own_api(it.right)])
     ranked = sorted(dict.fromkeys(remarks), key=lambda it: _ORDER.index(it.kind))
     merged = []
     for (kind, predicate), some in grouped(ranked, lambda it: (it.kind, it.predicate)).items():
@@ -160,13 +186,13 @@ def _by_place(found: Iterable[tuple[Held, Right]]) -> list[tuple[Place, list[tup
     return sorted(grouped(found, lambda it: it[0].place).items(), key=lambda it: it[0].rank)
 
 
-def _of_wildcards(own: Sequence[Held], own_groups: Collection[str]) -> Iterator[_Remark]:
-    found = [
-        (it, right)
-        for it in own
-        if (right := it.right) and right.url is None and right.group not in own_groups
-        if "*" in (right.verb, right.group, right.resource.partition("/")[0])
-    ]
+def _of_wildcards(own: Sequence[Held]) -> Iterator[_Remark]:
+    def is_wildcard(right: Right) -> bool:
+        if right.url is not None:
+            return right.url in ("*", "/*")
+        return "*" in (right.verb, right.group, right.resource.partition("/")[0])
+
+    found = [(it, it.right) for it in own if it.right and is_wildcard(it.right)]
     for place, some in _by_place(found):
         # Kubernetes' own resources come first, since a long list is cut short.
         rights = [right for _, right in some]
@@ -210,6 +236,14 @@ def _of_webhooks(webhooks: Sequence[Webhook]) -> Iterator[_Remark]:
         if built_in and webhook.fails_closed:
             predicate = f"fails closed, so while it is down it blocks {webhook.describe(built_in)}"
             yield _Remark("webhook", subject, predicate)
-        core = (it for it in built_in if it.api_group in ("", "*"))
-        if secrets := [it for it in core if it.resource in ("secrets", "*", "*/*")]:
+        if secrets := [it for it in built_in if it.includes("", "secrets")]:
             yield _Remark("secrets", subject, f"sees Secrets in {webhook.describe(secrets)}")
+        written = (it for it in built_in if {"*", "CREATE", "UPDATE"} & set(it.operations))
+        workloads = [(it.group, it.resource) for it in _EQUIVALENT["workloads"]]
+        rewritten = [it for it in written if any(starmap(it.includes, workloads))]
+        if rewritten and webhook.type == "mutating":
+            yield _Remark(
+                "workloads",
+                subject,
+                f"may change what pods run, through {webhook.describe(rewritten)}",
+            )

@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, NamedTuple, TypeVar
 
 from olmkit.api import csv as csvs
-from olmkit.api import grants, installmode, keys, kinds, pods, rbac
+from olmkit.api import grants, installmode, keys, kinds, openshift, pods, privileges, rbac
 from olmkit.api.grants import Grant, Scope, Subject
 from olmkit.api.rbac import Right
 from olmkit.api.v1 import Olm
@@ -24,13 +24,10 @@ MAX_COMBINATIONS = 200_000
 BY_OLM = "OLM"
 KUBERNETES = Discovery([])
 """The built-in resources alone."""
+OPENSHIFT_GROUPS = frozenset(it for it in openshift.API_GROUPS if it.endswith(".openshift.io"))
 
 _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete", "deletecollection")
-# Whoever holds one of these on a cluster gets the rules of a manifest that takes its name.
-_ALREADY_BOUND = [
-    f"ClusterRole {name}"
-    for name in ("cluster-admin", "admin", "edit", "view", "system:basic-user", "system:discovery")
-]
+_DEFAULT_ROLES = ("cluster-admin", "admin", "edit", "view", "system:basic-user", "system:discovery")
 
 
 class Place(NamedTuple):
@@ -71,8 +68,8 @@ class Held(NamedTuple):
 class Holdings:
     """Answers who holds a right, without a pass over all the others."""
 
-    def __init__(self, held: Iterable[Held], renamed: Collection[Subject] = ()) -> None:
-        """The `renamed` accounts count as one."""
+    def __init__(self, held: Iterable[Held], renamed: Mapping[Subject, Subject] = {}) -> None:
+        """`renamed` has the name in `held` for an account that another version calls otherwise."""
         self._renamed = renamed
         self._index: dict[tuple[str, str], dict[str | None, list[tuple[Held, Object]]]] = {}
         self._roles: list[Held] = []
@@ -99,7 +96,7 @@ class Holdings:
         return (it for it in found if it.place.includes(wanted.place))
 
     def has(self, wanted: Held) -> bool:
-        alike = self._renamed if wanted.subject in self._renamed else [wanted.subject]
+        alike = wanted.subject, self._renamed.get(wanted.subject)
         return any(it.subject in alike for it in self.covering(wanted))
 
 
@@ -120,7 +117,7 @@ def held_after_install(
         Scope.TARGET_NAMESPACES: Place("namespace", tuple(dict.fromkeys((namespace, *targets)))),
         Scope.OWN_NAMESPACE: Place("namespace", (namespace,)),
     }
-    accounts = {Subject("ServiceAccount", it, namespace) for it in grants.own_accounts(objects)}
+    accounts = own_accounts(objects, namespace)
 
     def expand(subject: Subject, place: Place, given: Object | str, source: str) -> Iterator[Held]:
         subject = _in_namespace(subject, namespace)
@@ -132,7 +129,7 @@ def held_after_install(
             yield base._replace(right=right, is_effective=takes_effect(right, place, discovery))
 
     modes = installmode.needed(namespace, targets)[:1]
-    declared = list(grants.declared(objects, modes, _ALREADY_BOUND))
+    declared = list(grants.declared(objects, modes, _already_bound(objects)))
     require_few_combinations(it.rule for it in declared if it.rule)
     given: list[tuple[Subject, Place, Object | str, str]] = []
     [csv] = grants.of_kind(objects, kinds.CSV.name)
@@ -144,6 +141,17 @@ def held_after_install(
     for account, place, what in _added_by_olm(objects, declared, namespace, targets, olm):
         given.append((Subject("ServiceAccount", account), place, what, BY_OLM))
     return _without_repeats([it for each in given for it in expand(*each)])
+
+
+def own_accounts(objects: Sequence[Object], namespace: str) -> list[Subject]:
+    return [Subject("ServiceAccount", it, namespace) for it in sorted(grants.own_accounts(objects))]
+
+
+def _already_bound(objects: Sequence[Object]) -> list[str]:
+    """Whoever holds one of Kubernetes' roles gets the rules of a manifest that takes its name."""
+    unbound = grants.roles(objects).keys() - set(map(grants.role_of, grants.bindings(objects)))
+    reserved = [title for title in unbound if title.startswith("ClusterRole system:")]
+    return [*reserved, *(f"ClusterRole {name}" for name in _DEFAULT_ROLES)]
 
 
 def require_few_combinations(rules: Iterable[Object]) -> None:
@@ -179,12 +187,8 @@ def takes_effect(right: Right, place: Place, discovery: Discovery) -> bool:
     if right.url is not None or (right.group == "" and right.resource in ("users", "groups")):
         return False
     resource = discovery.find(right.group, right.resource)
-    if resource is None or resource.is_namespaced:
-        return True
-    # A request for one namespace counts as within it, and `bind` is checked in the binding's.
-    if resource.plural == "namespaces":
-        return right.verb not in ("list", "watch", "create", "deletecollection")
-    return resource.plural == "clusterroles" and right.verb in ("bind", "*")
+    verbs = ("get", "bind") if right.verb == "*" else (right.verb,)
+    return resource is None or any(map(resource.is_granted_by_role, verbs))
 
 
 def _added_by_olm(
@@ -257,10 +261,23 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-def of_other_version(held: Sequence[Held], other: Sequence[Held]) -> Holdings:
-    """An account that only one of two versions has counts as renamed, which is no new right."""
-    ours, theirs = ({it.subject for it in side if it.is_own} for side in (held, other))
-    return Holdings(other, ours ^ theirs)
+def of_other_version(
+    held: Sequence[Held],
+    accounts: Sequence[Subject],
+    other: Sequence[Held],
+    theirs: Sequence[Subject],
+) -> Holdings:
+    """An account that takes the place of one with another name has what that one had."""
+    mine, others = (grouped(side, lambda it: it.subject) for side in (held, other))
+    holdings = {account: Holdings(others.get(account, ())) for account in theirs}
+
+    def distance(old: Subject, new: Subject) -> int:
+        is_kept = [any(holdings[old].covering(it)) for it in mine.get(new, ())]
+        return is_kept.count(False) - is_kept.count(True)
+
+    # Any pod may run as `default`, so that is never just another name.
+    named = [it for it in accounts if it.name != "default" or it in theirs]
+    return Holdings(other, privileges.renamed(theirs, named, distance))
 
 
 def beyond(held: Sequence[Held], other: Holdings) -> list[Held]:

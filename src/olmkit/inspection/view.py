@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from olmkit.api import crd as crds
 from olmkit.api import csv as csvs
-from olmkit.api import grants, installmode, privileges
+from olmkit.api import grants, installmode, kinds, privileges
 from olmkit.api.csv import Api
 from olmkit.api.installmode import InstallMode
 from olmkit.api.v1 import Olm
@@ -14,7 +14,7 @@ from olmkit.catalog.render.blobs import properties_of
 from olmkit.findings import Finding
 from olmkit.inspection import rights, webhooks
 from olmkit.inspection.dangers import Danger, dangers
-from olmkit.inspection.rights import KUBERNETES, Permission
+from olmkit.inspection.rights import Permission
 from olmkit.inspection.webhooks import Webhook
 from olmkit.lint.discovery import Discovery
 from olmkit.lint.subject import Options, Subject
@@ -99,27 +99,32 @@ def inspect(
     *,
     olm: Olm = "v0",
     installed: Bundle | None = None,
+    via: Sequence[Bundle] = (),
 ) -> Inspection:
     """The bundle in `namespace`, or its difference from the `installed` one.
 
     `targets` are those of the OperatorGroup, as `api.installmode` gives them. They default to
-    those that `olmkit install` would set. OLM v1 always watches all namespaces.
+    those that `olmkit install` would set. OLM v1 always watches all namespaces. `via` are the
+    versions that OLM installs in between.
     """
     new = Subject(bundle, Options(olm=olm))
     supported = installmode.supported(new.csv.value)
     if olm == "v1" or not targets:
         mode = "AllNamespaces" if olm == "v1" else installmode.default(installmode.TYPES, supported)
         targets = InstallMode(mode).targets(namespace)
-    after = _Facts(new, namespace, targets)
     before = _Facts(Subject(installed, Options(olm=olm)), namespace, targets) if installed else None
-    removed = None
-    if before:
-        # OLM v0 leaves in place the roles and bindings that only the old bundle ships.
-        shipped = set(map(grants.title, after.objects))
-        old = grants.of_kind(before.objects, *grants.KINDS) if olm == "v0" else []
-        left = [obj for obj in old if grants.title(obj) not in shipped]
-        lost = before.beyond(_Facts(new, namespace, targets, left) if left else after)
-        removed = replace(lost, dangers=())
+    steps: list[_Facts] = []
+    for subject in (*(Subject(it, Options(olm=olm)) for it in via), new):
+        steps.append(_Facts(subject, namespace, targets, steps[-1] if steps else before))
+    after = steps.pop()
+    traits = after.beyond(before)
+    passing = [
+        replace(danger, message=f"{danger.message} (only while {it.name} runs, on the way)")
+        for it, step in zip(via, steps, strict=True)
+        for lost in [{danger.kind for danger in step.beyond(after).dangers}]
+        for danger in step.beyond(before).dangers
+        if danger.kind in lost and danger not in traits.dangers
+    ]
     return Inspection(
         package=bundle.package,
         csv=bundle.name,
@@ -129,9 +134,9 @@ def inspect(
         install_mode=installmode.needed(namespace, targets)[0],
         target_namespaces=list(filter(None, targets)),
         supported_modes=supported,
-        traits=after.beyond(before),
+        traits=replace(traits, dangers=[*traits.dangers, *passing]),
         replaces=installed.name if installed else None,
-        removed=removed,
+        removed=replace(before.beyond(after), dangers=()) if before else None,
         objects=sorted(grants.title(node.value) for node in new.extras),
         findings=list(_obstacles(new, namespace, targets)),
     )
@@ -141,11 +146,22 @@ class _Facts:
     """One bundle's traits, in the form in which two can be compared."""
 
     def __init__(
-        self, subject: Subject, namespace: str, targets: Sequence[str], more: Sequence[Object] = ()
+        self,
+        subject: Subject,
+        namespace: str,
+        targets: Sequence[str],
+        previous: "_Facts | None" = None,
     ) -> None:
         csv, definitions = subject.csv.value, [crd.value for crd in subject.crds]
         discovery, olm = Discovery(subject.crds), subject.options.olm
-        self.objects = [*(node.value for node in subject.manifests), *more]
+        self.discovery = discovery
+        self.objects: list[Object] = [node.value for node in subject.manifests]
+        if previous and olm == "v0":
+            # It leaves in place the roles and bindings that only an earlier bundle ships.
+            shipped = set(map(grants.title, self.objects))
+            earlier = grants.of_kind(previous.objects, *grants.KINDS)
+            self.objects += [obj for obj in earlier if grants.title(obj) not in shipped]
+        self.accounts = rights.own_accounts(self.objects, namespace)
         self.rights = rights.held_after_install(self.objects, discovery, namespace, targets, olm)
         self.webhooks = list(webhooks.webhooks_of(csv, definitions, discovery, targets))
         self.apis = _apis(csv, definitions)
@@ -154,14 +170,18 @@ class _Facts:
 
     def beyond(self, other: "_Facts | None") -> Traits:
         """Those that the other lacks, which are all of them if there is no other."""
-        theirs = rights.of_other_version(self.rights, other.rights if other else [])
+        theirs = rights.Holdings([])
+        if other:
+            theirs = rights.of_other_version(
+                self.rights, self.accounts, other.rights, other.accounts
+            )
         held = rights.beyond(self.rights, theirs) if other else self.rights
         hooks = webhooks.beyond(self.webhooks, other.webhooks) if other else self.webhooks
         in_pods = privileges.pod_gains(other.objects if other else [], self.objects)
         apis = [api for api in self.apis if not other or api not in other.apis]
-        own_groups = {api.group for api in self.apis} - KUBERNETES.groups - {"*"}
+        wider = webhooks.wider(hooks, other.webhooks if other else [])
         return Traits(
-            dangers(held, theirs, in_pods, hooks, own_groups),
+            dangers(held, theirs, in_pods, wider, {api.group for api in self.apis}, self.discovery),
             [
                 replace(self.apis[some[0]], versions=tuple(api.version for api in some))
                 for some in rights.grouped(apis, lambda it: (it.group, it.kind)).values()
@@ -216,7 +236,17 @@ def _obstacles(subject: Subject, namespace: str, targets: Sequence[str]) -> Iter
     supported = installmode.supported(subject.csv.value)
     if subject.is_v1:
         yield from (replace(it, severity="warning") for it in subject.bundle.v1_refusals or ())
-    elif lacking := " and ".join(installmode.missing(namespace, targets, supported)):
+        return
+    if refused := [it.value for it in subject.extras if it.get("kind") not in kinds.SUPPORTED]:
+        yield Finding(
+            "kind-unsupported",
+            "warning",
+            f"OLM would not install {subject.bundle.name}, as it has manifests of kinds that a "
+            "bundle may not hold. What they would do is not shown",
+            evidence=list(map(grants.title, refused)),
+            fix="Ask its publisher for a bundle without them.",
+        )
+    if lacking := " and ".join(installmode.missing(namespace, targets, supported)):
         yield Finding(
             "install-mode-unsupported",
             "warning",

@@ -1,6 +1,6 @@
 """The requests that an operator's webhooks intercept, and what happens when it is down."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -8,7 +8,13 @@ from olmkit.api import crd as crds
 from olmkit.api import csv as csvs
 from olmkit.api import grants, installmode
 from olmkit.api.rbac import Right
-from olmkit.inspection.rights import KUBERNETES, Place, grouped, require_few_combinations
+from olmkit.inspection.rights import (
+    KUBERNETES,
+    OPENSHIFT_GROUPS,
+    Place,
+    grouped,
+    require_few_combinations,
+)
 from olmkit.lint.discovery import Discovery, Resource
 from olmkit.objects import Object, name_of
 from olmkit.results import Result
@@ -25,13 +31,19 @@ class Interception(Result):
     api_group: str
     resource: str
     built_in: bool
-    """Whether it includes one of Kubernetes' own resources."""
+    """Whether it includes one of Kubernetes' or OpenShift's own resources."""
     place: Place
 
     @property
     def target(self) -> str:
         resource = "*" if self.resource == "*/*" else self.resource
         return grants.describe_target(Right("", self.api_group, resource))
+
+    def includes(self, group: str, resource: str) -> bool:
+        """Whether it applies to this entry of another rule. `*` stands for no subresource."""
+        parent, slash, subresource = resource.partition("/")
+        wider = (f"{parent}/*", f"*/{subresource}") if slash else ("*", f"{parent}/*")
+        return self.api_group in (group, "*") and self.resource in (resource, "*/*", *wider)
 
     def json_extras(self) -> Object:
         return self.place._asdict()
@@ -102,7 +114,9 @@ def _of_rule(rule: Object, discovery: Discovery, watched: Place) -> Iterator[Int
         unselected = any(not it.is_namespaced and it.plural != "namespaces" for it in known)
         is_wide = (scope != "Namespaced" and unselected) if known else scope == "Cluster"
         place = Place("cluster") if is_wide else watched
-        built_in = bool(_matching(KUBERNETES, group, resource))
+        is_own = bool(known) and not resource.startswith("*")
+        of_openshift = group in OPENSHIFT_GROUPS and not is_own
+        built_in = of_openshift or bool(_matching(KUBERNETES, group, resource))
         yield Interception(operations, group, resource, built_in, place)
 
 
@@ -123,8 +137,32 @@ def beyond(webhooks: Sequence[Webhook], others: Sequence[Webhook]) -> list[Webho
         return {(operation, rest) for operation in item.operations or ("",)}
 
     known = {fact for other in others for it in other.intercepts for fact in facts(other, it)}
+    return _only(webhooks, lambda webhook, item: not facts(webhook, item) <= known)
+
+
+def wider(webhooks: Sequence[Webhook], others: Sequence[Webhook]) -> list[Webhook]:
+    """As `beyond`, but also without what another version intercepts by a broader rule."""
+
+    def is_new(webhook: Webhook, item: Interception) -> bool:
+        known = {
+            operation
+            for other in others
+            if other.type == webhook.type and other.fails_closed >= webhook.fails_closed
+            if other.object_selector in ("", webhook.object_selector)
+            for it in other.intercepts
+            if it.includes(item.api_group, item.resource) and it.place.includes(item.place)
+            for operation in it.operations
+        }
+        return "*" not in known and not known.issuperset(item.operations)
+
+    return _only(webhooks, is_new)
+
+
+def _only(
+    webhooks: Sequence[Webhook], keep: Callable[[Webhook, Interception], bool]
+) -> list[Webhook]:
     narrowed = (
-        replace(one, intercepts=tuple(it for it in one.intercepts if facts(one, it) - known))
+        replace(one, intercepts=tuple(it for it in one.intercepts if keep(one, it)))
         for one in webhooks
     )
     return [webhook for webhook in narrowed if webhook.intercepts]

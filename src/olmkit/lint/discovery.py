@@ -71,6 +71,13 @@ class Resource(NamedTuple):
         """A subresource, under the name that rules give it. An empty name is the resource."""
         return self._replace(plural=f"{self.plural}/{subresource}") if subresource else self
 
+    def is_granted_by_role(self, verb: str) -> bool:
+        """Whether a rule has any effect if it holds only in a namespace."""
+        # A request for one namespace counts as within it, and `bind` is checked in the binding's.
+        if self.plural == "namespaces":
+            return verb not in ("list", "watch", "create", "deletecollection")
+        return self.is_namespaced or (self.plural, verb) == ("clusterroles", "bind")
+
     def is_called(self, name: str) -> bool:
         """Whether `name` is the resource's plural, singular or kind, in any case."""
         name = name.lower()

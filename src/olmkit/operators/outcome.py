@@ -45,7 +45,7 @@ class Outcome(Result):
 class Preview(Result):
     """What an upgrade or a rollback would do."""
 
-    JSON_KEYS = "package namespace previous route pinned inspection findings olm"
+    JSON_KEYS = "package namespace previous route pinned inspection dependencies findings olm"
 
     package: str
     namespace: str
@@ -59,6 +59,8 @@ class Preview(Result):
     """How the last bundle differs from the installed one."""
     findings: Sequence[Finding]
     olm: Olm = "v0"
+    dependencies: Sequence["Inspection"] = ()
+    """The other operators that the route installs or moves."""
 
     @property
     def passed(self) -> bool:

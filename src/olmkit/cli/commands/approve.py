@@ -1,6 +1,7 @@
 """`olmkit approve`."""
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,14 +20,21 @@ from olmkit.cli.options import (
     output_option,
 )
 from olmkit.cli.printers import operators as printer
-from olmkit.cli.printers.output import Output
-from olmkit.errors import InputError
+from olmkit.cli.printers.output import Output, echo
+from olmkit.errors import InputError, OlmkitError
+from olmkit.objects import Object
 from olmkit.results import to_json
 
 if TYPE_CHECKING:
     from olmkit.kube.client import Client
     from olmkit.operators.outcome import Outcome
     from olmkit.operators.v0.approval.review import Review
+
+_UNFINISHED = {
+    True: "is approved, but was not seen to run.",
+    False: "was not approved.",
+    None: "may or may not be approved.",
+}
 
 
 @command("olmkit approve widget -n shop --dry-run", "olmkit approve widget gadget -n shop --yes")
@@ -63,8 +71,7 @@ def approve(
     may_approve = yes or (not output.is_json and sys.stdin.isatty())
 
     async def read(client: "Client") -> list["Review"]:
-        for package in names:
-            _require_v0((await choose_olm(client, package, olm, cluster)).olm)
+        await _require_v0(client, names, olm, cluster)
         where = client, names, client.namespace
         if dry_run or not may_approve:
             return await review.review(*where, ignore=ignore)
@@ -72,14 +79,23 @@ def approve(
 
     async def approve_each(client: "Client") -> None:
         terms: dict[str, Any] = {"deadline": cluster.deadline(), "ignore": ignore}
-        for one, document in zip(reviews, documents, strict=True):
-            if one.plan or one.is_under_way:
+        try:
+            while due:
+                one, document = due[0]
                 others = [it for it in reviews if it is not one]
                 outcomes.append(await review.approve(client, one, others=others, **terms))
                 document |= to_json(outcomes[-1], output.flags) | {"approved": bool(one.plan)}
+                del due[0]
+        except OlmkitError:
+            # A version may be approved and not run, also by a plan that it shares.
+            for one, document in due:
+                document |= {"passed": False, "approved": await review.is_approved(client, one)}
+            raise
 
     reviews = cluster.run(read)
     documents = [to_json(it, output.flags) | {"approved": False} for it in reviews]
+    pairs = zip(reviews, documents, strict=True)
+    due = [(it, document) for it, document in pairs if it.plan or it.is_under_way]
     findings = [finding for it in reviews for finding in it.findings]
     outcomes: list[Outcome] = []
     if not output.is_json:
@@ -92,20 +108,31 @@ def approve(
             )
         if not click.confirm("Approve them?" if names[1:] else "Approve it?", err=True):
             return
+    several = {"passed": True, "findings": findings, "results": documents}
+    output.so_far = several if names[1:] else documents[0]
     try:
-        if not dry_run and any(it.plan or it.is_under_way for it in reviews):
+        if due and not dry_run:
             cluster.run(approve_each)
     finally:  # those that were approved before a failure are reported too
-        for outcome in () if output.is_json else outcomes:
-            printer.print_verdict(outcome)
+        if not output.is_json:
+            _print_verdicts(outcomes, documents)
     if output.is_json:
-        several = {"passed": True, "findings": findings, "results": documents}
-        output.print_json(several if names[1:] else documents[0])
+        output.print_json(output.so_far)
 
 
-def _require_v0(olm: Olm) -> None:
-    if olm == "v1":
-        raise InputError(
-            "OLM v1 has no InstallPlans to approve. It holds an operator back by a pinned "
-            "version, which `olmkit upgrade` moves"
-        )
+def _print_verdicts(outcomes: Sequence["Outcome"], documents: Sequence[Object]) -> None:
+    for outcome in outcomes:
+        printer.print_verdict(outcome)
+    for document in (it for it in documents if not it["passed"]):
+        echo(document["package"], _UNFINISHED[document["approved"]])
+
+
+async def _require_v0(
+    client: "Client", packages: Sequence[str], olm: Olm | None, cluster: Cluster
+) -> None:
+    for package in packages:
+        if (await choose_olm(client, package, olm, cluster)).olm == "v1":
+            raise InputError(
+                "OLM v1 has no InstallPlans to approve. It holds an operator back by a pinned "
+                "version, which `olmkit upgrade` moves"
+            )

@@ -16,9 +16,9 @@ from olmkit.cli.printers.output import Output
 
 
 @command(
-    "olmkit bundle inspect ./bundle",
-    "olmkit bundle inspect quay.io/acme/widget-bundle:v1.0.0 -n shop --install-mode OwnNamespace",
-    "olmkit bundle inspect widget --catalog quay.io/acme/catalog:latest --version 1.2.0 -o json",
+    "olmkit bundle inspect ./bundle --install-mode OwnNamespace",
+    "olmkit bundle inspect quay.io/acme/widget-bundle:v1.0.0 -n shop",
+    "olmkit bundle inspect widget --catalog ./catalog --version 1.2.0 -o json",
 )
 @click.argument("reference", metavar="REF")
 @click.option(

@@ -91,8 +91,8 @@ def upgrade(
 def _print_preview(preview: "Preview") -> None:
     from olmkit.cli.printers.inspection import print_inspection
 
-    if preview.inspection:
-        print_inspection(preview.inspection)
+    for inspection in filter(None, (preview.inspection, *preview.dependencies)):
+        print_inspection(inspection)
         echo()
     print_findings(preview.findings)
     stops = list(filter(None, [preview.previous, *preview.route]))

@@ -58,9 +58,10 @@ def print_inspection(inspection: Inspection) -> None:
     traits, removed = inspection.traits, inspection.removed
     _print_heading(inspection)
     print_findings(inspection.findings)
-    if removed and not any(
+    is_alike = removed and not any(
         any(lines(it)) for lines in _SECTIONS.values() for it in (traits, removed)
-    ):
+    )
+    if is_alike and not traits.dangers:
         echo("Its APIs, dependencies, images, rights, host access and webhooks stay the same.")
         return
     echo()

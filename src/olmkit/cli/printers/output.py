@@ -9,7 +9,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import click
@@ -42,6 +42,8 @@ class Output:
 
     format: str = "text"
     flags: UserFlags = NO_FLAGS
+    so_far: dict[str, Any] = field(default_factory=dict)
+    """What the command has done, for the JSON document of a later failure."""
 
     @staticmethod
     def current() -> "Output":
@@ -77,7 +79,7 @@ class Output:
         message = _describe(error)
         findings = error.findings if isinstance(error, OlmkitError) else ()
         if self.is_json:
-            self.print_json({"passed": False, "error": message, "findings": findings})
+            self.print_json(self.so_far | {"passed": False, "error": message, "findings": findings})
         else:
             print_findings(findings, err=True)
         if self.is_json or all(finding.message != message for finding in findings):

@@ -6,10 +6,6 @@ from olmkit.api.pods import quantity
 from olmkit.lint.apiserver import names
 from olmkit.lint.node import FieldErrors, Node
 
-SAFE_SYSCTLS = (
-    r"kernel.shm_rmid_forced|net.ipv4.(ip_local_(port_range|reserved_ports)|ping_group_range"
-    r"|ip_unprivileged_port_start|tcp_(syncookies|fin_timeout|[rw]mem|keepalive_\w+))"
-)
 _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 _PROBE_HANDLERS = ("httpGet", "tcpSocket", "grpc", "exec")
 _HOOK_HANDLERS = ("httpGet", "tcpSocket", "sleep", "exec")

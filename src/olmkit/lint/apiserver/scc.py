@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from olmkit.api.openshift import Release
-from olmkit.lint.apiserver.container import SAFE_SYSCTLS
+from olmkit.api.pods import SAFE_SYSCTLS
 from olmkit.lint.apiserver.deployment import containers
 from olmkit.lint.node import FieldErrors, Node, items_of
 from olmkit.objects import Object

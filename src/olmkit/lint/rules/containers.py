@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from olmkit.api.pods import quantity
+from olmkit.api.pods import SAFE_SYSCTLS, quantity
 from olmkit.findings import Severity
-from olmkit.lint.apiserver.container import SAFE_SYSCTLS
 from olmkit.lint.apiserver.deployment import containers, running_containers
 from olmkit.lint.node import Node, grouped, items_of, repeated
 from olmkit.lint.subject import Findings, Rules, Subject

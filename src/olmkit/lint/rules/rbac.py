@@ -199,11 +199,8 @@ def _unknown_verbs(item: Node, discovery: Discovery, held: list[_Role]) -> Findi
 
 def _cluster_resources(item: Node, discovery: Discovery, held: list[_Role]) -> Findings:
     for name, resource in _known_resources(item, discovery):
-        verbs = set(item.texts("verbs"))
-        # A request for one namespace counts as within it, and `bind` is checked in the binding's.
-        is_within = resource.plural == "namespaces" and verbs.isdisjoint(("list", "create"))
-        is_within |= "bind" in verbs
-        if not (resource.is_namespaced or is_within or _is_granted(resource, item, held)):
+        is_effective = all(map(resource.is_granted_by_role, item.texts("verbs")))
+        if not (is_effective or _is_granted(resource, item, held)):
             yield name.warning(
                 "rbac-rule-misplaced",
                 f"{resource.plural} are cluster-scoped, so a namespaced rule does not grant them",

@@ -9,6 +9,7 @@ from olmkit.api import subscription as subs
 from olmkit.bundle.model import Bundle
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
+from olmkit.inspection.rights import grouped
 from olmkit.inspection.view import Inspection, inspect
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
@@ -73,13 +74,15 @@ async def preview(
         except OlmkitError as error:
             route.findings.append(forecast.unread(operator, goal.csv, error))
     is_pinned = annotations_of(subscription).get(keys.PINNED) and subs.is_manual(subscription)
+    inspections = await _inspections(client, operator, installed, route)
     return Preview(
         package,
         namespace,
         name_of(installed) if installed else None,
         route.names,
         pinned=decision.is_rollback or bool(is_pinned),
-        inspection=await _inspection(client, operator, installed, route),
+        inspection=inspections.pop(package, None),
+        dependencies=list(inspections.values()),
         findings=preflight.reported([*route.findings, *decision.notices], ignore),
     )
 
@@ -117,12 +120,17 @@ async def _follow(
         future.carry_out(plan)
 
 
-async def _inspection(
+async def _inspections(
     client: Client, operator: Operator, installed: Object | None, route: _Route
-) -> Inspection | None:
-    if not (last := next((it for it in route.bundles if it.name in route.names[-1:]), None)):
-        return None
-    old = await as_bundle(client, operator, installed, last.objects) if installed else None
-    return inspect(
-        last, operator.namespace, await targets(client, operator.namespace), installed=old
-    )
+) -> dict[str, Inspection]:
+    """The change for each package on the route, from its installed version to its last."""
+    present = {csvs.package(it, operator.neighbours): it for it in operator.other_csvs}
+    watched, found = await targets(client, operator.namespace), {}
+    for package, bundles in grouped(route.bundles, lambda it: it.package).items():
+        csv = installed if package == operator.package else present.get(package)
+        objects = [obj for bundle in bundles for obj in bundle.objects]
+        old = await as_bundle(client, operator, csv, objects) if csv else None
+        *via, last = bundles
+        if package != operator.package or last.name in route.names[-1:]:
+            found[package] = inspect(last, operator.namespace, watched, installed=old, via=via)
+    return found

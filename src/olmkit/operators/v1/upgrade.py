@@ -95,7 +95,8 @@ async def preview(
             at = Request(package, version=pin(operator.version)) if operator.version else None
             choice = resolve(at, offer.sources).choice if at else None
             installed = await _read(operator, offer, [choice] if choice else [])
-            inspection = inspect(last, namespace, olm="v1", installed=installed)
+            via = list(filter(None, [await _read(operator, offer, [it]) for it in steps[:-1]]))
+            inspection = inspect(last, namespace, olm="v1", installed=installed, via=via)
     names = [step.bundle.name for step in steps]
     findings = by_severity(dict.fromkeys(findings))
     return Preview(

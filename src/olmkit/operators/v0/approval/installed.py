@@ -24,7 +24,8 @@ async def as_bundle(
 ) -> Bundle:
     """The live CSV with its live CRDs, roles and bindings, less any that the user may not read.
 
-    OLM keeps few old plans, so the objects of the `successor` also say what to look for.
+    OLM keeps few old plans, so the objects of the `successor` also say what to look for. Every
+    binding of those roles counts, whoever made it, because its subjects gain what a role gains.
     """
     steps = (step for plan in operator.plans for step in installplan.steps(plan))
     planned = (StepResource.of(it) for it in steps if it.get("resolving") == name_of(csv))
@@ -39,6 +40,13 @@ async def as_bundle(
 
     reads = (read(kind, name) for kind, name in sorted(wanted) if kind in _READ and name)
     live = [obj for obj in await tasks.gather(*reads, limit=8) if obj and not is_generated(obj)]
+    roles, known = grants.roles([*live, *successor]), set(map(grants.title, live))
+    for kind in ("RoleBinding", "ClusterRoleBinding") if roles else ():
+        with suppress(ForbiddenError):
+            listed = await client.list(_READ[kind], operator.namespace)
+            live += (
+                it for it in listed if grants.role_of(it) in roles and grants.title(it) not in known
+            )
     package = csvs.package(csv, [*operator.subscriptions, *operator.neighbours])
     return bundle_of([deepcopy(csv), *live], package, csvs.properties(csv))
 

@@ -172,6 +172,17 @@ async def approve(
     return state.outcome(before, after, warnings)
 
 
+async def is_approved(client: Client, reviewed: Review) -> bool | None:
+    """Whether the reviewed version has been approved since, or None if the cluster does not say."""
+    before = reviewed.operator
+    try:
+        now = await Operator.read(client, before.package, before.namespace)
+    except OlmkitError:
+        return None
+    csv = subs.current_csv(before.subscription)
+    return bool(now.csv(csv)) or installplan.is_approved(next(iter(now.plans_with(csv)), None))
+
+
 def _goal(operator: Operator) -> Goal:
     stale = stale_plans(operator, catalog_changes=False)
     return Goal(subs.current_csv(operator.subscription) or None, stale=stale)

@@ -10,10 +10,11 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 from olmkit import yamlio
 from olmkit.api import csv as csvs
-from olmkit.api import installplan, keys, kinds
+from olmkit.api import grants, installplan, keys, kinds, rbac
 from olmkit.api import subscription as subs
 from olmkit.bundle.load import bundle_of
 from olmkit.bundle.model import Bundle, Metadata
@@ -23,7 +24,7 @@ from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.kinds import CONFIG_MAP
-from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, ref
+from olmkit.objects import Object, annotations_of, dig, labels_of, name_of, namespace_of, ref
 from olmkit.operators import preflight
 from olmkit.operators.publish import serving
 from olmkit.operators.v0 import checks
@@ -60,7 +61,9 @@ async def manifests(
                     stored |= await _from_the_engine(client, plan, name)
                 objects = stored.get(name, [])
             else:
-                objects = await _from_upstream(client, contents)
+                objects = without_generated(
+                    await _from_upstream(client, contents), namespace_of(plan)
+                )
             if any(obj.get("kind") == kinds.CSV.name for obj in objects):
                 found[name] = objects
     return found
@@ -93,13 +96,35 @@ def _step_manifests(plan: Object, csv: str) -> Iterator[Object]:
 
 
 async def _from_upstream(client: Client, contents: Sequence[Object]) -> list[Object]:
-    # What OLM itself generates follows from the CSV.
-    inline = (item for item in contents if "metadata" in item and "kind" in item)
-    objects = [obj for obj in inline if not is_generated(obj)]
+    objects = [item for item in contents if "metadata" in item and "kind" in item]
     references = [item for item in contents if "metadata" not in item and "namespace" in item]
     for name, namespace in sorted({(item["name"], item["namespace"]) for item in references}):
         objects += _unpack(await client.get(CONFIG_MAP, name, namespace) or {})
     return objects
+
+
+def without_generated(objects: Sequence[Object], namespace: str) -> list[Object]:
+    """Leave out the roles and bindings that only repeat the CSV's permissions.
+
+    OLM's labels alone do not tell, since a bundle can put them on a manifest of its own.
+    """
+    repeats: list[Object] = []
+    for csv, role in product(
+        grants.of_kind(objects, kinds.CSV.name), grants.roles(objects).values()
+    ):
+        holders = {
+            grants.Subject("ServiceAccount", item.get("serviceAccountName") or "", namespace)
+            for item in csvs.permissions(
+                csv, "permissions" if role["kind"] == "Role" else "clusterPermissions"
+            )
+            if all(rbac.covers(item.get("rules") or [], it) for it in role.get("rules") or ())
+        }
+        bound = [it for it in grants.bindings(objects) if grants.role_of(it) == grants.title(role)]
+        subjects = {grants.Subject.of(it) for one in bound for it in one.get("subjects") or ()}
+        is_plain = not (role.get("aggregationRule") or "aggregate-to-" in str(labels_of(role)))
+        if is_generated(role) and is_plain and subjects and subjects <= holders:
+            repeats += [role, *bound]
+    return [obj for obj in objects if obj not in repeats]
 
 
 def _unpack(config_map: Object) -> Iterator[Object]:
