@@ -73,7 +73,7 @@ def on_a_sandbox(cli):
         for line in ("install gadget --version 1.0.0", "list", "list --available"):
             yield line, cli(line, "-n", "shop", *where)
         # Without its pin, the waiting plan is a cause, and so doctor prints every key.
-        unpin = {"metadata": {"annotations": None}, "spec": {"startingCSV": None}}
+        unpin = {"metadata": {"annotations": None}}
         patch = "patch", "subscription", "gadget", "--type=merge", "-p", json.dumps(unpin)
         subprocess.run(["kubectl", *where, "-n", "shop", *patch], check=True)
         for line in (

@@ -27,7 +27,10 @@ WIDGET = Kind("example.com/v1", "Widget", "widgets")
 def test_a_dump_gives_the_diagnosis_that_it_gave():
     expected = json.loads((RELEASE / "promises.json").read_text())["dump"]
     report = olmkit_json("doctor", "--from", RELEASE / "dump", expect=1)
-    assert [[it["id"], it["object"]] for it in report["findings"]] == expected["findings"]
+    # The plan in this dump waits for an operator that the release pinned, which is now an info.
+    renamed = {"approval-pending": "operator-pinned"}
+    findings = {(renamed.get(id_, id_), name) for id_, name in expected["findings"]}
+    assert sorted((it["id"], it["object"]) for it in report["findings"]) == sorted(findings)
     assert [it["object"] for it in report["operators"]] == expected["operators"]
 
 

@@ -117,14 +117,11 @@ def await_approval(scene, *operators):
     operators[0].subscription["spec"]["installPlanApproval"] = "Manual"
 
 
-@pytest.mark.parametrize("by_hand", [False, True])
-def test_a_pin_is_no_warning_until_it_holds_back_a_neighbour(scene, widget, by_hand):
+def test_a_pin_is_no_warning_until_it_holds_back_a_neighbour(scene, widget):
     await_approval(scene, widget)
-    assert scene.ids() == ["approval-pending"]
-    if by_hand:
-        widget.subscription["spec"]["startingCSV"] = name_of(widget.csv)
-    else:
-        widget.subscription["metadata"]["annotations"] = {keys.PINNED: "true"}
+    widget.subscription["spec"]["startingCSV"] = name_of(widget.csv)  # as OpenShift's console does
+    assert f"widget {keys.PINNED}=true" in scene.only("approval-pending").remedy
+    widget.subscription["metadata"]["annotations"] = {keys.PINNED: "true"}
     assert (scene.ids(), scene.notes()) == ([], ["operator-pinned"])
     assert scene.report().trees[0].is_healthy
     await_approval(scene, widget, scene.operator("gear"))
@@ -134,6 +131,8 @@ def test_a_pin_is_no_warning_until_it_holds_back_a_neighbour(scene, widget, by_h
 def test_a_pinned_operator_needs_no_edge(scene, widget):
     widget.offer(stable=["3.0.0"])
     widget.subscription["spec"] |= {"installPlanApproval": "Manual", "startingCSV": "widget.v1.0.0"}
+    assert scene.ids() == ["no-upgrade-edge"]
+    widget.subscription["metadata"]["annotations"] = {keys.PINNED: "true"}
     assert (scene.ids(), scene.notes()) == ([], ["no-upgrade-edge"])
 
 

@@ -2,28 +2,37 @@
 
 import asyncio
 import json
+import socket
 
 import pytest
 
 import olmkit as library
 from olmkit.api import keys, openshift, v1
 from olmkit.api import kinds as olm
+from olmkit.bundle.image import push_bundle
+from olmkit.bundle.load import load_bundle
 from olmkit.catalog.model import Catalog
 from olmkit.diagnosis import gitops
 from olmkit.diagnosis.diagnose import diagnose
-from olmkit.diagnosis.planning.question import Question, Target
+from olmkit.diagnosis.planning.question import NO_QUESTION, Question, Target
+from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.snapshot import contents
+from olmkit.diagnosis.snapshot.collect import collect
 from olmkit.diagnosis.snapshot.dump import read_dump, write_dump
 from olmkit.errors import InputError
 from olmkit.kube import kinds
 from olmkit.objects import name_of, ref
+from olmkit.oci.options import RegistryOptions
+from olmkit.operators import planning
 from tests import builders
 from tests.conformance.world import World, blobs, bundle
 from tests.diagnosis.test_holds import needs
 from tests.diagnosis.test_v1 import add_v1
+from tests.registry import needs_registry, running_registry
 from tests.support import ROOT, olmkit, olmkit_json
 
 OLD_BUDGET = {"apiVersion": "policy/v1beta1", "kind": "PodDisruptionBudget", "metadata": {}}
+SKIPPED = "widget.v2.0.0 is the first version in channel stable that does not block, but OLM"
 OLD_JOBS = [{"group": "batch", "version": "v1beta1", "kind": "CronJob"}]
 
 
@@ -159,6 +168,12 @@ def test_the_maximum_is_read_as_olm_reads_it(scene, widget, values, target, bloc
     assert [it.verdict == "blocks" for it in ask(scene, target).cluster_upgrade] == [blocks]
 
 
+def test_a_maximum_that_only_the_csv_declares_blocks_too(scene, widget):
+    declared = json.dumps([maximum("4.18")])
+    widget.csv["metadata"]["annotations"] = {keys.DECLARED_PROPERTIES: declared}
+    assert [it.verdict for it in ask(scene, "4.19").cluster_upgrade] == ["blocks"]
+
+
 @pytest.mark.parametrize(
     ("later", "goal", "words"),
     [
@@ -168,9 +183,9 @@ def test_the_maximum_is_read_as_olm_reads_it(scene, widget, values, target, bloc
             "by way",
         ),
         ([release("2.0.0", OLD_BUDGET), release("3.0.0")], "3.0.0", "first version"),
-        ([release("2.0.0"), release("3.0.0", skip_range="<3.0.0")], "3.0.0", "first version"),
+        ([release("2.0.0"), release("3.0.0", skip_range="<3.0.0")], "3.0.0", SKIPPED),
         ([release("2.0.0", maximum("4.11"))], None, "can reach no version"),
-        ([release("3.0.0")], None, "can reach no version"),
+        ([release("3.0.0")], None, "widget.v3.0.0 would not, but OLM does not go there"),
         ([release("2.0.0", needs("absent", "1.0.0"))], None, "can reach no version"),
         ([release("2.0.0", minKubeVersion="1.25.0")], None, "cannot get there on Kubernetes 1.24"),
     ],
@@ -250,7 +265,12 @@ MANUAL = {"installPlanApproval": "Manual"}
         ([ONE], {}, ("unchanged",), True),
         ([ONE, TWO, THREE], {}, ("upgrades", *ROUTE), True),
         ([TWO, THREE], MANUAL, ("awaits-approval", *ROUTE), True),
-        ([TWO, THREE], MANUAL | {"startingCSV": "widget.v1.0.0"}, ("pinned", *ROUTE), True),
+        (
+            [TWO, THREE],
+            MANUAL | {"startingCSV": "widget.v1.0.0"},
+            ("awaits-approval", *ROUTE),
+            True,
+        ),
         ([THREE], {}, ("stranded",), False),
         ([ONE, release("2.0.0", needs("absent", "1.0.0"))], {}, ("held",), True),
         ([release("1.0.0", maturity="fast")], {}, ("loses-channel",), False),
@@ -263,6 +283,13 @@ def test_what_a_new_catalog_does(scene, widget, bundles, spec, expected, is_heal
     today = offering(scene, widget, ONE)
     report = ask(scene, today=today, new={"widget-index": catalog(*bundles)})
     assert (outcomes(report), report.healthy) == ({"widget": expected}, is_healthy)
+
+
+def test_a_pin_outlasts_a_new_catalog(scene, widget):
+    widget.subscription["spec"] |= MANUAL
+    widget.subscription["metadata"]["annotations"] = {keys.PINNED: "true"}
+    report = ask(scene, new={"widget-index": catalog(TWO, THREE)})
+    assert outcomes(report) == {"widget": ("pinned", *ROUTE)}
 
 
 def test_a_new_catalog_reaches_the_neighbours_and_no_further(scene, widget):
@@ -358,3 +385,58 @@ async def test_a_plain_dump_answers_as_the_cluster_does(cluster, client, tmp_pat
         upgrade, publication = await asyncio.to_thread(use)
     assert upgrade["clusterUpgrade"][0]["route"] == [world.name("2.0.0"), world.name("3.0.0")]
     assert publication["newCatalog"][0]["outcome"] == "pinned"
+
+
+@needs_registry
+async def test_a_dump_pulls_without_logins_and_leaves_a_silent_registry(
+    cluster, client, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OLMKIT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(planning, "_DUMP_BUNDLE_SECONDS", 2)
+    for name in ("open", "private"):
+        (tmp_path / name).mkdir()
+    with (
+        running_registry(tmp_path / "open") as plain,
+        running_registry(tmp_path / "private", secure=True) as private,
+        socket.create_server(("127.0.0.1", 0)) as silent,
+    ):
+        monkeypatch.setenv("REGISTRY_AUTH_FILE", str(private.auth_file))
+        async with World(client) as world:
+            hosts = [f"127.0.0.1:{silent.getsockname()[1]}"] * 2 + [plain.host, private.host]
+            bundles = [release("1.0.0", maximum("4.18"), package=world.package)]
+            for major, host in enumerate(hosts, 2):
+                limit = [maximum("4.18")] if host != private.host else []
+                blob, csv = release(f"{major}.0.0", *limit, package=world.package)
+                listed = [it for it in blob["properties"] if it["type"] != "olm.bundle.object"]
+                bundles.append((blob | {"image": f"{host}/b:{major}", "properties": listed}, csv))
+            await world.publish(bundles[0])
+            await world.group()
+            await world.subscribe()
+            await world.phase("Succeeded")
+            scope = Scope(world.namespace)
+            snapshots = [await collect(client, scope) for _ in range(2)]
+            await world.delete(olm.SUBSCRIPTION, world.package)  # or OLM would pull them too
+            await world.publish(*bundles)
+            for blob, csv in bundles[3:]:
+                folder = builders.write_bundle(tmp_path / blob["name"], csv)
+                await push_bundle(
+                    load_bundle(folder), blob["image"], RegistryOptions(use_http=True)
+                )
+
+            async def read(snapshot, question, **options):
+                registry = RegistryOptions(ca_file=private.ca_file, **options)
+                for_dump = question is NO_QUESTION
+                await planning.read_contents(
+                    client, snapshot, scope, question, registry=registry, for_dump=for_dump
+                )
+                found = (
+                    dict.fromkeys(snapshot.contents.bundles, "read") | snapshot.contents.failures
+                )
+                return {key.partition(".v")[2][:1]: why for key, why in found.items()}
+
+            dumped = await read(snapshots[0], NO_QUESTION)
+            mirrors = {hosts[0]: plain.host}
+            asked = await read(snapshots[1], Question(Target.parse(None, "4.19")), mirrors=mirrors)
+    assert dumped["2"] == dumped["3"] == f"{hosts[0]} did not answer in 2s"
+    assert "the registry wants credentials" in dumped["5"]
+    assert dumped["4"] == asked["5"] == "read"

@@ -89,14 +89,12 @@ def is_exact(version: str) -> bool:
 def is_pinned(obj: Object) -> bool:
     """Whether the user has chosen to keep a Subscription or an extension at one version.
 
-    A Manual Subscription that is still at its `startingCSV` is how people write a pin by hand.
+    A `startingCSV` is no sign of that. OpenShift's console and operator-sdk always write one.
     """
     if v1.CLUSTER_EXTENSION.matches(obj):
         is_held = HELD_SPEC in annotations_of(obj)
         return not is_held and is_exact(dig(obj, "spec", "source", "catalog", "version") or "")
-    is_at_start = dig(obj, "spec", "startingCSV") == (subs.installed_csv(obj) or False)
-    by_hand = subs.is_manual(obj) and is_at_start and HELD not in annotations_of(obj)
-    return subs.is_pinned(obj) or by_hand
+    return subs.is_pinned(obj)
 
 
 def unfinished(obj: Object) -> Finding | None:

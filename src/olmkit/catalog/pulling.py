@@ -25,6 +25,22 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+async def pull_as_node(
+    read: Callable[["Registries", str], Awaitable[T]], image: str, options: RegistryOptions
+) -> T:
+    """As containerd does, it takes plain HTTP from a registry on loopback."""
+    from olmkit.oci.registry import Registries
+
+    try:
+        async with Registries(options) as registries:
+            return await read(registries, image)
+    except PlainHttpError:
+        if not is_loopback(URL(f"//{Reference.parse(image).host}")):
+            raise
+    async with Registries(replace(options, use_http=True)) as registries:
+        return await read(registries, image)
+
+
 @dataclass(frozen=True)
 class Puller:
     client: Client
@@ -39,19 +55,9 @@ class Puller:
         secrets: Iterable[str],
         namespace: str,
     ) -> T:
-        """As containerd does, it takes plain HTTP from a registry on loopback."""
-        from olmkit.oci.registry import Registries
-
         logins = await self._logins(secrets, namespace)
         options = replace(self.registry, pull_secrets=logins, own_logins=self.own_logins)
-        try:
-            async with Registries(options) as registries:
-                return await read(registries, image)
-        except PlainHttpError:
-            if not is_loopback(URL(f"//{Reference.parse(image).host}")):
-                raise
-        async with Registries(replace(options, use_http=True)) as registries:
-            return await read(registries, image)
+        return await pull_as_node(read, image, options)
 
     async def _logins(self, secrets: Iterable[str], namespace: str) -> list[Object]:
         logins: list[Object] = []

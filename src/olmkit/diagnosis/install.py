@@ -2,7 +2,6 @@
 
 from olmkit.api import csv as csvs
 from olmkit.api import kinds as olm
-from olmkit.api import pins
 from olmkit.api import subscription as subscriptions
 from olmkit.diagnosis.cause import quote_condition
 from olmkit.diagnosis.scope import Scope
@@ -40,7 +39,7 @@ class Install:
     @property
     def is_held_by_pin(self) -> bool:
         """Whether the user pinned it to the installed version, and a newer one waits."""
-        is_pinned = pins.is_pinned(self.subscription)
+        is_pinned = subscriptions.is_pinned(self.subscription)
         return is_pinned and self.installed_csv not in ("", self.current_csv)
 
     @property

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from olmkit.api import csv as csvs
-from olmkit.api import installplan, pins
+from olmkit.api import installplan, keys, pins
 from olmkit.api import kinds as olm
 from olmkit.diagnosis import remedies
 from olmkit.diagnosis.cause import Cause, listing
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.install import Install
 from olmkit.diagnosis.operators import Operator
-from olmkit.findings.remedy import Comment
+from olmkit.findings.remedy import Comment, Step, disabled, kubectl
 from olmkit.objects import name_of, namespace_of
 
 _UPGRADE_NOT_OFFERED = ("no-upgrade-edge", "dependency-unsatisfiable")
@@ -36,8 +36,9 @@ def accepted(cluster: Cluster, cause: Cause) -> Cause:
                 message=f"A pin keeps {names}. {cause.message}",
                 remedy=[note, remedies.approve(waiting[0].subscription, "--dry-run")],
             )
+        return replace(cause, remedy=[*cause.remedy, *_how_to_pin(waiting)])
     # Of the causes with these ids, only the fallbacks leave the namespace's resolution intact.
-    elif cause.id in _UPGRADE_NOT_OFFERED and cause.is_fallback:
+    if cause.id in _UPGRADE_NOT_OFFERED and cause.is_fallback:
         installs = [it for scope in cause.blocks for it in cluster.installs_in(scope)]
         if olm.SUBSCRIPTION.matches(cause.subject) and all(map(runs_pinned, installs)):
             message = f"{cause.message} That matters only once its pin is lifted."
@@ -60,7 +61,19 @@ def with_unfinished(operators: Iterable[Operator], causes: list[Cause]) -> list[
     return causes
 
 
+def _how_to_pin(waiting: list[Install]) -> list[Step]:
+    """For a plan that waits on purpose, although nothing says so."""
+    if not waiting or not all(it.is_manual and _runs(it) for it in waiting):
+        return []
+    unmarked = (it.subscription for it in waiting if not runs_pinned(it))
+    marks = (disabled(kubectl("annotate", it, f"{keys.PINNED}=true")) for it in unmarked)
+    return [Comment("Or, to stay at the installed version with no warning, pin it:"), *marks]
+
+
 def runs_pinned(install: Install) -> bool:
+    return pins.is_pinned(install.subscription) and _runs(install)
+
+
+def _runs(install: Install) -> bool:
     csv = install.csv or {}
-    is_running = name_of(csv) == install.installed_csv and csvs.phase(csv) == "Succeeded"
-    return pins.is_pinned(install.subscription) and is_running
+    return name_of(csv) == install.installed_csv and csvs.phase(csv) == "Succeeded"

@@ -4,7 +4,9 @@ What cannot be read in time is recorded with the reason, and the answer then say
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from olmkit import events, tasks
@@ -12,6 +14,7 @@ from olmkit.api import kinds, removals, v1
 from olmkit.api.openshift import Release
 from olmkit.bundle.image import pull_bundle
 from olmkit.catalog.model import Catalog, CatalogBundle
+from olmkit.catalog.pulling import pull_as_node
 from olmkit.diagnosis import operators
 from olmkit.diagnosis.cluster import Cluster
 from olmkit.diagnosis.operators import Operator
@@ -23,11 +26,14 @@ from olmkit.diagnosis.snapshot import contents
 from olmkit.diagnosis.snapshot.model import Snapshot
 from olmkit.diagnosis.snapshot.redact import mask
 from olmkit.diagnosis.v1.cluster import V1Cluster
+from olmkit.duration import format_duration
 from olmkit.errors import OlmkitError
 from olmkit.kube import readiness
 from olmkit.kube.client import Client
-from olmkit.objects import Object, condition_holds, name_of, namespace_of, ref
+from olmkit.objects import Object, condition_holds, dig, name_of, namespace_of, ref
+from olmkit.oci.failures import UnreachableError
 from olmkit.oci.options import RegistryOptions
+from olmkit.oci.reference import Reference
 from olmkit.oci.registry import Registries
 from olmkit.operators.v0.catalogs import CatalogReader
 from olmkit.operators.v1 import catalogs as cluster_catalogs
@@ -37,6 +43,9 @@ T = TypeVar("T")
 
 # A bundle that does not block this target blocks no other, so a dump can stop reading there.
 _STRICTEST = Target(max(removals.RELEASES), Release(5, 99))
+# How long a dump waits for a catalog and for a bundle. It is wanted most when something is down.
+_DUMP_CATALOG_SECONDS = 20
+_DUMP_BUNDLE_SECONDS = 10
 
 
 async def read_contents(
@@ -62,49 +71,74 @@ async def read_contents(
         snapshot.kubernetes = await client.version()
 
     def needs_catalogs(operator: Operator) -> bool:
-        if for_dump or any(map(offers.is_new, offers.consulted(operator))):
+        if any(map(offers.is_new, offers.consulted(operator))):
             return True
         target = question.target
         return bool(
             target and operator.bundle and Versions(offers, operator, target).needs_catalogs()
         )
 
-    async with Registries(registry or RegistryOptions()) as registries:
-        reader = _Reader(snapshot, registries, timeout)
-        for catalog in question.catalogs.values():
-            reader.remember(catalog)
-        if client:
-            wanted = (it for each in filter(needs_catalogs, found) for it in offers.consulted(each))
-            await reader.catalogs(client, wanted, [it.package for it in found])
-        if for_dump:
-            await reader.bundles(Versions(offers.today, it, _STRICTEST) for it in found)
-        if target := question.target:
-            await reader.bundles(Versions(offers, it, target) for it in found)
+    reader = _Reader(client, offers, found, registry or RegistryOptions(), timeout)
+    for catalog in question.catalogs.values():
+        reader.remember(catalog)
+    await reader.catalogs(filter(needs_catalogs, found))
+    if target := question.target:
+        await reader.bundles(Versions(offers, it, target) for it in found)
+    if for_dump:
+        reader.limit_to_dump()
+        await reader.catalogs(found)
+        await reader.bundles(Versions(offers.today, it, _STRICTEST) for it in found)
 
 
 class _Reader:
-    def __init__(self, snapshot: Snapshot, registries: Registries, timeout: float) -> None:
-        self._contents, self._registries = snapshot.contents, registries
+    def __init__(
+        self,
+        client: Client | None,
+        offers: Offers,
+        found: Sequence[Operator],
+        registry: RegistryOptions,
+        timeout: float,
+    ) -> None:
+        self._client, self._offers, self._registry = client, offers, registry
+        self._contents, self._packages = offers.contents, [it.package for it in found]
         self._deadline = asyncio.get_running_loop().time() + timeout
+        self._catalog_seconds = self._bundle_seconds = timeout
         self._originals: dict[str, CatalogBundle] = {}
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(4))
+        self._unreachable: dict[str, str] = {}
+
+    def limit_to_dump(self) -> None:
+        """From now on, wait only briefly, and use none of the user's logins.
+
+        That is for reads that the user did not ask for. Whoever can write a CatalogSource chooses
+        the images, and must not get them pulled with an administrator's rights.
+        """
+        self._registry = replace(self._registry, own_logins=False)
+        self._catalog_seconds, self._bundle_seconds = _DUMP_CATALOG_SECONDS, _DUMP_BUNDLE_SECONDS
 
     def remember(self, catalog: Catalog) -> None:
         """Keep where its bundles' manifests are, which a snapshot does not."""
         bundles = (it for package in catalog.packages.values() for it in package.bundles.values())
         self._originals |= {contents.key_of(it): it for it in bundles}
 
-    async def catalogs(
-        self, client: Client, wanted: Iterable[Object], packages: Sequence[str]
-    ) -> None:
+    async def catalogs(self, of_operators: Iterable[Operator]) -> None:
+        if not (client := self._client):
+            return
+
         async def read(named: Object) -> None:
-            catalog = await self._attempt(ref(named), lambda: self._fetch(client, named, packages))
-            if catalog:
+            async def fetch() -> Catalog:
+                async with asyncio.timeout(self._catalog_seconds):
+                    return await self._fetch(client, named)
+
+            if catalog := await self._attempt(ref(named), fetch):
                 self.remember(catalog)
                 self._contents.catalogs[ref(named)] = contents.reduced(catalog)
 
-        await tasks.gather(*map(read, {ref(it): it for it in wanted}.values()), limit=4)
+        wanted = {ref(it): it for each in of_operators for it in self._offers.consulted(each)}
+        tried = {*self._contents.catalogs, *self._contents.failures}
+        await tasks.gather(*(read(it) for key, it in wanted.items() if key not in tried), limit=4)
 
-    async def _fetch(self, client: Client, named: Object, packages: Sequence[str]) -> Catalog:
+    async def _fetch(self, client: Client, named: Object) -> Catalog:
         """A catalog that does not serve offers nothing to OLM, whatever its image holds."""
         is_v1 = v1.CLUSTER_CATALOG.matches(named)
         kind = v1.CLUSTER_CATALOG if is_v1 else kinds.CATALOG_SOURCE
@@ -115,21 +149,28 @@ class _Reader:
             condition_holds(live, v1.SERVING) if is_v1 else not readiness.pending(live)
         ):
             raise OlmkitError("it does not serve")
-        if is_v1:
-            api = await Api.read(client)
-            [source] = await cluster_catalogs.read(client, api, self._registries, [live], packages)
+        if not is_v1:
+            live["spec"].pop("secrets", None)  # doctor reads no Secret
+            return await CatalogReader(client, self._registry).catalog(live)
+        api = await Api.read(client)
+
+        async def read(registries: Registries, _: str) -> Catalog:
+            [source] = await cluster_catalogs.read(client, api, registries, [live], self._packages)
             return source.catalog
-        live["spec"].pop(
-            "secrets", None
-        )  # doctor reads no Secret, and pulls with the user's logins
-        return await CatalogReader(client, self._registries.options).catalog(live)
+
+        image = dig(live, "status", "resolvedSource", "image", "ref", default="")
+        return await pull_as_node(read, image, self._registry)
 
     async def bundles(self, of_operators: Iterable[Versions]) -> None:
+        # Operators in several namespaces may need the same bundle.
+        locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
         async def read(versions: Versions) -> None:
             for bundle, is_needed in versions.bundles_to_read():
-                await self._bundle(contents.key_of(bundle), may_pull=is_needed)
+                async with locks[key := contents.key_of(bundle)]:
+                    await self._bundle(key, may_pull=is_needed)
 
-        await tasks.gather(*map(read, of_operators), limit=4)
+        await tasks.gather(*map(read, of_operators))
 
     async def _bundle(self, key: str, *, may_pull: bool) -> None:
         listed = self._originals.get(key)
@@ -143,18 +184,33 @@ class _Reader:
                 raise OlmkitError("the catalog has neither its manifests nor its image")
             if not may_pull or key in self._contents.failures:
                 return ()
-            with events.task(f"Read {listed.name}"):
-                return (await pull_bundle(self._registries, listed.image)).objects
+            return await self._pull(listed)
 
         if objects := await self._attempt(key, manifests):
             self._contents.bundles[key] = contents.needs_of_manifests(objects)
+
+    async def _pull(self, listed: CatalogBundle) -> Sequence[Object]:
+        """A registry that does not answer is waited for once, and holds up no other."""
+        host, seconds = Reference.parse(listed.image).host, self._bundle_seconds
+        async with self._turns[host]:
+            try:
+                if host not in self._unreachable:
+                    with events.task(f"Read {listed.name}"):
+                        async with asyncio.timeout(seconds):
+                            bundle = await pull_as_node(pull_bundle, listed.image, self._registry)
+                    return bundle.objects
+            except TimeoutError:
+                self._unreachable[host] = f"{host} did not answer in {format_duration(seconds)}"
+            except UnreachableError as error:
+                self._unreachable[host] = str(error)
+        raise OlmkitError(self._unreachable[host])
 
     async def _attempt(self, key: str, read: Callable[[], Awaitable[T]]) -> T | None:
         try:
             async with asyncio.timeout_at(self._deadline):
                 return await read()
         except TimeoutError:
-            self._contents.failures[key] = "there was no answer in time; raise --timeout"
+            self._contents.failures[key] = "there was no answer in time"
         except OlmkitError as error:
             self._contents.failures[key] = mask(str(error))
         return None

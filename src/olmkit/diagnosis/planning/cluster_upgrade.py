@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from olmkit.api import keys, openshift, v1
+from olmkit.api import openshift, v1
 from olmkit.catalog.model import CatalogBundle
 from olmkit.diagnosis import gitops, remedies
 from olmkit.diagnosis.cause import listing
@@ -15,10 +15,9 @@ from olmkit.diagnosis.planning.offers import Offers
 from olmkit.diagnosis.planning.question import Target
 from olmkit.diagnosis.planning.versions import Route, Versions
 from olmkit.diagnosis.snapshot.contents import key_of
-from olmkit.diagnosis.snapshot.fields import maxima
 from olmkit.findings import Finding
 from olmkit.findings.remedy import Advice, Comment, Step
-from olmkit.objects import Object, annotations_of, ref
+from olmkit.objects import Object, ref
 from olmkit.resolver.routes import Routes
 from olmkit.results import Result
 
@@ -89,13 +88,6 @@ def _notes(versions: Versions, found: Sequence[Obstacle]) -> Iterator[Finding]:
     if doubts := [f"It {it.text}." for it in found if not it.blocks]:
         text = f"{operator.bundle} names an API that {target} lacks, but may run there."
         yield Finding("api-removed", "info", text, subject, doubts, ask)
-    declared = maxima(annotations_of(operator.csv or {}).get(keys.DECLARED_PROPERTIES, ""))
-    for it in obstacles.of_properties(declared, target) if versions.maxima() == [] else ():
-        text = (
-            f"{operator.bundle} {it.text}. OpenShift will not wait for it, because OLM reads that "
-            "only from a catalog."
-        )
-        yield Finding("cluster-upgrade-blocked", "warning", text, subject, fix=ask)
 
 
 def _unread_catalogs(versions: Versions) -> list[str]:
@@ -128,6 +120,11 @@ def _upgrade(versions: Versions, route: Route) -> _WayOut:
     """The way to the first bundle that is not known to block."""
     operator, goal = versions.operator, route[-1]
     text = f"{goal.name} is the first version in {_channel(operator)} that does not block"
+    if (first := versions.first_in_channel()) and first.name != goal.name:
+        text = (
+            f"{first.name} is the first version in {_channel(operator)} that does not block, but "
+            f"OLM does not go there. It can reach {goal.name}, which does not block either"
+        )
     text += f", by way of {listing(it.name for it in route[:-1])}." if route[:-1] else "."
     if not versions.is_read(goal):
         why = _unread_bundle(versions, goal)
@@ -170,6 +167,8 @@ def _dead_end(versions: Versions) -> _WayOut:
         by_edges = futures.by_edges(operator, package).path(operator.bundle)
         if held := next(filter(is_better, by_edges), None):
             text += f" Edges lead to {held}, but OLM's resolver does not take them."
+        elif first := versions.first_in_channel():
+            text += f" {first.name} would not, but OLM does not go there from {operator.bundle}."
         others = (name for name in package.channels if name not in (operator.channels or [name]))
         if names := [it for it in others if is_better(Routes(package, [it], operator.olm).head)]:
             steps.append(Comment(f"Or look at the later versions in channel {listing(names)}."))

@@ -48,6 +48,10 @@ class Versions:
         for *_, bundle in self.routes():
             yield bundle, is_blocked
             is_blocked = is_blocked and block(self.obstacles_of(bundle))
+        is_blocked = block(self.installed_obstacles())
+        for bundle in self._later():
+            yield bundle, is_blocked and not block(self.obstacles_of(bundle))
+            is_blocked = is_blocked and block(self.obstacles_of(bundle))
 
     # The installed version.
 
@@ -64,10 +68,13 @@ class Versions:
         return self._in_manifests(needs, is_installed=True)
 
     def maxima(self) -> list[Object] | None:
-        """The properties by which OpenShift judges it, or None if they are not known."""
+        """Its `olm.maxOpenShiftVersion` properties, or None if they are not known."""
         operator, revision = self.operator, self._snapshot.revision
         if operator.csv:
-            found = maxima(annotations_of(operator.csv).get(keys.PROPERTIES, ""))
+            # OLM notes the catalog's properties. The publisher's word counts without that too.
+            noted = annotations_of(operator.csv)
+            found = maxima(noted.get(keys.PROPERTIES, ""))
+            found = found or maxima(noted.get(keys.DECLARED_PROPERTIES, ""))
             # Revision 2 kept the types of these properties, but not their values.
             if revision > 2 or (revision == 2 and not found):
                 return found
@@ -123,6 +130,24 @@ class Versions:
     def obstacles_of(self, bundle: CatalogBundle) -> list[Obstacle]:
         by_maximum = obstacles.of_properties(bundle.properties, self.target)
         return [*by_maximum, *self._in_manifests(self.needs(bundle), is_installed=False)]
+
+    def first_in_channel(self) -> CatalogBundle | None:
+        """The lowest later version that does not block, whether or not OLM can reach it."""
+        first = next((it for it in self._later() if not block(self.obstacles_of(it))), None)
+        is_known = self.is_read(first) or not block(self.in_installed_manifests())
+        return first if is_known else None
+
+    def _later(self) -> list[CatalogBundle]:
+        operator = self.operator
+        found: dict[Version, CatalogBundle] = {}
+        for package in self.packages():
+            unnamed = package.channels if operator.olm == "v1" else [package.default_channel]
+            channels = filter(None, map(package.channels.get, operator.channels or unnamed))
+            for entry in (entry for channel in channels for entry in channel.entries):
+                version = package.versions.get(entry.name)
+                if version and operator.version and version > operator.version:
+                    found.setdefault(version, package.bundles[entry.name])
+        return [found[version] for version in sorted(found)]
 
     def routes(self) -> list[Route]:
         """The route to each bundle that OLM can reach, the nearest first."""

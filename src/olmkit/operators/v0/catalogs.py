@@ -32,7 +32,8 @@ class CatalogReader:
         planned: Sequence[Object] = (),
     ) -> None:
         self._planned = {(namespace_of(it), name_of(it)): it for it in planned}
-        puller = Puller(client, registry or RegistryOptions(), own_logins=True)
+        registry = registry or RegistryOptions()
+        puller = Puller(client, registry, registry.own_logins)
         self._client, self._reader = client, Reader(client, puller, sandbox=False)
         self._catalogs: dict[str, Catalog] = {}
 
