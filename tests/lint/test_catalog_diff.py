@@ -178,6 +178,24 @@ def test_a_dependency_that_only_the_old_catalog_provides_is_an_error():
     assert (ids(result), ids(result, "warning")) == ("", "dependency-unsatisfiable")
 
 
+@pytest.mark.parametrize(
+    ("needing", "widget", "expected"),
+    [
+        ([2], THREE, ""),
+        ([2], "1.0.0 1.1.0!1.0.0 1.2.0<1.1.0", "dependency-unsatisfiable"),
+        ([1], "1.1.0<1.0.0 1.2.0<1.1.0", "dependency-unsatisfiable"),
+        # Whoever runs the first version has the dependency already.
+        ([0, 1], "1.1.0<1.0.0 1.2.0<1.1.0", ""),
+    ],
+)
+def test_each_step_of_a_route_needs_a_provider_that_olm_would_install(needing, widget, expected):
+    gadget = catalog_blobs("gadget", "1.0.0", "2.0.0", "3.0.0")
+    value = {"package": {"packageName": "widget", "versionRange": "<1.1.0"}}
+    for index in needing:
+        gadget[2 + index]["properties"].append({"type": "olm.constraint", "value": value})
+    assert ids(diff(catalog(THREE) + gadget, catalog(widget) + gadget)) == expected
+
+
 @pytest.mark.parametrize("olm", ["v0", "v1"])
 def test_the_stranded_versions_are_those_that_the_resolver_leaves_behind(olm):
     rng, counts = random.Random(4), [0, 0]

@@ -160,13 +160,9 @@ def mistakes_in(catalog: Catalog) -> Iterator[Finding]:
         yield from _located(bundle.document, [violation])
 
 
-def unmet_requirements(catalog: Catalog, *, providers: Catalog | None = None) -> Iterator[Finding]:
-    """Warnings about channel heads that need another catalog to install. opm has no such rule.
-
-    What they need is looked for in `providers`, which is by default the catalog itself.
-    """
-    providers = providers or catalog
-    bundles = [item for package in providers.packages.values() for item in package.bundles.values()]
+def unmet_requirements(catalog: Catalog) -> Iterator[Finding]:
+    """Warnings about channel heads that need another catalog to install. opm has no such rule."""
+    bundles = [item for package in catalog.packages.values() for item in package.bundles.values()]
     provided = {Api.from_json(value) for bundle in bundles for value in bundle.values("olm.gvk")}
     remedy = "Add a provider, unless the clusters get one from another catalog."
     warning = partial(Violation, remedy=remedy, id="dependency-unsatisfiable", severity="warning")
@@ -175,7 +171,7 @@ def unmet_requirements(catalog: Catalog, *, providers: Catalog | None = None) ->
         reported = set()
         for bundle in filter(None, (package.bundles.get(head.name) for head in heads)):
             for index, item in enumerate(bundle.properties):
-                need = _unmet(item.get("type", ""), item.get("value"), provided, providers)
+                need = _unmet(item.get("type", ""), item.get("value"), provided, catalog)
                 is_new = need and need not in reported
                 if is_new and not property_faults(bundle.document.child("properties", index)):
                     reported.add(need)

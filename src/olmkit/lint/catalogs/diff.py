@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogPackage
-from olmkit.catalog.validate.report import unmet_requirements, validate_catalog
+from olmkit.catalog.validate.report import validate_catalog
 from olmkit.findings import Finding, FindingId, by_severity, fails, ignoring
 from olmkit.lint.catalogs.content import changed_bundles, named_by_same_tag
+from olmkit.lint.catalogs.dependencies import Dependencies
 from olmkit.lint.catalogs.upgrades import Stranded, Upgrades, in_order, listing
 from olmkit.oci.options import RegistryOptions
 from olmkit.results import Result
@@ -41,7 +42,7 @@ def diff_catalogs(
 ) -> Diff:
     """A registry is asked only if a published bundle's image has changed from or to a tag."""
     findings = [*_invalid(old, new, olm), *changed_bundles(old, new, registry)]
-    findings += _lost_dependencies(old, new) if olm == "v0" else ()
+    dependencies = Dependencies(old, new) if olm == "v0" else None
     if not old.packages:
         message = "the old catalog holds no package, so there is nothing to compare with"
         findings.append(Finding("catalog-invalid", "warning", message))
@@ -51,6 +52,7 @@ def diff_catalogs(
         after = new.packages.get(name) or CatalogPackage(name)
         upgrades = Upgrades(before, after, olm)
         findings += (*upgrades.findings(), *_news(before, after))
+        findings += dependencies.findings(name, upgrades) if dependencies else ()
         stranded += upgrades.stranded
     unpinned = named_by_same_tag(old, new)
     return Diff(by_severity(ignoring(findings, ignore)), olm, stranded, unpinned, strict)
@@ -65,19 +67,6 @@ def _invalid(old: Catalog, new: Catalog, olm: str) -> Iterator[Finding]:
         is_harmless = olm == "v1" and finding.id == "catalog-graph-invalid"
         is_final = finding.id == "property-invalid" and finding.message in known
         yield replace(finding, severity="warning") if is_harmless or is_final else finding
-
-
-def _lost_dependencies(old: Catalog, new: Catalog) -> Iterator[Finding]:
-    """What a head needs and OLD provided is an error. Anything else may be in another catalog."""
-    if not (unmet := list(unmet_requirements(new))):
-        return
-    known = {finding.message for finding in unmet_requirements(old)}
-    never_met = {finding.message for finding in unmet_requirements(new, providers=old)}
-    for finding in (finding for finding in unmet if finding.message not in known):
-        if finding.message in never_met:
-            yield finding
-        else:
-            yield replace(finding, severity="error", message=f"{finding.message} any more")
 
 
 def _news(old: CatalogPackage, new: CatalogPackage) -> Iterator[Finding]:

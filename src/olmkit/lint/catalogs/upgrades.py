@@ -57,6 +57,21 @@ class Upgrades:
         ]
         self._find_other_channels()
 
+    @property
+    def heads(self) -> list[str]:
+        """What a new install gets, for each usable channel of the new catalog."""
+        return [routes.head for _, routes in sorted(self._after.items()) if routes.head]
+
+    def steps(self) -> Iterator[tuple[str, str]]:
+        """The upgrades that the new catalog makes from the old one's versions, and onwards."""
+        for channel in sorted(self._offered.keys() & self._after.keys()):
+            untaken = dict(self._after[channel].steps)
+            for start in self._offered[channel]:
+                name = start
+                while target := untaken.pop(name, None):
+                    yield name, target
+                    name = target
+
     def findings(self) -> Iterator[Finding]:
         if self._old.channels and not self._new.channels:
             yield self._package_removed()
