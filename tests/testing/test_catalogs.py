@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 
 import pytest
 
@@ -111,9 +112,9 @@ def test_a_replaced_version_may_come_from_another_catalog(tmp_path, bundles):
     old = write_catalog(tmp_path / "old", bundles[:2], stable=chain("1.0.0", "2.0.0"))
     entry = {"replaces": "widget.v2.0.0", "skipRange": "<3.0.0"}
     new = write_catalog(tmp_path / "new", bundles[2:], stable={"3.0.0": entry})
-    assert [it.id for it in olmkit.test(new, **OFFLINE).results[0].findings] == [
-        "predecessor-not-found"
-    ]
+    (alone,) = olmkit.test(new, strict=True, **OFFLINE).results
+    assert (alone.passed, alone.findings) == (True, [])
+    assert alone.step("diff").summary.startswith("the catalog offers no older version")
     (result,) = olmkit.test(new, catalogs=[old], from_version="all", **OFFLINE).results
     assert (result.passed, result.step("diff").summary) == (True, "2 edges")
 
@@ -123,6 +124,41 @@ def test_findings_point_into_the_catalog(tmp_path):
     catalog = write_catalog(tmp_path / "catalog", bundle_blobs(folder), stable=chain("1.0.0"))
     found = olmkit.test(catalog, **OFFLINE).results[0].findings[0]
     assert (found.severity, line_at(found)) == ("error", "- type: olm.bundle.object")
+
+
+def with_images(path, host, package="widget"):
+    """A catalog as it is before a release: inline manifests, and images that nobody has pushed."""
+    versions = "1.0.0", "2.0.0"
+    blobs = bundle_blobs(write_package(path / package, *versions))
+    for blob, version in zip(blobs, versions, strict=True):
+        blob["image"] = f"{host}/{package}:{version}"
+    return write_catalog(path / "c", blobs, package, stable=chain(*versions, package=package))
+
+
+def test_a_registry_that_is_down_is_asked_once_and_gets_a_warning(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{closed.getsockname()[1]}"
+        with_images(tmp_path, host, "gadget")
+        report = olmkit.test(with_images(tmp_path, host), jobs=1, **OFFLINE)
+    assert report.passed
+    for result in report.results:
+        (found,) = result.findings
+        assert (found.id, result.step("diff").summary) == ("bundle-image-untested", "against 1.0.0")
+        assert f"{host}/gadget" in found.evidence[0]
+
+
+@needs_registry
+def test_inline_manifests_do_not_excuse_an_image_that_was_never_pushed(tmp_path):
+    with running_registry(tmp_path) as registry:
+        catalog = with_images(tmp_path, "registry.invalid")
+        flags = "--image-mirror", f"registry.invalid={registry.host}", "--use-http"
+        image = f"{registry.host}/widget:1.0.0"
+        support.olmkit("bundle", "push", tmp_path / "widget/1.0.0", image, "--use-http")
+        result = result_of(catalog, *flags, "--skip", "cluster", expect=1)
+    assert outcome(result, "lint") == ("failed", ["image-not-found"])
+    assert "widget.v2.0.0" in finding(result, "lint", "image-not-found")["message"]
+    assert outcome(result, "diff") == ("passed", [])
 
 
 def test_a_catalog_that_cannot_be_read_is_not_taken_for_an_empty_folder(tmp_path):
@@ -182,6 +218,26 @@ def test_one_install_leaves_nothing_for_the_next(tmp_path, where, fresh_cluster)
     ]
     assert "2.0.0" in finding(result, "upgrade", "predecessor-not-installable")["message"]
     assert outcome(result, "uninstall") == ("passed", [])
+
+
+@pytest.mark.slow
+def test_the_last_install_ends_at_the_head(tmp_path, fresh_cluster):
+    """Nobody runs 1.5.0 in the mode, and the walk from 1.0.0 is the only one to reach 3.0.0."""
+    entries = {"1.0.0": {}, "1.1.0": {}, "1.5.0": {}, "2.0.0": {}, "3.0.0": {}}
+    entries["2.0.0"] = {"skips": [f"widget.v{it}" for it in ("1.0.0", "1.1.0", "1.5.0")]}
+    entries["3.0.0"] = {"replaces": "widget.v2.0.0"}
+    modes = {"1.5.0": ["OwnNamespace"]}
+    folders = (release(tmp_path, it, modes=modes.get(it, ["AllNamespaces"])) for it in entries)
+    catalog = write_catalog(tmp_path / "catalog", bundle_blobs(*folders), stable=entries)
+    flags = "--from", "all", "--install-mode", "AllNamespaces", "--skip", "install"
+    cluster = "--kubeconfig", fresh_cluster().kubeconfig
+    assert edges(result_of(catalog, *flags, *cluster, "--keep")) == [
+        ("1.0.0", "2.0.0", "passed"),
+        ("2.0.0", "3.0.0", "passed"),
+        ("1.1.0", "2.0.0", "passed"),
+        ("1.5.0", "2.0.0", "skipped"),
+    ]
+    assert "3.0.0" in support.olmkit("list", "-A", *cluster).stdout
 
 
 def requiring(blob, versions):

@@ -119,6 +119,14 @@ def test_an_operator_for_openshift_passes_only_with_the_flag(tmp_path):
         assert outcome(result, "install") == outcome(result, "uninstall") == ("passed", [])
 
 
+@pytest.mark.slow
+def test_a_stand_in_does_not_satisfy_a_required_crd(tmp_path):
+    """OLM's resolver looks only at operators, on OpenShift too."""
+    needing = restricted(requires=[crd("ServiceMonitor", "monitoring.coreos.com")])
+    result = result_of(write_bundle(tmp_path, needing), "--openshift", RELEASE, expect=1)
+    assert "spec.nativeAPIs" in finding(result, "install", "dependency-unsatisfiable")["remedy"]
+
+
 def test_lint_judges_the_pods_for_the_release(tmp_path):
     flags = "--openshift", "4.19", "--skip", "cluster"
     printed = olmkit("test", write_bundle(tmp_path), *flags, expect=1).stdout

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -14,6 +14,7 @@ from olmkit.findings import Finding
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
 from olmkit.objects import name_of
+from olmkit.oci.failures import RegistryError
 from olmkit.oci.registry import Registries
 from olmkit.operators.installer import InstallSpec
 from olmkit.testing.inputs.dependencies import Dependencies, DependencyResolver
@@ -38,6 +39,8 @@ class Inputs:
     dependencies: Mapping[Catalog | None, DependencyResolver]
     """For the packages of each catalog under test, and under None for all others."""
     has_one_package: bool
+    unreachable: dict[str, RegistryError] = field(default_factory=dict)
+    """The registries that gave no answer to a test, by host."""
 
     @classmethod
     async def read(cls, options: Options, sources: Sequence[Source], has_one_package: bool) -> Self:

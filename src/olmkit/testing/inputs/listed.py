@@ -24,12 +24,14 @@ from olmkit.bundle.problems import Problems
 from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogBundle
 from olmkit.catalog.render.blobs import annotated_properties
+from olmkit.catalog.validate.images import Use, image_findings
 from olmkit.catalog.validate.report import mistakes_in, upstream_findings, validate_catalog
 from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import Finding, location
+from olmkit.findings import Finding, abridged, location
 from olmkit.lint.report import relocated
 from olmkit.objects import Object
-from olmkit.oci.failures import RegistryError, UnreachableError
+from olmkit.oci.failures import NotFoundError, RegistryError, UnreachableError
+from olmkit.oci.reference import Reference
 from olmkit.oci.registry import Registries
 from olmkit.testing.inputs.listings import Listing
 
@@ -43,6 +45,8 @@ class ListedBundles:
 
     listing: Listing
     scratch: Path
+    unreachable: dict[str, RegistryError]
+    """By host, and shared by all tests, so that a registry that is down costs one timeout."""
     bundles: dict[str, CatalogBundle] = field(default_factory=dict)
     unreadable: dict[str, OlmkitError] = field(default_factory=dict)
     _unpulled: dict[str, RegistryError] = field(default_factory=dict)
@@ -79,18 +83,32 @@ class ListedBundles:
             it for it in upstream_findings(own) if olm == "v0" or it.id != "bundle-too-large"
         )
         yield from mistakes_in(own)
-        for name, error in self._unpulled.items():
-            document = self.bundles[name].document
+        yield from self._about_unpulled()
+
+    def _about_unpulled(self) -> Iterator[Finding]:
+        """An error for each absent image, and a warning for each registry that does not say."""
+        uses = [Use.of(self.bundles[it], self.bundles[it].image) for it in sorted(self._unpulled)]
+        failures = {use.image: self._unpulled[use.bundle] for use in uses}
+        unknown: dict[str, list[Use]] = {}
+        for use in uses:
+            if isinstance(failures[use.image], NotFoundError):
+                (found,) = image_findings([use], failures)
+                advice = "To test the inline manifests before that, pass --ignore image-not-found."
+                yield replace(found, fix=[*found.fix, advice])
+            else:
+                unknown.setdefault(Reference.parse(use.image).host, []).append(use)
+        for host, group in unknown.items():
+            first, names = group[0], ", ".join(abridged(use.bundle for use in group))
+            error = failures[first.image]
             yield Finding(
                 "bundle-image-untested",
-                # A registry that does not answer here may well answer the users.
-                "warning" if isinstance(error, UnreachableError) else "error",
-                f"OLM installs {name} from its image, which cannot be pulled, so its inline "
-                "manifests were tested instead",
+                "warning",  # the users may well reach that registry, or have a login for it
+                f"the inline manifests of {names} were tested, because nothing could be pulled "
+                f"from {host}; OLM installs from the bundle's image",
                 evidence=[str(error)],
                 fix=error.findings[0].fix if error.findings else (),
-                file=document.file or None,
-                line=document.line_of("image") or None,
+                file=first.file or None,
+                line=first.line or None,
             )
 
     def locate(self, finding: Finding) -> Finding:
@@ -120,11 +138,18 @@ class ListedBundles:
         """OLM prefers the image to inline objects, which may be only a part of the bundle."""
         if not listed.image:
             return None
+        host = registries.options.mirrored(Reference.parse(listed.image)).host
+        has_objects = bool(listed.values(schemas.OBJECT))
+        if has_objects and host in self.unreachable:
+            self._unpulled[listed.name] = self.unreachable[host]
+            return None
         try:
             return (await pull_package(registries, listed.image)).newest().path
         except RegistryError as error:
-            if not listed.values(schemas.OBJECT):
+            if not has_objects:
                 raise
+            if isinstance(error, UnreachableError):
+                self.unreachable[host] = error
             self._unpulled[listed.name] = error
             return None
 

@@ -11,7 +11,7 @@ from olmkit.bundle.package import Package, Release
 from olmkit.catalog.load.sources import is_image
 from olmkit.catalog.model import CatalogBundle
 from olmkit.errors import InputError, OlmkitError
-from olmkit.findings import Finding, Severity
+from olmkit.findings import Finding
 from olmkit.oci.registry import Registries
 from olmkit.testing.inputs.edges import Approach, Edge, Walk
 from olmkit.testing.inputs.listed import ListedBundles
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 async def load_listed(listing: Listing, job: Job, inputs: "Inputs", scratch: Path) -> Subject:
     """`scratch` receives the bundles that the test needs, and must outlive it."""
-    listed = ListedBundles(listing, scratch)
+    listed = ListedBundles(listing, scratch, inputs.unreachable)
     try:
         return await _load(listed, job, inputs)
     except OlmkitError as error:
@@ -60,7 +60,7 @@ async def _load(listed: ListedBundles, job: Job, inputs: "Inputs") -> Subject:
             walks = approach.every_walk(tested)
         elif walk := approach.walk_from(origin) if origin else approach.last_walk():
             walks = [walk]
-        findings = list(_untested(listed, approach, origin, has_walks=bool(walks)))
+        findings = list(_stranded(listing, approach, None if walks else origin))
 
     names = {target, *(name for walk in walks for name in walk.names)} - releases.keys()
     async with Registries(options.registry) as registries:
@@ -71,7 +71,7 @@ async def _load(listed: ListedBundles, job: Job, inputs: "Inputs") -> Subject:
     release = releases[target] = replace(releases[target], channels=listing.channels)
     bundle = await asyncio.to_thread(load_as, olm, release)
     routes = [Route(walk.channel, [releases[name] for name in walk.names]) for walk in walks]
-    upgrade = Upgrade(None, routes, findings=findings, reason="no older version leads here")
+    upgrade = Upgrade(None, routes, findings=findings, reason=_why_no_upgrade(listing, approach))
     if job.from_version == EVERY_VERSION:
         last = [it.releases[-2] for it in routes if it.releases[-1].name == target]
         upgrade = replace(
@@ -108,34 +108,28 @@ async def _origin(
     return outside, name
 
 
-def _untested(
-    listed: ListedBundles, approach: Approach, origin: str | None, *, has_walks: bool
-) -> Iterator[Finding]:
-    """The versions that have no way to the target, and those that it names but nobody has."""
-    listing, target = listed.listing, approach.target
+def _stranded(listing: Listing, approach: Approach, origin: str | None) -> Iterator[Finding]:
+    """The versions that have no way to the target. `origin` is one that `--from` has named."""
+    target = approach.target
     for name in listing.channels:
         channel = listing.package.channels[name]
         indexes = {entry.name: index for index, entry in enumerate(channel.entries)}
         names = approach.stranded(name)
-        if origin and not has_walks and origin not in names and name == listing.channels[0]:
+        if origin and origin not in names and name == listing.channels[0]:
             names.append(origin)
         if names:
             remedy = f"Let the entry of {target} skip them, or cover them with its skipRange."
             line = channel.document.line_of("entries", indexes.get(names[-1], indexes[target]))
             finding = stranded_finding(approach, name, names, remedy)
             yield replace(finding, file=channel.document.file or None, line=line or None)
-        entry = channel.entries[indexes[target]]
-        if entry.replaces and entry.replaces not in approach.versions and not origin:
-            severity: Severity = "warning" if has_walks else "error"
-            yield Finding(
-                "predecessor-not-found",
-                severity,
-                f"an upgrade to {approach.versions[target]} is untested, because {entry.replaces}, "
-                "which it replaces, is not in the catalog",
-                fix=[
-                    "Name its folder or image with --from, or its catalog with --catalog.",
-                    "To go on without it, pass --skip upgrade or --ignore predecessor-not-found.",
-                ],
-                file=channel.document.file or None,
-                line=channel.document.line_of("entries", indexes[target], "replaces") or None,
-            )
+
+
+def _why_no_upgrade(listing: Listing, approach: Approach) -> str:
+    """A `replaces` that names an absent version is no fault: every pruned catalog has one."""
+    target, versions = approach.target, approach.versions
+    if min(versions.values()) < versions[target]:
+        return "no older version leads here"
+    entries = (it for name in listing.channels for it in listing.package.channels[name].entries)
+    replaced = next((it.replaces for it in entries if it.name == target and it.replaces), None)
+    hint = f"; --from or --catalog can supply {replaced}" if replaced else ""
+    return f"the catalog offers no older version{hint}"

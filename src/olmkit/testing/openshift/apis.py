@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from olmkit.api.openshift import Release
+from olmkit.api import csv as csvs
+from olmkit.api.openshift import API_GROUPS, Release
 from olmkit.bundle.model import Bundle
 from olmkit.kube.kinds import CRD
 from olmkit.objects import Object, dig, group_of
@@ -79,3 +80,8 @@ def used_by(bundles: Collection[Bundle]) -> list[str]:
         native = dig(bundle.csv, "spec", "nativeAPIs", default=())
         used |= {(it.get("group"), it.get("kind")) for it in native}
     return sorted({api.kind for api in _APIS if (api.group, api.kind) in used})
+
+
+def required_by(bundle: Bundle) -> list[str]:
+    """The kinds of OpenShift's own that the CSV lists as `required`."""
+    return sorted({it.kind for it in csvs.apis(bundle.csv, "required") if it.group in API_GROUPS})

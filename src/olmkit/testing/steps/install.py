@@ -147,13 +147,20 @@ async def deploy(
             it if it in refusals else for_the_author(it, deleted, catalog.dependencies.unsatisfied)
             for it in error.findings
         )
-        error.findings = tuple(_suggesting_openshift(it, context, catalog) for it in findings)
+        error.findings = tuple(_with_openshift_advice(it, context, catalog) for it in findings)
         raise
 
 
-def _suggesting_openshift(
+def _with_openshift_advice(
     finding: Finding, context: StepContext, catalog: BundleCatalog
 ) -> Finding:
+    if finding.id == "dependency-unsatisfiable" and context.target.openshift:
+        kinds = apis.required_by(catalog.spec.bundle)
+        advice = (
+            f"OpenShift serves {' and '.join(kinds)}, but OLM wants an operator to provide each "
+            "required API. List the platform's APIs under spec.nativeAPIs instead."
+        )
+        return replace(finding, fix=[advice, *finding.fix]) if kinds else finding
     is_about_an_api = finding.id in ("bundle-api-missing", "csv-requirements-not-met")
     if not is_about_an_api or context.target.openshift or context.options.names_a_cluster:
         return finding

@@ -32,7 +32,9 @@ async def upgrade(context: StepContext) -> StepOutput:
     if not planned.routes:
         return StepOutput(planned.reason, planned.findings, skipped=True)
     run = _Upgrades(context, list(planned.findings))
-    pending = deque(planned.routes)
+    # `uninstall` and --keep get what the last route leaves, which must be the version under test.
+    target = context.subject.release.name
+    pending = deque(sorted(planned.routes, key=lambda it: it.releases[-1].name == target))
     try:
         while pending:
             route = pending.popleft()
@@ -227,8 +229,9 @@ async def _try_upgraded(
 
 
 def _unsupported_mode(context: StepContext, catalog: BundleCatalog) -> str | None:
-    """The test's mode, if it is one of several and the catalog's bundle does not support it."""
-    if not (context.install_mode and context.options.tests_several_modes):
+    """The test's mode, if the bundle lacks it and is only one of several modes or versions."""
+    is_one_of_several = context.options.tests_several_modes or context.subject.upgrade.every
+    if not (context.install_mode and is_one_of_several):
         return None
     mode = installmode.InstallMode.parse(context.install_mode).type
     return None if mode in installmode.supported(catalog.spec.bundle.csv) else mode
