@@ -126,6 +126,27 @@ def test_findings_point_into_the_catalog(tmp_path):
     assert (found.severity, line_at(found)) == ("error", "- type: olm.bundle.object")
 
 
+def test_evidence_names_no_temporary_file(tmp_path):
+    old = [crd(kind) | {"apiVersion": "apiextensions.k8s.io/v1beta1"} for kind in ("Nut", "Bolt")]
+    folder = write_bundle(tmp_path / "1.0.0", csv(owns=old), *old)
+    catalog = write_catalog(tmp_path / "catalog", bundle_blobs(folder), stable=chain("1.0.0"))
+    findings = olmkit.test(catalog, **OFFLINE).results[0].findings
+    (also,) = next(it for it in findings if it.id == "api-removed").evidence
+    assert also.startswith("also catalog.yaml:")
+
+
+def test_a_bundle_without_manifests_is_named_and_spoils_the_catalog(tmp_path, bundles):
+    hollow = bundles[0]
+    hollow["properties"] = [it for it in hollow["properties"] if "object" not in it["type"]]
+    catalog = write_catalog(tmp_path / "catalog", [hollow], stable=chain("1.0.0"))
+    gadget = bundle_blobs(write_package(tmp_path / "gadget", "1.0.0"))
+    write_catalog(catalog, gadget, "gadget", stable=chain("1.0.0", package="gadget"))
+    (error,) = olmkit.test(catalog, package="widget", **OFFLINE).results[0].findings
+    assert error.message == "widget.v1.0.0 has neither an image nor inline manifests"
+    (warning,) = olmkit.test(catalog, package="gadget", **OFFLINE).results[0].findings
+    assert (warning.severity, *warning.evidence) == ("warning", error.message)
+
+
 def with_images(path, host, package="widget"):
     """A catalog as it is before a release: inline manifests, and images that nobody has pushed."""
     versions = "1.0.0", "2.0.0"

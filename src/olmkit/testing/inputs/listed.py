@@ -6,11 +6,13 @@ the catalog's, whatever its own files say.
 
 import asyncio
 import json
+import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import NamedTuple
 
 from olmkit import files
 from olmkit.api.graph import Entry
@@ -25,7 +27,13 @@ from olmkit.catalog import schemas
 from olmkit.catalog.model import Catalog, CatalogBundle
 from olmkit.catalog.render.blobs import annotated_properties
 from olmkit.catalog.validate.images import Use, image_findings
-from olmkit.catalog.validate.report import mistakes_in, upstream_findings, validate_catalog
+from olmkit.catalog.validate.report import (
+    mistakes_in,
+    require_valid,
+    upstream_findings,
+    validate_catalog,
+)
+from olmkit.catalog.validate.rules import bundle_violations
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, abridged, location
 from olmkit.lint.report import relocated
@@ -37,6 +45,14 @@ from olmkit.testing.inputs.listings import Listing
 
 # Rendering a bundle makes these properties again, from its manifests.
 _DERIVED = (schemas.OBJECT, schemas.CSV_METADATA, "olm.package", "olm.gvk")
+
+
+class _Place(NamedTuple):
+    """A line of the catalog and, if that line names an image, a file in the image."""
+
+    file: str
+    line: int
+    in_image: str = ""
 
 
 @dataclass(slots=True)
@@ -61,6 +77,7 @@ class ListedBundles:
         channels = tuple(name for name in package.channels if self.entry(listed.name, name))
         release = Release(folder, listed.version, Entry(listed.name), "", package.name, channels)
         try:
+            _require_manifests(listed)
             pulled = await self._pull(registries, listed)
             await asyncio.to_thread(self._write, listed, release, pulled)
         except OlmkitError as error:
@@ -113,23 +130,33 @@ class ListedBundles:
 
     def locate(self, finding: Finding) -> Finding:
         """Point a finding at the catalog, in place of a temporary file."""
-        file = Path(finding.file or "")
-        folder = next((it for it in (file, *file.parents) if it in self._folders), None)
-        if folder:
-            listed, inside = self.bundles[self._folders[folder]], file.relative_to(folder)
-            path: tuple[str | int, ...] = ("properties",) if inside.stem == "properties" else ()
-            if inside.stem.isdecimal() and not self._is_pulled(listed):
-                path = "properties", int(inside.stem)
-            elif self._is_pulled(listed) and not path:
-                line = finding.line if inside.parts[:1] == ("manifests",) else None
-                place = f"in {location(f'{listed.image}/{inside}', line)}"
-                finding, path = replace(finding, evidence=[*finding.evidence, place]), ("image",)
-            document = listed.document
-            finding = replace(
-                finding, file=document.file or None, line=document.line_of(*path) or None
-            )
-        root = self.listing.pulled_to
+        temporary = re.escape(str(self.scratch)) + r"[^\s:,]*"
+        evidence = [re.sub(temporary, self._named, line) for line in finding.evidence]
+        if place := self._place(Path(finding.file or ""), finding.line):
+            evidence += [f"in {place.in_image}"] if place.in_image else []
+            finding = replace(finding, file=place.file or None, line=place.line or None)
+        finding, root = replace(finding, evidence=evidence), self.listing.pulled_to
         return relocated(finding, root, self.listing.reference) if root else finding
+
+    def _named(self, temporary: re.Match[str]) -> str:
+        if not (place := self._place(Path(temporary[0]), None)):
+            return temporary[0]
+        return place.in_image or location(Path(place.file).name, place.line)
+
+    def _place(self, file: Path, line: int | None) -> _Place | None:
+        """Where a temporary file came from. None for any other file."""
+        if not (folder := next((it for it in (file, *file.parents) if it in self._folders), None)):
+            return None
+        listed, inside = self.bundles[self._folders[folder]], file.relative_to(folder)
+        document = listed.document
+        if inside.stem == "properties":
+            return _Place(document.file, document.line_of("properties"))
+        if self._is_pulled(listed):
+            line = line if inside.parts[:1] == ("manifests",) else None
+            in_image = location(f"{listed.image}/{inside}", line)
+            return _Place(document.file, document.line_of("image"), in_image)
+        path = ("properties", int(inside.stem)) if inside.stem.isdecimal() else ()
+        return _Place(document.file, document.line_of(*path))
 
     def _is_pulled(self, listed: CatalogBundle) -> bool:
         return bool(listed.image) and listed.name not in self._unpulled
@@ -188,6 +215,34 @@ class ListedBundles:
         if finding.file:
             return finding
         return replace(finding, file=document.file or None, line=document.line_of("image") or None)
+
+
+def faults_outside(catalog: Catalog, chosen: Collection[str]) -> list[Finding]:
+    """A warning if a package that gets no test keeps opm from serving those that do."""
+    others = (it for it in catalog.documents if schemas.package_of(it.value) not in chosen)
+    try:
+        require_valid(Catalog(others))
+    except OlmkitError as error:
+        return [
+            Finding(
+                "catalog-invalid",
+                "warning",
+                "opm refuses the whole catalog, because of a package that is not under test",
+                evidence=abridged(it.message for it in error.findings),
+                fix="Run `olmkit catalog validate`, and correct what it finds.",
+                file=error.findings[0].file,
+                line=error.findings[0].line,
+            )
+        ]
+    return []
+
+
+def _require_manifests(listed: CatalogBundle) -> None:
+    """Refuse a bundle with no usable image or inline objects, in the words of validation."""
+    document = listed.document
+    for violation in bundle_violations(listed):
+        if violation.path == ("image",):
+            raise InputError.of(violation.at(document.file, document.line_of("image")))
 
 
 def write_metadata(folder: Path, annotations: Object, properties: Sequence[Object]) -> None:

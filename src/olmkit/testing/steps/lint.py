@@ -12,6 +12,7 @@ from olmkit.findings import Finding
 from olmkit.lint.diff import diff_bundles
 from olmkit.lint.validate import validate_bundle
 from olmkit.testing.context import StepContext, StepOutput
+from olmkit.testing.inputs.listed import faults_outside
 from olmkit.testing.inputs.subject import Subject
 from olmkit.testing.inputs.upgrades import not_installable, on_edge
 
@@ -32,6 +33,8 @@ async def lint(context: StepContext) -> StepOutput:
         findings = [finding for finding in findings if finding.id != "operator-pod-unready"]
     if listed := context.subject.listed:
         findings += await asyncio.to_thread(list, listed.findings(context.subject.olm))
+        if chosen := context.options.packages:
+            findings += await asyncio.to_thread(faults_outside, listed.listing.catalog, chosen)
         return StepOutput(f"{bundle.name} in {listed.listing.reference}", findings)
     return StepOutput(str(bundle.path), findings)
 
