@@ -356,6 +356,8 @@ def test_the_library_looks_for_a_later_version_in_the_new_content(scene, widget,
 def test_an_unknown_name_lists_the_catalogs(scene, widget):
     with pytest.raises(InputError, match="named nope; there are: olm/community, shop/widget-index"):
         ask(scene, new={"nope": catalog()})
+    done = olmkit("doctor", "--from", scene.write(), "--catalog", "widget-index=", expect=2)
+    assert "names no folder" in done.stderr
 
 
 @pytest.mark.slow

@@ -278,6 +278,8 @@ def _named(catalogs: Sequence[str]) -> dict[str, str]:
         name, equals, reference = text.partition("=")
         if not equals or Path(text).exists():
             name, reference = Path(text).resolve().name, text
+        if not reference:  # as from an unset variable; it would name the working directory
+            raise click.UsageError(f"--catalog {text!r} names no folder, file or image")
         if named.setdefault(name, reference) != reference:
             raise click.UsageError(f"two catalogs are named {name!r}; write each as NAME=REF")
     return named
