@@ -62,7 +62,10 @@ def proxy_for(url: URL, configured: str | None = None) -> URL | None:
 
 
 def is_loopback(url: URL) -> bool:
-    return url.host == "localhost" or any(_within(net, url) for net in ("127.0.0.0/8", "::1"))
+    try:
+        return url.host == "localhost" or ip_address(url.host or "").is_loopback
+    except ValueError:
+        return False
 
 
 def _setting(name: str) -> str:

@@ -10,17 +10,19 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from olmkit import yamlio
 from olmkit.catalog.load.sources import open_catalog
 from olmkit.errors import InputError, OlmkitError
-from olmkit.mirror import run
+from olmkit.mirror import catalogs, run
 from olmkit.mirror.selection import Selection
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference
 from tests import builders, images
 from tests.mirror import publisher
 from tests.mirror.publisher import PLAIN, Requests, bundles_in, contents, digest, fetch
+from tests.oci.server import serving
 from tests.registry import PASSWORD, needs_registry, running_registry
 from tests.support import SHARED, needs_program, needs_shared, olmkit, olmkit_json
 
@@ -362,11 +364,73 @@ def test_a_damaged_folder_is_noticed_and_can_be_repaired(published, prefix):
     path.write_bytes(bytes(layer.size))
 
     [finding] = mirror("file://kit", prefix).findings
-    assert f"Delete {path}" in finding.remedy
-    path.unlink()
+    assert f"does not match the digest {layer.digest}" in finding.evidence[0]
     mirror(published.catalog, "file://kit", "gadget")
 
     assert mirror("file://kit", prefix).passed
+
+
+def test_a_link_in_a_folder_is_not_written_through(published):
+    outside, link = Path("precious").absolute(), Path("kit/blobs/sha256", "0" * 64)
+    link.parent.mkdir(parents=True)
+    link.symlink_to(outside)
+
+    with pytest.raises(InputError, match="symbolic link"):
+        mirror(published.catalog, "file://kit")
+
+
+def test_runs_at_the_same_time_keep_each_other_s_packages(published, prefix):
+    async def both():
+        options = (run.Options(selections=[Selection(it)], registry=PLAIN) for it in packages)
+        return await asyncio.gather(*(run.mirror(published.catalog, prefix, it) for it in options))
+
+    packages = ["gadget", "other"]
+    reports = asyncio.run(both())
+
+    assert all(it.passed for it in reports)
+    tagged = f"{Reference.parse(reports[0].catalog).name}:v1"
+    assert bundles_in(tagged) == ["gadget.v2.0.0", "other.v3.0.0"]
+    assert written("CatalogSource")[0]["spec"]["image"].endswith(digest(tagged))
+
+
+def test_a_bundle_as_the_source_keeps_its_name_beside_its_catalog(published, prefix):
+    bundle = f"{published.registry.host}/acme/other-bundle:v3.0.0"
+
+    report = mirror(bundle, prefix, base_image="scratch")
+
+    assert {it.source for it in report.images} == {bundle, published.operators["other.v3.0.0"]}
+    assert all(digest(it.target) == digest(it.source) for it in report.images)
+
+
+async def test_a_bundle_that_is_copied_unread_fails_the_run():
+    """Its CSV may name images that the catalog does not."""
+    refusals = [web.Response(status=403)]
+
+    async def refuses_once(request):
+        return refusals.pop() if refusals and "manifests" in request.path else None
+
+    async with serving() as server:
+        server.add_image(b"layer")
+        server.first = refuses_once
+        *blobs, bundle = builders.catalog_blobs("widget")
+        bundle |= {"image": server.image, "relatedImages": [{"image": f"{server.image}:latest"}]}
+        builders.write_yaml(Path("catalog/all.yaml"), *blobs, bundle)
+        options = run.Options(base_image="scratch", registry=PLAIN)
+        report = await run.mirror("catalog", "file://kit", options)
+
+    assert not report.passed
+    assert f"the CSV of {bundle['name']} cannot be pulled" in report.findings[0].message
+
+
+def test_a_silent_registry_of_the_default_opm_image_is_not_waited_for(published, monkeypatch):
+    monkeypatch.setattr(catalogs, "_OPM_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        mirrors = {"quay.io": f"127.0.0.1:{silent.getsockname()[1]}"}
+        registry = RegistryOptions(use_http=True, mirrors=mirrors)
+        report = mirror(published.folder, "file://kit", "other", registry=registry)
+
+    assert ids(report) == ["mirror-no-opm"]
+    assert "no answer" in report.findings[0].evidence[0]
 
 
 def test_a_damaged_catalog_is_not_replaced_by_a_smaller_one(published):

@@ -3,14 +3,13 @@
 import asyncio
 import json
 import os
-from contextlib import ExitStack
+from contextlib import nullcontext
 
 import pytest
 from aiohttp import web
 
-from olmkit import files
+from olmkit import events, files
 from olmkit.oci.copying import Copy, copy_images
-from olmkit.oci.failures import RegistryError
 from olmkit.oci.folder import Folder
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference
@@ -41,11 +40,9 @@ async def copy(source, destination, *names):
     async with (
         Folder(source) if is_folder[0] else Registries(options) as reader,
         Folder(destination) if is_folder[1] else Registries(options) as writer,
+        writer.writing() if is_folder[1] else nullcontext(),
     ):
-        with ExitStack() as stack:
-            if is_folder[1]:
-                stack.enter_context(writer.writing())
-            await copy_images(reader, writer, copies)
+        await copy_images(reader, writer, copies)
     return [it.error for it in copies if it.error]
 
 
@@ -99,14 +96,16 @@ async def test_an_upload_that_broke_is_begun_again(server, target):
     assert target.store[digest_of(LAYER)] == LAYER
 
 
-async def test_a_mount_asks_for_both_repositories_and_may_be_declined(server, target):
+@pytest.mark.parametrize("most_scopes", [1, 2])
+async def test_a_mount_asks_for_both_repositories_and_may_be_declined(server, target, most_scopes):
     server.add_image(LAYER)
     scopes = []
 
     async def wants_a_token(request):
         if request.path == "/token":
             scopes.append(request.query.getall("scope"))
-            return web.json_response({"token": "t"})
+            status = 400 if len(scopes[-1]) > most_scopes else 200
+            return web.json_response({"token": "t"}, status=status)
         if "Authorization" not in request.headers:
             challenge = {"WWW-Authenticate": f'Bearer realm="http://{target.host}/token"'}
             return web.Response(status=401, headers=challenge)
@@ -117,6 +116,46 @@ async def test_a_mount_asks_for_both_repositories_and_may_be_declined(server, ta
     assert await copy(server, target, "one", "two") == []
     assert len(puts(target, "one/blobs")) == len(puts(target, "two/blobs")) == 2
     assert {"repository:two:pull,push", "repository:one:pull"} in map(set, scopes)
+
+
+async def test_a_manifest_is_sent_again_if_the_registry_has_lost_sight_of_a_part(server, target):
+    server.add_image(b"layer")
+    errors = [{"code": "MANIFEST_BLOB_UNKNOWN"}]
+
+    async def refuses_once(request):
+        if errors and request.method == "PUT" and "manifests" in request.path:
+            return web.json_response({"errors": [errors.pop()]}, status=400)
+        return None
+
+    target.first = refuses_once
+
+    assert await copy(server, target) == errors == []
+    assert target.store == server.store
+
+
+async def test_each_login_goes_only_to_its_own_registry(server, target, tmp_path, monkeypatch):
+    server.add_image(LAYER)
+    logins = {server.host: "YTpzb3VyY2U=", target.host: "Yjp0YXJnZXQ="}
+    auths = {host: {"auth": login} for host, login in logins.items()}
+    (tmp_path / "auth.json").write_text(json.dumps({"auths": auths}))
+    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(tmp_path / "auth.json"))
+
+    async def guards(request):
+        if "Authorization" not in request.headers:
+            return web.Response(status=401, headers={"WWW-Authenticate": "Basic realm=x"})
+        if request.method == "GET" and "/blobs/" in request.path:
+            return web.Response(status=307, headers={"Location": f"{elsewhere}{request.path}"})
+        return None
+
+    async with serving() as storage:
+        elsewhere, storage.store = f"http://{storage.host}", server.store
+        server.first = target.first = guards
+        assert await copy(server, target) == []
+
+    for it in (server, target, storage):
+        sent = {request.headers.get("Authorization") for request in it.seen} - {None}
+        assert sent == ({f"Basic {logins[it.host]}"} if it is not storage else set())
+    assert storage.seen
 
 
 async def test_a_registry_that_changes_a_manifest_fails_the_copy(server, target):
@@ -131,7 +170,7 @@ async def test_a_registry_that_changes_a_manifest_fails_the_copy(server, target)
 
 async def test_a_killed_run_leaves_no_image_and_the_next_goes_on(server, tmp_path):
     server.add_image(b"small", LAYER)
-    kit, is_over = tmp_path / "kit", asyncio.Event()
+    kit, is_stalled, is_over = tmp_path / "kit", asyncio.Event(), asyncio.Event()
     config = {"apiVersion": "mirror.openshift.io/v2alpha1", "kind": "ImageSetConfiguration"}
     config["mirror"] = {"additionalImages": [{"name": server.image}]}
     (tmp_path / "set.yaml").write_text(json.dumps(config))
@@ -143,6 +182,7 @@ async def test_a_killed_run_leaves_no_image_and_the_next_goes_on(server, tmp_pat
         reply = web.StreamResponse()
         await reply.prepare(request)
         await reply.write(LAYER[: 1 << 20])
+        is_stalled.set()
         await is_over.wait()
         return reply
 
@@ -151,15 +191,17 @@ async def test_a_killed_run_leaves_no_image_and_the_next_goes_on(server, tmp_pat
     while [len([*kit.glob(f"blobs/*/{it}")]) for it in ("[!.]*", files.DRAFTS)] != [2, 1]:
         assert first.returncode is None
         await asyncio.sleep(0.02)
-    with pytest.raises(RegistryError, match="another olmkit is writing"):
-        await copy(server, kit)
+    await is_stalled.wait()
+    server.first, server.seen, is_waiting = None, [], asyncio.Event()
+    with events.listen(lambda _: is_waiting.set()):
+        second = asyncio.create_task(copy(server, kit))
+        await is_waiting.wait()
+    assert (server.seen, json.loads((kit / "index.json").read_text())["manifests"]) == ([], [])
     first.kill()
     await first.wait()
     is_over.set()
-    assert json.loads((kit / "index.json").read_text())["manifests"] == []
-    server.first, server.seen = None, []
 
-    assert await copy(server, kit) == []
+    assert await second == []
 
     assert [it.path[-71:] for it in server.requests("/blobs/")] == [digest_of(LAYER)]
     assert not [*kit.rglob(files.DRAFTS)]

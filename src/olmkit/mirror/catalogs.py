@@ -1,11 +1,13 @@
 """The catalog that a mirror gets: the source as it is, or a part of it in an image of its own."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from olmkit.bundle.model import PACKAGE
 from olmkit.catalog.image import CONFIGS_LABEL, DATABASE_LABEL, opm_image
 from olmkit.catalog.load.sources import fetch_catalog, is_image, pull_catalog
 from olmkit.catalog.model import Catalog
@@ -22,6 +24,9 @@ from olmkit.oci.registry import Registries
 
 if TYPE_CHECKING:
     from olmkit.mirror.filter import Filtered
+
+_OPM_SECONDS = 10
+"""How long the default opm image's registry may be silent, as it is behind many firewalls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +60,12 @@ async def read_catalog(
     # From here on the digest is used, since the tag may move.
     image = replace(image, reference=image.reference.pinned(image.digest))
     is_file_based = CONFIGS_LABEL in image.labels and DATABASE_LABEL not in image.labels
+    is_bundle = PACKAGE in image.labels and not image.labels.keys() & {
+        CONFIGS_LABEL,
+        DATABASE_LABEL,
+    }
+    if is_bundle and not request.repository:  # the bundle's image keeps its own name
+        name = replace(name, repository=f"{name.repository}-catalog")
     catalog = await pull_catalog(registries, str(image.reference) if is_file_based else location)
     return SourceCatalog(request, name, catalog, image if is_file_based else None)
 
@@ -82,6 +93,7 @@ class CatalogMaker:
         there = "" if self.replaces else await self.destination.find_digest(target)
         if there not in ("", made.copy.digest):
             made = await self._after(target.pinned(there), made, selections)
+        made.copy.replaces = None if self.replaces else there
         return made
 
     async def _after(
@@ -144,16 +156,17 @@ class CatalogMaker:
             return Base(None), []
         if source.image and not self.base_image:
             return await Base.read(self.source, source.image.reference), []
+        reference = Reference.parse(self.base_image or opm_image())
+        if self.base_image or os.environ.get("OLMKIT_OPM_IMAGE"):
+            return await Base.read(self.source, reference), []
         try:
-            return await Base.read(self.source, Reference.parse(self.base_image or opm_image())), []
-        except RegistryError as error:
-            if self.base_image or os.environ.get("OLMKIT_OPM_IMAGE"):
-                raise
-            message = "the opm image cannot be pulled, so the catalog's image holds only its files"
-            fix = "Name a copy of opm with --base-image, or pass --base-image scratch."
-            return Base(None), [
-                Finding("mirror-no-opm", "warning", message, None, [str(error)], fix)
-            ]
+            await asyncio.wait_for(self.source.get_manifest(reference), _OPM_SECONDS)
+            return await Base.read(self.source, reference), []
+        except (RegistryError, TimeoutError) as error:
+            cause = str(error) or f"{reference}: no answer in {_OPM_SECONDS} seconds"
+        message = "the opm image cannot be pulled, so the catalog's image holds only its files"
+        fix = "Name a copy of opm with --base-image, or pass --base-image scratch."
+        return Base(None), [Finding("mirror-no-opm", "warning", message, None, [cause], fix)]
 
 
 def narrowed(

@@ -12,6 +12,7 @@ from olmkit.catalog.render.blobs import container_images, related_images
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.oci import image as images
+from olmkit.oci.failures import NotFoundError
 from olmkit.oci.registry import Registries
 
 _LARGEST_BUNDLE_LAYER = 8 << 20
@@ -23,7 +24,7 @@ class Needs:
     users: dict[str, list[str]] = field(default_factory=dict)
     """For each image as it is written, the bundles and other things that name it."""
     unread: dict[str, Finding] = field(default_factory=dict)
-    """By image, a warning for each bundle whose operator's images are unknown."""
+    """By image, a finding for each bundle whose operator's images are unknown."""
 
     def add(self, user: str, names: Iterable[str]) -> None:
         for name in filter(None, names):
@@ -55,7 +56,14 @@ class Needs:
             folder = await unpack_bundle(registries, replace(image, layers=small))
             csv = load_csv(folder / "manifests")[0].value
         except OlmkitError as error:
-            if len(images_of(bundle)) == 1:
+            is_refused = any(it.id == "registry-access" for it in error.findings)
+            if is_refused and not isinstance(error, NotFoundError):
+                self.unread[bundle.image] = replace(
+                    error.findings[0],
+                    message=f"the CSV of {bundle.name} cannot be pulled, so its images are unknown",
+                    evidence=[str(error), *error.findings[0].evidence],
+                )
+            elif len(images_of(bundle)) == 1:
                 self.unread[bundle.image] = Finding(
                     "mirror-bundle-unreadable",
                     "warning",

@@ -40,5 +40,13 @@ def read_record(folder: Path) -> Record | None:
         raise InputError(f"it is damaged: {error}", file=path) from None
 
 
+def refuse_links(folder: Path) -> None:
+    """The folder may have come back from elsewhere, and a write to a link would leave it."""
+    named = (folder / name for name in (FILE, "oci-layout", "index.json", ".olmkit.lock"))
+    for path in (*named, *folder.glob("blobs/*/*"), *folder.glob("olm/*/*")):
+        if path.is_symlink():
+            raise InputError("it is a symbolic link; delete it, or use another folder", file=path)
+
+
 def write_record(folder: Path, record: Record) -> None:
     files.write(folder / FILE, msgspec.json.format(msgspec.json.encode(record)) + b"\n")

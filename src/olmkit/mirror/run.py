@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from olmkit import files, tasks, yamlio
+from olmkit import events, files, tasks, yamlio
 from olmkit.catalog.references import catalog_images
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding, abridged
@@ -24,7 +24,7 @@ from olmkit.mirror.names import (
     tag_of,
 )
 from olmkit.mirror.needs import Needs
-from olmkit.mirror.record import FORMAT, Record, read_record, write_record
+from olmkit.mirror.record import FORMAT, Record, read_record, refuse_links, write_record
 from olmkit.mirror.report import CatalogReport, MirroredImage, Report
 from olmkit.mirror.selection import Selection
 from olmkit.mirror.sources import Source, load_releases, open_source
@@ -33,12 +33,13 @@ from olmkit.oci.failures import NotFoundError, UnreachableError
 from olmkit.oci.folder import Folder
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import Reference, is_reference
-from olmkit.oci.registry import Registries
+from olmkit.oci.registry import Registries, SteadyRegistries
 
 if TYPE_CHECKING:
     from olmkit.olm.release import Release
 
-DEFAULT_OUTPUT_DIR = Path("cluster-resources")
+_ATTEMPTS = 10
+"""How often a run starts again because another one has changed the same catalog."""
 
 _OPTIONAL_FLAG = "configmapServerImage"
 """OLM runs the image that this flag names only for a CatalogSource of the old type `configmap`."""
@@ -52,7 +53,7 @@ class Options:
     olm_manifests: str | os.PathLike[str] | None = None
     base_image: str | None = None
     replace: bool = False
-    output_dir: Path = DEFAULT_OUTPUT_DIR
+    output_dir: Path = Path("cluster-resources")
     namespace: str = "olm"
     dry_run: bool = False
     registry: RegistryOptions = field(default_factory=RegistryOptions)
@@ -72,24 +73,48 @@ async def mirror(source: str | None, destination: str, options: Options) -> Repo
         enter = stack.enter_async_context
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         reader = await enter(
-            Folder(origin.folder) if origin.folder else Registries(options.registry)
+            Folder(origin.folder) if origin.folder else SteadyRegistries(options.registry)
         )
-        run = _Run(origin, place, releases, options)
+        findings = list(origin.wanted.findings)
         writer: Registries
         if isinstance(place, InFolder):
             writer = folder = await enter(Folder(place.path))
             read_record(place.path)  # a format that is too new is refused before any change
             if not options.dry_run:
-                stack.enter_context(folder.writing())
+                refuse_links(place.path)
+                await enter(folder.writing())
         else:
             writer = await enter(Registries(options.registry, use_mirrors=False))
-            if not await run.can_reach(writer, place):
+            if options.dry_run and (warning := await _out_of_reach(writer, place)):
+                findings.append(warning)
                 writer = await enter(Folder(scratch / "empty"))
-        await run.make_catalogs(
-            CatalogMaker(reader, writer, scratch, options.base_image, options.replace)
-        )
-        await run.find_images(reader)
-        return await run.copy(reader, writer)
+        maker = CatalogMaker(reader, writer, scratch, options.base_image, options.replace)
+        for _ in range(_ATTEMPTS):
+            run = _Run(origin, place, releases, options, findings)
+            await run.make_catalogs(maker)
+            await run.find_images(reader)
+            if report := await run.copy(reader, writer):
+                return report
+            events.note(f"Another run has changed the catalog in {place}, so this one starts again")
+        raise OlmkitError(f"other runs keep changing the catalog in {place}; try again after them")
+
+
+async def _out_of_reach(registries: Registries, place: InRegistry) -> Finding | None:
+    """A dry run goes on without its registry, which may be on the far side of the gap."""
+    try:
+        await registries.find_digest(place.target(Reference(NO_HOST, "catalog")))
+    except UnreachableError as error:
+        message = f"{place.host} cannot be reached, so the size counts every image as new"
+        cause = error.findings[0]
+        return replace(cause, severity="warning", message=message, evidence=[cause.message])
+    return None
+
+
+async def _was_overtaken(registries: Registries, catalog: Copy) -> bool:
+    """Whether another run has moved the tag. No registry can lock one, so it is read back."""
+    if catalog.was_there or catalog.replaces is None:
+        return False
+    return await registries.find_digest(catalog.target) not in (catalog.digest, catalog.replaces)
 
 
 def _folder_for_files(place: Destination, options: Options) -> Path:
@@ -98,30 +123,21 @@ def _folder_for_files(place: Destination, options: Options) -> Path:
 
 class _Run:
     def __init__(
-        self, source: Source, place: Destination, releases: Sequence["Release"], options: Options
+        self,
+        source: Source,
+        place: Destination,
+        releases: Sequence["Release"],
+        options: Options,
+        findings: Sequence[Finding],
     ) -> None:
         self._source, self._place, self._releases, self._options = source, place, releases, options
-        self._findings = list(source.wanted.findings)
+        self._findings = list(findings)
         self._catalogs: list[MirroredCatalog] = []
         self._needs = Needs()
         self._copies: dict[Reference, Copy] = {}
         """By target, so that two spellings of an image share one copy."""
         self._by_image: dict[str, list[Copy]] = {}
         self._errors: dict[str, OlmkitError] = {}
-
-    async def can_reach(self, registries: Registries, place: InRegistry) -> bool:
-        """Only a dry run goes on without its registry, which may be on the far side of the gap."""
-        try:
-            if self._options.dry_run:
-                await registries.find_digest(place.target(Reference(NO_HOST, "catalog")))
-        except UnreachableError as error:
-            message = f"{place.host} cannot be reached, so the size counts every image as new"
-            cause = error.findings[0]
-            self._findings.append(
-                replace(cause, severity="warning", message=message, evidence=[cause.message])
-            )
-            return False
-        return True
 
     async def make_catalogs(self, maker: CatalogMaker) -> None:
         sources = await tasks.gather(
@@ -172,8 +188,11 @@ class _Run:
             raise InputError(f"{copy.source} and {source} would both be {target}")
         self._by_image.setdefault(image, []).append(copy)
 
-    async def copy(self, reader: Registries, writer: Registries) -> Report:
-        """The catalogs go last, so that a cluster is never offered what is still on its way."""
+    async def copy(self, reader: Registries, writer: Registries) -> Report | None:
+        """The catalogs go last, so that a cluster is never offered what is still on its way.
+
+        There is no report if another run has changed one of them meanwhile.
+        """
         place, catalogs = self._place, [it.copy for it in self._catalogs]
         # A catalog may list its own image, which must not take the place of the filtered one.
         images = [
@@ -181,13 +200,15 @@ class _Run:
         ]
         # A second tag keeps a catalog for the clusters that name its digest, once the first moves.
         kept = [
-            replace(it, target=replace(it.target, tag=tag_of(it.target.pinned(it.digest))))
+            Copy(it.source, replace(it.target, tag=tag_of(it.target.pinned(it.digest))), it.parts)
             for it in catalogs
         ]
         last = [*catalogs, *kept] if isinstance(place, InRegistry) else catalogs
         sizes = await copy_images(reader, writer, images, last, dry_run=self._options.dry_run)
         if failure := next((it.error for it in last if it.error), None):
             raise OlmkitError(str(failure), findings=failure.findings)
+        if not self._options.dry_run and any([await _was_overtaken(writer, it) for it in catalogs]):
+            return None
         for image, copies in self._by_image.items():
             self._errors.update((image, it.error) for it in copies if it.error)
         olm = {f"v{it.version}": it.files for it in self._releases}

@@ -40,6 +40,8 @@ def open_source(source: str | None, config: Path | None) -> Source:
         return Source(wanted, _by_name(catalogs))
     if not (record := read_record(folder)):
         cause = f"it has no {FILE}, so no run of `olmkit mirror` has finished writing it"
+        if not (folder / "oci-layout").exists():
+            cause += "; write a catalog's folder without file://"
         raise InputError(cause if folder.is_dir() else "no such folder", file=folder)
     held = {Reference.parse(name): CatalogRequest(it) for name, it in record.catalogs.items()}
     if not config:

@@ -35,6 +35,8 @@ class Copy:
     parts: Parts | None = None
     """Given for an image that was built on `source`."""
     digest: str = ""
+    replaces: str | None = None
+    """The digest that the target's tag names, or "" for none. If it has moved since, it is left."""
     was_there: bool = False
     error: OlmkitError | None = None
     top: RawManifest | None = field(default=None, repr=False)
@@ -142,13 +144,17 @@ class _Copier:
         await tasks.gather(*(self._place(copy, blob, advance) for blob in _blobs(copy)))
         *listed, top = copy.parts.manifests
         async with self._locks[self._destination.blob_scope(copy.target)]:
-            for name, raw in [
-                *((copy.target.pinned(it.digest), it) for it in listed),
-                (copy.target, top),
-            ]:
-                async with self._locks[f"manifest {raw.digest}"]:
-                    await self._destination.put_manifest(name, raw)
-                advance(len(raw.content))
+            for raw in listed:
+                await self._put(copy.target.pinned(raw.digest), raw)
+            if copy.replaces is None or (
+                copy.replaces == await self._destination.find_digest(copy.target)
+            ):
+                await self._put(copy.target, top)
+        advance(sum(len(raw.content) for raw in copy.parts.manifests))
+
+    async def _put(self, name: Reference, raw: RawManifest) -> None:
+        async with self._locks[f"manifest {raw.digest}"]:
+            await self._destination.put_manifest(name, raw)
 
     async def _place(self, copy: Copy, blob: Descriptor, advance: Callable[[int], None]) -> None:
         destination, holders = self._destination, self._holders[blob.digest]

@@ -27,6 +27,10 @@ class NotFoundError(RegistryError):
     """The registry says that it has no such image or blob."""
 
 
+class PartsUnknownError(RegistryError):
+    """The registry refuses a manifest, since it does not see all that the manifest names."""
+
+
 class UnreachableError(RegistryError):
     """The registry, or a server that it relies on, gave no answer."""
 
@@ -90,6 +94,8 @@ def refusal_error(
         problem = "the registry has no such image"
         remedy = "Check the name and the tag, and that the image was pushed."
         return access_error(reference, problem, remedy, answer, kind=NotFoundError)
+    elif pushing and "BLOB_UNKNOWN" in answer:
+        return access_error(reference, problem, remedy, answer, kind=PartsUnknownError)
     elif reply.status in http.RETRIED_STATUSES:
         wait = http.seconds_until(reply.headers.get("Retry-After"))
         remedy = f"Try again in {wait:.0f} seconds." if wait else "Try again later."

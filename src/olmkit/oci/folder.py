@@ -1,15 +1,16 @@
 """An OCI layout in the place of all registries. It holds each image under its whole name."""
 
-from collections.abc import Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 
-from olmkit import files
+from olmkit import files, locks
 from olmkit.errors import InputError
 from olmkit.findings import Finding
 from olmkit.oci.connection import Chunks
 from olmkit.oci.failures import NotFoundError, RegistryError
+from olmkit.oci.image import holds_blob
 from olmkit.oci.layout import Layout
 from olmkit.oci.manifests import read_parts
 from olmkit.oci.reference import Reference
@@ -23,25 +24,22 @@ class Folder(Registries):
         super().__init__()
         self.path, self._layout = path, Layout(path)
         self._unlisted: dict[str, Descriptor] = {}
+        self._intact: set[str] = set()
+        """The digests of the files that were read and found to match."""
 
     @cached_property
     def _tags(self) -> dict[str, Descriptor]:
         entries = self._layout.entries() if (self.path / "index.json").exists() else []
         return {entry.name: entry.descriptor for entry in entries}
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Make the layout, keep other writers out, and delete what a killed one left unfinished."""
-        import filelock
-
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        """Wait for any other writer, make the layout, and delete what a killed writer left."""
         if (self.path / "index.json").exists() and not (self.path / "oci-layout").exists():
             raise InputError("it has an index.json, but is no OCI layout", file=self.path)
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".olmkit.lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise RegistryError(f"another olmkit is writing to {self.path}") from None
-        with lock:
+        waiting = f"Waiting for another olmkit, which is writing to {self.path}"
+        async with locks.holding(self.path / ".olmkit.lock", waiting):
             for pattern in (files.DRAFTS, f"blobs/*/{files.DRAFTS}"):
                 for draft in self.path.glob(pattern):
                     draft.unlink()
@@ -81,16 +79,20 @@ class Folder(Registries):
         return found.digest if found else ""
 
     async def has_image(self, reference: Reference, digest: str) -> bool:
-        """An image that has lost a file counts as absent, so that it is copied again."""
+        """An image with a lost or damaged file counts as absent, so that it is copied again."""
         try:
             parts = await read_parts(self, reference)
         except RegistryError:
             return False
         needed = (blob for blob in parts.blobs.values() if not blob.urls)
-        return parts.digest == digest and all(map(self._has, needed))
+        return parts.digest == digest and all([await self.has_blob(reference, it) for it in needed])
 
     async def has_blob(self, reference: Reference, blob: Descriptor) -> bool:
-        return self._has(blob)
+        """The file is read, since damage that shows on the far side can no longer be repaired."""
+        path = self._layout.blob_path(blob.digest)
+        if blob.digest not in self._intact and await holds_blob(path, blob):
+            self._intact.add(blob.digest)
+        return blob.digest in self._intact
 
     def blob_scope(self, reference: Reference) -> str:
         return ""
@@ -110,21 +112,20 @@ class Folder(Registries):
             described = Descriptor(raw.media_type, raw.digest, len(raw.content))
             self._tags[name] = self._unlisted[name] = described
 
-    def _has(self, blob: Descriptor) -> bool:
-        path = self._layout.blob_path(blob.digest)
-        return path.is_file() and path.stat().st_size == blob.size
-
     def _damaged(self, reference: Reference, blob: Descriptor) -> RegistryError:
-        fix = f"Delete {self._layout.blob_path(blob.digest)}, and mirror into the folder again."
         problem = f"has a file that does not match the digest {blob.digest}"
-        return RegistryError.of(self._finding(reference, problem, fix))
+        return RegistryError.of(self._finding(reference, problem))
 
-    def _finding(self, reference: Reference, problem: str, fix: str = "") -> Finding:
-        fix = fix or "Mirror into the folder again, where the image's registry can be reached."
+    def _finding(self, reference: Reference, problem: str) -> Finding:
+        fix = "Mirror into the folder again, where the image's registry can be reached."
         return Finding("registry-access", "error", f"{reference}: {self.path} {problem}", fix=fix)
 
 
 async def read_file(path: Path) -> Chunks:
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            yield chunk
+    """A fault of the disk is no OSError here, which an upload would blame on its connection."""
+    try:
+        with path.open("rb") as file:
+            while chunk := file.read(1 << 20):
+                yield chunk
+    except OSError as error:
+        raise InputError(error.strerror or str(error), file=path) from error

@@ -115,10 +115,14 @@ async def cached_blob(
 
 async def find_cached(blob: Descriptor) -> Path | None:
     """The blob's file, if the cache has it undamaged."""
+    path = cache.folder("blobs").joinpath(*blob.digest.split(":"))
+    return path if await holds_blob(path, blob) else None
+
+
+async def holds_blob(path: Path, blob: Descriptor) -> bool:
+    """Whether the file exists, and has the blob's digest."""
     algorithm, _, expected = blob.digest.partition(":")
-    path = cache.folder("blobs") / algorithm / expected
-    is_there = path.is_file() and await asyncio.to_thread(_checksum, path, algorithm) == expected
-    return path if is_there else None
+    return path.is_file() and await asyncio.to_thread(_checksum, path, algorithm) == expected
 
 
 def _checksum(path: Path, algorithm: str) -> str:

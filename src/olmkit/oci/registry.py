@@ -14,7 +14,7 @@ from yarl import URL
 
 from olmkit import http
 from olmkit.oci.connection import RETRY_SECONDS, Body, Chunks, Stream, location
-from olmkit.oci.failures import RegistryError, access_error
+from olmkit.oci.failures import PartsUnknownError, RegistryError, access_error
 from olmkit.oci.options import RegistryOptions
 from olmkit.oci.reference import DIGEST, Reference
 from olmkit.oci.transport import Transport
@@ -281,12 +281,35 @@ class Registries(Transport):
                     raise
 
     async def put_manifest(self, reference: Reference, raw: RawManifest) -> None:
+        """Distribution loses sight of a part while another client writes it, so that is retried."""
         path, headers = f"manifests/{reference.version}", {"Content-Type": raw.media_type}
-        async with self.request(reference, "PUT", path, headers=headers, body=raw.content) as reply:
-            stored = reply.headers.get(_DIGEST_HEADER, "")
+        put = partial(self.request, reference, "PUT", path, headers=headers, body=raw.content)
+        backoff, stored = None, None
+        while stored is None:
+            try:
+                async with put() as reply:
+                    stored = reply.headers.get(_DIGEST_HEADER, "")
+            except PartsUnknownError:
+                backoff = backoff or http.Backoff(RETRY_SECONDS)
+                if not await backoff.pause():
+                    raise
         if stored.startswith("sha256:") and stored != digest_of(raw.content):
             problem = f"the registry changed the manifest {raw.digest} into {stored}"
             raise access_error(reference, problem, "Use a registry that stores what it is sent.")
+
+
+class SteadyRegistries(Registries):
+    """Asks for each manifest once, so a tag that moves meanwhile names one image throughout."""
+
+    def __init__(self, options: RegistryOptions | None = None) -> None:
+        super().__init__(options)
+        self._manifests: dict[tuple[str, str], RawManifest] = {}
+
+    async def get_manifest(self, reference: Reference) -> RawManifest:
+        if (key := (reference.name, reference.version)) not in self._manifests:
+            raw = self._manifests.setdefault(key, await super().get_manifest(reference))
+            self._manifests[reference.name, raw.digest] = raw
+        return self._manifests[key]
 
 
 async def verified(chunks: Chunks, blob: Descriptor, mismatch: Exception) -> Chunks:

@@ -67,7 +67,7 @@ class Transport:
         self.options = options or RegistryOptions()
         self._session = http.session(trust_env=False)  # trusting it would send ~/.netrc
         self._connections: dict[str, Connection] = {}
-        self._accesses: dict[tuple[str, bool], _Access] = {}
+        self._accesses: dict[tuple[str, ...], _Access] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -96,18 +96,14 @@ class Transport:
         Credentials go only to the registry's own origin and to its token service. A HEAD counts as
         part of a push: a repository that does not exist yet may refuse a token for pulling alone.
         With `pulling` it does not, and its 404 is an error. `also_from` is a second repository that
-        the request reads.
+        the request reads. That takes a token of its own, whose refusal affects no other request.
         """
         connection, pushing = self._connection(reference), method != "GET" and not pulling
         if isinstance(target, str):
             target = await connection.url(f"{reference.repository}/{target}")
-        scope = f"repository:{reference.repository}:{'pull,push' if pushing else 'pull'}"
-        access = self._accesses.setdefault((reference.name, pushing), _Access([scope]))
-        if also_from and (wider := f"repository:{also_from.repository}:pull") not in access.scopes:
-            async with access.lock:
-                access.scopes.append(wider)
-                if "bearer" in access.challenges:
-                    access.expires = -inf
+        scopes = [f"repository:{reference.repository}:{'pull,push' if pushing else 'pull'}"]
+        scopes += [f"repository:{also_from.repository}:pull"] if also_from else []
+        access = self._accesses.setdefault((reference.host, *scopes), _Access(scopes))
         challenged = False
         while True:
             sent = dict(headers or {})

@@ -12,12 +12,11 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import aiohttp
-import filelock
 import rattler
 from rattler import exceptions, package_streaming
 from rattler.networking.middleware import AuthenticationMiddleware
 
-from olmkit import events, http, tasks
+from olmkit import events, http, locks, tasks
 from olmkit.errors import InputError, OlmkitError
 from olmkit.sandbox.binaries.releases import Release, dotted, numbers
 
@@ -31,23 +30,18 @@ _OFFLINE = "run the command again, or name a folder of binaries with --binaries"
 async def download(releases: Sequence[Release], cache: Path) -> None:
     """Put these releases in the cache. Only one process at a time writes to it."""
     cache.mkdir(parents=True, exist_ok=True)
-    lock, scratch = filelock.AsyncFileLock(cache / "download.lock"), cache / "partial"
-    try:
-        await lock.acquire(blocking=False)
-    except filelock.Timeout:
-        with events.task("Waiting for another olmkit's download"):
-            await lock.acquire()
-    try:
-        shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
-        scratch.mkdir()
-        # The process that held the lock before may have fetched them.
-        if missing := [release for release in releases if not release.cached(cache)]:
-            records = await _query(missing, scratch)
-            chosen = [(release, _choose(release, records)) for release in missing]
-            await tasks.gather(*(_fetch(*choice, cache, scratch) for choice in chosen))
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        await lock.release()
+    scratch = cache / "partial"
+    async with locks.holding(cache / "download.lock", "Waiting for another olmkit's download"):
+        try:
+            shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
+            scratch.mkdir()
+            # The process that held the lock before may have fetched them.
+            if missing := [release for release in releases if not release.cached(cache)]:
+                records = await _query(missing, scratch)
+                chosen = [(release, _choose(release, records)) for release in missing]
+                await tasks.gather(*(_fetch(*choice, cache, scratch) for choice in chosen))
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 async def _query(releases: Sequence[Release], scratch: Path) -> list[rattler.RepoDataRecord]:
