@@ -10,7 +10,7 @@ from olmkit.api import kinds as olm
 from olmkit.api import subscription as subs
 from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
-from olmkit.objects import annotations_of, dig, name_of
+from olmkit.objects import annotations_of, dig, name_of, ref
 from olmkit.oci.options import RegistryOptions
 from olmkit.operators.request import InstallRequest
 from olmkit.operators.settings import Settings
@@ -78,7 +78,9 @@ async def test_automatic_approval_ends_a_pin_and_takes_the_upgrade(lab):
     await lab.publish(lab.bundle("1.0.0"), lab.bundle("1.1.0", replaces="1.0.0"))
     lab.cli("install", lab.package, "--version", "1.0.0", "--approval", "automatic", expect=2)
     lab.cli("install", lab.package, "--version", "1.0.0", "--approval", "manual")
-    assert lab.cli("install", lab.package, "--approval", "automatic")["version"] == "1.1.0"
+    for flags in (["--dry-run"], []):
+        shown = lab.cli("install", lab.package, "--approval", "automatic", *flags)
+        assert (shown["previous"], shown["version"]) == (lab.name("1.0.0"), "1.1.0")
     subscription = (await lab.operator()).subscription
     assert not subs.is_manual(subscription)
     assert annotations_of(subscription) == {}
@@ -119,6 +121,9 @@ async def test_an_images_catalog_goes_with_its_last_user(lab, images, cut):  # n
         failed = lab.cli("install", package, "--catalog", image, *images.flags, expect=1)
         assert "kubectl" not in failed["findings"][0]["remedy"]
         assert await lab.names(olm.CATALOG_SOURCE) == []
+
+    assert await cut(installing(lab, catalog=f"{store}-mistyped"), 1)
+    assert await lab.names(olm.CATALOG_SOURCE)  # the next install must remove it
 
     registry = RegistryOptions(use_http=bool(images.flags))
     for level in "12":
@@ -187,6 +192,23 @@ async def test_approve_waits_for_the_first_plan_of_a_subscription_that_is_new(la
 
 
 @pytest.mark.slow
+async def test_the_yaml_has_the_catalog_and_the_version_of_a_pinned_operators_dependency(
+    lab, images
+):
+    base = lab.beside()
+    await lab.publish(lab.bundle("1.0.0", requires=[base.crd()]))
+    spec = {"sourceType": "grpc", "image": await push_store(images, base.bundle("1.0.0"))}
+    await lab.client.apply(olm.CATALOG_SOURCE.new("other", lab.namespace, spec=spec))
+    printed = lab.cli("install", lab.package, "--dry-run", *images.flags)["objects"]
+    assert f"CatalogSource/{lab.namespace}/other" in printed
+    lab.cli("install", lab.package, "--version", "1.0.0")
+    *_, first, second = objects_in(lab.cli_text("list", "-o", "yaml").stdout)
+    starts = [it["spec"].get("startingCSV") for it in (first, second)]
+    assert starts == [base.name("1.0.0"), lab.name("1.0.0")]
+    assert not subs.is_manual(first)
+
+
+@pytest.mark.slow
 async def test_a_dry_run_is_refused_as_the_install_would_be(lab):
     settings = kinds.CONFIG_MAP.new("settings", data={"a": "b"})
     await lab.publish(lab.bundle("1.0.0", settings))
@@ -223,7 +245,8 @@ async def test_an_export_gives_the_same_operators_on_a_new_cluster(
             await copy.until(olm.CSV, name, lambda csv: not readiness.pending(csv))
         assert variables(await running_pod(client, lab.namespace, base.package)) == {"A": "1"}
         assert copy.cli("list") == lab.cli("list")
-        assert copy.cli_text("list", "-o", "yaml").stdout.count("\n") == exported.count("\n")
+        again = objects_in(copy.cli_text("list", "-o", "yaml").stdout)
+        assert list(map(ref, again)) == list(map(ref, objects_in(exported)))
     assert all(dig(it, "metadata", "uid") is None for it in objects_in(exported))
     elsewhere = olmkit("list", "--kubeconfig", box.kubeconfig, "-n", "default").stderr
     assert f"there are some in namespace {lab.namespace}" in elsewhere

@@ -32,6 +32,7 @@ def read(tmp_path, content):
         "nodeSelector: {disk: ssd}".encode("utf-16"),
         "config:\n  nodeSelector: {disk: ssd}",
         "kind: Subscription\nspec:\n  name: widget\n  config:\n    nodeSelector: {disk: ssd}",
+        "kind: Namespace\n---\nkind: Subscription\nspec: {config: {nodeSelector: {disk: ssd}}}",
     ],
 )
 def test_a_config_is_read_as_users_save_it(tmp_path, content):
@@ -53,6 +54,8 @@ def test_a_fraction_becomes_a_quantity_and_null_stays(tmp_path):
         ("env:\n  A: b", 1, "env must be a list"),
         ("env:\n- name: PIN\n  value: 73519", 3, "env[0].value must be a string"),
         ("env:\n- value: '73519'", 2, "env[0].name is required"),
+        ("env:\n- name: PIN=73519", 2, "env[0].name has an ="),
+        ("kind: Subscription\nspec: {name: widget}", 1, "has no spec.config"),
         ("env:\n- {name: A}\n- {name: A}", 3, "env[1].name is repeated"),
         ("resources:\n  limits:\n    memory: 1gb", 3, "resources.limits.memory"),
         ("env: []\nvolumes: []\nenv: []", 3, "env is on line 1 too"),
@@ -129,6 +132,7 @@ def test_an_empty_anti_affinity_clears_as_much_as_upstream_does(olm, left):
         ("localhost/store.v1", None),
         ("example.com/store", "example.com/store:latest"),
         ("localhost:5000/store", "localhost:5000/store:latest"),
+        ("docker://example.com/store:1", "example.com/store:1"),
         ("acme/store:1", "docker.io/acme/store:1"),
         (f"example.com/store:1@{DIGEST}", f"example.com/store@{DIGEST}"),
     ],
@@ -157,7 +161,8 @@ def test_an_images_catalog_is_reused_and_never_overwritten():
         (["install", "a", "--env", "73519"], "write it as NAME=VALUE"),
         (["install", "a", "--env", "A =73519"], "no spaces"),
         (["install", "a", "--env", "A=73519\udcff"], "not UTF-8"),
-        (["install", "a", "--catalog", "./catalog"], "is not an image reference"),
+        (["install", "a", "--env", "A=1", "B=73519"], "an --env of its own"),
+        (["install", "a", "--catalog", "/"], "push it with"),
     ],
 )
 def test_flags_are_checked_before_any_cluster_is_asked(arguments, cause, tmp_path):

@@ -2,19 +2,23 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 
 from olmkit.api import keys, v1
 from olmkit.api.kinds import CATALOG_SOURCE
 from olmkit.errors import InputError, OlmkitError
-from olmkit.objects import Object, dig, is_terminating, labels_of, name_of, ref
+from olmkit.objects import Object, annotations_of, dig, is_terminating, labels_of, name_of, ref
 from olmkit.oci.reference import Reference
 
 LOW_PRIORITY = -1000
 """An extension that selects every catalog must not take ours, or find it tied with its own."""
+CREATED_FOR = "olmkit.created-for"
+"""An annotation with the packages whose install created the catalog. Until one of them uses it,
+nothing else tells the remains of a killed install from the catalog of one that still runs."""
 _POLL_MINUTES = 15
 _LONGEST_STEM = 40
 
@@ -26,7 +30,13 @@ def image_in(catalog: str | None) -> Reference | None:
     """
     if not catalog or re.fullmatch(r"([^/.:@]+/)?[^/:@]+", catalog):
         return None
-    return _parse(catalog)
+    if catalog.startswith((".", "/")) and Path(catalog).exists():
+        raise InputError(
+            "a cluster cannot read a catalog on this machine; push it with `olmkit catalog push`, "
+            "and pass the image",
+            file=catalog,
+        )
+    return _parse(catalog.removeprefix("docker://"))
 
 
 def catalog_source(image: Reference, namespace: str, visible: Sequence[Object]) -> Object:
@@ -52,6 +62,17 @@ def cluster_catalog(image: Reference, known: Sequence[Object]) -> Object:
 
 def is_ours(catalog: Object) -> bool:
     return keys.MADE_BY_OLMKIT in labels_of(catalog)
+
+
+def for_packages(catalog: Object, packages: Sequence[str]) -> Object:
+    """A new catalog as an install of these packages creates it."""
+    marks = {"annotations": {CREATED_FOR: ",".join(packages)}}
+    return catalog | {"metadata": catalog["metadata"] | marks}
+
+
+def was_created_for(catalog: Object, packages: Collection[str]) -> bool:
+    named = annotations_of(catalog).get(CREATED_FOR, "").split(",")
+    return is_ours(catalog) and any(it in named for it in packages)
 
 
 def note_removal(error: OlmkitError, catalog: Object) -> None:

@@ -11,6 +11,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.kinds import CONFIG_MAP, NAMESPACE
 from olmkit.objects import Object, annotations_of, labels_of, name_of, namespace_of, ref
+from olmkit.operators.catalog_image import CREATED_FOR
 from olmkit.operators.removed_config import is_credential
 
 _FIRST = (NAMESPACE, CONFIG_MAP, kinds.CATALOG_SOURCE, v1.CLUSTER_CATALOG, kinds.OPERATOR_GROUP)
@@ -23,6 +24,7 @@ _WRITTEN_BY_CONTROLLERS = (
     keys.MANAGED,
     keys.PROVIDED_APIS,
     v1.METADATA_NAME,
+    CREATED_FOR,
     "kubernetes.io/metadata.name",
     "openshift.io/sa.scc.",
     "olmkit.digest",

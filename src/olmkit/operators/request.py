@@ -1,4 +1,4 @@
-"""What `olmkit install` is asked for, and what a dry run of it finds, under either OLM."""
+"""What `olmkit install` is asked for, under either OLM."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +28,8 @@ class InstallRequest:
     ignore: Collection[str] = ()
 
     def __post_init__(self) -> None:
+        if any("=" in it for it in self.packages):  # a later message would quote its value
+            raise InputError("a package's name has no =; give each variable an --env of its own")
         if self.version and self.packages[1:]:
             raise InputError("--version fits only one package; install each with its own command")
         image_in(self.catalog)

@@ -68,6 +68,8 @@ def read_config(path: Path) -> Object:
     which OLM could not write the operator's Deployment.
     """
     documents = yamlio.load_argument(path)
+    # What `-o yaml` prints has other objects beside the Subscription.
+    documents = [it for it in documents if _is_subscription(it)] or documents
     if len(documents) != 1:
         line = documents[1].line if documents else None
         cause = f"it must hold one Subscription's config, and has {len(documents)} documents"
@@ -91,12 +93,17 @@ def read_config(path: Path) -> Object:
     return config | removed
 
 
+def _is_subscription(document: Document) -> bool:
+    return bool(Node.of(document).get("kind") == "Subscription")
+
+
 def _unwrapped(document: Document) -> Document:
     root = Node.of(document)
     for path in (("spec", "config"), ("config",)):
-        is_wrapper = root.get("kind") == "Subscription" or len(root.each()) == 1
-        if is_wrapper and root.get(*path) is not None:
+        if (_is_subscription(document) or len(root.each()) == 1) and root.get(*path) is not None:
             return document.child(*path)
+    if _is_subscription(document):
+        raise document.error("this Subscription has no spec.config")
     return document
 
 
@@ -114,6 +121,8 @@ def _complaint(document: Document, flaw: shapes.Flaw) -> str:
 
 def _invalid_values(config: Node) -> FieldErrors:
     """A config has the fields of a container and of its pod, under the same names."""
+    for name in (it.at("name") for it in config.each("env") if "=" in it.text("name")):
+        yield name, "has an =; write the part after it as the value"
     # The CSV supplies the image, and may have the volume that a mount names.
     yield from (it for it in container.validate(config) if it[0].path != ("image",))
     mounted = {mount.text("name") for mount in config.each("volumeMounts")}

@@ -5,11 +5,16 @@ import itertools
 import pytest
 
 from olmkit.api import v1
+from olmkit.bundle.load import load_bundle
+from olmkit.catalog.image import push_catalog
+from olmkit.catalog.model import Catalog
+from olmkit.catalog.render.blobs import channel_blob, package_blob, render_bundle
 from olmkit.kube import kinds
 from olmkit.objects import name_of
+from olmkit.oci.options import RegistryOptions
 from olmkit.operators.request import InstallRequest
 from olmkit.operators.settings import Settings
-from olmkit.operators.v1.install import install
+from olmkit.operators.v1.install import dry_run, install
 from tests.faultproxy import FaultProxy
 from tests.operators.declaring import (
     SECRET,
@@ -43,7 +48,10 @@ async def test_settings_hold_from_the_first_pod_and_change_one_by_one(lab):
     assert (await lab.install(settings=Settings({"LEVEL": "2"}))).changed
     assert variables(await running_pod(*where)) == {"PROXY": SECRET, "LEVEL": "2"}
     assert await lab.state() == ("1.0.0", "1.0.0", False)
-    await lab.install(settings=Settings(approval="Automatic"))
+    unpinning = InstallRequest(packages=[lab.package], settings=Settings(approval="Automatic"))
+    (foreseen,) = (await lab.call(dry_run, unpinning)).previews
+    assert (foreseen.outcome.previous, foreseen.outcome.version) == (lab.name("1.0.0"), "1.1.0")
+    await lab.install(settings=unpinning.settings)
     assert await lab.state() == ("1.1.0", None, False)
     await lab.install(settings=Settings(approval="Manual"))
     assert await lab.state() == ("1.1.0", "1.1.0", False)
@@ -114,6 +122,12 @@ async def test_several_packages_are_all_checked_and_share_a_catalog(lab, images,
         assert ids(lab.cli("install", lab.package, second, *flags, expect=1)) == [cause]
         assert await lab.traces() == []
 
+    mistyped = InstallRequest(packages=[lab.package], catalog=f"{store}-mistyped")
+    assert await cut(lambda client: lab.call(install, mistyped, client=client), 1)
+    await lab.cleanup()
+    assert await lab.traces() == []
+    assert await cut(lambda client: lab.call(install, mistyped, client=client), 1)
+
     both, settings = [lab.package, other.package], Settings({"A": "1"})
     request = InstallRequest(packages=both, catalog=store, settings=settings)
     for writes in itertools.count(1):
@@ -122,7 +136,35 @@ async def test_several_packages_are_all_checked_and_share_a_catalog(lab, images,
     for it in (lab, other):
         assert await it.state() == ("1.0.0", None, False)
         assert variables(await running_pod(lab.client, lab.namespace, it.package)) == {"A": "1"}
+    assert sum(it.startswith("ClusterCatalog/") for it in await lab.traces()) == 1
     await lab.cleanup(delete_crds=True)
     assert [it.partition("/")[0] for it in await lab.traces()] == ["ClusterCatalog"]
     await other.cleanup(delete_crds=True)
+    assert await lab.traces() == []
+
+
+@pytest.mark.slow
+async def test_a_failed_install_keeps_a_catalog_that_another_operator_came_from(lab, images):
+    other = Lab(lab.client, lab.kubeconfig, lab.namespace, lab.folder)
+    store = await push_store(images, lab.bundle("1.0.0"), other.bundle("1.0.0"))
+    await lab.call(install, InstallRequest(packages=[lab.package], catalog=store))
+    await other.call(install, InstallRequest(packages=[other.package]))  # it selects every catalog
+    await lab.cleanup(delete_crds=True)
+    await refusal(lab.call(install, InstallRequest(packages=["absent"], catalog=store)))
+    assert [it.partition("/")[0] for it in await lab.traces()] == ["ClusterCatalog"]
+    await other.cleanup(delete_crds=True)
+    await lab.cleanup()
+    assert await lab.traces() == []
+
+
+async def test_a_bundle_with_no_image_is_refused_before_any_write(lab, images):
+    bundle = load_bundle(lab.bundle("1.0.0"))
+    blobs = [package_blob(lab.package, "stable"), render_bundle(bundle)]
+    blobs.append(channel_blob(lab.package, "stable", [bundle.entry]))
+    store = f"{images.registry.host}/{lab.package}:1"
+    where = Catalog.of(blobs), RegistryOptions(), store
+    await push_catalog(*where, base="scratch", labels={}, overwrite=True)
+    for operation in (dry_run, install):
+        request = InstallRequest(packages=[lab.package], catalog=store)
+        assert (await refusal(lab.call(operation, request))).id == "image-pull-failed"
     assert await lab.traces() == []

@@ -48,6 +48,8 @@ def _print_verdict(preview: "InstallPreview") -> None:
     outcome = preview.outcome
     if preview.is_new:
         verdict = "would be installed"
+    elif outcome.previous:
+        verdict = f"would replace {outcome.previous}"
     else:
         verdict = "would get new settings" if outcome.changed else "is already installed"
     needed = ", ".join(it.csv for it in preview.dependencies)

@@ -25,6 +25,7 @@ from olmkit.operators.v0 import checks, export, forecast, packages, state, subsc
 from olmkit.operators.v0.catalogs import CatalogReader
 from olmkit.operators.v0.forecast import Forecast
 from olmkit.operators.v0.packages import Channel, PackageQuery
+from olmkit.operators.v0.preview import preview as preview_upgrade
 from olmkit.operators.v0.subscribe import Intent
 
 
@@ -34,6 +35,8 @@ class Foreseen:
     bundles: Sequence[Bundle] = ()
     """Those that its plan would hold. There are none if it is installed, or they cannot be read."""
     findings: Sequence[Finding] = ()
+    catalogs: Sequence[tuple[str, str]] = ()
+    """The namespace and name of each one that its plan would take a bundle from."""
 
 
 async def dry_run(
@@ -52,15 +55,30 @@ async def dry_run(
     targets = installmode.group_targets(groups[0]) if groups else None
     declaration, previews = Declaration(), []
     await export.add_groups(client, declaration, namespace, groups)
+    own = [*await client.list(kinds.CATALOG_SOURCE, namespace), *filter(None, [source])]
+    sources = {(namespace_of(it), name_of(it)): it for it in own}
     for it in await foresee(client, reader, intents, request):
         approval = {"installPlanApproval": request.settings.approval}
         change = {"spec": approval} if request.settings.approval else {}
         wanted = export.as_wanted(subscriptions.merged(it.intent.subscription, change))
         request.settings.note_changes(subs.config(it.intent.before.subscription))
-        home, name = subs.catalog(wanted)
-        own = await client.get(kinds.CATALOG_SOURCE, name, home) if home == namespace else None
-        await export.add_subscription(client, declaration, wanted, source or own)
-        previews.append(_preview(it, wanted, targets))
+        export.add_subscription(declaration, wanted)
+        for catalog in dict.fromkeys([subs.catalog(wanted), *it.catalogs]):
+            await export.add_catalog(client, declaration, wanted, catalog, sources.get(catalog))
+        preview = _preview(it, wanted, targets)
+        if it.intent.before.csvs and it.intent.becomes_automatic(request.settings):
+            upgrades = await preview_upgrade(
+                client,
+                it.intent.before.package,
+                namespace,
+                deadline=deadline,
+                unpin=True,
+                automatic=True,
+                registry=request.registry,
+                ignore=request.ignore,
+            )
+            preview = preview.followed_by(upgrades)
+        previews.append(preview)
     return DryRun(previews, declaration)
 
 
@@ -129,7 +147,8 @@ async def foresee(
             findings += await checks.check(client, bundles, where, ignore=ignore, is_resolved=True)
         future.carry_out(plan)
         present = future.csvs
-        found.append(Foreseen(intent, bundles, findings))
+        catalogs = [(it.source.namespace, it.source.name) for it in plan.choices]
+        found.append(Foreseen(intent, bundles, findings, catalogs))
     return found
 
 

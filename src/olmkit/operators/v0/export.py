@@ -1,6 +1,6 @@
 """The objects that declare OLM v0's operators."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from olmkit import tasks
@@ -16,6 +16,8 @@ from olmkit.objects import Object, annotations_of, dig, name_of, namespace_of, r
 from olmkit.operators.declaration import Declaration
 from olmkit.operators.publish.catalog_pod import POD_OPTIONS
 from olmkit.operators.v0 import state, subscriptions
+from olmkit.resolver.v0.requirements import requirements_of
+from olmkit.resolver.v0.sources import ResolutionError, installed_entry
 
 _OF_THE_PLATFORM = "operatorframework.io/managed-by"
 """An annotation on the CatalogSources that OpenShift itself keeps."""
@@ -38,7 +40,8 @@ async def add_installed(client: Client, declaration: Declaration, namespace: str
             declaration.leaves_out(csv, package or name_of(csv), "it has no Subscription")
     catalogs = {(namespace_of(it), name_of(it)): it for it in sources}
     # A dependency comes first, or OLM would subscribe to it without its settings.
-    for subscription in sorted(found, key=lambda it: keys.GENERATED_BY not in annotations_of(it)):
+    depths = _depths(installed, found)
+    for subscription in sorted(found, key=lambda it: depths.get(_installed_by(it), 0)):
         source, where = catalogs.get(subs.catalog(subscription)), namespace_of(subscription)
         if source and POD_OPTIONS in annotations_of(source):
             reason = "its catalog is a pod that `olmkit run bundle` keeps on this cluster"
@@ -47,7 +50,36 @@ async def add_installed(client: Client, declaration: Declaration, namespace: str
         await add_groups(
             client, declaration, where, [g for g in groups if namespace_of(g) == where]
         )
-        await add_subscription(client, declaration, as_wanted(subscription), source)
+        beside = (it for it in found if namespace_of(it) == where)
+        wanted = as_wanted(subscription, waits=not all(map(subscriptions.is_automatic, beside)))
+        add_subscription(declaration, wanted)
+        await add_catalog(client, declaration, wanted, subs.catalog(wanted), source)
+
+
+def _installed_by(subscription: Object) -> tuple[str, str]:
+    return namespace_of(subscription), subs.installed_csv(subscription)
+
+
+def _depths(installed: Sequence[Object], found: Sequence[Object]) -> dict[tuple[str, str], int]:
+    """For each CSV's namespace and name, a number that is greater than those of what it needs."""
+    depths = {}
+    for namespace in set(map(namespace_of, installed)):
+        with suppress(ResolutionError, ValueError):  # OLM cannot resolve this namespace either
+            entries = [
+                installed_entry(it, found) for it in installed if namespace_of(it) == namespace
+            ]
+            needs = {
+                it.name: [o.name for r in requirements_of(it) for o in entries if r.matches(o)]
+                for it in entries
+            }
+            levels = dict.fromkeys(needs, 0)
+            for _ in needs:  # no chain is longer, and a cycle has no right order
+                levels = {
+                    name: max((levels[it] + 1 for it in some if it != name), default=0)
+                    for name, some in needs.items()
+                }
+            depths |= {(namespace, name): level for name, level in levels.items()}
+    return depths
 
 
 async def add_groups(
@@ -66,8 +98,20 @@ async def add_groups(
             declaration.needs(group, f"ServiceAccount {account} with its roles")
 
 
-async def _add_catalog(client: Client, declaration: Declaration, source: Object) -> None:
-    """Declare a CatalogSource, with the ConfigMaps that hold its content. Secrets stay out."""
+async def add_catalog(
+    client: Client,
+    declaration: Declaration,
+    subscription: Object,
+    address: tuple[str, str],
+    source: Object | None,
+) -> None:
+    """Declare a CatalogSource that the Subscription needs, or name one that others look after.
+
+    The ConfigMaps that hold its content come with it. Secrets stay out.
+    """
+    if not source or annotations_of(source).keys() & {_OF_THE_PLATFORM, POD_OPTIONS}:
+        declaration.needs(subscription, f"CatalogSource {'/'.join(address)}")
+        return
     if ref(source) in map(ref, declaration.objects):
         return
     declaration.add(source)
@@ -83,15 +127,8 @@ async def _add_catalog(client: Client, declaration: Declaration, source: Object)
         declaration.needs(source, f"Secret {name}")
 
 
-async def add_subscription(
-    client: Client, declaration: Declaration, subscription: Object, source: Object | None
-) -> None:
-    """Declare a Subscription with its CatalogSource, or without one that others look after."""
+def add_subscription(declaration: Declaration, subscription: Object) -> None:
     declaration.add(subscription)
-    if source and not annotations_of(source).keys() & {_OF_THE_PLATFORM, POD_OPTIONS}:
-        await _add_catalog(client, declaration, source)
-    else:
-        declaration.needs(subscription, f"CatalogSource {'/'.join(subs.catalog(subscription))}")
     if subs.is_manual(subscription):
         package, namespace = subs.package(subscription), namespace_of(subscription)
         finding = Finding(
@@ -104,15 +141,18 @@ async def add_subscription(
         declaration.findings.append(finding)
 
 
-def as_wanted(subscription: Object) -> Object:
-    """A live Subscription as its user means it, such that elsewhere it gives the same version."""
+def as_wanted(subscription: Object, *, waits: bool = False) -> Object:
+    """A live Subscription as its user means it, such that elsewhere it gives the same version.
+
+    `waits` says that a Manual neighbour makes its upgrades wait for approval too.
+    """
     is_automatic, spec = subscriptions.is_automatic(subscription), dict(subscription["spec"])
     if subscriptions.is_held(subscription):
         spec["installPlanApproval"] = "Automatic"
     if installed := subs.installed_csv(subscription):
         # An Automatic one goes to the head anyway, and its catalog may drop the first version.
         spec.pop("startingCSV", None)
-        spec |= {} if is_automatic else {"startingCSV": installed}
+        spec |= {} if is_automatic and not waits else {"startingCSV": installed}
     annotations = {
         key: value
         for key, value in annotations_of(subscription).items()

@@ -1,6 +1,6 @@
 """`olmkit install` under OLM v0: several packages, and the CatalogSource for an image."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
@@ -41,7 +41,7 @@ async def install(
     for package in request.packages if source else ():
         if (await Operator.read(client, package, namespace)).csvs:
             await plan(package)  # one that is installed from another catalog needs no new one
-    async with _served(client, source, deadline):
+    async with _served(client, source, request.packages, namespace, deadline):
         intents = await plan(*request.packages)
         setup = await subscribe.plan_setup(client, intents, request.mode)
         if intents[1:]:
@@ -53,7 +53,7 @@ async def install(
             (intent,) = await plan(planned.before.package) if outcomes else [planned]
             request.settings.note_changes(subs.config(intent.before.subscription))
             outcome = await subscribe.carry_out(client, intent, setup, deadline, request.ignore)
-            if request.settings.approval == "Automatic" and subs.is_manual(intent.subscription):
+            if intent.becomes_automatic(request.settings):
                 outcome = await _make_automatic(client, request, outcome, deadline)
             outcomes.append(outcome)
             setup = None
@@ -78,15 +78,30 @@ async def _make_automatic(
 
 
 @asynccontextmanager
-async def _served(client: Client, source: Object | None, deadline: Deadline) -> AsyncIterator[None]:
+async def _served(
+    client: Client,
+    source: Object | None,
+    packages: Sequence[str],
+    namespace: str,
+    deadline: Deadline,
+) -> AsyncIterator[None]:
     """Have OLM serve the CatalogSource. After a failure it goes again, if it is ours and unused.
 
-    That matters, since a catalog that does not start stops OLM in its whole namespace.
+    So do those that an earlier attempt made for other images. That matters, since a catalog that
+    does not start stops OLM in its whole namespace.
     """
     if not source:
         yield
         return
-    where, created = namespace_of(source), []
+    where, created, wanted = namespace_of(source), [], ref(source)
+
+    async def remove_earlier() -> None:
+        found = await client.list(kinds.CATALOG_SOURCE, namespace)
+        earlier = (it for it in found if catalog_image.was_created_for(it, packages))
+        unused = [it for it in earlier if ref(it) != wanted and await _is_unused(client, it)]
+        await _remove(client, unused, namespace)
+
+    await remove_earlier()
     try:
         if not uid_of(source):
             if not await groups.read_namespace(client, where):
@@ -94,22 +109,23 @@ async def _served(client: Client, source: Object | None, deadline: Deadline) -> 
                 ours = {"labels": {keys.MADE_BY_OLMKIT: "true"}}
                 created.append(await client.apply(NAMESPACE.new(where, metadata=ours)))
             # Before 0.23, OLM has no field for the pod's security context.
-            source = await client.apply(source, strict=False)
+            source = await client.apply(catalog_image.for_packages(source, packages), strict=False)
         with events.task(f"Serve the catalog {name_of(source)}") as task:
             await stalls.waiter(client, Scope(where), deadline).until_ready([source], task)
         yield
     except OlmkitError as error:
         with suppress(ClusterError):  # the first failure says more
-            if await _is_ours_and_unused(client, source):
+            if catalog_image.is_ours(source) and await _is_unused(client, source):
                 catalog_image.note_removal(error, source)
                 await _remove(client, [it for it in (source, *created) if uid_of(it)], where)
         raise
+    await remove_earlier()  # a Subscription that had installed nothing may have used one until now
 
 
-async def _is_ours_and_unused(client: Client, source: Object) -> bool:
+async def _is_unused(client: Client, source: Object) -> bool:
     address = namespace_of(source), name_of(source)
     users, _ = await list_everywhere(client, kinds.SUBSCRIPTION, namespace_of(source))
-    return catalog_image.is_ours(source) and address not in map(subs.catalog, users)
+    return address not in map(subs.catalog, users)
 
 
 async def _remove(client: Client, objects: list[Object], namespace: str) -> None:

@@ -46,6 +46,7 @@ async def preview(
     channel: str | None = None,
     allow_downgrade: bool = False,
     unpin: bool = False,
+    automatic: bool = False,
     registry: RegistryOptions | None = None,
     ignore: Collection[str] = (),
 ) -> Preview:
@@ -54,7 +55,7 @@ async def preview(
         await upgrade.read(client, package, namespace),
         CatalogReader(client, registry),
     )
-    wish = upgrade.Wish(to, channel, allow_downgrade, unpin)
+    wish = upgrade.Wish(to, channel, allow_downgrade, unpin, automatic)
     decision = await upgrade.decide(client, operator, wish, deadline)
     subscription = subscriptions.merged(state.require_subscription(operator), decision.change)
     installed = csvs.newest([it for it in operator.csvs if not operator.plan_failed(it)])

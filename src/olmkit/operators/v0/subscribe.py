@@ -44,6 +44,9 @@ class Intent:
     """Whether the user has given any of the config, even if the Subscription has that already."""
     warnings: Sequence[Finding]
 
+    def becomes_automatic(self, settings: Settings) -> bool:
+        return settings.approval == "Automatic" and subs.is_manual(self.subscription)
+
     def modes(self, mode: InstallMode | None) -> Sequence[str]:
         """The catalog describes only the head, so for another version `mode` is trusted."""
         if not self.channel or (mode and self.csv not in (None, self.channel.head)):

@@ -1,7 +1,7 @@
 """Reading the cluster's ClusterCatalogs, so that olmkit can resolve as v1 will."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,14 +15,15 @@ from olmkit.bundle.model import CSV_KIND, Bundle, Metadata
 from olmkit.catalog import configmaps, schemas
 from olmkit.catalog.load.sources import pull_catalog
 from olmkit.catalog.model import Catalog
+from olmkit.catalog.pulling import pull_as_node
 from olmkit.errors import OlmkitError
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError
 from olmkit.lint.v1.load import load_for_v1
-from olmkit.objects import Object, dig, is_terminating, name_of, ref
+from olmkit.objects import Object, condition_holds, dig, is_terminating, name_of, ref
 from olmkit.oci.registry import Registries
-from olmkit.operators.v1.state import Api
+from olmkit.operators.v1.state import Api, selected_catalog
 from olmkit.resolver.v1.resolve import Choice, Source
 from olmkit.yamlio import Document
 
@@ -32,6 +33,13 @@ def selected(catalogs: Sequence[Object], source: Object) -> list[Object]:
     extension = {"spec": {"source": {"catalog": source}}}
     usable = (it for it in catalogs if v1.is_available(it) and not is_terminating(it))
     return [it for it in usable if v1.selects_catalog(extension, it)]
+
+
+def user_of(catalog: Object, extensions: Iterable[Object]) -> Object | None:
+    """An extension that needs the catalog: it names it, or may have got its bundle from it."""
+    is_served = condition_holds(catalog, v1.SERVING)
+    users = (it for it in extensions if is_served or selected_catalog(it))
+    return next((it for it in users if v1.selects_catalog(it, catalog)), None)
 
 
 async def read(
@@ -51,9 +59,8 @@ async def read(
             parts = list(filter(None, await tasks.gather(*reads)))
             content = Catalog.of(configmaps.unpack(parts), source=ref(catalog))
         else:
-            content = await pull_catalog(
-                registries, catalog["status"]["resolvedSource"]["image"]["ref"]
-            )
+            image = catalog["status"]["resolvedSource"]["image"]["ref"]
+            content = await pull_as_node(pull_catalog, image, registries.options)
         return Source(name_of(catalog), content, v1.priority(catalog))
 
     return await tasks.gather(*map(read_one, catalogs), limit=4)
@@ -67,7 +74,7 @@ async def fetch_bundle(api: Api, registries: Registries, choice: Choice, catalog
         *_, csv = (it for it in manifests if it.value["kind"] == CSV_KIND)
         metadata = Metadata(listed.package)
         return Bundle(Path(), csv, manifests, metadata, listed.version, v1_refusals=())
-    folder, labels = await pull_files(registries, listed.image)
+    folder, labels = await pull_as_node(pull_files, listed.image, registries.options)
     return replace(await asyncio.to_thread(load_for_v1, folder), image=listed.image, labels=labels)
 
 

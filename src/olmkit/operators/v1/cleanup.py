@@ -39,7 +39,7 @@ from olmkit.objects import (
 )
 from olmkit.operators import catalog_image, removal, removed_config
 from olmkit.operators.outcome import Kept, Removal
-from olmkit.operators.v1 import publishing, state
+from olmkit.operators.v1 import catalogs, publishing, state
 from olmkit.operators.v1.state import Operator
 from olmkit.operators.v1.transaction import installer_objects
 
@@ -161,13 +161,16 @@ async def _add_catalog_of_image(client: Client, found: Inventory) -> None:
     """The ClusterCatalog that `install --catalog IMAGE` made goes with its last user."""
     operator = found.operator
     name = state.selected_catalog(operator.extension or {})
-    catalog = await client.get(v1.CLUSTER_CATALOG, name) if name else None
-    if catalog and catalog_image.is_ours(catalog):
-        others = (it for it in operator.extensions if it is not operator.extension)
-        if user := next((it for it in others if v1.selects_catalog(it, catalog)), None):
+    others = [it for it in operator.extensions if it is not operator.extension]
+    for catalog in filter(catalog_image.is_ours, await client.list(v1.CLUSTER_CATALOG)):
+        user = catalogs.user_of(catalog, others)
+        if name_of(catalog) == name and user:
             found.kept.append(Kept(ref(catalog), f"{ref(user)} selects it"))
-        else:
-            found.supporting.append(catalog)
+        # An install that was killed may have left only its catalog.
+        is_own = name_of(catalog) == name or catalog_image.was_created_for(
+            catalog, [operator.package]
+        )
+        found.supporting += [catalog] if is_own and not user else []
 
 
 async def _objects(client: Client, operator: Operator) -> list[Object]:

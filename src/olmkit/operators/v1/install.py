@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from olmkit import events
 from olmkit.api import v1
 from olmkit.catalog.load.sources import pull_catalog
+from olmkit.catalog.pulling import pull_as_node
 from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.inspection.view import inspect
@@ -23,12 +24,14 @@ from olmkit.operators.outcome import Outcome
 from olmkit.operators.preflight import RefusedError
 from olmkit.operators.request import InstallRequest
 from olmkit.operators.settings import variables
-from olmkit.operators.v1 import export, packages, route, state
+from olmkit.operators.v1 import catalogs, export, packages, route, state, upgrade
 from olmkit.operators.v1.checks import Checked
 from olmkit.operators.v1.run import require_all_namespaces
 from olmkit.operators.v1.state import Operator
 from olmkit.operators.v1.transaction import Transaction
 from olmkit.resolver.v1.resolve import Choice, Source
+
+_REMOVAL_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +53,7 @@ async def install(
     name = name_of(catalog) if catalog else request.catalog
     for package in request.packages if catalog else ():  # refuse what needs no catalog to tell
         await _transaction(client, request, package, namespace, deadline, name)
-    async with _served(client, catalog) as served:
+    async with _served(client, catalog, request.packages) as served:
         if request.packages[1:]:
             await _foresee(client, request, namespace, deadline, served)
         outcomes = []
@@ -109,7 +112,19 @@ async def dry_run(
         )
         view = inspect(bundle, namespace, olm="v1") if bundle else None
         names = variables(v1.deployment_config(extension))
-        previews.append(InstallPreview(outcome, bool(it.choice), view, (), names))
+        preview = InstallPreview(outcome, bool(it.choice), view, (), names)
+        if not it.choice and packages.widens(operator, it.source):
+            upgrades = await upgrade.preview(
+                client,
+                operator.package,
+                namespace,
+                deadline=deadline,
+                within=it.source,
+                registry=request.registry,
+                ignore=request.ignore,
+            )
+            preview = preview.followed_by(upgrades)
+        previews.append(preview)
     return DryRun(previews, declaration)
 
 
@@ -122,25 +137,47 @@ async def _catalog_for(client: Client, request: InstallRequest) -> Object | None
 
 
 @asynccontextmanager
-async def _served(client: Client, catalog: Object | None) -> AsyncIterator[Object | None]:
+async def _served(
+    client: Client, catalog: Object | None, packages: Sequence[str]
+) -> AsyncIterator[Object | None]:
     """Create the catalog if it is new. After a failure it goes again, if it is ours and unused.
 
-    That matters, since one that is not served stops every extension that selects no catalog.
+    So do those that an earlier attempt made for other images. That matters, since one that is not
+    served stops every extension that selects no catalog.
     """
-    if catalog and not uid_of(catalog):
-        events.note(f"Creating ClusterCatalog {name_of(catalog)}")
-        catalog = await client.apply(catalog)
+    if not catalog:
+        yield None
+        return
+    name = name_of(catalog)
+
+    async def remove_earlier() -> None:
+        for other in await client.list(v1.CLUSTER_CATALOG):
+            if name_of(other) != name and catalog_image.was_created_for(other, packages):
+                await _remove_if_unused(client, other)
+
+    await remove_earlier()
+    if not uid_of(catalog):
+        events.note(f"Creating ClusterCatalog {name}")
+        catalog = await client.apply(catalog_image.for_packages(catalog, packages))
     try:
         yield catalog
     except OlmkitError as error:
         with suppress(ClusterError):  # the first failure says more
-            used = map(state.selected_catalog, await client.list(v1.CLUSTER_EXTENSION))
-            if catalog and catalog_image.is_ours(catalog) and name_of(catalog) not in used:
-                events.note(f"Removing ClusterCatalog {name_of(catalog)}")
-                await prune.delete(client, [catalog])
+            if await _remove_if_unused(client, catalog):
                 catalog_image.note_removal(error, catalog)
-                await prune.survivors(client, [catalog], 30)
         raise
+    await remove_earlier()  # an extension that had installed nothing may have used one until now
+
+
+async def _remove_if_unused(client: Client, catalog: Object) -> bool:
+    """`catalog` is as it was before the install, so a new one is not served yet."""
+    extensions = await client.list(v1.CLUSTER_EXTENSION)
+    if not catalog_image.is_ours(catalog) or catalogs.user_of(catalog, extensions):
+        return False
+    events.note(f"Removing ClusterCatalog {name_of(catalog)}")
+    await prune.delete(client, [catalog])
+    await prune.survivors(client, [catalog], _REMOVAL_SECONDS)
+    return True
 
 
 async def _transaction(
@@ -177,7 +214,7 @@ async def _foresee(
             continue
         async with _offered(transaction, source, request, catalog) as offer:
             operator, settings = transaction.operator, request.settings
-            source, choice = packages.first_bundle(operator, source, offer.sources, settings)
+            source, choice = packages.first_bundle(operator, source, offer, settings)
             checked = await route.check(transaction, offer, choice)
         found.append(_Foreseen(transaction, source, choice, checked))
     _refuse_shared_objects(found)
@@ -195,7 +232,7 @@ async def _offered(
         return
     async with Registries(request.registry) as registries:
         with events.task(f"Read {request.image}"):
-            content = await pull_catalog(registries, str(request.image))
+            content = await pull_as_node(pull_catalog, str(request.image), request.registry)
         sources = [Source(name_of(catalog), content, v1.priority(catalog))]
         yield route.Offer([catalog], sources, registries)
 

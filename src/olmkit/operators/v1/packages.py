@@ -9,6 +9,7 @@ from olmkit.api import csv as csvs
 from olmkit.api import keys, pins, v1
 from olmkit.api.crd import schema_of
 from olmkit.api.installmode import InstallMode
+from olmkit.catalog import configmaps
 from olmkit.errors import InputError, OlmkitError
 from olmkit.findings import Finding
 from olmkit.findings.remedy import Comment, Step
@@ -16,7 +17,7 @@ from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ForbiddenError
 from olmkit.kube.wait import Deadline
-from olmkit.objects import Object, annotations_of, dig, labels_of
+from olmkit.objects import Object, annotations_of, dig, labels_of, name_of
 from olmkit.oci.options import RegistryOptions
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.request import pin_is_not_automatic
@@ -25,6 +26,7 @@ from olmkit.operators.v1 import state
 from olmkit.operators.v1.held import HELD, intended_spec, merged
 from olmkit.operators.v1.route import (
     CHANNEL,
+    Offer,
     checked_channel,
     deprecations,
     follow,
@@ -67,18 +69,15 @@ async def install_package(
     transaction = Transaction(client, before, deadline, ignore, account, config=config)
     async with transaction.reporting():
         if before.extension and before.bundle:
-            earlier = intended_spec(before.extension)["source"]["catalog"].get("version", "")
-            allowed = source.get("version", "")
             served = state.selected_catalog(before.extension) or ""
-            is_held = HELD in annotations_of(before.extension)
-            if is_held or (allowed != earlier and not pins.is_exact(allowed)):
+            if HELD in annotations_of(before.extension) or widens(before, source):
                 # The earlier `version` may be all that keeps v1 from an unchecked bundle.
                 await follow(transaction, source, request_of(source), registry)
             else:
                 await stay(transaction, source)
         else:
             async with offered(transaction, source, registry) as offer:
-                source, choice = first_bundle(before, source, offer.sources, settings)
+                source, choice = first_bundle(before, source, offer, settings)
                 await take(transaction, offer, choice, source)
                 served = choice.source.name
         after = await transaction.release()
@@ -118,13 +117,29 @@ def wanted_source(
     return has | ({"version": source["version"]} if version else {})
 
 
+def widens(operator: Operator, source: Object) -> bool:
+    """Whether the source may allow an installed operator versions that it cannot take now."""
+    earlier = intended_spec(operator.require_extension())["source"]["catalog"].get("version", "")
+    allowed: str = source.get("version", "")
+    return allowed != earlier and not pins.is_exact(allowed)
+
+
 def first_bundle(
-    operator: Operator, source: Object, sources: Sequence[Source], settings: Settings
+    operator: Operator, source: Object, offer: Offer, settings: Settings
 ) -> tuple[Object, Choice]:
     """The bundle with which a new operator starts, and the source that its extension keeps."""
     if "channels" not in source and not _is_theirs(operator):
-        source = _in_default_channel(source, sources)
-    choice = require_choice(resolve(request_of(source), sources), operator)
+        source = _in_default_channel(source, offer.sources)
+    choice = require_choice(resolve(request_of(source), offer.sources), operator)
+    catalog = next(it for it in offer.objects if name_of(it) == choice.source.name)
+    if not choice.bundle.image and not configmaps.part_names(catalog):
+        finding = Finding(
+            "image-pull-failed",
+            "error",
+            f"the catalog names no image for {choice.bundle.name}, and OLM v1 installs only images",
+            fix="Push the bundles, and build the catalog with --image-template. Or use OLM v0.",
+        )
+        raise OlmkitError.of(finding)
     if settings.approval == "Manual" and choice.bundle.version:
         source = source | {"version": pin(choice.bundle.version)}
     return source, choice
@@ -206,8 +221,10 @@ def _require_match(operator: Operator, has: Object, wanted: Object) -> None:
     if facts := [fact for fact, differs in differences.items() if differs]:
         flags = ["--to", version] if version and state.is_pin(version) else []
         flags += ["--channel", *wanted["channels"]] if "channels" in wanted else []
-        fix: list[Step] = [
-            operator.command("olmkit upgrade", operator.package, *flags),
+        fix: list[Step] = [operator.command("olmkit upgrade", operator.package, *flags)]
+        if differences["from other catalogs"]:
+            fix = ["To follow another image, set it as spec.source.image.ref of its catalog."]
+        fix += [
             Comment("Or, to start afresh:"),
             operator.command("olmkit cleanup", operator.package),
         ]

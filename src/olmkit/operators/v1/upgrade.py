@@ -73,12 +73,18 @@ async def preview(
     channel: str | None = None,
     allow_downgrade: bool = False,
     unpin: bool = False,
+    within: Object | None = None,
     registry: RegistryOptions | None = None,
     ignore: Collection[str] = (),
 ) -> Preview:
-    """What `upgrade_package` would do. Every step is checked against the cluster as it is now."""
+    """What `upgrade_package` would do. Every step is checked against the cluster as it is now.
+
+    `within` is the `spec.source.catalog` that `install` would give the extension.
+    """
     operator = await Operator.read(client, package, namespace)
     source, request, is_pinned = _intended(operator, to, channel, unpin=unpin)
+    if within:
+        source, request, is_pinned = within, route.request_of(within), False
     transaction, findings = Transaction(client, operator, deadline, ignore), list[Finding]()
     async with route.offered(transaction, source, registry) as offer:
         target = route.target_of(to, operator, request, offer.sources)
