@@ -228,6 +228,9 @@ def test_a_missing_image_fails_after_the_rest_is_copied(published, prefix):
         ]
         assert len(result["images"]) == 10
     assert len(bundles_in(result["catalog"])) == 5
+    assert (
+        "The mirror is incomplete" in olmkit("mirror", "file://kit", "file://kit", expect=1).stdout
+    )
 
 
 def test_a_dry_run_gives_the_size_and_writes_nothing(published, inside, prefix):

@@ -311,11 +311,12 @@ class _Run:
         }
         for image, error in sorted(self._errors.items()):
             cause, users = next(iter(error.findings), None), self._needs.users[image]
+            verb = "needs" if len(users) == 1 else "need"
             is_spare = image in optional and isinstance(error, NotFoundError)
             yield Finding(
                 "image-not-mirrored",
                 "warning" if is_spare else "error",
-                f"{image}, which {', '.join(abridged(users))} needs, could not be copied",
+                f"{image}, which {', '.join(abridged(users))} {verb}, could not be copied",
                 evidence=[str(error), *(cause.evidence if cause else ())],
                 fix=cause.fix if cause else "Correct the image, or the name that is given for it.",
             )

@@ -31,6 +31,8 @@ def print_report(report: "Report", options: "Options") -> None:
         echo(f"Catalog with {count(len(catalog.packages), 'package')}:", catalog.target)
     _print_summary(report)
     if not report.dry_run:
+        if not report.passed:
+            echo("The mirror is incomplete. Correct the errors, and run this command again.")
         for title, *lines in _next_steps(report, options):
             echo()
             echo(style(title, "bold"))
