@@ -247,8 +247,8 @@ def test_the_last_install_ends_at_the_head(tmp_path, fresh_cluster):
     entries = {"1.0.0": {}, "1.1.0": {}, "1.5.0": {}, "2.0.0": {}, "3.0.0": {}}
     entries["2.0.0"] = {"skips": [f"widget.v{it}" for it in ("1.0.0", "1.1.0", "1.5.0")]}
     entries["3.0.0"] = {"replaces": "widget.v2.0.0"}
-    modes = {"1.5.0": ["OwnNamespace"]}
-    folders = (release(tmp_path, it, modes=modes.get(it, ["AllNamespaces"])) for it in entries)
+    narrow = {"1.5.0": {"modes": ["OwnNamespace"]}}
+    folders = (release(tmp_path, it, **narrow.get(it, {})) for it in entries)
     catalog = write_catalog(tmp_path / "catalog", bundle_blobs(*folders), stable=entries)
     flags = "--from", "all", "--install-mode", "AllNamespaces", "--skip", "install"
     cluster = "--kubeconfig", fresh_cluster().kubeconfig

@@ -103,6 +103,11 @@ def test_a_pod_gets_an_arbitrary_user_unless_its_account_may_choose(tmp_path):
     assert [user("a", restricted()), user("b", csv()), user("c", free)] == [USER, 65532, None]
 
 
+def test_a_sandbox_has_the_usual_apis_and_a_service_ca(tmp_path):
+    result = result_of(write_for_openshift(tmp_path), "--openshift", f"v{RELEASE}")
+    assert outcome(result, "install") == outcome(result, "uninstall") == ("passed", [])
+
+
 @pytest.mark.slow
 def test_an_operator_for_openshift_passes_only_with_the_flag(tmp_path):
     write_for_openshift(tmp_path / "widget/1.0.0")

@@ -15,6 +15,7 @@ from olmkit.kube.errors import ClusterError
 from olmkit.kube.kinds import EVENT
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Object
+from olmkit.operators.outcome import collecting
 from olmkit.testing.context import BundleCatalog, Edges, Placement, StepContext, StepOutput
 from olmkit.testing.inputs.upgrades import Route, not_installable, on_edge
 from olmkit.testing.results import EdgeResult, Status, findings_of
@@ -191,7 +192,10 @@ async def _take_edge(
     if new.spec.bundle.name != context.subject.release.name:
         return list(await deploy(context, new, is_older=True))
     inherited = await _examples_and_events(context, placement)
-    return [*await deploy(context, new), *await _try_upgraded(context, placement, inherited)]
+    with collecting() as findings:
+        findings += await deploy(context, new)
+        findings += await _try_upgraded(context, placement, inherited)
+    return findings
 
 
 async def _let_reconcile(context: StepContext, placement: Placement) -> None:
