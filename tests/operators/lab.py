@@ -10,7 +10,7 @@ from olmkit.api import kinds as olm
 from olmkit.api import subscription as subs
 from olmkit.api.keys import NOT_A_COPY
 from olmkit.bundle.load import load_bundle
-from olmkit.catalog.render.blobs import render_bundle
+from olmkit.catalog.render.blobs import channel_blob, package_blob, render_bundle
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
 from olmkit.kube import kinds, readiness
@@ -84,15 +84,15 @@ class Lab:
         return image
 
     async def publish(self, *paths, catalog="store"):
-        """Somebody else's catalog of these bundles, with their own edges, in channel `stable`."""
+        """Somebody else's catalog of these bundles, with their own edges and channels."""
         bundles = [load_bundle(path) for path in paths]
         blobs = [render_bundle(bundle) for bundle in bundles]
         for package in {bundle.package for bundle in bundles}:
-            entries = [it.entry.to_json() for it in bundles if it.package == package]
-            blobs += [
-                {"schema": "olm.package", "name": package, "defaultChannel": "stable"},
-                {"schema": "olm.channel", "name": "stable", "package": package, "entries": entries},
-            ]
+            own = [it for it in bundles if it.package == package]
+            blobs.append(package_blob(package, "stable"))
+            for channel in {name for it in own for name in it.channels}:
+                entries = [it.entry for it in own if channel in it.channels]
+                blobs.append(channel_blob(package, channel, entries))
         namespace = await self.client.get(kinds.NAMESPACE, self.namespace)
         pod = PodOptions() if await serving.needs_pod(self.client) else None
         waiter = stalls.waiter(self.client, Scope(self.namespace), Deadline(RETRY_SECONDS))

@@ -10,23 +10,26 @@ from olmkit.api import keys, pins
 from olmkit.api import kinds as olm
 from olmkit.api.crd import converts
 from olmkit.errors import OlmkitError
-from olmkit.kube import kinds, readiness
+from olmkit.kube import kinds, prune, readiness
 from olmkit.kube.client import Client
 from olmkit.objects import (
     annotations_of,
+    condition_holds,
     dig,
+    is_terminating,
     labels_of,
     name_of,
     owner_reference,
     owners_of,
     uid_of,
 )
-from olmkit.operators.v0 import listing, pinning
+from olmkit.operators.v0 import listing, pinning, rollback
 from olmkit.operators.v0.catalogs import CatalogReader
-from olmkit.operators.v0.packages import PackageQuery
+from olmkit.operators.v0.packages import Channel, PackageQuery
 from olmkit.operators.v0.preview import preview
+from olmkit.operators.v0.state import Operator
 from olmkit.operators.v0.subscribe import install_package
-from olmkit.operators.v0.upgrade import upgrade_package
+from olmkit.operators.v0.upgrade import is_past, upgrade_package
 from olmkit.operators.v1.held import merged
 from tests import builders
 from tests.faultproxy import FaultProxy
@@ -214,6 +217,67 @@ async def test_an_unsafe_rollback_and_a_dry_run_write_nothing(lab, target):
             assert forward.route == [lab.name("1.2.0"), lab.name("1.3.0")]
             assert forward.inspection.traits.images == ["quay.io/test/sleep:2"]
         assert proxy.writes == []
+
+
+@pytest.mark.slow
+async def test_a_deployment_that_olm_takes_back_during_the_deletion_stays(lab):
+    await subscribed(lab)
+    csv, name = await lab.get(olm.CSV, lab.name("1.1.0")), f"{lab.package}-operator"
+    running = await lab.get(kinds.DEPLOYMENT, name)
+    kept = [running, await data_of(lab, running)]
+    busy = "test.example.com/reinstalling"  # as OLM's own finalizer stays while it works on a CSV
+    await prune.add_finalizer(lab.client, csv, busy)
+
+    async def reinstall():
+        def is_orphaned(live):
+            return is_terminating(live) and "orphan" not in prune.finalizers_of(live)
+
+        await lab.until(olm.CSV, name_of(csv), is_orphaned)
+        owned = {"ownerReferences": [owner_reference(csv)]}
+        await prune.patch_metadata(lab.client, [(running, owned)])
+        await prune.remove_finalizers(lab.client, [await lab.get(olm.CSV, name_of(csv))], busy)
+
+    await asyncio.gather(roll_back(lab), reinstall())
+    await assert_rolled_back(lab)
+    for obj in kept:
+        assert uid_of(await lab.client.get(*await lab.client.address_of(obj))) == uid_of(obj)
+
+
+@pytest.mark.slow
+async def test_a_rollback_into_another_channel_is_finished_or_left(lab, monkeypatch):
+    older = lab.bundle("1.0.0", metadata={"channels": "old"})
+    before = await subscribed(lab, older, lab.bundle("1.1.0"))
+    assert ids(await refusal(roll_back(lab))) == ["subscription-target-missing"]
+
+    async def killed(*_):
+        raise OlmkitError("killed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(rollback, "_finish", killed)
+        await refusal(roll_back(lab, channel="old"))
+    assert await lab.running() == {"1.0.0": "Succeeded"}
+    await upgrade(lab, to="1.1.0")
+    await assert_as_before(lab, before)
+
+    await roll_back(lab, channel="old")
+    await assert_rolled_back(lab)
+    assert (await lab.operator()).subscription["spec"]["channel"] == "old"
+
+
+@pytest.mark.slow
+async def test_a_rollback_does_not_begin_while_olm_can_plan_nothing(lab):
+    before = await subscribed(lab)
+    address = olm.SUBSCRIPTION, name_of(before), lab.namespace
+    absent = {"name": "absent", "source": "store", "sourceNamespace": lab.namespace}
+    await lab.client.apply(olm.SUBSCRIPTION.new("absent", lab.namespace, spec=absent))
+    await lab.until(*address[:2], lambda live: condition_holds(live, "ResolutionFailed"))
+    assert ids(await refusal(roll_back(lab))) == ["resolution-failed"]
+    await lab.client.delete(olm.SUBSCRIPTION, "absent", lab.namespace)
+
+    down = {"sourceType": "configmap", "configMap": "absent"}
+    await lab.client.apply(olm.CATALOG_SOURCE.new("down", lab.namespace, spec=down))
+    assert ids(await refusal(roll_back(lab))) == ["sibling-catalog-down"]
+    await assert_as_before(lab, before)
 
 
 @pytest.mark.slow
@@ -430,7 +494,7 @@ def subscription(approval, annotations=(), **spec):
         (subscription("Automatic"), True, None),
         (subscription("Automatic", startingCSV="widget.v0.9.0"), True, "widget.v0.9.0"),
         (subscription("Manual"), False, None),
-        (subscription("Manual", startingCSV="widget.v1.0.0"), False, None),
+        (subscription("Manual", startingCSV="widget.v1.0.0"), False, "widget.v1.0.0"),
         (subscription("Manual", {pins.HELD: "true"}), True, None),
         (subscription("Manual", {keys.PINNED: "true"}), True, None),  # as the first release pins
     ],
@@ -445,6 +509,20 @@ def test_unpinning_restores_what_came_before_the_first_pin(before, is_held, star
     assert after["spec"]["installPlanApproval"] == "Manual"
     assert not pins.is_pinned(after)
     assert not pinning.unpin(after) or is_held
+
+
+@pytest.mark.parametrize(
+    ("approved", "phase", "expected"),
+    [(False, "RequiresApproval", False), (True, "Installing", True), (True, "Failed", False)],
+)
+def test_an_upgrade_that_no_pin_can_stop_any_more_takes_a_rollback(approved, phase, expected):
+    versions = {"widget.v1.0.0": "1.0.0", "widget.v1.1.0": "1.1.0"}
+    channel = Channel("widget", ("shop", "store"), "stable", True, "widget.v1.1.0", versions, [])
+    spec = {"approved": approved, "clusterServiceVersionNames": [channel.head]}
+    plan = olm.INSTALL_PLAN.new("install", "shop", spec=spec, status={"phase": phase})
+    moving = subscription("Manual") | {"status": {"currentCSV": channel.head}}
+    operator = Operator.among([moving, plan, builders.csv()], "widget", "shop")
+    assert is_past(operator, channel, "widget.v1.0.0") == expected
 
 
 @pytest.mark.parametrize("text", ["{", "[]", json.dumps({"format": 2}), json.dumps({"format": 1})])

@@ -26,6 +26,12 @@ HELD = "olmkit.held"
 """On a Subscription: it is Automatic, and Manual only until its plan is checked."""
 HELD_SPEC = "olmkit.held-spec"
 """On an extension: the merge patch that makes its spec what the user asked for."""
+ROLLED_BACK_FROM = "olmkit.rolled-back-from"
+"""On an extension: the version that ran before a rollback, until the operator is back there."""
+KEPT = "olmkit.kept-by-rollback"
+"""On an extension's object: a rollback, and not its user, has told OLM v1 to keep it."""
+FINALIZER = "olmkit.io/rollback"
+"""On a CSV that a rollback deletes: it stays until nothing can be deleted along with it."""
 _FORMAT = 1
 
 

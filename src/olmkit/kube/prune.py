@@ -4,7 +4,7 @@ Each takes objects that were read from the cluster, may be repeated, and skips a
 gone in the meantime. Deciding what to delete is left to the caller.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from olmkit import events, tasks
@@ -14,7 +14,7 @@ from olmkit.kube.errors import ConflictError, NotFoundError, NotServedError
 from olmkit.kube.kinds import NO_CONVERSION
 from olmkit.kube.wait import Waiter, covering, remaining
 from olmkit.kube.watch import watching
-from olmkit.objects import Kind, Object, dig, name_of, uid_of
+from olmkit.objects import Kind, Object, dig, is_terminating, name_of, uid_of
 
 
 async def delete(client: Client, objects: Iterable[Object], *, orphan: bool = False) -> None:
@@ -58,22 +58,41 @@ async def survivors(client: Client, objects: Sequence[Object], seconds: float) -
         return remaining(view, objects)
 
 
-async def remove_finalizers(client: Client, objects: Iterable[Object], prefix: str = "") -> None:
+async def add_finalizer(client: Client, obj: Object, finalizer: str) -> None:
+    """An object that is being deleted already cannot get one."""
+
+    def added(live: Object) -> list[str]:
+        present = finalizers_of(live)
+        return present if finalizer in present or is_terminating(live) else [*present, finalizer]
+
+    await _set_finalizers(client, obj, added)
+
+
+async def remove_finalizers(
+    client: Client, objects: Iterable[Object], prefix: str | tuple[str, ...] = ""
+) -> None:
     """Remove the finalizers that start with `prefix`. Their cleanup will then never run."""
 
-    async def remove(live: Object | None) -> None:
-        while live:
-            finalizers = dig(live, "metadata", "finalizers", default=[])
-            kept = [finalizer for finalizer in finalizers if not finalizer.startswith(prefix)]
-            if kept == finalizers:
-                return
-            metadata = {"finalizers": kept, "resourceVersion": live["metadata"]["resourceVersion"]}
-            with suppress(ConflictError):
-                await _patch(client, live, {"metadata": metadata})
-                return
-            live = await client.get(*await client.address_of(live), metadata_only=True)
+    def kept(live: Object) -> list[str]:
+        return [it for it in finalizers_of(live) if not it.startswith(prefix)]
 
-    await tasks.gather(*map(remove, objects))
+    await tasks.gather(*(_set_finalizers(client, obj, kept) for obj in objects))
+
+
+def finalizers_of(obj: Object | None) -> list[str]:
+    return list(dig(obj, "metadata", "finalizers", default=()))
+
+
+async def _set_finalizers(
+    client: Client, live: Object | None, wanted: Callable[[Object], list[str]]
+) -> None:
+    while live and (finalizers := wanted(live)) != finalizers_of(live):
+        revision = live["metadata"]["resourceVersion"]
+        metadata = {"finalizers": finalizers, "resourceVersion": revision}
+        with suppress(ConflictError):
+            await _patch(client, live, {"metadata": metadata})
+            return
+        live = await client.get(*await client.address_of(live), metadata_only=True)
 
 
 async def disable_conversion(client: Client, crds: Iterable[Object]) -> None:

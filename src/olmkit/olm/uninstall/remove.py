@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from olmkit import events, tasks
-from olmkit.api import keys, v1
+from olmkit.api import keys, pins, v1
 from olmkit.api.kinds import CSV
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import OLM_ITSELF, Scope
@@ -33,7 +33,7 @@ from olmkit.results import Result
 from olmkit.semver import Version
 
 _STRATEGIC_MERGE = "application/strategic-merge-patch+json"
-_OLM_FINALIZERS = f"{CSV.group}/"
+_OLM_FINALIZERS = f"{CSV.group}/", pins.FINALIZER
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,9 +31,6 @@ def unpin(subscription: Object, *, automatic: bool = False) -> Object:
     before = _before_pin(subscription)
     stays_manual = before.get("installPlanApproval") == "Manual" and not automatic
     spec = {key: value for key, value in before.items() if key == "startingCSV"}
-    start = (subscription["spec"] | spec).get("startingCSV")
-    if stays_manual and start and start == subs.installed_csv(subscription):
-        spec["startingCSV"] = None  # it would still read as a pin
     marks = annotations_of(subscription).keys() & {keys.PINNED, pins.BEFORE_PIN}
     change = (
         {"metadata": {"annotations": dict.fromkeys(marks)}, "spec": spec} if marks or spec else {}

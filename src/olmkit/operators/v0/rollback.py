@@ -22,13 +22,15 @@ from olmkit.errors import OlmkitError
 from olmkit.findings import Finding
 from olmkit.kube import kinds, prune
 from olmkit.kube.client import Client
-from olmkit.kube.watch import watching
+from olmkit.kube.wait import covering, remaining
+from olmkit.kube.watch import View, watching
 from olmkit.objects import (
     Object,
     is_dependent,
     is_terminating,
     name_of,
     owner_reference,
+    owners_of,
     ref,
     uid_of,
 )
@@ -87,9 +89,7 @@ async def assess(
         findings += forecast.obstacles(
             operator, await forecast.visible_sources(client, where), names
         )
-    spec = (
-        subscription["spec"] | {"startingCSV": target} | ({"channel": channel} if channel else {})
-    )
+    spec = subscription["spec"] | {"startingCSV": target} | _switch(channel)
     afresh: Object = subscription | {"spec": spec, "status": {}}
     future = Forecast(client, reader, operator, afresh, operator.other_csvs)
     try:
@@ -116,15 +116,19 @@ async def abandon(transaction: Transaction, reader: CatalogReader, record: Rollb
     """End an unfinished rollback at a version that runs, with the pin as it was before."""
     client, operator = transaction.client, transaction.before
     change: Object = {}
-    target, previous = operator.csv(record.target), operator.csv(record.previous)
-    if target and uid_of(target) not in record.csvs and csvs.phase(target) == "Succeeded":
-        operator = await _reinstall(transaction, reader, record.target, None)
+    previous = operator.csv(record.previous)
+    since = (it for it in operator.csvs if uid_of(it) not in record.csvs)
+    running = csvs.newest([it for it in since if csvs.phase(it) == "Succeeded"])
+    # No edge need lead back from a version of another channel.
+    if running and subs.channel(operator.subscription) == record.channel:
+        operator = await _reinstall(transaction, reader, name_of(running), None)
     elif previous and uid_of(previous) in record.csvs and not is_terminating(previous):
+        await prune.remove_finalizers(client, operator.csvs, pins.FINALIZER)
         if record.webhooks:
             await _set_webhooks(client, previous, record.webhooks)
-        change = {"spec": {"channel": record.channel or None, "startingCSV": record.previous}}
+        change = {"spec": _switch(record.channel) | {"startingCSV": record.previous}}
     else:
-        operator = await _reinstall(transaction, reader, record.previous, record.channel or None)
+        operator = await _reinstall(transaction, reader, record.previous, record.channel)
     if not record.was_pinned:
         change = subscriptions.merged(change, pinning.unpin(state.require_subscription(operator)))
     await _finish(transaction, operator, change)
@@ -178,12 +182,14 @@ async def _record(
         superseded=list(superseded.values()),
         webhooks=record.webhooks or (csvs.webhooks(newest) if _converted(newest, older) else ()),
     )
-    change = {
-        "metadata": {"annotations": record.annotation()},
-        "spec": {"channel": channel} if channel else {},
-    }
+    change = {"metadata": {"annotations": record.annotation()}, "spec": _switch(channel)}
     change = subscriptions.merged(pinning.pin(subscription, target), change)
     return await subscriptions.patch(client, subscription, change)
+
+
+def _switch(channel: str | None) -> Object:
+    """None keeps the Subscription's channel, and an empty name is the default one."""
+    return {} if channel is None else {"channel": channel or None}
 
 
 def _is_replaceable(obj: Object, deleted: Sequence[Object]) -> bool:
@@ -212,9 +218,7 @@ async def _settle(transaction: Transaction, subscription: Object) -> Operator:
     current = subs.current_csv(subscription)
 
     def has_ended() -> bool:
-        plans = Operator.among(view.all(), package, namespace).plans_with(current)
-        running = (it for it in plans if installplan.is_approved(it))
-        return all(installplan.phase(it) in ("Complete", "Failed") for it in running)
+        return not Operator.among(view.all(), package, namespace).is_installing(current)
 
     if current != subscription["spec"]["startingCSV"]:
         async with watching(transaction.client, *state.selections(namespace)) as view:
@@ -237,8 +241,7 @@ async def _delete_csvs(
                     await _set_webhooks(
                         client, csv, [_without(it, names) for it in csvs.webhooks(csv)]
                     )
-                await prune.delete(client, [csv], orphan=True)
-            await transaction.waiter.until_gone(deleted, task)
+            await _delete_alone(transaction, operator, deleted, task)
     # An OperatorCondition would keep its own name in the pods, and a selector is immutable.
     selectors = (
         {it.get("name"): csvs.selector(it) for it in csvs.deployments(older.csv)} if older else {}
@@ -255,6 +258,39 @@ async def _delete_csvs(
         )
     ]
     await _delete(transaction, subscription, in_the_way)
+
+
+async def _delete_alone(
+    transaction: Transaction, operator: Operator, deleted: Sequence[Object], task: events.Task
+) -> None:
+    """Delete the CSVs, and nothing that they own.
+
+    Orphaning is not enough: if OLM is just reinstalling a CSV, as it does with one that fails, it
+    makes that the owner again. Once OLM has removed its own finalizer, it has finished with it.
+    """
+    client, uids = transaction.client, set(map(uid_of, deleted))
+    for csv in deleted:
+        await prune.add_finalizer(client, csv, pins.FINALIZER)
+    await prune.delete(client, deleted, orphan=True)
+
+    def pending(view: View) -> str | None:
+        for csv in remaining(view, deleted):
+            others = [it for it in prune.finalizers_of(csv) if it != pins.FINALIZER]
+            if others or not is_terminating(csv):
+                return f"{ref(csv)} is held by {', '.join(others) or 'OLM'}"
+        return None
+
+    view = await transaction.waiter.watch(await covering(client, deleted), pending, task)
+    await prune.patch_metadata(
+        client,
+        (
+            (obj, {"ownerReferences": [it for it in owners_of(obj) if it["uid"] not in uids]})
+            for obj in await discover.owned_objects(client, operator, list(map(name_of, deleted)))
+            if is_dependent(obj, uids)
+        ),
+    )
+    await prune.remove_finalizers(client, remaining(view, deleted), pins.FINALIZER)
+    await transaction.waiter.until_gone(deleted, task)
 
 
 def _converted(csv: Object, older: Bundle | None) -> set[str]:

@@ -88,6 +88,11 @@ class Operator:
         plan = None if self.csv(current) else next(iter(self.plans_with(current)), None)
         return plan if installplan.awaits_approval(plan) else None
 
+    def is_installing(self, csv: str) -> bool:
+        """Whether a plan for this CSV has been approved, and has not ended."""
+        approved = filter(installplan.is_approved, self.plans_with(csv))
+        return any(installplan.phase(it) not in ("Complete", "Failed") for it in approved)
+
     def is_outdated(self, condition: Object) -> bool:
         """Whether a Subscription's condition names a CSV that no longer exists."""
         named = re.findall(r"@existing/[^/]*//([^\s,]+)", condition.get("message", ""))

@@ -104,14 +104,14 @@ async def read(client: Client, package: str, namespace: str) -> Operator:
 async def decide(client: Client, operator: Operator, wish: Wish, deadline: Deadline) -> Decision:
     subscription, to = state.require_subscription(operator), wish.to
     record, followed = Rollback.of(subscription), subs.channel(subscription) or None
-    if record and not wish.allow_downgrade and to in (record.previous, None):
-        followed = record.channel or None
+    if record and not wish.allow_downgrade and to != record.target:
+        followed = record.channel or None  # `rollback.abandon` returns to it
     catalog = "/".join(subs.catalog(subscription))
     query = PackageQuery(operator.package, catalog, wish.channel or followed, to)
     with collecting(*subscriptions.repointed_notice(subscription)) as notices:
         found = await packages.find(client, query, operator.namespace, deadline)
     if to and (target := found.csv_of(to)):
-        if wish.allow_downgrade and (record or _newer(operator, found, target)):
+        if wish.allow_downgrade and (record or is_past(operator, found, target)):
             notices += [*subscriptions.pin_warning(operator), *undone_by_sync(subscription)]
             return Decision(found, Goal(target), {}, notices, is_rollback=True)
         if record and _is_before(found, target, record):
@@ -163,10 +163,13 @@ async def _reporting_if_unfinished(transaction: Transaction) -> AsyncIterator[No
         raise
 
 
-def _newer(operator: Operator, channel: Channel, target: str) -> bool:
-    """Whether any CSV is newer than the target, even one that has failed."""
+def is_past(operator: Operator, channel: Channel, target: str) -> bool:
+    """Whether any CSV is newer than the target, even one that has failed or is about to come."""
+    current = subs.current_csv(operator.subscription)
+    versions = list(map(csvs.version, operator.csvs))
+    versions += [channel.version_of(current)] if operator.is_installing(current) else []
     version = channel.version_of(target)
-    return any(version and version < (csvs.version(csv) or version) for csv in operator.csvs)
+    return any(version < it for it in versions if version and it)
 
 
 def _is_before(channel: Channel, target: str, record: Rollback) -> bool:

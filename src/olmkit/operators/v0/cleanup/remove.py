@@ -10,9 +10,8 @@ from dataclasses import replace
 
 from olmkit import events
 from olmkit.api import csv as csvs
-from olmkit.api import installplan, keys
+from olmkit.api import installplan, keys, pins
 from olmkit.api import subscription as subs
-from olmkit.api.pins import Rollback
 from olmkit.diagnosis import stalls
 from olmkit.diagnosis.scope import Scope
 from olmkit.findings import Finding
@@ -100,6 +99,7 @@ async def _remove_operator(waiter: Waiter, found: Inventory) -> None:
         operator = await Operator.read(client, operator.package, operator.namespace)
         late = [csv for csv in operator.other_csvs if name_of(csv) in found.names]
         await orphan(client, found)  # while the CSV runs, OLM may adopt them again
+        await prune.remove_finalizers(client, operator.csvs, pins.FINALIZER)
         await prune.delete_and_wait(waiter, [*operator.csvs, *late], task)
         await prune.delete(client, found.catalogs_and_groups)
         spared = set(map(uid_of, found.foreign + found.shared))
@@ -152,7 +152,7 @@ def _orphaning(obj: Object, operator: Operator, *, is_left: bool = False) -> Obj
 
 async def _stop_converting(client: Client, found: Inventory) -> None:
     """A rollback keeps the conversions on, which OLM turns off when it deletes a CSV."""
-    for record in filter(None, map(Rollback.of, found.operator.subscriptions)):
+    for record in filter(None, map(pins.Rollback.of, found.operator.subscriptions)):
         names = csvs.converted_crds({"spec": {"webhookdefinitions": record.webhooks}})
         staying = filter(CRD.matches, [*found.kept_crds, *found.foreign])
         await prune.disable_conversion(client, (it for it in staying if name_of(it) in names))
