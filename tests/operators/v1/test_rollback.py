@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from olmkit.api import v1
+from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Kind, annotations_of, uid_of
 from olmkit.operators.v1.upgrade import preview
@@ -19,12 +20,16 @@ RANGE = ">=1.2.0 <2.0.0"
 
 
 async def installed(lab, **oldest):
-    """An operator at 1.2.0. It has a field and a CRD that 1.0.0 lacks."""
+    """An operator at 1.2.0. It has a field, a CRD and a Secret that 1.0.0 lacks.
+
+    It has also dropped a field, so v1's own check refuses the changes in both directions.
+    """
     newer = [lab.crd(schema=schema(size="integer", name="string")), lab.crd("Gadget")]
+    older = [lab.crd(schema=schema(size="integer", color="string"))]
     await lab.publish(
-        lab.bundle("1.0.0", crds=[lab.crd(schema=schema(size="integer"))], **oldest),
+        lab.bundle("1.0.0", crds=older, **oldest),
         lab.bundle("1.1.0", crds=newer, replaces="1.0.0"),
-        lab.bundle("1.2.0", crds=newer, replaces="1.1.0"),
+        lab.bundle("1.2.0", kinds.SECRET.new(f"{lab.package}-key"), crds=newer, replaces="1.1.0"),
         lab.bundle("2.0.0", crds=newer, replaces="1.2.0"),
     )
     await lab.install(version=RANGE)
@@ -47,6 +52,8 @@ async def assert_at(lab, version, asked, before):
 async def test_a_rollback_keeps_every_resource_and_unpinning_restores_the_range(lab, target):
     before = await installed(lab)
     gadget = await lab.operand(kind="Gadget")
+    key = kinds.SECRET, f"{lab.package}-key", lab.namespace
+    filled = await lab.client.patch(*key, patch={"stringData": {"key": "made by the operator"}})
     await lab.operand(spec={"size": 1, "name": "a"})
     with FaultProxy(target.config) as proxy:
         async with Client(proxy.config) as client:
@@ -68,6 +75,9 @@ async def test_a_rollback_keeps_every_resource_and_unpinning_restores_the_range(
     await lab.follow(unpin=True)
     await assert_at(lab, "1.2.0", RANGE, before)
     assert uid_of(await lab.client.get(*await lab.client.address_of(gadget))) == uid_of(gadget)
+    assert (await lab.client.get(*key)).get("data") == filled["data"]
+    await lab.cleanup(delete_crds=True)
+    assert await lab.traces() == []
 
 
 @pytest.mark.slow
@@ -99,5 +109,23 @@ async def test_a_rollback_and_an_unpinning_that_are_killed_at_any_write(lab, cut
             await assert_at(lab, version, asked, before)
         assert uid_of(await lab.client.get(*await lab.client.address_of(gadget))) == uid_of(gadget)
         if not any(were_cut):
+            break
+    assert writes > 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("then", ["unpin", "cleanup"])
+async def test_a_rollback_that_is_killed_at_any_write_is_left(lab, cut, then):  # noqa: F811
+    before = await installed(lab)
+    for writes in itertools.count(1):
+        was_cut = await cut(lambda client: roll_back(lab, client), writes)
+        if then == "cleanup":
+            await lab.cleanup(delete_crds=True)
+            assert await lab.traces() == []
+            await lab.install(version=RANGE)
+        else:
+            await lab.follow(unpin=True)
+            await assert_at(lab, "1.2.0", RANGE, before)
+        if not was_cut:
             break
     assert writes > 2

@@ -20,7 +20,16 @@ from olmkit.findings.remedy import Comment, Step, kubectl
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.kube.errors import ApiError, NotServedError
-from olmkit.objects import Object, annotations_of, is_terminating, labels_of, name_of, ref
+from olmkit.objects import (
+    Kind,
+    Object,
+    Ref,
+    annotations_of,
+    is_terminating,
+    labels_of,
+    name_of,
+    ref,
+)
 from olmkit.operators.locate import locate
 from olmkit.operators.preflight import RefusedError, crds, downgrades, enforce
 from olmkit.operators.v1.held import intended_spec
@@ -49,11 +58,16 @@ class Checked:
     overrides_crd_check: bool = False
     """Whether CRD changes that v1 refuses have been accepted, or judged by the stored resources."""
     to_keep: Sequence[Object] = ()
-    """The live CRDs that a downgrade must leave on the cluster, although the bundle lacks them."""
+    """The live objects that a downgrade must leave on the cluster, since they can hold data."""
 
 
 async def check(
-    client: Client, bundle: Bundle, operator: Operator, ignore: Collection[str]
+    client: Client,
+    bundle: Bundle,
+    operator: Operator,
+    ignore: Collection[str],
+    *,
+    undoes_rollback: bool = False,
 ) -> Checked:
     """Raise RefusedError unless v1 can install the bundle, which was read for it, with no loss."""
     with events.task(f"Check {bundle.name} against the cluster"):
@@ -69,21 +83,22 @@ async def check(
         # An earlier command may have failed while it had turned the check off.
         is_enforced = v1.checks_crds({"spec": intended_spec(operator.extension or {})})
         # v1 refuses to remove any field, used or not, so a downgrade is judged as it is under v0.
+        # So is the way back, or v1 could refuse the very version that ran before.
         is_downgrade = operator.is_newer_than(bundle.version)
-        is_enforced &= not is_downgrade
+        is_enforced &= not (is_downgrade or undoes_rollback)
         is_checked = is_enforced and "crd-upgrade-unsafe" not in ignore
         findings = unsafe if is_enforced else []
         if pairs and not (unsafe and is_checked):
             stored, _ = await crds.check(client, bundle, lambda *_: ())
             # What passes v1's own check makes no resource invalid that was valid.
             findings = findings + [it for it in stored if unsafe or it.id != "crd-upgrade-unsafe"]
-        owned = await owned_crds(client, operator)
+        owned = await _owned(client, operator, kinds.CRD)
         staying = set(map(ref, objects))
-        lacking = [crd for crd in owned if ref(crd) not in staying and not v1.is_kept(crd)]
         if is_downgrade:
             findings += await downgrades.check(client, bundle, list(map(name_of, owned)))
             findings += downgrades.undone_by_sync(operator.extension or {})
         else:
+            lacking = (crd for crd in owned if ref(crd) not in staying and not v1.is_kept(crd))
             findings += (_deleted(bundle, crd) for crd in lacking)
         if existing and not has_errors(ignoring(findings, ignore)):
             same = {ref(new) for old, new in pairs if compatibility.is_same_api(old, new)}
@@ -92,9 +107,8 @@ async def check(
             )
         warnings = enforce((place(it, bundle) for it in findings), ignore)
         overrides = bool(unsafe) and not is_checked
-        return Checked(
-            warnings, bundle, objects, unmarked, overrides, lacking if is_downgrade else ()
-        )
+        to_keep = await holding_data(client, operator, staying) if is_downgrade else ()
+        return Checked(warnings, bundle, objects, unmarked, overrides, to_keep)
 
 
 def unread(name: str, error: Exception, operator: Operator, ignore: Collection[str]) -> Checked:
@@ -230,10 +244,21 @@ def _unsafe_changes(live: Object, new: Object) -> Iterator[Finding]:
         )
 
 
-async def owned_crds(client: Client, operator: Operator) -> list[Object]:
+async def holding_data(
+    client: Client, operator: Operator, staying: Collection[Ref] = ()
+) -> list[Object]:
+    """The CRDs, ConfigMaps and Secrets that v1 would delete for a bundle with only `staying`."""
+    holders = kinds.CRD, kinds.CONFIG_MAP, kinds.SECRET
+    lists = await tasks.gather(*(_owned(client, operator, kind) for kind in holders))
+    applied = (obj for some in lists for obj in some if _has_marks(obj, operator))
+    return [obj for obj in applied if ref(obj) not in staying and not v1.is_kept(obj)]
+
+
+async def _owned(client: Client, operator: Operator, kind: Kind) -> list[Object]:
     if not operator.extension:
         return []
-    return await client.list(kinds.CRD, labels=v1.owned_by(operator.name), metadata_only=True)
+    labels = v1.owned_by(operator.name)
+    return await client.list(kind, operator.namespace, labels=labels, metadata_only=True)
 
 
 def _deleted(bundle: Bundle, crd: Object) -> Finding:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from olmkit import events, tasks
-from olmkit.api import keys, v1
+from olmkit.api import keys, pins, v1
 from olmkit.api import kinds as olm
 from olmkit.api.crd import converts
 from olmkit.catalog import configmaps
@@ -20,16 +20,14 @@ from olmkit.diagnosis.scope import Scope
 from olmkit.findings import Finding
 from olmkit.kube import kinds, prune
 from olmkit.kube.client import Client
-from olmkit.kube.errors import ApiError, ConflictError
+from olmkit.kube.errors import ApiError
 from olmkit.kube.wait import Deadline, Waiter
 from olmkit.kube.watch import Selection, View
 from olmkit.objects import (
     Kind,
     Object,
     annotations_of,
-    dig,
     is_dependent,
-    is_terminating,
     labels_of,
     name_of,
     owner_reference,
@@ -136,7 +134,8 @@ async def discover(
     csvs = await client.list(olm.CSV, labels=keys.NOT_A_COPY) if has_crds else []
     for obj in objects:
         reason = f"it is annotated {v1.RESOURCE_POLICY}: keep"
-        why: str | None = reason if v1.is_kept(obj) and not delete_kept else None
+        is_kept = v1.is_kept(obj) and pins.KEPT not in annotations_of(obj)
+        why: str | None = reason if is_kept and not delete_kept else None
         if is_crd := kinds.CRD.matches(obj):
             own = _owner(operator)
             why = removal.reason_to_keep_crd(obj, csvs, own) if delete_crds else "no --delete-crds"
@@ -216,20 +215,13 @@ def _created(obj: Object) -> str:
 async def _take_from_olm(waiter: Waiter, extension: Object, task: events.Task) -> None:
     """Delete the extension, and return once only olmkit's finalizer keeps it and its objects."""
     client, address = waiter.client, (v1.CLUSTER_EXTENSION, name_of(extension))
-    live: Object | None = extension
-    while live and not is_terminating(live) and FINALIZER not in _finalizers(live):
-        revision = live["metadata"]["resourceVersion"]
-        metadata = {"finalizers": [*_finalizers(live), FINALIZER], "resourceVersion": revision}
-        try:
-            live = await client.patch(*address, patch={"metadata": metadata})
-        except ConflictError:
-            live = await client.get(*address)
-    if not live or FINALIZER not in _finalizers(live):
+    await prune.add_finalizer(client, extension, FINALIZER)
+    if FINALIZER not in prune.finalizers_of(await client.get(*address, metadata_only=True)):
         return  # somebody else has deleted it, and every moment counts for its CRDs
     await prune.delete(client, [extension])
 
     def pending(view: View) -> str | None:
-        is_held = set(_finalizers(view.get(*address) or {})) & set(v1.EXTENSION_FINALIZERS)
+        is_held = set(prune.finalizers_of(view.get(*address))) & set(v1.EXTENSION_FINALIZERS)
         return f"OLM v1 has not let go of {ref(extension)} yet" if is_held else None
 
     await waiter.watch([Selection.named(*address, metadata_only=True)], pending, task)
@@ -278,7 +270,3 @@ async def _records(client: Client, extension: Object | None) -> list[Object]:
 async def _current(client: Client, extension: Object) -> list[Object]:
     live = await client.get(v1.CLUSTER_EXTENSION, name_of(extension), metadata_only=True)
     return [live] if live and uid_of(live) == uid_of(extension) else []
-
-
-def _finalizers(obj: Object) -> list[str]:
-    return list(dig(obj, "metadata", "finalizers", default=()))

@@ -1,6 +1,6 @@
 """The objects that declare OLM v1's operators."""
 
-from olmkit.api import v1
+from olmkit.api import pins, v1
 from olmkit.catalog import configmaps
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
@@ -64,6 +64,7 @@ def add_extension(
 
 def as_wanted(extension: Object) -> Object:
     """A live extension as it is when no command holds it."""
-    marks = {key: it for key, it in annotations_of(extension).items() if key not in (HELD, RETRIED)}
+    passing = HELD, RETRIED, pins.ROLLED_BACK_FROM
+    marks = {key: it for key, it in annotations_of(extension).items() if key not in passing}
     metadata = extension["metadata"] | {"annotations": marks}
     return extension | {"metadata": metadata, "spec": intended_spec(extension)}

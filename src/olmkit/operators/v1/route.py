@@ -138,10 +138,12 @@ async def check(transaction: Transaction, offer: Offer, choice: Choice) -> check
             bundle = await fetch(operator, offer, choice)
     except OlmkitError as error:
         checked = checks.unread(name, error, operator, ignore)
-        if operator.is_newer_than(_version(choice)):  # it may lack any of the CRDs
-            return replace(checked, to_keep=await checks.owned_crds(transaction.client, operator))
+        if operator.is_newer_than(_version(choice)):  # it may lack any of them
+            return replace(checked, to_keep=await checks.holding_data(transaction.client, operator))
         return checked
-    return await checks.check(transaction.client, bundle, operator, ignore)
+    before = operator.rolled_back_from
+    undoes = before is not None and not before < _version(choice)
+    return await checks.check(transaction.client, bundle, operator, ignore, undoes_rollback=undoes)
 
 
 async def fetch(operator: Operator, offer: Offer, choice: Choice) -> Bundle:

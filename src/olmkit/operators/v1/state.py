@@ -17,6 +17,7 @@ from olmkit.kube.client import Client
 from olmkit.kube.kinds import CRD
 from olmkit.objects import (
     Object,
+    annotations_of,
     condition,
     condition_holds,
     dig,
@@ -87,6 +88,12 @@ class Operator:
     @property
     def version(self) -> Version | None:
         return Version.try_parse(v1.installed_version(self.extension))
+
+    @property
+    def rolled_back_from(self) -> Version | None:
+        return Version.try_parse(
+            annotations_of(self.extension or {}).get(pins.ROLLED_BACK_FROM, "")
+        )
 
     def is_newer_than(self, version: Version) -> bool:
         return version < (self.version or version)

@@ -80,7 +80,7 @@ class Transaction:
         if is_downgrade := self.operator.is_newer_than(version):
             spec, verb = merged(spec, _SELF_CERTIFIED), "Roll back to"
         with events.task(f"{verb} {name}") as task:
-            written = await self._write(spec, final)
+            written = await self._write(spec, final, version)
             applied = await self.waits.until_applied(written, name, version, checked, task)
             if is_downgrade:  # v1's own checks apply again, whether or not the pods start
                 self.operator = await self.operator.again(self.client)
@@ -97,11 +97,12 @@ class Transaction:
         """Restore the spec of an extension that is held, and return it once v1 has seen that."""
         operator = self.operator
         extension, version = operator.require_extension(), operator.version
-        if HELD not in annotations_of(extension) or not version:
+        is_back = operator.rolled_back_from and not _way_back(operator, version)
+        if not version or not (HELD in annotations_of(extension) or is_back):
             return extension
         final = intended_spec(extension)
         with events.task(f"Release ClusterExtension {operator.name}") as task:
-            written = await self._write(final, final)
+            written = await self._write(final, final, version)
             return await self.waits.until_applied(
                 written, operator.bundle, version, Checked(()), task
             )
@@ -150,8 +151,8 @@ class Transaction:
         for obj in installer:  # a binding can be made only after its role
             await client.apply(obj)
         await prune.patch_metadata(client, ((it, self._adopting(it)) for it in checked.to_adopt))
-        keep = {"annotations": {v1.RESOURCE_POLICY: "keep"}}
-        await prune.patch_metadata(client, ((crd, keep) for crd in checked.to_keep))
+        keep = {"annotations": {v1.RESOURCE_POLICY: "keep", pins.KEPT: "true"}}
+        await prune.patch_metadata(client, ((it, keep) for it in checked.to_keep))
         return spec
 
     def _installer(self, checked: Checked) -> Iterator[Object]:
@@ -174,16 +175,16 @@ class Transaction:
             "annotations": annotations,
         }
 
-    async def _write(self, spec: Object, final: Object) -> Object:
-        """Give the extension `spec`, with a record of how `final` differs from that."""
+    async def _write(self, spec: Object, final: Object, version: Version) -> Object:
+        """Give the extension `spec` for this version, with a record of how `final` differs."""
         operator, extension = self.operator, self.operator.extension
         annotations = record_of(spec, final)
         if not extension:
             metadata = {"labels": {keys.PACKAGE: operator.package}, "annotations": annotations}
             new = v1.CLUSTER_EXTENSION.new(operator.name, metadata=metadata, spec=spec)
             return await self.client.apply(new)
-        annotations |= _before_pin(extension, final)
-        ours = HELD, pins.BEFORE_PIN
+        annotations |= _before_pin(extension, final) | _way_back(operator, version)
+        ours = HELD, pins.BEFORE_PIN, pins.ROLLED_BACK_FROM
         before = {key: it for key, it in annotations_of(extension).items() if key in ours}
         if failure_of(extension):  # any change makes v1 try again at once
             annotations[RETRIED] = timestamp()
@@ -217,6 +218,13 @@ def _before_pin(extension: Object, final: Object) -> dict[str, str]:
     if pins.is_exact(was):
         return {key: it for key, it in annotations_of(extension).items() if key == pins.BEFORE_PIN}
     return {pins.BEFORE_PIN: pins.write_record(spec={"source": {"catalog": {"version": was}}})}
+
+
+def _way_back(operator: Operator, target: Version | None) -> dict[str, str]:
+    """The annotation that names the newest version that has run, while an older one is there."""
+    newest = max(filter(None, [operator.version, operator.rolled_back_from]), default=None)
+    is_behind = newest and any(it < newest for it in (target, operator.version) if it)
+    return {pins.ROLLED_BACK_FROM: str(newest)} if is_behind else {}
 
 
 def pin(version: Version) -> str:

@@ -21,6 +21,7 @@ from olmkit.operators.v1.held import intended_spec
 from olmkit.operators.v1.route import Offer
 from olmkit.operators.v1.state import Operator
 from olmkit.operators.v1.transaction import Transaction, pin
+from olmkit.operators.v1.waiting import Waits
 from olmkit.resolver.v1.resolve import Choice, Request, resolve
 
 
@@ -42,6 +43,9 @@ async def upgrade_package(
     A pin moves along with the operator. Any other range limits the upgrade, unless `to` is given.
     """
     before = await Operator.read(client, package, namespace)
+    if pins.unfinished(before.extension or {}):  # v1 may still be applying what that command wrote
+        await Waits(client, before, deadline).until_observed()
+        before = await before.again(client)
     source, request, is_pinned = _intended(before, to, channel, unpin=unpin)
     transaction = Transaction(client, before, deadline, ignore)
     async with transaction.reporting():

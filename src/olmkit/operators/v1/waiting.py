@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from olmkit import events, tasks
 from olmkit.api import v1
+from olmkit.diagnosis import stalls
 from olmkit.diagnosis.cause import SETTLED, SLOW
 from olmkit.diagnosis.scope import Scope
 from olmkit.diagnosis.stalls import StallMonitor
@@ -99,6 +100,18 @@ class Waits:
 
         view = await self._watch([Selection(v1.CLUSTER_CATALOG)], pending, look, task)
         return [it for it in view.all() if name_of(it) in names]
+
+    async def until_observed(self) -> None:
+        """Return once v1 has acted on the extension's present spec, or failed to."""
+        name = self.operator.name
+
+        def pending(view: View) -> str | None:
+            is_done = all(map(is_observed, view.all()))
+            return None if is_done else f"OLM v1 has not reported on ClusterExtension {name} yet"
+
+        scope = Scope(self.operator.namespace, self.operator.package)
+        waiter = stalls.waiter(self.client, scope, self.deadline, "v1")
+        await waiter.watch([Selection.named(v1.CLUSTER_EXTENSION, name)], pending)
 
     async def until_applied(
         self, written: Object, bundle: str, version: Version, checked: Checked, task: events.Task
