@@ -62,7 +62,7 @@ def _installed_by(subscription: Object) -> tuple[str, str]:
 
 def _depths(installed: Sequence[Object], found: Sequence[Object]) -> dict[tuple[str, str], int]:
     """For each CSV's namespace and name, a number that is greater than those of what it needs."""
-    depths = {}
+    depths: dict[tuple[str, str], int] = {}
     for namespace in set(map(namespace_of, installed)):
         with suppress(ResolutionError, ValueError):  # OLM cannot resolve this namespace either
             entries = [
