@@ -1,5 +1,6 @@
 """OLM v1's API: its kinds, labels, conditions and reasons. Absent and null fields read as empty."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from olmkit.api.kinds import SUPPORTED
@@ -18,6 +19,8 @@ CERT_MANAGER = "cert-manager"
 CLUSTER_CATALOG = Kind(f"{GROUP}/v1", "ClusterCatalog", "clustercatalogs", namespaced=False)
 CLUSTER_EXTENSION = Kind(f"{GROUP}/v1", "ClusterExtension", "clusterextensions", namespaced=False)
 KINDS = (CLUSTER_CATALOG, CLUSTER_EXTENSION)
+CLUSTER_OBJECT_SET = Kind(f"{GROUP}/v1", "ClusterObjectSet", "clusterobjectsets", namespaced=False)
+"""The experimental release applies each revision of an extension as one, and not through Helm."""
 
 # cert-manager's kinds and annotation, through which v1 gets the certificates of webhooks.
 CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates")
@@ -30,6 +33,8 @@ OWNER_NAME = f"{GROUP}/owner-name"
 METADATA_NAME = f"{GROUP}/metadata.name"
 """A label on each ClusterCatalog that holds its name, so that a selector can choose it."""
 FEATURE_SET = f"{GROUP}/feature-set"
+REVISION = f"{GROUP}/revision"
+"""On each object that a ClusterObjectSet has applied."""
 RESOURCE_POLICY = "helm.sh/resource-policy"
 RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 """On each of an extension's objects: its `spec.namespace`."""
@@ -52,6 +57,7 @@ BUNDLE_DEPRECATED = "BundleDeprecated"
 SUCCEEDED = "Succeeded"
 RETRYING = "Retrying"
 """Progressing is true with this reason after an error, even one that cannot heal."""
+ROLLING_OUT = "RollingOut"
 BLOCKED = "Blocked"
 INVALID_CONFIGURATION = "InvalidConfiguration"
 FAILED = "Failed"
@@ -121,9 +127,22 @@ def helm_marks(extension: str, namespace: str) -> tuple[dict[str, str], dict[str
     return {"app.kubernetes.io/managed-by": "Helm"}, annotations
 
 
+def is_in_object_set(obj: Object, extension: str) -> bool:
+    """Whether one of the extension's ClusterObjectSets has applied the object."""
+    return REVISION in annotations_of(obj) and owner(obj) == extension != ""
+
+
+def latest_revision(object_sets: Iterable[Object]) -> Object | None:
+    return max(object_sets, key=lambda it: int(it["spec"]["revision"]), default=None)
+
+
 def is_kept(obj: Object) -> bool:
-    """Whether a manifest survives both an upgrade that drops it and its extension's deletion."""
-    return str(annotations_of(obj).get(RESOURCE_POLICY)).strip().lower() == "keep"
+    """Whether a manifest survives both an upgrade that drops it and its extension's deletion.
+
+    Only Helm reads the annotation.
+    """
+    policy = str(annotations_of(obj).get(RESOURCE_POLICY))
+    return policy.strip().lower() == "keep" and REVISION not in annotations_of(obj)
 
 
 def package(extension: Object | None) -> str:

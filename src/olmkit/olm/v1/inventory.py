@@ -70,7 +70,7 @@ def _known(namespace: str) -> list[Item]:
     items = [
         *_required(namespace, _FIRST_WITH_ADMIN_BINDING),
         *_EARLIER_ACCESS,
-        Item(kinds.CRD, f"clusterobjectsets.{v1.GROUP}"),  # of the experimental feature set
+        Item(kinds.CRD, v1.CLUSTER_OBJECT_SET.resource),  # of the experimental feature set
         *of_each(kinds.NETWORK_POLICY, "controller-manager"),
         Item(kinds.NETWORK_POLICY, "default-deny-all-traffic", namespace),
         *of_each(BUDGET, "controller-manager"),

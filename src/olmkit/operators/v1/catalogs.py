@@ -27,6 +27,9 @@ from olmkit.operators.v1.state import Api, selected_catalog
 from olmkit.resolver.v1.resolve import Choice, Source
 from olmkit.yamlio import Document
 
+_ATTEMPTS = 30
+"""Each request goes to any replica of catalogd, and all but the leader answer 404."""
+
 
 def selected(catalogs: Sequence[Object], source: Object) -> list[Object]:
     """Those from which an extension with this `spec.source.catalog` resolves."""
@@ -84,10 +87,13 @@ async def _from_catalogd(client: Client, catalog: Object, packages: Collection[s
     service, _, domain = str(base.hostname).partition(".")
     namespace = domain.partition(".")[0]
     proxy = client.path(kinds.SERVICE, f"https:{service}:{base.port or 443}", namespace, "proxy")
-    try:
-        text = await client.text(f"{proxy}/catalogs/{name_of(catalog)}/api/v1/all")
-    except ApiError as error:
-        raise OlmkitError(f"cannot read {ref(catalog)} from catalogd: {error}") from None
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            text = await client.text(f"{proxy}/catalogs/{name_of(catalog)}/api/v1/all")
+            break
+        except ApiError as error:
+            if error.status != 404 or not attempts_left:
+                raise OlmkitError(f"cannot read {ref(catalog)} from catalogd: {error}") from None
 
     def decode() -> Catalog:
         # Most lines of a large catalog are about other packages, and need not be decoded.

@@ -94,12 +94,14 @@ async def check(
             findings = findings + [it for it in stored if unsafe or it.id != "crd-upgrade-unsafe"]
         owned = await _owned(client, operator, kinds.CRD)
         staying = set(map(ref, objects))
+        lost = [it for it in owned if ref(it) not in staying and not v1.is_kept(it)]
         if is_downgrade:
-            findings += await downgrades.check(client, bundle, list(map(name_of, owned)))
+            # A downgrade has Helm keep a CRD, but nothing makes a ClusterObjectSet do so.
+            lost = [it for it in lost if v1.is_in_object_set(it, operator.name)]
+            kept = [name_of(it) for it in owned if it not in lost]
+            findings += await downgrades.check(client, bundle, kept)
             findings += downgrades.undone_by_sync(operator.extension or {})
-        else:
-            lacking = (crd for crd in owned if ref(crd) not in staying and not v1.is_kept(crd))
-            findings += (_deleted(bundle, crd) for crd in lacking)
+        findings += (_deleted(bundle, crd) for crd in lost)
         if existing and not has_errors(ignoring(findings, ignore)):
             same = {ref(new) for old, new in pairs if compatibility.is_same_api(old, new)}
             findings += await rejections(
@@ -199,6 +201,8 @@ async def _read(client: Client, obj: Object) -> Object | None:
 
 
 def _has_marks(live: Object, operator: Operator) -> bool:
+    if v1.is_in_object_set(live, operator.name):
+        return True
     labels, annotations = v1.helm_marks(operator.name, operator.namespace)
     is_labelled = labels.items() <= labels_of(live).items()
     return is_labelled and annotations.items() <= annotations_of(live).items()
@@ -262,16 +266,19 @@ async def _owned(client: Client, operator: Operator, kind: Kind) -> list[Object]
 
 
 def _deleted(bundle: Bundle, crd: Object) -> Finding:
+    fix: list[Step] = [
+        Comment("Keep the CRD in the bundle, or have OLM v1 leave it on the cluster:"),
+        kubectl("annotate --overwrite", crd, f"{v1.RESOURCE_POLICY}=keep"),
+    ]
+    if v1.is_in_object_set(crd, v1.owner(crd)):
+        fix = ["Keep the CRD in the bundle, or save its resources and delete it first."]
     return Finding(
         "crd-removed",
         "error",
         f"OLM v1 would delete the CRD {name_of(crd)} and all its resources, "
         f"as {bundle.name} lacks it",
         object=ref(crd),
-        fix=[
-            Comment("Keep the CRD in the bundle, or have OLM v1 leave it on the cluster:"),
-            kubectl("annotate --overwrite", crd, f"{v1.RESOURCE_POLICY}=keep"),
-        ],
+        fix=fix,
     )
 
 

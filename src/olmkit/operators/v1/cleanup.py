@@ -184,6 +184,8 @@ async def _objects(client: Client, operator: Operator) -> list[Object]:
         """An operator may copy its labels to what it makes, and v0 marks what it leaves too."""
         if marks <= annotations_of(obj).items() or is_dependent(obj, [uid_of(extension or {})]):
             return True
+        if v1.is_in_object_set(obj, _owner(operator)):
+            return True
         return kinds.CRD.matches(obj) and left_by in labels_of(obj) and not keys.components_of(obj)
 
     async def of_kind(kind: Kind) -> list[Object]:
@@ -225,6 +227,10 @@ async def _take_from_olm(waiter: Waiter, extension: Object, task: events.Task) -
         return f"OLM v1 has not let go of {ref(extension)} yet" if is_held else None
 
     await waiter.watch([Selection.named(*address, metadata_only=True)], pending, task)
+    # The garbage collector would take the CRDs with these, and until then v1 restores each object.
+    sets = await client.list(v1.CLUSTER_OBJECT_SET, labels=v1.owned_by(name_of(extension)))
+    await prune.delete(client, sets, orphan=True)
+    await waiter.until_gone(sets, task)
 
 
 async def _remove(waiter: Waiter, found: Inventory, task: events.Task) -> None:

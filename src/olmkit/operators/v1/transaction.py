@@ -18,7 +18,16 @@ from olmkit.findings import Finding
 from olmkit.kube import kinds, prune
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
-from olmkit.objects import Object, annotations_of, dig, labels_of, ref, timestamp
+from olmkit.objects import (
+    Object,
+    annotations_of,
+    dig,
+    labels_of,
+    owner_reference,
+    owners_of,
+    ref,
+    timestamp,
+)
 from olmkit.operators.outcome import collecting
 from olmkit.operators.v1 import state
 from olmkit.operators.v1.checks import Checked
@@ -81,6 +90,7 @@ class Transaction:
             spec, verb = merged(spec, _SELF_CERTIFIED), "Roll back to"
         with events.task(f"{verb} {name}") as task:
             written = await self._write(spec, final, version)
+            await self._give_crds_to_object_set(checked)
             applied = await self.waits.until_applied(written, name, version, checked, task)
             if is_downgrade:  # v1's own checks apply again, whether or not the pods start
                 self.operator = await self.operator.again(self.client)
@@ -154,6 +164,21 @@ class Transaction:
         keep = {"annotations": {v1.RESOURCE_POLICY: "keep", pins.KEPT: "true"}}
         await prune.patch_metadata(client, ((it, keep) for it in checked.to_keep))
         return spec
+
+    async def _give_crds_to_object_set(self, checked: Checked) -> None:
+        """A ClusterObjectSet adopts nothing, so it is made the owner of the CRDs that were kept."""
+        client, operator, kind = self.client, self.operator, v1.CLUSTER_OBJECT_SET
+        if not checked.objects or kind not in await client.discover(kind.api_version):
+            return
+        left_by = keys.left_by_label(operator.package, operator.namespace)
+        kept = await client.list(kinds.CRD, labels=left_by, metadata_only=True)
+        needed, labels = set(map(ref, checked.objects)), v1.owned_by(operator.name)
+        if crds := [it for it in kept if ref(it) in needed and not owners_of(it)]:
+            await self.waits.until_observed()
+            if latest := v1.latest_revision(await client.list(kind, labels=labels)):
+                owners = [owner_reference(latest, controller=True)]
+                marks = {"labels": labels, "ownerReferences": owners}
+                await prune.patch_metadata(client, ((it, marks) for it in crds))
 
     def _installer(self, checked: Checked) -> Iterator[Object]:
         operator = self.operator

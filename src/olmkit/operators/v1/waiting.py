@@ -20,7 +20,7 @@ from olmkit.kube import kinds, readiness
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline, Monitor, Pending, StalledError, Waiter
 from olmkit.kube.watch import Selection, View
-from olmkit.objects import Object, condition_holds, is_terminating, name_of, ref
+from olmkit.objects import Object, condition, condition_holds, dig, is_terminating, name_of, ref
 from olmkit.operators.v1 import checks
 from olmkit.operators.v1.checks import Checked
 from olmkit.operators.v1.state import Operator
@@ -135,6 +135,8 @@ class Waits:
                 return f"OLM v1 has not reported on ClusterExtension {name} yet"
             if failure := failure_of(live):
                 return failure.summary
+            if installed != bundle and _is_rolling_out(live):
+                return f"OLM v1 is rolling out {bundle}"
             return None if installed == bundle else f"OLM v1 stays at {installed or 'no bundle'}"
 
         async def look(view: View) -> Fault | None:
@@ -142,7 +144,8 @@ class Waits:
             if not live or is_terminating(live):
                 return Fault(_deleted(written), 0)
             if not (failure := failure_of(live)):
-                return Fault(_stays(live, bundle), 3 * SLOW) if is_observed(live) else None
+                is_at_rest = is_observed(live) and not _is_rolling_out(live)
+                return Fault(_stays(live, bundle), 3 * SLOW) if is_at_rest else None
             # A dry run tells which manifest the API server refuses, which v1 does not always say.
             text = failure.message
             if checked.bundle and text not in rejected:
@@ -166,7 +169,12 @@ class Waits:
         def pending(view: View) -> str | None:
             if missing := expected - set(map(ref, view.all())):
                 return f"{min(missing)} is missing"
-            staying = (it for it in view.all() if not is_terminating(it))
+            # The extension's status can report success while a new revision is yet to be applied.
+            latest = v1.latest_revision(view.all(v1.CLUSTER_OBJECT_SET))
+            if latest and not condition_holds(latest, v1.SUCCEEDED):
+                return f"ClusterObjectSet {name_of(latest)} has not rolled out yet"
+            applied = (*view.all(kinds.CRD), *view.all(kinds.DEPLOYMENT))
+            staying = (it for it in applied if not is_terminating(it))
             return next(filter(None, map(readiness.describe, staying)), None)
 
         async def look(view: View) -> Fault | None:
@@ -176,6 +184,8 @@ class Waits:
             Selection(kinds.CRD, labels=owned),
             Selection(kinds.DEPLOYMENT, operator.namespace, owned),
         ]
+        if dig(operator.extension, "status", "activeRevisions"):
+            selections.append(Selection(v1.CLUSTER_OBJECT_SET, labels=owned))
         try:
             await self._watch(selections, pending, look, task)
         except StalledError as error:
@@ -216,6 +226,11 @@ class Waits:
         return (
             finding if is_about_olm or not checked.bundle else checks.place(finding, checked.bundle)
         )
+
+
+def _is_rolling_out(extension: Object) -> bool:
+    """Only the experimental release waits for the pods before it reports a bundle as installed."""
+    return condition(extension, v1.PROGRESSING).get("reason") == v1.ROLLING_OUT
 
 
 def _is_serving(catalog: Object) -> bool:
