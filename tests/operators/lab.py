@@ -20,7 +20,8 @@ from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig, name_of
 from olmkit.operators.publish import serving
 from olmkit.operators.publish.catalog_pod import PodOptions
-from olmkit.operators.v0 import run, state
+from olmkit.operators.request import UpgradeRequest
+from olmkit.operators.v0 import preview, run, state, upgrade
 from olmkit.operators.v0.cleanup.remove import cleanup
 from tests import builders
 from tests.support import olmkit, olmkit_json
@@ -35,6 +36,9 @@ class Lab:
     namespace: str
     folder: Path
     package: str = field(default_factory=lambda: f"w{secrets.token_hex(3)}")
+
+    upgrade_package = staticmethod(upgrade.upgrade_package)
+    preview_upgrade = staticmethod(preview.preview)
 
     def beside(self, *, package=None, namespace=None):
         """Another package in this namespace, or this package in another."""
@@ -68,6 +72,14 @@ class Lab:
 
     async def upgrade(self, path, client=None, **options):
         return await self.call(run.upgrade_bundle, load_bundle(path), client=client, **options)
+
+    async def follow(self, client=None, *, seconds=RETRY_SECONDS, **flags):
+        options = {"client": client, "seconds": seconds, "request": UpgradeRequest(**flags)}
+        return await self.call(self.upgrade_package, self.package, **options)
+
+    async def preview(self, client=None, **flags):
+        request = UpgradeRequest(**flags)
+        return await self.call(self.preview_upgrade, self.package, client=client, request=request)
 
     async def cleanup(self, client=None, **options):
         return await self.call(cleanup, self.package, client=client, **options)

@@ -13,7 +13,6 @@ import pytest
 from olmkit.kube.client import Client
 from olmkit.operators.v0.packages import PackageQuery
 from olmkit.operators.v0.subscribe import install_package
-from olmkit.operators.v0.upgrade import upgrade_package
 from tests.faultproxy import FaultProxy
 from tests.operators.lab import cluster_role
 from tests.support import command
@@ -55,7 +54,7 @@ async def from_a_catalog(lab):
     return [
         (lambda client: lab.call(install_package, query, client=client), ["1.0.0"]),
         (
-            lambda client: lab.call(upgrade_package, lab.package, client=client, to="1.2.0"),
+            lambda client: lab.follow(client=client, to="1.2.0"),
             ["1.2.0"],
         ),
         (lambda client: lab.upgrade(own, client), ["2.0.0"]),

@@ -11,7 +11,6 @@ from olmkit.diagnosis import elsewhere
 from olmkit.diagnosis.elsewhere import Place
 from olmkit.errors import OlmkitError
 from olmkit.kube.client import Client
-from olmkit.operators.v0.upgrade import upgrade_package
 from tests.faultproxy import FaultProxy
 
 
@@ -38,7 +37,7 @@ async def test_commands_name_the_namespace_and_cleanup_sums_up_the_copies(lab, t
     await lab.run(path, mode=InstallMode("MultiNamespace", ("default", "kube-public")))
     await astray.until(olm.CSV, lab.name("1.0.0"), bool)
     await lab.beside(namespace="kube-public").until(olm.CSV, lab.name("1.0.0"), bool)
-    for command in (astray.call(upgrade_package, lab.package), astray.upgrade(path)):
+    for command in (astray.follow(), astray.upgrade(path)):
         with pytest.raises(OlmkitError, match=f"it is in namespace {lab.namespace}$"):
             await command
     assert (await astray.cleanup(dry_run=True)).findings[0].remedy == f"Pass -n {lab.namespace}."

@@ -13,7 +13,6 @@ from olmkit.operators.v0 import listing, state
 from olmkit.operators.v0.approval import neighbours
 from olmkit.operators.v0.packages import PackageQuery
 from olmkit.operators.v0.subscribe import install_package
-from olmkit.operators.v0.upgrade import upgrade_package
 from tests.operators.lab import ids
 
 MOVES, NEEDED = "plan-moves-neighbour", "pinned-operator-needed"
@@ -102,7 +101,7 @@ async def two_waiting(lab, **of_second):
 async def test_manual_neighbours_move_one_at_a_time(lab):
     other = await two_waiting(lab)
     with pytest.raises(OlmkitError, match=other.package) as refusal:
-        await lab.call(upgrade_package, lab.package)
+        await lab.follow()
     assert ids(refusal.value) == [MOVES]
     assert "--yes" in lab.cli("approve", lab.package, expect=2)["error"]
     assert await lab.running() == {"1.0.0": "Succeeded"}

@@ -19,7 +19,6 @@ from olmkit.operators.v0 import checks, subscriptions
 from olmkit.operators.v0.approval import unpacked
 from olmkit.operators.v0.packages import PackageQuery
 from olmkit.operators.v0.subscribe import install_package
-from olmkit.operators.v0.upgrade import upgrade_package
 from tests import builders
 from tests.operators.lab import cluster_role, ids
 from tests.registry import needs_registry
@@ -204,12 +203,12 @@ async def test_a_change_of_channel_is_checked_from_the_bundle_image(lab, images)
     before = (await lab.operator()).subscription["spec"]
     assert (before["channel"], before["installPlanApproval"]) == ("stable", "Automatic")
 
-    error = await refusal(lab.call(upgrade_package, lab.package, channel="fast"))
+    error = await refusal(lab.follow(channel="fast"))
 
     assert ids(error) == ["crd-field-pruned"]
     assert (await lab.operator()).subscription["spec"] == before
     assert await lab.running() == {"1.0.0": "Succeeded"}
-    await lab.call(upgrade_package, lab.package, channel="fast", ignore=ids(error))
+    await lab.follow(channel="fast", ignore=ids(error))
     assert await lab.running() == {"2.0.0": "Succeeded"}
     assert (await lab.operator()).subscription["spec"] == before | {"channel": "fast"}
 

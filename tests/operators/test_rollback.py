@@ -23,13 +23,13 @@ from olmkit.objects import (
     owners_of,
     uid_of,
 )
+from olmkit.operators.publish import serving
 from olmkit.operators.v0 import listing, pinning, rollback
 from olmkit.operators.v0.catalogs import CatalogReader
 from olmkit.operators.v0.packages import Channel, PackageQuery
-from olmkit.operators.v0.preview import preview
 from olmkit.operators.v0.state import Operator
 from olmkit.operators.v0.subscribe import install_package
-from olmkit.operators.v0.upgrade import is_past, upgrade_package
+from olmkit.operators.v0.upgrade import is_past
 from olmkit.operators.v1.held import merged
 from tests import builders
 from tests.faultproxy import FaultProxy
@@ -54,12 +54,8 @@ def lab(lab, monkeypatch):
     return lab
 
 
-def upgrade(lab, client=None, **flags):
-    return lab.call(upgrade_package, lab.package, client=client, **flags)
-
-
 def roll_back(lab, client=None, to="1.0.0", **flags):
-    return upgrade(lab, client, to=to, allow_downgrade=True, **flags)
+    return lab.follow(client, to=to, allow_downgrade=True, **flags)
 
 
 async def refusal(operation):
@@ -156,7 +152,7 @@ async def test_a_rollback_loses_nothing_and_unpinning_undoes_it(lab):
         await lab.get(kinds.CONFIG_MAP, "settings"),
     ]
 
-    (finding,) = (await refusal(upgrade(lab, to="1.0.0"))).findings
+    (finding,) = (await refusal(lab.follow(to="1.0.0"))).findings
     assert (finding.id, "--allow-downgrade" in finding.remedy) == ("downgrade-refused", True)
     synced = {"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": "operators"}}}
     await lab.client.patch(*await lab.client.address_of(before), patch=synced)
@@ -175,7 +171,7 @@ async def test_a_rollback_loses_nothing_and_unpinning_undoes_it(lab):
     assert CONFIG["env"][0] in pod["containers"][0]["env"]
     assert not (await roll_back(lab)).changed
 
-    await upgrade(lab, unpin=True)
+    await lab.follow(unpin=True)
     await assert_as_before(lab, before)
     await lab.cleanup(delete_crds=True)
     assert [it for it in await lab.traces() if lab.package in it or "settings" in it] == []
@@ -209,11 +205,11 @@ async def test_an_unsafe_rollback_and_a_dry_run_write_nothing(lab, target):
             for version, (id_, _) in itertools.islice(cases.items(), 5):
                 assert id_ in ids(await refusal(roll_back(lab, client, version))), version
             flags = {"client": client, "allow_downgrade": True}
-            refused = await lab.call(preview, lab.package, to="0.3.0", **flags)
+            refused = await lab.preview(to="0.3.0", **flags)
             assert (refused.passed, ids(refused)) == (False, ["crd-field-pruned"])
-            back = await lab.call(preview, lab.package, to="1.0.0", **flags)
+            back = await lab.preview(to="1.0.0", **flags)
             assert (back.passed, back.route, back.pinned) == (True, [lab.name("1.0.0")], True)
-            forward = await lab.call(preview, lab.package, client=client)
+            forward = await lab.preview(client=client)
             assert forward.route == [lab.name("1.2.0"), lab.name("1.3.0")]
             assert forward.inspection.traits.images == ["quay.io/test/sleep:2"]
         assert proxy.writes == []
@@ -256,7 +252,7 @@ async def test_a_rollback_into_another_channel_is_finished_or_left(lab, monkeypa
         patch.setattr(rollback, "_finish", killed)
         await refusal(roll_back(lab, channel="old"))
     assert await lab.running() == {"1.0.0": "Succeeded"}
-    await upgrade(lab, to="1.1.0")
+    await lab.follow(to="1.1.0")
     await assert_as_before(lab, before)
 
     await roll_back(lab, channel="old")
@@ -286,16 +282,16 @@ async def test_unpinning_keeps_a_manual_approval_and_a_pin_that_protects_data(la
     newer = lab.bundle("1.1.0", crds=[strict], replaces="1.0.0")
     before = await subscribed(lab, lab.bundle("1.0.0"), newer, approval="Manual")
     await roll_back(lab)
-    assert ids(await upgrade(lab, unpin=True)) == ["approval-stays-manual"]
+    assert ids(await lab.follow(unpin=True)) == ["approval-stays-manual"]
     after = (await lab.operator()).subscription
     assert (after["spec"], annotations_of(after)) == (before["spec"], THEIRS["annotations"])
     assert await lab.running() == {"1.0.0": "Succeeded"}
 
-    await upgrade(lab, unpin=True, automatic=True)
+    await lab.follow(unpin=True, automatic=True)
     await roll_back(lab)
     pinned = (await lab.operator()).subscription
     await lab.operand(color="red")
-    assert ids(await refusal(upgrade(lab, unpin=True))) == ["crd-field-pruned"]
+    assert ids(await refusal(lab.follow(unpin=True))) == ["crd-field-pruned"]
     after = (await lab.operator()).subscription
     assert (after["spec"], annotations_of(after)) == (pinned["spec"], annotations_of(pinned))
     assert await lab.running() == {"1.0.0": "Succeeded"}
@@ -342,7 +338,7 @@ async def test_an_older_version_that_does_not_run_is_left_by_the_named_command(l
     assert ids(lab.cli("doctor", lab.package, expect=1))[0] == "rollback-unfinished"
     installing_again = lab.call(install_package, PackageQuery(lab.package))
     assert ids(await refusal(installing_again)) == ["rollback-unfinished"]
-    await upgrade(lab, to=lab.name("1.1.0"))
+    await lab.follow(to=lab.name("1.1.0"))
     await assert_as_before(lab, before)
 
 
@@ -351,10 +347,32 @@ async def test_an_upgrade_that_is_stuck_is_rolled_back_to_the_version_that_it_re
     stuck = installing(lab, deployment(lab, account="absent"))
     await lab.publish(lab.bundle("1.0.0"), lab.bundle("1.1.0", replaces="1.0.0", install=stuck))
     await lab.call(install_package, PackageQuery(lab.package, version="1.0.0"))
-    await refusal(upgrade(lab, seconds=15))
+    await refusal(lab.follow(seconds=15))
     assert (await lab.running()).keys() == {"1.0.0", "1.1.0"}
     await roll_back(lab)
     assert await lab.running() == {"1.0.0": "Succeeded"}
+
+
+@pytest.mark.slow
+async def test_a_version_that_keeps_crashing_is_rolled_back_with_its_data(lab):
+    if not await serving.needs_pod(lab.client):
+        pytest.skip("a simulated pod does not crash")
+    await subscribed(lab)
+    kept = await data_of(lab, await lab.get(kinds.DEPLOYMENT, f"{lab.package}-operator"))
+    crashing = deployment(lab)
+    crashing["spec"]["strategy"] = {"type": "Recreate"}
+    crashing["spec"]["template"]["spec"]["containers"][0] |= {
+        "command": ["/absent"],
+        "readinessProbe": {"tcpSocket": {"port": 1}},
+    }
+    change = {"spec": {"install": installing(lab, crashing)}}
+    await lab.client.patch(olm.CSV, lab.name("1.1.0"), lab.namespace, patch=change)
+    await lab.until(
+        olm.CSV, lab.name("1.1.0"), lambda csv: "not available" in str(csv["status"]["message"])
+    )
+    await roll_back(lab)
+    await assert_rolled_back(lab)
+    assert uid_of(await lab.get(kinds.SECRET, name_of(kept))) == uid_of(kept)
 
 
 @pytest.mark.slow
@@ -381,7 +399,7 @@ async def test_conversion_stays_on_throughout_and_goes_with_a_cleanup(lab, cut):
     assert converts(await lab.get(kinds.CRD, name_of(crd)))
     await roll_back(lab)
     assert await lab.running() == {"1.0.0": "Succeeded"}
-    await upgrade(lab, unpin=True)
+    await lab.follow(unpin=True)
     await cut_once_the_csv_is_gone()
     await lab.cleanup()
     assert not converts(await lab.get(kinds.CRD, name_of(crd)))
@@ -395,7 +413,7 @@ async def test_a_rollback_and_an_unpinning_that_are_killed_again_and_again(lab, 
             break
     await assert_rolled_back(lab)
     for writes in itertools.count(1):
-        if not await cut(lambda client: upgrade(lab, client, unpin=True), writes):
+        if not await cut(lambda client: lab.follow(client, unpin=True), writes):
             break
     await assert_as_before(lab, before)
 
@@ -422,13 +440,13 @@ async def test_a_rollback_that_is_killed_at_any_write(lab, cut, then):  # noqa: 
             assert [it for it in await lab.traces() if lab.package in it] == []
             before = None
         elif then == "upgrade" and is_unfinished:
-            await upgrade(lab)
+            await lab.follow()
             await assert_as_before(lab, before)
         else:
             await roll_back(lab)
             await assert_rolled_back(lab)
-            was_cut |= await cut(lambda client: upgrade(lab, client, unpin=True), writes)
-            await upgrade(lab, unpin=True)
+            was_cut |= await cut(lambda client: lab.follow(client, unpin=True), writes)
+            await lab.follow(unpin=True)
             await assert_as_before(lab, before)
         if not was_cut:
             break

@@ -8,7 +8,6 @@ from olmkit.objects import dig, name_of
 from olmkit.operators.v0 import listing
 from olmkit.operators.v0.packages import PackageQuery
 from olmkit.operators.v0.subscribe import install_package
-from olmkit.operators.v0.upgrade import upgrade_package
 from tests.operators.lab import ids
 
 
@@ -43,10 +42,10 @@ async def test_a_pinned_operator_moves_only_as_far_as_it_is_told(lab):
     await lab.waiting_plan("1.4.0")
     assert await lab.running() == {"1.3.0": "Succeeded"}
     with pytest.raises(OlmkitError) as refusal:
-        await lab.call(upgrade_package, lab.package, to="1.1.0")
+        await lab.follow(to="1.1.0")
     assert ids(refusal.value) == ["downgrade-refused"]
-    assert (await lab.call(upgrade_package, lab.package)).version == "1.4.0"
-    assert not (await lab.call(upgrade_package, lab.package)).changed
+    assert (await lab.follow()).version == "1.4.0"
+    assert not (await lab.follow()).changed
 
 
 async def test_an_install_takes_the_head_and_a_fitting_group(lab):
@@ -86,7 +85,7 @@ async def test_a_head_that_no_edge_leads_to_is_named(lab):
     await lab.subscribe("1.0.0")
     await lab.publish(lab.bundle("2.0.0"))
     with pytest.raises(OlmkitError) as stall:
-        await lab.call(upgrade_package, lab.package, to="2.0.0")
+        await lab.follow(to="2.0.0")
     assert ids(stall.value)[0] == "no-upgrade-edge"
     assert "gave up" not in str(stall.value)
 
@@ -122,7 +121,7 @@ async def test_a_pin_warns_its_neighbours_and_survives_their_plans(lab):
     ]
     assert await later.running() == {"3.0.0": "Succeeded"}
     assert await lab.running() == {"1.0.0": "Succeeded"}
-    await lab.call(upgrade_package, lab.package)
+    await lab.follow()
     assert await lab.running() == {"1.1.0": "Succeeded"}
 
 
@@ -134,7 +133,7 @@ async def test_a_failed_plan_is_retried(lab):
     await lab.waiting_plan("1.1.0")
     assert ids(lab.cli("approve", lab.package, expect=1))[0] == "crd-upgrade-unsafe"
     with pytest.raises(OlmkitError) as failure:
-        await lab.call(upgrade_package, lab.package, ignore=["crd-upgrade-unsafe"])
+        await lab.follow(ignore=["crd-upgrade-unsafe"])
     assert ids(failure.value)[0] == "crd-upgrade-unsafe"
     plan = (await lab.operator()).plans_with(lab.name("1.1.0"))[0]
     given_up = {"status": {"phase": "Failed"}}  # as upstream OLM has after a minute
@@ -145,7 +144,7 @@ async def test_a_failed_plan_is_retried(lab):
     assert not row.healthy
 
     await lab.client.delete(await lab.client.kind_of(widget), "one", lab.namespace)
-    await lab.call(upgrade_package, lab.package)
+    await lab.follow()
     assert await lab.running() == {"1.1.0": "Succeeded"}
     assert await lab.get(kinds.DEPLOYMENT, f"{lab.package}-operator")
 
@@ -155,6 +154,6 @@ async def test_a_version_that_olm_would_jump_over_is_refused(lab):
     await lab.publish(*chain(lab, "1.0.0", "1.1.0"), jump)
     await lab.call(install_package, PackageQuery(lab.package, version="1.0.0"))
     with pytest.raises(OlmkitError) as refusal:
-        await lab.call(upgrade_package, lab.package, to="1.1.0")
+        await lab.follow(to="1.1.0")
     assert ids(refusal.value) == ["no-upgrade-edge"]
     assert await lab.running() == {"1.0.0": "Succeeded"}

@@ -1,4 +1,4 @@
-"""What `olmkit install` is asked for, under either OLM."""
+"""What `olmkit install` and `olmkit upgrade` are asked for, under either OLM."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +37,25 @@ class InstallRequest:
     @property
     def image(self) -> Reference | None:
         return image_in(self.catalog)
+
+    def unpinning(self) -> "UpgradeRequest":
+        """The upgrade with which an installed operator comes to follow its channel."""
+        return UpgradeRequest(
+            unpin=True, automatic=True, registry=self.registry, ignore=self.ignore
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UpgradeRequest:
+    to: str | None = None
+    """A version, or a bundle's name."""
+    channel: str | None = None
+    allow_downgrade: bool = False
+    unpin: bool = False
+    automatic: bool = False
+    """With `unpin`, a Subscription that its user made Manual becomes Automatic too."""
+    registry: RegistryOptions = field(default_factory=RegistryOptions)
+    ignore: Collection[str] = ()
 
 
 def pin_is_not_automatic() -> InputError:

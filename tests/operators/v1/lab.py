@@ -26,6 +26,8 @@ _KINDS = (
 class Lab(lab.Lab):
     repository = None
     """Where upstream pulls from. The built-in OLM needs none."""
+    upgrade_package = staticmethod(upgrade.upgrade_package)
+    preview_upgrade = staticmethod(upgrade.preview)
 
     @property
     def store(self):
@@ -60,9 +62,6 @@ class Lab(lab.Lab):
         return await self.call(
             operation, self.package, client=client, catalog=self.store, **options
         )
-
-    async def follow(self, client=None, **options):
-        return await self.call(upgrade.upgrade_package, self.package, client=client, **options)
 
     async def cleanup(self, client=None, **options):
         return await self.call(cleanup, self.package, client=client, **options)

@@ -8,7 +8,6 @@ from olmkit.api import v1
 from olmkit.kube import kinds
 from olmkit.kube.client import Client
 from olmkit.objects import Kind, annotations_of, uid_of
-from olmkit.operators.v1.upgrade import preview
 from tests.faultproxy import FaultProxy
 from tests.operators.lab import ids
 from tests.operators.test_convergence import cut  # noqa: F401
@@ -61,16 +60,14 @@ async def test_a_rollback_keeps_every_resource_and_unpinning_restores_the_range(
             assert "--allow-downgrade" in error.findings[0].remedy
             assert ids(await refusal(roll_back(lab, client)))[0] == "crd-field-pruned"
             await lab.operand(spec={"size": 1})
-            shown = await lab.call(
-                preview, lab.package, client=client, to="1.0.0", allow_downgrade=True
-            )
+            shown = await lab.preview(client=client, to="1.0.0", allow_downgrade=True)
         assert proxy.writes == []
     assert (shown.passed, shown.route, ids(shown)) == (True, [lab.name("1.0.0")], ["crd-removed"])
     assert [api.kind for api in shown.inspection.removed.apis] == ["Gadget"]
 
     assert ids(await roll_back(lab)) == ["crd-removed"]
     await assert_at(lab, "1.0.0", "1.0.0", before)
-    forward = await lab.call(preview, lab.package, unpin=True)
+    forward = await lab.preview(unpin=True)
     assert (forward.route, forward.pinned) == ([lab.name("1.1.0"), lab.name("1.2.0")], False)
     await lab.follow(unpin=True)
     await assert_at(lab, "1.2.0", RANGE, before)

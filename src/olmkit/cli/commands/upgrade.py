@@ -68,18 +68,18 @@ def upgrade(
         raise click.UsageError("--allow-downgrade needs --to, to name the older version")
 
     async def work(client: "Client") -> "Outcome | Preview":
+        from olmkit.operators.request import UpgradeRequest
         from olmkit.operators.v0 import preview as v0_preview
         from olmkit.operators.v0 import upgrade as v0
         from olmkit.operators.v1 import upgrade as v1
 
-        flags["deadline"] = cluster.deadline()
+        request, deadline = UpgradeRequest(**flags), cluster.deadline()
         chosen, namespace = await choose_olm(client, package, olm, cluster)
         if dry_run:
             preview = v1.preview if chosen == "v1" else v0_preview.preview
-            return await preview(client, package, namespace, **flags)
-        if chosen == "v1":
-            return await v1.upgrade_package(client, package, namespace, **flags)
-        return await v0.upgrade_package(client, package, namespace, **flags)
+            return await preview(client, package, namespace, request=request, deadline=deadline)
+        move = v1.upgrade_package if chosen == "v1" else v0.upgrade_package
+        return await move(client, package, namespace, request=request, deadline=deadline)
 
     result: Any = cluster.run(work)
     if dry_run:

@@ -71,11 +71,8 @@ async def dry_run(
                 client,
                 it.intent.before.package,
                 namespace,
+                request=request.unpinning(),
                 deadline=deadline,
-                unpin=True,
-                automatic=True,
-                registry=request.registry,
-                ignore=request.ignore,
             )
             preview = preview.followed_by(upgrades)
         previews.append(preview)

@@ -65,14 +65,7 @@ async def _make_automatic(
 ) -> Outcome:
     """The upgrades that have waited for approval go through the preflight first."""
     upgraded = await upgrade_package(
-        client,
-        outcome.package,
-        outcome.namespace,
-        deadline=deadline,
-        unpin=True,
-        automatic=True,
-        registry=request.registry,
-        ignore=request.ignore,
+        client, outcome.package, outcome.namespace, request=request.unpinning(), deadline=deadline
     )
     return replace(upgraded, changed=True)
 

@@ -14,9 +14,9 @@ from olmkit.inspection.view import Inspection, inspect
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, annotations_of, name_of
-from olmkit.oci.options import RegistryOptions
 from olmkit.operators import preflight
 from olmkit.operators.outcome import Preview
+from olmkit.operators.request import UpgradeRequest
 from olmkit.operators.v0 import checks, forecast, rollback, state, subscriptions, upgrade
 from olmkit.operators.v0.actions import Goal
 from olmkit.operators.v0.approval import neighbours
@@ -41,27 +41,18 @@ async def preview(
     package: str,
     namespace: str,
     *,
+    request: UpgradeRequest,
     deadline: Deadline,
-    to: str | None = None,
-    channel: str | None = None,
-    allow_downgrade: bool = False,
-    unpin: bool = False,
-    automatic: bool = False,
-    registry: RegistryOptions | None = None,
-    ignore: Collection[str] = (),
 ) -> Preview:
     """Every step is checked against the cluster as it is now."""
-    operator, reader = (
-        await upgrade.read(client, package, namespace),
-        CatalogReader(client, registry),
-    )
-    wish = upgrade.Wish(to, channel, allow_downgrade, unpin, automatic)
-    decision = await upgrade.decide(client, operator, wish, deadline)
+    operator = await upgrade.read(client, package, namespace)
+    reader, ignore = CatalogReader(client, request.registry), request.ignore
+    decision = await upgrade.decide(client, operator, request, deadline)
     subscription = subscriptions.merged(state.require_subscription(operator), decision.change)
     installed = csvs.newest([it for it in operator.csvs if not operator.plan_failed(it)])
     route, goal = _Route(), decision.goal
     if goal and goal.csv and decision.is_rollback:
-        found = await rollback.assess(client, reader, operator, goal.csv, channel, ignore)
+        found = await rollback.assess(client, reader, operator, goal.csv, request.channel, ignore)
         route = _Route([goal.csv], [*found.bundles], [*found.findings])
     elif pins.Rollback.of(subscription):
         raise OlmkitError.of(*filter(None, [pins.unfinished(subscription)]))

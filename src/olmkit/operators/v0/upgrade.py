@@ -1,6 +1,6 @@
 """Upgrading an operator from the cluster's own catalogs, rolling it back, and unpinning it."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
@@ -15,10 +15,10 @@ from olmkit.findings.remedy import Step, command
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, name_of, ref
-from olmkit.oci.options import RegistryOptions
 from olmkit.operators import preflight
 from olmkit.operators.outcome import Outcome, collecting
 from olmkit.operators.preflight.downgrades import undone_by_sync
+from olmkit.operators.request import UpgradeRequest
 from olmkit.operators.v0 import packages, pinning, rollback, state, subscriptions
 from olmkit.operators.v0.actions import Goal, stale_plans
 from olmkit.operators.v0.approval import neighbours
@@ -31,20 +31,8 @@ from olmkit.operators.v0.transaction import Transaction
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
-    """The flags of `olmkit upgrade`."""
-
-    to: str | None = None
-    channel: str | None = None
-    allow_downgrade: bool = False
-    unpin: bool = False
-    automatic: bool = False
-    """With `unpin`, a Subscription that its user made Manual becomes Automatic too."""
-
-
-@dataclass(frozen=True, slots=True)
 class Decision:
-    """What a `Wish` means for one operator."""
+    """What a request means for one operator."""
 
     channel: Channel
     goal: Goal | None
@@ -60,33 +48,27 @@ async def upgrade_package(
     package: str,
     namespace: str,
     *,
+    request: UpgradeRequest,
     deadline: Deadline,
-    to: str | None = None,
-    channel: str | None = None,
-    allow_downgrade: bool = False,
-    unpin: bool = False,
-    automatic: bool = False,
-    registry: RegistryOptions | None = None,
-    ignore: Collection[str] = (),
 ) -> Outcome:
-    """Approve one upgrade after another, as far as `to` or else the head of the channel."""
-    wish = Wish(to, channel, allow_downgrade, unpin, automatic)
-    reader = CatalogReader(client, registry)
+    """Approve one upgrade after another, as far as the request says or the channel's head."""
+    reader = CatalogReader(client, request.registry)
     first = before = await read(client, package, namespace)
-    decision = await decide(client, before, wish, deadline)
+    decision = await decide(client, before, request, deadline)
     with collecting(*decision.notices) as warnings:
-        transaction = Transaction(client, before, deadline, ignore, warnings)
+        transaction = Transaction(client, before, deadline, request.ignore, warnings)
         if decision.is_rollback:
             assert decision.goal and decision.goal.csv
+            older = decision.goal.csv
             async with _reporting_if_unfinished(transaction):
-                after = await rollback.roll_back(transaction, reader, decision.goal.csv, channel)
-            notices = decision.channel.deprecations_of(decision.goal.csv)
+                after = await rollback.roll_back(transaction, reader, older, request.channel)
+            notices = decision.channel.deprecations_of(older)
             warnings += deprecations.findings(state.require_subscription(after), notices)
             return state.outcome(before, after, warnings)
         if record := Rollback.of(before.subscription):
             async with _reporting_if_unfinished(transaction):
                 before = await rollback.abandon(transaction, reader, record)
-            decision = await decide(client, before, wish, deadline)
+            decision = await decide(client, before, request, deadline)
             transaction = replace(transaction, before=before, passed=set())
         outcome = await _upgrade(transaction, decision)
     return state.outcome(first, await transaction.read(), outcome.findings) if record else outcome
@@ -101,30 +83,32 @@ async def read(client: Client, package: str, namespace: str) -> Operator:
     return operator
 
 
-async def decide(client: Client, operator: Operator, wish: Wish, deadline: Deadline) -> Decision:
-    subscription, to = state.require_subscription(operator), wish.to
+async def decide(
+    client: Client, operator: Operator, request: UpgradeRequest, deadline: Deadline
+) -> Decision:
+    subscription, to = state.require_subscription(operator), request.to
     record, followed = Rollback.of(subscription), subs.channel(subscription) or None
-    if record and not wish.allow_downgrade and to != record.target:
+    if record and not request.allow_downgrade and to != record.target:
         followed = record.channel or None  # `rollback.abandon` returns to it
     catalog = "/".join(subs.catalog(subscription))
-    query = PackageQuery(operator.package, catalog, wish.channel or followed, to)
+    query = PackageQuery(operator.package, catalog, request.channel or followed, to)
     with collecting(*subscriptions.repointed_notice(subscription)) as notices:
         found = await packages.find(client, query, operator.namespace, deadline)
     if to and (target := found.csv_of(to)):
-        if wish.allow_downgrade and (record or is_past(operator, found, target)):
+        if request.allow_downgrade and (record or is_past(operator, found, target)):
             notices += [*subscriptions.pin_warning(operator), *undone_by_sync(subscription)]
             return Decision(found, Goal(target), {}, notices, is_rollback=True)
         if record and _is_before(found, target, record):
             raise OlmkitError.of(*filter(None, [pins.unfinished(subscription)]))
-    switches = wish.channel not in (None, followed)
-    change: Object = {"spec": {"channel": wish.channel}} if switches else {}
-    if wish.unpin:
-        unpinning = pinning.unpin(subscription, automatic=wish.automatic)
+    switches = request.channel not in (None, followed)
+    change: Object = {"spec": {"channel": request.channel}} if switches else {}
+    if request.unpin:
+        unpinning = pinning.unpin(subscription, automatic=request.automatic)
         change = subscriptions.merged(change, unpinning)
         unpinned = subscriptions.merged(subscription, unpinning)
         if not subscriptions.is_automatic(unpinned) and not switches:
             return Decision(found, None, change, [*notices, _stays_manual(operator)])
-    goal = _goal(operator, found, wish)
+    goal = _goal(operator, found, request)
     if subscriptions.is_automatic(subscription):
         if to and goal.csv != found.head:
             change = subscriptions.merged(change, pinning.pin(subscription))
@@ -186,8 +170,8 @@ def _stays_manual(operator: Operator) -> Finding:
     return Finding("approval-stays-manual", "info", message, ref(subscription), fix=fix)
 
 
-def _goal(operator: Operator, channel: Channel, wish: Wish) -> Goal:
-    to = wish.to
+def _goal(operator: Operator, channel: Channel, request: UpgradeRequest) -> Goal:
+    to = request.to
     target = (channel.csv_of(to) if to else None) or channel.head
     current = subs.current_csv(operator.subscription)
     if not to and current not in ("", *channel.versions) and not operator.csv(current):

@@ -22,7 +22,7 @@ from olmkit.operators.declaration import Declaration
 from olmkit.operators.dry_run import DryRun, InstallPreview
 from olmkit.operators.outcome import Outcome
 from olmkit.operators.preflight import RefusedError
-from olmkit.operators.request import InstallRequest
+from olmkit.operators.request import InstallRequest, UpgradeRequest
 from olmkit.operators.settings import variables
 from olmkit.operators.v1 import catalogs, export, packages, route, state, upgrade
 from olmkit.operators.v1.checks import Checked
@@ -118,10 +118,9 @@ async def dry_run(
                 client,
                 operator.package,
                 namespace,
+                request=UpgradeRequest(registry=request.registry, ignore=request.ignore),
                 deadline=deadline,
                 within=it.source,
-                registry=request.registry,
-                ignore=request.ignore,
             )
             preview = preview.followed_by(upgrades)
         previews.append(preview)

@@ -1,6 +1,6 @@
 """Upgrading an operator from the cluster's own catalogs, rolling it back, and unpinning it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,9 +13,9 @@ from olmkit.inspection.view import inspect
 from olmkit.kube.client import Client
 from olmkit.kube.wait import Deadline
 from olmkit.objects import Object, dig, ref
-from olmkit.oci.options import RegistryOptions
 from olmkit.operators import preflight
 from olmkit.operators.outcome import Outcome, Preview
+from olmkit.operators.request import UpgradeRequest
 from olmkit.operators.v1 import route
 from olmkit.operators.v1.held import intended_spec
 from olmkit.operators.v1.route import Offer
@@ -30,13 +30,8 @@ async def upgrade_package(
     package: str,
     namespace: str,
     *,
+    request: UpgradeRequest,
     deadline: Deadline,
-    to: str | None = None,
-    channel: str | None = None,
-    allow_downgrade: bool = False,
-    unpin: bool = False,
-    registry: RegistryOptions | None = None,
-    ignore: Collection[str] = (),
 ) -> Outcome:
     """Take one upgrade after another, as far as `to` or else as far as v1 would go.
 
@@ -46,18 +41,18 @@ async def upgrade_package(
     if pins.unfinished(before.extension or {}):  # v1 may still be applying what that command wrote
         await Waits(client, before, deadline).until_observed()
         before = await before.again(client)
-    source, request, is_pinned = _intended(before, to, channel, unpin=unpin)
-    transaction = Transaction(client, before, deadline, ignore)
+    source, query, is_pinned = _intended(before, request)
+    transaction = Transaction(client, before, deadline, request.ignore)
     async with transaction.reporting():
         try:
             served = await route.follow(
                 transaction,
                 source,
-                request,
-                registry,
-                to,
+                query,
+                request.registry,
+                request.to,
                 moves_pin=is_pinned,
-                allow_downgrade=allow_downgrade,
+                allow_downgrade=request.allow_downgrade,
             )
         except OlmkitError as error:
             if (now := transaction.operator.version) and before.is_newer_than(now):
@@ -72,28 +67,23 @@ async def preview(
     package: str,
     namespace: str,
     *,
+    request: UpgradeRequest,
     deadline: Deadline,
-    to: str | None = None,
-    channel: str | None = None,
-    allow_downgrade: bool = False,
-    unpin: bool = False,
     within: Object | None = None,
-    registry: RegistryOptions | None = None,
-    ignore: Collection[str] = (),
 ) -> Preview:
     """What `upgrade_package` would do. Every step is checked against the cluster as it is now.
 
     `within` is the `spec.source.catalog` that `install` would give the extension.
     """
     operator = await Operator.read(client, package, namespace)
-    source, request, is_pinned = _intended(operator, to, channel, unpin=unpin)
+    source, query, is_pinned = _intended(operator, request)
     if within:
-        source, request, is_pinned = within, route.request_of(within), False
-    transaction, findings = Transaction(client, operator, deadline, ignore), list[Finding]()
-    async with route.offered(transaction, source, registry) as offer:
-        target = route.target_of(to, operator, request, offer.sources)
+        source, query, is_pinned = within, route.request_of(within), False
+    transaction, findings = Transaction(client, operator, deadline, request.ignore), list[Finding]()
+    async with route.offered(transaction, source, request.registry) as offer:
+        target = route.target_of(request.to, operator, query, offer.sources)
         steps = route.path(
-            operator, request, offer.sources, target, allow_downgrade=allow_downgrade
+            operator, query, offer.sources, target, allow_downgrade=request.allow_downgrade
         )
         for step in steps:
             try:
@@ -114,21 +104,17 @@ async def preview(
     )
 
 
-def _intended(
-    operator: Operator, to: str | None, channel: str | None, *, unpin: bool
-) -> tuple[Object, Request, bool]:
+def _intended(operator: Operator, request: UpgradeRequest) -> tuple[Object, Request, bool]:
     """The `spec.source.catalog` to end with, what to resolve, and whether a pin moves along."""
     extension = operator.require_extension()
     source = dict(intended_spec(extension)["source"]["catalog"])
-    source |= {"channels": [route.checked_channel(channel)]} if channel else {}
-    if unpin and pins.is_exact(source.get("version", "")):
+    source |= {"channels": [route.checked_channel(request.channel)]} if request.channel else {}
+    if request.unpin and pins.is_exact(source.get("version", "")):
         del source["version"]
         source |= dig(pins.spec_patch(extension, pins.BEFORE_PIN), "source", "catalog", default={})
-    is_pinned, request = (
-        bool(to) or pins.is_exact(source.get("version", "")),
-        route.request_of(source),
-    )
-    return source, replace(request, version="") if is_pinned else request, is_pinned
+    is_pinned = bool(request.to) or pins.is_exact(source.get("version", ""))
+    query = route.request_of(source)
+    return source, replace(query, version="") if is_pinned else query, is_pinned
 
 
 async def _read(operator: Operator, offer: Offer, choices: Sequence[Choice]) -> Bundle | None:
