@@ -57,6 +57,13 @@ render_options = option_group(
     ),
     click.option("--migrate", is_flag=True, help="Use the highest --migrate-level."),
 )
+output_dir_option = click.option(
+    "--output-dir",
+    type=OutputPath(),
+    required=True,
+    metavar="DIR",
+    help="Write the catalog to this folder.",
+)
 format_option = partial(
     click.option, type=click.Choice(["json", "yaml"]), default="json", show_default=True
 )
@@ -91,13 +98,7 @@ _use_image_digests = click.option(
     "    --image-template 'quay.io/acme/{{.Package}}-bundle:v{{.Version}}'",
 )
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
-@click.option(
-    "--output-dir",
-    type=OutputPath(),
-    required=True,
-    metavar="DIR",
-    help="Write the catalog to this folder.",
-)
+@output_dir_option
 @format_option("--format", "format_", help="Write the catalog's files in this format.")
 @jobs_option(
     default=JOBS,

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from olmkit.cli.commands.catalog_edit import format_option
+from olmkit.cli.commands.catalog_edit import format_option, output_dir_option
 from olmkit.cli.options import (
     JOBS,
-    OutputPath,
     command,
     output_option,
     registry_options,
@@ -59,13 +58,7 @@ def print_adjustments(filtered: "Filtered") -> None:
 )
 @click.argument("reference", metavar="REF")
 @package_option(required=True)
-@click.option(
-    "--output-dir",
-    type=OutputPath(),
-    required=True,
-    metavar="DIR",
-    help="Write the catalog to this folder.",
-)
+@output_dir_option
 @format_option("--format", "format_", help="Write the catalog's files in this format.")
 @click.option("--overwrite", is_flag=True, help="Replace another catalog that is in the folder.")
 @output_option()
