@@ -77,6 +77,19 @@ async def test_a_rollback_keeps_every_resource_and_unpinning_restores_the_range(
     assert await lab.traces() == []
 
 
+async def test_a_rollback_is_refused_where_an_object_set_would_delete_data(lab):
+    await installed(lab)
+    revision = {"metadata": {"annotations": {v1.REVISION: "1"}}}
+    await lab.client.patch(kinds.SECRET, f"{lab.package}-key", lab.namespace, patch=revision)
+    await lab.client.patch(kinds.CRD, f"gadgets.{lab.package}.test", patch=revision)
+    errors = [it for it in (await refusal(roll_back(lab))).findings if it.severity == "error"]
+    assert {it.id: it.object.kind for it in errors} == {
+        "crd-removed": "CustomResourceDefinition",
+        "object-removed": "Secret",
+    }
+    assert await lab.state() == ("1.2.0", RANGE, False)
+
+
 @pytest.mark.slow
 async def test_an_older_version_that_does_not_run_is_left_by_the_named_command(lab):
     before = await installed(lab, image="quay.io/test/sleep:2")

@@ -95,13 +95,17 @@ async def check(
         owned = await _owned(client, operator, kinds.CRD)
         staying = set(map(ref, objects))
         lost = [it for it in owned if ref(it) not in staying and not v1.is_kept(it)]
+        to_keep = await holding_data(client, operator, staying) if is_downgrade else []
         if is_downgrade:
-            # A downgrade has Helm keep a CRD, but nothing makes a ClusterObjectSet do so.
-            lost = [it for it in lost if v1.is_in_object_set(it, operator.name)]
+            # A downgrade has Helm keep these, but nothing makes a ClusterObjectSet do so.
+            lost = [it for it in to_keep if v1.is_in_object_set(it, operator.name)]
             kept = [name_of(it) for it in owned if it not in lost]
             findings += await downgrades.check(client, bundle, kept)
             findings += downgrades.undone_by_sync(operator.extension or {})
-        findings += (_deleted(bundle, crd) for crd in lost)
+        findings += (
+            _crd_deleted(bundle, it) if kinds.CRD.matches(it) else _data_deleted(bundle, it)
+            for it in lost
+        )
         if existing and not has_errors(ignoring(findings, ignore)):
             same = {ref(new) for old, new in pairs if compatibility.is_same_api(old, new)}
             findings += await rejections(
@@ -109,7 +113,6 @@ async def check(
             )
         warnings = enforce((place(it, bundle) for it in findings), ignore)
         overrides = bool(unsafe) and not is_checked
-        to_keep = await holding_data(client, operator, staying) if is_downgrade else ()
         return Checked(warnings, bundle, objects, unmarked, overrides, to_keep)
 
 
@@ -265,7 +268,7 @@ async def _owned(client: Client, operator: Operator, kind: Kind) -> list[Object]
     return await client.list(kind, operator.namespace, labels=labels, metadata_only=True)
 
 
-def _deleted(bundle: Bundle, crd: Object) -> Finding:
+def _crd_deleted(bundle: Bundle, crd: Object) -> Finding:
     fix: list[Step] = [
         Comment("Keep the CRD in the bundle, or have OLM v1 leave it on the cluster:"),
         kubectl("annotate --overwrite", crd, f"{v1.RESOURCE_POLICY}=keep"),
@@ -280,6 +283,15 @@ def _deleted(bundle: Bundle, crd: Object) -> Finding:
         object=ref(crd),
         fix=fix,
     )
+
+
+def _data_deleted(bundle: Bundle, obj: Object) -> Finding:
+    fix: list[Step] = [
+        Comment("Save it, and then pass --ignore object-removed:"),
+        kubectl("get -o yaml", obj),
+    ]
+    message = f"OLM v1 would delete {ref(obj)} with its data, as {bundle.name} lacks it"
+    return Finding("object-removed", "error", message, ref(obj), fix=fix)
 
 
 def _rejected(bundle: Bundle, obj: Object, error: ApiError) -> Finding:
