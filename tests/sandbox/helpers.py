@@ -90,7 +90,9 @@ def servers_under(state):
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if (process / "cwd").readlink().is_relative_to(state):
-                found[(process / "exe").readlink().name] = int(process.name)
+                # The first download for real pods replaces the files of servers that are running.
+                name = (process / "exe").readlink().name.removesuffix(" (deleted)")
+                found[name] = int(process.name)
     return found
 
 
