@@ -22,7 +22,7 @@ from olmkit.oci.reference import Reference
 from olmkit.oci.registry import Descriptor, RawManifest, Registries
 
 _IMAGES_AT_ONCE = 16
-_BLOBS_AT_ONCE = 8
+_BLOBS_AT_ONCE = 16
 
 
 @dataclass(eq=False, slots=True)
