@@ -163,6 +163,7 @@ def test_sh_blocks_use_only_options_that_exist():
         parse(root, shlex.split(line, comments=True))
 
 
+@pytest.mark.slow
 def test_the_library_examples_run():
     examples = blocks(DOCS / "reference/python.md", "python")
     assert examples

@@ -58,6 +58,7 @@ async def test_a_cluster_is_diagnosed(cluster, client, namespace):
     assert "no-operatorgroup" in [finding.id for finding in diagnosis.findings]
 
 
+@pytest.mark.slow
 def test_olm_is_installed_upgraded_and_removed(fresh_cluster, tmp_path):
     where = {"kubeconfig": fresh_cluster(bare=True).kubeconfig}
     old, new = (

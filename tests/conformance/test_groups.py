@@ -112,6 +112,7 @@ async def test_olmconfig_can_switch_the_copies_off(world):
     await world.phase("Succeeded", "Copied", namespace=other)
 
 
+@pytest.mark.slow
 async def test_overlapping_groups_cannot_provide_one_api(world):
     crd, shared, rival = world.crd(), await world.new_namespace(), await world.new_namespace()
     csv = world.csv(owns=[crd])

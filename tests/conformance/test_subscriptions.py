@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import pytest
+
 from olmkit.api import keys
 from olmkit.api import kinds as olm
 from olmkit.kube import kinds
@@ -186,6 +188,7 @@ async def test_config_reaches_the_deployment_and_follows_edits(world):
     await world.until(kinds.DEPLOYMENT, world.operator, at_level("2"))
 
 
+@pytest.mark.slow
 async def test_the_operator_resource_lists_what_was_installed(world):
     crd = world.crd()
     await world.install(world.csv(owns=[crd]), crd)

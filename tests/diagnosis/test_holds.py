@@ -120,6 +120,7 @@ def ask(world, cluster):
     return lambda *words, **options: asyncio.to_thread(run, *words, **options)
 
 
+@pytest.mark.slow
 async def test_every_command_shows_a_hold_and_each_kind_of_deprecation(world, ask, tmp_path):
     package, base = world.package, f"{world.package}-base"
     references = [
@@ -152,6 +153,7 @@ async def test_every_command_shows_a_hold_and_each_kind_of_deprecation(world, as
         assert f"requires package {base} at <2.0.0" in result["findings"][0]["message"]
 
 
+@pytest.mark.slow
 async def test_an_install_fails_with_a_dependency_that_fails_after_it_has_succeeded(world, ask):
     base = release(f"{world.package}-base", "1.0.0", minKubeVersion="9.0.0")
     await world.publish(release(world.package, "1.0.0", needs(base[0]["package"], "1.0.0")), base)
@@ -161,6 +163,7 @@ async def test_an_install_fails_with_a_dependency_that_fails_after_it_has_succee
         await world.phase("Succeeded")
 
 
+@pytest.mark.slow
 async def test_a_rerun_fails_while_a_failed_plan_lacks_an_object(world, ask):
     settings = kinds.CONFIG_MAP.new("settings", data={"not a key": "a"})
     csv = world.csv()

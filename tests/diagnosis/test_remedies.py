@@ -123,6 +123,7 @@ async def test_a_channel_that_goes_while_a_plan_waits(lab):
     await lab.diagnosis(lambda _, causes: "subscription-target-missing" in [c.id for c in causes])
 
 
+@pytest.mark.slow
 async def test_two_csvs_that_replace_each_other(lab):
     for version, other in (("2.0.0", "1.0.0"), ("1.0.0", "2.0.0")):
         csv = builders.csv(version=version, replaces=other)
@@ -140,6 +141,7 @@ async def test_two_csvs_that_replace_each_other(lab):
     assert await phases(lab) == {V1: "Succeeded"}
 
 
+@pytest.mark.slow
 async def test_an_abandoned_csv_of_another_package_that_provides_the_api(lab):
     await lab.install(builders.csv("gadget", owns=[lab.crd()]), lab.crd())
     await lab.running("gadget.v1.0.0")
@@ -172,6 +174,7 @@ async def test_an_upgrade_whose_dependency_nobody_provides(lab):
     assert "Gear" in (await lab.only_cause("dependency-unsatisfiable")).message
 
 
+@pytest.mark.slow
 async def test_an_upgrade_whose_schema_refuses_an_existing_resource(lab):
     loose = lab.crd()
     strict = lab.crd(
@@ -194,6 +197,7 @@ async def test_an_upgrade_whose_schema_refuses_an_existing_resource(lab):
     await lab.running(V2)
 
 
+@pytest.mark.slow
 async def test_an_upgrade_that_changes_a_selector_by_one_label(lab):
     await lab.install(builders.csv())
     await lab.running(V1)
@@ -215,6 +219,7 @@ async def test_an_operator_whose_role_was_deleted(lab):
     await apply_remedy(lab, "csv-requirements-not-met", V1)
 
 
+@pytest.mark.slow
 async def test_a_csv_deleted_from_under_its_subscription(lab):
     await lab.install(builders.csv())
     await lab.running(V1)
@@ -240,6 +245,7 @@ async def test_a_namespace_held_by_a_finalizer_that_nobody_serves(lab):
     assert await lab.client.list(widgets, lab.namespace) == []
 
 
+@pytest.mark.slow
 async def test_a_crd_left_behind(lab):
     await lab.install(builders.csv(owns=[lab.crd()]), lab.crd())
     await lab.running(V1)

@@ -59,6 +59,7 @@ async def test_a_cause_that_may_heal_is_shown_and_the_wait_goes_on(lab):
     await waiting
 
 
+@pytest.mark.slow
 async def test_only_the_awaited_step_of_the_awaited_operator_can_end_a_wait(lab):
     await lab.install(*refused_crd(lab))
     await lab.only_cause("crd-rejected")

@@ -82,6 +82,7 @@ async def converge(client, count, disturb):
         return rounds
 
 
+@pytest.mark.slow
 async def test_it_converges_when_cut_off_every_few_writes(client, proxy):
     chance = random.Random(1)
 
@@ -159,6 +160,7 @@ async def test_once_settled_it_writes_nothing_even_when_restarted(client, proxy)
         assert [write for write in proxy.writes[settled:] if world.id in write.path] == []
 
 
+@pytest.mark.slow
 async def test_rights_in_all_namespaces_outlast_an_upgrade(client):
     """With no copied CSVs, nothing else makes the engine look at the new CSV again."""
     async with running(client), World(client) as world:

@@ -38,6 +38,7 @@ def engine(target, vacant):
             process.kill()
 
 
+@pytest.mark.slow
 async def test_it_installs_operators_and_gives_up_its_lease_on_ctrl_c(engine, client):
     async with World(client) as world:
         await world.install()

@@ -48,6 +48,7 @@ def disagreement(edit, found, refused):
     )
 
 
+@pytest.mark.slow
 async def test_other_manifests(client, tmp_path):
     cases = [(obj, edit) for obj in EXTRAS for edit in mutations(obj)]
     # OLM needs a name, for which the API server would take a generateName.

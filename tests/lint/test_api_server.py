@@ -321,6 +321,7 @@ def crd_cases(tmp_path, edits, base):
     ]
 
 
+@pytest.mark.slow
 async def test_crds(client, tmp_path):
     cases = crd_cases(tmp_path, CRDS, {})
     assert await disagreements(client, cases, {"crd-rejected", "bundle-invalid"}) == ""

@@ -25,6 +25,7 @@ def test_any_folder_gets_packaging_with_no_finding(tmp_path, name):
     assert validate(tmp_path / name / "bundle").findings == ()
 
 
+@pytest.mark.slow
 def test_the_new_bundle_passes_the_test_that_its_workflow_runs(tmp_path):
     olmkit("init", "--package", "widget", cwd=tmp_path)
     [workflow] = yamlio.load(tmp_path / ".github" / "workflows" / "olmkit.yaml")

@@ -458,6 +458,7 @@ def test_mistakes_of_one_kind_are_one_finding(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_no_wrong_value_crashes_a_rule(tmp_path):
     """Many of these fields have no shape, so their rules meet values of any type."""
     chance = random.Random(3)

@@ -1,5 +1,7 @@
 """Lint foresees whether a real API server lets OLM create a manifest, and then update it."""
 
+import pytest
+
 from olmkit.kube.errors import ApiError
 from olmkit.lint.diff import diff
 from olmkit.lint.validate import validate
@@ -107,6 +109,7 @@ async def apply_as_olm(client, obj):
     return ""
 
 
+@pytest.mark.slow
 async def test_an_update_fails_exactly_where_diff_says_so(client, namespace, tmp_path):
     differences, refusals = [], 0
     cases = [(old, edit) for old, edits in CHANGES for edit in edits]

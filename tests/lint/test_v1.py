@@ -231,6 +231,7 @@ def test_render_prints_nothing_of_what_v1_refuses(tmp_path):
     assert "'Shop'" in olmkit("bundle", "render", tmp_path, "-n", "Shop", expect=2).stderr
 
 
+@pytest.mark.slow
 @needs_program("kubectl")
 def test_the_installer_can_manage_the_manifests_and_little_else(bare_cluster, namespace, tmp_path):
     def kubectl(*arguments, text=None, check=True):

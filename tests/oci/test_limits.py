@@ -82,6 +82,7 @@ async def test_the_unpacked_size(server, config, command, mib):
     assert f"more than the limit of {mib} MiB" in await run(server, *command)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "expected"), [(25, "reached"), (500, "limit of 500,000")])
 async def test_the_number_of_files(server, count, expected):
     thousand = gzip.compress(header("usr/empty") * 1000)

@@ -102,6 +102,7 @@ async def test_edits_are_undone_only_to_repair(client, options):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop_before", ["installplans.operators.coreos.com", "catalog-operator"])
 async def test_operator_sdks_interrupted_install_is_finished_or_removed(
     client, options, stop_before
@@ -126,6 +127,7 @@ async def test_another_tools_healthy_olm_is_left_alone(client, options):
     assert (await status(client)).state == "healthy"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("installer", ["olmkit", "operator-sdk"])
 async def test_upgrade_drops_what_the_release_dropped_and_nothing_else(client, options, installer):
     if installer == "olmkit":
@@ -149,6 +151,7 @@ async def test_upgrade_drops_what_the_release_dropped_and_nothing_else(client, o
     assert await client.get(olm.CSV, "widget.v1", "operators") == operator
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("installer", ["olmkit", "operator-sdk"])
 async def test_upgrades_keep_others_changes_to_resources_and_scheduling(client, options, installer):
     if installer == "olmkit":
@@ -188,6 +191,7 @@ async def test_upgrades_keep_others_changes_to_resources_and_scheduling(client, 
         assert untouched["resources"]["requests"]["memory"] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("installer", ["olmkit", "operator-sdk"])
 async def test_upgrades_keep_what_others_added_to_pods_or_refuse(client, options, installer):
     if installer == "olmkit":
@@ -249,6 +253,7 @@ async def test_others_traffic_is_changed_only_on_request(client, options, kind):
         await client.delete(kind, "shop", "operators")
 
 
+@pytest.mark.slow
 async def test_a_remedy_names_the_users_release_and_cluster(target, client, options):
     await install(client, options(OLD))
     flags = "--manifests", options(NEW).manifests, "--no-wait", "--kubeconfig", target.kubeconfig
@@ -258,6 +263,7 @@ async def test_a_remedy_names_the_users_release_and_cluster(target, client, opti
     assert str((await status(client)).version) == NEW
 
 
+@pytest.mark.slow
 async def test_a_crd_that_a_release_dropped_stays_until_uninstall(client, options):
     retired = builders.crd("Relic", olm.GROUP)
     await install(client, options(OLD, definitions=[*releases.crds(), retired]))

@@ -133,6 +133,7 @@ async def test_an_upgrade_enforces_pod_security_only_on_operators_that_fit_it(cl
     assert refused.value.findings[0].id == "olm-namespace-shared"
 
 
+@pytest.mark.slow
 async def test_a_running_operator_cleans_up_after_its_operands_first(client, options):
     await install(client, options())
     await tenants.settle(client, "operators", replicas=1)
@@ -147,6 +148,7 @@ async def test_a_running_operator_cleans_up_after_its_operands_first(client, opt
     assert (await removing).findings == ()
 
 
+@pytest.mark.slow
 async def test_install_frees_and_outwaits_a_namespace_that_is_terminating(client, options):
     await create_as_operator_sdk(client, NEW)
     await succeed(client)

@@ -197,6 +197,7 @@ async def test_an_upgrade_stops_rather_than_lose_a_feature_or_the_catalog(
         await upgrade(client, options)
 
 
+@pytest.mark.slow
 async def test_an_olm_in_another_namespace_is_upgraded_there(prepared, client, release):
     await releases.put(client, v1.ISSUER.new("mine", "cert-manager"))
     await releases.apply_as_script(client, OLD, "elsewhere")
@@ -231,6 +232,7 @@ async def test_uninstall_refuses_while_extensions_exist_and_force_keeps_their_da
     assert not await client.get(kinds.CLUSTER_ROLE, "widget")
 
 
+@pytest.mark.slow
 async def test_install_finishes_a_deletion_by_kubectl_and_keeps_the_operators(
     borrowed, client, release
 ):
@@ -248,6 +250,7 @@ async def test_install_finishes_a_deletion_by_kubectl_and_keeps_the_operators(
     assert (uid_of(after), owners_of(after)) == (uid_of(before), [])
 
 
+@pytest.mark.slow
 async def test_neither_generation_touches_the_other(
     borrowed_namespaces, borrowed, client, release, options
 ):

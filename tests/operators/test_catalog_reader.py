@@ -37,6 +37,7 @@ async def test_a_bundle_is_read_through_the_image_of_its_catalog(lab, images):
     await lab.client.delete(olm.CATALOG_SOURCE, "store", lab.namespace)
 
 
+@pytest.mark.slow
 async def test_a_change_shows_only_what_the_installed_version_lacks(lab):
     def role(verbs):
         return kinds.ROLE.new(lab.package, rules=[policy_rule(verbs, "", "secrets")])

@@ -82,6 +82,7 @@ async def test_finalizers_run_while_the_operator_is_still_there(lab):
     assert await lab.traces() == []
 
 
+@pytest.mark.slow
 async def test_what_another_install_of_the_package_uses_stays(lab):
     role = cluster_role(f"{lab.package}-metrics")
     twin = lab.beside(namespace=f"{lab.namespace}-twin")
@@ -141,6 +142,7 @@ async def test_a_failed_install_is_cleaned_up(lab):
     assert await lab.traces() == []
 
 
+@pytest.mark.slow
 async def test_objects_shaped_like_operator_sdks_are_upgraded_and_cleaned_up(lab):
     catalog = f"{lab.package}-catalog"
     await lab.publish(lab.bundle("1.0.0"), catalog=catalog)
@@ -175,6 +177,7 @@ async def test_an_install_by_operator_sdk_is_upgraded_and_cleaned_up(lab, images
     assert await lab.traces() == []
 
 
+@pytest.mark.slow
 async def test_an_older_version_is_known_though_its_csv_is_not_named_after_the_package(lab):
     old, new = (f"{lab.package}-operator.v{version}" for version in ("1.0.0", "1.1.0"))
 
@@ -189,6 +192,7 @@ async def test_an_older_version_is_known_though_its_csv_is_not_named_after_the_p
     assert await lab.traces() == []
 
 
+@pytest.mark.slow
 async def test_a_role_goes_though_its_manifest_names_another_group(lab):
     role = {"apiVersion": "iam.test/v1", "kind": "Role", "metadata": {"name": "sample"}}
     await lab.run(lab.bundle("1.0.0", role))
@@ -223,6 +227,7 @@ async def test_what_olm_only_overwrote_outlives_the_operator(lab):
     await lab.client.delete(kinds.CRD, name_of(lab.crd()))
 
 
+@pytest.mark.slow
 async def test_a_crd_that_an_earlier_install_left_is_still_the_operators(lab):
     for delete_crds in (False, True):
         await lab.run(lab.bundle("1.0.0"))
@@ -230,6 +235,7 @@ async def test_a_crd_that_an_earlier_install_left_is_still_the_operators(lab):
     assert await lab.traces() == []
 
 
+@pytest.mark.slow
 async def test_a_config_map_that_two_operators_brought_goes_with_the_last(lab):
     other, shared = lab.beside(), kinds.CONFIG_MAP.new("shared", data={"level": "info"})
     await lab.publish(lab.bundle("1.0.0", shared), other.bundle("1.0.0", shared))

@@ -71,6 +71,7 @@ async def assert_clean(lab):
     assert [it for it in await lab.traces() if not any(word in it for word in theirs)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["bundles", "catalog"])
 async def test_commands_converge_when_cut_again_and_again(lab, cut, scenario):
     for operation, versions in await steps_of(scenario, lab):

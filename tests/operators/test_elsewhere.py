@@ -32,6 +32,7 @@ def test_subscriptions_csvs_copies_and_extensions_all_tell():
     ]
 
 
+@pytest.mark.slow
 async def test_commands_name_the_namespace_and_cleanup_sums_up_the_copies(lab, target):
     path, astray = lab.bundle("1.0.0"), lab.beside(namespace="default")
     await lab.run(path, mode=InstallMode("MultiNamespace", ("default", "kube-public")))

@@ -135,6 +135,7 @@ async def test_several_packages_are_approved_by_their_one_plan(lab):
     assert [await it.running() for it in (lab, other)] == [{"1.1.0": "Succeeded"}] * 2
 
 
+@pytest.mark.slow
 async def test_a_failure_does_not_hide_what_was_approved(lab):
     other = await two_waiting(lab, modes=["AllNamespaces"])
     ignoring = "--ignore", "install-mode-unsupported"
@@ -145,6 +146,7 @@ async def test_a_failure_does_not_hide_what_was_approved(lab):
     assert "install-mode-unsupported" in ids(document)
 
 
+@pytest.mark.slow
 async def test_a_plan_that_holds_a_removed_operator_is_replaced(lab):
     other = await two_waiting(lab)
     shared = await lab.waiting_plan("1.1.0")

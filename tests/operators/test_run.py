@@ -45,6 +45,7 @@ async def test_a_folder_is_installed_upgraded_and_cleaned_up(lab):
     assert await lab.traces() == []
 
 
+@pytest.mark.slow
 @needs_registry
 async def test_images_are_installed_and_upgraded(lab, images):
     first = lab.push(images, lab.bundle("1.0.0"), "1")
@@ -56,6 +57,7 @@ async def test_images_are_installed_and_upgraded(lab, images):
     assert await lab.traces() == []
 
 
+@pytest.mark.slow
 @needs_registry
 async def test_the_clusters_secrets_open_a_private_registry(lab, private_registry):
     registry = private_registry
@@ -120,6 +122,7 @@ async def test_a_plan_that_waits_from_the_old_catalog_is_not_the_one_approved(la
     assert subs.is_manual((await lab.operator()).subscription)
 
 
+@pytest.mark.slow
 async def test_a_plan_that_upgrades_a_manual_neighbour_too_is_refused(lab):
     other = lab.beside()
     newer = other.bundle("2.1.0", replaces="2.0.0")
@@ -158,6 +161,7 @@ async def test_crds_too_large_for_a_plan_are_installed_checked_and_upgraded(lab,
     assert await lab.traces() == []
 
 
+@pytest.mark.slow
 async def test_the_catalogs_pod_is_restricted_and_comes_back(lab, as_upstream):
     enforced = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
     await lab.client.patch(kinds.NAMESPACE, lab.namespace, patch=enforced)
@@ -202,6 +206,7 @@ async def test_an_edited_bundle_is_redeployed_and_its_resources_stay(lab):
     assert await lab.get(await lab.client.kind_of(widget), "one")
 
 
+@pytest.mark.slow
 async def test_a_lower_version_needs_a_flag(lab):
     await lab.run(lab.bundle("1.1.0"))
     older = lab.bundle("1.0.0")
@@ -252,6 +257,7 @@ async def test_a_rejected_crd_is_named_with_its_file_and_line_and_a_fix_installs
     assert await lab.running() == {"1.0.0": "Succeeded"}
 
 
+@pytest.mark.slow
 async def test_an_upgrade_that_got_stuck_gives_way_to_a_newer_one(lab):
     await lab.run(lab.bundle("1.0.0"))
     with pytest.raises(OlmkitError) as stall:

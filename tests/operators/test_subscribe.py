@@ -66,6 +66,7 @@ async def test_an_install_takes_the_head_and_a_fitting_group(lab):
     assert offered["channels"] == {"stable": ["2.0.0", "1.0.0"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["sandbox"], indirect=True)
 async def test_an_install_from_a_global_catalog_creates_its_namespace(lab):
     await lab.beside(namespace="olm").publish(lab.bundle("1.0.0"), catalog=lab.package)
@@ -80,6 +81,7 @@ async def test_an_install_from_a_global_catalog_creates_its_namespace(lab):
         await lab.client.delete(olm.CATALOG_SOURCE, lab.package, "olm")
 
 
+@pytest.mark.slow
 async def test_a_head_that_no_edge_leads_to_is_named(lab):
     await lab.publish(lab.bundle("1.0.0"))
     await lab.subscribe("1.0.0")
@@ -108,6 +110,7 @@ async def test_a_query_that_cannot_be_met_changes_nothing(lab):
     assert await lab.names(olm.SUBSCRIPTION) == await lab.names(olm.OPERATOR_GROUP) == []
 
 
+@pytest.mark.slow
 async def test_a_pin_warns_its_neighbours_and_survives_their_plans(lab):
     first, later = lab.beside(), lab.beside()
     await lab.publish(*chain(lab, "1.0.0", "1.1.0"), first.bundle("2.0.0"), later.bundle("3.0.0"))
@@ -125,6 +128,7 @@ async def test_a_pin_warns_its_neighbours_and_survives_their_plans(lab):
     assert await lab.running() == {"1.1.0": "Succeeded"}
 
 
+@pytest.mark.slow
 async def test_a_failed_plan_is_retried(lab):
     strict = lab.crd(schema={"type": "object", "properties": {"size": {"type": "string"}}})
     await lab.publish(lab.bundle("1.0.0"), lab.bundle("1.1.0", crds=[strict], replaces="1.0.0"))

@@ -101,6 +101,7 @@ def test_it_imports_nothing_when_unused(project):
     project.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+@pytest.mark.slow
 def test_the_fixtures_work_under_olm_v1(project):
     project.makepyfile(
         USERS_TESTS
@@ -163,6 +164,7 @@ def test_a_pod_that_cannot_start(olmkit_namespace):
 """
 
 
+@pytest.mark.slow
 async def test_a_named_cluster_is_left_as_it_was(project, cluster, client, namespace):
     theirs = crd("Socket", "plugged.example.com")
     await client.create(theirs)
@@ -193,6 +195,7 @@ async def test_a_named_cluster_is_left_as_it_was(project, cluster, client, names
     await client.delete(kinds.CRD, kind.resource)
 
 
+@pytest.mark.slow
 async def test_a_crd_that_someone_else_has_begun_to_use_stays(project, cluster, client, namespace):
     adopted = crd("Cable", "plugged.example.com")
     kind = served_kinds(adopted)[0]
@@ -211,6 +214,7 @@ async def test_a_crd_that_someone_else_has_begun_to_use_stays(project, cluster, 
     await client.delete(kinds.CRD, kind.resource)
 
 
+@pytest.mark.slow
 async def test_it_refuses_a_cluster_that_another_test_holds(project, cluster, client):
     project.makepyfile("def test_it(olmkit_namespace): assert olmkit_namespace")
     options = f"--olmkit-kubeconfig={cluster.kubeconfig}", "--olmkit-timeout=1s"
@@ -220,6 +224,7 @@ async def test_it_refuses_a_cluster_that_another_test_holds(project, cluster, cl
     result.stdout.fnmatch_lines(["*error cluster-in-use*"])
 
 
+@pytest.mark.slow
 def test_an_operator_without_a_bundle_says_how_to_name_one(project, cluster):
     project.makepyfile("def test_it(olmkit_operator): assert olmkit_operator")
     options = f"--olmkit-kubeconfig={cluster.kubeconfig}", "-o", "olmkit_bundle="

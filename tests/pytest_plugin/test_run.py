@@ -3,6 +3,8 @@
 import shutil
 import sys
 
+import pytest
+
 from tests.support import EXAMPLE
 
 TESTS = f"""
@@ -35,6 +37,7 @@ def test_forbidden(olmkit_operator, olmkit_namespace):
 """
 
 
+@pytest.mark.slow
 def test_real_code_answers_and_a_forbidden_request_fails_the_test(pytester):
     package = shutil.copytree(EXAMPLE, pytester.path / "greeter")
     csv = package / "0.1.0/manifests/greeter.clusterserviceversion.yaml"
@@ -45,6 +48,7 @@ def test_real_code_answers_and_a_forbidden_request_fails_the_test(pytester):
     result.stdout.fnmatch_lines(["*greeter may not create configmaps", '*verbs: [[]"create"]'])
 
 
+@pytest.mark.slow
 def test_options_for_real_pods_are_refused_without_them(pytester):
     pytester.makepyfile("def test_it(olmkit_cluster): pass")
     result = pytester.runpytest_subprocess("--olmkit-egress")

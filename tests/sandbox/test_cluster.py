@@ -83,6 +83,7 @@ async def test_a_server_that_dies_stops_the_block_with_its_name(state, server):
     assert list(state.glob("sandboxes/*/")) == []
 
 
+@pytest.mark.slow
 async def test_a_taken_port_and_a_long_path_do_not_stop_it(tmp_path, monkeypatch):
     monkeypatch.setenv("OLMKIT_STATE_DIR", str(tmp_path / ("a long home, " * 15)))
     with socket.create_server(("127.0.0.1", 0)) as squatter:

@@ -44,6 +44,7 @@ async def test_an_annotation_sends_a_service_to_a_local_process(
     assert "no way" in await verdict(client, namespace)
 
 
+@pytest.mark.slow
 async def test_conversion_and_an_aggregated_api_work_and_do_not_stall_deletion(client, namespace):
     backend = await add_backend(client, namespace)
     await ready(client, workload(kinds.DEPLOYMENT, "hooks", namespace))

@@ -1,5 +1,7 @@
 """The kubelet hands a pod's pull secret to olmkit's registry client."""
 
+import pytest
+
 from olmkit.kube import kinds
 from olmkit.kube.watch import Selection, watching
 from olmkit.objects import dig
@@ -8,6 +10,7 @@ from tests.registry import needs_registry, running_registry
 from tests.sandbox.helpers import pod_spec
 
 
+@pytest.mark.slow
 @needs_registry
 async def test_only_the_pod_with_the_secret_gets_the_image(real_box, client, namespace, tmp_path):
     def state(name):

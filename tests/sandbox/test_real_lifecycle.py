@@ -39,6 +39,7 @@ def is_running(pid):
     return False
 
 
+@pytest.mark.slow
 async def test_sigkill_leaves_no_process_and_the_next_command_frees_the_disk(tmp_path, monkeypatch):
     state = tmp_path / ("a long home, with: signs " * 6)
     monkeypatch.setenv("OLMKIT_STATE_DIR", str(state))
@@ -94,6 +95,7 @@ def parent_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
+@pytest.mark.slow
 @needs_program("unshare")
 @pytest.mark.skipif(not os.access("/dev/net/tun", os.W_OK), reason="needs /dev/net/tun")
 async def test_egress_reaches_the_outside_but_not_loopback(tmp_path, state):

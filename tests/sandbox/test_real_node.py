@@ -85,6 +85,7 @@ async def test_services_and_their_names_lead_to_ready_pods(client, namespace):
     assert "Network is unreachable" in outside
 
 
+@pytest.mark.slow
 async def test_a_pod_on_the_nodes_network_reaches_itself_through_its_service(client, namespace):
     service = await add_web_service(client, "web", namespace, ports=[{"port": 8080}])
     fetch = f"wget -qO- {service['clusterIP']}:8080"
@@ -130,6 +131,7 @@ async def assert_converts(client, namespace, backend):
     await gone(client, crd)
 
 
+@pytest.mark.slow
 async def test_a_webhook_is_answered_by_its_pod_or_by_a_certified_local_process(
     client, namespace, real_box, add_webhook, local_webhook
 ):
@@ -164,6 +166,7 @@ async def test_the_built_in_package_server_is_reached(client):
     )
 
 
+@pytest.mark.slow
 async def test_a_large_pod_gets_every_kind_of_volume(client, namespace, real_box):
     await client.create(kinds.CONFIG_MAP.new("settings", namespace, data={"colour": "red"}))
     await client.create(kinds.SECRET.new("login", namespace, stringData={"word": "open"}))
@@ -223,6 +226,7 @@ async def test_resizing_a_pod_is_refused_and_does_not_crash_the_kubelet(client, 
         await client.update(live, subresource="resize")
 
 
+@pytest.mark.slow
 async def test_jobs_daemon_sets_and_stateful_sets_run(client, namespace):
     once = {"spec": pod("", namespace, "true", restartPolicy="Never")["spec"]}
     job = await client.create(kinds.JOB.new("once", namespace, spec={"template": once}))

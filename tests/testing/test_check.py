@@ -40,6 +40,7 @@ def test_the_check_runs_twice_leaves_no_process_and_is_quoted_without_credential
     assert list(map(is_running, (tmp_path / "pids").read_text().split())) == [False] * 4
 
 
+@pytest.mark.slow
 def test_a_check_is_stopped_at_its_time_limit_on_a_named_cluster_too(cluster, tmp_path):
     package = write_package(tmp_path / "dawdler", "1.0.0", group="check.test")
     report = olmkit.test(package, check="sleep 600", check_timeout=1, kubeconfig=cluster.kubeconfig)

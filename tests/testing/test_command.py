@@ -70,6 +70,7 @@ def test_an_unreadable_bundle_gets_its_file_line_and_cause(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_from_walks_the_graph_with_the_old_examples_in_place(tmp_path):
     for old, new in (None, "1.0.0"), ("1.0.0", "1.1.0"):
         write_bundle(tmp_path / new, csv(version=new, owns=[crd()], replaces=old), crd())
@@ -82,6 +83,7 @@ def test_from_walks_the_graph_with_the_old_examples_in_place(tmp_path):
     assert "2.0.0" in finding(result, "upgrade", "crd-upgrade-unsafe")["file"]
 
 
+@pytest.mark.slow
 def test_each_install_mode_gets_a_result_and_a_new_mode_has_no_upgrade(tmp_path):
     write_bundle(tmp_path / "1.0.0", csv(modes=["AllNamespaces"]))
     modes = ["AllNamespaces", "OwnNamespace"]
@@ -96,6 +98,7 @@ def test_each_install_mode_gets_a_result_and_a_new_mode_has_no_upgrade(tmp_path)
     ]
 
 
+@pytest.mark.slow
 def test_an_ignored_error_that_stops_a_step_leaves_it_and_the_later_ones_untested(tmp_path):
     write_package(tmp_path / "widget", "1.0.0", "2.0.0", requires=[crd("Unicorn")])
     result = result_of(tmp_path / "widget", "--ignore", "dependency-unsatisfiable")
@@ -113,6 +116,7 @@ def test_strict_fails_on_a_warning_but_stops_no_later_step(tmp_path):
     assert result_of(*arguments, "--ignore", "example-missing")["passed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "has_logs"), [("--junit", False), ("--dump-dir", True)])
 def test_a_dump_has_logs_only_where_the_user_named_its_folder(
     tmp_path, monkeypatch, flag, has_logs
@@ -129,6 +133,7 @@ def test_a_dump_has_logs_only_where_the_user_named_its_folder(
     assert (result.exit_code, asked) == (1, [has_logs])
 
 
+@pytest.mark.slow
 def test_keep_leaves_the_operator_and_its_prerequisites_on_a_sandbox(tmp_path):
     state = {"OLMKIT_STATE_DIR": tmp_path / "state"}
     api = {"group": "example.com", "version": "v1", "kind": "Gauge"}
@@ -144,6 +149,7 @@ def test_keep_leaves_the_operator_and_its_prerequisites_on_a_sandbox(tmp_path):
         olmkit("sandbox", "down", "--name", kept["sandbox"], env=state)
 
 
+@pytest.mark.slow
 @needs_registry
 async def test_a_bundle_image_gets_its_dependency_from_a_catalog_of_images(tmp_path):
     write_bundle(tmp_path / "widget", csv(requires=[crd("Pump")]))
@@ -183,6 +189,7 @@ def exhaustively(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sent", "moment"),
     [

@@ -75,6 +75,7 @@ async def test_a_collision_is_refused_before_the_test_writes_anything(cluster, c
     assert await traces(client, package) == [name_of(theirs)]
 
 
+@pytest.mark.slow
 @needs_program("kubectl")
 async def test_a_kept_test_stays_until_the_commands_in_the_refusal_are_run(
     cluster, client, namespace, package
@@ -103,6 +104,7 @@ async def test_a_kept_test_stays_until_the_commands_in_the_refusal_are_run(
     assert LABEL not in labels_of(await client.get(kinds.NAMESPACE, namespace))
 
 
+@pytest.mark.slow
 async def test_an_earlier_test_is_cleared_only_if_it_died_and_holds_nothing_of_others(
     cluster, client, namespace, package
 ):
@@ -154,6 +156,7 @@ async def test_a_live_test_is_named_to_one_that_cannot_wait(cluster, client, pac
     assert await traces(client, package) == []
 
 
+@pytest.mark.slow
 async def test_two_tests_at_once_take_turns(cluster, client, namespace, package):
     results = await asyncio.gather(*(run(package, cluster, "-n", namespace) for _ in range(2)))
     assert [result["pods"] for result in results] == ["simulated", "simulated"]

@@ -17,6 +17,7 @@ def write(folder, name, version, *crds, **options):
     write_bundle(folder / name / version, csv(name, version, owns=crds, **options), *crds)
 
 
+@pytest.mark.slow
 def test_each_olm_gives_its_own_verdict(tmp_path):
     folder, junit = tmp_path / "operators", tmp_path / "junit.xml"
     write(folder, "dropper", "1.0.0", crd("Drop"))

@@ -88,6 +88,7 @@ def test_each_way_to_lack_an_input_gets_its_verdict(tmp_path):
     assert "pod-input-missing" in str(step(results["cured"], "upgrade")["findings"])
 
 
+@pytest.mark.slow
 def test_a_named_sandbox_is_checked_too_and_there_are_two_ways_out(cluster, tmp_path):
     bundle = write_bundle(tmp_path / "bundle", reading(csv("licensed"), "licence"))
     flags = "--kubeconfig", cluster.kubeconfig, "-n", "default"

@@ -31,6 +31,7 @@ def busybox_bundle(folder, script, *manifests, **container):
     return write_bundle(folder, operator, owned, *manifests)
 
 
+@pytest.mark.slow
 def test_a_crash_on_a_named_cluster_is_quoted_without_its_secret(real_box, tmp_path):
     secret = {"kind": "Secret", "apiVersion": "v1", "metadata": {"name": "words"}}
     secret["stringData"] = {"WORD": "open-sesame"}

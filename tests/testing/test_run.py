@@ -74,6 +74,7 @@ def test_a_crash_shows_the_end_of_the_log_with_no_credential(tmp_path):
     assert "open-sesame" not in (tmp_path / "junit.xml").read_text()
 
 
+@pytest.mark.slow
 def test_a_command_that_does_nothing_fails(tmp_path):
     package = write_package(tmp_path / "widget", "1.0.0")
     result = result_of(package, "--run", "sleep 1", expect=1)

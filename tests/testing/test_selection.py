@@ -22,6 +22,7 @@ def test_a_malformed_shard_is_refused(text):
         Shard.parse(text)
 
 
+@pytest.mark.slow
 @needs_program("git")
 def test_changes_count_from_where_the_branch_began(tmp_path):
     def git(*arguments):

@@ -126,6 +126,7 @@ def results(folder):
 
 # The batch is costly, so one test makes all its assertions: under xdist each test could be sent
 # to another worker, which would run the batch again.
+@pytest.mark.slow
 def test_each_package_gets_its_own_verdict(results, folder):
     for check in CHECKS:
         check(results)

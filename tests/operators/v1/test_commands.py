@@ -9,6 +9,7 @@ from tests.operators import lab as v0
 from tests.operators.lab import ids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["sandbox"], indirect=True)
 async def test_with_both_olms_a_command_takes_v0_unless_v1_has_the_package(lab):
     bundle = lab.bundle("1.0.0")

@@ -36,6 +36,7 @@ async def converge(lab, interrupt):
     assert await lab.traces() == []
 
 
+@pytest.mark.slow
 async def test_commands_that_are_killed_again_and_again(lab, cut):  # noqa: F811
     async def interrupt(operation):
         for writes in itertools.count(1):

@@ -33,6 +33,7 @@ async def test_a_pin_moves_through_each_version_and_never_back(lab):
     assert await lab.state() == ("1.3.0", "1.3.0", False)
 
 
+@pytest.mark.slow
 async def test_a_channel_switch_stops_before_the_bundle_that_would_delete_a_crd(lab):
     fast = {"channels": "fast"}
     await lab.publish(

@@ -150,6 +150,7 @@ async def test_an_upgrade_that_would_lose_or_break_something_changes_nothing(lab
     assert (await lab.widget())["spec"] == {"size": 1}
 
 
+@pytest.mark.slow
 async def test_an_old_release_gets_an_installer_account_that_goes_with_the_operator(
     lab, monkeypatch
 ):
