@@ -117,14 +117,12 @@ async def provoke_every_read(client, lab):
     webhook["clientConfig"] = {"service": {"namespace": "shop", "name": "gone"}}
     crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
     await client.apply(crd)
-    # The simulated node leaves alone a status that others wrote.
-    spec = {
-        "containers": [{"name": "a", "image": "a"}],
-    }
+    spec = {"containers": [{"name": "a", "image": "a"}]}
     await client.once_served(lambda: client.apply(kinds.SERVICE_ACCOUNT.new("default", "shop")))
     await client.apply(kinds.POD.new("crashed", "shop", spec=spec))
     ended = {"name": "a", "state": {"terminated": {"exitCode": 1}}}
-    status = {"status": {"phase": "Failed", "containerStatuses": [ended]}}
+    # The simulated node may have made it ready, but leaves alone a status that others wrote.
+    status = {"status": {"phase": "Failed", "conditions": None, "containerStatuses": [ended]}}
     await client.patch(kinds.POD, "crashed", "shop", patch=status, subresource="status")
     wanted = {"sibling-catalog-down", "catalog-pod-not-serving"}
     await lab.diagnosis(lambda _, causes: wanted & {it.id for it in causes} and len(causes) > 3)
