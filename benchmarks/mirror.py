@@ -8,6 +8,7 @@ import functools
 import gzip
 import os
 import shutil
+import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from tests import builders, images
 from tests.mirror import publisher
 from tests.registry import running_registry
 
+ROUNDS = 5
 PACKAGES = 20
 RELATED = 4
 """How many images each bundle names. Each has two platforms, and no layer is shared."""
@@ -33,16 +35,15 @@ def bench_beside_skopeo():
         # A child's peak memory starts at its parent's, so the layers are made elsewhere.
         with ProcessPoolExecutor(1) as pool:
             catalog, names = pool.submit(_publish, source, Path(scratch), megabytes).result()
-        options = {"cwd": scratch, "env": os.environ | {"OLMKIT_CACHE_DIR": f"{scratch}/cache"}}
-        with _registry() as target:
-            mirror = OLMKIT, "mirror", catalog, f"{target.host}/mirror", "--use-http"
-            first = run(*mirror, **options)
-            second = median_seconds(*mirror, **options)
-        peer = _skopeo_loop([catalog, *names]) if shutil.which("skopeo") else None
+        # They take turns, since in a virtual machine the first to touch the memory pays for it.
+        rounds = [(*_mirror(catalog), _skopeo_loop([catalog, *names])) for _ in range(ROUNDS)]
+    firsts, seconds, peers = zip(*rounds, strict=True)
+    first, second = statistics.median(it.seconds for it in firsts), statistics.median(seconds)
+    peer = statistics.median(peers) if all(peers) else None
     title = f"`mirror`, {len(names)} images and {megabytes} MB"
-    yield Row(title, first.seconds, "s", "a loop over `skopeo copy --all`", peer)
-    yield Row(f"{title}, memory", first.megabytes, "MB")
-    yield Row(f"{title}, again", second, "s", "a tenth of the first run", first.seconds / 10)
+    yield Row(title, first, "s", "a loop over `skopeo copy --all`", peer)
+    yield Row(f"{title}, memory", max(it.megabytes for it in firsts), "MB")
+    yield Row(f"{title}, again", second, "s", "a tenth of the first run", first / 10)
 
 
 @contextmanager
@@ -52,7 +53,17 @@ def _registry():
         yield registry
 
 
+def _mirror(catalog):
+    """The usage of a first run with an empty cache, and the time of a second."""
+    with _registry() as target, tempfile.TemporaryDirectory() as folder:
+        options = {"cwd": folder, "env": os.environ | {"OLMKIT_CACHE_DIR": f"{folder}/cache"}}
+        mirror = OLMKIT, "mirror", catalog, f"{target.host}/mirror", "--use-http"
+        return run(*mirror, **options), median_seconds(*mirror, runs=3, **options)
+
+
 def _skopeo_loop(names):
+    if not shutil.which("skopeo"):
+        return None
     copy = "skopeo", "--insecure-policy", "copy", "--all"
     copy += "--src-tls-verify=false", "--dest-tls-verify=false"
     with _registry() as target:
