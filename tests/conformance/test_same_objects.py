@@ -119,7 +119,7 @@ class Side:
         own = "OwnNamespace" in installmode.supported(bundle.csv)
         await world.group(**{} if own else {"upgradeStrategy": "Default"})
         await world.publish((render_bundle(bundle), bundle.csv))
-        await world.subscribe(bundle.package)
+        await world.subscribe(bundle.package, channel=bundle.csv["spec"].get("maturity", "stable"))
         await world.phase("Succeeded", name=bundle.name)
 
     async def created(self):

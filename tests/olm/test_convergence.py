@@ -98,8 +98,9 @@ async def test_uninstall_is_cut(borrowed_namespaces, client, proxy, options, str
         await tenants.settle(client, "operators")
 
     async for go_on in cuts(proxy, stride, prepare, lambda doomed: uninstall(doomed, force=True)):
-        state = (await status(client)).state
-        assert (state == "absent") == (not await present(client))
+        # A CRD that the cut run has deleted can finish going while `status` looks.
+        before, state = await present(client), (await status(client)).state
+        assert not await present(client) if state == "absent" else before
         if not go_on:
             await install(client, options())
             await assert_installed(client, options())
