@@ -99,7 +99,7 @@ async def check(
         if is_downgrade:
             # A downgrade has Helm keep these, but nothing makes a ClusterObjectSet do so.
             lost = [it for it in to_keep if v1.is_in_object_set(it, operator.name)]
-            kept = [name_of(it) for it in owned if it not in lost]
+            kept = [name_of(it) for it in owned if ref(it) not in map(ref, lost)]
             findings += await downgrades.check(client, bundle, kept)
             findings += downgrades.undone_by_sync(operator.extension or {})
         findings += (
