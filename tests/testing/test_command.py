@@ -185,18 +185,13 @@ def processes_in(folder):
     return found
 
 
-def exhaustively(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("sent", "moment"),
     [
         (signal.SIGKILL, "run: watching"),
-        (signal.SIGINT, "install"),
-        *(exhaustively(sent, name) for sent in (signal.SIGINT, signal.SIGKILL) for name in STEPS),
-        exhaustively(signal.SIGTERM, "run: watching"),
+        *((sent, name) for sent in (signal.SIGINT, signal.SIGKILL) for name in STEPS),
+        (signal.SIGTERM, "run: watching"),
     ],
 )
 def test_nothing_outlives_an_interruption(tmp_path, sent, moment):
